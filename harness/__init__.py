@@ -1,0 +1,58 @@
+"""Check, benchmark and reproduce GPU kernels against PyTorch references.
+
+The names in `__all__` are the public API, with those of `kernelgauge.kernels`,
+`kernelgauge.reference` and `kernelgauge.reports`. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernelgauge.bridge import emulate
+    from kernelgauge.generate.make import Make
+    from kernelgauge.model.declare import op
+    from kernelgauge.model.errors import KernelFault, Unsupported
+    from kernelgauge.model.options import UPSTREAM, known, rejects, size, tol
+    from kernelgauge.runner.assertion import assert_matches
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "UPSTREAM",
+    "KernelFault",
+    "Make",
+    "Unsupported",
+    "assert_matches",
+    "emulate",
+    "known",
+    "op",
+    "rejects",
+    "size",
+    "tol",
+]
+
+# Loaded on first use: pytest imports this package in every project, and torch takes seconds.
+_HOMES = {
+    "UPSTREAM": "model.options",
+    "KernelFault": "model.errors",
+    "Make": "generate.make",
+    "Unsupported": "model.errors",
+    "assert_matches": "runner.assertion",
+    "emulate": "bridge",
+    "known": "model.options",
+    "op": "model.declare",
+    "rejects": "model.options",
+    "size": "model.options",
+    "tol": "model.options",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kernelgauge' has no attribute {name!r}")
+        return getattr(import_module(f"kernelgauge.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Ops, cases and findings: the records that the other layers exchange."""

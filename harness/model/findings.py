@@ -1,0 +1,48 @@
+"""What a check can find."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """The kinds of finding. The values are public: JSON results and `kg.known` use them."""
+
+    MISMATCH = "mismatch"
+    GRADIENT = "gradient"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    DEVICE = "device"
+    PROPERTY = "property"
+    INPUT_MODIFIED = "input_modified"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    MISALIGNED = "misaligned"
+    UNINITIALIZED = "uninitialized"
+    RACE = "race"
+    OVERFLOW = "overflow"
+    GRID_LIMIT = "grid_limit"
+    DEVICE_ASSERT = "device_assert"
+    HANG = "hang"
+    CRASH = "crash"
+    EXCEPTION = "exception"
+    COMPILE = "compile"
+    FALLBACK = "fallback"
+    NOT_REJECTED = "not_rejected"
+    STALE_KNOWN = "stale_known"
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    message: str  # stands alone: names the tensor or kernel, and the source line if there is one
+    subject: str = ""  # the result, input or kernel argument concerned
+    source: SourceLine | None = None
+    step: int | None = None  # the first bad step of an op with several

@@ -1,0 +1,93 @@
+"""The small values that a declaration is written with."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.findings import Kind
+
+Predicate = Callable[..., object]
+
+UPSTREAM: Final = "<upstream gradient>"
+"""Stands for the upstream gradients in `clobbers`."""
+
+PRECISIONS: Final = ("tf32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Size:
+    low: int  # already a multiple
+    high: int
+    multiple_of: int
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    scale: float = 1.0
+    precision: str | None = None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        parts = [f"{self.scale:g} times the allowance"] if self.scale != 1 else []
+        parts += [f"{self.precision} matrix products"] if self.precision else []
+        return f"{', '.join(parts) or 'the default'} ({self.reason or 'no reason given'})"
+
+
+@dataclass(frozen=True)
+class Known:
+    reason: str
+    kind: Kind | None
+    when: Predicate | None
+
+
+@dataclass(frozen=True)
+class Rejects:
+    error: type[BaseException] | tuple[type[BaseException], ...]
+    when: Predicate
+
+
+def size(low: int, high: int, multiple_of: int = 1) -> Size:
+    """A dimension from `low` to `high` inclusive, drawn with a bias toward edge cases."""
+    call = f"kg.size({low!r}, {high!r}, multiple_of={multiple_of!r})"
+    if not all(isinstance(n, int) and not isinstance(n, bool) for n in (low, high, multiple_of)):
+        raise DeclarationError(f"{call} takes whole numbers")
+    if not 0 <= low <= high or multiple_of < 1:
+        raise DeclarationError(f"{call} needs 0 <= low <= high and multiple_of >= 1")
+    first, last = low + -low % multiple_of, high - high % multiple_of
+    if first > last:
+        raise DeclarationError(f"{call} holds no multiple of {multiple_of}")
+    return Size(first, last, multiple_of)
+
+
+def tol(scale: float = 1.0, precision: str | None = None, reason: str = "") -> Tolerance:
+    """Loosen the derived allowance by `scale`, or declare narrower matrix products."""
+    if not (isinstance(scale, int | float) and math.isfinite(scale) and scale > 0):
+        raise DeclarationError(f"kg.tol: scale must be a positive number, not {scale!r}")
+    if precision is not None and precision not in PRECISIONS:
+        raise DeclarationError(
+            f"kg.tol: precision must be one of {', '.join(PRECISIONS)}, not {precision!r}"
+        )
+    return Tolerance(float(scale), precision, reason)
+
+
+def known(reason: str, kind: str | None = None, when: Predicate | None = None) -> Known:
+    """Accept findings of `kind`, in the cases where `when(**params)` holds."""
+    if kind is not None and kind not in set(Kind):
+        raise DeclarationError(f"kg.known: kind must be one of {', '.join(Kind)}, not {kind!r}")
+    if when is not None and not callable(when):
+        raise DeclarationError("kg.known: when must be a function of the params")
+    return Known(reason, None if kind is None else Kind(kind), when)
+
+
+def rejects(
+    error: type[BaseException] | tuple[type[BaseException], ...], when: Predicate
+) -> Rejects:
+    """Require the kernel to raise `error` in the cases where `when(**params)` holds."""
+    errors = error if isinstance(error, tuple) else (error,)
+    if not all(isinstance(one, type) and issubclass(one, BaseException) for one in errors):
+        raise DeclarationError(f"kg.rejects: {error!r} is not an exception class")
+    if not callable(when):
+        raise DeclarationError("kg.rejects: when must be a function of the params")
+    return Rejects(error, when)

@@ -1,0 +1,54 @@
+"""Walk inputs and results that nest lists, tuples, dicts and dataclasses."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def _is_record(node: Any) -> bool:
+    return dataclasses.is_dataclass(node) and not isinstance(node, type)
+
+
+def _children(node: Any, path: str) -> list[tuple[Any, str, Any]] | None:
+    """The key, path and value of each child, or None for a leaf."""
+    dot = f"{path}." if path else ""
+    if isinstance(node, Mapping):
+        return [(key, f"{dot}{key}", value) for key, value in node.items()]
+    if isinstance(node, list | tuple):
+        return [(at, f"{path}[{at}]", value) for at, value in enumerate(node)]
+    if _is_record(node):
+        names = [field.name for field in dataclasses.fields(node)]
+        return [(name, f"{dot}{name}", getattr(node, name)) for name in names]
+    return None
+
+
+def leaves(tree: Any, path: str = "") -> dict[str, Any]:
+    """Every leaf by its path, such as `params[2]` or `result.loss`."""
+    children = _children(tree, path)
+    if children is None:
+        return {path: tree}
+    return {at: leaf for _, inner, child in children for at, leaf in leaves(child, inner).items()}
+
+
+def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
+    """A tree of the same types and shape, with `change(path, leaf)` for each leaf."""
+    children = _children(tree, path)
+    if children is None:
+        return change(path, tree)
+    mapped = {key: map_leaves(change, child, inner) for key, inner, child in children}
+    if _is_record(tree):
+        record = copy.copy(tree)
+        for name, value in mapped.items():
+            object.__setattr__(record, name, value)  # frozen dataclasses too
+        return record
+    if isinstance(tree, Mapping):
+        return mapped
+    if hasattr(tree, "_fields"):
+        return type(tree)(*mapped.values())
+    return type(tree)(list(mapped.values()))
+
+
+def is_under(path: str, root: str) -> bool:
+    """Whether `path` is `root` or lies inside it."""
+    return path == root or path.startswith((f"{root}.", f"{root}["))
