@@ -1,0 +1,31 @@
+"""Runs Triton's IR on numpy arrays, with every memory access checked."""
+
+from kernelgauge.emulator.kernel import Kernel
+from kernelgauge.emulator.launcher import launch
+from kernelgauge.emulator.records import (
+    UNWRITTEN,
+    Argument,
+    Buffer,
+    Grid,
+    LaunchStats,
+    Pointer,
+    Resolver,
+    Survey,
+    Traffic,
+)
+from kernelgauge.emulator.surveyor import survey
+
+__all__ = [
+    "UNWRITTEN",
+    "Argument",
+    "Buffer",
+    "Grid",
+    "Kernel",
+    "LaunchStats",
+    "Pointer",
+    "Resolver",
+    "Survey",
+    "Traffic",
+    "launch",
+    "survey",
+]

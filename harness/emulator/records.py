@@ -1,0 +1,70 @@
+"""What goes into the emulator and what comes out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from kernelgauge.model.findings import SourceLine
+
+UNWRITTEN: Final = 0x7FFA
+"""The 16-bit word that fills memory nobody wrote.
+
+Repeated, it is a NaN in float16, bfloat16, float32 and float64, with a payload that no arithmetic
+produces, and a rare 32-bit or 64-bit integer. Narrower integers and fp8 have no value to spare.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """One allocation. Arguments that view the same storage have the same address."""
+
+    address: int
+    nbytes: int
+    data: np.ndarray | None  # writable uint8, over all of it; None in a dry run
+    fresh: bool = True  # False if it cannot hold UNWRITTEN words, which saves looking for them
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """A tensor passed to a kernel. Only the elements of this view may be accessed."""
+
+    name: str
+    buffer: Buffer
+    offset: int  # bytes from the start of the buffer
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    itemsize: int
+
+
+Argument = Pointer | int | float | bool | None
+Grid = tuple[int, int, int]
+Resolver = Callable[[int], Buffer | Pointer | None]
+"""Finds the allocation that holds an address which a kernel made from an integer."""
+
+
+@dataclass(frozen=True)
+class LaunchStats:
+    lines_reached: frozenset[SourceLine]
+    notes: tuple[str, ...] = ()  # checks that were off, as sentences
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bytes moved through one pointer argument."""
+
+    read: int  # as requested, summed over programs
+    written: int
+    distinct_read: int  # each byte once: what a perfect cache would leave
+    distinct_written: int
+
+
+@dataclass(frozen=True)
+class Survey:
+    programs: int
+    traffic: Mapping[str, Traffic]  # by argument name
+    flops: int  # all floating-point work, a multiply-add counting as two
+    dot_flops: int  # the part of it in matrix products
+    exact: bool  # False if the figures were scaled up from a sample, or rest on a guess
+    unchecked: tuple[str, ...] = ()  # why overflow could not be ruled out somewhere, as sentences
