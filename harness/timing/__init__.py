@@ -1,0 +1,1 @@
+"""Times calls behind a small clock interface, so that all but `cuda` is tested without a GPU."""
