@@ -1,0 +1,189 @@
+"""Compile a launch ahead of time for a GPU that is not there.
+
+Each compilation runs in a child process, because LLVM aborts on some kernels, and what was read
+from the binary is kept in Triton's own disk cache.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import select
+import signal
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.cache import get_cache_key, get_cache_manager
+from triton.runtime.jit import create_function_from_signature
+
+from kernelgauge.bridge.aot_binary import Resources, read_resources
+from kernelgauge.model.errors import Unsupported
+
+# Raise it when `read_resources` would read the same binary differently.
+_CACHE_VERSION = 1
+_CACHE_FILE = "kernelgauge.json"
+# A tile that spills badly keeps ptxas busy for a minute or two.
+COMPILE_LIMIT_S = 300
+_THREADS_PER_BLOCK = 1024
+_TENSOR_MEMORY_COLUMNS = 512
+_MESSAGE_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    gpu: str  # the card to impersonate while the wrapper chooses its launches
+    triton: GPUTarget
+    shared_memory: int  # bytes a block may use
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", "a100", GPUTarget("cuda", 80, 32), 163 << 10),
+        Target("sm_90", "h100", GPUTarget("cuda", 90, 32), 227 << 10),
+        Target("sm_100", "b200", GPUTarget("cuda", 100, 32), 227 << 10),
+        Target("gfx942", "mi300x", GPUTarget("hip", "gfx942", 64), 64 << 10),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Build:
+    resources: Resources | None  # None if it does not compile
+    problem: str = ""  # why it cannot run on the target, as a clause; empty if it can
+
+
+@dataclass(frozen=True, eq=False)
+class Specialization:
+    """A kernel bound for one target. It holds no tensor."""
+
+    target: Target
+    source: Any
+    options: Any
+
+    @property
+    def key(self) -> str:
+        """Equal for two launches exactly when Triton would compile once for both."""
+        return f"{self.source.hash()}-{self.options.hash()}"
+
+
+@functools.cache
+def _backend(target: Target) -> Any:
+    return make_backend(target.triton)
+
+
+@functools.cache
+def _binder(function: Any, target: Target) -> Any:
+    return create_function_from_signature(function.signature, function.params, _backend(target))
+
+
+def specialize(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target
+) -> Specialization:
+    """Bind as a launch on the target would: alignment decides registers and access widths."""
+    kwargs = {"debug": function.debug, **kwargs}
+    bound, kinds, rest = _binder(function, target)(*args, **kwargs)
+    options, signature, constants, attrs = function._pack_args(
+        _backend(target), kwargs, bound, kinds, rest
+    )
+    return Specialization(target, ASTSource(function, signature, constants, attrs), options)
+
+
+def build(kernel: Specialization) -> Build:
+    """Raises Unsupported if the compiler was stopped before it could give an answer."""
+    environment = get_cache_invalidating_env_vars()
+    key = get_cache_key(kernel.source, _backend(kernel.target), kernel.options, environment)
+    cache = get_cache_manager(hashlib.sha256(f"{key}-{_CACHE_VERSION}".encode()).hexdigest())
+    try:
+        with open(cache.get_file(_CACHE_FILE), encoding="utf-8") as stream:  # noqa: PTH123
+            return _judged(Resources(**json.load(stream)), kernel.target)
+    except (OSError, TypeError, ValueError):
+        pass  # not there, or damaged
+    answer = _in_child(lambda: _compile(kernel))
+    if "error" in answer:
+        return Build(None, f"does not compile: {answer['error']}")
+    cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
+    return _judged(Resources(**answer), kernel.target)
+
+
+def _judged(resources: Resources, target: Target) -> Build:
+    for need, limit, what in (
+        (resources.shared_memory, target.shared_memory, "bytes of shared memory"),
+        (resources.threads, _THREADS_PER_BLOCK, "threads a block"),
+        (resources.tensor_memory, _TENSOR_MEMORY_COLUMNS, "columns of tensor memory"),
+    ):
+        if need > limit:
+            return Build(resources, f"does not fit: it needs {need:,} {what}, of {limit:,}")
+    return Build(resources)
+
+
+def _compile(kernel: Specialization) -> dict[str, Any]:
+    try:
+        compiled = triton.compile(kernel.source, kernel.target.triton, kernel.options.__dict__)
+    except (OSError, MemoryError):
+        raise  # this machine's fault, not the kernel's
+    except Exception as error:
+        return {"error": describe(error)}
+    return dataclasses.asdict(read_resources(compiled))
+
+
+def describe(error: BaseException) -> str:
+    """The innermost cause in one line: Triton's own messages start with a source listing."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = getattr(error, "error_message", None) or str(error) or type(error).__name__
+    return " ".join(str(text).split())[:_MESSAGE_CHARS]
+
+
+def _in_child(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Fork, since a kernel may be a closure that no other interpreter could import."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
+        ended, held = os.pipe()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # the child starts no torch work
+            child = os.fork()
+        if child == 0:
+            try:
+                signal.signal(signal.SIGABRT, signal.SIG_DFL)
+                signal.signal(signal.SIGSEGV, signal.SIG_DFL)
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+                os.write(output.fileno(), json.dumps(work()).encode())
+            except BaseException as error:
+                os.write(2, f"error: {error!r}\n".encode())
+            finally:
+                os._exit(0)
+        os.close(held)
+        try:
+            finished = bool(select.select([ended], [], [], COMPILE_LIMIT_S)[0])
+        finally:
+            os.close(ended)
+            os.kill(child, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        output.seek(0)
+        log.seek(0)
+        text, complaint = output.read(), _first_error(log.read().decode(errors="replace"))
+    if not finished:
+        raise Unsupported(f"the compiler took more than {COMPILE_LIMIT_S} s")
+    if text:
+        answer: dict[str, Any] = json.loads(text)
+        if "error" in answer and complaint:
+            answer["error"] += f" ({complaint})"
+        return answer
+    if -status in (signal.SIGABRT, signal.SIGSEGV):
+        return {"error": f"the compiler crashed ({complaint or signal.strsignal(-status)})"}
+    raise Unsupported(f"the compiler stopped early ({complaint or f'status {status}'})")
+
+
+def _first_error(log: str) -> str:
+    lines = (line for line in log.splitlines() if "error" in line.lower() or "Assertion" in line)
+    return next(lines, "").strip()[:_MESSAGE_CHARS]
