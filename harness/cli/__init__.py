@@ -1,0 +1,54 @@
+"""The `kernelgauge` command."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+import kernelgauge
+from kernelgauge.cli.common import console, errors
+from kernelgauge.model.errors import UsageError
+
+COMMANDS = ("check", "repro", "bench", "compare", "report", "run", "list", "accept", "export")
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _name in COMMANDS:
+    if find_spec(f"{__name__}.{_name}"):
+        app.command(_name)(import_module(f"{__name__}.{_name}").command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        console.print(f"kernelgauge {kernelgauge.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Check, benchmark and reproduce GPU kernels, with or without a GPU.
+
+    Exit codes: 0 all is well; 1 findings or regressions; 2 wrong usage or a faulty declaration;
+    3 something could not be checked.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="kernelgauge")
+    except (UsageError, OSError) as error:
+        if os.environ.get("KERNELGAUGE_TRACEBACK"):
+            raise
+        errors.print(f"error: {error}", style="red")
+        raise SystemExit(2) from None

@@ -1,6 +1,13 @@
 """The exceptions that cross layers."""
 
+import traceback
+from pathlib import Path
+
 from kernelgauge.model.findings import Finding, Kind, SourceLine
+
+_HARNESS = str(Path(__file__).parents[1])
+_LIBRARIES = ("/torch/", "/triton/", "/hypothesis/", "/importlib/", "<frozen")
+_LONGEST_MESSAGE = 1200  # characters: enough for a Triton compile error with its excerpt
 
 
 class UsageError(Exception):
@@ -49,3 +56,21 @@ class Unsupported(Exception):
 
 def finding_of(fault: KernelFault) -> Finding:
     return Finding(fault.kind, str(fault), fault.argument, fault.source)
+
+
+def raised_at(error: BaseException) -> SourceLine | None:
+    """The innermost line of the user's own code that the error passed through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = frame.filename
+        if not file.startswith(_HARNESS) and not any(part in file for part in _LIBRARIES):
+            return SourceLine(file, frame.lineno or 0)
+    return None
+
+
+def describe(error: BaseException) -> str:
+    """An error's type, text and place, short enough to stand in for its traceback."""
+    text = str(error).strip()
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[: _LONGEST_MESSAGE // 2]} ... {text[-_LONGEST_MESSAGE // 2 :]}"
+    place = raised_at(error)
+    return type(error).__name__ + (f": {text}" if text else "") + (f" ({place})" if place else "")

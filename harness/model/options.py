@@ -1,11 +1,12 @@
 """The small values that a declaration is written with."""
 
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
-from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.errors import DeclarationError, describe
 from kernelgauge.model.findings import Kind
 
 Predicate = Callable[..., object]
@@ -46,6 +47,19 @@ class Known:
 class Rejects:
     error: type[BaseException] | tuple[type[BaseException], ...]
     when: Predicate
+
+
+def holds(predicate: Predicate | None, params: Mapping[str, Any]) -> bool:
+    """Call a `where` or `when` function with the params that it names. None always holds."""
+    if predicate is None:
+        return True
+    accepted = inspect.signature(predicate).parameters
+    if not any(one.kind is one.VAR_KEYWORD for one in accepted.values()):
+        params = {name: value for name, value in params.items() if name in accepted}
+    try:
+        return bool(predicate(**params))
+    except Exception as error:
+        raise DeclarationError(f"a `where` or `when` function raised {describe(error)}") from error
 
 
 def size(low: int, high: int, multiple_of: int = 1) -> Size:

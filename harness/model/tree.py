@@ -1,4 +1,4 @@
-"""Walk inputs and results that nest lists, tuples, dicts and dataclasses."""
+"""Walk inputs and results that nest lists, tuples, dicts, dataclasses and `nn.Module`s."""
 
 import copy
 import dataclasses
@@ -10,6 +10,10 @@ def _is_record(node: Any) -> bool:
     return dataclasses.is_dataclass(node) and not isinstance(node, type)
 
 
+def _is_module(node: Any) -> bool:
+    return hasattr(type(node), "named_parameters") and hasattr(type(node), "named_buffers")
+
+
 def _children(node: Any, path: str) -> list[tuple[Any, str, Any]] | None:
     """The key, path and value of each child, or None for a leaf."""
     dot = f"{path}." if path else ""
@@ -17,6 +21,9 @@ def _children(node: Any, path: str) -> list[tuple[Any, str, Any]] | None:
         return [(key, f"{dot}{key}", value) for key, value in node.items()]
     if isinstance(node, list | tuple):
         return [(at, f"{path}[{at}]", value) for at, value in enumerate(node)]
+    if _is_module(node):
+        state = [*node.named_parameters(), *node.named_buffers()]
+        return [(id(tensor), f"{dot}{name}", tensor) for name, tensor in state]
     if _is_record(node):
         names = [field.name for field in dataclasses.fields(node)]
         return [(name, f"{dot}{name}", getattr(node, name)) for name in names]
@@ -37,6 +44,8 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
     if children is None:
         return change(path, tree)
     mapped = {key: map_leaves(change, child, inner) for key, inner, child in children}
+    if _is_module(tree):
+        return copy.deepcopy(tree, mapped)  # keyed by id, so it serves as the memo
     if _is_record(tree):
         record = copy.copy(tree)
         for name, value in mapped.items():

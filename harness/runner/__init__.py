@@ -1,0 +1,1 @@
+"""Search for failures, isolate them, and store them as bundles."""

@@ -1,0 +1,127 @@
+"""What the commands share. Nothing slow is imported here: `--help` must stay quick."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+from rich.console import Console
+
+from kernelgauge.model.errors import UsageError
+
+if TYPE_CHECKING:
+    import torch
+
+T = TypeVar("T")
+
+# Markup is off, so that users' text stays text. Style with `style=` or `rich.text.Text`.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[TARGET]...",
+        help="A file, a folder, a module, FILE::op or a bundled op. None: the bundled suites.",
+        show_default=False,
+    ),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="auto|cpu|cuda", help="Where kernels run. auto: a GPU if there is one."),
+]
+Dtypes = Annotated[
+    list[str] | None,
+    typer.Option("--dtype", metavar="DTYPE", help="Only this dtype. May be repeated."),
+]
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of the ops, from 1.")
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option("--jobs", "-j", min=1, help="Worker processes. Default: one per core or GPU."),
+]
+
+_LOG_EVERY_S = 10.0  # between progress lines where there is no terminal to redraw
+
+
+def resolve_device(device: str | None) -> str:
+    """Either "cpu" or "cuda"."""
+    if device not in (None, "auto", "cpu", "cuda"):
+        raise UsageError(f"--device must be auto, cpu or cuda, not {device}")
+    if device == "cpu":
+        return "cpu"
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if device == "cuda":
+        why = "torch finds no GPU" if torch.version.cuda else "this torch is built without CUDA"
+        raise UsageError(f"--device cuda: no GPU is available ({why}). --device cpu emulates one")
+    return "cpu"
+
+
+def default_jobs(device: str) -> int:
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.device_count()
+    return len(os.sched_getaffinity(0))
+
+
+def parse_dtypes(names: Sequence[str] | None) -> tuple[torch.dtype, ...] | None:
+    from kernelgauge.model.declare import parse_dtype
+
+    split = [name.strip() for given in names or () for name in given.split(",")]
+    try:
+        return tuple(map(parse_dtype, split)) or None
+    except UsageError as error:
+        raise UsageError(f"--dtype: {error}") from None
+
+
+def take_shard(items: Sequence[T], shard: str | None) -> list[T]:
+    if shard is None:
+        return list(items)
+    match = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard must be I/N with I from 1 to N, such as 2/4, not {shard}")
+    return list(items[int(match[1]) - 1 :: int(match[2])])
+
+
+class Bar:
+    """A progress bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, title: str, total: float) -> None:
+        from rich import progress
+
+        self._title, self._total, self._logged = title, total, time.monotonic()
+        self.display = progress.Progress(
+            progress.TextColumn(title, markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=errors,
+            transient=True,
+            disable=not errors.is_terminal,
+            redirect_stdout=console.is_terminal,
+        )
+        self._task = self.display.add_task("", total=total)
+
+    def update(self, done: float, doing: str = "") -> None:
+        self.display.update(self._task, completed=done, description=doing)
+        if not errors.is_terminal and time.monotonic() - self._logged > _LOG_EVERY_S:
+            self._logged = time.monotonic()
+            errors.print(f"{self._title} {done / (self._total or 1):4.0%}  {doing}")
+
+
+@contextlib.contextmanager
+def progress_bar(title: str, total: float) -> Iterator[Bar]:
+    bar = Bar(title, total)
+    with bar.display if errors.is_terminal else contextlib.nullcontext():
+        yield bar

@@ -1,0 +1,62 @@
+"""Copies of inputs that keep strides, offsets and aliasing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from kernelgauge.model.tree import leaves, map_leaves
+
+Tree = TypeVar("Tree")
+
+
+def tensors(tree: Any, path: str = "") -> dict[str, torch.Tensor]:
+    return {at: leaf for at, leaf in leaves(tree, path).items() if isinstance(leaf, torch.Tensor)}
+
+
+def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """All of the memory that `tensor` lies in, gaps included."""
+    empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+    return empty.set_(tensor.untyped_storage())
+
+
+def view_like(memory: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """A tensor that lies in `memory` as `like` lies in its own."""
+    empty = torch.empty(0, dtype=like.dtype, device=memory.device)
+    return empty.set_(memory.untyped_storage(), like.storage_offset(), like.shape, like.stride())
+
+
+def map_tensors(change: Callable[[str, torch.Tensor], torch.Tensor], tree: Tree) -> Tree:
+    """Change each tensor once, so that one that is passed twice stays one."""
+    done: dict[int, torch.Tensor] = {}
+
+    def once(path: str, leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        if id(leaf) not in done:
+            done[id(leaf)] = change(path, leaf)
+        return done[id(leaf)]
+
+    return map_leaves(once, tree)
+
+
+def dress_like(copy: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+    """Make `copy` a leaf of the autograd graph, of the same sort as `original`."""
+    if isinstance(original, torch.nn.Parameter):
+        return torch.nn.Parameter(copy, original.requires_grad)
+    return copy.requires_grad_(original.requires_grad)
+
+
+def private_copy(inputs: Tree) -> Tree:
+    """Fresh memory for every tensor. Each that requires grad becomes a leaf of its own."""
+    memories: dict[torch.UntypedStorage, torch.Tensor] = {}
+
+    def copy(_: str, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided or tensor.is_quantized:
+            return dress_like(tensor.detach().clone(), tensor)
+        storage = tensor.untyped_storage()
+        if storage not in memories:
+            memories[storage] = raw_bytes(tensor).clone()
+        return dress_like(view_like(memories[storage], tensor), tensor)
+
+    return map_tensors(copy, inputs)

@@ -1,0 +1,196 @@
+"""The cases of a search, in order.
+
+Hypothesis draws each case. Left to chance, a hundred draws miss some pairing of a tensor with a
+kind of value or a layout, so a rota then steers each case toward the next thing to cover.
+"""
+
+import itertools
+import random
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final, TypeVar
+
+import torch
+from hypothesis import strategies as st
+
+from kernelgauge.generate import sizes
+from kernelgauge.generate.layouts import LAYOUTS
+from kernelgauge.generate.values import UPSTREAM_VALUES, VALUES
+from kernelgauge.model.case import PLAIN, Case, Look
+from kernelgauge.model.errors import DeclarationError, describe
+from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.model.options import Predicate, Size, holds
+from kernelgauge.model.strategies import draw
+
+T = TypeVar("T")
+Params = dict[str, Any]
+
+LOOKS: Final = 7  # looks a case; a prime, so that groups of tensors do not cycle in step with it
+_UPSTREAM_LOOKS: Final = 3
+_BATCH: Final = 64
+_AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
+
+_SIZE_ROTA: Final = (
+    *["drawn"] * 4,
+    *["block", "block", "distinct", "ragged", "least", "small", "one long"],
+)
+_VALUE_ROTA: Final = (*VALUES, "normal", "large", "far from zero", "tiny")
+_LAYOUT_ROTA: Final = (*LAYOUTS, "contiguous")
+
+
+def _rota(items: Sequence[T], rng: random.Random) -> Iterator[T]:
+    """Every item once a round, in a new order each round so that rotas do not pair up."""
+    while True:
+        yield from rng.sample(items, len(items))
+
+
+class Schedule:
+    """An endless iterator of cases. Tell it what the launches showed, and it aims at that."""
+
+    def __init__(self, op: Op, dtype: torch.dtype, seed: int) -> None:
+        self._op, self._dtype = op, dtype
+        self._rng = rng = random.Random(zlib.crc32(f"{seed} {dtype_name(dtype)}".encode()))
+        self._sizes = {name: spec for name, spec in op.params.items() if isinstance(spec, Size)}
+        self._size_rota = _rota(_SIZE_ROTA, rng)
+        self._value_rota = _rota(_VALUE_ROTA, rng)
+        self._layout_rota = _rota(_LAYOUT_ROTA, rng)
+        self._upstream_rota = _rota(_LAYOUT_ROTA, rng)
+        self._least_rota = _rota(list(self._sizes), rng)
+        self._choice_rotas = {
+            name: _rota(spec, rng) for name, spec in op.params.items() if isinstance(spec, tuple)
+        }
+        self._blocks: set[int] = set()
+        self._differentiable = 0
+        self._freezes = itertools.count()
+        self._first_config = rng.randrange(1 << 16)
+
+    def learn(self, constants: Iterable[object], differentiable: int) -> None:
+        """Note a case's compile-time constants, and how many of its inputs require grad."""
+        self._blocks.update(n for n in constants if type(n) is int and n >= 4)
+        self._differentiable = max(self._differentiable, differentiable)
+
+    def __iter__(self) -> Iterator[Case]:
+        drawn = self._drawn()
+        openers = [self._shaped(theme, next(drawn)[0]) for theme in ("small", "ragged", "most")]
+        for index, params in enumerate(openers):
+            yield Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
+        conditions = [rule.when for rule in self._op.rejects if rule.when]
+        conditions += [rule.when for rule in self._op.known if rule.when]
+        aimed = (one for when in conditions for one in self._draw(_AIMED, when))
+        for index, (params, looks) in enumerate(aimed):
+            yield self._case(index, params, looks)
+        for index, (params, looks) in enumerate(drawn):
+            chosen = params | {name: next(rota) for name, rota in self._choice_rotas.items()}
+            params = chosen if holds(self._op.where, chosen) else params
+            yield self._case(index, self._shaped(next(self._size_rota), params), looks)
+
+    def _draw(self, count: int, when: Predicate | None = None) -> list[tuple[Params, list[Look]]]:
+        op = self._op
+        space = st.fixed_dictionaries({k: sizes.strategy(spec) for k, spec in op.params.items()})
+        look = st.sampled_from([Look(*pair) for pair in itertools.product(VALUES, LAYOUTS)])
+        whole = st.tuples(
+            space.filter(lambda params: holds(op.where, params) and holds(when, params)),
+            st.lists(look, min_size=LOOKS, max_size=LOOKS),
+        )
+        try:
+            batch = draw(whole, count, self._rng.getrandbits(32))
+        except DeclarationError:
+            raise
+        except Exception as error:
+            raise DeclarationError(f"a strategy in `params` raised {describe(error)}") from error
+        self._rng.shuffle(batch)  # Hypothesis puts its smallest first, and near-copies together
+        return [({name: params[name] for name in op.params}, looks) for params, looks in batch]
+
+    def _drawn(self) -> Iterator[tuple[Params, list[Look]]]:
+        misses = 0
+        while misses < 5:
+            batch = self._draw(_BATCH)
+            misses = 0 if batch else misses + 1
+            yield from batch
+        raise DeclarationError(
+            "`where` rejects every case that was drawn; narrow `params`, "
+            "or derive one param from another in the builder"
+        )
+
+    def _shaped(self, theme: str, params: Params) -> Params:
+        """`params` with sizes that follow `theme`, if `where` allows any."""
+        for _ in range(20 if self._sizes else 0):
+            shaped = params | self._sizes_for(theme, params)
+            if holds(self._op.where, shaped):
+                return shaped
+        return params
+
+    def _sizes_for(self, theme: str, params: Mapping[str, Any]) -> dict[str, int]:
+        rng, specs = self._rng, self._sizes
+
+        def between(spec: Size, low: float, high: float) -> int:
+            """A size in range, as near to [low, high] as may be, and not empty."""
+            n = rng.randint(int(low), max(int(low), int(high)))
+            n = max(n - n % spec.multiple_of, spec.multiple_of)
+            return min(max(n, spec.low), spec.high)
+
+        def small(spec: Size) -> int:
+            return between(spec, max(spec.low, 2), max(spec.low, 2) + 7 * spec.multiple_of)
+
+        if theme == "most":
+            return {name: spec.high for name, spec in specs.items()}
+        if theme == "small":
+            return {name: small(spec) for name, spec in specs.items()}
+        if theme == "ragged":  # several blocks and a tail, in every dimension at once
+            return {k: between(spec, spec.high * 0.55, spec.high - 1) for k, spec in specs.items()}
+        if theme == "distinct":
+            return {k: between(spec, spec.low, spec.high * 0.6) for k, spec in specs.items()}
+        # Emptiness has its own turn. Elsewhere it would waste the case's values and layouts.
+        filled = {name: params[name] or small(spec) for name, spec in specs.items()}
+        if theme == "least":
+            name = next(self._least_rota)
+            return filled | {name: specs[name].low}
+        if theme == "one long":
+            name = rng.choice(list(specs))
+            long = between(specs[name], specs[name].high * 0.75, specs[name].high)
+            return {k: long if k == name else small(spec) for k, spec in specs.items()}
+        if theme == "block":
+            marks = [block * times for block in sorted(self._blocks) for times in (1, 2, 3)]
+            near = {name: sizes.around(spec, marks) for name, spec in specs.items()}
+            return filled | {name: rng.choice(found) for name, found in near.items() if found}
+        return filled if rng.random() < 0.8 else {}
+
+    def _case(self, index: int, params: Params, drawn: Sequence[Look]) -> Case:
+        rng = self._rng
+        values, layout = next(self._value_rota), next(self._layout_rota)
+        upstream_layout = next(self._upstream_rota)
+
+        def mix(focus: str, own: str, plain: str) -> str:
+            # Most faults need one hostile tensor among harmless ones; some need all alike.
+            return rng.choices([focus, plain, own], [6, 3, 1])[0]
+
+        looks = [
+            Look(mix(values, look.values, PLAIN.values), mix(layout, look.layout, PLAIN.layout))
+            for look in drawn
+        ]
+        upstream = [
+            Look(rng.choice(UPSTREAM_VALUES), mix(upstream_layout, upstream_layout, PLAIN.layout))
+            for _ in range(_UPSTREAM_LOOKS)
+        ]
+        return Case(
+            params,
+            self._dtype,
+            seed=rng.getrandbits(32),
+            looks=tuple(looks),
+            upstream=tuple(upstream),
+            frozen=self._next_frozen() if rng.random() < 0.3 else 0,
+            unused=rng.getrandbits(8) if rng.random() < 0.25 else 0,
+            config=self._first_config + index,
+            first_call=rng.random() < 0.15,
+            second_call=index % 7 == 1,
+            resync=self._op.steps > 1 and rng.random() < 0.5,
+        )
+
+    def _next_frozen(self) -> int:
+        """Each subset in turn while they are few. With many inputs: one alone, or any."""
+        count, turn = self._differentiable, next(self._freezes)
+        everything = (1 << count) - 1
+        if count <= 4:
+            return turn % everything + 1 if count else 0
+        one = 1 << (turn // 3 % count)
+        return [one, everything ^ one, self._rng.getrandbits(count)][turn % 3]

@@ -1,0 +1,39 @@
+"""Sizes, biased to where kernels go wrong."""
+
+from collections.abc import Iterable
+from typing import Any, Final
+
+from hypothesis import strategies as st
+
+from kernelgauge.model.options import Size
+
+_PRIMES: Final = (3, 5, 7, 11, 13, 23, 37, 53, 97, 193, 389, 769, 1543, 3079, 6151, 12289, 24593)
+_SM_COUNTS: Final = (108, 132)  # A100 and H100: persistent kernels split their rows by these
+
+
+def around(size: Size, marks: Iterable[int]) -> list[int]:
+    """The sizes in range that lie on each mark, or next to it on either side."""
+    step = size.multiple_of
+    near = {mark - mark % step + side * step for mark in marks for side in (-1, 0, 1)}
+    return sorted(n for n in near if size.low <= n <= size.high)
+
+
+def edges(size: Size) -> list[int]:
+    """0, 1, the two ends, primes, and either side of each power of two."""
+    powers = [1 << bit for bit in range(size.high.bit_length() + 1)]
+    primes = [
+        n * size.multiple_of for n in _PRIMES if size.low <= n * size.multiple_of <= size.high
+    ]
+    return sorted({*around(size, [size.low, size.high, *powers, *_SM_COUNTS]), *primes})
+
+
+def strategy(spec: Any) -> st.SearchStrategy[Any]:
+    """The strategy of one param."""
+    if isinstance(spec, tuple):
+        return st.sampled_from(spec)
+    if not isinstance(spec, Size):
+        return spec
+    step = spec.multiple_of
+    anywhere = st.sampled_from(range(spec.low, spec.high + 1, step))
+    edge = st.sampled_from(edges(spec))
+    return st.sampled_from([edge, edge, anywhere]).flatmap(lambda chosen: chosen)

@@ -1,0 +1,178 @@
+"""The kinds of value that a tensor is filled with. Each aims at a family of faults."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from kernelgauge.model.errors import DeclarationError
+
+Array = NDArray[np.float64]
+
+LARGEST: Final = 1e4  # the magnitude that values reach where the builder sets no bound
+
+
+@dataclass(frozen=True)
+class _Draw:
+    rng: np.random.Generator
+    shape: tuple[int, int]  # all leading dimensions as rows, and the last as columns
+    low: float
+    high: float
+    smallest: float  # the power of ten that "tiny" goes down to
+
+    @property
+    def centre(self) -> float:
+        """The value in range that is nearest to zero."""
+        return min(max(0.0, self.low), self.high)
+
+    def noise(self) -> Array:
+        """Standard normal, or narrower if the range is."""
+        return self.rng.standard_normal(self.shape) * min(1.0, (self.high - self.low) / 4)
+
+    def power(self, low: float, high: float) -> float:
+        return float(10 ** self.rng.uniform(low, high))
+
+    def toward(self, edge: float) -> float:
+        """A point well on the way from the centre to `edge`."""
+        reach = abs(edge - self.centre)
+        least = min(reach / 2, max(10.0, reach / 200))
+        distance = least * (reach / least) ** self.rng.random() if reach else 0.0
+        return self.centre + math.copysign(distance, edge - self.centre)
+
+    def far(self) -> float:
+        edges = [edge for edge in (self.high, self.high, self.low) if edge != self.centre]
+        return self.toward(float(self.rng.choice(edges))) if edges else self.centre
+
+
+def _normal(d: _Draw) -> Array:
+    return d.centre + d.noise()
+
+
+def _tiny(d: _Draw) -> Array:
+    return d.centre + d.noise() * d.power(d.smallest, -2.5)
+
+
+def _large(d: _Draw) -> Array:
+    return d.centre + d.rng.standard_normal(d.shape) * d.far() / 2
+
+
+def _far_from_zero(d: _Draw) -> Array:
+    return d.far() + d.noise()
+
+
+def _nearly_constant(d: _Draw) -> Array:
+    return d.centre + d.noise().flat[0] + d.noise() * d.power(-4, -1.5)
+
+
+def _constant(d: _Draw) -> Array:
+    return np.full(d.shape, d.centre + d.noise().flat[0])
+
+
+def _one_dominant(d: _Draw) -> Array:
+    values = _normal(d)
+    rows, cols = d.shape
+    chosen = np.arange(rows) if d.rng.random() < 0.5 else d.rng.integers(rows, size=1)
+    at = np.where(d.rng.random(len(chosen)) < 0.3, cols - 1, d.rng.integers(cols, size=len(chosen)))
+    values[chosen, at] = d.toward(d.high) if d.high > d.centre else d.far()
+    return values
+
+
+def _very_negative(d: _Draw) -> Array:
+    # Past -104 every float32 exponential is zero, which is what breaks a softmax.
+    return min(d.toward(d.low), max(d.low, -150.0)) + d.noise()
+
+
+def _zeros(d: _Draw) -> Array:
+    rows, _ = d.shape
+    scope = [d.shape, (rows, 1), d.shape, (rows, 1), (1, 1)][d.rng.integers(5)]
+    share = 1.0 if scope == (1, 1) else 0.5
+    return np.where(d.rng.random(scope) < share, d.centre, _normal(d))
+
+
+def _ties(d: _Draw) -> Array:
+    if d.high - d.low < 4:
+        return d.rng.choice(np.linspace(d.low, d.high, 5), d.shape)  # both bounds among them
+    return d.centre + d.rng.integers(-4, 5, d.shape) / 2
+
+
+def _positive(d: _Draw) -> Array:
+    return d.centre + np.abs(d.noise())
+
+
+def _mixed_scales(d: _Draw) -> Array:
+    scope = (d.shape[0], 1) if d.shape[0] > 1 and d.rng.random() < 0.7 else d.shape
+    return d.centre + d.noise() * 10 ** d.rng.uniform(-4, 2.5, scope)
+
+
+def _rising(d: _Draw) -> Array:
+    return np.sort(d.centre + d.noise() * d.power(0.3, 1.5), axis=-1)
+
+
+VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
+    "normal": _normal,
+    "tiny": _tiny,  # a misplaced epsilon, underflow
+    "large": _large,  # overflow of a narrow intermediate, an exponential with no shift
+    "far from zero": _far_from_zero,  # one-pass variance, early rounding, padding lanes
+    "nearly constant": _nearly_constant,  # a variance near epsilon
+    "constant": _constant,
+    "one dominant": _one_dominant,  # a running maximum that is not applied to what came before
+    "very negative": _very_negative,  # zero, or a finite number, standing in for -inf
+    "zeros": _zeros,  # division by zero, `>` for `>=`
+    "ties": _ties,
+    "positive": _positive,  # sums that grow, and so outrun a narrow accumulator
+    "mixed scales": _mixed_scales,  # a statistic taken from the wrong row
+    "rising": _rising,  # a maximum that changes in every block
+}
+
+UPSTREAM_VALUES: Final = ("normal", "normal", "normal", "positive", "constant", "zeros")
+"""Upstream gradients keep unit scale: a larger one overflows float16 in any implementation."""
+
+
+def _inward(bound: float, dtype: torch.dtype, toward: float) -> float:
+    """The value of `dtype` that is nearest to `bound` without lying beyond it."""
+    rounded = float(torch.tensor(bound, dtype=torch.float64).to(dtype))
+    step = max(abs(bound), torch.finfo(dtype).tiny) * torch.finfo(dtype).eps / 4
+    probe = bound
+    while (rounded - bound) * toward < 0:
+        probe += toward * step
+        step *= 1.25
+        rounded = float(torch.tensor(probe, dtype=torch.float64).to(dtype))
+    return rounded
+
+
+def bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[float, float]:
+    """The inclusive range of a tensor, as values of its dtype."""
+    largest = torch.finfo(dtype).max
+    first = low if low is not None and low > -math.inf else min(-LARGEST, 2 * min(high or 0, 0))
+    last = high if high is not None and high < math.inf else max(LARGEST, 2 * max(low or 0, 0))
+    first, last = max(first, -largest), min(last, largest)
+    if first <= last:
+        first, last = _inward(first, dtype, 1), _inward(last, dtype, -1)
+    if not first <= last:
+        raise DeclarationError(f"make.tensor: no {dtype} value lies in [{low}, {high}]")
+    return first, last
+
+
+def fill(
+    kind: str,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    rng: np.random.Generator,
+    low: float | None = None,
+    high: float | None = None,
+) -> torch.Tensor:
+    """A contiguous CPU tensor of finite values in [low, high]."""
+    first, last = bounds(dtype, low, high)
+    if 0 in shape:
+        return torch.zeros(shape, dtype=dtype)
+    flat = (math.prod(shape[:-1]), shape[-1] if shape else 1)
+    smallest = max(-9.0, math.log10(torch.finfo(dtype).tiny) - 1.5)
+    values = VALUES[kind](_Draw(rng, flat, first, last, smallest))
+    # Reflected first, so that a one-sided range does not pile half of the values on its bound.
+    values = np.where(values < first, 2 * first - values, values)
+    values = np.where(values > last, 2 * last - values, values)
+    return torch.from_numpy(values.clip(first, last)).to(dtype, copy=True).reshape(shape)

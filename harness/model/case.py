@@ -1,0 +1,52 @@
+"""A case as a recipe, and as the tensors made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Look:
+    """How one tensor is filled and laid out."""
+
+    values: str = "normal"
+    layout: str = "contiguous"
+
+    def __str__(self) -> str:
+        return ", ".join(word for word in (self.values, self.layout) if word not in _PLAIN_WORDS)
+
+
+PLAIN = Look()
+_PLAIN_WORDS = (PLAIN.values, PLAIN.layout)
+
+
+@dataclass(frozen=True)
+class Case:
+    params: Mapping[str, Any]
+    dtype: torch.dtype
+    seed: int = 0
+    looks: tuple[Look, ...] = (PLAIN,)  # for the builder's tensors in the order made; cycled
+    upstream: tuple[Look, ...] = (PLAIN,)  # likewise for the upstream gradients
+    frozen: int = 0  # bit i set: the i-th input that requires grad does not
+    unused: int = 0  # bit i set: no gradient arrives at the i-th differentiable result
+    config: int = 0  # each autotuner runs its config of this index, modulo their number
+    first_call: bool = False  # autotuners first time their configs, as when they are cold
+    second_call: bool = False  # the kernel has already run on other values at the same addresses
+    resync: bool = False  # each step starts from the reference's state, not the kernel's own
+
+
+@dataclass
+class Sample:
+    """Everything that a run of a case reads. A bundle stores this."""
+
+    case: Case
+    steps: list[dict[str, Any]]  # the inputs of each step; never handed to a kernel itself
+    earlier: dict[str, Any] | None = None  # the inputs of the call before, for `second_call`
+    # By step and result name. Filled by the first run, since only the results give their shapes.
+    upstream: dict[tuple[int, str], torch.Tensor] = field(default_factory=dict)
+    looks: Mapping[str, Look] = field(default_factory=dict)  # by input path, where it is known

@@ -1,0 +1,17 @@
+"""What the fork server imports, so that no worker pays for it again."""
+
+import contextlib
+import gc
+import importlib
+import os
+
+# Workers run side by side, one a core. The libraries read these once, at import.
+for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[_variable] = "1"
+
+# `autograd.grad` imports the symbolic shapes on its first call, which takes half a second.
+for _name in ("torch.fx.experimental.symbolic_shapes", "kernelgauge.runner.job"):
+    with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
+        importlib.import_module(_name)
+
+gc.freeze()  # a collection in a worker would otherwise copy every page of the libraries
