@@ -1,0 +1,1 @@
+"""The declarations of the bundled ops, one file for each."""
