@@ -20,6 +20,8 @@ class Gpu:
     clock_khz: int
     memory_clock_khz: int
     memory_bus_bits: int
+    amd_arch: str | None = None  # AMD GPUs serve in dry runs only: their kernels are not emulated
+    warp_size: int = 32
 
     @property
     def capability(self) -> int:
@@ -53,18 +55,45 @@ GPUS = {
         memory_clock_khz=1_593_000,
         memory_bus_bits=5120,
     ),
+    "b200": Gpu(
+        name="NVIDIA B200",
+        major=10,
+        minor=0,
+        multiprocessors=148,
+        memory=180 << 30,
+        l2_cache=126 << 20,
+        shared_per_block=227 << 10,
+        shared_per_multiprocessor=228 << 10,
+        clock_khz=1_965_000,
+        memory_clock_khz=3_996_000,
+        memory_bus_bits=7680,
+    ),
+    "mi300x": Gpu(
+        name="AMD Instinct MI300X",
+        major=9,
+        minor=4,
+        multiprocessors=304,
+        memory=192 << 30,
+        l2_cache=4 << 20,
+        shared_per_block=64 << 10,
+        shared_per_multiprocessor=64 << 10,
+        clock_khz=2_100_000,
+        memory_clock_khz=1_300_000,
+        memory_bus_bits=8192,
+        amd_arch="gfx942",
+        warp_size=64,
+    ),
 }
 
 # The same on every GPU above.
-WARP_SIZE = 32
 THREADS_PER_BLOCK = 1024
 THREADS_PER_MULTIPROCESSOR = 2048
 REGISTERS_PER_MULTIPROCESSOR = 65536
 STATIC_SHARED_PER_BLOCK = 48 << 10
 
 
-def find_gpu(name: str) -> Gpu:
-    try:
-        return GPUS[name.lower()]
-    except (KeyError, AttributeError):
-        raise UsageError(f"unknown GPU {name!r}: choose one of {', '.join(GPUS)}") from None
+def find_gpu(name: str, emulated: bool = False) -> Gpu:
+    choices = [key for key, gpu in GPUS.items() if not (emulated and gpu.amd_arch)]
+    if str(name).lower() not in choices:
+        raise UsageError(f"unknown GPU {name!r}: choose one of {', '.join(choices)}")
+    return GPUS[name.lower()]

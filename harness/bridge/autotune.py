@@ -1,0 +1,126 @@
+"""Take over Triton's autotuner, so that the harness and not a stopwatch picks the config."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
+
+# Triton's autotuner passes over a config that raises one of these.
+_UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    pick: int = 0  # each autotuner runs config `pick % n` of the n left after pruning
+    first_call: bool = False  # make a trial run first for each new key, as a cold autotuner does
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The autotuner's part in a launch."""
+
+    config: Any
+    candidates: tuple[Any, ...]  # the configs left after pruning
+    labels: tuple[str, ...]  # of all its configs
+    trial: bool
+
+
+def label_of(config: Any) -> str:
+    settings = config.all_kwargs().items()
+    return ", ".join(
+        f"{name}={value}" for name, value in settings if (name, value) != ("num_ctas", 1)
+    )
+
+
+class Tuner:
+    """Runs autotuners for the length of one scene, and leaves them as it found them."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+        self.choice: Choice | None = None  # set while an autotuner's launch is under way
+        self._found: dict[Any, dict[str, Any]] = {}
+        self._labels: dict[Any, tuple[str, ...]] = {}
+        self._candidates: dict[tuple[Any, Any], tuple[Any, ...]] = {}
+
+    def restore(self) -> None:
+        for autotuner, state in self._found.items():
+            vars(autotuner).clear()
+            vars(autotuner).update(state)
+        self._found.clear()
+
+    def run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if autotuner not in self._found:
+            self._found[autotuner] = dict(vars(autotuner))
+            self._labels[autotuner] = tuple(map(label_of, autotuner.configs))
+            autotuner.cache = {}
+        autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
+        key = _tuning_key(autotuner, kwargs)
+        cold = (autotuner, key) not in self._candidates
+        if cold:
+            several = len(autotuner.configs) > 1
+            pruned = autotuner.prune_configs(kwargs) if several else autotuner.configs
+            self._candidates[autotuner, key] = tuple(pruned)
+        candidates = self._candidates[autotuner, key]
+        first = self.tuning.pick % len(candidates)
+        order = candidates[first:] + candidates[:first]
+        if cold and self.tuning.first_call and len(order) > 1:
+            self._trial(autotuner, order, candidates, args, kwargs)
+        for config in order:
+            autotuner.best_config = autotuner.cache[key] = config
+            if config.pre_hook is not None:
+                config.pre_hook({**autotuner.nargs, **kwargs, **config.all_kwargs()})
+            try:
+                return self._launch(autotuner, config, candidates, args, kwargs, trial=False)
+            except _UNFIT:
+                if config is order[-1]:
+                    raise
+
+    def _trial(
+        self,
+        autotuner: Any,
+        order: tuple[Any, ...],
+        candidates: tuple[Any, ...],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        """One timing run of another config: it does to the arguments what hundreds would."""
+        for config in (*order[1:], order[0]):
+            named = {**autotuner.nargs, **kwargs, **config.all_kwargs()}
+            if config.pre_hook is not None:
+                config.pre_hook(named)
+            autotuner.pre_hook(named)
+            try:
+                self._launch(autotuner, config, candidates, args, kwargs, trial=True)
+            except Exception as error:
+                autotuner.post_hook(named, exception=error)
+                if not isinstance(error, _UNFIT):
+                    raise
+            else:
+                autotuner.post_hook(named, exception=None)
+                break
+        autotuner.pre_hook({**autotuner.nargs, **kwargs, **order[0].all_kwargs()}, reset_only=True)
+
+    def _launch(
+        self,
+        autotuner: Any,
+        config: Any,
+        candidates: tuple[Any, ...],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        trial: bool,
+    ) -> Any:
+        outer, self.choice = self.choice, Choice(config, candidates, self._labels[autotuner], trial)
+        try:
+            return autotuner.fn.run(*args, **kwargs, **config.all_kwargs())
+        finally:
+            self.choice = outer
+
+
+def _tuning_key(autotuner: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """As on a GPU, calls that agree in the `key` arguments and in dtypes share one choice."""
+    if len(autotuner.configs) == 1:
+        return ()
+    named = {**autotuner.nargs, **{k: v for k, v in kwargs.items() if k in autotuner.arg_names}}
+    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    return (*(named[name] for name in autotuner.keys if name in named), *dtypes)

@@ -1,0 +1,81 @@
+"""The scene: what launches and allocations mean right now. Scenes nest; the innermost rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from kernelgauge.bridge.autotune import Tuner, Tuning
+from kernelgauge.bridge.gpus import Gpu
+from kernelgauge.model.errors import KernelFault, Unsupported
+
+CPU = torch.device("cpu")
+META = torch.device("meta")
+CUDA = torch.device("cuda", 0)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One `function[grid](*args, **kwargs)`, below any autotuner and heuristics."""
+
+    function: Any
+    grid: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    warmup: bool  # compile only
+
+
+class Scene:
+    native = False  # launches reach a real GPU
+    watches_addresses = False  # `data_ptr()` goes through `address_of`
+
+    def __init__(self, gpu: Gpu, pretends: bool, device: torch.device, tuning: Tuning) -> None:
+        self.gpu = gpu
+        self.pretends = pretends  # users' code is told that it runs on `gpu`
+        self.device = device  # where tensors on that GPU really are
+        self.tuner = Tuner(tuning)
+        self.problem: KernelFault | Unsupported | None = None
+        self.notes: list[str] = []
+
+    def launch(self, call: Call) -> Any:
+        raise NotImplementedError
+
+    def allocate(
+        self, factory: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Call one of torch's factories for the user, its `device` already translated."""
+        return factory(*args, **kwargs)
+
+    def left_unwritten(self, tensor: torch.Tensor) -> None:
+        """Called with each result of `torch.empty` and its kin."""
+
+    def home_of(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.device:
+        """Where a tensor really goes when it is moved to the GPU as `dtype`."""
+        return self.device
+
+    def address_of(self, tensor: torch.Tensor) -> int:
+        return tensor.data_ptr()
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def fail(self, problem: KernelFault | Unsupported) -> NoReturn:
+        """Raise, and remember the first problem in case the user's wrapper swallows it."""
+        self.problem = self.problem or problem
+        raise problem
+
+
+# Shared by all threads: on a GPU, backward runs in a thread of its own.
+STACK: list[Scene] = []
+
+
+def current() -> Scene:
+    if not STACK:
+        raise RuntimeError("this object was made under kg.emulate() and works only inside it")
+    return STACK[-1]
+
+
+def pretending() -> bool:
+    return bool(STACK) and STACK[-1].pretends
