@@ -7,7 +7,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernelgauge.bridge.autotune import Tuning
 from kernelgauge.bridge.contexts import dry_run, emulate, impersonate, session, stubbed, ttir_text
-from kernelgauge.bridge.dry import DryLaunch, DryRun
+from kernelgauge.bridge.dry import DryLaunch, DryRun, Observer
 from kernelgauge.bridge.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 from kernelgauge.bridge.memory import unwritten
 from kernelgauge.bridge.mixed import DispatchMode
@@ -24,6 +24,7 @@ __all__ = [
     "DryRun",
     "Gpu",
     "Launch",
+    "Observer",
     "Session",
     "Tuning",
     "dry_run",

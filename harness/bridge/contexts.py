@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from kernelgauge.bridge import binding
 from kernelgauge.bridge.autotune import Tuning
-from kernelgauge.bridge.dry import DryLaunch, DryRun, Stubbed
+from kernelgauge.bridge.dry import DryRun, Observer, Stubbed
 from kernelgauge.bridge.gpus import DEFAULT_GPU, find_gpu
 from kernelgauge.bridge.mixed import MixedTensors
 from kernelgauge.bridge.scene import CPU, META, STACK, Call
@@ -57,12 +57,10 @@ def impersonate(gpu: str = DEFAULT_GPU) -> AbstractContextManager[object]:
 
 @contextlib.contextmanager
 def dry_run(
-    gpu: str = DEFAULT_GPU,
-    tuning: Tuning = _FIRST_CONFIG,
-    on_launch: Callable[[DryLaunch], object] | None = None,
+    gpu: str = DEFAULT_GPU, tuning: Tuning = _FIRST_CONFIG, observer: Observer | None = None
 ) -> Iterator[DryRun]:
-    """Record launches on meta tensors, and run none. Those given to `on_launch` are not kept."""
-    with playing(DryRun(find_gpu(gpu), tuning, on_launch)) as scene, MixedTensors(scene):
+    """Record launches on meta tensors, and run none. Those shown to an observer are not kept."""
+    with playing(DryRun(find_gpu(gpu), tuning, observer)) as scene, MixedTensors(scene):
         yield scene
 
 

@@ -121,7 +121,7 @@ def _seed(seed: int) -> None:
 
 
 _NO_OPS = (
-    *("init", "synchronize", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode"),
+    *("init", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode"),
     *("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_accumulated_memory_stats"),
     *("set_per_process_memory_fraction", "seed", "seed_all"),
 )
@@ -133,6 +133,7 @@ _SHARED: dict[str, Any] = {
     **dict.fromkeys(_NO_OPS, _always(None)),
     **dict.fromkeys(_ZEROS, _always(0)),
     "is_available": _always(True),
+    "synchronize": lambda device=None: current().waits("torch.cuda.synchronize()"),
     "device_count": _always(1),
     "memory_stats": lambda *args, **kwargs: collections.defaultdict(int),
     "current_stream": streams.current_stream,

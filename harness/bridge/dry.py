@@ -3,14 +3,14 @@
 import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from triton.runtime.jit import compute_cache_key
 
 from kernelgauge import emulator
-from kernelgauge.bridge import binding, memory
+from kernelgauge.bridge import binding, memory, placement
 from kernelgauge.bridge.autotune import Tuning, label_of
 from kernelgauge.bridge.driver import CompiledStandIn
 from kernelgauge.bridge.gpus import Gpu
@@ -48,6 +48,20 @@ class DryLaunch:
             return binding.bind(call, self.gpu)[1].kernel
 
 
+class Observer(Protocol):
+    """Is shown a dry run as it happens."""
+
+    def launch(self, launch: DryLaunch) -> None: ...
+
+    def op(
+        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
+    ) -> Any:
+        """Return the result of a torch op, as a rule by calling `run`."""
+
+    def sync(self, what: str) -> None:
+        """The host is about to wait for the GPU, through something that is not a torch op."""
+
+
 def _stays_real(elements: int, dtype: torch.dtype) -> bool:
     return elements <= SMALL_ELEMENTS and not (dtype.is_floating_point or dtype.is_complex)
 
@@ -57,12 +71,10 @@ class DryRun(Scene):
 
     watches_addresses = True
 
-    def __init__(
-        self, gpu: Gpu, tuning: Tuning, on_launch: Callable[[DryLaunch], object] | None
-    ) -> None:
+    def __init__(self, gpu: Gpu, tuning: Tuning, observer: Observer | None) -> None:
         super().__init__(gpu, True, META, tuning)
         self.launches: list[DryLaunch] = []
-        self._on_launch = on_launch or self.launches.append
+        self.observer = observer
         # Real, but since written by a kernel or from meta tensors: their values are out of date.
         self.stale: WeakSet[torch.UntypedStorage] = WeakSet()
         self._placed: WeakKeyDictionary[torch.UntypedStorage, emulator.Buffer] = WeakKeyDictionary()
@@ -70,6 +82,14 @@ class DryRun(Scene):
 
     def has_values(self, tensor: torch.Tensor) -> bool:
         return not tensor.is_meta and memory.storage_of(tensor) not in self.stale
+
+    def on_host(self, tensor: torch.Tensor) -> bool:
+        """Whether it came from `.cpu()`, or from a factory that was given no device."""
+        return tensor.is_cpu and placement.on_host(tensor)
+
+    def waits(self, what: str) -> None:
+        if self.observer is not None:
+            self.observer.sync(what)
 
     def allocate(
         self, factory: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -117,7 +137,8 @@ class DryRun(Scene):
     def launch(self, call: Call) -> Any:
         try:
             if not call.warmup:
-                self._on_launch(self._describe(call))
+                keep = self.observer.launch if self.observer else self.launches.append
+                keep(self._describe(call))
         except (KernelFault, Unsupported) as problem:
             self.fail(problem)
         return CompiledStandIn(call)

@@ -42,6 +42,11 @@ class MixedTensors(DispatchMode):
         if op.namespace not in TORCH_NAMESPACES and _has_python_body(op):
             with self:
                 return op._op_dk(DispatchKey.CUDA, *args, **kwargs)
+        if self.scene.observer is None:
+            return self._run(op, args, kwargs)
+        return self.scene.observer.op(op, args, kwargs, lambda: self._run(op, args, kwargs))
+
+    def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         if op.is_view or (all(map(self.scene.has_values, tensors)) and not _explodes(op, tensors)):
             return op(*args, **kwargs)

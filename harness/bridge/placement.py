@@ -11,6 +11,7 @@ from kernelgauge.bridge.callers import Role, untraced
 from kernelgauge.bridge.memory import storage_of
 from kernelgauge.bridge.patching import Patch, on_tensors
 from kernelgauge.bridge.scene import CPU, CUDA, STACK, current, pretending
+from kernelgauge.model.errors import Unsupported
 
 _UNWRITTEN_FACTORIES = ("empty", "empty_like", "empty_strided", "empty_permuted")
 _FACTORIES = (
@@ -55,6 +56,10 @@ def check_ordinal(device: Any) -> None:
 
 def _among(tensor: torch.Tensor, storages: WeakSet[torch.UntypedStorage]) -> bool:
     return bool(storages) and (storage := storage_of(tensor)) is not None and storage in storages
+
+
+def on_host(tensor: torch.Tensor) -> bool:
+    return _among(tensor, _downloaded) or _among(tensor, _unplaced)
 
 
 def _on_gpu(tensor: torch.Tensor) -> bool:
@@ -134,12 +139,28 @@ def _cuda(
 
 @untraced
 def _cpu(tensor: torch.Tensor, **kwargs: Any) -> torch.Tensor:
-    if not _on_gpu(tensor) or _among(tensor, _unplaced):
+    if not _on_gpu(tensor) or on_host(tensor):
         return tensor.cpu(**kwargs)
+    current().waits(".cpu()")
     copy = tensor.to(CPU, copy=True, **kwargs)
     if (storage := storage_of(copy)) is not None:
         _downloaded.add(storage)
     return copy
+
+
+def _reading(method: str) -> Callable[..., Any]:
+    """For the methods that read a tensor's values without a torch op."""
+
+    @untraced
+    def read(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        scene = current()
+        if _on_gpu(tensor) and not on_host(tensor):
+            scene.waits(f".{method}()")
+        if not scene.has_values(tensor):
+            scene.fail(Unsupported(f".{method}() needs values, which a dry run does not have"))
+        return getattr(tensor, method)(*args, **kwargs)
+
+    return read
 
 
 @untraced
@@ -159,6 +180,8 @@ def tensor_illusion() -> list[Patch]:
         "is_meta": property(lambda tensor: tensor.is_meta and not _on_gpu(tensor)),
         "get_device": untraced(lambda tensor: 0 if _on_gpu(tensor) else tensor.get_device()),
         "cpu": _cpu,
+        "tolist": _reading("tolist"),
+        "numpy": _reading("numpy"),
         "type": _type,
     }
     moves = {

@@ -50,12 +50,18 @@ class Scene:
     def left_unwritten(self, tensor: torch.Tensor) -> None:
         """Called with each result of `torch.empty` and its kin."""
 
+    def has_values(self, tensor: torch.Tensor) -> bool:
+        return True
+
     def home_of(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.device:
         """Where a tensor really goes when it is moved to the GPU as `dtype`."""
         return self.device
 
     def address_of(self, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
+
+    def waits(self, what: str) -> None:
+        """Called before the user's code waits for the GPU."""
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:

@@ -26,7 +26,7 @@ class Event:
         pass
 
     def synchronize(self) -> None:
-        pass
+        current().waits("Event.synchronize()")
 
     def query(self) -> bool:
         return True
@@ -64,7 +64,7 @@ class Stream:
         pass
 
     def synchronize(self) -> None:
-        pass
+        current().waits("Stream.synchronize()")
 
     def query(self) -> bool:
         return True
