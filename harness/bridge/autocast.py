@@ -1,5 +1,6 @@
 """CUDA autocast, played by the CPU's."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ def _set_enabled(*args: Any) -> None:
     torch.set_autocast_enabled(_kind(device_type), enabled)
 
 
+@functools.wraps(_real_init)  # Dynamo reads its signature
 def _init(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
     if dtype is None and _kind(device_type) != device_type:
         dtype = _get_dtype()

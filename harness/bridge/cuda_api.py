@@ -32,10 +32,15 @@ _LEGACY_TYPES = (
 )
 
 
-def _properties(device: Any = None) -> SimpleNamespace:
+def _properties(device: Any = None) -> Any:
     check_ordinal(device)
-    gpu = current().gpu
-    return SimpleNamespace(
+    return _properties_of(current().gpu)
+
+
+@functools.cache
+def _properties_of(gpu: gpus.Gpu) -> Any:
+    """A named tuple, which Dynamo takes as a constant."""
+    fields = dict(
         name=gpu.name,
         gcnArchName=gpu.amd_arch or gpu.name,
         major=gpu.major,
@@ -58,8 +63,9 @@ def _properties(device: Any = None) -> SimpleNamespace:
         pci_bus_id=0,
         pci_device_id=0,
         pci_domain_id=0,
-        uuid=uuid.UUID(int=0),
+        uuid=str(uuid.UUID(int=0)),
     )
+    return collections.namedtuple("DeviceProperties", fields)(**fields)  # type: ignore[misc]
 
 
 class _DeviceGuard:

@@ -78,6 +78,12 @@ def disguise(
     return module, "__class__", type("module", (type(module),), attributes)
 
 
+def shown_to_users(module: ModuleType, name: str) -> Any:
+    """The stand-in for an attribute of a disguised module, or None."""
+    attribute = vars(type(module)).get(name)
+    return attribute.stand_in if isinstance(attribute, _ModuleAttribute) else None
+
+
 class _TensorAttribute:
     def __init__(self, real: Any, stand_in: Any, shown_to: Role) -> None:
         self.real = real

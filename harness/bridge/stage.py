@@ -1,6 +1,8 @@
 """Enter and leave scenes, with exactly the patches in place that the innermost one needs."""
 
 import contextlib
+import importlib
+import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, TypeVar
@@ -65,6 +67,17 @@ def _get_device_module(device: Any = None) -> Any:
     return torch.get_device_module("cuda" if device is None else device)
 
 
+def _dynamo_is_loaded() -> bool:
+    """Importing it takes seconds, so its patches wait until someone else has done that."""
+    return hasattr(sys.modules.get("torch._dynamo"), "reset")
+
+
+def _compile(*args: Any, **kwargs: Any) -> Any:
+    importlib.import_module("torch._dynamo")
+    _stage().set_for(current())
+    return torch.compile(*args, **kwargs)
+
+
 def _torch_illusion() -> list[Patch]:
     for_users = {
         "Generator": cuda_api.Generator,
@@ -75,7 +88,7 @@ def _torch_illusion() -> list[Patch]:
     }
     for_relays_too = {
         **placement.factories(torch),
-        **cuda_api.while_pretending(torch, autocast.QUERIES),
+        **cuda_api.while_pretending(torch, {**autocast.QUERIES, "compile": _compile}),
     }
     return [
         disguise(torch, cuda_api.while_pretending(torch, for_users), for_relays_too),
@@ -110,6 +123,7 @@ class _Stage:
         self.nvidia = Patches(cuda_api.version_illusion(amd=False))
         self.amd = Patches(cuda_api.version_illusion(amd=True))
         self.cuda_kernels = CudaKernels()
+        self.dynamo: Patches | None = None
 
     def set_for(self, scene: Scene | None) -> None:
         pretends = scene is not None and scene.pretends
@@ -124,6 +138,12 @@ class _Stage:
             self.amd: pretends and amd,
             self.cuda_kernels: pretends,
         }
+        if self.dynamo is None and pretends and _dynamo_is_loaded():
+            from kernelgauge.bridge.dynamo import dynamo_illusion
+
+            self.dynamo = Patches(dynamo_illusion())
+        if self.dynamo is not None:
+            wanted[self.dynamo] = pretends
         for on in (False, True):  # off first: some groups patch the same attribute
             for group, wants in wanted.items():
                 if wants == on:
