@@ -1,6 +1,27 @@
-"""Triton kernels for training, with the autograd, autocast and `torch.compile` support of torch's own."""
+"""Triton kernels for training. They work under autograd, autocast and `torch.compile`."""
 
 from kernelgauge.kernels._adamw import adamw
+from kernelgauge.kernels._attention import attention
+from kernelgauge.kernels._cross_entropy import cross_entropy
+from kernelgauge.kernels._linear import linear
+from kernelgauge.kernels._moe import moe
 from kernelgauge.kernels._norm import layer_norm, rms_norm
+from kernelgauge.kernels._optimizer import AdamW
+from kernelgauge.kernels._softmax import softmax
+from kernelgauge.kernels._swiglu import swiglu
+from kernelgauge.kernels._transformer_layer import TransformerLayer, transformer_layer
 
-__all__ = ["adamw", "layer_norm", "rms_norm"]
+__all__ = [
+    "AdamW",
+    "TransformerLayer",
+    "adamw",
+    "attention",
+    "cross_entropy",
+    "layer_norm",
+    "linear",
+    "moe",
+    "rms_norm",
+    "softmax",
+    "swiglu",
+    "transformer_layer",
+]

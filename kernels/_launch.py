@@ -66,6 +66,11 @@ def gradient_for(tensor: Tensor | None, needed: bool) -> Tensor | None:
     return tensor.new_empty(tensor.shape) if tensor is not None and needed else None
 
 
+def will_differentiate(*inputs: Tensor | None) -> bool:
+    """Whether a backward pass can follow. Inside `forward`, grad mode is always off."""
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
+
+
 def processors(tensor: Tensor) -> int:
     return torch.cuda.get_device_properties(tensor.get_device()).multi_processor_count
 

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+MINUS_INF = tl.constexpr(float("-inf"))
+
 
 @triton.jit
 def tile_rows(tile: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
@@ -13,3 +15,17 @@ def tile_rows(tile: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
 @triton.jit
 def load_float(pointers: tl.tensor, live: tl.tensor, other: tl.constexpr = 0.0) -> tl.tensor:
     return tl.load(pointers, mask=live, other=other).to(tl.float32)
+
+
+@triton.jit
+def finite_or_zero(peak: tl.tensor) -> tl.tensor:
+    """A maximum that can be subtracted from its row even if that holds only -inf so far."""
+    return tl.where(peak == MINUS_INF, 0.0, peak)
+
+
+@triton.jit
+def fold_chunk(peak: tl.tensor, total: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """Take the chunk `x` into each row's maximum and its sum of exp(x - maximum)."""
+    higher = tl.maximum(peak, tl.max(x, 1, keep_dims=True))
+    shift = finite_or_zero(higher)
+    return higher, total * tl.exp(peak - shift) + tl.sum(tl.exp(x - shift), 1, keep_dims=True)

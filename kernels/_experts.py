@@ -1,0 +1,237 @@
+"""The experts of a mixture: grouped matrix products over sorted rows, and the weighted combine.
+
+Rows past the last offset belong to no expert held here, and no kernel reads or writes them.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from kernelgauge.kernels._launch import (
+    as_rows,
+    ceil_div,
+    gradient_for,
+    launcher,
+    power_of_two,
+    row_tile,
+)
+from kernelgauge.kernels._matmul import (
+    banded_tile,
+    launch_weight_gradient,
+    precision,
+    product,
+    tuned_matmul,
+    with_unit_stride,
+)
+from kernelgauge.kernels._swiglu import gated, launch_swiglu, launch_swiglu_backward
+from kernelgauge.kernels._tiles import load_float, tile_rows
+
+COMBINE_TILE = 2048
+
+
+@triton.jit
+def _expert_of_tile(
+    offsets_ptr: tl.tensor, experts: tl.tensor, tile: tl.tensor,
+    EXPERTS: tl.constexpr, BLOCK_M: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Whose row tile this is (`experts` or more if nobody's), and how many it has before it."""
+    expert = tl.arange(0, EXPERTS)
+    starts = tl.load(offsets_ptr + expert, mask=expert < experts, other=0)
+    tiles = tl.cdiv(
+        tl.load(offsets_ptr + expert + 1, mask=expert < experts, other=0) - starts, BLOCK_M
+    )
+    earlier = tl.cumsum(tiles) <= tile
+    return tl.sum(earlier.to(tl.int64)), tile - tl.sum(tl.where(earlier, tiles, 0))
+
+
+@tuned_matmul("experts", "outs", "ins", "out_step", "SWIGLU")
+@triton.jit(do_not_specialize=["rows", "experts"])
+def _grouped_kernel(
+    x_ptr: tl.tensor, x_stride: tl.int64, token_of_row_ptr: tl.tensor, weight_ptr: tl.tensor,
+    expert_step: tl.int64, out_step: tl.tensor, in_step: tl.tensor, offsets_ptr: tl.tensor,
+    y_ptr: tl.tensor, gated_ptr: tl.tensor,
+    rows: tl.int32, experts: tl.int32, outs: tl.int32, ins: tl.int32,
+    SWIGLU: tl.constexpr, EXPERTS: tl.constexpr, PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+) -> None:  # fmt: skip
+    """y = x @ weight[expert].T. With SWIGLU, a weight has `outs` gate rows, then `outs` up rows."""
+    WIDTH: tl.constexpr = BLOCK_N // 2 if SWIGLU else BLOCK_N
+    down, across = banded_tile(rows // BLOCK_M + experts, tl.cdiv(outs, WIDTH))
+    expert, before = _expert_of_tile(offsets_ptr, experts, down, EXPERTS, BLOCK_M)
+    if expert >= experts:
+        return
+    row = tl.load(offsets_ptr + expert) + before * BLOCK_M + tl.arange(0, BLOCK_M)
+    ours = row < tl.load(offsets_ptr + expert + 1)
+    source = (
+        row if token_of_row_ptr is None else tl.load(token_of_row_ptr + row, mask=ours, other=0)
+    )
+
+    # Gate and up columns alternate, so that one product leaves both in the same thread.
+    lane = tl.arange(0, BLOCK_N)
+    feature = across * WIDTH + (lane // 2 if SWIGLU else lane)
+    weight_row = feature + lane % 2 * outs if SWIGLU else feature
+    y = product(
+        x_ptr + source * x_stride, ours, 1,
+        weight_ptr + expert * expert_step + weight_row * out_step, feature < outs, in_step,
+        ins, BLOCK_K, PRECISION,
+    )  # fmt: skip
+
+    col = across * WIDTH + tl.arange(0, WIDTH)[None, :]
+    at, live = row[:, None] * outs, ours[:, None] & (col < outs)
+    if SWIGLU:
+        gate, up = tl.split(tl.reshape(y, [BLOCK_M, WIDTH, 2]))
+        if y_ptr is not None:
+            tl.store(y_ptr + 2 * at + col, gate, mask=live)
+            tl.store(y_ptr + 2 * at + outs + col, up, mask=live)
+        tl.store(gated_ptr + at + col, gated(gate, up), mask=live)
+    else:
+        tl.store(y_ptr + at + col, y, mask=live)
+
+
+def _grouped(
+    x: Tensor, weight: Tensor, offsets: Tensor, y: Tensor | None,
+    token_of_row: Tensor | None = None, gated: Tensor | None = None,
+) -> None:  # fmt: skip
+    """Fill `y`, and `gated` with its SwiGLU. The rows are those of `x`, or its `token_of_row`."""
+    weight = with_unit_stride(weight)
+    halves = 1 if gated is None else 2
+    experts, outs, ins = weight.shape[0], weight.shape[1] // halves, weight.shape[2]
+    rows = len(x if token_of_row is None else token_of_row)
+
+    def grid(tile: dict[str, int]) -> tuple[int]:
+        # Enough for any split of the rows: each expert has at most one partial tile.
+        return ((rows // tile["BLOCK_M"] + experts) * ceil_div(outs, tile["BLOCK_N"] // halves),)
+
+    if rows and outs:
+        _grouped_kernel[grid](
+            x, x.stride(0), token_of_row, weight, *weight.stride(), offsets, y, gated,
+            rows, experts, outs, ins, SWIGLU=gated is not None,
+            EXPERTS=max(power_of_two(experts), 32), PRECISION=precision(x),
+        )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=["tokens", "top_k"])
+def _combine_kernel(
+    y_ptr: tl.tensor, row_of_pair_ptr: tl.tensor, gates_ptr: tl.tensor, out_ptr: tl.tensor,
+    tokens: tl.int64, hidden: tl.int32, top_k: tl.int32, ROWS: tl.constexpr, COLS: tl.constexpr,
+) -> None:  # fmt: skip
+    token = tile_rows(tl.program_id(0), ROWS)
+    col = tl.program_id(1) * COLS + tl.arange(0, COLS)[None, :]
+    total = tl.zeros([ROWS, COLS], tl.float32)
+    for choice in range(top_k):
+        pair = token * top_k + choice
+        row = tl.load(row_of_pair_ptr + pair, mask=token < tokens, other=-1).to(tl.int64)
+        y = load_float(y_ptr + row * hidden + col, (row >= 0) & (col < hidden))
+        total += y if gates_ptr is None else y * load_float(gates_ptr + pair, row >= 0)
+    tl.store(out_ptr + token * hidden + col, total, mask=(token < tokens) & (col < hidden))
+
+
+def _combine(y: Tensor, row_of_pair: Tensor, gates: Tensor | None, out: Tensor) -> None:
+    """Sum the rows of each token, in the order of its choices, which makes it deterministic."""
+    if out.numel():
+        (tokens, top_k), hidden = row_of_pair.shape, y.shape[1]
+        tile = row_tile(hidden, COMBINE_TILE, COMBINE_TILE)
+        grid = ceil_div(tokens, tile["ROWS"]), ceil_div(hidden, tile["COLS"])
+        _combine_kernel[grid](y, row_of_pair, gates, out, tokens, hidden, top_k, **tile)
+
+
+@triton.jit(do_not_specialize=["pairs", "top_k"])
+def _combine_backward_kernel(
+    dout_ptr: tl.tensor, dout_stride: tl.int64, y_ptr: tl.tensor, row_of_pair_ptr: tl.tensor,
+    gates_ptr: tl.tensor, dy_ptr: tl.tensor, dgates_ptr: tl.tensor,
+    pairs: tl.int64, hidden: tl.int32, top_k: tl.int32, ROWS: tl.constexpr, COLS: tl.constexpr,
+) -> None:  # fmt: skip
+    pair = tile_rows(tl.program_id(0), ROWS)
+    row = tl.load(row_of_pair_ptr + pair, mask=pair < pairs, other=-1).to(tl.int64)
+    gate = load_float(gates_ptr + pair, row >= 0)
+    dgate = tl.zeros([ROWS, COLS], tl.float32)
+    for first in range(0, hidden, COLS):
+        col = first + tl.arange(0, COLS)[None, :]
+        live = (row >= 0) & (col < hidden)
+        dout = load_float(dout_ptr + pair // top_k * dout_stride + col, live)
+        dgate += dout * load_float(y_ptr + row * hidden + col, live)
+        tl.store(dy_ptr + row * hidden + col, dout * gate, mask=live)
+    tl.store(dgates_ptr + pair, tl.sum(dgate, 1, keep_dims=True), mask=pair < pairs)
+
+
+@launcher("projected", "activated", "y", "out")
+def _experts_forward(
+    x: Tensor, gates: Tensor, gate_up: Tensor, down: Tensor,
+    token_of_row: Tensor, row_of_pair: Tensor, offsets: Tensor,
+    projected: Tensor | None, activated: Tensor, y: Tensor, out: Tensor, fused: bool,
+) -> None:  # fmt: skip
+    if fused:
+        _grouped(as_rows(x), gate_up, offsets, projected, token_of_row, activated)
+    else:
+        assert projected is not None
+        _grouped(as_rows(x.index_select(0, token_of_row)), gate_up, offsets, projected)
+        gate, up = projected.tensor_split(2, 1)
+        launch_swiglu(gate, up, activated, offsets[-1])
+    _grouped(activated, down, offsets, y)
+    _combine(y, row_of_pair, gates, out)
+
+
+@launcher("dx", "dgates", "dgate_up", "ddown")
+def _experts_backward(
+    dout: Tensor, x: Tensor, gates: Tensor, gate_up: Tensor, down: Tensor,
+    token_of_row: Tensor, row_of_pair: Tensor, offsets: Tensor,
+    projected: Tensor, activated: Tensor, y: Tensor,
+    dx: Tensor | None, dgates: Tensor, dgate_up: Tensor | None, ddown: Tensor | None,
+) -> None:  # fmt: skip
+    dout, dy = as_rows(dout), torch.empty_like(y)
+    pairs, hidden = y.shape
+    if pairs:
+        tile = row_tile(hidden, COMBINE_TILE, COMBINE_TILE)
+        _combine_backward_kernel[(ceil_div(pairs, tile["ROWS"]),)](
+            dout, dout.stride(0), y, row_of_pair, gates, dy, dgates,
+            pairs, hidden, gates.shape[1], **tile,
+        )  # fmt: skip
+    if ddown is not None:
+        launch_weight_gradient(dy, activated, offsets, ddown)
+    if dx is None and dgate_up is None:
+        return
+
+    dactivated, dprojected = torch.empty_like(activated), torch.empty_like(projected)
+    _grouped(dy, down.mT, offsets, dactivated)
+    (gate, up), (dgate, dup) = projected.tensor_split(2, 1), dprojected.tensor_split(2, 1)
+    launch_swiglu_backward(gate, up, dactivated, dgate, dup, offsets[-1])
+    rows = dy  # spent, and of the size that the two steps below need
+    if dgate_up is not None:
+        # A gather along the summed dimension would stall the product's pipeline, so it is a copy.
+        torch.index_select(x, 0, token_of_row, out=rows)
+        launch_weight_gradient(dprojected, rows, offsets, dgate_up)
+    if dx is not None:
+        _grouped(dprojected, gate_up.mT, offsets, rows)
+        _combine(rows, row_of_pair, None, dx)
+
+
+class Experts(torch.autograd.Function):
+    """The gated sum, for each token of `x` [tokens, hidden], of the experts held here."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, gates: Tensor, gate_up: Tensor, down: Tensor,
+        token_of_row: Tensor, row_of_pair: Tensor, offsets: Tensor, fused: bool, training: bool,
+    ) -> Tensor:  # fmt: skip
+        rows, (_, hidden, intermediate) = token_of_row.shape[0], down.shape
+        projected = x.new_empty(rows, 2 * intermediate) if training or not fused else None
+        activated, y = x.new_empty(rows, intermediate), x.new_empty(rows, hidden)
+        out = x.new_empty(x.shape)
+        tensors = x, gates, gate_up, down, token_of_row, row_of_pair, offsets
+        _experts_forward(*tensors, projected, activated, y, out, fused)
+        ctx.save_for_backward(*tensors, projected, activated, y)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> Any:
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
+        x, gates, gate_up, down = saved[:4]
+        dx, dgates = gradient_for(x, wanted[0]), torch.empty_like(gates)
+        dgate_up, ddown = gradient_for(gate_up, wanted[2]), gradient_for(down, wanted[3])
+        _experts_backward(dout, *saved, dx, dgates, dgate_up, ddown)
+        return dx, dgates, dgate_up, ddown, None, None, None, None, None

@@ -1,0 +1,103 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import kernelgauge as kg
+from kernelgauge import kernels, reference
+from kernelgauge.suites._baselines import baselines
+
+
+def over_ranks(function: Any) -> Any:
+    """`function` run for each of `ranks` shares of the experts, and the parts added up."""
+
+    def whole(
+        x: Tensor, router_logits: Tensor, gate_up: Tensor, down: Tensor, ranks: int, **options: Any
+    ) -> Any:
+        if ranks == 1:
+            return function(x, router_logits, gate_up, down, **options)
+        held = len(down) // ranks
+        parts = [
+            function(x, router_logits, first, second, first_expert=rank * held, **options)
+            for rank, (first, second) in enumerate(
+                zip(gate_up.split(held), down.split(held), strict=True)
+            )
+        ]
+        return torch.stack(parts)
+
+    return whole
+
+
+def reference_moe(*tensors: Tensor, fused: bool, **options: Any) -> Tensor:
+    return reference.moe(*tensors, **options)
+
+
+def torch_moe(
+    x: Tensor, router_logits: Tensor, gate_up: Tensor, down: Tensor, top_k: int, **_: Any
+) -> Tensor:
+    logits, choices = router_logits.sort(descending=True, stable=True)
+    experts, order = choices[:, :top_k].flatten().sort(stable=True)
+    held = torch.arange(len(down), device=x.device)
+    ends = torch.searchsorted(experts, held, right=True, out_int32=True)
+    gate, up = F.grouped_mm(x[order // top_k], gate_up.mT, offs=ends).chunk(2, -1)
+    y = F.grouped_mm(F.silu(gate) * up, down.mT, offs=ends)
+    gates = logits[:, :top_k].float().softmax(-1)
+    return (y[order.argsort()].unflatten(0, gates.shape) * gates[..., None]).sum(1).to(x.dtype)
+
+
+def sizes(
+    tokens: int, held: int, top_k: int, hidden: int, intermediate: int, **rest: Any
+) -> dict[str, Any]:
+    named = {
+        "tokens": tokens,
+        "held": held,
+        "top_k": top_k,
+        "hidden": hidden,
+        "intermediate": intermediate,
+    }
+    return {**named, "ranks": 1, "routing": "free", "normalize": True, "fused": True, **rest}
+
+
+@kg.op(
+    kernel=over_ranks(kernels.moe),
+    reference=over_ranks(reference_moe),
+    params={
+        "tokens": kg.size(0, 150),
+        "held": kg.size(1, 4),
+        "ranks": [1, 2, 4],
+        "top_k": kg.size(1, 4),
+        "hidden": kg.size(1, 140),
+        "intermediate": kg.size(1, 140),
+        "routing": ["free", "same experts"],
+        "normalize": [True, False],
+        "fused": [True, False],
+    },
+    where=lambda held, ranks, top_k, **_: top_k <= held * ranks,
+    cases=[
+        # Pairs for two sorting programs and two bands of tiles; many experts; several wide tiles.
+        sizes(700, 3, 3, 16, 8),
+        sizes(9, 130, 8, 8, 8),
+        sizes(6, 2, 2, 2100, 270),
+    ],
+    workloads=[
+        sizes(32768, 128, 8, 2048, 768, dtype="bfloat16"),  # Qwen3 30B-A3B
+        sizes(8192, 8, 2, 4096, 14336, dtype="bfloat16"),  # Mixtral 8x7B
+    ],
+    baselines=baselines(torch_moe),
+)
+def moe(
+    make: kg.Make, tokens: int, held: int, ranks: int, hidden: int, intermediate: int,
+    routing: str, **options: Any,
+) -> dict[str, Any]:  # fmt: skip
+    experts = held * ranks
+    # The logits are an input, so both sides rank the very same numbers, and ties are exact.
+    logits = make.tensor(1 if routing == "same experts" else tokens, experts, grad=True)
+    return {
+        "x": make.tensor(tokens, hidden, grad=True),
+        "router_logits": logits.expand(tokens, experts),
+        "gate_up": make.tensor(experts, 2 * intermediate, hidden, grad=True),
+        "down": make.tensor(experts, hidden, intermediate, grad=True),
+        "ranks": ranks,
+        **options,
+    }
