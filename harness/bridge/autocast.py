@@ -5,13 +5,62 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C import DispatchKey, DispatchKeySet
 from torch._library import custom_ops
 from torch.amp import GradScaler, autocast_mode
 
+from kernelgauge.bridge.callers import untraced
 from kernelgauge.bridge.patching import Patch
+
+_TO_FLOAT32 = (
+    *("acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp", "expm1", "pow", "softplus"),
+    *("log", "log10", "log1p", "log2", "reciprocal", "rsqrt", "softmax", "log_softmax"),
+    *("sum", "cumsum", "cumprod", "logsumexp", "norm", "linalg_vector_norm", "renorm", "dist"),
+    *("layer_norm", "native_layer_norm", "group_norm", "rms_norm", "cosine_similarity", "pdist"),
+)
+_TO_AUTOCAST_DTYPE = ("mv", "addmv", "addr", "einsum", "chain_matmul", "linalg_multi_dot")
 
 _real_init = torch.autocast.__init__
 _real_scaler_init = GradScaler.__init__
+
+
+class _Rules:
+    """Gives the CPU's autocast the rules that only CUDA's has, once a scene uses autocast."""
+
+    def __init__(self) -> None:
+        self._library: Any = None
+
+    def add(self) -> None:
+        if self._library is not None:
+            return
+        self._library = torch._C._dispatch_library("IMPL", "aten", "", __file__, 0)
+        has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
+        for name in (*_TO_FLOAT32, *_TO_AUTOCAST_DTYPE):
+            packet = getattr(torch.ops.aten, name)
+            for op in (getattr(packet, overload) for overload in packet.overloads()):
+                if torch._C._dispatch_has_kernel(op.name()) and has_rule(op.name(), "AutocastCUDA"):
+                    if not has_rule(op.name(), "AutocastCPU"):
+                        self._library.impl(op.name(), "AutocastCPU", _rule(op, name in _TO_FLOAT32))
+
+    def switch(self, on: bool) -> None:
+        if not on and self._library is not None:
+            self._library.reset()
+            self._library = None
+
+
+RULES = _Rules()
+
+
+def _rule(op: Any, widens: bool) -> Callable[..., Any]:
+    @untraced
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)):
+            if not any(isinstance(arg, torch.dtype) for arg in (*args, *kwargs.values())):
+                dtype = torch.float32 if widens else torch.get_autocast_dtype("cpu")
+                args = autocast_mode._cast(args, "cpu", dtype)
+            return op(*args, **kwargs)
+
+    return kernel
 
 
 def _kind(device_type: str) -> str:
@@ -33,6 +82,7 @@ def _set_enabled(*args: Any) -> None:
 def _init(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
     if dtype is None and _kind(device_type) != device_type:
         dtype = _get_dtype()
+    RULES.add()
     _real_init(self, _kind(device_type), dtype, *args, **kwargs)
 
 

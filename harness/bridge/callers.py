@@ -46,7 +46,9 @@ _ROLES = {
 
 
 @cache
-def role_of(module: str) -> Role:
+def role_of(module: str | None) -> Role:
+    if module is None:  # generated code: Dynamo's guards, FX graphs, Triton's binder
+        return Role.INSIDER
     while module:
         if module in _ROLES:
             return _ROLES[module]
@@ -63,4 +65,4 @@ def untraced(function: F) -> F:
 
 def caller_role() -> Role:
     """The role of the code that called the function which calls this."""
-    return role_of(sys._getframe(2).f_globals.get("__name__") or "")
+    return role_of(sys._getframe(2).f_globals.get("__name__"))

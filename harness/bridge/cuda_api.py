@@ -40,31 +40,31 @@ def _properties(device: Any = None) -> Any:
 @functools.cache
 def _properties_of(gpu: gpus.Gpu) -> Any:
     """A named tuple, which Dynamo takes as a constant."""
-    fields = dict(
-        name=gpu.name,
-        gcnArchName=gpu.amd_arch or gpu.name,
-        major=gpu.major,
-        minor=gpu.minor,
-        multi_processor_count=gpu.multiprocessors,
-        total_memory=gpu.memory,
-        L2_cache_size=gpu.l2_cache,
-        shared_memory_per_block=gpus.STATIC_SHARED_PER_BLOCK,
-        shared_memory_per_block_optin=gpu.shared_per_block,
-        shared_memory_per_multiprocessor=gpu.shared_per_multiprocessor,
-        regs_per_multiprocessor=gpus.REGISTERS_PER_MULTIPROCESSOR,
-        max_threads_per_block=gpus.THREADS_PER_BLOCK,
-        max_threads_per_multi_processor=gpus.THREADS_PER_MULTIPROCESSOR,
-        warp_size=gpu.warp_size,
-        clock_rate=gpu.clock_khz,
-        memory_clock_rate=gpu.memory_clock_khz,
-        memory_bus_width=gpu.memory_bus_bits,
-        is_integrated=0,
-        is_multi_gpu_board=0,
-        pci_bus_id=0,
-        pci_device_id=0,
-        pci_domain_id=0,
-        uuid=str(uuid.UUID(int=0)),
-    )
+    fields = {
+        "name": gpu.name,
+        "gcnArchName": gpu.amd_arch or gpu.name,
+        "major": gpu.major,
+        "minor": gpu.minor,
+        "multi_processor_count": gpu.multiprocessors,
+        "total_memory": gpu.memory,
+        "L2_cache_size": gpu.l2_cache,
+        "shared_memory_per_block": gpus.STATIC_SHARED_PER_BLOCK,
+        "shared_memory_per_block_optin": gpu.shared_per_block,
+        "shared_memory_per_multiprocessor": gpu.shared_per_multiprocessor,
+        "regs_per_multiprocessor": gpus.REGISTERS_PER_MULTIPROCESSOR,
+        "max_threads_per_block": gpus.THREADS_PER_BLOCK,
+        "max_threads_per_multi_processor": gpus.THREADS_PER_MULTIPROCESSOR,
+        "warp_size": gpu.warp_size,
+        "clock_rate": gpu.clock_khz,
+        "memory_clock_rate": gpu.memory_clock_khz,
+        "memory_bus_width": gpu.memory_bus_bits,
+        "is_integrated": 0,
+        "is_multi_gpu_board": 0,
+        "pci_bus_id": 0,
+        "pci_device_id": 0,
+        "pci_domain_id": 0,
+        "uuid": str(uuid.UUID(int=0)),
+    }
     return collections.namedtuple("DeviceProperties", fields)(**fields)  # type: ignore[misc]
 
 

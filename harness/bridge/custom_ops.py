@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 
+from kernelgauge.bridge.callers import untraced
 from kernelgauge.bridge.patching import Patches
 
 # Torch's own ops have real CPU kernels, and their CUDA ones need a GPU.
@@ -46,12 +47,13 @@ class CudaKernels:
         def impl(library: Any, *args: Any, **kwargs: Any) -> None:
             if library.ns in TORCH_NAMESPACES:
                 return _real_impl(library, *args, **kwargs)
-            # Ours step aside, so that they neither clash with the new kernel nor hide under it.
-            for entry in [e for e in self._libraries if e in library._op_impls]:
+            # Ours step aside, so that a new CPU kernel neither clashes with them nor hides them.
+            for entry in [e for e in self._libraries if e.startswith(f"{library.ns}/")]:
                 self._libraries.pop(entry).reset()
-            _real_impl(library, *args, **kwargs)
-            for entry in library._op_impls:
-                self._mirror(entry)
+            try:
+                _real_impl(library, *args, **kwargs)
+            finally:
+                self._catch_up()
 
         return impl
 
@@ -71,19 +73,20 @@ class CudaKernels:
         library = torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about overriding the op's own CPU kernel
-            library.impl(name, _PLAYED_BY[key], _forwarder(namespace, name, key), True)
+            library.impl(name, _PLAYED_BY[key], _forwarder(namespace, name, key))
         self._libraries[entry] = library
 
 
 def _forwarder(namespace: str, name: str, key: str) -> Callable[..., Any]:
     packet, _, overload = name.partition(".")
+    keys = DispatchKeySet(DispatchKey.CUDA).add(getattr(DispatchKey, key))
+    # An autocast rule calls its op again, having switched off only CUDA's autocast.
+    excluded = DispatchKey.AutocastCPU if key == "AutocastCUDA" else DispatchKey.Undefined
 
-    def forward(keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    @untraced
+    def forward(*args: Any, **kwargs: Any) -> Any:
         op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
-        cuda, cpu = getattr(DispatchKey, key), getattr(DispatchKey, _PLAYED_BY[key])
-        with torch._C._ExcludeDispatchKeyGuard(
-            DispatchKeySet(cpu if key == "AutocastCUDA" else DispatchKey.Undefined)
-        ):
-            return op._op_dk(cuda, *args, **kwargs)
+        with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(excluded)):
+            return op.redispatch(keys, *args, **kwargs)
 
     return forward

@@ -37,7 +37,7 @@ _real_inductor = torch._TorchCompileInductorWrapper.__call__
 
 
 def _role_in(tx: Any) -> Role:
-    return role_of(tx.f_globals.get("__name__") or "")
+    return role_of(tx.f_globals.get("__name__"))
 
 
 def _passes_for_gpu(variable: Any, tx: Any) -> bool:
@@ -62,13 +62,14 @@ def _tensor_call_method(variable: Any, tx: Any, name: str, args: Any, kwargs: An
 def _module_getattr(variable: Any, tx: Any, name: str) -> Any:
     """Queries such as `torch.cuda.get_device_properties` are answered while tracing."""
     module = variable.value
-    if module is torch and name in QUERIES and _role_in(tx) >= Role.RELAY:
-        return LambdaVariable(_folded(QUERIES[name], tx))
-    if module is torch or _role_in(tx) < Role.USER or name in _CLASSES:
-        return _real_module_getattr(variable, tx, name)
     stand_in = shown_to_users(module, name)
-    if stand_in is None or module is torch.fft:
+    if stand_in is None:
         return _real_module_getattr(variable, tx, name)
+    if module is torch and name in QUERIES and _role_in(tx) >= Role.RELAY:
+        return LambdaVariable(_folded(stand_in, tx))
+    if module in (torch, torch.fft) or name in _CLASSES or _role_in(tx) < Role.USER:
+        # With no source there is no guard, whose outcome would depend on the frame that runs it.
+        return VariableTracker.build(tx, vars(module)[name])
     if name in _GUARDS:
         return LambdaVariable(lambda *args, **kwargs: NullContextVariable())
     if callable(stand_in):
@@ -123,11 +124,14 @@ def _has_triton() -> bool:
     return (pretending() and not asker.startswith("torch._inductor")) or _real_has_triton()
 
 
+def disguised_modules() -> list[Patch]:
+    return [(PythonModuleVariable, "var_getattr", _module_getattr)]
+
+
 def dynamo_illusion() -> list[Patch]:
     return [
         (TensorVariable, "var_getattr", _tensor_getattr),
         (TensorVariable, "call_method", _tensor_call_method),
-        (PythonModuleVariable, "var_getattr", _module_getattr),
         (output_graph.SubgraphTracer, "create_proxy", _create_proxy),
         (torch._TorchCompileInductorWrapper, "__call__", _inductor),
         (torch.utils._triton, "has_triton", _has_triton),

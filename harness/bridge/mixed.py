@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
+from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -41,7 +41,7 @@ class MixedTensors(DispatchMode):
         kwargs = kwargs or {}
         if op.namespace not in TORCH_NAMESPACES and _has_python_body(op):
             with self:
-                return op._op_dk(DispatchKey.CUDA, *args, **kwargs)
+                return op.redispatch(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
         if self.scene.observer is None:
             return self._run(op, args, kwargs)
         return self.scene.observer.op(op, args, kwargs, lambda: self._run(op, args, kwargs))

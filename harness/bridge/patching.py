@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -11,6 +11,11 @@ from kernelgauge.bridge.callers import Role, caller_role, untraced
 Patch = tuple[Any, str, Any]  # owner, attribute, replacement
 
 _ABSENT = object()
+
+
+class Switch(Protocol):
+    def switch(self, on: bool) -> None:
+        """Does nothing if it is so already."""
 
 
 class Patches:

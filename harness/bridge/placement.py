@@ -6,12 +6,12 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
+from torch.utils._device import DeviceContext
 
 from kernelgauge.bridge.callers import Role, untraced
 from kernelgauge.bridge.memory import storage_of
 from kernelgauge.bridge.patching import Patch, on_tensors
 from kernelgauge.bridge.scene import CPU, CUDA, STACK, current, pretending
-from kernelgauge.model.errors import Unsupported
 
 _UNWRITTEN_FACTORIES = ("empty", "empty_like", "empty_strided", "empty_permuted")
 _FACTORIES = (
@@ -25,6 +25,8 @@ _FACTORIES = (
 )
 _UNWRITTEN_METHODS = ("new_empty", "new_empty_strided")
 _METHODS = ("new_zeros", "new_ones", "new_full", "new_tensor")
+_UPLOADS = (torch.tensor, torch.as_tensor, torch.asarray)
+_BLOCKING_UPLOAD = "a blocking copy from the host"
 
 # Every CPU tensor passes for a GPU tensor, except the results of `.cpu()`.
 _downloaded: WeakSet[torch.UntypedStorage] = WeakSet()
@@ -67,6 +69,27 @@ def _on_gpu(tensor: torch.Tensor) -> bool:
     return (device == CPU or device == current().device) and not _among(tensor, _downloaded)
 
 
+def _any_on_gpu(values: tuple[Any, ...]) -> bool:
+    return any(isinstance(value, torch.Tensor) and not on_host(value) for value in values)
+
+
+def _defaults_to_gpu() -> bool:
+    for mode in reversed(torch.overrides._get_current_function_mode_stack()):
+        if isinstance(mode, DeviceContext):
+            return mode.device == current().device
+    return any(scene.defaults_to_gpu for scene in STACK)
+
+
+def set_default_device(device: Any) -> None:
+    """Only noted for "cuda", so that it ends with the scene: tensors go to the CPU anyway."""
+    current().defaults_to_gpu = names_cuda(device)
+    torch.set_default_device(None if names_cuda(device) else device)
+
+
+def get_default_device() -> torch.device:
+    return CUDA if _defaults_to_gpu() else torch.get_default_device()
+
+
 def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[..., Any]:
     """`derives`: with no `device`, the result is where the first argument is."""
 
@@ -81,13 +104,15 @@ def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[
                 kwargs["device"] = real_device(device)
             if kwargs.get("pin_memory"):
                 kwargs["pin_memory"] = False
+            if real in _UPLOADS and names_cuda(device) and not _any_on_gpu(args[:1]):
+                scene.waits(_BLOCKING_UPLOAD)
         tensor = scene.allocate(real, args, kwargs)
         if "out" in kwargs or (args and tensor is args[0]):
             return tensor
         if not writes:
             scene.left_unwritten(tensor)
         if scene.pretends and not derives and device in (None, "cpu"):
-            if torch.utils._device.CURRENT_DEVICE is None:
+            if device == "cpu" or not _defaults_to_gpu():
                 if (storage := storage_of(tensor)) is not None:
                     _unplaced.add(storage)
         return tensor
@@ -127,6 +152,8 @@ def _to(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     moved = tensor.to(*args, **kwargs)
     # `x.to(y.device)` hands us CUDA itself, and must not part a wrapper from its caller's tensor.
     from_host = _among(tensor, _downloaded) or (device is not CUDA and _among(tensor, _unplaced))
+    if on_host(tensor) and not (kwargs.get("non_blocking") or any(arg is True for arg in args)):
+        current().waits(_BLOCKING_UPLOAD)
     return moved.clone() if moved is tensor and from_host else moved
 
 
@@ -134,7 +161,7 @@ def _to(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
 def _cuda(
     tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any
 ) -> torch.Tensor:
-    return _to(tensor, "cuda" if device is None else device, **kwargs)
+    return _to(tensor, "cuda" if device is None else device, non_blocking=non_blocking, **kwargs)
 
 
 @untraced
@@ -157,7 +184,7 @@ def _reading(method: str) -> Callable[..., Any]:
         if _on_gpu(tensor) and not on_host(tensor):
             scene.waits(f".{method}()")
         if not scene.has_values(tensor):
-            scene.fail(Unsupported(f".{method}() needs values, which a dry run does not have"))
+            tensor = tensor.to(CPU, copy=True)  # an op, which the dry run answers or refuses
         return getattr(tensor, method)(*args, **kwargs)
 
     return read

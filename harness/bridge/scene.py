@@ -34,6 +34,7 @@ class Scene:
         self.gpu = gpu
         self.pretends = pretends  # users' code is told that it runs on `gpu`
         self.device = device  # where tensors on that GPU really are
+        self.defaults_to_gpu = False
         self.tuner = Tuner(tuning)
         self.problem: KernelFault | Unsupported | None = None
         self.notes: list[str] = []

@@ -1,10 +1,10 @@
 """Enter and leave scenes, with exactly the patches in place that the innermost one needs."""
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -18,7 +18,7 @@ from kernelgauge.bridge import autocast, cuda_api, placement, streams
 from kernelgauge.bridge.callers import untraced
 from kernelgauge.bridge.custom_ops import CudaKernels
 from kernelgauge.bridge.driver import Driver
-from kernelgauge.bridge.patching import Patch, Patches, disguise
+from kernelgauge.bridge.patching import Patch, Patches, Switch, disguise
 from kernelgauge.bridge.scene import STACK, Call, Scene, current
 from kernelgauge.model.errors import UsageError
 
@@ -72,9 +72,10 @@ def _dynamo_is_loaded() -> bool:
     return hasattr(sys.modules.get("torch._dynamo"), "reset")
 
 
+@functools.wraps(torch.compile)
 def _compile(*args: Any, **kwargs: Any) -> Any:
     importlib.import_module("torch._dynamo")
-    _stage().set_for(current())
+    _stage().set_for(STACK[-1] if STACK else None)
     return torch.compile(*args, **kwargs)
 
 
@@ -84,17 +85,35 @@ def _torch_illusion() -> list[Patch]:
         "Stream": streams.Stream,
         "Event": streams.Event,
         "load": _load,
+        "set_default_device": placement.set_default_device,
+        "get_default_device": placement.get_default_device,
         "get_device_module": _get_device_module,
     }
     for_relays_too = {
         **placement.factories(torch),
-        **cuda_api.while_pretending(torch, {**autocast.QUERIES, "compile": _compile}),
+        **cuda_api.while_pretending(torch, autocast.QUERIES),
+        "compile": _compile,
     }
     return [
         disguise(torch, cuda_api.while_pretending(torch, for_users), for_relays_too),
         disguise(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
         (torch.utils._device.DeviceContext, "__init__", _default_device_init),
     ]
+
+
+class _GraphsApart:
+    """Keeps what `torch.compile` traced under the illusion apart from what it traced outside.
+
+    Every graph is guarded on the warn-only flag, which means nothing while determinism is off.
+    """
+
+    def __init__(self) -> None:
+        self._on = False
+
+    def switch(self, on: bool) -> None:
+        if on != self._on and not torch.are_deterministic_algorithms_enabled():
+            torch._C._set_deterministic_algorithms(False, warn_only=on)
+        self._on = on
 
 
 class _Stage:
@@ -111,7 +130,9 @@ class _Stage:
         )
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
         self.addresses = Patches(placement.address_watch())
-        self.factories_alone = Patches([disguise(torch, placement.factories(torch, ()))])
+        self.factories_alone = Patches(
+            [disguise(torch, {**placement.factories(torch, ()), "compile": _compile})]
+        )
         self.illusion = Patches(
             [
                 *_torch_illusion(),
@@ -123,12 +144,13 @@ class _Stage:
         self.nvidia = Patches(cuda_api.version_illusion(amd=False))
         self.amd = Patches(cuda_api.version_illusion(amd=True))
         self.cuda_kernels = CudaKernels()
-        self.dynamo: Patches | None = None
+        self.graphs_apart = _GraphsApart()
+        self.dynamo: tuple[Patches, Patches] | None = None
 
     def set_for(self, scene: Scene | None) -> None:
         pretends = scene is not None and scene.pretends
         amd = scene is not None and scene.gpu.amd_arch is not None
-        wanted: dict[Patches | CudaKernels, bool] = {
+        wanted: dict[Switch, bool] = {
             self.always: scene is not None,
             self.driver: scene is not None and not scene.native,
             self.addresses: scene is not None and scene.watches_addresses,
@@ -137,20 +159,22 @@ class _Stage:
             self.nvidia: pretends and not amd,
             self.amd: pretends and amd,
             self.cuda_kernels: pretends,
+            self.graphs_apart: pretends,
+            autocast.RULES: pretends,
         }
-        if self.dynamo is None and pretends and _dynamo_is_loaded():
-            from kernelgauge.bridge.dynamo import dynamo_illusion
+        if self.dynamo is None and scene is not None and _dynamo_is_loaded():
+            from kernelgauge.bridge import dynamo
 
-            self.dynamo = Patches(dynamo_illusion())
+            self.dynamo = Patches(dynamo.disguised_modules()), Patches(dynamo.dynamo_illusion())
         if self.dynamo is not None:
-            wanted[self.dynamo] = pretends
+            wanted.update(zip(self.dynamo, (scene is not None, pretends), strict=True))
         for on in (False, True):  # off first: some groups patch the same attribute
             for group, wants in wanted.items():
                 if wants == on:
                     group.switch(on)
 
 
-_stage = cache(_Stage)
+_stage = functools.cache(_Stage)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,42 @@
+"""What the oracle needs to know of torch's operators, which only private attributes tell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str  # with no namespace, overload, in-place underscore or `_foreach_`
+    builtin: bool  # one of torch's own, not a custom op
+    is_view: bool  # changes no value: it makes a view, or alters one in place
+    is_random: bool
+    written: tuple[tuple[int, str], ...]  # the position and name of each argument it writes to
+
+
+@cache
+def operator(func: Any) -> Operator:
+    name = func.overloadpacket.__name__.removeprefix("_foreach_").removesuffix("_")
+    arguments = enumerate(func._schema.arguments)
+    return Operator(
+        name=name,
+        builtin=func.namespace == "aten",
+        is_view=func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view",
+        is_random=torch.Tag.nondeterministic_seeded in func.tags,
+        written=tuple(
+            (at, a.name) for at, a in arguments if a.alias_info and a.alias_info.is_write
+        ),
+    )
+
+
+@cache
+def decomposition(func: Any) -> Callable[..., Any] | None:
+    """`func` written in simpler operators, if torch has it so."""
+    from torch._decomp import decomposition_table
+
+    if func.namespace == "prims":  # decompositions bottom out in these
+        return getattr(func, "impl_aten", None)
+    return decomposition_table.get(func)

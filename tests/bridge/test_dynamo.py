@@ -1,0 +1,45 @@
+import pytest
+import torch
+from host_kernels import add_one, add_one_kernel
+
+from kernelgauge.bridge import session
+
+
+@torch.library.triton_op("kg_bridge::opened", mutates_args=())
+def opened(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty(x.shape, device="cuda")
+    torch.library.wrap_triton(add_one_kernel)[(1,)](x, out, x.numel(), BLOCK=16)
+    return out
+
+
+def asks_about_the_gpu(x):
+    assert x.is_cuda and torch.cuda.is_available() and torch.version.hip is None
+    with torch.autocast("cuda"):
+        product = x @ x
+    size = torch.cuda.get_device_properties(x.device).multi_processor_count
+    return product, size + torch.ones(1, device=x.device).cuda()
+
+
+@pytest.mark.parametrize("function", [add_one, lambda x: opened(x) * 1])
+def test_a_graph_with_a_triton_kernel_runs_it_in_the_emulator(function):
+    with session("cpu") as s:
+        result = torch.compile(function, fullgraph=True)(torch.ones(4, device="cuda"))
+    assert result.tolist() == [2] * 4
+    assert len(s.launches) == 1
+    assert "aot_eager" in s.notes[0]
+
+
+def test_traced_code_sees_the_illusion():
+    compiled = torch.compile(asks_about_the_gpu, fullgraph=True, backend="aot_eager")
+    with session("cpu"):
+        product, size = compiled(torch.ones(4))
+    assert (product.dtype, size.item()) == (torch.float16, 133)
+
+
+def test_a_graph_made_on_one_side_is_not_reused_on_the_other():
+    compiled = torch.compile(lambda x: x + x.is_cuda, fullgraph=True, backend="eager")
+    x = torch.zeros(())
+    assert compiled(x) == 0
+    with session("cpu"):
+        assert compiled(x) == 1
+    assert compiled(x) == 0
