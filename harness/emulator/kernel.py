@@ -1,8 +1,83 @@
-from kernelgauge.model.findings import SourceLine
-from kernelgauge.ttir import Module
+"""A kernel that is ready to launch, and the binding of a launch's arguments to it."""
+
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Final
+
+import numpy as np
+
+from kernelgauge.emulator import atomics, control, intrinsics, numerics, transfers
+from kernelgauge.emulator.flow import ANY_MEMORY, WRITES, Flow, lines_of
+from kernelgauge.emulator.memory import Memory
+from kernelgauge.emulator.ops.pointers import retype
+from kernelgauge.emulator.planner import EffectBuilder, Plan, Planner
+from kernelgauge.emulator.records import Argument, Grid, Pointer
+from kernelgauge.emulator.values import Address
+from kernelgauge.model.errors import KernelFault
+from kernelgauge.model.findings import Kind, SourceLine
+from kernelgauge.ttir import Module, Type
+
+EFFECTS: Final[dict[str, EffectBuilder]] = (
+    atomics.EFFECTS | control.EFFECTS | intrinsics.EFFECTS | transfers.EFFECTS
+)
+_GRID_LIMITS: Final = (2**31 - 1, 65535, 65535)  # CUDA's, on every architecture
 
 
 class Kernel:
     def __init__(self, module: Module) -> None:
-        self.name = ""
-        self.lines: frozenset[SourceLine] = frozenset()
+        self.flow = flow = Flow(module)
+        self.name: str = flow.entry.attributes["sym_name"]
+        self.lines: frozenset[SourceLine] = lines_of(flow.operations)
+        self._written = flow.pointed_to(op for op in flow.accesses if op.name in WRITES)
+        self._signalled = flow.pointed_to(flow.signals)
+        self.writes = self._written - {ANY_MEMORY}
+        """The parameters that a store or an atomic may go through, by position."""
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Planner(self.flow, EFFECTS).plan()
+
+    def check_grid(self, grid: Sequence[int]) -> Grid:
+        """The grid in three dimensions. Raises KernelFault if CUDA would refuse it."""
+        x, y, z = (*map(operator.index, grid), 1, 1)[:3]
+        for axis, extent, limit in zip("xyz", (x, y, z), _GRID_LIMITS, strict=True):
+            if not 0 <= extent <= limit and 0 not in (x, y, z):
+                message = (
+                    f"{self.name} is launched on the grid {(x, y, z)}, but CUDA allows "
+                    f"from 0 to {limit:,} programs along {axis}"
+                )
+                raise KernelFault(Kind.GRID_LIMIT, message, self.flow.entry.source)
+        return x, y, z
+
+    def bind(self, args: Sequence[Argument], memory: Memory, shared: bool) -> list[Any]:
+        """The parameters' values. `shared` says that there are several programs, which can race."""
+        parameters = self.flow.parameters
+        if len(args) != len(parameters):
+            raise ValueError(f"{self.name} takes {len(parameters)} arguments, not {len(args)}")
+        memory.stray_writes = shared and ANY_MEMORY in self._written
+        memory.stray_signals = ANY_MEMORY in self._signalled
+        values: list[Any] = [None] * len(args)
+        for at, arg in enumerate(args):
+            if isinstance(arg, Pointer):
+                region = memory.add(arg)
+                region.storage.written |= shared and at in self._written
+                region.storage.signals |= at in self._signalled
+                size = numerics.dtype_of(parameters[at].type.pointee).itemsize
+                unit = 1 if arg.offset % size else size
+                values[at] = retype(
+                    Address(region.index, np.array([arg.offset // unit]), unit), size
+                )
+        for at, arg in enumerate(args):
+            if not isinstance(arg, Pointer):
+                values[at] = _scalar(0 if arg is None else arg, parameters[at].type, memory)
+        return values
+
+
+def _scalar(arg: float, type_: Type, memory: Memory) -> np.ndarray | Address:
+    dtype = numerics.dtype_of(type_.pointee or type_.element)
+    if type_.pointee:
+        return memory.pointers_at(numerics.integer(int(arg), numerics.SIGNED[8]), dtype.itemsize)
+    if type_.element in numerics.FLOATS:
+        return numerics.round_to(np.array([arg], numerics.F64), dtype)
+    return numerics.integer(int(arg), dtype)

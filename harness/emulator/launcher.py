@@ -1,11 +1,78 @@
-from collections.abc import Sequence
+"""Runs a grid: in batches, or one program at a time if they wait for one another."""
 
+import math
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import numpy as np
+
+from kernelgauge.emulator.frames import Frame, Waiting, finish
 from kernelgauge.emulator.kernel import Kernel
-from kernelgauge.emulator.records import Argument, Grid, LaunchStats, Resolver
-from kernelgauge.model.errors import Unsupported
+from kernelgauge.emulator.machine import Machine
+from kernelgauge.emulator.memory import Memory
+from kernelgauge.emulator.ordering import MOST_STRETCHES, Clock, Ordering
+from kernelgauge.emulator.records import Argument, LaunchStats, Resolver
+from kernelgauge.model.findings import Kind
+
+# Elements of a batch's largest tensor. Fewer, and numpy's cost per call dominates; more, and the
+# values fall out of the cache.
+BATCH_ELEMENTS: Final = 1 << 17
+# No GPU holds more programs at once than 32 on each of 148 SMs: the rest wait for one to end.
+_MOST_RESIDENT: Final = 32 * 148
+
+Start = Callable[[np.ndarray], Waiting]
 
 
 def launch(
-    kernel: Kernel, grid: Grid, args: Sequence[Argument], resolve: Resolver | None = None
+    kernel: Kernel, grid: Sequence[int], args: Sequence[Argument], resolve: Resolver | None = None
 ) -> LaunchStats:
-    raise Unsupported("the emulator cannot run kernels yet")
+    """Run every program. Raises KernelFault or Unsupported, with memory left half written."""
+    machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve))
+    programs, plan = math.prod(machine.grid), kernel.plan
+    try:
+        with np.errstate(all="ignore"):
+            arguments = kernel.bind(args, machine.memory, shared=programs > 1)
+
+            def start(ids: np.ndarray) -> Waiting:
+                return plan.body(Frame(machine, plan.slots.copy(), ids), arguments)
+
+            if kernel.flow.signals:
+                _take_turns(machine, start, programs)
+            else:
+                _run_batches(machine, start, programs, max(1, BATCH_ELEMENTS // plan.widest))
+    finally:
+        machine.memory.release()
+    notes = []
+    if machine.ordering is not None and machine.ordering.exhausted:
+        notes.append(
+            f"Race checks were off for the end of a launch of {kernel.name}, once its programs "
+            f"had synchronised {MOST_STRETCHES:,} times."
+        )
+    reached = frozenset().union(*(routine.lines for routine in machine.reached))
+    return LaunchStats(reached, tuple(notes))
+
+
+def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> None:
+    for first in range(0, programs, size):
+        machine.marking = False
+        finish(start(np.arange(first, min(first + size, programs))))
+
+
+def _take_turns(machine: Machine, start: Start, programs: int) -> None:
+    """Each program runs until it ends or waits. More are started while any of them wait."""
+    ordering = machine.ordering = Ordering()
+    waiting: list[tuple[Waiting, Clock]] = []
+    started = 0
+    while waiting or started < programs:
+        newcomers = min(max(1, len(waiting)), programs - started, _MOST_RESIDENT - len(waiting))
+        places = range(started, started + newcomers)
+        turns = waiting + [(start(np.array([place])), ordering.start(place)) for place in places]
+        started, waiting, version, stuck = places.stop, [], machine.version, not newcomers
+        for work, ordering.clock in turns:
+            idle = next(work, None)
+            if idle is not None:
+                waiting.append((work, ordering.clock))
+            stuck = stuck and bool(idle)
+        if stuck and version == machine.version:
+            what = "never ends: it waits for a value that no running program will write"
+            raise machine.fault(Kind.HANG, machine.waiting_at, ordering.clock.place, what)

@@ -1,0 +1,112 @@
+"""Element types, and conversions between them that round as the hardware does."""
+
+from functools import cache
+from typing import Final
+
+import ml_dtypes
+import numpy as np
+
+from kernelgauge.model.errors import Unsupported
+
+BOOL: Final = np.dtype(np.bool_)
+F16: Final = np.dtype(np.float16)
+BF16: Final = np.dtype(ml_dtypes.bfloat16)
+F32: Final = np.dtype(np.float32)
+F64: Final = np.dtype(np.float64)
+FLOATS: Final[dict[str, np.dtype]] = {
+    "f8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
+    "f8E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "f8E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "f8E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "f16": F16,
+    "bf16": BF16,
+    "f32": F32,
+    "f64": F64,
+}
+SIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+UNSIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+# The IR's integers have no sign: each operation says how it reads them. They are held as signed.
+_DTYPES: Final = FLOATS | {f"i{8 * size}": dtype for size, dtype in SIGNED.items()} | {"i1": BOOL}
+
+# Below this many elements one slow numpy call beats several fast ones.
+_FEW: Final = 2048
+
+
+def dtype_of(element: str) -> np.dtype:
+    if element not in _DTYPES:
+        raise Unsupported(f"the type {element} is not modelled")
+    return _DTYPES[element]
+
+
+def bits(x: np.ndarray) -> np.ndarray:
+    """The same bytes, read as unsigned integers."""
+    return x.view(UNSIGNED[x.itemsize])
+
+
+def integer(value: int, dtype: np.dtype) -> np.ndarray:
+    """A one-element array that holds the low bits of `value`."""
+    if dtype == BOOL:
+        return np.array([value & 1], BOOL)
+    return np.array([value % (1 << 8 * dtype.itemsize)], UNSIGNED[dtype.itemsize]).view(dtype)
+
+
+@cache
+def _every_value(dtype: np.dtype) -> np.ndarray:
+    return (
+        np.arange(1 << 8 * dtype.itemsize, dtype=UNSIGNED[dtype.itemsize]).view(dtype).astype(F32)
+    )
+
+
+def widen(x: np.ndarray) -> np.ndarray:
+    """Floats narrower than float32 as float32, which is exact; others as they are."""
+    if x.itemsize >= 4:
+        return x
+    if x.size < _FEW:
+        return x.astype(F32)
+    if x.dtype == BF16:
+        return np.left_shift(bits(x), 16, dtype=np.uint32).view(F32)
+    return _every_value(x.dtype).take(bits(x))
+
+
+def round_to(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Round floats to the nearest of `dtype`, ties to even. As in PTX, fp8 saturates."""
+    if x.dtype == dtype:
+        return x
+    x = widen(x)
+    if dtype.itemsize >= 4 or dtype == F16:
+        return x.astype(dtype, copy=False)
+    if x.dtype == F64:
+        x = _round_to_odd(x)
+    if dtype.itemsize == 1:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = np.clip(x, -largest, largest)
+    return x.astype(dtype)
+
+
+def round_toward_zero(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    nearest = round_to(x, dtype)
+    overshot = np.abs(widen(nearest)) > np.abs(widen(x))
+    return (bits(nearest) - overshot).view(dtype)
+
+
+def _round_to_odd(x: np.ndarray) -> np.ndarray:
+    """float64 to float32 in the one way that leaves a second rounding correct."""
+    short = round_toward_zero(x, F32)
+    return (bits(short) | (short != x)).view(F32)
+
+
+def integer_to_float(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return x.astype(dtype) if dtype.itemsize >= 4 else round_to(x.astype(F64), dtype)
+
+
+def float_to_integer(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Truncate as PTX's `cvt` does: NaN gives 0, and what is out of range saturates."""
+    x = widen(x)
+    limits = np.iinfo(dtype)
+    low, high = float(limits.min), float(limits.max + 1)
+    if low <= x.min() and x.max() < high:
+        return x.astype(dtype)
+    result = np.where((x >= low) & (x < high), x, 0).astype(dtype)
+    result[x < low] = limits.min
+    result[x >= high] = limits.max
+    return result

@@ -1,0 +1,113 @@
+"""Matrix products. They accumulate in the accumulator's type, as tensor cores do."""
+
+from typing import Final
+
+import ml_dtypes
+import numpy as np
+
+from kernelgauge.emulator.numerics import BF16, F16, F32, F64, FLOATS, bits, round_to, widen
+from kernelgauge.emulator.ops.table import Function, builds, operand_dtype, result_dtype
+from kernelgauge.emulator.values import spread_tile
+from kernelgauge.ttir import Operation
+
+_TF32, _TF32_X3, _IEEE, _BF16_X3 = range(4)  # of Triton's InputPrecision
+_TF32_BITS: Final = np.uint32(0xFFFFE000)  # sign, exponent and 10 bits of mantissa
+_MMA_DEPTH: Final = 16  # products that one instruction sums before it rounds to float16
+
+# In the order of Triton's ScaleDotElemType. The 6-bit formats have no lowering.
+_SCALED_FORMATS: Final = {0: FLOATS["f8E4M3FN"], 1: FLOATS["f8E5M2"], 5: BF16, 6: F16}
+_E2M1: Final = 4
+
+
+def _to_tf32(x: np.ndarray) -> np.ndarray:
+    return (bits(x) & _TF32_BITS).view(F32)
+
+
+def _to_bf16(x: np.ndarray) -> np.ndarray:
+    return widen(round_to(x, BF16))
+
+
+def _in_three_products(shorten: Function) -> Function:
+    """Split each operand in a short value and a short remainder, and drop the least product."""
+
+    def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a_high, b_high = shorten(a), shorten(b)
+        small = shorten(a - a_high) @ b_high + a_high @ shorten(b - b_high)
+        return np.where(np.isnan(small), 0, small) + a_high @ b_high
+
+    return multiply
+
+
+def _nearest_tf32(x: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(x), _to_tf32((bits(x) + 0x1000).view(F32)), x)
+
+
+_FLOAT32_PRODUCTS: Final[dict[int, Function]] = {
+    _TF32: lambda a, b: _to_tf32(a) @ _to_tf32(b),
+    _TF32_X3: _in_three_products(_nearest_tf32),
+    _BF16_X3: _in_three_products(_to_bf16),
+}
+
+
+def _accumulate_narrow(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+    for start in range(0, a.shape[-1], _MMA_DEPTH):
+        depth = slice(start, start + _MMA_DEPTH)
+        total = round_to(widen(total) + a[..., depth] @ b[..., depth, :], total.dtype)
+    return total
+
+
+@builds("tt.dot")
+def _dot(op: Operation) -> Function:
+    a_shape, b_shape = op.operands[0].type.shape, op.operands[1].type.shape
+    dtype = result_dtype(op)
+    multiply: Function = np.matmul
+    if operand_dtype(op) == F32:
+        multiply = _FLOAT32_PRODUCTS.get(op.attributes.get("inputPrecision", _IEEE), np.matmul)
+
+    def dot(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+        a, b = spread_tile(a, a_shape), spread_tile(b, b_shape)
+        if dtype.kind == "i":
+            # Exact, and unlike an integer product it goes through BLAS.
+            return total + (a.astype(F64) @ b.astype(F64)).astype(np.int64).astype(dtype)
+        if dtype.itemsize < 4:
+            return _accumulate_narrow(widen(a), widen(b), total)
+        product = multiply(widen(a), widen(b)).astype(dtype, copy=False)
+        return np.add(product, total, out=product if len(total) <= len(product) else None)
+
+    return dot
+
+
+def _decode(x: np.ndarray, format_: int, packed_axis: int) -> np.ndarray:
+    if format_ != _E2M1:
+        return widen(x.view(_SCALED_FORMATS[format_]))
+    shape = list(x.shape)
+    shape[packed_axis] *= 2
+    nibbles = np.stack([bits(x) & 0xF, bits(x) >> 4], axis=packed_axis).reshape(shape)
+    return nibbles.view(ml_dtypes.float4_e2m1fn).astype(F32)
+
+
+def _scale(x: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Multiply each group of elements along the last axis by its scale."""
+    if scales.dtype.kind == "i":
+        scales = scales.view(ml_dtypes.float8_e8m0fnu)
+    return x * np.repeat(scales.astype(F32), x.shape[-1] // scales.shape[-1], axis=-1)
+
+
+@builds("tt.dot_scaled")
+def _scaled_dot(op: Operation) -> Function:
+    shapes = [operand.type.shape for operand in op.operands]
+    *_, a_scaled, b_scaled = op.attributes["operandSegmentSizes"]
+    a_format, b_format = op.attributes["a_elem_type"], op.attributes["b_elem_type"]
+    a_axis = -1 if op.attributes.get("lhs_k_pack", True) else -2
+    b_axis = -2 if op.attributes.get("rhs_k_pack", True) else -1
+
+    def dot(*operands: np.ndarray) -> np.ndarray:
+        a, b, total, *scales = map(spread_tile, operands, shapes)
+        a, b = _decode(a, a_format, a_axis), _decode(b, b_format, b_axis)
+        if a_scaled:
+            a = _scale(a, scales[0])
+        if b_scaled:
+            b = _scale(b.swapaxes(-1, -2), scales[-1]).swapaxes(-1, -2)
+        return round_to(a @ b + widen(total), total.dtype)
+
+    return dot

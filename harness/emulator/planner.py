@@ -1,0 +1,276 @@
+"""Prepares a kernel's IR for running: constants folded, values in slots, operations looked up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Final, NoReturn
+
+import numpy as np
+
+from kernelgauge.emulator.flow import Flow, branch_arguments, lines_of
+from kernelgauge.emulator.frames import (
+    Effect,
+    Frame,
+    Routine,
+    Segment,
+    Step,
+    Waiting,
+    execute,
+    finish,
+)
+from kernelgauge.emulator.machine import Machine
+from kernelgauge.emulator.ops import BUILDERS
+from kernelgauge.emulator.ops.reductions import WITH_COMBINER, Combiner
+from kernelgauge.emulator.values import merge, spread
+from kernelgauge.model.errors import Unsupported
+from kernelgauge.ttir import Block, Operation, Region, Value
+
+EffectBuilder = Callable[[Operation, "Planner"], Effect]
+Body = Callable[[Frame, Sequence[Any]], Waiting]
+"""Runs a region on arguments, and returns its results."""
+
+# Hints and barriers inside one program, whose threads the emulator runs as one.
+_IGNORED: Final = frozenset(
+    {
+        "gpu.barrier",
+        "ttg.barrier",
+        "ttg.local_barrier",
+        "llvm.intr.assume",
+        "tt.grid_dependency_wait",
+        "tt.grid_dependency_launch_dependents",
+    }
+)
+_ALIASES: Final = frozenset({"tt.broadcast"})
+
+
+@dataclass(frozen=True)
+class Plan:
+    body: Body
+    slots: list[Any]  # as a batch starts with them: constants filled in
+    widest: int  # elements in the largest tensor of one program
+
+
+class Planner:
+    def __init__(
+        self, flow: Flow, effects: Mapping[str, EffectBuilder], wanted: set[Value] | None = None
+    ) -> None:
+        """With `wanted`, no other value is computed, and every addition stays as it is written."""
+        self.flow = flow
+        self.effects = effects
+        self.wanted = wanted
+        self.slots: list[Any] = []
+        self._slot_of: dict[Value, int] = {}
+        self._functions: dict[Operation, Body] = {}
+        self._uses = Counter(
+            value
+            for op in flow.operations
+            if op.name not in _ALIASES
+            for value in self._operands(op)
+        )
+        for op in reversed(flow.operations):
+            if op.name == "arith.addi" and not self._uses[op.results[0]]:
+                self._uses.subtract(self._operands(op))
+
+    def plan(self) -> Plan:
+        sizes = (value.type.size for op in self.flow.operations for value in op.results)
+        return Plan(self.function(self.flow.entry), self.slots, max(sizes, default=1))
+
+    def slot(self, value: Value) -> int:
+        value = _original(value)
+        if value not in self._slot_of:
+            self._slot_of[value] = len(self.slots)
+            self.slots.append(None)
+        return self._slot_of[value]
+
+    def slots_of(self, values: Iterable[Value]) -> tuple[int, ...]:
+        return tuple(map(self.slot, values))
+
+    def pin(self, values: Iterable[Value]) -> tuple[int, ...]:
+        """Slots of their own for values that are not yet planned, so that they stay readable."""
+        return self.slots_of(values)
+
+    def is_used(self, value: Value) -> bool:
+        return self._uses[value] > 0
+
+    def captured(self, op: Operation) -> tuple[int, ...]:
+        """The slots that the regions of `op` read from outside, constants aside."""
+        inner = list(op.walk())
+        local = {value for one in inner for value in one.results}
+        for one in (op, *inner):
+            local.update(
+                value for region in one.regions for block in region for value in block.arguments
+            )
+        used = {value for one in inner for value in self._operands(one)} - local
+        return tuple(at for at in set(self.slots_of(used)) if self.slots[at] is None)
+
+    def _operands(self, op: Operation) -> list[Value]:
+        """A pointer takes the terms of a sum one by one, so their sum is never spelled out."""
+        operands = [_original(value) for value in op.operands]
+        if op.name == "tt.addptr" and self.wanted is None:
+            return [operands[0], *_terms(operands[1])]
+        return operands
+
+    def function(self, function: Operation) -> Body:
+        if function not in self._functions:
+            self._functions[function] = self.region(function.regions[0])
+        return self._functions[function]
+
+    def region(self, region: Region) -> Body:
+        """Programs that part ways at a branch go on in separate batches, to the region's end."""
+        routines = {block.label: self.routine(block) for block in region}
+        first = routines[region[0].label]
+
+        def run(frame: Frame, arguments: Sequence[Any], routine: Routine = first) -> Waiting:
+            frame.assign(routine.arguments, arguments)
+            outputs = yield from execute(routine, frame)
+            end = routine.operations[-1]
+            if not end.successors:
+                return outputs
+            targets = [routines[label] for label in end.successors]
+            if end.name == "cf.br":
+                return (yield from run(frame, outputs, targets[0]))
+            if end.name != "cf.cond_br":
+                raise Unsupported(f"the operation {end.name} is not modelled", end.source)
+            cut = 1 + len(branch_arguments(end)[0])
+            passed = (routine.outputs[1:cut], routine.outputs[cut:])
+            sides = frame.machine.partition(outputs[0], frame, end)
+            if isinstance(sides, bool):
+                side = 0 if sides else 1
+                return (
+                    yield from run(frame, [frame.slots[at] for at in passed[side]], targets[side])
+                )
+            results = []
+            for rows, slots, target in zip(sides, passed, targets, strict=True):
+                part = frame.subset(rows, range(len(frame.slots)))
+                results.append((yield from run(part, [part.slots[at] for at in slots], target)))
+            return [merge(sides, parts, len(frame.ids)) for parts in zip(*results, strict=True)]
+
+        return run
+
+    def routine(self, block: Block) -> Routine:
+        *ops, end = block.operations
+        arguments = self.slots_of(block.arguments)
+        segments: list[Segment] = []
+        steps: list[Step] = []
+        # A value whose uses all lie in this block hands its slot on after the last, which frees
+        # its array while that is still in the cache.
+        uses_left: dict[Value, int] = {}
+        vacant: list[int] = []
+        for op in filter(self._is_needed, ops):
+            operands = self._operands(op)
+            reads = self.slots_of(operands)
+            try:
+                if op.name in self.effects:
+                    segments.append(_segment(steps, self.effects[op.name](op, self)))
+                    steps = []
+                    continue
+                function = self._function_of(op)
+            except Unsupported as error:
+                segments.append(_segment(steps, _refusal(op, error)))
+                steps = []
+                continue
+            if self._fold(op, function, reads):
+                continue
+            for value in operands:
+                if value in uses_left:
+                    uses_left[value] -= 1
+                    if not uses_left[value]:
+                        vacant.append(self.slot(value))
+            for value in op.results:
+                if value not in self._slot_of:
+                    uses_left[value] = self._uses[value]
+                    if vacant:
+                        self._slot_of[value] = vacant.pop()
+            steps.append(Step(op, function, reads, self.slots_of(op.results)))
+        if steps:
+            segments.append(_segment(steps, None))
+        inner = [one for op in ops if op.name in WITH_COMBINER for one in self.flow.inside(op)]
+        return Routine(
+            arguments,
+            tuple(segments),
+            self.slots_of(end.operands),
+            tuple(block.operations),
+            lines_of([*block.operations, *inner]),
+            sum(value.type.size for op in ops for value in op.results),
+        )
+
+    def _is_needed(self, op: Operation) -> bool:
+        if op.name in _IGNORED or op.name in _ALIASES:
+            return False
+        if op.name in self.effects or not op.results:
+            return True
+        if self.wanted is not None:
+            return not self.wanted.isdisjoint(op.results)
+        return op.name != "arith.addi" or self._uses[op.results[0]] > 0
+
+    def _function_of(self, op: Operation) -> Callable[..., Any]:
+        if op.name in WITH_COMBINER:
+            if any(value.type.pointee for value in op.operands):
+                raise Unsupported(f"{op.name} over pointers is not modelled")
+            return WITH_COMBINER[op.name](op, self._combiner(op))
+        if op.name not in BUILDERS:
+            raise Unsupported(f"the operation {op.name} is not modelled")
+        return BUILDERS[op.name](op)
+
+    def _fold(self, op: Operation, function: Callable[..., Any], reads: tuple[int, ...]) -> bool:
+        operands = [self.slots[at] for at in reads]
+        if any(value is None for value in operands):
+            return False
+        with np.errstate(all="ignore"):
+            results = function(*operands)
+        for value, result in zip(
+            op.results, results if len(op.results) > 1 else [results], strict=True
+        ):
+            self.slots[self.slot(value)] = result
+        return True
+
+    def _combiner(self, op: Operation) -> Combiner:
+        """Runs a region of scalars with each element in the place of a program."""
+        for inner in self.flow.inside(op):
+            if inner.name in self.effects and not inner.regions and inner.name != "tt.call":
+                raise Unsupported(f"{inner.name} inside {op.name} is not modelled")
+        if self.captured(op):
+            raise Unsupported(f"{op.name} with a function that reads outer values is not modelled")
+        body, constants = self.region(op.regions[0]), self.slots
+
+        def combiner(*xs: np.ndarray) -> list[np.ndarray]:
+            shape, size = xs[0].shape, xs[0].size
+            frame = Frame(Machine(), constants.copy(), np.empty(size, np.int8))
+            results = finish(body(frame, [x.reshape(size) for x in xs]))
+            return [spread(result, (size,)).reshape(shape) for result in results]
+
+        return combiner
+
+
+def _original(value: Value) -> Value:
+    while value.op is not None and value.op.name in _ALIASES:
+        value = value.op.operands[0]
+    return value
+
+
+def _terms(value: Value) -> list[Value]:
+    """Narrow sums are left alone: they may be meant to wrap."""
+    op = value.op
+    if (
+        op is None
+        or op.name != "arith.addi"
+        or value.type.element not in ("i32", "i64")
+        or not value.type.shape
+    ):
+        return [value]
+    return [term for operand in op.operands for term in _terms(_original(operand))]
+
+
+def _segment(steps: list[Step], effect: Effect | None) -> Segment:
+    return Segment(tuple(steps), tuple(step.bind() for step in steps), effect)
+
+
+def _refusal(op: Operation, error: Unsupported) -> Effect:
+    """What is not modelled counts only if a program gets there."""
+
+    def refuse(frame: Frame) -> NoReturn:
+        raise Unsupported(error.message, op.source)
+
+    return refuse

@@ -1,0 +1,140 @@
+"""The values that a batch of programs computes with.
+
+A number is an array whose first axis runs over the programs and whose other axes are the tensor's.
+Any axis along which the value does not change may have length 1, so splats and broadcasts are free
+and what all programs share is computed once. Arrays are never changed in place.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Address:
+    """Pointers. Along the `lane` axis they are consecutive, and only the first is held."""
+
+    origin: int | np.ndarray  # the region that each came from, as an index into `Memory.regions`
+    offset: np.ndarray  # int64, from the start of that region's storage
+    unit: int  # bytes per step of `offset`: the pointee's size unless some pointer is misaligned
+    lane: int = 0  # 0 if no axis is known to be consecutive
+    width: int = 1  # the length of that axis
+
+    def spelled_out(self, unit: int | None = None) -> "Address":
+        """The same pointers with no lane axis, counted in a `unit` no larger than their own."""
+        offset = self.offset
+        if self.lane:
+            offset = offset + along(ramp(self.width), self.lane, offset.ndim)
+        if unit is not None and unit != self.unit:
+            return Address(self.origin, offset * (self.unit // unit), unit)
+        return Address(self.origin, offset, self.unit)
+
+
+@dataclass(slots=True, eq=False)
+class Marked:
+    """A value of which some elements cannot be trusted, such as those that nobody wrote."""
+
+    value: Any
+    mark: np.ndarray  # int64: 0 for a sound element, else a code for where the doubt began
+
+
+def unmark(value: Any) -> tuple[Any, np.ndarray | None]:
+    return (value.value, value.mark) if type(value) is Marked else (value, None)
+
+
+def with_mark(value: Any, mark: np.ndarray | None) -> Any:
+    return Marked(value, mark) if mark is not None and mark.any() else value
+
+
+def rank(value: Any) -> int:
+    return value.offset.ndim if type(value) is Address else value.ndim
+
+
+@cache
+def ramp(length: int) -> np.ndarray:
+    """0, 1, 2 and so on. There is one array of each length, so its views can be recognised."""
+    steps = np.arange(length, dtype=np.int32)
+    steps.flags.writeable = False
+    return steps
+
+
+def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
+    return vector.reshape((1,) * axis + (-1,) + (1,) * (ndim - axis - 1))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    return tuple(map(max, *shapes)) if len(shapes) > 1 else shapes[0]
+
+
+def spread(x: np.ndarray, shape: Shape) -> np.ndarray:
+    """`x` repeated to fill `shape`. On small arrays this is far quicker than `broadcast_to`."""
+    if x.shape == shape:
+        return x
+    full = np.empty(shape, x.dtype)
+    full[...] = x
+    return full
+
+
+def spread_tile(x: np.ndarray, shape: Shape) -> np.ndarray:
+    """`x` with the tensor's axes at full length, and the programs' axis as it is."""
+    return spread(x, (len(x), *shape))
+
+
+def combine(arrange: Callable[..., np.ndarray], *values: Any, keep_lane: bool = False) -> Any:
+    """Apply a function that only moves elements about, to numbers and pointers alike."""
+    first = values[0]
+    if type(first) is not Address:
+        return arrange(*values)
+    layout = (first.lane, first.unit)
+    if not keep_lane or any((one.lane, one.unit) != layout for one in values):
+        unit = min(one.unit for one in values)
+        values = tuple(one.spelled_out(unit) for one in values)
+        first = values[0]
+    origin = first.origin
+    if any(type(one.origin) is not int or one.origin != origin for one in values):
+        ones = (1,) * first.offset.ndim
+        origin = arrange(
+            *(
+                np.full(ones, one.origin) if type(one.origin) is int else one.origin
+                for one in values
+            )
+        )
+    offset = arrange(*(one.offset for one in values))
+    return Address(origin, offset, first.unit, first.lane, first.width)
+
+
+def take(value: Any, rows: np.ndarray, size: int) -> Any:
+    """The part of a value that belongs to some of a batch's `size` programs."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value[rows] if len(value) == size else value
+    if kind is Address:
+        origin, offset = take(value.origin, rows, size), take(value.offset, rows, size)
+        return Address(origin, offset, value.unit, value.lane, value.width)
+    if kind is Marked:
+        return with_mark(take(value.value, rows, size), take(value.mark, rows, size))
+    return value
+
+
+def merge(rows: Sequence[np.ndarray], parts: Sequence[Any], size: int) -> Any:
+    """Undo `take`: one value for `size` programs, from the parts that groups of them computed."""
+    if all(part is parts[0] for part in parts) or any(part is None for part in parts):
+        return parts[0]
+
+    def interleave(*arrays: np.ndarray) -> np.ndarray:
+        whole = np.empty((size, *common_shape(*(x.shape[1:] for x in arrays))), arrays[0].dtype)
+        for where, x in zip(rows, arrays, strict=True):
+            whole[where] = x
+        return whole
+
+    values, marks = zip(*map(unmark, parts), strict=True)
+    merged = combine(interleave, *values, keep_lane=True)
+    if all(mark is None for mark in marks):
+        return merged
+    sound = np.zeros((1,) * rank(merged), np.int64)
+    return Marked(merged, interleave(*(sound if mark is None else mark for mark in marks)))

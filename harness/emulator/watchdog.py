@@ -1,0 +1,126 @@
+"""Tells a loop that never ends from one that is merely long."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+
+from kernelgauge.emulator.frames import Frame
+from kernelgauge.emulator.planner import Planner
+from kernelgauge.emulator.values import Address, unmark
+from kernelgauge.model.errors import KernelFault
+from kernelgauge.model.findings import Kind
+from kernelgauge.ttir import Operation
+
+STEP_BUDGET: Final = 1_000_000
+"""How long a `while` may run without getting closer to its end: two or three seconds."""
+
+MOST_TRIPS: Final = 1 << 26
+"""Even an empty loop of this many trips takes minutes: its bound is garbage, or has wrapped."""
+
+_GRACE: Final = 8  # trips before a loop is watched, so that short ones pay nothing
+_LEAST_TRIPS: Final = 256  # however heavy its body, a loop gets this many
+
+
+@dataclass(frozen=True)
+class LoopFacts:
+    op: Operation
+    deciding: tuple[int, ...]  # which of the carried values the condition depends on
+    reads_memory: bool  # whether it also depends on a load in the loop
+    waits: bool  # whether another program may be what ends the loop
+    comparisons: tuple[tuple[int, ...], ...]  # slots of the pairs that the condition compares
+
+
+def loop_facts(op: Operation, planner: Planner) -> LoopFacts:
+    """Call this before the loop's regions are planned: it pins values of theirs."""
+    before, flow = op.regions[0][0], planner.flow
+    body = list(flow.inside(op))
+    upstream = flow.upstream(before.operations[-1].operands[:1])
+    deciding = [one for one in body if not upstream.isdisjoint(one.results)]
+    compares = [one for one in deciding if one.name in ("arith.cmpi", "arith.cmpf")]
+    return LoopFacts(
+        op,
+        tuple(at for at, value in enumerate(before.arguments) if value in upstream),
+        any(one in flow.accesses for one in deciding),
+        not flow.signals.isdisjoint(deciding),
+        tuple(planner.pin(one.operands) for one in compares),
+    )
+
+
+def _contents(value: Any) -> bytes:
+    value, _ = unmark(value)
+    if isinstance(value, Address):
+        return np.asarray(value.origin).tobytes() + value.offset.tobytes()
+    return value.tobytes()
+
+
+class Watchdog:
+    """Watches one execution of a `while`."""
+
+    def __init__(self, facts: LoopFacts, frame: Frame) -> None:
+        self._facts = facts
+        self._trips = 0
+        self._spent = 0
+        self.resumed_at = frame.machine.work
+        self._previous: tuple[object, ...] = (None, None)
+        self._landmark: tuple[object, ...] = ()  # the state at the last power of two of trips
+        self._gaps: tuple[int, list[float]] = (0, [])
+
+    def another_trip(self, frame: Frame, carried: list[Any]) -> bool:
+        """Raise if the loop will not end. Return whether nothing changed since the last trip."""
+        facts, machine = self._facts, frame.machine
+        self._trips += 1
+        if self._trips < _GRACE and not facts.waits:
+            return False
+        values = [len(frame.ids), *(_contents(carried[at]) for at in facts.deciding)]
+        state = (values, machine.version if facts.reads_memory else 0)
+        previous, self._previous = self._previous, state
+        if state == self._landmark and not facts.waits:
+            raise self._fault(frame, "repeats with nothing changed")
+        if self._trips.bit_count() == 1:
+            self._landmark = state
+        if self._trips == _GRACE:
+            self._gaps = (self._trips, self._measure(frame))
+
+        work, self.resumed_at = machine.work - self.resumed_at, machine.work
+        if facts.waits:
+            machine.work_in_vain += work
+            overdue = machine.work_in_vain > STEP_BUDGET and self._trips > 2 * _GRACE
+        else:
+            self._spent += work
+            overdue = self._spent > STEP_BUDGET and self._trips > _LEAST_TRIPS
+        if overdue:
+            walks = facts.reads_memory and not facts.waits and values != previous[0]
+            if not self._is_closing_in(frame) and not (walks and self._may_be_walking(frame)):
+                raise self._fault(frame, f"is no closer to its end after {self._trips:,} trips")
+            self._spent = machine.work_in_vain = 0
+        return state == previous
+
+    def _measure(self, frame: Frame) -> list[float]:
+        """How far apart the two sides of each comparison are."""
+        gaps = []
+        for pair in self._facts.comparisons:
+            a, b = (unmark(frame.slots[at])[0] for at in pair)
+            comparable = (
+                a is not None and b is not None and (len(a) == len(b) or 1 in (len(a), len(b)))
+            )
+            gaps.append(np.abs(a.astype(float) - b.astype(float)).max() if comparable else math.nan)
+        return gaps
+
+    def _is_closing_in(self, frame: Frame) -> bool:
+        (then, before), now = self._gaps, self._measure(frame)
+        self._gaps = (self._trips, now)
+        return any(
+            new < old and new / (old - new) * (self._trips - then) < MOST_TRIPS - self._trips
+            for old, new in zip(before, now, strict=True)
+        )
+
+    def _may_be_walking(self, frame: Frame) -> bool:
+        """A search through memory may visit every element once."""
+        regions = frame.machine.memory.regions
+        return self._trips <= max(math.prod(region.pointer.shape) for region in regions)
+
+    def _fault(self, frame: Frame, why: str) -> KernelFault:
+        what = f"never ends: its loop {why}"
+        return frame.machine.fault(Kind.HANG, self._facts.op, frame.ids[0], what)

@@ -1,0 +1,136 @@
+"""A parser for MLIR's generic form, which prints one operation or block label a line."""
+
+import re
+from collections import ChainMap
+from typing import Final
+
+from kernelgauge.ttir.ir import Block, Module, Operation, ParseError, Region, Type, Value
+from kernelgauge.ttir.syntax import (
+    Locations,
+    closing,
+    parse_dictionary,
+    parse_type,
+    split_list,
+)
+
+_ALIAS: Final = re.compile(r"(#loc\d*) = (.*)")
+_HEAD: Final = re.compile(r'(?:(%[^=]*) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])? *')
+_LABEL: Final = re.compile(r"\^[\w.$-]+")
+_ARGUMENT: Final = re.compile(r"(%[^:]+): (.*?)(?: loc\(.*)?")
+_UNDEFINED: Final = Type((), "undefined")
+
+
+def parse(text: str) -> Module:
+    """Parse a module. Whatever precedes it, such as a diagnostic, is passed over."""
+    lines = [line.strip() for line in text.split("\n")]
+    start = next((at for at, line in enumerate(lines) if line.startswith('"builtin.module"')), None)
+    if start is None:
+        raise ParseError("the text holds no module in MLIR's generic form")
+    parser = _Parser(lines, start)
+    try:
+        module = parser.operation()
+    except (ValueError, IndexError) as error:
+        line = lines[parser.at - 1][:200]
+        raise ParseError(f"cannot read line {parser.at} of the IR ({error}): {line}") from None
+    if parser.awaited:
+        raise ParseError(f"the IR uses {next(iter(parser.awaited))} and never defines it")
+    functions = (op for op in module.walk() if op.name == "tt.func" and any(op.walk()))
+    return Module({str(op.attributes.get("sym_name")): op for op in functions})
+
+
+class _Parser:
+    def __init__(self, lines: list[str], at: int) -> None:
+        self.lines = lines
+        self.at = at
+        self.scope: ChainMap[str, Value] = ChainMap()
+        self.awaited: dict[str, Value] = {}  # used in a block that is printed before its definition
+        aliases = (_ALIAS.fullmatch(line) for line in lines if line.startswith("#loc"))
+        self.locations = Locations({match[1]: match[2] for match in aliases if match})
+
+    def peek(self) -> str:
+        while self.at < len(self.lines) and not self.lines[self.at]:
+            self.at += 1
+        if self.at == len(self.lines):
+            raise ValueError("the text ends inside a region")
+        return self.lines[self.at]
+
+    def take(self) -> str:
+        line = self.peek()
+        self.at += 1
+        return line
+
+    def use(self, name: str) -> Value:
+        return self.scope.get(name) or self.awaited.setdefault(name, Value(name, _UNDEFINED))
+
+    def define(self, name: str, type_: Type, op: Operation | None) -> Value:
+        value = self.awaited.pop(name, None) or Value(name, type_)
+        value.type, value.op = type_, op
+        self.scope[name] = value
+        return value
+
+    def operation(self) -> Operation:
+        line = self.take()
+        head = _HEAD.match(line)
+        if head is None:
+            raise ValueError("expected an operation")
+        operands = [self.use(name) for name in split_list(head[3])]
+        op = Operation(head[2], operands, {}, _LABEL.findall(head[4] or ""))
+        rest = line[head.end() :]
+        if rest.startswith("<{"):
+            end = closing(rest, 0)
+            op.attributes.update(parse_dictionary(rest[1 : end - 1]))
+            rest = rest[end:].lstrip()
+        while rest in ("({", "}, {"):
+            op.regions.append(self.region())
+            rest = self.take().removeprefix("})").lstrip()
+        if rest.startswith("{"):
+            end = closing(rest, 0)
+            op.attributes.update(parse_dictionary(rest[:end]))
+            rest = rest[end:].lstrip()
+        self.signature(op, head[1] or "", rest)
+        return op
+
+    def signature(self, op: Operation, results: str, text: str) -> None:
+        """Read `: (operand types) -> result types loc(...)` and define the results."""
+        if not text.startswith(": ("):
+            raise ValueError("expected the operation's type")
+        returned, _, location = text[closing(text, 2) :].removeprefix(" -> ").partition(" loc(")
+        types = split_list(returned[1:-1]) if returned.startswith("(") else [returned]
+        names = []
+        for group in split_list(results):
+            name, _, count = group.partition(":")
+            if count and int(count) > len(types):
+                raise ValueError("more results than types")
+            names += [f"{name}#{at}" for at in range(int(count))] if count else [name]
+        op.results = [
+            self.define(name, parse_type(type_), op)
+            for name, type_ in zip(names, types, strict=True)
+        ]
+        op.source = self.locations.source(location)
+
+    def region(self) -> Region:
+        self.scope = self.scope.new_child()
+        blocks: Region = []
+        while not (line := self.peek()).startswith("}"):
+            if line.startswith("^"):
+                blocks.append(self.block_header())
+                continue
+            if not blocks:
+                blocks.append(Block("^bb0", [], []))
+            blocks[-1].operations.append(self.operation())
+        self.scope = self.scope.parents
+        return blocks
+
+    def block_header(self) -> Block:
+        line = self.take()
+        label = _LABEL.match(line)
+        if label is None:
+            raise ValueError("expected a block's label")
+        arguments = []
+        if line[label.end()] == "(":
+            for item in split_list(line[label.end() + 1 : closing(line, label.end()) - 1]):
+                argument = _ARGUMENT.fullmatch(item)
+                if argument is None:
+                    raise ValueError("expected a block's argument")
+                arguments.append(self.define(argument[1], parse_type(argument[2]), None))
+        return Block(label[0], arguments, [])
