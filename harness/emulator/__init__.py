@@ -1,5 +1,6 @@
 """Runs Triton's IR on numpy arrays, with every memory access checked."""
 
+from kernelgauge.emulator.dry import survey
 from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.launcher import launch
 from kernelgauge.emulator.records import (
@@ -13,7 +14,6 @@ from kernelgauge.emulator.records import (
     Survey,
     Traffic,
 )
-from kernelgauge.emulator.surveyor import survey
 
 __all__ = [
     "UNWRITTEN",

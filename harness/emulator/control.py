@@ -86,7 +86,7 @@ class CountedLoop:
 
     def require_end(self, frame: Frame, trips: np.ndarray) -> None:
         if trips.max() > MOST_TRIPS:
-            what = f"never ends: its loop has a step that is not positive, or over {MOST_TRIPS:,} trips"
+            what = f"never ends: its loop steps the wrong way, or has over {MOST_TRIPS:,} trips"
             raise frame.machine.fault(Kind.HANG, self.op, frame.ids[trips.argmax()], what)
 
     def run(self, frame: Frame, first: np.ndarray, step: np.ndarray, trips: np.ndarray) -> Waiting:
@@ -130,7 +130,7 @@ class WhileLoop:
             dropouts.frame.assign(self.before.arguments, carried)
             condition, *forwarded = yield from execute(self.before, dropouts.frame)
             sides = machine.partition(condition, dropouts.frame, self.op)
-            if sides is False or self.gives_up(condition, dropouts.frame, watchdog):
+            if sides is False or self.gives_up(frame, watchdog.trips):
                 break
             if sides is not True:
                 forwarded = dropouts.part(sides[0], sides[1], forwarded)
@@ -145,7 +145,7 @@ class WhileLoop:
             machine.work_in_vain = 0
         frame.assign(self.results, dropouts.reunite(forwarded))
 
-    def gives_up(self, condition: Any, frame: Frame, watchdog: Watchdog) -> bool:
+    def gives_up(self, frame: Frame, trips: int) -> bool:
         """Whether to leave although the condition holds. A real launch never does."""
         return False
 

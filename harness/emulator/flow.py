@@ -80,6 +80,23 @@ class Flow:
                 yield self.callee(op)
                 yield from self.inside(self.callee(op))
 
+    def ways(self, branch: Operation) -> list[list[Operation]]:
+        """What runs only if the condition of a branch or a `while` holds, and only if it fails."""
+        if branch.name == "scf.while":
+            return [branch.regions[1][0].operations, []]
+        if branch.regions:
+            return [region[0].operations if region else [] for region in branch.regions]
+        regions = (region for op in (self.entry, *self.operations) for region in op.regions)
+        home = next(one for one in regions if any(branch in block.operations for block in one))
+        blocks, reach = {block.label: block for block in home}, []
+        for label in branch.successors:
+            labels = [label]
+            for found in labels:
+                labels += set(blocks[found].operations[-1].successors) - set(labels)
+            reach.append(set(labels))
+        common = set.intersection(*reach)
+        return [[op for label in way - common for op in blocks[label].operations] for way in reach]
+
     def _link(self, targets: list[Value], sources: list[Value], *shared: Value) -> None:
         for target, source in zip(targets, sources, strict=True):
             self._sources[target] += [source, *shared]
@@ -132,7 +149,7 @@ class Flow:
     def upstream(
         self, values: Iterable[Value], through: Callable[[Value], bool] = lambda value: True
     ) -> set[Value]:
-        """`values` and all they depend on. The search goes on only from those that pass `through`."""
+        """`values` and all they depend on, by way of those that pass `through`."""
         found = set(values)
         waiting = list(found)
         while waiting:

@@ -58,6 +58,8 @@ class Traffic:
     written: int
     distinct_read: int  # each byte once: what a perfect cache would leave
     distinct_written: int
+    reread: int = 0  # the part of `read` that the same program had read before
+    rewritten: int = 0
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Watchdog:
 
     def __init__(self, facts: LoopFacts, frame: Frame) -> None:
         self._facts = facts
-        self._trips = 0
+        self.trips = 0
         self._spent = 0
         self.resumed_at = frame.machine.work
         self._previous: tuple[object, ...] = (None, None)
@@ -70,30 +70,30 @@ class Watchdog:
     def another_trip(self, frame: Frame, carried: list[Any]) -> bool:
         """Raise if the loop will not end. Return whether nothing changed since the last trip."""
         facts, machine = self._facts, frame.machine
-        self._trips += 1
-        if self._trips < _GRACE and not facts.waits:
+        self.trips += 1
+        if self.trips < _GRACE and not facts.waits:
             return False
         values = [len(frame.ids), *(_contents(carried[at]) for at in facts.deciding)]
         state = (values, machine.version if facts.reads_memory else 0)
         previous, self._previous = self._previous, state
         if state == self._landmark and not facts.waits:
             raise self._fault(frame, "repeats with nothing changed")
-        if self._trips.bit_count() == 1:
+        if self.trips.bit_count() == 1:
             self._landmark = state
-        if self._trips == _GRACE:
-            self._gaps = (self._trips, self._measure(frame))
+        if self.trips == _GRACE:
+            self._gaps = (self.trips, self._measure(frame))
 
         work, self.resumed_at = machine.work - self.resumed_at, machine.work
         if facts.waits:
             machine.work_in_vain += work
-            overdue = machine.work_in_vain > STEP_BUDGET and self._trips > 2 * _GRACE
+            overdue = machine.work_in_vain > STEP_BUDGET and self.trips > 2 * _GRACE
         else:
             self._spent += work
-            overdue = self._spent > STEP_BUDGET and self._trips > _LEAST_TRIPS
+            overdue = self._spent > STEP_BUDGET and self.trips > _LEAST_TRIPS
         if overdue:
             walks = facts.reads_memory and not facts.waits and values != previous[0]
             if not self._is_closing_in(frame) and not (walks and self._may_be_walking(frame)):
-                raise self._fault(frame, f"is no closer to its end after {self._trips:,} trips")
+                raise self._fault(frame, f"is no closer to its end after {self.trips:,} trips")
             self._spent = machine.work_in_vain = 0
         return state == previous
 
@@ -110,16 +110,16 @@ class Watchdog:
 
     def _is_closing_in(self, frame: Frame) -> bool:
         (then, before), now = self._gaps, self._measure(frame)
-        self._gaps = (self._trips, now)
+        self._gaps = (self.trips, now)
         return any(
-            new < old and new / (old - new) * (self._trips - then) < MOST_TRIPS - self._trips
+            new < old and new / (old - new) * (self.trips - then) < MOST_TRIPS - self.trips
             for old, new in zip(before, now, strict=True)
         )
 
     def _may_be_walking(self, frame: Frame) -> bool:
         """A search through memory may visit every element once."""
         regions = frame.machine.memory.regions
-        return self._trips <= max(math.prod(region.pointer.shape) for region in regions)
+        return self.trips <= max(math.prod(region.pointer.shape) for region in regions)
 
     def _fault(self, frame: Frame, why: str) -> KernelFault:
         what = f"never ends: its loop {why}"

@@ -83,7 +83,10 @@ def permute_bytes(
     return result.astype(np.uint32)
 
 
-_NUMPY: Final = "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 hypot log log10 log1p log2 pow sin sinh tan tanh"  # fmt: skip
+_NUMPY: Final = (
+    "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 hypot "
+    "log log10 log1p log2 pow sin sinh tan tanh"
+)
 _SCIPY: Final = {
     **{
         name: name

@@ -1,0 +1,163 @@
+"""The state of a survey, and how it follows overflow and unknown values through a kernel.
+
+Both are marks. A value is unknown if it was loaded from memory that has no data, and then zero
+stands in for it. An int32 that wrapped is no fault until it reaches an address, a mask or a branch.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final, cast
+
+import numpy as np
+
+from kernelgauge.emulator.dry.flops import count_flops
+from kernelgauge.emulator.dry.ledger import Ledger
+from kernelgauge.emulator.flow import ACCESSES
+from kernelgauge.emulator.frames import Frame, Routine, Step
+from kernelgauge.emulator.kernel import Kernel
+from kernelgauge.emulator.machine import Machine, first_marked
+from kernelgauge.emulator.memory import Memory, Region
+from kernelgauge.emulator.ops.integers import FIRST_UNSIGNED_PREDICATE
+from kernelgauge.emulator.records import Grid
+from kernelgauge.emulator.values import unmark, with_mark
+from kernelgauge.model.findings import Kind
+from kernelgauge.ttir import Operation
+
+UNKNOWN: Final = 1
+UNKNOWN_PRODUCT: Final = 2  # unknown and multiplied in int32, so it may have wrapped
+WRAPPED: Final = 3  # this and higher: counts the entries of `SurveyMachine.wraps`
+INT32_MAX: Final = 2**31 - 1
+
+_WIDE: Final = {
+    "arith.addi": np.add,
+    "arith.subi": np.subtract,
+    "arith.muli": np.multiply,
+    "arith.shli": np.left_shift,
+    "arith.trunci": np.positive,
+}
+# What hashes and random number generators go on with. These read their operands as bits or as
+# unsigned, so the wrap was meant.
+_MODULAR: Final = frozenset(
+    f"arith.{name}"
+    for name in ("xori", "andi", "shrui", "remui", "divui", "extui", "uitofp", "sitofp")
+) | {"tt.mulhiui", "tt.bitcast"}
+
+
+def _is_modular(op: Operation) -> bool:
+    if op.name == "arith.cmpi":
+        return op.attributes["predicate"] >= FIRST_UNSIGNED_PREDICATE
+    return op.name in _MODULAR and op.operands[0].type.element not in ("i1", "ptr")
+
+
+def is_huge(region: Region, size: int | None = None) -> bool:
+    """Whether some element lies beyond the reach of an int32 offset."""
+    return region.high - region.low > (INT32_MAX + 1) * (size or region.pointer.itemsize)
+
+
+class SurveyMachine(Machine):
+    def __init__(
+        self, kernel: Kernel, grid: Grid, memory: Memory, ids: np.ndarray, weights: np.ndarray
+    ) -> None:
+        super().__init__(kernel.name, grid, memory)
+        self._flow = kernel.flow
+        self.marking = True
+        self.ids = ids
+        self.weights = weights  # how many executions each sampled program's present one stands for
+        probes = np.unique(ids[[0, len(ids) // 2, -1]])
+        self.loads, self.stores = Ledger(probes), Ledger(probes)
+        self.passes: dict[Routine, float] = {}
+        self.wraps: dict[Operation, int] = {}  # an example of what did not fit
+        self.guessed = False  # whether control flow or a mask was guessed
+        self.estimated = False
+        self.unchecked: dict[str, None] = {}
+
+    def weights_of(self, frame: Frame) -> np.ndarray:
+        return self.weights[self.ids.searchsorted(frame.ids)]
+
+    def enter(self, routine: Routine, frame: Frame) -> None:
+        self.work += sum(len(segment.steps) + 1 for segment in routine.segments)
+        self.passes[routine] = self.passes.get(routine, 0) + float(self.weights_of(frame).sum())
+
+    def flops(self) -> tuple[int, int]:
+        counts = [np.multiply(count_flops(one), passes) for one, passes in self.passes.items()]
+        total, products = np.sum(counts, axis=0)
+        return round(total), round(products)
+
+    def apply(self, step: Step, slots: list[Any]) -> None:
+        op, operands = step.op, [slots[at] for at in step.reads]
+        super().apply(step, slots)
+        value, mark = unmark(slots[step.writes[0]])
+        if op.name in _WIDE and op.results[0].type.element == "i32":
+            if mark is not None and op.name in ("arith.muli", "arith.shli"):
+                mark = np.where(mark == UNKNOWN, UNKNOWN_PRODUCT, mark)
+            wide = _WIDE[op.name](*(unmark(x)[0] for x in operands), dtype=np.int64)
+            slots[step.writes[0]] = self.narrowed(op, wide, value, mark)
+        elif mark is not None and _is_modular(op):
+            doubts = [
+                np.minimum(m, UNKNOWN) * (m < WRAPPED)
+                for _, m in map(unmark, operands)
+                if m is not None
+            ]
+            slots[step.writes[0]] = with_mark(value, np.maximum(doubts[0], doubts[-1]))
+
+    def narrowed(
+        self, op: Operation, wide: np.ndarray, value: np.ndarray, mark: np.ndarray | None
+    ) -> Any:
+        """`value`, marked where it is not the `wide` one that it should be."""
+        wrapped = wide != value
+        if mark is not None:
+            wrapped = wrapped & (mark == 0)
+        if np.count_nonzero(wrapped):
+            self.wraps.setdefault(op, int(np.broadcast_to(wide, wrapped.shape)[wrapped][0]))
+            code = WRAPPED + list(self.wraps).index(op)
+            mark = np.where(wrapped, code, 0 if mark is None else mark)
+        return with_mark(value, mark)
+
+    @property
+    def has_huge_tensor(self) -> bool:
+        return any(map(is_huge, self.memory.regions))
+
+    def give_up_on(self, op: Operation, what: str) -> None:
+        """Note that part of the kernel went unseen. That hides no overflow in small tensors."""
+        self.estimated = True
+        if self.has_huge_tensor:
+            sentence = f"{op.source}: int32 overflow in {self.name} is not ruled out, since {what}"
+            self.unchecked[sentence] = None
+
+    def require_no_wrap(
+        self, mark: np.ndarray, frame: Frame, op: Operation, use: str, argument: str = ""
+    ) -> None:
+        # After a guess, the real launch may skip this place. In a small tensor it has to.
+        if mark.max() < WRAPPED or (self.guessed and not self.has_huge_tensor):
+            return
+        place, code = first_marked(mark * (mark >= WRAPPED), frame)
+        origin, example = list(self.wraps.items())[code - WRAPPED]
+        where = f" at {op.source}" if op.source and op.source != origin.source else ""
+        what = (
+            f"overflows int32 (with results such as {example:,}), and the wrapped value reaches "
+            f"{use}{where}. Convert to tl.int64 before this arithmetic"
+        )
+        raise self.fault(Kind.OVERFLOW, origin, place, what, argument, example)
+
+    def distrust(self, mark: np.ndarray, frame: Frame, op: Operation, use: str) -> None:
+        self.require_no_wrap(mark, frame, op, use)
+        self.guessed = self.estimated = True
+
+    def partition(self, condition: Any, frame: Frame, op: Operation) -> bool | Sequence[np.ndarray]:
+        """An unknown condition leaves a loop, and otherwise takes the way with more accesses."""
+        value, mark = unmark(condition)
+        if mark is not None:
+            self.distrust(mark, frame, op, "a branch")
+            holding, failing = (self._accesses(way) for way in self._flow.ways(op))
+            guess = op.name != "scf.while" and holding >= failing
+            if failing if guess else holding:
+                self.give_up_on(op, "the way taken here depends on data")
+            value = np.where(mark != 0, guess, value)
+        return super().partition(value, frame, op)
+
+    def _accesses(self, ops: list[Operation]) -> int:
+        nested = (inner for op in ops for inner in self._flow.inside(op))
+        return sum(op.name in ACCESSES or op.name == "tt.call" for op in (*ops, *nested))
+
+
+def machine_of(frame: Frame) -> SurveyMachine:
+    return cast(SurveyMachine, frame.machine)

@@ -1,0 +1,91 @@
+"""Runs a sample of a grid's programs, and scales what they do to the whole."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from kernelgauge.emulator.dry.accesses import CountedAccess
+from kernelgauge.emulator.dry.ledger import traffic
+from kernelgauge.emulator.dry.loops import BoundedWhile, SampledLoop
+from kernelgauge.emulator.dry.machine import SurveyMachine
+from kernelgauge.emulator.dry.sampling import sample_grid
+from kernelgauge.emulator.flow import ACCESSES, steering
+from kernelgauge.emulator.frames import Effect, Frame, finish
+from kernelgauge.emulator.kernel import EFFECTS, Kernel
+from kernelgauge.emulator.memory import Memory
+from kernelgauge.emulator.planner import EffectBuilder, Plan, Planner
+from kernelgauge.emulator.records import Argument, Pointer, Resolver, Survey
+from kernelgauge.ttir import Operation
+
+_SAMPLE_ELEMENTS: Final = 1 << 18  # in the widest tensor of all sampled programs together
+_SAMPLE_LIMITS: Final = (16, 2048)  # programs
+
+
+def _nothing(op: Operation, planner: Planner) -> Effect:
+    return lambda frame: None
+
+
+_EFFECTS: Final[dict[str, EffectBuilder]] = {
+    **EFFECTS,
+    **dict.fromkeys(ACCESSES, CountedAccess),
+    "scf.for": SampledLoop,
+    "scf.while": BoundedWhile,
+    "tt.assert": _nothing,
+    "tt.print": _nothing,
+}
+
+
+@dataclass(frozen=True)
+class _Outline:
+    plan: Plan
+    widest: int
+    programs_differ: bool  # whether what a program does, and not just where, depends on its id
+
+
+_OUTLINES: Final[WeakKeyDictionary[Kernel, _Outline]] = WeakKeyDictionary()
+
+
+def _outline(kernel: Kernel) -> _Outline:
+    if kernel not in _OUTLINES:
+        flow = kernel.flow
+        deciding = flow.upstream(steering(flow.operations))
+        wanted = deciding | flow.upstream(op.operands[0] for op in flow.accesses)
+        _OUTLINES[kernel] = _Outline(
+            Planner(flow, _EFFECTS, wanted).plan(),
+            max((value.type.size for value in wanted), default=1),
+            any(value.op and value.op.name == "tt.get_program_id" for value in deciding),
+        )
+    return _OUTLINES[kernel]
+
+
+def survey(
+    kernel: Kernel, grid: Sequence[int], args: Sequence[Argument], resolve: Resolver | None = None
+) -> Survey:
+    """What a launch would move and compute. Buffers need no data, and none is written.
+
+    Raises KernelFault for a grid that is too large, an int32 overflow that matters, and an access
+    out of bounds that depends on no data.
+    """
+    grid = kernel.check_grid(grid)
+    programs = math.prod(grid)
+    if not programs:
+        return Survey(0, {}, 0, 0, exact=True)
+    outline, memory = _outline(kernel), Memory(resolve)
+    least, most = _SAMPLE_LIMITS
+    ids, weights = sample_grid(grid, min(max(_SAMPLE_ELEMENTS // outline.widest, least), most))
+    machine = SurveyMachine(kernel, grid, memory, ids, weights)
+    with np.errstate(all="ignore"):
+        arguments = kernel.bind(args, memory, shared=True)
+        finish(outline.plan.body(Frame(machine, outline.plan.slots.copy(), ids), arguments))
+    given = memory.regions[1 : 1 + sum(isinstance(arg, Pointer) for arg in args)]
+    return Survey(
+        programs,
+        traffic(machine.loads, machine.stores, given),
+        *machine.flops(),
+        exact=not machine.estimated and (len(ids) == programs or not outline.programs_differ),
+        unchecked=tuple(machine.unchecked),
+    )
