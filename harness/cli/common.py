@@ -13,6 +13,7 @@ import typer
 from rich.console import Console
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.settings import resolve_device as resolve_device
 
 if TYPE_CHECKING:
     import torch
@@ -48,22 +49,6 @@ Jobs = Annotated[
 ]
 
 _LOG_EVERY_S = 10.0  # between progress lines where there is no terminal to redraw
-
-
-def resolve_device(device: str | None) -> str:
-    """Either "cpu" or "cuda"."""
-    if device not in (None, "auto", "cpu", "cuda"):
-        raise UsageError(f"--device must be auto, cpu or cuda, not {device}")
-    if device == "cpu":
-        return "cpu"
-    import torch
-
-    if torch.cuda.is_available():
-        return "cuda"
-    if device == "cuda":
-        why = "torch finds no GPU" if torch.version.cuda else "this torch is built without CUDA"
-        raise UsageError(f"--device cuda: no GPU is available ({why}). --device cpu emulates one")
-    return "cpu"
 
 
 def default_jobs(device: str) -> int:

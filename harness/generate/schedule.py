@@ -31,7 +31,8 @@ _BATCH: Final = 64
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
 
 _SIZE_ROTA: Final = (
-    *["drawn"] * 4,
+    *["drawn"] * 3,
+    *["edge"] * 3,
     *["block", "block", "distinct", "ragged", "least", "small", "one long"],
 )
 _VALUE_ROTA: Final = (*VALUES, "normal", "large", "far from zero", "tiny")
@@ -56,6 +57,7 @@ class Schedule:
         self._layout_rota = _rota(_LAYOUT_ROTA, rng)
         self._upstream_rota = _rota(_LAYOUT_ROTA, rng)
         self._least_rota = _rota(list(self._sizes), rng)
+        self._edge_rotas = {k: _rota(sizes.edges(spec), rng) for k, spec in self._sizes.items()}
         self._choice_rotas = {
             name: _rota(spec, rng) for name, spec in op.params.items() if isinstance(spec, tuple)
         }
@@ -142,6 +144,8 @@ class Schedule:
             return {k: between(spec, spec.low, spec.high * 0.6) for k, spec in specs.items()}
         # Emptiness has its own turn. Elsewhere it would waste the case's values and layouts.
         filled = {name: params[name] or small(spec) for name, spec in specs.items()}
+        if theme == "edge":
+            return {name: next(rota) or filled[name] for name, rota in self._edge_rotas.items()}
         if theme == "least":
             name = next(self._least_rota)
             return filled | {name: specs[name].low}
@@ -154,6 +158,10 @@ class Schedule:
             near = {name: sizes.around(spec, marks) for name, spec in specs.items()}
             return filled | {name: rng.choice(found) for name, found in near.items() if found}
         return filled if rng.random() < 0.8 else {}
+
+    def vary(self, index: int, params: Mapping[str, Any]) -> Case:
+        """A case with these very params, and the next values and layouts of the rota."""
+        return self._case(index, dict(params), [PLAIN] * LOOKS)
 
     def _case(self, index: int, params: Params, drawn: Sequence[Look]) -> Case:
         rng = self._rng

@@ -1,0 +1,1 @@
+"""Decide whether a result is right: the float64 oracle, and the allowance around it."""

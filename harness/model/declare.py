@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
@@ -20,6 +21,16 @@ DECLARED: Final = "__kernelgauge_ops__"
 
 DEFAULT_DTYPES: Final = ("float32", "float16", "bfloat16")
 _DTYPE_ALIASES: Final = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
+
+@dataclass(frozen=True)
+class FixedInputs:
+    """The builder of an op that exists for one assertion, and belongs to no module."""
+
+    inputs: Mapping[str, Any]
+
+    def __call__(self, make: object) -> Mapping[str, Any]:
+        return self.inputs
 
 
 def op(
@@ -83,7 +94,8 @@ def op(
         except DeclarationError as error:
             raise DeclarationError(f"op {label}: {error}") from None
         # Only what a module declares while it is imported can be found again by a worker.
-        if "__file__" in namespace and namespace.get("__name__") != "__main__":
+        imported = "__file__" in namespace and namespace.get("__name__") != "__main__"
+        if imported and not isinstance(builder, FixedInputs):
             namespace.setdefault(DECLARED, []).append(declared)
         return declared
 

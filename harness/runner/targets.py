@@ -21,7 +21,10 @@ from kernelgauge.model.op import Op, OpRef
 
 BUNDLED: Final = "kernelgauge.suites"
 _NEVER_SEARCHED: Final = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
-_DECLARES: Final = re.compile(rb"\b(kg|kernelgauge)\.op\b|from\s+kernelgauge\s+import\b")
+_DECLARES: Final = re.compile(
+    rb"\b(kg|kernelgauge)\.op\(|from\s+kernelgauge\s+import\s+(\([^)]*|[^\n]*)\bop\b"
+)
+_GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
 
 _by_file: dict[Path, ModuleType] = {}
 
@@ -33,18 +36,29 @@ def may_declare_ops(file: Path) -> bool:
     except OSError:
         return False
     alias = re.search(rb"import\s+kernelgauge\s+as\s+(\w+)", text)
-    return bool(_DECLARES.search(text) or (alias and alias[1] + b".op" in text))
+    return bool(_DECLARES.search(text) or (alias and alias[1] + b".op(" in text))
+
+
+def import_as_on(gpu: str) -> None:
+    """Name the GPU that modules see at import, in this process and in its workers."""
+    os.environ[_GPU_VARIABLE] = gpu
+
+
+def as_on_a_gpu() -> contextlib.AbstractContextManager[object]:
+    """The setting in which to import a user's module: kernel libraries query the GPU then."""
+    import torch
+
+    from kernelgauge import bridge
+
+    if torch.cuda.is_available():
+        return contextlib.nullcontext()
+    return bridge.impersonate(os.environ.get(_GPU_VARIABLE, bridge.DEFAULT_GPU))
 
 
 @contextlib.contextmanager
 def _importing(what: object) -> Iterator[None]:
-    """Run a user's module as if on a GPU, since kernel libraries query it at import."""
-    import torch
-
-    from kernelgauge.bridge import impersonate
-
     try:
-        with contextlib.nullcontext() if torch.cuda.is_available() else impersonate(_gpu()):
+        with as_on_a_gpu():
             yield
     except SyntaxError as error:
         place = f"{error.filename or what}:{error.lineno}"
@@ -55,18 +69,6 @@ def _importing(what: object) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise UsageError(f"importing {what} raised {describe(error)}") from None
-
-
-_GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
-
-
-def _gpu() -> str:
-    return os.environ.get(_GPU_VARIABLE, "h100")
-
-
-def import_as_on(gpu: str) -> None:
-    """Name the GPU that modules see at import, in this process and in its workers."""
-    os.environ[_GPU_VARIABLE] = gpu
 
 
 def _import_file(file: Path) -> ModuleType:

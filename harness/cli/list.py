@@ -1,0 +1,36 @@
+"""`kernelgauge list`."""
+
+from typing import Any
+
+from kernelgauge.cli import common
+from kernelgauge.cli.check import with_defaults
+from kernelgauge.cli.common import console
+from kernelgauge.model.op import dtype_name
+from kernelgauge.model.options import Size
+
+
+def _range(spec: Any) -> str:
+    if isinstance(spec, Size):
+        step = f" by {spec.multiple_of}" if spec.multiple_of > 1 else ""
+        return f"{spec.low}..{spec.high}{step}"
+    return "|".join(map(repr, spec)) if isinstance(spec, tuple) else repr(spec)
+
+
+def command(targets: common.Targets = None) -> None:
+    """Show the ops that the targets declare."""
+    from kernelgauge.runner.targets import discover, load
+    from kernelgauge.runner.wording import shorten
+
+    for op in map(load, discover(with_defaults(targets=targets).get("targets"))):
+        console.print(op.name, style="bold", end="  ")
+        console.print(shorten(f"{op.file}:{op.line}"), style="dim")
+        facts = {
+            "params": ", ".join(f"{name}={_range(spec)}" for name, spec in op.params.items()),
+            "dtypes": ", ".join(map(dtype_name, op.dtypes)),
+            "steps": op.steps if op.steps > 1 else "",
+            "workloads": len(op.workloads),
+            "baselines": ", ".join(op.baselines),
+        }
+        for label, fact in facts.items():
+            if fact:
+                console.print(f"  {label:<10} {fact}")

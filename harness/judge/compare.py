@@ -1,0 +1,57 @@
+"""Judge one result against the oracle."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from kernelgauge.judge.allowance import Allowance, distance
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    dtype: torch.dtype
+    actual: torch.Tensor  # `as_numbers`, like `expected`
+    expected: torch.Tensor
+    allowed: torch.Tensor
+    ratio: torch.Tensor  # error / allowance; infinite for a NaN or an infinity out of place
+    excused: int = 0  # elements that could not be judged, since rounding alone overflows there
+
+    @cached_property
+    def margin(self) -> float:
+        return float(self.ratio.max()) if self.ratio.numel() else 0.0
+
+    @property
+    def wrong(self) -> torch.Tensor:
+        return self.ratio > 1
+
+    def would_reject(self, values: torch.Tensor | int) -> bool:
+        """Whether a kernel that gave `values` would fail on a finite element."""
+        apart = (self.expected - values).abs()
+        return bool(((apart > self.allowed) & apart.isfinite()).any())
+
+
+def compare(
+    name: str,
+    dtype: torch.dtype,
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    allowance: Allowance,
+    *,
+    overflows: bool = False,
+) -> Comparison:
+    """With `overflows`, the reference's own arithmetic leaves the dtype's range on this input."""
+    error = distance(actual, expected)
+    ratio = (error / allowance.width).nan_to_num_(0, torch.inf)  # 0 / 0: exact, as required
+    excused = 0
+    if dtype.is_floating_point and not error.sum().isfinite():
+        unlike = error.isinf()
+        at_edge = expected.isfinite() & (expected.abs() + allowance.width >= torch.finfo(dtype).max)
+        passes = unlike & at_edge & ~(actual * expected < 0)
+        undecided = unlike & ~actual.isfinite() if overflows else torch.zeros_like(unlike)
+        if allowance.unstable is not None:
+            undecided |= unlike & allowance.unstable
+        excused = int((undecided & ~passes).sum())
+        ratio.masked_fill_(passes | undecided, 0)
+    return Comparison(name, dtype, actual, expected, allowance.width, ratio, excused)

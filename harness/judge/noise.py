@@ -1,0 +1,190 @@
+"""The oracle with rounding errors of the size that a correct implementation may make.
+
+How far such runs stray from the oracle is how much this very input amplifies rounding.
+docs/judging.md gives the reason for each source of noise.
+"""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any, Final
+
+import torch
+
+from kernelgauge.bridge.operators import Operator, decomposition, operator
+from kernelgauge.judge import arithmetic
+from kernelgauge.judge.oracle import Oracle, flatten, has_shadow
+
+GAIN: Final = 4.0
+"""Errors are made this much too large, so that a near tie flips here if it can flip anywhere."""
+
+# Adding one constant again and again rounds the same way each time, so a sum's error grows with
+# its length and not with the root of it. No kernel chains more additions than this in one register.
+_LONGEST_CHAIN: Final = 4096
+_CHAIN_ERROR: Final = 1 / 16  # roundings per term; eight standard deviations cover the worst drift
+
+_TF32_IN_BF16_STEPS: Final = 1 / 4  # three more bits, but truncated and not rounded
+_TF32_BIAS: Final = 2.0**-11
+_FLOAT64_IN_FLOAT32_STEPS: Final = 2.0**-28
+_FLUSHED_BELOW: Final = 4 * torch.finfo(torch.float32).tiny
+_HALVES: Final = (torch.float16, torch.bfloat16)
+
+
+class NoisyOracle(Oracle):
+    def __init__(self, seed: int, dtype: torch.dtype, precision: str | None) -> None:
+        """`dtype` is the case's; `precision` is what the declaration allows for products."""
+        super().__init__()
+        self.overflowed = False  # a value that is stored in float16 left its range
+        self._rng = random.Random(seed)
+        self._storage = dtype if dtype in _HALVES else None
+        self._precision = precision
+        self._products: list[list[torch.Tensor]] = []  # the latest, for `_softmax_backward`
+
+    def _round(self, wide: torch.Tensor, dtype: torch.dtype, times: float = 1.0) -> torch.Tensor:
+        """Round on a grid that is stretched at random.
+
+        Equal values get equal errors, as under real rounding: ties stay ties, and the errors of
+        a constant input add up.
+        """
+        if wide.is_complex():
+            parts = torch.view_as_real(wide.resolve_conj())
+            return torch.view_as_complex(self._round(parts, dtype, times).contiguous())
+        if dtype == torch.float64:
+            dtype, times = torch.float32, times * _FLOAT64_IN_FLOAT32_STEPS
+        stretch = self._rng.uniform(0.5, 1.0)
+        error = (wide * stretch).to(dtype).to(torch.float64).sub_(wide, alpha=stretch)
+        return torch.add(wide, error.nan_to_num_(0, 0, 0), alpha=GAIN * times / stretch)
+
+    def _store(self, wide: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        wide = self._round(wide, dtype)
+        if dtype == torch.float16 and wide.numel() and not wide.is_complex():
+            largest = wide.nan_to_num(0, 0, 0).abs_().max()
+            self.overflowed |= bool(largest > torch.finfo(dtype).max)
+        return wide
+
+    def disturb_input(
+        self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
+    ) -> torch.Tensor:
+        if arithmetic.is_exact(op.name, args):
+            return wide
+        shadow = self.shadow(tensor)
+        # What the reference keeps in float32, a kernel may hold in the case's dtype in two places.
+        storable = self._storage if shadow.computed and shadow.dtype == torch.float32 else None
+        is_factor = op.name in arithmetic.PRODUCTS and any(
+            tensor is factor for factor in arithmetic.operands(op.name, args)
+        )
+        if is_factor and storable:
+            wide = self._store(wide, storable)  # tensor cores take narrow operands
+        elif storable and self.in_backward and shadow.forward and not shadow.statistic:
+            wide = self._round(wide, storable)  # activations are saved narrow
+        if self._precision and (is_factor or op.name in arithmetic.SUMS):
+            wide = self._as_declared(wide)
+        if op.name in arithmetic.RELATIVE:
+            return wide
+        working = torch.float64 if shadow.dtype == torch.float64 else torch.float32
+        return self._round(wide, working, math.sqrt(arithmetic.terms(op.name, args)))
+
+    def _as_declared(self, wide: torch.Tensor) -> torch.Tensor:
+        if self._precision != "tf32":
+            return self._store(wide, getattr(torch, str(self._precision)))
+        shrink = 1 - GAIN * _TF32_BIAS * self._rng.random()
+        return self._round(wide, torch.bfloat16, _TF32_IN_BF16_STEPS) * shrink
+
+    def disturb_result(
+        self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
+    ) -> torch.Tensor:
+        dtype = dtype.to_real()
+        if op.name in arithmetic.CASTS:
+            source = args[op.name == "copy"]
+            return self._store(wide, dtype) if _narrows(source, dtype) else wide
+        if arithmetic.is_exact(op.name, args) or not wide.numel():
+            return wide
+        if op.name in arithmetic.FLUSHING and self._rng.random() < 0.5:
+            wide = wide.masked_fill(wide.abs() < _FLUSHED_BELOW, 0)
+        count = max(arithmetic.terms(op.name, args), _shrinkage(args, wide))
+        times = math.sqrt(count) + min(count - 1, _LONGEST_CHAIN) * _CHAIN_ERROR
+        if dtype not in _HALVES:
+            return self._round(wide, dtype, times)
+        return self._store(self._round(wide, torch.float32, times) if count > 1 else wide, dtype)
+
+    def trace(self, op: Operator, args: Sequence[Any], result: torch.Tensor) -> None:
+        given = [tensor for tensor in flatten(args) if has_shadow(tensor)]
+        sources = [self.shadow(tensor) for tensor in given if tensor.dim()]
+        shadow, product = self.shadow(result), op.name in arithmetic.PRODUCTS
+        exact = arithmetic.is_exact(op.name, args)
+        reduces = op.name in arithmetic.SUMS or (not exact and _shrinkage(args, result) > 1)
+        shadow.computed = not exact or any(source.computed for source in sources)
+        shadow.statistic = not product and (reduces or all(one.statistic for one in sources))
+        shadow.forward = not self.in_backward
+        if self.in_backward and op.name in ("mm", "bmm"):
+            self._products = [given, *self._products[:3]]
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        op, kwargs = operator(func), kwargs or {}
+        if op.name == "_softmax_backward_data" and not op.written:
+            return self._softmax_backward(*args)
+        if op.name in ("var", "std", "var_mean", "std_mean") and op.builtin and not op.written:
+            if "correction" in str(func) and not args[0].is_complex():
+                with self:
+                    return _moments(op.name, *args, **kwargs)
+        if not op.written and (op.name in arithmetic.FUSED or func.namespace == "prims"):
+            if (parts := decomposition(func)) and all(one.numel() for one in flatten(args)):
+                with self:
+                    return parts(*args, **kwargs)
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+    def _softmax_backward(
+        self, grad: torch.Tensor, probabilities: torch.Tensor, dim: int, dtype: torch.dtype
+    ) -> torch.Tensor:
+        """Flash attention takes each row's sum(P * dP) from the stored output, as sum(O * dO).
+
+        The error of that follows the size of the terms inside dP = dO @ V', not the size of dP.
+        """
+        recent = [
+            (a, b) for a, b in self._products if a[..., :1].numel() * b.shape[-1] == grad.numel()
+        ]
+        working = torch.promote_types(grad.dtype, torch.float32)
+        with self:
+            grad, probabilities = grad.to(working), probabilities.to(working)
+            total = (grad * probabilities).sum(dim, keepdim=True)
+        for left, right in recent[:2]:
+            sizes = (self.wide(left).square() @ self.wide(right).square()).sqrt_()
+            size = (sizes.view(grad.shape) * self.wide(probabilities)).sum(dim, keepdim=True)
+            steps = 1.0 if self._storage else math.sqrt(left.shape[-1])
+            error = self._round(size, self._storage or working, steps) - size
+            if self._precision:
+                error += self._as_declared(size) - size
+            self.wide(total).add_(error)
+        with self:
+            return (probabilities * (grad - total)).to(dtype)
+
+
+def _narrows(source: Any, dtype: torch.dtype) -> bool:
+    if not isinstance(source, torch.Tensor) or not has_shadow(source):
+        return isinstance(source, torch.Tensor) and source.dtype.itemsize > 1
+    return source.dtype.to_real() != dtype and source.dtype.to_real().itemsize >= dtype.itemsize
+
+
+def _shrinkage(args: Sequence[Any], result: torch.Tensor) -> int:
+    """Input elements for each of the result's: over 1 in a reduction of any sort."""
+    first = args[0] if args and isinstance(args[0], torch.Tensor) else result
+    return max(1, first.numel() // max(result.numel(), 1))
+
+
+def _moments(
+    name: str,
+    x: torch.Tensor,
+    dim: Sequence[int] | None = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> Any:
+    """`var` and its kin in two passes, so that the error of the mean reaches the result."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = wide.mean(dim, keepdim=True)
+    count = x.numel() / max(mean.numel(), 1) - (1 if correction is None else correction)
+    spread = (wide - mean).square().sum(dim, keepdim=keepdim) / max(count, 0)
+    spread = (spread.sqrt() if name.startswith("std") else spread).to(x.dtype)
+    return (spread, mean.view(spread.shape).to(x.dtype)) if name.endswith("mean") else spread

@@ -1,0 +1,217 @@
+"""Run a reference in float64 without its knowing.
+
+The reference sees tensors of the dtypes it asked for, so `finfo`, seeded `rand`, bit casts and
+branches on dtype behave as usual. Behind each storage stands a float64 shadow. Every operator is
+computed from the shadows, and the visible tensor only gets a rounded copy of the answer.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import torch
+
+from kernelgauge.bridge import DispatchMode
+from kernelgauge.bridge.operators import Operator, operator
+
+WIDER: Final = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.float64: torch.float64,
+    torch.complex64: torch.complex128,
+}
+"""Integers and 8-bit floats are missing: their rounding is what the op means."""
+
+_NO_ARITHMETIC: Final = frozenset(
+    [
+        "empty",
+        "empty_like",
+        "empty_strided",
+        "new_empty",
+        "new_empty_strided",
+        "zeros",
+        "zeros_like",
+        "new_zeros",
+        "ones",
+        "ones_like",
+        "new_ones",
+        "set",
+        "resize",
+        "resize_as",
+    ]
+)
+
+# The dtypes that an operator returns, by `_signature`: learnt by running it once as it was called.
+_result_dtypes: dict[tuple[Any, ...], list[torch.dtype]] = {}
+
+
+@dataclass
+class Shadow:
+    memory: torch.Tensor  # float64, with one element for each of the storage's
+    dtype: torch.dtype  # of the storage's elements
+    computed: bool = False  # arithmetic made it, so an implementation had to round it
+    statistic: bool = False  # it comes from reductions alone, like a mean
+    forward: bool = True  # it was made before the backward pass
+
+
+def flatten(value: Any) -> list[torch.Tensor]:
+    """The tensors in an operator's arguments or results."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in flatten(item)]
+    return []
+
+
+def _map(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        return (list if isinstance(value, list) else tuple)(_map(change, item) for item in value)
+    return change(value)
+
+
+def _signature(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.dim() == 0
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value))
+    return value if isinstance(value, bool | torch.dtype) else type(value)
+
+
+def has_shadow(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in WIDER and tensor.layout == torch.strided and not tensor.is_meta
+
+
+class Oracle(DispatchMode):
+    """While active, torch computes in float64. `wide` reads the full-precision values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.in_backward = False
+        self.operators = self.elements = 0  # a measure of the work that is the same in every run
+        self._shadows: weakref.WeakKeyDictionary[torch.UntypedStorage, Shadow]
+        self._shadows = weakref.WeakKeyDictionary()
+
+    def shadow(self, tensor: torch.Tensor) -> Shadow:
+        storage, dtype = tensor.untyped_storage(), tensor.dtype.to_real()
+        shadow = self._shadows.get(storage)
+        count = storage.nbytes() // dtype.itemsize
+        if shadow is None or shadow.dtype != dtype or len(shadow.memory) != count:
+            whole = torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, 0, (count,))
+            shadow = self._shadows[storage] = Shadow(whole.to(torch.float64, copy=True), dtype)
+        return shadow
+
+    def wide(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A float64 view of the shadow. Call it while the mode is not active."""
+        if not has_shadow(tensor):
+            return tensor
+        memory = self.shadow(tensor).memory
+        if tensor.is_complex():
+            memory = memory[: len(memory) // 2 * 2].view(torch.complex128)
+        view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return view.conj() if tensor.is_conj() else -view if tensor.is_neg() else view
+
+    def disturb_input(
+        self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
+    ) -> torch.Tensor:
+        """The oracle itself adds no error. A subclass does."""
+        return wide
+
+    def disturb_result(
+        self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
+    ) -> torch.Tensor:
+        return wide
+
+    def trace(self, op: Operator, args: Sequence[Any], result: torch.Tensor) -> None:
+        """Called with each visible result, for a subclass to note where it came from."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        op, kwargs = operator(func), kwargs or {}
+        if op.is_view or op.name in _NO_ARITHMETIC:
+            return func(*args, **kwargs)
+        given = flatten([*args, *kwargs.values()])
+        written = flatten([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
+        self.operators += 1
+        self.elements += max((tensor.numel() for tensor in given), default=0)
+        floats = any(map(has_shadow, given)) or kwargs.get("dtype") in WIDER
+        # An `out=` tensor that is still to be resized has no shadow to write to.
+        if floats and not op.is_random and all(tensor.numel() for tensor in written):
+            try:
+                return self._in_float64(func, op, args, kwargs, written)
+            except Exception:  # it has no float64 form; or the error comes again, as the user's
+                pass
+        result = func(*args, **kwargs)
+        for tensor in written:
+            if has_shadow(tensor):
+                self.wide(tensor).copy_(tensor)
+            elif tensor.layout == torch.strided:
+                self._shadows.pop(tensor.untyped_storage(), None)  # written through a bit cast
+        return result
+
+    def _in_float64(
+        self,
+        func: Any,
+        op: Operator,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        written: list[torch.Tensor],
+    ) -> Any:
+        targets = {id(tensor): self.wide(tensor) for tensor in written}
+
+        def widen(value: Any) -> Any:
+            if not isinstance(value, torch.Tensor):
+                return WIDER.get(value, value) if isinstance(value, torch.dtype) else value
+            if id(value) in targets:
+                return targets[id(value)]
+            if not has_shadow(value):
+                return value
+            return self.disturb_input(op, args, value, self.wide(value))
+
+        wide_args = _map(widen, args)
+        if op.name in ("_softmax", "_log_softmax"):
+            wide_args = (*wide_args[:2], False)  # `half_to_float` refuses float64
+        wide_kwargs = {name: _map(widen, value) for name, value in kwargs.items()}
+        if written:
+            result = func(*wide_args, **wide_kwargs)
+            for tensor in filter(has_shadow, written):
+                wide = targets[id(tensor)]
+                tensor.copy_(wide.copy_(self.disturb_result(op, args, wide, tensor.dtype)))
+                self.trace(op, args, tensor)
+            visible = {id(targets[id(tensor)]): tensor for tensor in written}
+            return _map(lambda item: visible.get(id(item), item), result)
+
+        key = (func, _signature(args), tuple(kwargs), _signature(list(kwargs.values())))
+        if key not in _result_dtypes:
+            _result_dtypes[key] = [tensor.dtype for tensor in flatten(func(*args, **kwargs))]
+        result = func(*wide_args, **wide_kwargs)
+        dtypes = _result_dtypes[key]
+        if len(dtypes) != len(flatten(result)):  # as many results as the values call for
+            dtypes = [tensor.dtype for tensor in flatten(func(*args, **kwargs))]
+        order = iter(dtypes)
+
+        def narrow(wide: Any) -> Any:
+            if not isinstance(wide, torch.Tensor):
+                return wide
+            dtype = next(order)
+            if dtype not in WIDER or not has_shadow(wide):
+                return wide.to(dtype)
+            wide = self.disturb_result(op, args, wide.to(WIDER[dtype]), dtype)
+            tensor = self._show(wide, dtype)
+            self.trace(op, args, tensor)
+            return tensor
+
+        return _map(narrow, result)
+
+    def _show(self, wide: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """A tensor of `dtype` that has `wide` for its shadow."""
+        tensor = wide.to(dtype, copy=True)
+        if tensor.stride() != wide.stride() or wide.storage_offset() or wide.is_conj():
+            wide = torch.empty_like(tensor, dtype=wide.dtype).copy_(wide)
+        memory = wide.as_strided((wide.numel(),), (1,))
+        if wide.is_complex():
+            memory = torch.view_as_real(memory).flatten()
+        self._shadows[tensor.untyped_storage()] = Shadow(memory, dtype.to_real())
+        return tensor

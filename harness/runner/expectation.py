@@ -1,0 +1,117 @@
+"""What the reference says of a sample, and how much room it leaves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+import torch
+
+from kernelgauge.generate.copies import private_copy
+from kernelgauge.judge.allowance import allowance, as_numbers
+from kernelgauge.judge.compare import Comparison, compare
+from kernelgauge.judge.noise import NoisyOracle
+from kernelgauge.judge.oracle import Oracle
+from kernelgauge.model.case import Sample
+from kernelgauge.model.errors import DeclarationError, Unsupported, describe
+from kernelgauge.model.op import Op, format_params
+from kernelgauge.model.options import Tolerance
+from kernelgauge.model.tree import is_under
+from kernelgauge.runner.sides import GRAD, RESULT, Outputs, Side, carry
+
+# Noisy runs, and the margin above which that many are not enough. One run clears most results;
+# only a verdict of "wrong" needs all of them.
+_STAGES: Final = ((1, 0.5), (4, 0.75), (16, float("inf")))
+
+
+def names_result(key: str, name: str) -> bool:
+    """Whether a key of `tolerance` means the result `name`, or a list or dict that holds it."""
+    if name.endswith(GRAD):
+        stem = name.removesuffix(GRAD)
+        return key in (name, f"grad_{stem}", f"d{stem}") or (
+            key.endswith(GRAD) and is_under(stem, key.removesuffix(GRAD))
+        )
+    return any(is_under(name, root) for root in (key, f"{RESULT}.{key}", f"{RESULT}[{key}]"))
+
+
+def tolerance_of(op: Op, name: str) -> Tolerance:
+    keys = [key for key in op.tolerance if key and names_result(key, name)]
+    return op.tolerance.get(max(keys, key=len, default=""), Tolerance())
+
+
+class Expectation:
+    """Runs the reference as it is and as the oracle; noisy runs follow as they are needed."""
+
+    def __init__(self, op: Op, sample: Sample, device: torch.device) -> None:
+        self._op, self._device = op, device
+        self.sample = sample
+        self.reference = self._run_plain()
+        self.oracle = Oracle()
+        self.exact = self._run(self.oracle)
+        self._noisy: dict[str | None, list[list[Outputs]]] = {}
+
+    def _side(self, oracle: Oracle | None) -> Side:
+        assert self._op.reference is not None
+        op = self._op
+        return Side(op, op.reference, self.sample, self._device, oracle, leads=oracle is None)
+
+    def _fault(self, error: Exception, how: str) -> DeclarationError:
+        params = format_params(self.sample.case.params)
+        place = f" for {params}" if params else ""
+        return DeclarationError(f"the reference raised{how}{place}: {describe(error)}")
+
+    def _run_plain(self) -> list[Outputs]:
+        """For a `resync` case this also writes the reference's state into each step's inputs."""
+        try:
+            side = self._side(None)
+            if not self.sample.case.resync:
+                return side.run()
+            steps, runs = list(self.sample.steps), []
+            for at in range(len(steps)):
+                runs.append(side.call(private_copy(steps[at]), at + 1))
+                if at + 1 < len(steps):
+                    steps[at + 1] = carry(self._op, steps[at + 1], runs[-1].inputs)
+            self.sample = replace(self.sample, steps=steps)
+            return runs
+        except (DeclarationError, Unsupported, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise self._fault(error, "") from error
+
+    def _run(self, oracle: Oracle) -> list[Outputs]:
+        try:
+            return self._side(oracle).run(carried=not self.sample.case.resync)
+        except (DeclarationError, Unsupported, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise self._fault(error, " in float64") from error
+
+    def _noisy_runs(self, precision: str | None, count: int) -> Sequence[list[Outputs]]:
+        runs, case = self._noisy.setdefault(precision, []), self.sample.case
+        while len(runs) < count:
+            try:
+                runs.append(self._run(NoisyOracle(case.seed + len(runs), case.dtype, precision)))
+            except DeclarationError:  # the noise tripped an assertion of the reference's
+                runs.append([])
+        return [run for run in runs[:count] if run]
+
+    def compare(self, step: int, name: str, actual: torch.Tensor, closest: float) -> Comparison:
+        """`closest` is the largest margin so far: one that may beat it is worked out with care."""
+        at, tolerance = step - 1, tolerance_of(self._op, name)
+        dtype = self.exact[at].live[name].dtype.to_real()
+        expected, actual = as_numbers(self.exact[at].values[name]), as_numbers(actual)
+
+        def values_of(outputs: Outputs) -> torch.Tensor | None:
+            values = outputs.values.get(name)
+            numbers = as_numbers(values) if isinstance(values, torch.Tensor) else None
+            return numbers if numbers is not None and numbers.shape == expected.shape else None
+
+        own = values_of(self.reference[at])
+        for count, enough in _STAGES:
+            runs = [run[at] for run in self._noisy_runs(tolerance.precision, count)]
+            noisy = [values for values in map(values_of, runs) if values is not None]
+            room = allowance(expected, dtype, own, noisy, tolerance.scale)
+            overflows = any(name in run.overflowed for run in runs)
+            comparison = compare(name, dtype, actual, expected, room, overflows=overflows)
+            if comparison.margin <= (min(enough, closest) if count == 1 else enough):
+                break
+        return comparison

@@ -1,0 +1,183 @@
+"""What a check found. Plain records: they travel from workers, and need no torch."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Final
+
+from kernelgauge.model.findings import Finding, SourceLine
+
+JSON_VERSION: Final = 1
+
+
+class Status(StrEnum):
+    """Worst first."""
+
+    ERROR = "error"
+    FAILED = "failed"
+    UNCHECKED = "unchecked"
+    KNOWN = "known"
+    PASSED = "passed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Failure:
+    finding: Finding
+    dtype: str
+    case: str = ""  # the params of the smallest failing case
+    circumstances: tuple[str, ...] = ()  # what else it takes to fail
+    worst: tuple[str, ...] = ()  # a table of the worst elements
+    error_map: tuple[tuple[float | None, ...], ...] = ()
+    bundle: str | None = None
+    known: str = ""  # the reason, if the declaration expects it
+
+    @property
+    def repro(self) -> str:
+        return f"kernelgauge repro {shlex.quote(self.bundle)}" if self.bundle else ""
+
+
+@dataclass
+class DtypeResult:
+    dtype: str
+    mode: str = "native"  # "emulated" once a launch was, or "hardware"
+    cases: int = 0
+    margin: float = 0.0  # the largest error / allowance among the results that passed
+    failures: list[Failure] = field(default_factory=list)
+    known: list[Failure] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+    lines: set[SourceLine] = field(default_factory=set)
+    lines_reached: set[SourceLine] = field(default_factory=set)
+    configs: set[str] = field(default_factory=set)
+    configs_reached: set[str] = field(default_factory=set)
+    workloads: int = 0  # those that the dry run covered
+    seconds: float = 0.0
+
+    @property
+    def status(self) -> Status:
+        for status, applies in (
+            (Status.ERROR, self.error),
+            (Status.FAILED, self.failures),
+            (Status.UNCHECKED, self.unchecked),
+            (Status.KNOWN, self.known),
+        ):
+            if applies:
+                return status
+        return Status.PASSED
+
+
+def _once(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(item for group in groups for item in group))
+
+
+@dataclass
+class OpResult:
+    name: str
+    file: str
+    parts: list[DtypeResult] = field(default_factory=list)
+    tolerances: tuple[str, ...] = ()  # those that the declaration loosened
+    skipped: str = ""  # why, if it was
+
+    @property
+    def status(self) -> Status:
+        found = {part.status for part in self.parts}
+        return next((status for status in Status if status in found), Status.SKIPPED)
+
+    @property
+    def cases(self) -> int:
+        return sum(part.cases for part in self.parts)
+
+    @property
+    def margin(self) -> float:
+        return max((part.margin for part in self.parts), default=0.0)
+
+    @property
+    def mode(self) -> str:
+        return min((part.mode for part in self.parts), default="native")  # native sorts last
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [failure for part in self.parts for failure in part.failures]
+
+    @property
+    def known(self) -> list[Failure]:
+        return [failure for part in self.parts for failure in part.known]
+
+    @property
+    def errors(self) -> list[str]:
+        return _once([part.error] for part in self.parts if part.error)
+
+    @property
+    def unchecked(self) -> list[str]:
+        return _once(part.unchecked for part in self.parts)
+
+    @property
+    def notes(self) -> list[str]:
+        return _once(part.notes for part in self.parts)
+
+    @property
+    def lines_never_reached(self) -> list[SourceLine]:
+        lines = {line for part in self.parts for line in part.lines}
+        lines -= {line for part in self.parts for line in part.lines_reached}
+        return sorted(lines, key=lambda line: (line.file, line.line))
+
+    @property
+    def configs_never_reached(self) -> list[str]:
+        configs = {config for part in self.parts for config in part.configs}
+        return sorted(configs - {config for part in self.parts for config in part.configs_reached})
+
+
+def exit_code(results: Sequence[OpResult], *, allow_unchecked: bool = False) -> int:
+    statuses = {result.status for result in results}
+    if Status.ERROR in statuses:
+        return 2
+    if Status.FAILED in statuses:
+        return 1
+    return 3 if Status.UNCHECKED in statuses and not allow_unchecked else 0
+
+
+def _failure_json(failure: Failure) -> dict[str, Any]:
+    finding = failure.finding
+    return {
+        "kind": str(finding.kind),
+        "message": finding.message,
+        "bundle": failure.bundle,
+        "dtype": failure.dtype,
+        "case": failure.case,
+        "circumstances": list(failure.circumstances),
+        "subject": finding.subject,
+        "source": str(finding.source) if finding.source else None,
+        "step": finding.step,
+    }
+
+
+def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
+    ops = [
+        {
+            "name": result.name,
+            "file": result.file,
+            "status": str(result.status),
+            "findings": [_failure_json(failure) for failure in result.failures],
+            "known": [_failure_json(one) | {"reason": one.known} for one in result.known],
+            "errors": result.errors,
+            "unchecked": result.unchecked,
+            "skipped": result.skipped or None,
+            "notes": result.notes,
+            "tolerances": list(result.tolerances),
+            "mode": result.mode,
+            "cases": result.cases,
+            "margin": result.margin,
+            "lines_never_reached": [str(line) for line in result.lines_never_reached],
+            "configs_never_reached": result.configs_never_reached,
+            "dtypes": {
+                part.dtype: {"status": str(part.status), "cases": part.cases, "margin": part.margin}
+                for part in result.parts
+            },
+            "seconds": round(sum(part.seconds for part in result.parts), 3),
+        }
+        for result in results
+    ]
+    return {"format": "kernelgauge-check", "version": JSON_VERSION, "ops": ops}

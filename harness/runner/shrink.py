@@ -1,0 +1,132 @@
+"""Make a failing case small and plain, so that what is left of it explains the failure.
+
+Hypothesis shrinks only cases that it drew itself, and the rota has changed most of them since.
+So it shrinks the params that have a strategy of their own, and the rest goes by the moves here.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Final
+
+from kernelgauge.generate.sizes import edges
+from kernelgauge.model.case import PLAIN, Case
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import Size, holds
+from kernelgauge.model.strategies import simplest
+
+_MOST_TRIALS: Final = 200
+_MOST_SECONDS: Final = 60.0
+_BISECTIONS: Final = 8
+
+
+def _plainer_looks(count: int) -> Iterator[Callable[..., Any]]:
+    """Edits of a tuple of looks: all at once, then one by one."""
+    for change in ({"layout": PLAIN.layout}, {"values": PLAIN.values}):
+        for at in (None, *range(count)):
+            yield lambda now, at=at, change=change: tuple(
+                replace(look, **change) if at in (None, index) else look
+                for index, look in enumerate(now)
+            )
+
+
+class Shrinker:
+    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool]) -> None:
+        self._op, self._fails = op, fails
+        self.case = case
+        self._tried: list[str] = []
+        self._deadline = time.monotonic() + _MOST_SECONDS
+
+    def run(self) -> Case:
+        self._try(Case(self.case.params, self.case.dtype, self.case.seed))
+        for _ in range(3):
+            before = self.case
+            self._params()
+            self._circumstances()
+            if self.case is before:
+                break
+        return self.case
+
+    def _try(self, case: Case) -> bool:
+        """Keep `case` if it fails too."""
+        key = repr(case)
+        if key == repr(self.case):
+            return True
+        spent = len(self._tried) >= _MOST_TRIALS or time.monotonic() > self._deadline
+        if spent or key in self._tried:
+            return False
+        self._tried.append(key)
+        changed = case.params is not self.case.params
+        if (changed and not holds(self._op.where, case.params)) or not self._fails(case):
+            return False
+        self.case = case
+        return True
+
+    def _try_params(self, **changes: Any) -> bool:
+        return self._try(replace(self.case, params={**self.case.params, **changes}))
+
+    def _circumstances(self) -> None:
+        plain = Case(self.case.params, self.case.dtype)
+        for name in ("unused", "frozen", "first_call", "second_call", "resync", "config"):
+            self._try(replace(self.case, **{name: getattr(plain, name)}))
+        for name in ("upstream", "looks"):
+            if not self._try(replace(self.case, **{name: (PLAIN,)})):
+                for edit in _plainer_looks(len(getattr(self.case, name))):
+                    self._try(replace(self.case, **{name: edit(getattr(self.case, name))}))
+
+    def _params(self) -> None:
+        specs = self._op.params
+        sizes = {name: spec for name, spec in specs.items() if isinstance(spec, Size)}
+        while self._op.where and self._halve_together(sizes):
+            pass
+        for name, spec in specs.items():
+            now = self.case.params[name]
+            if isinstance(spec, Size):
+                self._size(name, spec)
+            elif isinstance(spec, tuple):
+                any(one is now or self._try_params(**{name: one}) for one in spec[:8])
+            else:
+                self._drawn(name, spec)
+
+    def _halve_together(self, sizes: dict[str, Size]) -> bool:
+        """Sizes that `where` ties to each other cannot shrink one at a time."""
+        params = self.case.params
+        halves = {
+            name: max(spec.low, params[name] // 2 // spec.multiple_of * spec.multiple_of)
+            for name, spec in sizes.items()
+        }
+        smaller = {name: half for name, half in halves.items() if half < params[name]}
+        return bool(smaller) and self._try_params(**smaller)
+
+    def _size(self, name: str, spec: Size) -> None:
+        now, passed = self.case.params[name], None
+        if not isinstance(now, int):
+            return
+        # From the bottom up, since failing is not monotone in size, and small cases are cheap.
+        for smaller in [n for n in edges(replace(spec, high=max(now, spec.low))) if n < now]:
+            if self._try_params(**{name: smaller}):
+                break
+            passed = smaller
+        for _ in range(_BISECTIONS if passed is not None else 0):
+            assert passed is not None
+            gap = (self.case.params[name] - passed) // spec.multiple_of
+            middle = passed + gap // 2 * spec.multiple_of
+            if gap < 2:
+                return
+            if not self._try_params(**{name: middle}):
+                passed = middle
+
+    def _drawn(self, name: str, strategy: Any) -> None:
+        start = self.case
+        failing: dict[str, bool] = {}
+
+        def fails(value: Any) -> bool:
+            if repr(value) not in failing:
+                failing[repr(value)] = self._try(
+                    replace(start, params={**start.params, name: value})
+                )
+            return failing[repr(value)]
+
+        with contextlib.suppress(LookupError):
+            self.case = replace(start, params={**start.params, name: simplest(strategy, fails)})
