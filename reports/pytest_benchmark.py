@@ -110,13 +110,14 @@ def _machine(info: dict[str, Any], gpu: str) -> Machine:
     count = cpu.get("count")
     # The same parts as in the name of the folder that pytest-benchmark saves to.
     python = ".".join(str(info.get("python_version", "")).split(".")[:2])
-    system = (info.get("system"), info.get("python_implementation"), python)
+    runtime = (info.get("system"), info.get("python_implementation"), python)
     return Machine(
         cpu=str(next(filter(None, names), "")),
         cores=count if isinstance(count, int) else 0,
         gpu=gpu,
         host=str(info.get("node") or ""),
-        system=" ".join(str(part) for part in system if part),
+        system=str(info.get("system") or ""),
+        runtime=" ".join(str(part) for part in runtime if part) or "Python",
     )
 
 

@@ -2,7 +2,9 @@
 
 import codecs
 import json
-import re
+import secrets
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC
 from os import PathLike
 from pathlib import Path
@@ -30,8 +32,7 @@ def write_run(run: Run, path: StrPath) -> None:
 
 def record(run: Run, history: StrPath) -> Path:
     """Add `run` to a history under a name of its own, so that writers never meet."""
-    name = re.sub(r"[^\w-]", "_", f"{run.time.astimezone(UTC):%Y%m%dT%H%M%SZ}-{run.id}")
-    path = Path(history) / f"{name}.json"
+    path = Path(history) / f"{run.time.astimezone(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(6)}.json"
     write_run(run, path)
     return path
 
@@ -57,13 +58,17 @@ def read_json(path: Path) -> Any:
         raise ReportError(f"{path}: {error.strerror}") from None
     if not data.removeprefix(codecs.BOM_UTF8).strip():
         raise ReportError(f"{path}: the file is empty")
-    try:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(data)
+    try:  # slower, but takes a BOM and the NaN that Python's own encoder writes
         return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ReportError(f"{path}: not valid JSON: {error}") from None
 
 
 def save(path: Path, content: str | bytes) -> None:
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")  # file names need not be Unicode
     try:
         write_atomically(path, content)
     except OSError as error:
@@ -86,7 +91,8 @@ def _native(document: dict[str, Any], path: Path) -> Run:
     for name in ("id", "time"):  # their defaults are for new runs
         if name not in document:
             raise ReportError(f"{path}: damaged: the run has no {name}")
-    return msgspec.convert(document, Run)
+    run = msgspec.convert(document, Run)
+    return run if run.time.tzinfo else replace(run, time=run.time.replace(tzinfo=UTC))
 
 
 def _plain(value: Any) -> Any:

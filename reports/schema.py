@@ -24,6 +24,7 @@ class Machine:
     gpu: str = ""  # the card that was really used; empty without one
     host: str = ""
     system: str = ""
+    runtime: str = ""  # set if times under another interpreter are to be kept apart
     peak_gb_per_s: float | None = None  # the roofline, as measured on this card
     peak_tflops: Mapping[str, float] = field(default_factory=dict)  # by dtype
     state: Mapping[str, str] = field(default_factory=dict)  # clocks, power limit, throttling
@@ -70,7 +71,7 @@ class Cost:
 class Note:
     """What benchmarking found wrong, could not measure, or wants known."""
 
-    level: str  # "finding", "unchecked" or "info"
+    level: str  # "finding" or "info"; any other, such as "unchecked", means not measured
     message: str
     kind: str = ""  # such as "compile"; with the fields below, tells one finding from another
     op: str = ""

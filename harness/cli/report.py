@@ -1,0 +1,88 @@
+"""`kernelgauge report`, and what the other commands that read run files share with it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelgauge.cli.common import console
+from kernelgauge.model.errors import UsageError
+from kernelgauge.reports import ReportError
+
+if TYPE_CHECKING:
+    from kernelgauge.reports.outcome import Outcome
+
+History = Annotated[
+    Path,
+    typer.Argument(metavar="HISTORY_DIR", help="A folder of run files or pytest-benchmark JSON."),
+]
+Threshold = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PERCENT",
+        help="The least change of time that counts, such as 5%. Default: 3% over a history, "
+        "5% between two runs.",
+    ),
+]
+Branch = Annotated[str | None, typer.Option(metavar="NAME", help="Only the runs of this branch.")]
+
+
+def command(
+    history: History,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where index.html, report.md and report.json go.")
+    ] = Path("kernelgauge-report"),
+    threshold: Threshold = None,
+    branch: Branch = None,
+) -> None:
+    """Judge a history and write its report. Exits 1 while a regression or a finding stands."""
+    raise typer.Exit(publish(history, out, parse_threshold(threshold), branch))
+
+
+def publish(
+    history: Path, out: Path, threshold: float | None = None, branch: str | None = None
+) -> int:
+    """Print the verdict, write the report and return the exit code."""
+    from kernelgauge.reports.assess import assess_folder
+
+    with as_usage_error():
+        return show(assess_folder(history, threshold, branch, ignore=out), out)
+
+
+def show(outcome: Outcome, out: Path | None) -> int:
+    from kernelgauge.reports.terminal import lines
+
+    for text, style in lines(outcome):
+        console.print(text, style=style)
+    if out is not None:
+        from kernelgauge.reports.render import write_report
+
+        console.print(f"Report: {write_report(outcome, out)}")
+    return outcome.exit_code
+
+
+def parse_threshold(text: str | None) -> float | None:
+    """As a fraction. A bare 0.05 could mean 5% or 0.05%, so it is refused."""
+    if text is None:
+        return None
+    try:
+        percent = float(text.strip().removesuffix("%"))
+    except ValueError:
+        percent = -1
+    if not 0 <= percent < float("inf"):
+        raise UsageError(f"--threshold must be a percentage, such as 5%, not {text}")
+    if 0 < percent < 1 and "%" not in text:
+        raise UsageError(f"--threshold {text} is ambiguous: write {percent * 100:g}% or {text}%")
+    return percent / 100
+
+
+@contextlib.contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except ReportError as error:
+        raise UsageError(str(error)) from None

@@ -1,0 +1,75 @@
+"""Put figures into words."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: str = ""  # "s", "B", or none for a count
+    worse: str = ""  # what it means when the figure gets worse
+    normally_zero: bool = False  # so a new kernel that has any is worse than none
+
+
+METRICS = {
+    "device_time": Metric("device time", "s"),
+    "wall_time": Metric("wall time", "s"),
+    "host_time": Metric("host time", "s"),
+    "launches": Metric("launches", worse="more kernel launches"),
+    "torch_ops": Metric("torch ops", worse="more torch ops in the wrapper"),
+    "bytes_read": Metric("bytes read", "B", "more memory is read"),
+    "bytes_written": Metric("bytes written", "B", "more memory is written"),
+    "bytes_requested": Metric("bytes requested", "B", "more loads and stores"),
+    "flops": Metric("FLOPs", worse="more arithmetic"),
+    "peak_allocation": Metric("peak allocation", "B", "more memory is allocated at once"),
+    "host_syncs": Metric("host syncs", worse="a host sync, such as .item(), waits for the GPU"),
+    "compiles": Metric("compiles", worse="recompiles as sizes change, as for a constexpr size"),
+    "host_steps": Metric("host steps", worse="the wrapper runs more Python"),
+    "host_growth": Metric("host growth", worse="host work grows faster"),
+    "registers": Metric("registers", worse="more registers a thread"),
+    "spills": Metric("spills", "B", "registers spill to local memory", normally_zero=True),
+    "shared_memory": Metric("shared memory", "B", "more shared memory a block"),
+    "float64": Metric("float64 operations", worse="promotion to float64", normally_zero=True),
+    "tensor_cores": Metric("tensor cores", worse="less use of the tensor cores"),
+    "access_width": Metric("load width in bits", worse="loads are less vectorised"),
+    "store_width": Metric("store width in bits", worse="stores are less vectorised"),
+}
+
+_NAMED_VALUES = {
+    "host_growth": {0: "constant", 1: "linear", 2: "quadratic", 3: "cubic"},
+    "tensor_cores": {0: "none", 1: "warp-level", 2: "asynchronous"},
+}
+_SCALES = {
+    "s": ((1, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")),
+    "B": ((2**40, " TiB"), (2**30, " GiB"), (2**20, " MiB"), (2**10, " KiB"), (1, " B")),
+    "": ((1e12, " T"), (1e9, " G"), (1e6, " M"), (1, "")),
+}
+
+
+def metric_of(name: str) -> Metric:
+    unit = "s" if name.endswith("_time") else ""
+    return METRICS.get(name) or Metric(name.replace("_", " "), unit)
+
+
+def format_value(value: float | None, metric: str) -> str:
+    if value is None:
+        return ""
+    if value in _NAMED_VALUES.get(metric, ()):
+        return _NAMED_VALUES[metric][int(value)]
+    scales = _SCALES[metric_of(metric).unit]
+    scale, suffix = next((pair for pair in scales if abs(value) >= pair[0]), scales[-1])
+    scaled = value / scale
+    return f"{scaled:,.0f}{suffix}" if abs(scaled) >= 100 else f"{scaled:.3g}{suffix}"
+
+
+def format_change(change: float | None) -> str:
+    if change is None or not math.isfinite(change):
+        return ""
+    if change >= 9:
+        return f"{change + 1:,.0f}x"
+    return f"{change:+.0%}" if abs(change) >= 0.1 else f"{change:+.1%}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

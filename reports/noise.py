@@ -1,0 +1,105 @@
+"""Estimates of noise that several series share, and the control of false discoveries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Floats = NDArray[np.float64]
+
+# No clock repeats to better than 0.1%. Without a floor, equal values would prove any change.
+LEAST_NOISE = 1e-3
+# With fewer series than this, their spread says nothing about any one of them.
+FEWEST_PEERS = 8
+# The other series count for at most this many observations of a series' own.
+MOST_BORROWED = 60.0
+# Beyond this, noise that lasts from run to run cannot be told from change.
+MOST_PERSISTENCE = 0.8
+MAD_TO_SIGMA = 1.4826
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What the series say about the variance of any one of them (Smyth's moderated t)."""
+
+    variance: float = 0.0
+    freedom: float = 0.0
+
+    @classmethod
+    def learn(cls, variances: Sequence[float], freedoms: Sequence[float]) -> "Prior":
+        if len(variances) < FEWEST_PEERS:
+            return cls()
+        half = np.asarray(freedoms) / 2
+        logs = np.log(np.maximum(variances, LEAST_NOISE**2)) - special.digamma(half) + np.log(half)
+        centre = float(np.median(logs))
+        spread = MAD_TO_SIGMA * float(np.median(np.abs(logs - centre)))
+        excess = spread**2 - float(np.mean(special.polygamma(1, half)))
+        freedom = min(2 / max(excess, 1e-9), MOST_BORROWED, float(np.sqrt(2 * half.sum())) * 2)
+        return cls(float(np.exp(centre)), freedom)
+
+    def moderate(self, variance: float, freedom: float) -> tuple[float, float]:
+        """Pull a variance toward the typical one, unless it is too large to be typical."""
+        variance = max(variance, LEAST_NOISE**2)
+        if not self.freedom or special.chdtrc(freedom, freedom * variance / self.variance) < 0.02:
+            return variance, freedom
+        total = freedom + self.freedom
+        return (variance * freedom + self.variance * self.freedom) / total, total
+
+
+def rough_sigma(values: Floats) -> float:
+    """From successive differences, which neither steps nor a few outliers disturb."""
+    return max(median(np.abs(np.diff(values))) * MAD_TO_SIGMA / np.sqrt(2), LEAST_NOISE)
+
+
+def median(values: Floats) -> float:
+    """As numpy's, which takes ten times as long on short arrays."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def inflation(series: Sequence[Floats]) -> float:
+    """How much noise that lasts from run to run multiplies the variance of a mean.
+
+    With a correlation r between neighbours, differences two runs apart have 1 + r times the
+    variance of those one run apart.
+    """
+    near, far, count = 0.0, 0.0, 0
+    for values in series:
+        sigma = rough_sigma(values)
+        one, two = np.diff(values) / sigma, (values[2:] - values[:-2]) / sigma
+        # Steps and outliers are left out, at five times the differences' own deviation.
+        one, two = one[np.abs(one) < 7], two[np.abs(two) < 7]
+        if len(one) and len(two):
+            near += float(np.mean(one**2)) * len(two)
+            far += float(np.sum(two**2))
+            count += len(two)
+    if not near:
+        return 1.0
+    persistence = float(np.clip(far / near - 1 - 1.5 / np.sqrt(count), 0, MOST_PERSISTENCE))
+    return (1 + persistence) / (1 - persistence)
+
+
+def spread_of(changes: Sequence[float]) -> float:
+    """The deviation among changes, even if half of them are real (Rousseeuw and Croux's Qn)."""
+    if len(changes) < FEWEST_PEERS:
+        return 0.0
+    some = np.asarray(changes[:: 1 + len(changes) // 500])
+    first, second = np.triu_indices(len(some), 1)
+    return 2.22 * float(np.quantile(np.abs(some[first] - some[second]), 0.25))
+
+
+def two_sided_p(t: float, freedom: float) -> float:
+    return 2 * float(special.stdtr(freedom, -abs(t)))
+
+
+def half_interval(error: float, freedom: float) -> float:
+    """Half the width of a 95% interval."""
+    return float(special.stdtrit(freedom, 0.975)) * error
+
+
+def discoveries(p_values: Sequence[float], rate: float) -> int:
+    """How many of the smallest p-values Benjamini and Hochberg's procedure accepts."""
+    ranks = np.arange(1, len(p_values) + 1)
+    return int(ranks[np.sort(p_values) <= rate * ranks / len(ranks)].max(initial=0))
