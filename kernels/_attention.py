@@ -17,7 +17,6 @@ from kernelgauge.kernels._attention_tiles import (
     head_rows,
     key_span,
     query_tile,
-    real_keys,
     strided,
     visible,
     within,
@@ -31,7 +30,7 @@ LARGEST_HEAD = 128
 
 
 @tuned(
-    halves=[(128, 128, 8, 3), (128, 64, 8, 3), (64, 32, 4, 2)],
+    halves=[(128, 64, 8, 3), (128, 128, 8, 3), (64, 32, 4, 2)],
     floats=[(32, 32, 4, 1)],
     key=["BLOCK_D", "CAUSAL", "PRECISION"],
 )
@@ -53,24 +52,22 @@ def _attention_forward_kernel(
 
     peak = tl.full([BLOCK_M], MINUS_INF, tl.float32)
     total, out = tl.zeros([BLOCK_M], tl.float32), tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
-    clear, beyond = key_span(first_query, queries, keys, padding_ptr, CAUSAL, BLOCK_M, BLOCK_N)
-    for MASKED in tl.static_range(0 if padding_ptr is None else 1, 2):
-        for first in range(clear if MASKED else 0, beyond if MASKED else clear, BLOCK_N):
-            key = first + lane
-            held = within(key, keys, size, BLOCK_D)
-            k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
-            scores = tl.dot(q, k.T, input_precision=PRECISION)
-            if MASKED:
-                real = real_keys(key, keys, padding_ptr, batch)
-                seen = visible(query[:, None], key[None, :], real[None, :], keys - queries, CAUSAL)
-                scores = tl.where(seen, scores, MINUS_INF)
-            higher = tl.maximum(peak, tl.max(scores, 1))
-            shift = finite_or_zero(higher)
-            weights = exp_below(scores, shift[:, None], scale)
-            shrink = exp_below(peak, shift, scale)
-            peak, total = higher, total * shrink + tl.sum(weights, 1)
-            v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
-            out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
+    clear, beyond = key_span(first_query, queries, keys, padding_ptr, batch, CAUSAL, BLOCK_M)
+    for first in range(0, beyond, BLOCK_N):
+        key = first + lane
+        held = within(key, keys, size, BLOCK_D)
+        k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
+        scores = tl.dot(q, k.T, input_precision=PRECISION)
+        if first + BLOCK_N > clear:
+            seen = visible(query, key, queries, keys, padding_ptr, batch, CAUSAL)
+            scores = tl.where(seen, scores, MINUS_INF)
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        shift = finite_or_zero(higher)
+        weights = exp_below(scores, shift[:, None], scale)
+        shrink = exp_below(peak, shift, scale)
+        peak, total = higher, total * shrink + tl.sum(weights, 1)
+        v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
+        out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
 
     # A query that sees no key has a total of 0, and gets zeros.
     share = tl.where(total == 0, 0.0, 1 / total)

@@ -17,6 +17,7 @@ from kernelgauge.kernels._attention_tiles import (
     key_span,
     query_tile,
     real_keys,
+    real_span,
     strided,
     visible,
     within,
@@ -56,24 +57,21 @@ def _attention_query_gradient_kernel(
     k_ptrs = head_rows(k_ptr, k_strides, batch, head // group, lane, BLOCK_D)
     v_ptrs = head_rows(v_ptr, v_strides, batch, head // group, lane, BLOCK_D)
     dq = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
-    clear, beyond = key_span(first_query, queries, keys, padding_ptr, CAUSAL, BLOCK_M, BLOCK_N)
-    for MASKED in tl.static_range(0 if padding_ptr is None else 1, 2):
-        for first in range(clear if MASKED else 0, beyond if MASKED else clear, BLOCK_N):
-            key = first + lane
-            held = within(key, keys, size, BLOCK_D)
-            k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
-            v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
-            p = exp_below(tl.dot(q, k.T, input_precision=PRECISION), peak, scale) * share
-            if MASKED:
-                real = real_keys(key, keys, padding_ptr, batch)
-                seen = visible(query[:, None], key[None, :], real[None, :], keys - queries, CAUSAL)
-                p = tl.where(seen, p, 0.0)
-            dscores = p * (tl.dot(dout, v.T, input_precision=PRECISION) - drift[:, None])
-            dq = tl.dot(dscores.to(k.dtype), k, dq, input_precision=PRECISION)
+    clear, beyond = key_span(first_query, queries, keys, padding_ptr, batch, CAUSAL, BLOCK_M)
+    for first in range(0, beyond, BLOCK_N):
+        key = first + lane
+        held = within(key, keys, size, BLOCK_D)
+        k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
+        v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
+        p = exp_below(tl.dot(q, k.T, input_precision=PRECISION), peak, scale) * share
+        if first + BLOCK_N > clear:
+            p = tl.where(visible(query, key, queries, keys, padding_ptr, batch, CAUSAL), p, 0.0)
+        dscores = p * (tl.dot(dout, v.T, input_precision=PRECISION) - drift[:, None])
+        dq = tl.dot(dscores.to(k.dtype), k, dq, input_precision=PRECISION)
     tl.store(head_rows(dq_ptr, dq_strides, batch, head, query, BLOCK_D), dq * scale, mask=rows)
 
 
-@tuned(halves=[(32, 128, 8, 3), (64, 128, 8, 2), (32, 64, 4, 2)], floats=[(32, 32, 4, 1)], key=KEY)
+@tuned(halves=[(32, 128, 8, 3), (64, 128, 8, 3), (16, 64, 4, 2)], floats=[(32, 32, 4, 1)], key=KEY)
 @triton.jit(do_not_specialize=SIZES)
 def _attention_key_gradient_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
@@ -93,33 +91,29 @@ def _attention_key_gradient_kernel(
     k = tl.load(head_rows(k_ptr, k_strides, batch, kv_head, key, BLOCK_D), mask=rows, other=0.0)
     v = tl.load(head_rows(v_ptr, v_strides, batch, kv_head, key, BLOCK_D), mask=rows, other=0.0)
 
-    # The queries from `start` on see some of these keys, and those from `clear` on see them all.
-    start, clear = 0, 0
-    if CAUSAL:
-        start = tl.maximum(first_key + queries - keys, 0) // BLOCK_M * BLOCK_M
-        clear = tl.minimum(tl.maximum(first_key + BLOCK_N - 1 + queries - keys, 0), queries)
-        clear = tl.cdiv(clear, BLOCK_M) * BLOCK_M
-
+    start = tl.maximum(first_key + queries - keys, 0) if CAUSAL else 0
+    if padding_ptr is not None:
+        start = tl.where(first_key < real_span(keys, padding_ptr, batch)[1], start, queries)
     dk, dv = tl.zeros([BLOCK_N, BLOCK_D], tl.float32), tl.zeros([BLOCK_N, BLOCK_D], tl.float32)
     for head in range(kv_head * group, (kv_head + 1) * group):
         stats = (batch * heads + head).to(tl.int64) * queries
-        for CLEAR in tl.static_range(0 if CAUSAL else 1, 2):
-            for first in range(clear if CLEAR else start, queries if CLEAR else clear, BLOCK_M):
-                query = first + lane
-                held = within(query, queries, size, BLOCK_D)
-                q_ptrs = head_rows(q_ptr, q_strides, batch, head, query, BLOCK_D)
-                dout_ptrs = head_rows(dout_ptr, dout_strides, batch, head, query, BLOCK_D)
-                q = tl.load(q_ptrs, mask=held, other=0.0)
-                dout = tl.load(dout_ptrs, mask=held, other=0.0)
-                peak = load_float(peak_ptr + stats + query, query < queries)[None, :]
-                share = load_float(share_ptr + stats + query, query < queries)[None, :]
-                drift = load_float(drift_ptr + stats + query, query < queries)[None, :]
-                p = exp_below(tl.dot(k, q.T, input_precision=PRECISION), peak, scale) * share
-                if not CLEAR:
+        q_ptrs = head_rows(q_ptr, q_strides, batch, head, lane, BLOCK_D)
+        dout_ptrs = head_rows(dout_ptr, dout_strides, batch, head, lane, BLOCK_D)
+        for first in range(start, queries, BLOCK_M):
+            query = first + lane
+            held = within(query, queries, size, BLOCK_D)
+            q = tl.load(q_ptrs + first.to(tl.int64) * q_strides[1], mask=held, other=0.0)
+            dout = tl.load(dout_ptrs + first.to(tl.int64) * dout_strides[1], mask=held, other=0.0)
+            peak = load_float(peak_ptr + stats + query, query < queries)[None, :]
+            share = load_float(share_ptr + stats + query, query < queries)[None, :]
+            drift = load_float(drift_ptr + stats + query, query < queries)[None, :]
+            p = exp_below(tl.dot(k, q.T, input_precision=PRECISION), peak, scale) * share
+            if CAUSAL:
+                if first + keys - queries < first_key + BLOCK_N:
                     p = tl.where(key[:, None] <= query[None, :] + keys - queries, p, 0.0)
-                dv = tl.dot(p.to(q.dtype), dout, dv, input_precision=PRECISION)
-                dscores = p * (tl.dot(v, dout.T, input_precision=PRECISION) - drift)
-                dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision=PRECISION)
+            dv = tl.dot(p.to(q.dtype), dout, dv, input_precision=PRECISION)
+            dscores = p * (tl.dot(v, dout.T, input_precision=PRECISION) - drift)
+            dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision=PRECISION)
 
     # Keys do not mix here, so what was summed for a padded one can be dropped at the end.
     real = real_keys(key, keys, padding_ptr, batch)[:, None]

@@ -13,6 +13,7 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 # Head sizes are padded to a multiple of this, the unit by which Triton proves alignment.
 ALIGNMENT = 16
 
+PADDING_SCAN = tl.constexpr(1024)
 SIZES = ["heads", "group", "queries", "keys"]
 
 
@@ -48,18 +49,30 @@ def query_tile(heads: tl.tensor, queries: tl.tensor, BLOCK_M: tl.constexpr) -> t
 
 
 @triton.jit
-def key_span(
-    first_query: tl.tensor, queries: tl.tensor, keys: tl.tensor, padding_ptr: tl.tensor,
-    CAUSAL: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """Where the key blocks that need no mask end, and where those with anything to see end."""
+def real_span(keys: tl.tensor, padding_ptr: tl.tensor, batch: tl.tensor) -> tl.tuple:
+    """The first key that is padding, and the end of the last that is not."""
     clear, beyond = keys, keys
-    if CAUSAL:
-        clear = tl.maximum(first_query + 1 + keys - queries, 0)
-        beyond = tl.minimum(first_query + BLOCK_M + keys - queries, keys)
     if padding_ptr is not None:
-        clear = 0
-    return clear // BLOCK_N * BLOCK_N, beyond
+        beyond = tl.zeros_like(keys)
+        for first in range(0, keys, PADDING_SCAN):
+            key = first + tl.arange(0, PADDING_SCAN)
+            real = real_keys(key, keys, padding_ptr, batch)
+            clear = tl.minimum(clear, tl.min(tl.where(real, keys, key)))
+            beyond = tl.maximum(beyond, tl.max(tl.where(real, key + 1, 0)))
+    return clear, beyond
+
+
+@triton.jit
+def key_span(
+    first_query: tl.tensor, queries: tl.tensor, keys: tl.tensor,
+    padding_ptr: tl.tensor, batch: tl.tensor, CAUSAL: tl.constexpr, BLOCK_M: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """A tile's queries see all the keys before the first result, and none from the second on."""
+    clear, beyond = real_span(keys, padding_ptr, batch)
+    if CAUSAL:
+        clear = tl.minimum(clear, first_query + 1 + keys - queries)
+        beyond = tl.minimum(beyond, first_query + BLOCK_M + keys - queries)
+    return clear, beyond
 
 
 @triton.jit
@@ -74,12 +87,13 @@ def real_keys(
 
 @triton.jit
 def visible(
-    query: tl.tensor, key: tl.tensor, real: tl.tensor, lead: tl.tensor, CAUSAL: tl.constexpr
-) -> tl.tensor:
-    """Which query sees which key, where there are `lead` more keys than queries."""
+    query: tl.tensor, key: tl.tensor, queries: tl.tensor, keys: tl.tensor,
+    padding_ptr: tl.tensor, batch: tl.tensor, CAUSAL: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    seen = real_keys(key, keys, padding_ptr, batch)[None, :]
     if CAUSAL:
-        real = real & (key <= query + lead)
-    return real
+        seen = seen & (key[None, :] <= query[:, None] + keys - queries)
+    return seen
 
 
 @triton.jit

@@ -16,7 +16,7 @@ def check_tensor(
     dtypes: Collection[torch.dtype] = FLOATS,
     beside: Tensor | None = None,
 ) -> None:
-    """Require one of `dtypes`, the GPU that `beside` is on, and `shape`, where a name is any size."""
+    """Require one of `dtypes`, the GPU of `beside`, and `shape`, where a name is any size."""
     if not isinstance(tensor, Tensor):
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dtype not in dtypes:

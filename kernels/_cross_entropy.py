@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from kernelgauge.kernels._checks import check_choice, check_rows, check_tensor
 from kernelgauge.kernels._launch import as_rows, ceil_div, launcher, row_tile
-from kernelgauge.kernels._tiles import MINUS_INF, finite_or_zero, fold_chunk, load_float, tile_rows
+from kernelgauge.kernels._tiles import MINUS_INF, finite_or_zero, fold_chunk, load_float, load_per_row, tile_rows
 
 CHUNK = 4096
 
@@ -23,7 +23,7 @@ def _cross_entropy_forward_kernel(
     SMOOTH: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tile_rows(tl.program_id(0), ROWS)
-    target = tl.load(target_ptr + row, mask=row < rows, other=0)
+    target = load_per_row(target_ptr, 1, tl.program_id(0), rows, ROWS)
     counted = (row < rows) & (target != ignore_index)
     logit_rows = logits_ptr + row * stride
 
@@ -58,16 +58,17 @@ def _cross_entropy_backward_kernel(
     ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
     blocks = tl.cdiv(classes, COLS)
-    row = tile_rows(tl.program_id(0) // blocks, ROWS)
+    tile = tl.program_id(0) // blocks
+    row = tile_rows(tile, ROWS)
     col = tl.program_id(0) % blocks * COLS + tl.arange(0, COLS)[None, :]
-    target = tl.load(target_ptr + row, mask=row < rows, other=0)
+    target = load_per_row(target_ptr, 1, tile, rows, ROWS)
+    peak = load_per_row(stats_ptr, 2, tile, rows, ROWS)
+    total = load_per_row(stats_ptr + 1, 2, tile, rows, ROWS, 1)
+    dloss = load_per_row(dloss_ptr, dloss_stride, tile, rows, ROWS)
     counted = (row < rows) & (target != ignore_index)
-    peak = load_float(stats_ptr + 2 * row, counted)
-    total = load_float(stats_ptr + 2 * row + 1, counted, 1.0)
-    dloss = load_float(dloss_ptr + row * dloss_stride, counted)
     logits = load_float(logits_ptr + row * stride + col, counted & (col < classes))
     wanted = tl.where(col == target, 1 - smoothing, 0.0) + smoothing / classes
-    dlogits = (tl.exp(logits - peak) * (1 / total) - wanted) * dloss
+    dlogits = tl.where(counted, (tl.exp(logits - peak) * (1 / total) - wanted) * dloss, 0.0)
     tl.store(dlogits_ptr + row * classes + col, dlogits, mask=(row < rows) & (col < classes))
 
 

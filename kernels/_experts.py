@@ -21,6 +21,7 @@ from kernelgauge.kernels._launch import (
 )
 from kernelgauge.kernels._matmul import (
     banded_tile,
+    column_quarters,
     launch_weight_gradient,
     precision,
     product,
@@ -28,7 +29,7 @@ from kernelgauge.kernels._matmul import (
     with_unit_stride,
 )
 from kernelgauge.kernels._swiglu import gated, launch_swiglu, launch_swiglu_backward
-from kernelgauge.kernels._tiles import load_float, tile_rows
+from kernelgauge.kernels._tiles import load_float, load_per_row, tile_rows
 
 COMBINE_TILE = 2048
 
@@ -80,16 +81,18 @@ def _grouped_kernel(
         ins, BLOCK_K, PRECISION,
     )  # fmt: skip
 
-    col = across * WIDTH + tl.arange(0, WIDTH)[None, :]
-    at, live = row[:, None] * outs, ours[:, None] & (col < outs)
-    if SWIGLU:
-        gate, up = tl.split(tl.reshape(y, [BLOCK_M, WIDTH, 2]))
-        if y_ptr is not None:
-            tl.store(y_ptr + 2 * at + col, gate, mask=live)
-            tl.store(y_ptr + 2 * at + outs + col, up, mask=live)
-        tl.store(gated_ptr + at + col, gated(gate, up), mask=live)
-    else:
-        tl.store(y_ptr + at + col, y, mask=live)
+    parts = column_quarters(y)
+    for PART in tl.static_range(4):
+        col = across * WIDTH + PART * (WIDTH // 4) + tl.arange(0, WIDTH // 4)[None, :]
+        at, live = row[:, None] * outs, ours[:, None] & (col < outs)
+        if SWIGLU:
+            gate, up = tl.split(tl.reshape(parts[PART], [BLOCK_M, WIDTH // 4, 2]))
+            if y_ptr is not None:
+                tl.store(y_ptr + 2 * at + col, gate, mask=live)
+                tl.store(y_ptr + 2 * at + outs + col, up, mask=live)
+            tl.store(gated_ptr + at + col, gated(gate, up), mask=live)
+        else:
+            tl.store(y_ptr + at + col, parts[PART], mask=live)
 
 
 def _grouped(
@@ -119,14 +122,16 @@ def _combine_kernel(
     y_ptr: tl.tensor, row_of_pair_ptr: tl.tensor, gates_ptr: tl.tensor, out_ptr: tl.tensor,
     tokens: tl.int64, hidden: tl.int32, top_k: tl.int32, ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
-    token = tile_rows(tl.program_id(0), ROWS)
+    tile = tl.program_id(0)
+    token = tile_rows(tile, ROWS)
     col = tl.program_id(1) * COLS + tl.arange(0, COLS)[None, :]
     total = tl.zeros([ROWS, COLS], tl.float32)
     for choice in range(top_k):
-        pair = token * top_k + choice
-        row = tl.load(row_of_pair_ptr + pair, mask=token < tokens, other=-1).to(tl.int64)
+        row = load_per_row(row_of_pair_ptr + choice, top_k, tile, tokens, ROWS, -1).to(tl.int64)
         y = load_float(y_ptr + row * hidden + col, (row >= 0) & (col < hidden))
-        total += y if gates_ptr is None else y * load_float(gates_ptr + pair, row >= 0)
+        if gates_ptr is not None:
+            y *= load_per_row(gates_ptr + choice, top_k, tile, tokens, ROWS)
+        total += y
     tl.store(out_ptr + token * hidden + col, total, mask=(token < tokens) & (col < hidden))
 
 
@@ -146,8 +151,8 @@ def _combine_backward_kernel(
     pairs: tl.int64, hidden: tl.int32, top_k: tl.int32, ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
     pair = tile_rows(tl.program_id(0), ROWS)
-    row = tl.load(row_of_pair_ptr + pair, mask=pair < pairs, other=-1).to(tl.int64)
-    gate = load_float(gates_ptr + pair, row >= 0)
+    row = load_per_row(row_of_pair_ptr, 1, tl.program_id(0), pairs, ROWS, -1).to(tl.int64)
+    gate = load_per_row(gates_ptr, 1, tl.program_id(0), pairs, ROWS)
     dgate = tl.zeros([ROWS, COLS], tl.float32)
     for first in range(0, hidden, COLS):
         col = first + tl.arange(0, COLS)[None, :]

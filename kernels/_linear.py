@@ -21,6 +21,7 @@ from kernelgauge.kernels._launch import (
 from kernelgauge.kernels._matmul import (
     autocast,
     banded_tile,
+    column_quarters,
     launch_weight_gradient,
     precision,
     product,
@@ -32,7 +33,7 @@ from kernelgauge.kernels._tiles import load_float, tile_rows
 Activation = Literal["gelu", "gelu_tanh"]
 ACTIVATIONS = ("gelu", "gelu_tanh")
 
-SQRT_HALF = tl.constexpr(0.7071067811865476)
+HALF_LOG2_E = tl.constexpr(0.7213475204444817)
 NORMAL_PEAK = tl.constexpr(0.3989422804014327)
 # The tanh form of GELU is z * sigmoid(TANH_LINEAR * z + TANH_CUBIC * z ** 3).
 TANH_LINEAR = tl.constexpr(1.5957691216057308)
@@ -45,10 +46,20 @@ MOST_SHARES = 8
 
 
 @triton.jit
+def _normal_density(z: tl.tensor) -> tl.tensor:
+    return NORMAL_PEAK * tl.exp2(-HALF_LOG2_E * z * z)
+
+
+@triton.jit
 def _gelu_gate(z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     """GELU(z) / z."""
     if ACTIVATION == "gelu":
-        gate = 0.5 + 0.5 * tl.erf(z * SQRT_HALF)
+        # The normal distribution's tail, by Abramowitz and Stegun's formula 26.2.17: good to
+        # 7.5e-8, like 1 + erf in float32, in far fewer instructions and registers.
+        t = 1 / (1 + 0.2316419 * tl.abs(z))
+        series = ((1.330274429 * t - 1.821255978) * t + 1.781477937) * t - 0.356563782
+        tail = _normal_density(z) * (series * t + 0.319381530) * t
+        gate = tl.where(z < 0, tail, 1 - tail)
     else:
         gate = tl.sigmoid(z * (TANH_LINEAR + TANH_CUBIC * z * z))
     return gate
@@ -60,7 +71,7 @@ def _gelu_slope(z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     z = tl.clamp(z, -SATURATED, SATURATED, propagate_nan=tl.PropagateNan.ALL)
     gate = _gelu_gate(z, ACTIVATION)
     if ACTIVATION == "gelu":
-        gate_slope = NORMAL_PEAK * tl.exp(-0.5 * z * z)
+        gate_slope = _normal_density(z)
     else:
         gate_slope = gate * (1 - gate) * (TANH_LINEAR + 3 * TANH_CUBIC * z * z)
     return gate + z * gate_slope
@@ -80,15 +91,19 @@ def _linear_kernel(
         x_ptr + row * x_stride, row < rows, 1, weight_ptr + col * out_step, col < outs, in_step,
         ins, BLOCK_K, PRECISION,
     )  # fmt: skip
-    if bias_ptr is not None:
-        z += load_float(bias_ptr + col, col < outs)[None, :]
-    at = row[:, None] * outs + col[None, :]
-    live = (row < rows)[:, None] & (col < outs)[None, :]
-    if z_ptr is not None:
-        tl.store(z_ptr + at, z, mask=live)
-    if ACTIVATION is not None:
-        z *= _gelu_gate(z, ACTIVATION)
-    tl.store(y_ptr + at, z, mask=live)
+    parts = column_quarters(z)
+    for PART in tl.static_range(4):
+        z = parts[PART]
+        col = across * BLOCK_N + PART * (BLOCK_N // 4) + tl.arange(0, BLOCK_N // 4)
+        if bias_ptr is not None:
+            z += load_float(bias_ptr + col, col < outs)[None, :]
+        at = row[:, None] * outs + col[None, :]
+        live = (row < rows)[:, None] & (col < outs)[None, :]
+        if z_ptr is not None:
+            tl.store(z_ptr + at, z, mask=live)
+        if ACTIVATION is not None:
+            z *= _gelu_gate(z, ACTIVATION)
+        tl.store(y_ptr + at, z, mask=live)
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -1,4 +1,4 @@
-"""What the matrix kernels share: tile configs, tile order, the main loop and the weight gradient."""
+"""What the matrix kernels share: configs, tile order, the main loop and the weight gradient."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -88,6 +88,20 @@ def product(
         a_ptrs += BLOCK_K * a_step
         b_ptrs += BLOCK_K * b_step
     return total
+
+
+@triton.jit
+def _halves(tile: tl.tensor) -> tl.tuple:
+    return tl.split(tl.permute(tl.reshape(tile, [tile.shape[0], 2, tile.shape[1] // 2]), 0, 2, 1))
+
+
+@triton.jit
+def column_quarters(tile: tl.tensor) -> tl.tuple:
+    """A tile in four parts, left to right. An epilogue on all of it at once would spill."""
+    left, right = _halves(tile)
+    first, second = _halves(left)
+    third, fourth = _halves(right)
+    return first, second, third, fourth
 
 
 @tuned_matmul("outs", "ins")

@@ -19,7 +19,7 @@ from kernelgauge.kernels._launch import (
     processors,
     row_tile,
 )
-from kernelgauge.kernels._tiles import load_float, tile_rows
+from kernelgauge.kernels._tiles import load_float, load_per_row, tile_rows
 
 # Half the forward limit, because the two parameter gradients stay in registers too.
 WIDEST_HELD = 8192
@@ -29,13 +29,13 @@ CHUNK = 4096
 @triton.jit
 def _load_terms(
     x_ptrs: tl.tensor, dy_ptrs: tl.tensor, mean_ptr: tl.tensor, rstd_ptr: tl.tensor,
-    row: tl.tensor, rows: tl.tensor, live: tl.tensor,
+    tile: tl.tensor, rows: tl.tensor, live: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     """The normalised input, the upstream gradient, which is 0 outside `live`, and rstd."""
     x, dy = load_float(x_ptrs, live), load_float(dy_ptrs, live)
-    rstd = load_float(rstd_ptr + row, row < rows)
+    rstd = load_per_row(rstd_ptr, 1, tile, rows, x.shape[0])
     if mean_ptr is not None:
-        x -= load_float(mean_ptr + row, row < rows)
+        x -= load_per_row(mean_ptr, 1, tile, rows, x.shape[0])
     return x * rstd, dy, rstd
 
 
@@ -47,9 +47,9 @@ def _norm_row_sums_kernel(
 ) -> None:  # fmt: skip
     """sum(g * n) and sum(g) of one row that is too wide to hold."""
     row = tl.program_id(0).to(tl.int64)
-    along, level = tl.zeros([COLS], tl.float32), tl.zeros([COLS], tl.float32)
+    along, level = tl.zeros([1, COLS], tl.float32), tl.zeros([1, COLS], tl.float32)
     for first in range(0, cols, COLS):
-        col = first + tl.arange(0, COLS)
+        col = first + tl.arange(0, COLS)[None, :]
         normed, g, _ = _load_terms(
             x_ptr + row * x_stride + col, dy_ptr + row * dy_stride + col,
             mean_ptr, rstd_ptr, row, tl.num_programs(0), col < cols,
@@ -80,7 +80,7 @@ def _norm_backward_kernel(
         live = (row < rows) & (col < cols)
         normed, dy, rstd = _load_terms(
             x_ptr + row * x_stride + col, dy_ptr + row * dy_stride + col,
-            mean_ptr, rstd_ptr, row, rows, live,
+            mean_ptr, rstd_ptr, tile, rows, live,
         )  # fmt: skip
         dweight += dy * normed
         dbias += dy
@@ -91,8 +91,8 @@ def _norm_backward_kernel(
             if sums_ptr is None:
                 along, level = tl.sum(g * normed, 1, keep_dims=True), tl.sum(g, 1, keep_dims=True)
             else:
-                along = load_float(sums_ptr + 2 * row, row < rows)
-                level = load_float(sums_ptr + 2 * row + 1, row < rows)
+                along = load_per_row(sums_ptr, 2, tile, rows, ROWS)
+                level = load_per_row(sums_ptr + 1, 2, tile, rows, ROWS)
             if mean_ptr is not None:
                 g -= level / cols
             dx = (g - normed * (along / cols)) * rstd

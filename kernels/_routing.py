@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kernelgauge.kernels._launch import as_rows, ceil_div, launcher, row_tile
-from kernelgauge.kernels._tiles import MINUS_INF, load_float, tile_rows
+from kernelgauge.kernels._tiles import MINUS_INF, load_float, load_per_row, tile_rows
 
 # A token's logits stay in registers.
 MOST_EXPERTS = 4096
@@ -60,10 +60,9 @@ def _route_backward_kernel(
     live = (token < tokens) & (expert < experts)
     chosen, dgates = tl.zeros([ROWS, COLS], tl.int1), tl.zeros([ROWS, COLS], tl.float32)
     for choice in range(top_k):
-        pair = token * top_k + choice
-        here = expert == tl.load(choices_ptr + pair, mask=token < tokens, other=0)
-        chosen |= here
-        dgates = tl.where(here, load_float(dgates_ptr + pair, token < tokens), dgates)
+        here = expert == load_per_row(choices_ptr + choice, top_k, tl.program_id(0), tokens, ROWS)
+        dgate = load_per_row(dgates_ptr + choice, top_k, tl.program_id(0), tokens, ROWS)
+        chosen, dgates = chosen | here, tl.where(here, dgate, dgates)
     logits = load_float(logits_ptr + token * stride + expert, live, MINUS_INF)
     gates = _gates(logits, chosen, NORMALIZE)
     dlogits = gates * (dgates - tl.sum(gates * dgates, 1, keep_dims=True))

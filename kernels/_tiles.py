@@ -13,6 +13,19 @@ def tile_rows(tile: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def load_per_row(
+    ptr: tl.tensor, stride: tl.tensor, tile: tl.tensor, rows: tl.tensor, ROWS: tl.constexpr,
+    other: tl.constexpr = 0,
+) -> tl.tensor:  # fmt: skip
+    """One value for each row of a tile, as a column vector.
+
+    Loaded in that shape, it would be fetched once for every element that a thread holds.
+    """
+    row = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    return tl.load(ptr + row * stride, mask=row < rows, other=other)[:, None]
+
+
+@triton.jit
 def load_float(pointers: tl.tensor, live: tl.tensor, other: tl.constexpr = 0.0) -> tl.tensor:
     return tl.load(pointers, mask=live, other=other).to(tl.float32)
 

@@ -12,7 +12,7 @@ Function = Callable[..., Any]
 
 
 def baselines(eager: Function, liger: Function | None = None) -> dict[str, Function]:
-    """`eager`, the same under `torch.compile`, and `liger(its functional module, ...)` if installed."""
+    """`eager`, the same compiled, and `liger(its functional module, ...)` if that is installed."""
     compiled = functools.cache(lambda: torch.compile(eager, dynamic=False))
     found: dict[str, Function] = {
         "torch": eager,
