@@ -12,7 +12,7 @@ _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 @dataclass(frozen=True)
 class Tuning:
-    pick: int = 0  # each autotuner runs config `pick % n` of the n left after pruning
+    pick: int = 0  # 0 to n - 1 select each autotuner's n configs (after pruning) in order
     first_call: bool = False  # make a trial run first for each new key, as a cold autotuner does
 
 
@@ -62,7 +62,9 @@ class Tuner:
             pruned = autotuner.prune_configs(kwargs) if several else autotuner.configs
             self._candidates[autotuner, key] = tuple(pruned)
         candidates = self._candidates[autotuner, key]
-        first = self.tuning.pick % len(candidates)
+        # Each round of picks shifts the autotuners against each other, to reach every pair.
+        rounds, first = divmod(self.tuning.pick, len(candidates))
+        first = (first + rounds * list(self._found).index(autotuner)) % len(candidates)
         order = candidates[first:] + candidates[:first]
         if cold and self.tuning.first_call and len(order) > 1:
             self._trial(autotuner, order, candidates, args, kwargs)

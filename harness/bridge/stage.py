@@ -15,6 +15,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from kernelgauge.bridge import autocast, cuda_api, placement, streams
+from kernelgauge.bridge.aten import CudaOnlyOps
 from kernelgauge.bridge.callers import untraced
 from kernelgauge.bridge.custom_ops import CudaKernels
 from kernelgauge.bridge.driver import Driver
@@ -144,6 +145,7 @@ class _Stage:
         self.nvidia = Patches(cuda_api.version_illusion(amd=False))
         self.amd = Patches(cuda_api.version_illusion(amd=True))
         self.cuda_kernels = CudaKernels()
+        self.cuda_only_ops = CudaOnlyOps()
         self.graphs_apart = _GraphsApart()
         self.dynamo: tuple[Patches, Patches] | None = None
 
@@ -159,6 +161,7 @@ class _Stage:
             self.nvidia: pretends and not amd,
             self.amd: pretends and amd,
             self.cuda_kernels: pretends,
+            self.cuda_only_ops: pretends,
             self.graphs_apart: pretends,
             autocast.RULES: pretends,
         }

@@ -54,6 +54,15 @@ def test_the_hook_of_a_config_runs_before_every_launch():
         assert [total(ones(), 5.0), total(ones(), 5.0)] == [100, 100]
 
 
+def test_picks_reach_every_pair_of_two_autotuners():
+    totals, pairs = [tuned_sum(16, 32, 64)[1] for _ in range(2)], set()
+    for pick in range(9):
+        with session("cpu", tuning=Tuning(pick)) as s:
+            assert [total(ones()) for total in totals] == [100, 100]
+        pairs.add(tuple(launch.config for launch in s.launches))
+    assert len(pairs) == 9
+
+
 def test_a_single_config_is_never_tried_first():
     with session("cpu", tuning=COLD):
         assert tuned_sum(16)[1](ones()) == 100

@@ -6,6 +6,7 @@ import pytest
 import torch
 import triton
 from host_kernels import add_one
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.runtime import Autotuner, JITFunction
 
 from kernelgauge.bridge import dry_run, emulate, impersonate, session, stubbed
@@ -217,6 +218,16 @@ def test_autocast_widens_what_it_widens_on_cuda(gpu):
         assert x.sum(dtype=torch.float16).dtype == torch.float16
     assert {result.dtype for result in wide} == {torch.float32}
     assert x.exp().dtype == torch.bfloat16
+
+
+def test_ops_that_torch_has_only_for_cuda(gpu):
+    x = torch.full((1, 2), 256.0, device="cuda", dtype=torch.float16)
+    total = torch.mm(x, x.T, out_dtype=torch.float32)
+    torch.addmm(total, x, x.T, out_dtype=torch.float32, alpha=2, out=total)
+    assert (total.dtype, total.item()) == (torch.float32, 3 * 2**17)
+    q = torch.ones(1, 1, 2, 8, device="cuda")
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.allclose(torch.nn.functional.scaled_dot_product_attention(q, q, q), q)
 
 
 def test_a_training_loop(gpu):
