@@ -8,20 +8,23 @@ import numpy as np
 from kernelgauge.emulator.records import Grid
 
 _GOLDEN: Final = (math.sqrt(5) - 1) / 2
-_LEAST_PER_AXIS: Final = 3  # both ends and one between
+_LEAST_PER_AXIS: Final = 4  # both ends and a pair between
 
 
 def strata(lengths: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each length, `count` indices below it and how many each stands for, a row apiece.
+    """For each length, an even `count` of indices below it, and how many each stands for.
 
-    The first and the last stand for themselves. The others lie at irregular places in equal
-    stretches between, so that they do not all fall on one column of a flattened grid.
+    The ends stand for themselves. The others lie at irregular places in equal stretches, so that
+    they do not all fall in one column of a flattened grid. The second half mirrors the first, which
+    makes the estimate exact for work that grows evenly, as in causal attention.
     """
-    at = np.arange(count)[:, None]
-    edges = np.clip(1 + (at - 1) * (lengths - 2) // (count - 2), 0, None)
-    edges[0], edges[-1] = 0, lengths - 1
-    weights = np.diff(edges, axis=0, append=lengths[None])
-    indices = edges + (weights * (at * _GOLDEN % 1)).astype(np.int64)
+    half, at = count // 2, np.arange(count)[:, None]
+    edges = 1 + (at[: half + 1] - 1) * (lengths // 2 - 1) // (half - 1)
+    edges[0] = 0
+    widths = np.diff(edges, axis=0)
+    lower = edges[:-1] + (widths * (at[:half] * _GOLDEN % 1)).astype(np.int64)
+    shares = widths + (at[:half] == half - 1) * (lengths % 2 / 2)
+    indices, weights = np.r_[lower, lengths - 1 - lower[::-1]], np.r_[shares, shares[::-1]]
     short = lengths <= count
     return np.where(short, np.minimum(at, lengths - 1), indices), np.where(
         short, at < lengths, weights
@@ -33,7 +36,7 @@ def sample_grid(grid: Grid, budget: int) -> tuple[np.ndarray, np.ndarray]:
     counts = list(grid)
     while math.prod(counts) > budget and max(counts) > _LEAST_PER_AXIS:
         longest = counts.index(max(counts))
-        counts[longest] = max(_LEAST_PER_AXIS, counts[longest] * 3 // 4)
+        counts[longest] = max(_LEAST_PER_AXIS, counts[longest] * 3 // 8 * 2)
     ids, weights = np.zeros(1, np.int64), np.ones(1)
     for extent, count in zip(grid[::-1], counts[::-1], strict=True):
         places, shares = np.arange(count), np.ones(count)

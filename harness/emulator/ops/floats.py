@@ -97,7 +97,7 @@ FUNCTIONS: Final[dict[str, Function]] = {
     "tt.precise_sqrt": np.sqrt,
 }
 
-_PREDICATES: Final[tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...]] = (
+PREDICATES: Final[tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...]] = (
     lambda a, b: (a < b) & False,
     np.equal,
     np.greater,
@@ -154,7 +154,7 @@ def _clamp(op: Operation) -> Function:
 
 @builds("arith.cmpf")
 def _compare(op: Operation) -> Function:
-    compare = _PREDICATES[op.attributes["predicate"]]
+    compare = PREDICATES[op.attributes["predicate"]]
     if operand_dtype(op) in (F32, F64):
         return compare
     return lambda a, b: compare(widen(a), widen(b))

@@ -26,7 +26,7 @@ from kernelgauge.emulator.ops.table import Function, builds, result_dtype
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.ttir import Operation
 
-TO_WHOLE: Final[dict[str, Function]] = {
+_TO_WHOLE: Final[dict[str, Function]] = {
     "rn": np.rint,
     "rz": np.trunc,
     "rd": np.floor,
@@ -203,7 +203,7 @@ def _with_mode(name: str, mode: str, dtype: np.dtype) -> Function | None:
     """The functions whose name ends in a rounding mode."""
     if re.fullmatch(r"(float|double)2u?(int|ll)", name):
         held = (UNSIGNED if "2u" in name else SIGNED)[dtype.itemsize]
-        return lambda x: float_to_integer(TO_WHOLE[mode](x), held)
+        return lambda x: float_to_integer(_TO_WHOLE[mode](x), held)
     if re.fullmatch(r"(u?int|u?ll|double)2(float|double)", name):
         read: Function = bits if name.startswith("u") else np.asarray
         if mode == "rn":
@@ -229,7 +229,7 @@ def _find(name: str, dtype: np.dtype) -> Function | None:
         return _OTHER[name]
     if "_as_" in name:
         return lambda x: x.view(dtype)
-    if name[-3:-2] == "_" and name[-2:] in TO_WHOLE:
+    if name[-3:-2] == "_" and name[-2:] in _TO_WHOLE:
         return _with_mode(name[:-3], name[-2:], dtype)
     name = name.removeprefix("fast_")
     return _FLOAT.get(name) or _FLOAT.get(name.removesuffix("f"))
