@@ -1,0 +1,51 @@
+"""Softmax of scaled scores.
+Fault: the scaled scores are rounded to the input's dtype before the exponential.
+"""
+
+from functools import partial
+
+import torch
+import triton
+import triton.language as tl
+
+import kernelgauge as kg
+
+
+@triton.jit
+def _softmax(x_ptr, out_ptr, cols, BLOCK: tl.constexpr, FAULTY: tl.constexpr):
+    start = tl.program_id(0) * cols
+    col = tl.arange(0, BLOCK)
+    live = col < cols
+    x = tl.load(x_ptr + start + col, mask=live, other=float("-inf"))
+    scores = x.to(tl.float32) * 0.3
+    if FAULTY:
+        scores = scores.to(x.dtype).to(tl.float32)
+    weights = tl.exp(scores - tl.max(scores))
+    out = weights / tl.sum(weights)
+    tl.store(out_ptr + start + col, out, mask=live)
+
+
+def softmax(x, faulty):
+    x = x.contiguous()
+    rows, cols = x.shape
+    out = x.new_empty(rows, cols)
+    _softmax[(rows,)](x, out, cols, BLOCK=triton.next_power_of_2(cols), FAULTY=faulty)
+    return out
+
+
+def reference(x):
+    return torch.softmax(x.float() * 0.3, -1).to(x.dtype)
+
+
+def build(make, rows, cols):
+    return {"x": make.tensor(rows, cols)}
+
+
+for name, faulty in (("broken", True), ("fixed", False)):
+    kg.op(
+        name=name,
+        kernel=partial(softmax, faulty=faulty),
+        reference=reference,
+        params={"rows": kg.size(0, 32), "cols": kg.size(1, 1024)},
+        workloads=[{"rows": 8192, "cols": 4096}],
+    )(build)

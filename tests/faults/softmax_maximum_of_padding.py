@@ -1,0 +1,51 @@
+"""Softmax over rows.
+Fault: padding lanes hold zero when the maximum is taken. A row of very negative scores then
+underflows to 0 / 0.
+"""
+
+from functools import partial
+
+import torch
+import triton
+import triton.language as tl
+
+import kernelgauge as kg
+
+
+@triton.jit
+def _softmax(x_ptr, out_ptr, cols, BLOCK: tl.constexpr, FAULTY: tl.constexpr):
+    start = tl.program_id(0) * cols
+    col = tl.arange(0, BLOCK)
+    live = col < cols
+    x = tl.load(x_ptr + start + col, mask=live, other=0.0)
+    x = x.to(tl.float32)
+    top = tl.max(x if FAULTY else tl.where(live, x, float("-inf")))
+    weights = tl.where(live, tl.exp(x - top), 0.0)
+    out = weights / tl.sum(weights)
+    tl.store(out_ptr + start + col, out, mask=live)
+
+
+def softmax(x, faulty):
+    x = x.contiguous()
+    rows, cols = x.shape
+    out = x.new_empty(rows, cols)
+    _softmax[(rows,)](x, out, cols, BLOCK=triton.next_power_of_2(cols), FAULTY=faulty)
+    return out
+
+
+def reference(x):
+    return torch.softmax(x.float(), -1).to(x.dtype)
+
+
+def build(make, rows, cols):
+    return {"x": make.tensor(rows, cols)}
+
+
+for name, faulty in (("broken", True), ("fixed", False)):
+    kg.op(
+        name=name,
+        kernel=partial(softmax, faulty=faulty),
+        reference=reference,
+        params={"rows": kg.size(0, 32), "cols": kg.size(1, 1024)},
+        workloads=[{"rows": 8192, "cols": 4096}],
+    )(build)

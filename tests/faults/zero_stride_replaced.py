@@ -1,0 +1,44 @@
+"""Multiply by three.
+Fault: `or` takes the stride 0 of an expanded input for a missing one.
+"""
+
+from functools import partial
+
+import torch
+import triton
+import triton.language as tl
+
+import kernelgauge as kg
+
+
+@triton.jit
+def _triple(x_ptr, out_ptr, cols, row_stride, col_stride, BLOCK: tl.constexpr):
+    row, col = tl.program_id(0), tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + row * row_stride + col * col_stride, mask=col < cols)
+    tl.store(out_ptr + row * cols + col, 3.0 * x.to(tl.float32), mask=col < cols)
+
+
+def triple(x, faulty):
+    rows, cols = x.shape
+    row_stride = (x.stride(0) or cols) if faulty else x.stride(0)
+    out = x.new_empty(rows, cols)
+    _triple[(rows,)](x, out, cols, row_stride, x.stride(1), BLOCK=triton.next_power_of_2(cols))
+    return out
+
+
+def reference(x):
+    return torch.mul(x, 3)
+
+
+def build(make, rows, cols):
+    return {"x": make.tensor(rows, cols)}
+
+
+for name, faulty in (("broken", True), ("fixed", False)):
+    kg.op(
+        name=name,
+        kernel=partial(triple, faulty=faulty),
+        reference=reference,
+        params={"rows": kg.size(0, 32), "cols": kg.size(1, 1024)},
+        workloads=[{"rows": 8192, "cols": 4096}],
+    )(build)
