@@ -16,7 +16,6 @@ from rich.text import Text
 
 from kernelgauge.cli import common
 from kernelgauge.cli.common import console
-from kernelgauge.model.errors import UsageError
 
 if TYPE_CHECKING:
     from kernelgauge.model.op import OpRef
@@ -42,6 +41,13 @@ TimeBudget = Annotated[
 AllowUnchecked = Annotated[
     bool | None,
     typer.Option("--allow-unchecked", help="Exit 0, not 3, if something could not be checked."),
+]
+Json = Annotated[
+    Path | None, typer.Option("--json", metavar="FILE", help="Write the results as JSON.")
+]
+Bundles = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where failing cases go. Default: .kernelgauge/bundles."),
 ]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")]
 Gpu = Annotated[
@@ -128,14 +134,6 @@ def run_checks(refs: Sequence[OpRef], settings: Settings) -> tuple[list[OpResult
     return results, bool(interrupted)
 
 
-def check_writable(*files: Path | None) -> None:
-    """Before the work, so that none of it is lost."""
-    for file in filter(None, files):
-        if file.is_dir():
-            raise UsageError(f"cannot write {file}: it is a folder")
-        file.parent.mkdir(parents=True, exist_ok=True)
-
-
 def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
     from kernelgauge.reports.files import write_atomically
     from kernelgauge.runner.junit import to_junit
@@ -157,22 +155,12 @@ def command(
     time_budget: TimeBudget = None,
     jobs: common.Jobs = None,
     shard: common.Shard = None,
-    json_file: Annotated[
-        Path | None, typer.Option("--json", metavar="FILE", help="Write the results as JSON.")
-    ] = None,
+    json_file: Json = None,
     junit: Junit = None,
     allow_unchecked: AllowUnchecked = None,
     gpu: Gpu = None,
-    timeout: Annotated[
-        float | None,
-        typer.Option(
-            min=1, metavar="SECONDS", help="A call that takes longer hangs. Default: 120."
-        ),
-    ] = None,
-    bundles: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where failing cases go. Default: .kernelgauge/bundles."),
-    ] = None,
+    timeout: common.Timeout = None,
+    bundles: Bundles = None,
 ) -> None:
     """Search each op for a case where its kernel is wrong."""
     from kernelgauge.runner.results import exit_code
@@ -193,7 +181,7 @@ def command(
         timeout=timeout,
         bundles=bundles,
     )
-    check_writable(options.get("json"), options.get("junit"))
+    common.require_writable(options.get("json"), options.get("junit"))
     results, interrupted = run_checks(*prepare(options))
     write_results(results, options)
     code = exit_code(results, allow_unchecked=options.get("allow_unchecked", False))

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -47,6 +48,10 @@ Jobs = Annotated[
     int | None,
     typer.Option("--jobs", "-j", min=1, help="Worker processes. Default: one per core or GPU."),
 ]
+Timeout = Annotated[
+    float | None,
+    typer.Option(min=1, metavar="SECONDS", help="A call that takes longer hangs. Default: 120."),
+]
 
 _LOG_EVERY_S = 10.0  # between progress lines where there is no terminal to redraw
 
@@ -67,6 +72,16 @@ def parse_dtypes(names: Sequence[str] | None) -> tuple[torch.dtype, ...] | None:
         return tuple(map(parse_dtype, split)) or None
     except UsageError as error:
         raise UsageError(f"--dtype: {error}") from None
+
+
+def require_writable(*files: Path | None) -> None:
+    """Before the work, so that a mistyped path does not lose it."""
+    for file in filter(None, files):
+        folder = next(parent for parent in file.absolute().parents if parent.exists())
+        if file.is_dir():
+            raise UsageError(f"cannot write {file}: it is a folder, so name a file in it")
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UsageError(f"cannot write {file}: {folder} is not a writable folder")
 
 
 def take_shard(items: Sequence[T], shard: str | None) -> list[T]:

@@ -23,6 +23,15 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Finding, Kind, SourceLine
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.reports.files import write_atomically
+from kernelgauge.runner.bundle_header import (
+    FORMAT,
+    MOST_BYTES,
+    MOST_HEADER_BYTES,
+    SUFFIX,
+    VERSION,
+    damage_refused,
+    read_manifest,
+)
 from kernelgauge.runner.codec import (
     Decoder,
     Encoder,
@@ -33,11 +42,7 @@ from kernelgauge.runner.codec import (
 )
 from kernelgauge.runner.trial import Stage, Trial
 
-FORMAT: Final = "kernelgauge-bundle"
-VERSION: Final = 1
-SUFFIX: Final = ".kgb"
-MOST_BYTES: Final = 1 << 30
-_MOST_HEADER_BYTES: Final = 1 << 25
+_ENVIRONMENT: Final = ("device", "card", "gpu", "python", "torch", "triton", "kernelgauge")
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, stage: Stage, folder: P
     text = json.dumps(manifest)
     header = {"format": FORMAT, "version": str(VERSION), "manifest": text}
     content = safetensors.torch.save(encode.memories, header)
-    if len(content) > MOST_BYTES or len(text) > _MOST_HEADER_BYTES // 2:
+    if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
         raise OSError(f"it would take {len(content) >> 20:,} MiB")
     stem = re.sub(r"[^\w.]+", "_", op.name, flags=re.ASCII)[:60].lstrip(".")
     name = f"{stem}-{dtype_name(sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{SUFFIX}"
@@ -118,63 +123,22 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, stage: Stage, folder: P
     return folder / name
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
-    """Reads the header alone, so that a refusal is quick however large the file."""
-    if not path.is_file():
-        raise UsageError(f"{path} is a folder" if path.is_dir() else f"no such bundle: {path}")
-    size = path.stat().st_size
-    if size > MOST_BYTES:
-        raise UsageError(f"{path} is too large for a bundle: {size >> 20:,} MiB, over 1,024")
-    foreign = UsageError(f"{path} is not a kernelgauge bundle" + ("" if size else ": it is empty"))
-    with path.open("rb") as stream:
-        length, opening = int.from_bytes(stream.read(8), "little"), stream.read(1)
-        if opening != b"{" or length >= 1 << 56:
-            raise foreign
-        if length > _MOST_HEADER_BYTES:
-            raise UsageError(f"{path} is refused: its header claims {length:,} bytes, too large")
-        if length > size - 8:
-            raise UsageError(f"{path} is truncated: it ends inside its header")
-        try:
-            header = json.loads(opening + stream.read(length - 1))
-            about = header.pop("__metadata__")
-            if about["format"] != FORMAT:
-                raise foreign
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise foreign from None
-    if (version := int(about["version"])) > VERSION:
-        raise UsageError(
-            f"{path} has bundle format version {version}, from a newer kernelgauge. "
-            f"This one reads up to version {VERSION}: upgrade kernelgauge"
-        )
-    whole = 8 + length + max((entry["data_offsets"][1] for entry in header.values()), default=0)
-    if size < whole:
-        raise UsageError(f"{path} is truncated: it has {size:,} of {whole:,} bytes")
-    return dict(json.loads(about["manifest"]))
-
-
 def read_bundle(path: Path, device: torch.device | None = None) -> Bundle:
     """Runs no code of the bundle's choosing. Raises UsageError for any other file."""
-    try:
-        manifest = _read_manifest(path)
+    manifest = read_manifest(path)
+    with damage_refused(path):
         memories = safetensors.torch.load(path.read_bytes())
         if any(memory.dtype != torch.uint8 for memory in memories.values()):
             raise ValueError("its memory is not bytes")
         if _checksum(memories) != manifest["checksum"]:
             raise ValueError("its tensors do not match their checksum")
         return _decode(manifest, memories, device or torch.device("cpu"))
-    except UsageError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise UsageError(f"{path} is damaged: {cause}") from None
-    except safetensors.SafetensorError as error:
-        raise UsageError(f"{path} is damaged: {error}") from None
 
 
 def _decode(
     manifest: dict[str, Any], memories: Mapping[str, torch.Tensor], device: torch.device
 ) -> Bundle:
-    environment = {str(key): str(value) for key, value in manifest["environment"].items()}
+    environment = {key: str(manifest["environment"][key]) for key in _ENVIRONMENT}
     decode = Decoder(manifest["views"], memories, device, environment["device"])
     found, seen = manifest["finding"], manifest["seen"]
     return Bundle(

@@ -15,7 +15,8 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.runner.trial import Stage, run_trial
 
-_SMALL_CASES: Final = 2
+_SMALL_CASES: Final = 8
+_MOST_DRAWN: Final = 200
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def spot_check(
     """Judge plain inputs at `params`, or at a few sizes within the declared ranges."""
     stage = Stage(torch.device(device))
     with stage.host(op):
-        drawn = itertools.islice(Schedule(op, dtype, 0), _SMALL_CASES)
+        scheduled = itertools.islice(Schedule(op, dtype, 0), _MOST_DRAWN)
+        taken = (c for c in scheduled if not any(holds(r.when, c.params) for r in op.rejects))
+        drawn = itertools.islice(taken, _SMALL_CASES)
         cases = [Case(params, dtype)] if params is not None else list(drawn)
         trials = [run_trial(op, build_sample(op, c, stage.device), stage, closest=1) for c in cases]
     findings = [

@@ -22,7 +22,7 @@ from kernelgauge.model.op import Op, OpRef
 BUNDLED: Final = "kernelgauge.suites"
 _NEVER_SEARCHED: Final = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
 _DECLARES: Final = re.compile(
-    rb"\b(kg|kernelgauge)\.op\(|from\s+kernelgauge\s+import\s+(\([^)]*|[^\n]*)\bop\b"
+    rb"\b(kg|kernelgauge)\.(op|size)\(|from\s+kernelgauge\s+import\s+(\([^)]*|[^\n]*)\bop\b"
 )
 _GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
 
@@ -211,3 +211,17 @@ def load(ref: OpRef) -> Op:
             return op
     names = ", ".join(op.name for op in ops) or "none"
     raise UsageError(f"{ref.file} has no op named {ref.name}; it has {names}")
+
+
+def series_names(refs: Sequence[OpRef]) -> list[str]:
+    """A name for each op in a run file: its own, with as much of its path as tells it apart."""
+    names = [ref.name for ref in refs]
+    for depth in (1, 2, None):
+        counts = Counter(names)
+        names = [
+            name
+            if counts[name] == 1
+            else "/".join(Path(ref.file).with_suffix("").parts[-(depth or 0) :]) + f"::{ref.name}"
+            for name, ref in zip(names, refs, strict=True)
+        ]
+    return names

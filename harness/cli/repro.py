@@ -1,0 +1,178 @@
+"""`kernelgauge repro`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from kernelgauge.cli import common, errormap
+from kernelgauge.cli.common import console
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.op import OpRef, dtype_name, format_params
+
+if TYPE_CHECKING:
+    from kernelgauge.runner.bundle import Bundle
+    from kernelgauge.runner.replay import Replay
+    from kernelgauge.runner.results import Failure
+    from kernelgauge.runner.trial import Stage
+
+_PICTURES = (".png", ".svg", ".pdf")
+_PICTURE_CELLS = (512, 1024)
+
+
+def _recorded(bundle: Bundle) -> Failure:
+    from kernelgauge.judge import explain
+    from kernelgauge.runner.failures import circumstances
+    from kernelgauge.runner.results import Failure
+
+    case, seen = bundle.sample.case, bundle.seen
+    return Failure(
+        bundle.finding,
+        dtype_name(case.dtype),
+        format_params(case.params),
+        circumstances(bundle.sample, dict(bundle.configs)),
+        tuple(explain.worst_elements(seen)) if seen else (),
+        explain.error_map(seen) if seen else (),
+    )
+
+
+def _show(failure: Failure) -> None:
+    from kernelgauge.runner.wording import failure_lines
+
+    for line in failure_lines(failure):
+        console.print(f"  {line}")
+    if sum(map(len, failure.error_map)) > 1:
+        for at, row in enumerate(errormap.text_rows(failure.error_map)):
+            console.print(Text(f"    {'' if at else 'map':<8} ") + row)
+        console.print(f"{'':<12} {errormap.LEGEND}", style="dim")
+
+
+def _origin(bundle: Bundle) -> str:
+    about = bundle.environment
+    place = about.get("card") or f"a CPU that emulated an {about.get('gpu', '').upper()}"
+    versions = ", ".join(f"{name} {about.get(name)}" for name in ("torch", "triton"))
+    return f"Op {bundle.op} failed on {place} ({versions}):"
+
+
+def _draw(bundle: Bundle, file: Path) -> None:
+    from kernelgauge.judge.explain import error_map
+    from kernelgauge.reports.files import write_atomically
+
+    if (seen := bundle.seen) is None:
+        raise UsageError(f"--map: a finding of kind {bundle.finding.kind} has no wrong values")
+    title = f"{bundle.op}: {seen.name} {list(seen.ratio.shape)}"
+    grid = error_map(seen, _PICTURE_CELLS)
+    write_atomically(file, errormap.picture(grid, seen.ratio.shape, title, file.suffix))
+    console.print(f"Error map: {file}")
+
+
+def _replay(bundle: Bundle, order: tuple[Path, OpRef, Stage], timeout: float) -> Replay:
+    from kernelgauge.runner import pool
+    from kernelgauge.runner.replay import Replay, replay
+    from kernelgauge.runner.results import Failure
+
+    if bundle.finding.kind not in (Kind.CRASH, Kind.HANG) and order[2].device.type == "cpu":
+        return replay(order)
+    [(_, outcome)] = pool.run_jobs(replay, [order], stall_s=timeout)
+    if not isinstance(outcome, pool.Lost):
+        return outcome
+    if outcome.kind is Kind.EXCEPTION:
+        raise UsageError(outcome.message)
+    return Replay([Failure(Finding(outcome.kind, outcome.message), "")], None, 0.0)
+
+
+def _verdict(result: Replay, recorded: Failure, where: str) -> int:
+    if result.failures:
+        first = result.failures[0]
+        same = (first.finding.message, first.worst) == (recorded.finding.message, recorded.worst)
+        ending = ", in the same way." if same else ":"
+        console.print(f"It still fails {where}{ending}", style="bold red")
+        for failure in result.failures[same:]:
+            _show(failure)
+        for verdict, labels in result.nearby.items():
+            if labels:
+                console.print(f"  nearby, it {verdict} with: {'; '.join(labels)}")
+        return 1
+    if result.unchecked:
+        console.print(f"It could not be checked {where}: {result.unchecked}", style="bold yellow")
+        return 3
+    console.print(f"It passes now {where}.", style="bold green")
+    return 0
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file that `check` wrote.")],
+    device: common.Device = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="FILE[::op]", help="Where the op is declared now, if it has moved."),
+    ] = None,
+    show: Annotated[
+        bool, typer.Option("--show", help="Only show what is stored. Nothing is imported.")
+    ] = False,
+    picture: Annotated[
+        Path | None, typer.Option("--map", metavar="FILE.png", help="Draw the stored error map.")
+    ] = None,
+    script: Annotated[
+        Path | None,
+        typer.Option("--export", metavar="FILE.py", help="Write a script that holds the case."),
+    ] = None,
+    pdb: Annotated[bool, typer.Option("--pdb", help="Open a debugger on the case.")] = False,
+    timeout: common.Timeout = None,
+) -> None:
+    """Replay a failing case against today's code. Exits 1 if it still fails."""
+    from kernelgauge.runner.bundle_header import read_manifest
+
+    if picture and picture.suffix not in _PICTURES:
+        raise UsageError(f"--map: the file's name must end in {', '.join(_PICTURES)}")
+    read_manifest(path)  # refuse a wrong file before the slow imports
+
+    import torch
+
+    from kernelgauge.reports.files import write_atomically
+    from kernelgauge.runner import replay, targets
+    from kernelgauge.runner.bundle import read_bundle
+    from kernelgauge.runner.script import to_script
+    from kernelgauge.runner.settings import Settings
+    from kernelgauge.runner.trial import Stage
+
+    bundle = read_bundle(path)
+    stage = Stage(torch.device(common.resolve_device(device)), bundle.environment["gpu"])
+    recorded = _recorded(bundle)
+    console.print(_origin(bundle), style="bold")
+    _show(recorded)
+    if picture:
+        _draw(bundle, picture)
+    if show:
+        console.print(f"\nA replay would import {bundle.relative_file}")
+        return
+
+    place, _, name = (target or "").partition("::")
+    source = place or str(replay.find_source(bundle, path))
+    console.print(f"\nImporting {source}")
+    targets.import_as_on(stage.gpu)
+    bundled = not place and bundle.module.startswith(f"{targets.BUNDLED}.")
+    [ref, *_] = targets.discover([f"{bundle.module if bundled else source}::{name or bundle.op}"])
+    op = targets.load(ref)
+    if script:
+        if script.resolve() == op.file.resolve():
+            raise UsageError(f"--export would overwrite {script}, which declares the op")
+        write_atomically(script, to_script(op, bundle))
+        console.print(f"Script: {script}")
+    if op.devices is not None and stage.device.type not in op.devices:
+        console.print(f"It could not be checked: the op runs on {' or '.join(op.devices)} only")
+        raise typer.Exit(3)
+
+    result = _replay(bundle, (path, ref, stage), timeout or Settings.timeout)
+    code = _verdict(
+        result, recorded, "on the GPU" if stage.device.type == "cuda" else "on this CPU"
+    )
+    if not code and bundle.environment["device"] != stage.device.type:
+        console.print("It was found on another kind of device, so the fault may still be there.")
+    if pdb:
+        replay.debug(path, ref, stage)
+    raise typer.Exit(code)
