@@ -55,10 +55,13 @@ def locate(
     access = Access(op, frame, size, footprint(frame.machine.memory, address, mask, extent))
     if address.unit != size:
         access.footprint.groups = [_aligned(access, runs) for runs in access.footprint.groups]
+    faults: list[KernelFault] = []
     for runs in access.footprint.groups:
         region = runs.region
         if not (region.dense and region.low <= runs.low * size and runs.high * size <= region.high):
-            _check_each_element(access, runs)
+            faults += _check_each_element(access, runs)
+    if faults:
+        raise min(faults, key=lambda fault: (fault.program or ())[::-1])
     return access
 
 
@@ -73,7 +76,7 @@ def _aligned(access: Access, runs: Runs) -> Runs:
     return Runs(runs.region, starts, runs.length, runs.rows)
 
 
-def _check_each_element(access: Access, runs: Runs) -> None:
+def _check_each_element(access: Access, runs: Runs) -> list[KernelFault]:
     """Another argument's view of the same storage is as good as the pointer's own."""
     size, storage = access.size, runs.region.storage
     count, whole = storage.buffer.nbytes // size, (1 << 8 * size) - 1
@@ -85,10 +88,11 @@ def _check_each_element(access: Access, runs: Runs) -> None:
         stray[~stray] = (
             storage.allowed()[: count * size].view(UNSIGNED[size])[elements[~stray]] != whole
         )
-    if np.count_nonzero(stray):
-        run, element = runs.first(stray)
-        byte = element * size
-        raise access.fault(Kind.OUT_OF_BOUNDS, runs, run, byte, describe_miss(runs.region, byte))
+    if not np.count_nonzero(stray):
+        return []
+    run, element = runs.first(stray)
+    byte = element * size
+    return [access.fault(Kind.OUT_OF_BOUNDS, runs, run, byte, describe_miss(runs.region, byte))]
 
 
 def describe_miss(region: Region, byte: int) -> str:

@@ -19,6 +19,17 @@ _SCALED_FORMATS: Final = {0: FLOATS["f8E4M3FN"], 1: FLOATS["f8E5M2"], 5: BF16, 6
 _E2M1: Final = 4
 
 
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """One tile's product, rounded to float32 unless it is float64.
+
+    A tensor core gives the same bits for the same row and column wherever they lie in a tile, and
+    flash attention relies on that to recompute its scores. BLAS in float32 does not: the order of
+    its sums depends on the position.
+    """
+    exact = widen(a).astype(F64, copy=False) @ widen(b).astype(F64, copy=False)
+    return exact if a.dtype == F64 else exact.astype(F32)
+
+
 def _to_tf32(x: np.ndarray) -> np.ndarray:
     return (bits(x) & _TF32_BITS).view(F32)
 
@@ -32,8 +43,8 @@ def _in_three_products(shorten: Function) -> Function:
 
     def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a_high, b_high = shorten(a), shorten(b)
-        small = shorten(a - a_high) @ b_high + a_high @ shorten(b - b_high)
-        return np.where(np.isnan(small), 0, small) + a_high @ b_high
+        small = _product(shorten(a - a_high), b_high) + _product(a_high, shorten(b - b_high))
+        return np.where(np.isnan(small), 0, small) + _product(a_high, b_high)
 
     return multiply
 
@@ -43,7 +54,7 @@ def _nearest_tf32(x: np.ndarray) -> np.ndarray:
 
 
 _FLOAT32_PRODUCTS: Final[dict[int, Function]] = {
-    _TF32: lambda a, b: _to_tf32(a) @ _to_tf32(b),
+    _TF32: lambda a, b: _product(_to_tf32(a), _to_tf32(b)),
     _TF32_X3: _in_three_products(_nearest_tf32),
     _BF16_X3: _in_three_products(_to_bf16),
 }
@@ -52,7 +63,7 @@ _FLOAT32_PRODUCTS: Final[dict[int, Function]] = {
 def _accumulate_narrow(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
     for start in range(0, a.shape[-1], _MMA_DEPTH):
         depth = slice(start, start + _MMA_DEPTH)
-        total = round_to(widen(total) + a[..., depth] @ b[..., depth, :], total.dtype)
+        total = round_to(widen(total) + _product(a[..., depth], b[..., depth, :]), total.dtype)
     return total
 
 
@@ -60,9 +71,9 @@ def _accumulate_narrow(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.nd
 def _dot(op: Operation) -> Function:
     a_shape, b_shape = op.operands[0].type.shape, op.operands[1].type.shape
     dtype = result_dtype(op)
-    multiply: Function = np.matmul
+    multiply: Function = _product
     if operand_dtype(op) == F32:
-        multiply = _FLOAT32_PRODUCTS.get(op.attributes.get("inputPrecision", _IEEE), np.matmul)
+        multiply = _FLOAT32_PRODUCTS.get(op.attributes.get("inputPrecision", _IEEE), _product)
 
     def dot(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
         a, b = spread_tile(a, a_shape), spread_tile(b, b_shape)
@@ -70,8 +81,8 @@ def _dot(op: Operation) -> Function:
             # Exact, and unlike an integer product it goes through BLAS.
             return total + (a.astype(F64) @ b.astype(F64)).astype(np.int64).astype(dtype)
         if dtype.itemsize < 4:
-            return _accumulate_narrow(widen(a), widen(b), total)
-        product = multiply(widen(a), widen(b)).astype(dtype, copy=False)
+            return _accumulate_narrow(a, b, total)
+        product = multiply(a, b).astype(dtype, copy=False)
         return np.add(product, total, out=product if len(total) <= len(product) else None)
 
     return dot
@@ -108,6 +119,6 @@ def _scaled_dot(op: Operation) -> Function:
             a = _scale(a, scales[0])
         if b_scaled:
             b = _scale(b.swapaxes(-1, -2), scales[-1]).swapaxes(-1, -2)
-        return round_to(a @ b + widen(total), total.dtype)
+        return round_to(_product(a, b) + widen(total), total.dtype)
 
     return dot
