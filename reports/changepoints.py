@@ -21,6 +21,8 @@ from kernelgauge.reports.shapes import SHORTEST_LEVEL
 FEWEST_RUNS = 2 * SHORTEST_LEVEL
 # Over all series and both directions. The threshold and the precedent test lower it further.
 FALSE_DISCOVERY_RATE = 0.02
+# A smaller suite is held to the standard of one this size, as it has power to spare.
+SMALLEST_SUITE = 40
 # The expected number of series that show such a spell by chance, for each one reported.
 PRECEDENT_RATE = 0.005
 # Within one series: enough to stay under suspicion, or to end a regression.
@@ -86,7 +88,8 @@ class _Series:
         if (low, high) not in self._summaries:
             centre = noise.median(self.values[low:high])
             offsets = self.values[low:high] - centre
-            kept = np.sort(np.abs(offsets))[-1 - int(OUTLIER_SHARE * len(offsets))]
+            outliers = max(int(OUTLIER_SHARE * len(offsets)), len(offsets) > SHORTEST_LEVEL + 1)
+            kept = np.sort(np.abs(offsets))[-1 - outliers]
             limit = max(shapes.OUTLIER_Z * self.rough, kept)
             offsets = np.clip(offsets, -limit, limit)
             mean = float(offsets.mean())
@@ -175,7 +178,7 @@ def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
     best = [min(step.p for step in series.steps()) if series.cuts else 1.0 for series in suite]
     found = max(noise.discoveries(best, FALSE_DISCOVERY_RATE), 1)
     standard = _Standard(
-        FALSE_DISCOVERY_RATE * found / len(suite),
+        FALSE_DISCOVERY_RATE * found / max(len(suite), SMALLEST_SUITE),
         PRECEDENT_RATE * found,
         Precedents([series.residuals() for series in suite]),
     )

@@ -184,7 +184,9 @@ def _range(values: np.ndarray) -> tuple[float, float]:
 
 def _ticks(low: float, high: float, metric: str) -> np.ndarray:
     """Two to five values that are round in the unit they are shown in."""
-    unit = 1024.0 ** max(0, int(math.log(abs(high) + 1, 1024))) if metric_of(metric).unit == "B" else 1
+    unit = (
+        1024.0 ** max(0, int(math.log(abs(high) + 1, 1024))) if metric_of(metric).unit == "B" else 1
+    )
     rough = (high - low) / unit / 5
     decade = 10.0 ** math.floor(math.log10(rough))
     step = unit * next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)

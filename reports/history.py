@@ -28,6 +28,8 @@ from kernelgauge.reports.series import (
 ACCEPTED_FOLDER = "accepted"
 # The shards of one night start within this of each other, queueing included.
 NIGHT = timedelta(hours=12)
+# pytest-benchmark stamps a saved run and its --benchmark-json a moment apart.
+SAME_MOMENT = timedelta(seconds=10)
 # Hardware that has not been heard from for this long is out of service, and gates nothing.
 RETIREMENT = timedelta(days=14)
 # pytest-benchmark records no GPU, so its hosts are kept apart: unless there are so many
@@ -150,7 +152,7 @@ def read_runs(
     if not source.is_dir():
         yield source, read_run(source)
         return
-    seen = set()
+    seen: dict[tuple[str, ...], list[datetime]] = {}
     for path in _files(source, skipped, ignore):
         try:
             if path.suffix.lower() != ".json" or not path.is_file():
@@ -159,10 +161,12 @@ def read_runs(
         except ReportError as error:
             skipped.append(str(error))
             continue
-        # A copy of a file is no further evidence.
-        identity = (run.id, run.time, run.commit, run.shard, run.machine.cpu, run.machine.gpu)
-        if identity not in seen and branch in (None, run.branch):
-            seen.add(identity)
+        if branch not in (None, run.branch):
+            continue
+        identity = (run.id, run.commit, run.shard, run.machine.cpu, run.machine.gpu)
+        times = seen.setdefault(identity, [])
+        if all(abs(run.time - time) > SAME_MOMENT for time in times):  # a copy is no evidence
+            times.append(run.time)
             yield path, run
     if not seen:
         which = "run file" if branch is None else f"run of the branch {branch!r}"

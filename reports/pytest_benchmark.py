@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ def convert(raw: dict[str, Any], path: Path) -> Run:
             notes.append(Note(level="unchecked", op=name, message="the file has no usable time"))
     info, commit = document.machine_info, document.commit_info or {}
     return Run(
-        id=hashlib.sha256(_fingerprint(document, timings)).hexdigest()[:12],
+        id=hashlib.sha256(_fingerprint(document)).hexdigest()[:12],
         time=_time(document, path),
         commit=_git_name(commit.get("id")),
         branch=_git_name(commit.get("branch")),
@@ -97,11 +97,10 @@ def _samples(stats: _Stats) -> tuple[float, ...]:
     return ()
 
 
-def _fingerprint(document: _Document, timings: list[Timing]) -> bytes:
+def _fingerprint(document: _Document) -> bytes:
     """The same for a run that was both saved and written with --benchmark-json."""
-    medians = [benchmark.stats.median for benchmark in document.benchmarks]
-    names = [timing.op for timing in timings]
-    return repr((document.datetime, document.machine_info.get("node"), names, medians)).encode()
+    results = [(one.fullname, one.name, one.stats.median) for one in document.benchmarks]
+    return repr((document.machine_info.get("node"), results)).encode()
 
 
 def _machine(info: dict[str, Any], gpu: str) -> Machine:
@@ -124,10 +123,9 @@ def _machine(info: dict[str, Any], gpu: str) -> Machine:
 def _time(document: _Document, path: Path) -> datetime:
     text = document.datetime or (document.commit_info or {}).get("time")
     try:
-        time = datetime.fromisoformat(str(text))
+        return datetime.fromisoformat(str(text))
     except ValueError:
         raise ReportError(f"{path}: damaged: its datetime is {text!r}") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)  # before 5.0, UTC with no zone
 
 
 def _git_name(value: object) -> str:

@@ -43,10 +43,10 @@ def read_run(path: StrPath) -> Run:
     document = read_json(path)
     try:
         if isinstance(document, dict) and document.get("format") == FORMAT:
-            return _native(document, path)
+            return _in_utc(_native(document, path))
         if pytest_benchmark.recognises(document):
-            return pytest_benchmark.convert(document, path)
-    except msgspec.ValidationError as error:
+            return _in_utc(pytest_benchmark.convert(document, path))
+    except (msgspec.ValidationError, OverflowError, UnicodeError) as error:
         raise ReportError(f"{path}: damaged: {error}") from None
     raise ReportError(f"{path}: neither a kernelgauge run file nor pytest-benchmark's JSON")
 
@@ -91,8 +91,12 @@ def _native(document: dict[str, Any], path: Path) -> Run:
     for name in ("id", "time"):  # their defaults are for new runs
         if name not in document:
             raise ReportError(f"{path}: damaged: the run has no {name}")
-    run = msgspec.convert(document, Run)
-    return run if run.time.tzinfo else replace(run, time=run.time.replace(tzinfo=UTC))
+    return msgspec.convert(document, Run)
+
+
+def _in_utc(run: Run) -> Run:
+    """A time with no zone is UTC, as pytest-benchmark wrote it before 5.0."""
+    return replace(run, time=run.time.replace(tzinfo=run.time.tzinfo or UTC).astimezone(UTC))
 
 
 def _plain(value: Any) -> Any:

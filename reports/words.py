@@ -1,5 +1,6 @@
 """The sentences that the terminal, the Markdown and the HTML share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _MODES = {
     "native": "checked on the CPU, with no Triton launch",
 }
 MOST_NAMES = 12
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ def coverage(outcome: Outcome) -> Coverage:
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name cannot redraw a terminal."""
-    return "".join(c if c.isprintable() or c == " " else ascii(c)[1:-1] for c in text)
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _unsettled(row: Row) -> bool:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kernelgauge.cli.common import console
-from kernelgauge.cli.report import Branch, History, Threshold, as_usage_error, parse_threshold
+from kernelgauge.cli.report import Branch, History, Threshold, as_usage_error, parse_threshold, say
 from kernelgauge.model.errors import UsageError
 
 
@@ -48,8 +47,8 @@ def command(
         rows = [standing[index] for index in sorted(chosen)]
         path = accept(history, rows, words.printable(reason.strip()))
     for row in rows:
-        console.print(words.printable(f"accepted  {row.series.name}: {words.figures(row)}"))
-    console.print(f"Wrote {path}. Delete it to undo this.")
+        say(words.printable(f"accepted  {row.series.name}: {words.figures(row)}"))
+    say(f"Wrote {path}. Delete it to undo this.")
 
 
 def _matches(pattern: str, op: str, name: str) -> bool:

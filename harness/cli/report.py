@@ -57,12 +57,18 @@ def show(outcome: Outcome, out: Path | None) -> int:
     from kernelgauge.reports.terminal import lines
 
     for text, style in lines(outcome):
-        console.print(text, style=style)
+        say(text, style)
     if out is not None:
         from kernelgauge.reports.render import write_report
 
-        console.print(f"Report: {write_report(outcome, out)}")
+        say(f"Report: {write_report(outcome, out)}")
     return outcome.exit_code
+
+
+def say(text: str, style: str = "") -> None:
+    """A log that cannot hold an arrow must not turn a verdict into a crash."""
+    fitted = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    console.print(fitted, style=style)
 
 
 def parse_threshold(text: str | None) -> float | None:
