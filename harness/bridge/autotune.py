@@ -49,11 +49,26 @@ class Tuner:
             vars(autotuner).update(state)
         self._found.clear()
 
-    def run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _take_over(self, autotuner: Any) -> None:
         if autotuner not in self._found:
             self._found[autotuner] = dict(vars(autotuner))
             self._labels[autotuner] = tuple(map(label_of, autotuner.configs))
             autotuner.cache = {}
+
+    def rank(
+        self, autotuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[float]:
+        """Stands for the timing of a config, in a library's autotuner with a `run` of its own."""
+        self._take_over(autotuner)
+        configs = tuple(autotuner.configs)
+        at = configs.index(config) if config in configs else 0
+        behind = (at - self.tuning.pick) % len(configs)
+        if behind == 1 and self.tuning.first_call:
+            self._try(autotuner, config, configs, args, kwargs)
+        return [1.0 + behind] * 3  # three quantiles
+
+    def run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._take_over(autotuner)
         autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
         key = _tuning_key(autotuner, kwargs)
         cold = (autotuner, key) not in self._candidates
@@ -67,41 +82,43 @@ class Tuner:
         first = (first + rounds * list(self._found).index(autotuner)) % len(candidates)
         order = candidates[first:] + candidates[:first]
         if cold and self.tuning.first_call and len(order) > 1:
-            self._trial(autotuner, order, candidates, args, kwargs)
+            # One timing run, of another config, does to the arguments what hundreds would.
+            for config in (*order[1:], order[0]):
+                if self._try(autotuner, config, candidates, args, kwargs):
+                    break
+            autotuner.pre_hook(_named(autotuner, order[0], kwargs), reset_only=True)
         for config in order:
             autotuner.best_config = autotuner.cache[key] = config
             if config.pre_hook is not None:
-                config.pre_hook({**autotuner.nargs, **kwargs, **config.all_kwargs()})
+                config.pre_hook(_named(autotuner, config, kwargs))
             try:
                 return self._launch(autotuner, config, candidates, args, kwargs, trial=False)
             except _UNFIT:
                 if config is order[-1]:
                     raise
 
-    def _trial(
+    def _try(
         self,
         autotuner: Any,
-        order: tuple[Any, ...],
+        config: Any,
         candidates: tuple[Any, ...],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> None:
-        """One timing run of another config: it does to the arguments what hundreds would."""
-        for config in (*order[1:], order[0]):
-            named = {**autotuner.nargs, **kwargs, **config.all_kwargs()}
-            if config.pre_hook is not None:
-                config.pre_hook(named)
-            autotuner.pre_hook(named)
-            try:
-                self._launch(autotuner, config, candidates, args, kwargs, trial=True)
-            except Exception as error:
-                autotuner.post_hook(named, exception=error)
-                if not isinstance(error, _UNFIT):
-                    raise
-            else:
-                autotuner.post_hook(named, exception=None)
-                break
-        autotuner.pre_hook({**autotuner.nargs, **kwargs, **order[0].all_kwargs()}, reset_only=True)
+    ) -> bool:
+        """Make a timing run, between the autotuner's hooks. False if the config is unfit."""
+        named = _named(autotuner, config, kwargs)
+        if config.pre_hook is not None:
+            config.pre_hook(named)
+        autotuner.pre_hook(named)
+        try:
+            self._launch(autotuner, config, candidates, args, kwargs, trial=True)
+        except Exception as error:
+            autotuner.post_hook(named, exception=error)
+            if isinstance(error, _UNFIT):
+                return False
+            raise
+        autotuner.post_hook(named, exception=None)
+        return True
 
     def _launch(
         self,
@@ -117,6 +134,10 @@ class Tuner:
             return autotuner.fn.run(*args, **kwargs, **config.all_kwargs())
         finally:
             self.choice = outer
+
+
+def _named(autotuner: Any, config: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {**autotuner.nargs, **kwargs, **config.all_kwargs()}
 
 
 def _tuning_key(autotuner: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:

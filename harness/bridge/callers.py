@@ -35,6 +35,7 @@ _ROLES = {
     "torch.functional": Role.RELAY,
     "torch.nested": Role.RELAY,
     "torch.nn": Role.RELAY,
+    "torch.random": Role.USER,  # `fork_rng` asks `torch.cuda` about the devices that it is given
     "torch.signal": Role.RELAY,
     "torch.testing": Role.RELAY,
     "torch.utils.checkpoint": Role.RELAY,

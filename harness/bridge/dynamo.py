@@ -28,9 +28,12 @@ from kernelgauge.bridge.scene import CPU, CUDA, current, pretending
 _GUARDS = ("device", "device_of", "device_index", "stream", "range")
 _CLASSES = ("Stream", "Event", "Generator")
 
-_real_getattr = TensorVariable.var_getattr
+# Renamed in torch 2.14.
+_GETATTR = "var_getattr" if hasattr(TensorVariable, _GETATTR) else "tp_getattro_impl"
+
+_real_getattr = getattr(TensorVariable, _GETATTR)
 _real_call_method = TensorVariable.call_method
-_real_module_getattr = PythonModuleVariable.var_getattr
+_real_module_getattr = getattr(PythonModuleVariable, _GETATTR)
 _real_create_proxy = output_graph.SubgraphTracer.create_proxy
 _real_has_triton = torch.utils._triton.has_triton
 _real_inductor = torch._TorchCompileInductorWrapper.__call__
@@ -125,7 +128,7 @@ def _has_triton() -> bool:
 
 
 def disguised_modules() -> list[Patch]:
-    return [(PythonModuleVariable, "var_getattr", _module_getattr)]
+    return [(PythonModuleVariable, _GETATTR, _module_getattr)]
 
 
 def dynamo_illusion() -> list[Patch]:

@@ -1,6 +1,7 @@
 """Reversible replacement of attributes, and attributes that depend on who reads them."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from kernelgauge.bridge.callers import Role, caller_role, untraced
 Patch = tuple[Any, str, Any]  # owner, attribute, replacement
 
 _ABSENT = object()
+_disguised: set[ModuleType] = set()
 
 
 class Switch(Protocol):
@@ -80,7 +82,19 @@ def disguise(
         for name, stand_in in stand_ins.items()
         if name in vars(module)  # not every version of torch has every name
     }
+    _disguised.add(module)
     return module, "__class__", type("module", (type(module),), attributes)
+
+
+@contextlib.contextmanager
+def undisguised(modules: Iterable[ModuleType] = _disguised) -> Iterator[None]:
+    """For code that knows a module only by `type(value) is ModuleType`."""
+    lifted = Patches((module, "__class__", ModuleType) for module in modules)
+    lifted.switch(True)
+    try:
+        yield
+    finally:
+        lifted.switch(False)
 
 
 def shown_to_users(module: ModuleType, name: str) -> Any:

@@ -4,52 +4,30 @@ import contextlib
 import functools
 import importlib
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
 import torch.utils._device
 import triton
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
 
 from kernelgauge.bridge import autocast, cuda_api, placement, streams
 from kernelgauge.bridge.aten import CudaOnlyOps
-from kernelgauge.bridge.callers import untraced
 from kernelgauge.bridge.custom_ops import CudaKernels
 from kernelgauge.bridge.driver import Driver
+from kernelgauge.bridge.launch_hooks import launch_hooks
 from kernelgauge.bridge.patching import Patch, Patches, Switch, disguise
-from kernelgauge.bridge.scene import STACK, Call, Scene, current
-from kernelgauge.model.errors import UsageError
+from kernelgauge.bridge.scene import STACK, Scene, current, pretending
 
 S = TypeVar("S", bound=Scene)
 
-_INTERPRETER_SET = (
-    "TRITON_INTERPRET is set, so kernels would run in Triton's interpreter, unchecked: unset it"
-)
-
-_real_run = JITFunction.run
-_real_autotuned_run = Autotuner.run
+_real_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 _real_default_device_init = torch.utils._device.DeviceContext.__init__
 
 
-@untraced
-def _run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    if not STACK:  # someone kept `kernel.run`
-        return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
-    return STACK[-1].launch(Call(function, grid, args, kwargs, warmup))
-
-
-@untraced
-def _autotuned_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not STACK:
-        return _real_autotuned_run(autotuner, *args, **kwargs)
-    return STACK[-1].tuner.run(autotuner, args, kwargs)
-
-
-def _interpreted_run(*args: Any, **kwargs: Any) -> None:
-    raise UsageError(_INTERPRETER_SET)
+def _raw_stream(device: int) -> int:
+    return 0 if pretending() or _real_raw_stream is None else _real_raw_stream(device)
 
 
 def _default_device_init(context: Any, device: Any) -> None:
@@ -71,6 +49,21 @@ def _get_device_module(device: Any = None) -> Any:
 def _dynamo_is_loaded() -> bool:
     """Importing it takes seconds, so its patches wait until someone else has done that."""
     return hasattr(sys.modules.get("torch._dynamo"), "reset")
+
+
+def _dynamo_patches() -> tuple[Patches, Patches]:
+    """Those for every scene, and those for the illusion."""
+    try:
+        from kernelgauge.bridge import dynamo
+    except (ImportError, AttributeError) as error:
+        # Dynamo's insides change with every release, which must not stop all other checks.
+        warnings.warn(
+            f"kernelgauge does not know the Dynamo of torch {torch.__version__} ({error}), so "
+            "code under torch.compile will see that it runs on a CPU",
+            stacklevel=1,
+        )
+        return Patches([]), Patches([])
+    return Patches(dynamo.disguised_modules()), Patches(dynamo.dynamo_illusion())
 
 
 @functools.wraps(torch.compile)
@@ -98,6 +91,7 @@ def _torch_illusion() -> list[Patch]:
     return [
         disguise(torch, cuda_api.while_pretending(torch, for_users), for_relays_too),
         disguise(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
+        (torch._C, "_cuda_getCurrentRawStream", _raw_stream),
         (torch.utils._device.DeviceContext, "__init__", _default_device_init),
     ]
 
@@ -119,16 +113,7 @@ class _GraphsApart:
 
 class _Stage:
     def __init__(self) -> None:
-        if not isinstance(triton.language.sum, JITFunction):
-            raise UsageError(_INTERPRETER_SET)
-        self.always = Patches(
-            [
-                (JITFunction, "run", _run),
-                (Autotuner, "run", _autotuned_run),
-                (InterpretedFunction, "run", _interpreted_run),
-                *placement.allocating_methods(),
-            ]
-        )
+        self.always = Patches([*launch_hooks(), *placement.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
         self.addresses = Patches(placement.address_watch())
         self.factories_alone = Patches(
@@ -166,9 +151,7 @@ class _Stage:
             autocast.RULES: pretends,
         }
         if self.dynamo is None and scene is not None and _dynamo_is_loaded():
-            from kernelgauge.bridge import dynamo
-
-            self.dynamo = Patches(dynamo.disguised_modules()), Patches(dynamo.dynamo_illusion())
+            self.dynamo = _dynamo_patches()
         if self.dynamo is not None:
             wanted.update(zip(self.dynamo, (scene is not None, pretends), strict=True))
         for on in (False, True):  # off first: some groups patch the same attribute

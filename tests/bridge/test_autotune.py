@@ -96,6 +96,22 @@ def test_nothing_is_left_in_the_autotuner(device):
     assert tuned.cache == {}
 
 
+def test_a_librarys_own_autotuner_is_steered_too():
+    class Homemade(triton.runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            timings = {one: self._bench(*args, config=one, **kwargs) for one in self.configs}
+            self.cache["best"] = min(timings, key=timings.get)
+            return self.fn.run(*args, **kwargs, **self.cache["best"].all_kwargs())
+
+    configs = [triton.Config({"BLOCK": block}) for block in (16, 32, 64)]
+    tuned = Homemade(accumulate_kernel, accumulate_kernel.arg_names, configs, [], None, None)
+    with session("cpu", tuning=Tuning(pick=1, first_call=True)) as s:
+        tuned[(1,)](ones(10), torch.zeros(()), 10)
+    assert [(one.constants["BLOCK"], one.trial) for one in s.launches] == [(64, True), (32, False)]
+    assert tuned.cache == {}
+
+
 def test_heuristics_apply():
     kernel = triton.heuristics({"BLOCK": lambda named: triton.next_power_of_2(named["n"])})
     with session("cpu") as s:

@@ -152,6 +152,8 @@ def test_generators_and_seeds(gpu):
     torch.cuda.manual_seed(5)
     state, first = torch.cuda.get_rng_state(), torch.rand(4, device="cuda")
     torch.cuda.set_rng_state(state)
+    with torch.random.fork_rng(devices=[first.device]):
+        torch.rand(4, device="cuda")
     assert torch.equal(torch.rand(4, device="cuda"), first)
 
 

@@ -39,6 +39,19 @@ def widen(out_ptr, n):
     tl.store(out_ptr, n.to(tl.int64))
 
 
+@triton.jit
+def names_torch(out_ptr, DTYPE: tl.constexpr):
+    if torch.float32 == DTYPE and torch.version.hip is None:
+        tl.store(out_ptr, 1)
+
+
+def test_a_kernel_may_name_torch():
+    out = torch.zeros(1)
+    with emulate():
+        names_torch[(1,)](out, torch.float32)
+    assert out.item() == 1
+
+
 def test_a_launch_runs_and_is_recorded():
     x = torch.arange(40.0)
     with session("cpu") as s:
