@@ -1,0 +1,149 @@
+"""How the Python path's cost grows with a param, line by line.
+
+A wrapper's total mixes fixed, linear and quadratic parts, which hides the last until it is
+large. A single line follows one power of the param, so its exponent is plain at any size.
+"""
+
+import functools
+import math
+import sys
+import sysconfig
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from types import FrameType
+from typing import Any, TypeVar
+
+import torch
+import triton
+
+import kernelgauge
+from kernelgauge.model.findings import SourceLine
+
+T = TypeVar("T")
+
+# Halfway to quadratic is too near n log n and a rounded-up count at small sizes.
+_SUPERLINEAR = 1.7
+# Fewer runs of a line cost nothing, and such counts step too coarsely to fit.
+_LEAST_RUNS = 200
+# A line's time has a fixed part that flattens its exponent; caches steepen it by less than this.
+_SUPERLINEAR_TIME = 1.5
+_LEAST_SECONDS = 2e-3
+# Timing every line of a long quadratic loop would fill the memory.
+_TIMES_KEPT = 100_000
+
+_HARNESS = str(Path(kernelgauge.__file__).parent)
+_BUNDLED = tuple(f"{_HARNESS}/{name}/" for name in ("kernels", "reference", "suites"))
+_LIBRARIES = (
+    *(f"{Path(module.__file__).parent}/" for module in (torch, triton)),
+    f"{_HARNESS}/",
+    "<",
+)
+_STANDARD = f"{sysconfig.get_path('stdlib')}/"
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether the file belongs to the op, rather than to Python, torch, Triton or the harness."""
+    if file.startswith(_LIBRARIES):
+        return file.startswith(_BUNDLED)
+    return not file.startswith(_STANDARD) or "-packages/" in file
+
+
+@dataclass(frozen=True)
+class Profile:
+    runs: Mapping[SourceLine, int]  # the same in every run
+    functions: Mapping[str, int]  # those runs, by function
+    seconds: Mapping[SourceLine, float]  # runs times the median run, with the libraries it calls
+
+    @property
+    def busiest_line(self) -> str:
+        line = max(self.runs, key=self.runs.__getitem__, default=None)
+        return f"{_name(line)} runs {self.runs[line]:,} times" if line else ""
+
+
+def profile(call: Callable[[], T], timer: Callable[[], float] | None = None) -> tuple[T, Profile]:
+    """Count the lines of the op's own code that `call` runs, and time them if given a timer."""
+    runs: Counter[tuple[Any, int]] = Counter()
+    times: defaultdict[tuple[Any, int] | None, list[float]] = defaultdict(list)
+    running, since = None, 0.0
+
+    def on_line(frame: FrameType, event: str, _: object) -> Any:
+        nonlocal running, since
+        if timer and len(kept := times[running]) < _TIMES_KEPT:
+            kept.append(timer() - since)
+        running = (frame.f_code, frame.f_lineno) if event == "line" else None
+        if running:
+            runs[running] += 1
+        since = timer() if timer else 0.0
+        return on_line
+
+    def on_call(frame: FrameType, event: str, _: object) -> Any:
+        return on_line if is_users(frame.f_code.co_filename) else None
+
+    previous = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        result = call()
+    finally:
+        sys.settrace(previous)
+
+    by_line: Counter[SourceLine] = Counter()
+    functions: Counter[str] = Counter()
+    seconds: defaultdict[SourceLine, float] = defaultdict(float)
+    for (code, number), count in runs.items():
+        line = SourceLine(code.co_filename, number)
+        by_line[line] += count
+        functions[code.co_qualname.split(".<locals>")[0]] += count
+        seconds[line] += count * median(times[code, number] or [0.0])
+    return result, Profile(by_line, functions, seconds)
+
+
+@dataclass(frozen=True)
+class Growth:
+    power: int  # 0 for constant, 1 for linear, 2 for quadratic
+    evidence: str = ""  # a clause that names the line, if the power is over 1
+
+    def clause(self, param: str) -> str:
+        word = {1: "linear", 2: "quadratic", 3: "cubic"}.get(self.power, f"power {self.power}")
+        return f"{word} in `{param}`" + (f": {self.evidence}" if self.evidence else "")
+
+
+def _exponent(sizes: Sequence[int], costs: Sequence[float]) -> float:
+    return math.log(costs[1] / costs[0]) / math.log(sizes[1] / sizes[0]) if min(costs) > 0 else 0.0
+
+
+def _name(line: SourceLine) -> str:
+    return f"{Path(line.file).name}:{line.line}"
+
+
+def fit_runs(sizes: Sequence[int], profiles: Sequence[Profile]) -> Growth:
+    """The steepest growth that a line keeps up over every step of the rising sizes."""
+    totals = [sum(one.runs.values()) for one in profiles]
+    worst = Growth(int(totals[-1] > totals[0]))
+    for line, most in sorted(profiles[-1].runs.items(), key=lambda item: -item[1]):
+        counts = [one.runs.get(line, 0) for one in profiles]
+        steps = range(len(sizes) - 1)
+        exponent = min(_exponent(sizes[at : at + 2], counts[at : at + 2]) for at in steps)
+        if most >= _LEAST_RUNS and exponent >= _SUPERLINEAR and round(exponent) > worst.power:
+            evidence = (
+                f"{_name(line)} runs {counts[0]:,} times at {sizes[0]} and {most:,} at {sizes[-1]}"
+            )
+            worst = Growth(round(exponent), evidence)
+    return worst
+
+
+def fit_seconds(sizes: Sequence[int], small: Sequence[Profile], large: Sequence[Profile]) -> Growth:
+    """Find an inner loop that runs in C, such as `sum(sizes[:i])` or `x in a_list`.
+
+    The fastest large run is set against the slowest small one, so noise can only hide a loop.
+    """
+    for line in sorted(large[0].seconds, key=lambda line: -large[0].seconds[line]):
+        before = max(one.seconds.get(line, 0.0) for one in small)
+        after = min(one.seconds.get(line, 0.0) for one in large)
+        if after >= _LEAST_SECONDS and _exponent(sizes, (before, after)) >= _SUPERLINEAR_TIME:
+            slower = f"{after / before:.0f} times as long at {sizes[1]} as at {sizes[0]}"
+            return Growth(2, f"{_name(line)} takes {slower}")
+    return Growth(1)

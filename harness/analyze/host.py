@@ -1,0 +1,132 @@
+"""The work on a call's Python path, counted in lines, and how it grows with each param."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from kernelgauge import bridge
+from kernelgauge.analyze.compiles import is_count
+from kernelgauge.analyze.growth import Growth, Profile, fit_runs, fit_seconds, profile
+from kernelgauge.analyze.passes import BACKWARD, FORWARD
+from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.trace import Tracer
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.options import Size
+
+# A few checks or a helper more are no regression; a loop more is.
+_LEAST_STEP_SLACK = 200
+_STEP_SLACK_SHARE = 0.5
+# Large enough that an inner loop's count is a clean square.
+_FIT_SIZE = 128
+# A sweep stops doubling here, since a dry run spends tens of microseconds a line.
+_MOST_STEPS = 20_000
+# A loop in C takes nanoseconds an item, so it shows only among thousands.
+_TIMED_SIZES = (256, 2048)
+_MOST_TIMED_STEPS = 150_000
+_TIMED_REPEATS = 2
+_MOST_PARTS = 8
+
+Timer = Callable[[], float]
+Profiles = dict[str, Profile]  # by phase
+
+
+def _profiles(rehearsal: Rehearsal, timer: Timer | None = None, repeats: int = 1) -> list[Profiles]:
+    """Of calls after the first, which may fill caches."""
+    tracer = Tracer(rehearsal)
+    with tracer.staged() as passes:
+        tracer.run(passes, counts=False)
+
+        def once() -> Profiles:
+            arguments = passes.arguments()
+            result, forward = profile(lambda: rehearsal.op.kernel(**arguments), timer)
+            roots = passes.roots(arguments, result)
+            if roots is None:
+                return {FORWARD: forward}
+            return {FORWARD: forward, BACKWARD: profile(lambda: passes.backward(roots), timer)[1]}
+
+        return [once() for _ in range(repeats)]
+
+
+def _steps(profiles: Profiles) -> int:
+    return sum(sum(one.runs.values()) for one in profiles.values())
+
+
+def _try(
+    rehearsal: Rehearsal, param: str, size: int, timer: Timer | None = None, repeats: int = 1
+) -> list[Profiles]:
+    """Nothing, if the op does not accept the size."""
+    with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
+        if (other := rehearsal.at(param, size)) is not None:
+            return _profiles(other, timer, repeats)
+    return []
+
+
+def _sweep(rehearsal: Rehearsal, param: str, here: Profiles) -> dict[int, Profiles]:
+    """Profiles at three rising sizes; fewer if the param changes nothing, or cannot be swept."""
+    value, domain = rehearsal.params[param], rehearsal.op.params[param]
+    step = domain.multiple_of if isinstance(domain, Size) else 1
+    halves = [size for part in (2, 4) if (size := value // part // step * step)]
+    doubles = [value << shift for shift in range(1, _FIT_SIZE.bit_length())]
+    found = {value: here}
+    for sizes in (halves, doubles[:2]) if value >= _FIT_SIZE else (doubles, halves):
+        for size in sizes:
+            top = max(found)
+            if len(found) >= 3 and (top >= _FIT_SIZE or _steps(found[top]) >= _MOST_STEPS):
+                break
+            if not (profiles := _try(rehearsal, param, size)):
+                break
+            if len(found) == 1 and _steps(profiles[0]) == _steps(here):
+                return found
+            found[size] = profiles[0]
+        if len(found) >= 3:
+            break
+    return {size: found[size] for size in sorted(found)[-3:]}
+
+
+def _growth(rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer) -> dict[str, Growth]:
+    swept = _sweep(rehearsal, param, here)
+    phases = [phase for phase in here if all(phase in one for one in swept.values())]
+    if len(swept) < 3:
+        return {}
+    sizes = list(swept)
+    fits = {phase: fit_runs(sizes, [one[phase] for one in swept.values()]) for phase in phases}
+
+    per_item = (_steps(swept[sizes[2]]) - _steps(swept[sizes[1]])) / (sizes[2] - sizes[1])
+    is_linear = max((fit.power for fit in fits.values()), default=0) == 1
+    if is_linear and 1 <= per_item <= _MOST_TIMED_STEPS / _TIMED_SIZES[1]:
+        small, large = (_try(rehearsal, param, n, timer, _TIMED_REPEATS) for n in _TIMED_SIZES)
+        for phase in phases if small and large else ():
+            runs = ([one[phase] for one in small], [one[phase] for one in large])
+            timed = fit_seconds(_TIMED_SIZES, *runs)
+            fits[phase] = timed if timed.power > 1 else fits[phase]
+    return fits
+
+
+def measure_host(rehearsal: Rehearsal, timer: Timer) -> list[Figure]:
+    """`host_growth` is 1 for any growth up to linear: `host_steps` tells those apart."""
+    here = _profiles(rehearsal)[0]
+    params = [param for param, value in rehearsal.params.items() if is_count(value)]
+    fits = {param: _growth(rehearsal, param, here, timer) for param in params}
+    figures = []
+    for phase, counted in here.items():
+        steps = sum(counted.runs.values())
+        busiest = sorted(counted.functions.items(), key=lambda item: -item[1])[:_MOST_PARTS]
+        figures.append(
+            Figure(
+                phase=phase,
+                metric="host_steps",
+                value=steps,
+                slack=max(_LEAST_STEP_SLACK, round(_STEP_SLACK_SHARE * steps)),
+                parts=dict(busiest),
+                detail=counted.busiest_line,
+            )
+        )
+        growth = Figure(phase=phase, metric="host_growth", value=1, detail="constant")
+        growing = {p: fit[phase] for p, fit in fits.items() if phase in fit and fit[phase].power}
+        if growing:
+            param = max(growing, key=lambda name: growing[name].power)
+            growth = replace(
+                growth, value=growing[param].power, detail=growing[param].clause(param)
+            )
+        figures.append(growth)
+    return figures

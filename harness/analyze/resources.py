@@ -1,0 +1,118 @@
+"""What each kernel of a call uses on one target, and whether it compiles and fits there."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from kernelgauge import bridge
+from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.trace import Tracer
+from kernelgauge.bridge import aot
+from kernelgauge.bridge.aot_binary import Resources
+
+# A size made constexpr gives a loop over tensors a thousand variants; `compiles` reports that.
+_MOST_VARIANTS = 12
+# Registers are granted eight at a time, and an unrelated edit moves the count by a few.
+_REGISTER_SLACK = 8
+
+
+@dataclass(frozen=True)
+class _Launch:
+    phase: str
+    name: str
+    kernel: aot.Specialization
+    config: str | None
+    configs: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    figures: list[Figure] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)  # a sentence, by kernel
+
+
+def _launches(rehearsal: Rehearsal, target: aot.Target) -> tuple[list[_Launch], bool]:
+    """Every launch, bound for the target, and whether any value was made up."""
+    found = []
+
+    def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        kernel = aot.specialize(launch.function, launch.call_args, launch.call_kwargs, target)
+        found.append(_Launch(phase, launch.name, kernel, launch.config, len(launch.configs)))
+
+    tracer = Tracer(rehearsal, on_launch)
+    tracer.trace()
+    return found, any(traced.guessed for traced in tracer.passes.values())
+
+
+def measure_resources(
+    rehearsal: Rehearsal, target: aot.Target, on_compile: Callable[[str], None] = lambda name: None
+) -> Fit:
+    """An autotuned kernel fits if some config does, and its figures are the first such one's."""
+    rehearsal = replace(rehearsal, gpu=target.gpu)
+    launches, guessed = _launches(rehearsal, target)
+    by_pick = [launches]
+
+    def first_that_fits(position: int) -> tuple[_Launch, aot.Build]:
+        default, tried = launches[position], []
+        for pick in range(max(default.configs, 1)):
+            if pick == len(by_pick):
+                by_pick.append(_launches(replace(rehearsal, pick=pick), target)[0])
+            # A config can add launches of other kernels, so count among this kernel's own.
+            ordinal = sum(one.name == default.name for one in launches[:position])
+            namesakes = [one for one in by_pick[pick] if one.name == default.name]
+            for launch in namesakes[ordinal : ordinal + 1]:
+                on_compile(launch.name)
+                tried.append((launch, aot.build(launch.kernel)))
+                if not tried[-1][1].problem:
+                    return tried[-1]
+        return tried[0]
+
+    variants: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for position, launch in enumerate(launches):
+        variants[launch.phase, launch.name].setdefault(launch.kernel.key, position)
+
+    fit = Fit()
+    for (phase, name), positions in variants.items():
+        built = [first_that_fits(at) for at in list(positions.values())[:_MOST_VARIANTS]]
+        for launch, build in built:
+            if build.problem:
+                others = f", nor does any of its {launch.configs} configs" * (launch.configs > 1)
+                fit.problems.setdefault(name, f"on {target.name}, {name} {build.problem}{others}")
+        compiled = [(build.resources, one.config) for one, build in built if build.resources]
+        estimate = guessed or len(positions) > _MOST_VARIANTS
+        if compiled:
+            template = Figure(
+                phase=phase, kernel=name, target=target.name, metric="", value=0, estimate=estimate
+            )
+            fit.figures.extend(_figures(template, compiled))
+    return fit
+
+
+def _figures(template: Figure, compiled: list[tuple[Resources, str | None]]) -> list[Figure]:
+    """The worst of each figure over a kernel's variants."""
+    figures = []
+    for metric, attribute, worse, says in (
+        ("registers", "registers", "higher", ""),
+        ("spills", "spills", "higher", ""),
+        ("shared_memory", "shared_memory", "higher", ""),
+        ("float64", "float64", "higher", "float64_line"),
+        ("tensor_cores", "tensor_cores", "lower", "matrix_instruction"),
+        ("access_width", "load_bits", "lower", ""),
+        ("store_width", "store_bits", "lower", ""),
+    ):
+        worst = max if worse == "higher" else min
+        resources, config = worst(compiled, key=lambda one: getattr(one[0], attribute))
+        value = getattr(resources, attribute)
+        if value or not metric.endswith("_width"):  # a kernel may have no such access
+            clauses = [getattr(resources, says, ""), f"with {config}" if config else ""]
+            figures.append(
+                replace(
+                    template,
+                    metric=metric,
+                    value=value,
+                    worse=worse,
+                    slack=_REGISTER_SLACK if metric == "registers" else 0,
+                    detail=", ".join(filter(None, clauses)),
+                )
+            )
+    return figures

@@ -1,0 +1,206 @@
+"""The launches, bytes, FLOPs, allocation and host syncs of each pass of a call.
+
+Bytes are those that device memory would see under a cache that serves whatever one program
+loads after another has: a weight that every row reads counts once, a second pass over a row twice.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from kernelgauge import bridge, emulator
+from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.surveys import Surveyor
+from kernelgauge.analyze.trace import Pass, Tracer
+from kernelgauge.model.errors import KernelFault, Unsupported
+
+# A change of tiling moves the programs that a survey samples, and so its figures, a little.
+_ESTIMATE_SLACK = 0.01
+# Worth naming as a further pass; less is an overlap at the edges of tiles.
+_NOTABLE_PASSES = 1.2
+_NOTABLE_SHARE = 0.01
+_MOST_NAMED = 4
+
+
+@dataclass
+class _Direction:
+    """The bytes read, or those written."""
+
+    by_culprit: Counter[str] = field(default_factory=Counter)
+    by_address: Counter[int] = field(default_factory=Counter)
+    through_tables: int = 0  # reached by stored addresses, which as a rule are the op's own tensors
+    repeats: Counter[str] = field(default_factory=Counter)  # the bytes, by a clause about them
+
+    def add(self, culprit: str, address: int | None, size: int) -> None:
+        self.by_culprit[culprit] += size
+        if address is None:
+            self.through_tables += size
+        else:
+            self.by_address[address] += size
+
+    def least(self, needed: Mapping[int, int]) -> int:
+        """Each tensor once, and no more of it than was touched: a gather needs only a part."""
+        touched = (min(size, self.by_address[address]) for address, size in needed.items())
+        return sum(touched) + self.through_tables
+
+
+@dataclass
+class _Totals:
+    launches: Counter[str] = field(default_factory=Counter)
+    read: _Direction = field(default_factory=_Direction)
+    written: _Direction = field(default_factory=_Direction)
+    requested: Counter[str] = field(default_factory=Counter)
+    flops: Counter[str] = field(default_factory=Counter)
+    dot_flops: Counter[str] = field(default_factory=Counter)
+    exact: bool = True
+    complete: bool = True  # False if some launch could not be surveyed
+
+    def add_survey(self, launch: bridge.DryLaunch, survey: emulator.Survey) -> None:
+        pointers = (one for one in launch.args if isinstance(one, emulator.Pointer))
+        addresses = {pointer.name: pointer.buffer.address for pointer in pointers}
+        for argument, moved in survey.traffic.items():
+            for direction, verb, asked, distinct, again in (
+                (self.read, "reads", moved.read, moved.distinct_read, moved.reread),
+                (self.written, "writes", moved.written, moved.distinct_written, moved.rewritten),
+            ):
+                passes = asked / max(asked - again, 1)
+                size = min(asked, round(distinct * passes))
+                direction.add(launch.name, addresses.get(argument), size)
+                self.requested[launch.name] += asked
+                if passes >= _NOTABLE_PASSES:
+                    clause = f"{launch.name} {verb} `{argument}` in {passes:.2g} passes"
+                    direction.repeats[clause] += size
+        self.flops[launch.name] += survey.flops
+        self.dot_flops[launch.name] += survey.dot_flops
+        self.exact &= survey.exact
+
+    def add_torch_ops(self, traced: Pass) -> None:
+        for op in traced.torch_ops:
+            self.launches[op.name] += 1
+            for direction, moves in ((self.read, op.read), (self.written, op.written)):
+                for address, size in moves:
+                    direction.add(op.name, address, size)
+                    self.requested[op.name] += size
+            self.flops[op.name] += op.flops
+            self.dot_flops[op.name] += op.dot_flops
+
+
+@dataclass(frozen=True)
+class Traffic:
+    figures: list[Figure]
+    faults: list[KernelFault]
+    unchecked: list[str]
+    guessed: bool  # the wrapper asked for values, and was given made-up ones
+
+
+def measure_traffic(rehearsal: Rehearsal) -> Traffic:
+    """Raises Unsupported if the call cannot be rehearsed at all."""
+    survey = Surveyor()
+    totals: defaultdict[str, _Totals] = defaultdict(_Totals)
+    faults: list[KernelFault] = []
+    unchecked: list[str] = []
+
+    def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        if 0 in launch.grid:
+            return
+        totals[phase].launches[launch.name] += 1
+        try:
+            totals[phase].add_survey(launch, survey(launch))
+        except KernelFault as fault:
+            totals[phase].complete = False
+            faults.append(fault.with_traceback(None))
+        except Unsupported as reason:
+            totals[phase].complete = False
+            unchecked.append(f"bytes and FLOPs: {reason}")
+
+    tracer = Tracer(rehearsal, on_launch, books=True)
+    tracer.trace(warm=True)
+    guessed = any(traced.guessed for traced in tracer.passes.values())
+    figures = []
+    for phase, traced in tracer.passes.items():
+        totals[phase].add_torch_ops(traced)
+        figures += _counts(phase, traced, totals[phase], guessed)
+        if totals[phase].complete:
+            figures += _volumes(phase, traced, totals[phase], guessed)
+    # Made-up values can send a correct kernel astray.
+    unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
+    return Traffic(figures, [] if guessed else faults[:1], list(dict.fromkeys(unchecked)), guessed)
+
+
+def _listed(items: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
+    return ", ".join(distinct[:_MOST_NAMED]) + more
+
+
+def _placed(what: str, line: str) -> str:
+    return f"{what} at {line}" if line else what
+
+
+def _wrapper_ops(traced: Pass) -> str:
+    largest = sorted(traced.torch_ops, key=lambda op: -sum(size for _, size in op.written))
+    return _listed(_placed(op.name, op.line) for op in largest)
+
+
+def _counts(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[Figure]:
+    def figure(metric: str, parts: Mapping[str, int], detail: str) -> Figure:
+        value = sum(parts.values())
+        return Figure(
+            phase=phase, metric=metric, value=value, parts=dict(parts), detail=detail,
+            estimate=guessed,
+        )  # fmt: skip
+
+    doubles = [op for op in traced.torch_ops if op.makes_float64]
+    return [
+        figure("launches", totals.launches, _wrapper_ops(traced)),
+        figure(
+            "host_syncs",
+            Counter(what for what, _ in traced.syncs),
+            _listed(_placed(*sync) for sync in traced.syncs),
+        ),
+        figure(
+            "float64",
+            Counter(op.name for op in doubles),
+            _listed(_placed(op.name, op.line) for op in doubles),
+        ),
+        Figure(
+            phase=phase,
+            metric="peak_allocation",
+            value=traced.peak,
+            parts=traced.at_peak,
+            estimate=guessed,
+        ),
+    ]
+
+
+def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[Figure]:
+    estimate = guessed or not totals.exact
+
+    def figure(
+        metric: str, parts: Counter[str], least: int | None = None, detail: str = ""
+    ) -> Figure:
+        return Figure(
+            phase=phase,
+            metric=metric,
+            value=parts.total(),
+            worse="neither" if metric == "dot_flops" else "higher",
+            estimate=estimate,
+            slack=round(_ESTIMATE_SLACK * parts.total()) if estimate else 0,
+            least=least,
+            parts=dict(+parts),
+            detail=detail,
+        )
+
+    def moved(metric: str, direction: _Direction, needed: Mapping[int, int]) -> Figure:
+        notable = _NOTABLE_SHARE * direction.by_culprit.total()
+        repeats = _listed(text for text, size in direction.repeats.most_common() if size >= notable)
+        detail = "; ".join(filter(None, [repeats, _wrapper_ops(traced)]))
+        return figure(metric, direction.by_culprit, direction.least(needed), detail)
+
+    return [
+        moved("bytes_read", totals.read, traced.sources),
+        moved("bytes_written", totals.written, traced.sinks),
+        figure("bytes_requested", totals.requested),
+        figure("flops", totals.flops),
+        figure("dot_flops", totals.dot_flops),
+    ]

@@ -1,0 +1,61 @@
+"""Find the faults that only production sizes show: int32 offsets that wrap, and grid limits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from kernelgauge import bridge
+from kernelgauge.analyze.rehearsal import Rehearsal
+from kernelgauge.analyze.surveys import Surveyor
+from kernelgauge.analyze.trace import Tracer
+from kernelgauge.bridge import aot
+from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.op import Op, dtype_name, format_params
+
+# Block sizes decide the grid, so the autotuner's pick matters. Each costs a front-end run.
+_MOST_CONFIGS = 8
+
+
+def check_workloads(
+    op: Op, dtypes: Sequence[torch.dtype], gpu: str = bridge.DEFAULT_GPU
+) -> tuple[list[Finding], list[str]]:
+    """The findings of a dry run at each workload, and the reasons why any part is unchecked."""
+    findings: list[Finding] = []
+    unchecked: list[str] = []
+    for workload in op.workloads:
+        for dtype in (dtype for dtype in workload.dtypes if dtype in dtypes):
+            place = f"at the workload {format_params(workload.params)} in {dtype_name(dtype)}"
+            finding, reasons = _check(Rehearsal(op, workload.params, dtype, gpu))
+            if finding is not None:
+                findings.append(replace(finding, message=f"{finding.message} ({place})"))
+            unchecked += [f"overflow and grid limits {place}: {reason}" for reason in reasons]
+    return findings, unchecked
+
+
+def _check(rehearsal: Rehearsal) -> tuple[Finding | None, list[str]]:
+    survey = Surveyor()
+    reasons: list[str] = []
+    configs = 1
+
+    def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        nonlocal configs
+        configs = max(configs, len(launch.configs))
+        try:
+            reasons.extend(survey(launch).unchecked)
+        except Unsupported as reason:  # the later launches can still be checked
+            reasons.append(str(reason))
+
+    finding, pick = None, 0
+    try:
+        while pick < configs:
+            Tracer(replace(rehearsal, pick=pick), on_launch).trace()
+            pick += -(-configs // _MOST_CONFIGS)
+    except KernelFault as fault:
+        finding = finding_of(fault)
+    except bridge.COMPILE_ERRORS as error:
+        finding = Finding(Kind.COMPILE, f"a kernel does not compile: {aot.describe(error)}")
+    except Unsupported as reason:
+        reasons.append(str(reason))
+    return finding, list(dict.fromkeys(reasons))

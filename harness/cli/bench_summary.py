@@ -1,0 +1,179 @@
+"""Print what `bench` measured."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from statistics import median
+from typing import TypeVar
+
+from rich.text import Text
+
+from kernelgauge.cli.common import console
+from kernelgauge.reports.metrics import format_value, plural
+from kernelgauge.reports.schema import KERNEL, Cost, Note, Run, Timing
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+_STYLES = {"error": "red", "finding": "red", "unchecked": "yellow", "info": "dim"}
+_CLOCKS = {
+    "device": "device time on {gpu}",
+    "wall": "wall time on the CPU",
+    "host": "host time with launches stubbed",
+}
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: defaultdict[K, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> None:
+    """Plain columns, which a narrow log neither wraps nor cuts. Empty ones are left out."""
+    kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
+    widths = {at: max(len(row[at]) for row in (header, *rows)) for at in kept}
+    for row in (header, *rows) if rows else ():
+        cells = (f"{row[at]:{'<' if at < labels else '>'}{widths[at]}}" for at in kept)
+        console.print(f"  {'  '.join(cells)}".rstrip(), style="dim" if row is header else None)
+
+
+def _seconds(timing: Timing) -> float:
+    return median(map(median, timing.samples))
+
+
+def _time(timing: Timing) -> str:
+    return format_value(_seconds(timing), "wall_time") + ("?" if timing.flags else "")
+
+
+def _cost_row(costs: Sequence[Cost], host: Sequence[Timing]) -> list[str]:
+    found = {cost.metric: cost for cost in costs}
+
+    def shown(metric: str) -> str:
+        cost = found.get(metric)
+        return "~" * cost.estimate + format_value(cost.value, metric) if cost else ""
+
+    moved = [found[metric] for metric in ("bytes_read", "bytes_written") if metric in found]
+    total, least = sum(cost.value for cost in moved), sum(cost.least or 0 for cost in moved)
+    first = costs[0]
+    return [
+        first.dtype,
+        first.phase,
+        shown("launches"),
+        "~" * moved[0].estimate + format_value(total, "bytes_read") if moved else "",
+        f"{total / least:.2f}x" if least else "",
+        *map(shown, ("flops", "peak_allocation", "host_syncs", "compiles")),
+        next((_time(t) for t in host if (t.dtype, t.phase) == (first.dtype, first.phase)), ""),
+    ]
+
+
+def _time_rows(timings: Sequence[Timing]) -> list[list[str]]:
+    rows = []
+    for same_pass in _grouped(timings, lambda one: (one.dtype, one.phase)).values():
+        kernel = next((_seconds(one) for one in same_pass if one.subject == KERNEL), 0.0)
+        for one in same_pass:
+            medians = [median(samples) for samples in one.samples]
+            spread = (max(medians) - min(medians)) / 2 / (_seconds(one) or 1)
+            rows.append(
+                [
+                    one.dtype,
+                    one.phase,
+                    one.subject,
+                    _time(one),
+                    f"±{spread:.1%}" if len(medians) > 1 else "",
+                    f"{_seconds(one) / kernel:.2f}x" if kernel and one.subject != KERNEL else "",
+                    f"{one.gb_per_s:,.0f}" if one.gb_per_s else "",
+                    f"{one.tflops:,.1f}" if one.tflops else "",
+                    f"{one.roofline_share:.0%}" if one.roofline_share else "",
+                    format_value(one.peak_memory, "peak_allocation"),
+                ]
+            )
+    return rows
+
+
+def _print_workload(costs: Sequence[Cost], timings: Sequence[Timing]) -> None:
+    host = [timing for timing in timings if timing.clock == "host"]
+    passes = _grouped(costs, lambda cost: (cost.dtype, cost.phase)).values()
+    header = ["dtype", "pass", "launches", "moved", "of least", "FLOPs", "peak", "syncs"]
+    _table([*header, "compiles", "host"], [_cost_row(found, host) for found in passes], labels=2)
+    header = ["dtype", "pass", "subject", "time", "spread", "vs kernel", "GB/s", "TFLOP/s"]
+    rows = _time_rows([timing for timing in timings if timing.clock != "host"])
+    _table([*header, "roofline", "peak"], rows, labels=3)
+
+
+def _print_kernels(op: str, costs: Sequence[Cost]) -> None:
+    targets = sorted({cost.target for cost in costs}, key=lambda t: (t[0] != "s", len(t), t))
+
+    def worst(found: Sequence[Cost], metric: str, show: Callable[[float], str]) -> str:
+        by_target = _grouped((c for c in found if c.metric == metric), lambda c: c.target)
+        values = [
+            (min if same[0].worse == "lower" else max)(cost.value for cost in same)
+            for same in by_target.values()
+        ]
+        shown = dict(zip(by_target, map(show, values), strict=True))
+        return "/".join(shown.get(target, "-") for target in targets) if any(values) else ""
+
+    count = "{:.0f}".format
+    rows = [
+        [
+            kernel,
+            worst(found, "registers", count),
+            worst(found, "spills", count),
+            worst(found, "shared_memory", lambda size: f"{size / 1024:.0f}"),
+            worst(found, "access_width", count),
+            worst(found, "tensor_cores", lambda level: ("no", "mma", "async")[int(level)]),
+            worst(found, "float64", count),
+        ]
+        for kernel, found in _grouped(costs, lambda cost: cost.kernel).items()
+    ]
+    console.print(Text.assemble((op, "bold"), f"  compiled for {'/'.join(targets)}, at its worst"))
+    header = ["kernel", "registers", "spill bytes", "shared KiB", "load bits", "tensor cores"]
+    _table([*header, "float64 ops"], rows, labels=1)
+
+
+def _print_notes(run: Run) -> None:
+    flagged = [
+        Note(
+            level="flagged",
+            message=f"the {one.phase} {one.clock} time of {one.subject}: {flag}",
+            op=one.op,
+            workload=one.workload,
+            dtype=one.dtype,
+        )
+        for one in run.timings
+        for flag in one.flags
+    ]
+    rank = ["info", "flagged", "unchecked", "finding", "error"]
+    notes = sorted([*run.notes, *flagged], key=lambda note: rank.index(note.level))
+    for (level, op, message), same in _grouped(notes, lambda n: (n.level, n.op, n.message)).items():
+        workloads = list(dict.fromkeys(note.workload for note in same))
+        where = workloads[0] if len(workloads) == 1 else plural(len(workloads), "workload")
+        dtypes = ", ".join(dict.fromkeys(note.dtype for note in same))
+        place = f" ({'; '.join(filter(None, [where, dtypes]))})" if where or dtypes else ""
+        label = (f"{'note' if level == 'info' else level}: ", _STYLES.get(level, "yellow"))
+        console.print(Text.assemble(label, f"{op}{place}: " if op else "", message))
+
+
+def print_summary(run: Run) -> None:
+    ops = dict.fromkeys(record.op for record in (*run.costs, *run.timings))
+    costs, timings = _grouped(run.costs, lambda c: c.op), _grouped(run.timings, lambda t: t.op)
+    for op in ops:
+        whole = _grouped((cost for cost in costs[op] if not cost.target), lambda c: c.workload)
+        timed = _grouped(timings[op], lambda timing: timing.workload)
+        for workload in dict.fromkeys([*whole, *timed]):
+            console.print(Text.assemble((op, "bold"), f"  {workload}"))
+            _print_workload(whole[workload], timed[workload])
+        if compiled := [cost for cost in costs[op] if cost.target]:
+            _print_kernels(op, compiled)
+        console.print()
+    _print_notes(run)
+
+    clocks = {timing.clock for timing in run.timings}
+    kinds = ["costs from a dry run"] if run.costs else []
+    kinds += [text.format(gpu=run.machine.gpu) for name, text in _CLOCKS.items() if name in clocks]
+    sentences = [f"{plural(len(ops), 'op')} measured" + f": {', '.join(kinds)}" * bool(kinds)]
+    if run.costs and not run.machine.gpu:
+        sentences.append("No GPU was used, so there is no device time")
+    if any(cost.estimate for cost in run.costs):
+        sentences.append("~ marks an estimate")
+    console.print(f"{'. '.join(sentences)}.")

@@ -1,0 +1,174 @@
+"""The benchmarks of `kg.op` declarations, as pytest-benchmark tests.
+
+pytest-benchmark cannot interleave subjects or read a device's clock. So `bench` measures, and
+each test replays one series of its samples through a timer that tells them in turn.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from kernelgauge.model.declare import DECLARED
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.op import Op, OpRef
+
+if TYPE_CHECKING:
+    from kernelgauge.reports.schema import Run
+    from kernelgauge.runner.bench_plan import Cell, Settings
+
+# Any of these asks for benchmarks. A plain run of the tests has none, and stays quick.
+_ASKING = ("only", "enable", "json", "save", "autosave", "compare", "histogram")
+_RUNS = pytest.StashKey[dict[OpRef, "Run"]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("kernelgauge").addoption(
+        "--kg-processes", type=int, metavar="N", help="processes in which each benchmark is timed"
+    )
+
+
+def _is_asked(config: pytest.Config) -> bool:
+    def given(name: str) -> bool:
+        return bool(config.getoption(f"benchmark_{name}", None))
+
+    refused = given("skip") or (given("disable") and not given("enable"))
+    return any(map(given, _ASKING)) and not refused
+
+
+def _settings(config: pytest.Config) -> Settings:
+    from kernelgauge.runner.bench_plan import Settings
+    from kernelgauge.runner.settings import project_defaults, resolve_device
+
+    processes = config.getoption("kg_processes")
+    try:
+        device = config.getoption("kg_device") or project_defaults(config.rootpath).get("device")
+        settings = Settings(device=resolve_device(device), targets=(), sweeps=False)
+        if processes is not None and processes < 1:
+            raise UsageError(f"--kg-processes must be at least 1, not {processes}")
+    except UsageError as error:
+        pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+    return replace(settings, processes=processes or settings.processes)
+
+
+class _Replay:
+    """A timer that starts each round at zero and ends it at the next sample."""
+
+    def __init__(self) -> None:
+        self.samples: Iterator[float] = iter(())
+        self._now = 0.0
+
+    def __call__(self) -> float:
+        now, self._now = self._now, 0.0
+        return now
+
+    def __str__(self) -> str:
+        return "kernelgauge"
+
+    def advance(self) -> None:
+        self._now = next(self.samples, 0.0)
+
+
+class _BenchmarkTest(pytest.Function):
+    cell: Cell
+
+
+def _run_of(cell: Cell, session: pytest.Session) -> Run:
+    """All of an op's selected cells are measured together, at its first test."""
+    from kernelgauge.runner.bench import INTERRUPTED, bench_cells
+
+    runs = session.stash.setdefault(_RUNS, {})
+    if cell.ref not in runs:
+        cells = (item.cell for item in session.items if isinstance(item, _BenchmarkTest))
+        selected = list(dict.fromkeys(one for one in cells if one.ref == cell.ref))
+        runs[cell.ref] = bench_cells(selected, _settings(session.config))
+        if any(note.kind == INTERRUPTED for note in runs[cell.ref].notes):
+            raise KeyboardInterrupt
+    return runs[cell.ref]
+
+
+def _test(cell: Cell, phase: str, subject: str, timer: _Replay) -> Any:
+    def test(benchmark: Any, request: pytest.FixtureRequest) -> None:
+        if benchmark.disabled:
+            pytest.skip("pytest-benchmark is off, as it is under xdist")
+        run = _run_of(cell, request.session)
+        notes = [note for note in run.notes if (note.op, note.workload, note.dtype) == cell.key]
+        timings = [
+            one
+            for one in run.timings
+            if (one.op, one.workload, one.dtype, one.phase, one.subject)
+            == (*cell.key, phase, subject)
+        ]
+        if not timings:
+            problems = [note.message for note in notes if note.level != "info"]
+            if problems and subject == "kernel":
+                pytest.fail("\n".join(problems), pytrace=False)
+            reasons = [note.message for note in notes if note.kind == subject] + problems
+            absent = "without a GPU, only the host time of a Triton op is measured"
+            pytest.skip(next(iter(reasons), absent if subject != "kernel" else "no such pass"))
+        timing = next((one for one in timings if one.clock != "host"), timings[0])
+        samples = [seconds for process in timing.samples for seconds in process]
+        benchmark.group = f"{benchmark.group} ({timing.clock} time)"
+        benchmark.extra_info["kernelgauge"] = {
+            "clock": timing.clock,
+            "subject": subject,
+            "gpu": run.machine.gpu,
+            "processes": [median(process) for process in timing.samples],
+            "yardstick": list(timing.yardstick),
+            "flags": list(timing.flags),
+            "gb_per_s": timing.gb_per_s,
+            "tflops": timing.tflops,
+            "roofline_share": timing.roofline_share,
+        }
+        timer.samples = iter(samples)
+        benchmark.pedantic(timer.advance, rounds=len(samples))
+        for flag in timing.flags:
+            request.node.warn(pytest.PytestWarning(f"this time is in doubt: {flag}"))
+
+    return test
+
+
+def _items(collector: pytest.Module, op: Op) -> Iterator[pytest.Item]:
+    from kernelgauge.runner.bench import plan_op
+    from kernelgauge.runner.bench_subjects import phases_of, subjects_of
+
+    ref = OpRef(op.name, str(collector.path))
+    cells, reason = plan_op(ref, op, op.name, _settings(collector.config))
+    if reason is not None:
+        item = pytest.Function.from_parent(
+            collector, name=f"{op.name}[benchmark]", callobj=lambda benchmark: None
+        )
+        item.add_marker(pytest.mark.skip(reason=reason.message))
+        yield item
+    for cell in cells:
+        _, workload, dtype = cell.key
+        for phase in phases_of(op, cell):
+            for subject in subjects_of(op):
+                label = re.sub(r"[\s']", "", f"{workload}-{dtype}-{phase}-{subject}")
+                timer = _Replay()
+                test = _BenchmarkTest.from_parent(
+                    collector,
+                    name=f"{op.name}[{label}]",
+                    callobj=_test(cell, phase, subject, timer),
+                )
+                test.cell = cell
+                group = f"{op.name} {workload} {dtype} {phase}"
+                test.add_marker(pytest.mark.benchmark(timer=timer, group=group))
+                yield test
+
+
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: object
+) -> list[pytest.Item] | None:
+    if name != DECLARED or not isinstance(collector, pytest.Module):
+        return None
+    if not _is_asked(collector.config):
+        return None
+    from kernelgauge.runner.targets import ops_of
+
+    return [item for op in ops_of(collector.obj) for item in _items(collector, op)]

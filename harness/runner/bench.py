@@ -1,0 +1,225 @@
+"""Benchmark ops: check that they are right, count their costs, then time them.
+
+Each stage of each op has a worker process of its own, which reports cell by cell. So a crash, a
+hang or a lack of memory costs one workload in one dtype, and the rest goes on.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op, OpRef
+from kernelgauge.reports.schema import KERNEL, Cost, Note, Run
+from kernelgauge.runner import targets
+from kernelgauge.runner.bench_plan import (
+    ERROR,
+    FINDING,
+    INFO,
+    UNCHECKED,
+    Cell,
+    Sampled,
+    Settings,
+    Verdict,
+    cells_of,
+)
+from kernelgauge.runner.bench_record import Card, empty_run, timings_of
+from kernelgauge.runner.bench_worker import Finished, Job, Stage, measure_card, work
+from kernelgauge.runner.pool import Lost, run_jobs
+
+OnProgress = Callable[[float, str], None]  # the share that is done, and what is going on
+
+NOT_MEASURED = "not_measured"
+SKIPPED = "skipped"
+INTERRUPTED = "interrupted"
+
+# Beyond the limit on one compilation, which is the longest that a healthy worker is silent.
+_STALL_S = 400.0
+_CPU_RUN_STALL_S = 90.0
+# Where the progress bar stands as each step ends.
+_MILESTONES = {"cpu": (0.1, 0.85, 0.95, 1.0), "cuda": (0.25, 0.5, 0.55, 1.0)}
+
+
+def plan_op(ref: OpRef, op: Op, name: str, settings: Settings) -> tuple[list[Cell], Note | None]:
+    """The cells to measure, or a note that says why there are none."""
+    if op.devices is not None and settings.device not in op.devices:
+        kind, message = SKIPPED, f"skipped: it is declared for {', '.join(op.devices)} only"
+    elif not op.workloads:
+        kind, message = NOT_MEASURED, "not measured: it declares no `workloads`"
+    elif cells := cells_of(ref, op, name, settings):
+        return cells, None
+    else:
+        kind, message = NOT_MEASURED, "not measured: the filters leave none of its workloads"
+    return [], Note(level=INFO, message=message, kind=kind, op=name)
+
+
+def _plan(refs: Sequence[OpRef], settings: Settings) -> tuple[list[Cell], list[Note]]:
+    cells: list[Cell] = []
+    notes: list[Note] = []
+    namesakes = Counter(ref.name for ref in refs)
+    for ref in refs:
+        name = ref.name if namesakes[ref.name] == 1 else f"{Path(ref.file).stem}::{ref.name}"
+        if name in {*(cell.op for cell in cells), *(note.op for note in notes)}:
+            name = f"{Path(ref.file).parent.name}/{name}"
+        found, reason = plan_op(ref, targets.load(ref), name, settings)
+        cells += found
+        notes += [reason] if reason else []
+    return cells, notes
+
+
+class _Bench:
+    def __init__(self, settings: Settings, on_progress: OnProgress) -> None:
+        self.settings, self._on_progress = settings, on_progress
+        self.notes: list[Note] = []
+        self.costs: list[Cost] = []
+        self.sampled: list[Sampled] = []
+        self.card: Card | None = None
+        self._verdicts: dict[Cell, Verdict] = {}
+        self._failed: set[tuple[Stage, Cell]] = set()
+        self._milestones = [0.0, *_MILESTONES[settings.device]]
+
+    def measure(self, cells: Sequence[Cell]) -> None:
+        settings, on_gpu = self.settings, self.settings.device == "cuda"
+        # A check on the card needs the card's memory to itself.
+        self._step(self._jobs(Stage.VERIFY, cells), workers=1 if on_gpu else settings.jobs)
+
+        verdicts = [self._verdicts[cell] for cell in cells if cell in self._verdicts]
+        triton = [verdict.cell for verdict in verdicts if verdict.launched]
+        jobs = self._jobs(Stage.COSTS, triton)
+        for target in settings.targets:
+            jobs += [replace(job, target=target) for job in self._jobs(Stage.COMPILE, triton)]
+        self._step(jobs, workers=settings.jobs)
+
+        # The dry run may have found a fault that only this size shows.
+        faulty = {
+            (note.op, note.workload, note.dtype)
+            for note in self.notes
+            if note.level == FINDING and note.kind in set(Kind)
+        }
+        right = [v for v in verdicts if v.subjects and v.cell.key not in faulty]
+        rehearsed = {(cost.op, cost.workload, cost.dtype) for cost in self.costs}
+        hosts = [v.cell for v in right if v.cell.key in rehearsed]
+        self._step(self._jobs(Stage.HOST, hosts) * settings.processes, workers=settings.jobs)
+
+        runnable = [verdict.cell for verdict in right if on_gpu or not verdict.launched]
+        if on_gpu and runnable:
+            self._measure_card()
+        # Round by round, so that a slow minute falls on one process of many series.
+        self._step(self._jobs(Stage.RUN, runnable) * settings.processes, workers=1)
+
+    def _measure_card(self) -> None:
+        for _, card in run_jobs(measure_card, [None]):
+            if isinstance(card, Lost):
+                raise UsageError(f"the card's roofline could not be measured: {card.message}")
+            self.card = card
+
+    def _jobs(self, stage: Stage, cells: Iterable[Cell]) -> list[Job]:
+        by_op: dict[str, list[tuple[Cell, tuple[str, ...]]]] = {}
+        for cell in cells:
+            subjects = self._verdicts[cell].subjects if stage == Stage.RUN else (KERNEL,)
+            by_op.setdefault(cell.op, []).append((cell, subjects))
+        return [Job(stage, tuple(found), self.settings) for found in by_op.values()]
+
+    def _step(self, jobs: list[Job], workers: int) -> None:
+        start, end = self._milestones.pop(0), self._milestones[0]
+        total, done = sum(len(job.cells) for job in jobs), 0
+        finished: Counter[int] = Counter()  # cells, by the job's id
+
+        def receive(job: Job, message: object) -> None:
+            nonlocal done
+            doing = f"{job.stage} {job.cells[0][0].op}"
+            match message:
+                case Note():
+                    self.notes.append(message)
+                case Cost():
+                    self.costs.append(message)
+                case Sampled():
+                    self.sampled.append(message)
+                case Verdict():
+                    self._verdicts[message.cell] = message
+                case Finished(cell, failed):
+                    done, finished[id(job)] = done + 1, finished[id(job)] + 1
+                    self._failed |= {(job.stage, cell)} if failed else set()
+                case _:
+                    self._on_progress(start + (end - start) * done / total, f"{doing}: {message}")
+
+        while jobs:
+            is_run = jobs[0].stage == Stage.RUN
+            on_cpu = self.settings.device == "cpu"
+            batch, jobs = [replace(job) for job in jobs], []  # copies, each with its own id
+            finished.clear()
+            for job, result in run_jobs(
+                work,
+                batch,
+                workers=workers,
+                stall_s=_CPU_RUN_STALL_S if is_run and on_cpu else _STALL_S,
+                fresh=is_run,  # a fork would share its parent's hash seed and memory layout
+                on_progress=receive,
+                wanted=lambda job: self._is_wanted(job, jobs),  # noqa: B023
+            ):
+                if isinstance(result, Lost):
+                    (cell, _), *rest = job.cells[min(finished[id(job)], len(job.cells) - 1) :]
+                    self._lose(job, cell, result)
+                    jobs += [replace(job, cells=tuple(rest))] if rest else []
+
+    def _is_wanted(self, job: Job, later: list[Job]) -> bool:
+        """A cell whose timing failed is not tried in another process; its job's others wait."""
+        if job.stage not in (Stage.HOST, Stage.RUN):
+            return True
+        cells = tuple(one for one in job.cells if (job.stage, one[0]) not in self._failed)
+        if cells and cells != job.cells:
+            later.append(replace(job, cells=cells))
+        return cells == job.cells
+
+    def _lose(self, job: Job, cell: Cell, lost: Lost) -> None:
+        self._failed.add((job.stage, cell))
+        # Only the check runs the kernel at sizes at which it surely should neither crash nor hang.
+        is_fault = job.stage == Stage.VERIFY and lost.kind != Kind.EXCEPTION
+        is_fault &= "SIGKILL" not in lost.message  # that is how a machine out of memory answers
+        stage = f"{job.stage} for {job.target}" if job.target else job.stage
+        message = f"stopped while {stage}: {lost.message}"
+        self.notes.append(cell.note(FINDING if is_fault else UNCHECKED, message, lost.kind))
+
+
+def bench(
+    refs: Sequence[OpRef], settings: Settings, on_progress: OnProgress = lambda done, doing: None
+) -> Run:
+    """After Ctrl-C, the run holds what was measured so far, and a note that says so."""
+    cells, notes = _plan(refs, settings)
+    return bench_cells(cells, settings, on_progress, notes)
+
+
+def bench_cells(
+    cells: Sequence[Cell],
+    settings: Settings,
+    on_progress: OnProgress = lambda done, doing: None,
+    notes: Sequence[Note] = (),
+) -> Run:
+    state = _Bench(settings, on_progress)
+    try:
+        state.measure(cells)
+    except KeyboardInterrupt:
+        state.notes.append(Note(level=UNCHECKED, message="interrupted", kind=INTERRUPTED))
+    timings, remarks = timings_of(state.sampled, state.costs, state.card)
+    order = {cell.key: at for at, cell in enumerate(cells)}
+
+    def position(record: Cost | Note) -> int:
+        return order.get((record.op, record.workload, record.dtype), -1)
+
+    return replace(
+        empty_run([cell.ref.file for cell in cells], state.card),
+        timings=tuple(sorted(timings, key=lambda one: order[one.op, one.workload, one.dtype])),
+        costs=tuple(sorted(state.costs, key=lambda cost: (position(cost), cost.target))),
+        notes=tuple(sorted(dict.fromkeys([*notes, *state.notes, *remarks]), key=position)),
+    )
+
+
+def exit_code(run: Run) -> int:
+    levels = {note.level for note in run.notes}
+    for level, code in ((ERROR, 2), (FINDING, 1), (UNCHECKED, 3)):
+        if level in levels:
+            return code
+    nothing = not run.timings and not run.costs
+    return 3 if nothing and any(note.kind == NOT_MEASURED for note in run.notes) else 0

@@ -1,0 +1,73 @@
+"""The stages of `bench` that need no clock and no GPU: each takes one cell, in a worker."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from kernelgauge import bridge
+from kernelgauge.analyze.compiles import count_compiles
+from kernelgauge.analyze.host import measure_host
+from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.resources import measure_resources
+from kernelgauge.analyze.traffic import measure_traffic
+from kernelgauge.bridge import aot
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op
+from kernelgauge.reports.schema import Cost
+from kernelgauge.runner.bench_plan import FINDING, INFO, UNCHECKED, Cell, Emit
+from kernelgauge.timing.clock import thread_timer
+
+
+def rehearsal_of(op: Op, cell: Cell) -> Rehearsal:
+    return Rehearsal(op, op.workloads[cell.index].params, cell.dtype)
+
+
+def _publish(cell: Cell, figures: Iterable[Figure], emit: Emit) -> None:
+    for figure in figures:
+        emit(Cost(**cell.place(), **dataclasses.asdict(figure)))
+
+
+def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
+    rehearsal = rehearsal_of(op, cell)
+    try:
+        traffic = rehearsal.guessing(measure_traffic)
+    except KernelFault as fault:
+        return emit(cell.note(FINDING, str(fault), fault.kind))
+    except bridge.COMPILE_ERRORS as error:
+        message = f"a kernel does not compile: {aot.describe(error)}"
+        return emit(cell.note(FINDING, message, Kind.COMPILE))
+    except Unsupported as reason:
+        return emit(cell.note(UNCHECKED, f"no costs, as the dry run stopped: {reason}", "costs"))
+
+    _publish(cell, traffic.figures, emit)
+    for found in traffic.faults:
+        emit(cell.note(FINDING, str(found), found.kind))
+    for sentence in traffic.unchecked:
+        emit(cell.note(UNCHECKED, sentence, "costs"))
+    if traffic.guessed:
+        message = "the wrapper reads values, so the costs are estimates made with stand-ins"
+        emit(cell.note(INFO, message, "estimate"))
+    if cell.swept:
+        _publish(cell, rehearsal.guessing(count_compiles), emit)
+        figures = rehearsal.guessing(lambda plan: measure_host(plan, thread_timer()))
+        _publish(cell, figures, emit)
+        for figure in figures:
+            if figure.metric == "host_growth" and figure.value > 1:
+                message = f"host work in the {figure.phase} pass is {figure.detail}"
+                emit(cell.note(INFO, message, "host_growth"))
+
+
+def compile_for(op: Op, cell: Cell, target: aot.Target, emit: Emit) -> None:
+    def measure(plan: Rehearsal) -> None:
+        fit = measure_resources(plan, target, lambda name: emit(f"{name} for {target.name}"))
+        _publish(cell, fit.figures, emit)
+        for kernel, problem in fit.problems.items():
+            emit(cell.note(FINDING, problem, f"{Kind.COMPILE} {kernel} {target.name}"))
+
+    try:
+        rehearsal_of(op, cell).guessing(measure)
+    except bridge.COMPILE_ERRORS as error:  # the wrapper compiled it, to choose its launch
+        message = f"on {target.name}, a kernel does not compile: {aot.describe(error)}"
+        emit(cell.note(FINDING, message, f"{Kind.COMPILE} {target.name}"))
+    except (Unsupported, KernelFault) as reason:
+        emit(cell.note(UNCHECKED, f"not compiled for {target.name}: {reason}", target.name))

@@ -1,0 +1,149 @@
+"""Turn an op's kernel, reference and baselines into trials on one shared set of inputs."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from kernelgauge.analyze.passes import BACKWARD, FORWARD, Passes, Roots
+from kernelgauge.analyze.trace import Tracer
+from kernelgauge.generate.copies import raw_bytes, tensors
+from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import UPSTREAM
+from kernelgauge.reports.schema import KERNEL, REFERENCE
+from kernelgauge.runner.bench_costs import rehearsal_of
+from kernelgauge.runner.bench_plan import Cell
+from kernelgauge.timing.clock import Trial
+
+# Halving and shifting the inputs changes a result by far more than rounding does.
+_CLEAR_CHANGE = 0.05
+# Enough elements to see a change, and few enough to keep for every subject.
+_FINGERPRINT = 1 << 16
+
+
+def subjects_of(op: Op) -> dict[str, Callable[..., Any]]:
+    own = {KERNEL: op.kernel, **({REFERENCE: op.reference} if op.reference else {})}
+    others = {f"baseline {name}" if name in own else name: f for name, f in op.baselines.items()}
+    return {**own, **others}
+
+
+def phases_of(op: Op, cell: Cell) -> tuple[str, ...]:
+    """The passes that a cell may have, as far as its inputs tell."""
+    with contextlib.suppress(Unsupported), Tracer(rehearsal_of(op, cell)).staged() as passes:
+        if not passes.leaves:
+            return (FORWARD,)
+    return FORWARD, BACKWARD
+
+
+class Subjects:
+    """Every trial starts from the same values, whatever the one before it overwrote."""
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: Mapping[str, Any],
+        restores: bool = True,
+        beat: Callable[[], Any] = int,
+    ) -> None:
+        self.passes = Passes(op, inputs)
+        self._restores, self._beat = restores, beat
+        self._clobbers_upstream = restores and UPSTREAM in op.clobbers
+        self._pristine: dict[torch.UntypedStorage, tuple[torch.Tensor, torch.Tensor]] = {}
+        for one in self.passes.written.values() if restores else ():
+            self._remember(one)
+
+    def _remember(self, tensor: torch.Tensor) -> None:
+        if tensor.untyped_storage() not in self._pristine:
+            memory = raw_bytes(tensor)
+            self._pristine[tensor.untyped_storage()] = memory, memory.clone()
+
+    def _restore(self) -> None:
+        self._beat()
+        if self._pristine:
+            torch._foreach_copy_(*zip(*self._pristine.values(), strict=True))
+
+    def forward(self, function: Callable[..., Any]) -> Trial:
+        ready: list[Mapping[str, Any]] = []
+
+        def prepare() -> None:
+            self._restore()
+            ready[:] = [self.passes.arguments()]
+
+        return Trial(lambda: function(**ready.pop()), prepare)
+
+    def backward(self, function: Callable[..., Any]) -> Trial | None:
+        """Each run has a forward pass of its own, since a backward pass may use up what it saved.
+
+        None if there is nothing to differentiate.
+        """
+        ready: list[Roots] = []
+
+        def prepare() -> None:
+            ready.clear()
+            self._restore()
+            arguments = self.passes.arguments()
+            if (roots := self.passes.roots(arguments, function(**arguments))) is not None:
+                ready.append(roots)
+                for one in roots.upstream if self._clobbers_upstream else ():
+                    self._remember(one)
+
+        if self.passes.leaves:
+            prepare()
+        if not ready:
+            return None
+        ready.clear()
+        return Trial(lambda: self.passes.backward(ready.pop()), prepare)
+
+    def _main_output(self, trial: Trial) -> torch.Tensor | None:
+        """The largest result of a run that is not simply memory that the run was given."""
+        trial.prepare()
+        outputs = tensors(trial.run()).values()
+        given = [*tensors(self.passes.inputs).values(), *self.passes.upstream.values()]
+        storages = {one.untyped_storage() for one in given if one.layout == torch.strided}
+        own = [
+            one.data
+            for one in outputs
+            if one.layout == torch.strided and one.untyped_storage() not in storages
+        ]
+        return max(own, key=torch.Tensor.numel, default=None)
+
+    def recomputes(self, trial: Trial) -> bool:
+        """Wipe a run's result and run again: a cache, or a graph that missed work, gives zeros."""
+        first = self._main_output(trial)
+        if first is None or not (memory := raw_bytes(first)).any():
+            return True
+        kept = memory.clone()
+        memory.zero_()
+        second = self._main_output(trial)
+        recomputed = second is None or bool(raw_bytes(second).any())
+        memory.copy_(kept)
+        return recomputed
+
+    def ignoring_new_values(self, trials: Mapping[str, Trial]) -> set[str]:
+        """Those whose result stays put when the inputs change in place, while another result moves.
+
+        The inputs stay changed.
+        """
+        before = {name: self._fingerprint(trial) for name, trial in trials.items()}
+        for one in dict.fromkeys(tensors(self.passes.inputs).values()):
+            wide = one.is_floating_point() and one.element_size() > 1
+            if wide and one.layout == torch.strided and one.is_contiguous():
+                one.data.copy_(one.data.roll(1)).mul_(0.5)
+        after = {name: self._fingerprint(trial) for name, trial in trials.items()}
+        changes = {
+            name: float((after[name] - old).norm() / old.norm())
+            for name, old in before.items()
+            if old.shape == after[name].shape and old.any()
+        }
+        if not any(change > _CLEAR_CHANGE for change in changes.values()):
+            return set()
+        return {name for name, change in changes.items() if change == 0}
+
+    def _fingerprint(self, trial: Trial) -> torch.Tensor:
+        output = self._main_output(trial)
+        if output is None or output.is_complex():
+            return torch.zeros(0)
+        spread = output.flatten()[:: output.numel() // _FINGERPRINT + 1]
+        return spread.cpu().double().nan_to_num(0, 0, 0)

@@ -1,0 +1,102 @@
+"""The first stage of `bench`: no time is published for a wrong result."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.op import Op
+from kernelgauge.reports.schema import KERNEL, REFERENCE
+from kernelgauge.runner.bench_costs import rehearsal_of
+from kernelgauge.runner.bench_memory import input_bytes, is_out_of_memory, memory_budget
+from kernelgauge.runner.bench_plan import ERROR, FINDING, INFO, UNCHECKED, Cell, Emit, Verdict
+from kernelgauge.runner.bench_subjects import subjects_of
+from kernelgauge.runner.spot import Spot, spot_check
+
+# Results, saved tensors, gradients and the copies that restore inputs come on top of the inputs.
+_PEAK_OVER_INPUTS = 6
+# The float64 oracle runs many times, so a CPU judges only a modest workload in full.
+_MOST_JUDGED_ON_CPU = 16 << 20
+
+
+def _spot(
+    op: Op, subject: str, dtype: torch.dtype, device: str, params: Mapping[str, Any] | None = None
+) -> Spot:
+    if subject != KERNEL:
+        op = replace(op, kernel=subjects_of(op)[subject], known=(), rejects=())
+    return spot_check(op, dtype, device, params)
+
+
+_on_small_cases = functools.cache(_spot)
+
+
+def _reasons(spot: Spot) -> list[str]:
+    return [*(finding.message for finding in spot.findings), *spot.unchecked]
+
+
+def _at_workload(op: Op, subject: str, cell: Cell, device: str) -> Spot | None:
+    """None if there is not the memory to judge it."""
+    try:
+        spot = _spot(op, subject, cell.dtype, device, op.workloads[cell.index].params)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return None
+    finally:
+        if device == "cuda":
+            torch.cuda.empty_cache()
+    return None if any(is_out_of_memory(RuntimeError(text)) for text in _reasons(spot)) else spot
+
+
+def verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
+    try:
+        _verify(op, cell, device, emit)
+    except DeclarationError as error:
+        emit(cell.note(ERROR, str(error)))
+
+
+def _verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
+    spot = _on_small_cases(op, KERNEL, cell.dtype, device)
+    launched, in_full = spot.launched, device == "cuda"
+    if device == "cpu" and not launched and not _reasons(spot):
+        size = input_bytes(rehearsal_of(op, cell))
+        if size is not None and _PEAK_OVER_INPUTS * size > memory_budget():
+            message = f"not timed: {size / 1e9:.1f} GB of inputs are too much for this machine"
+            return emit(cell.note(UNCHECKED, message, "memory"))
+        in_full = size is not None and size <= _MOST_JUDGED_ON_CPU
+
+    if (device == "cuda" or not launched) and not spot.findings:
+        if in_full and (full := _at_workload(op, KERNEL, cell, device)) is not None:
+            spot, launched = full, launched or full.launched
+        elif not spot.unchecked:
+            in_full = False
+            message = "too large to judge in full, so the result was checked on small cases only"
+            emit(cell.note(INFO, message, "small_cases"))
+
+    for finding in spot.findings[:1]:
+        emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))
+    for reason in spot.unchecked[:1]:
+        emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
+    right = [] if _reasons(spot) else [KERNEL]
+    if right and (device == "cuda" or not launched):
+        others = [name for name in subjects_of(op) if name != KERNEL]
+        right += [name for name in others if _is_right(op, name, cell, device, in_full, emit)]
+    emit(Verdict(cell, tuple(right), launched))
+
+
+def _is_right(op: Op, subject: str, cell: Cell, device: str, in_full: bool, emit: Emit) -> bool:
+    """A baseline that is wrong, or cannot run here, says nothing against the op."""
+    if subject == REFERENCE:
+        return True
+    emit(subject)
+    spot = _at_workload(op, subject, cell, device) if in_full else None
+    spot = spot or _on_small_cases(op, subject, cell.dtype, device)
+    reasons = _reasons(spot)
+    if spot.launched and device == "cpu":
+        reasons.append("it launches Triton kernels, and there is no GPU")
+    for reason in reasons[:1]:
+        emit(cell.note(INFO, f"{subject} was not timed: {reason}", subject))
+    return not reasons
