@@ -29,7 +29,7 @@ _GUARDS = ("device", "device_of", "device_index", "stream", "range")
 _CLASSES = ("Stream", "Event", "Generator")
 
 # Renamed in torch 2.14.
-_GETATTR = "var_getattr" if hasattr(TensorVariable, _GETATTR) else "tp_getattro_impl"
+_GETATTR = "var_getattr" if hasattr(TensorVariable, "var_getattr") else "tp_getattro_impl"
 
 _real_getattr = getattr(TensorVariable, _GETATTR)
 _real_call_method = TensorVariable.call_method
@@ -133,7 +133,7 @@ def disguised_modules() -> list[Patch]:
 
 def dynamo_illusion() -> list[Patch]:
     return [
-        (TensorVariable, "var_getattr", _tensor_getattr),
+        (TensorVariable, _GETATTR, _tensor_getattr),
         (TensorVariable, "call_method", _tensor_call_method),
         (output_graph.SubgraphTracer, "create_proxy", _create_proxy),
         (torch._TorchCompileInductorWrapper, "__call__", _inductor),
