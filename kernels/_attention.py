@@ -38,7 +38,7 @@ LARGEST_HEAD = 128
 def _attention_forward_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
     v_ptr: tl.tensor, v_strides: tl.tuple, out_ptr: tl.tensor, out_strides: tl.tuple,
-    padding_ptr: tl.tensor, peak_ptr: tl.tensor, share_ptr: tl.tensor,
+    padding_ptr: tl.tensor, peak_ptr: tl.tensor, log_sum_ptr: tl.tensor,
     heads: tl.int32, group: tl.int32, queries: tl.int32, keys: tl.int32, size: tl.int32,
     scale: tl.float32, CAUSAL: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -70,25 +70,25 @@ def _attention_forward_kernel(
         out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
 
     # A query that sees no key has a total of 0, and gets zeros.
-    share = tl.where(total == 0, 0.0, 1 / total)
+    total = tl.where(total == 0, 1.0, total)
     out_ptrs = head_rows(out_ptr, out_strides, batch, head, query, BLOCK_D)
-    tl.store(out_ptrs, out * share[:, None], mask=rows)
+    tl.store(out_ptrs, out * (1 / total)[:, None], mask=rows)
     at = (batch * heads + head).to(tl.int64) * queries + query
     tl.store(peak_ptr + at, finite_or_zero(peak), mask=query < queries)
-    tl.store(share_ptr + at, share, mask=query < queries)
+    tl.store(log_sum_ptr + at, tl.log2(total), mask=query < queries)
 
 
-@launcher("out", "peak", "share")
+@launcher("out", "peak", "log_sum")
 def _attention_forward(
     q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None,
-    out: Tensor, peak: Tensor, share: Tensor, scale: float, causal: bool,
+    out: Tensor, peak: Tensor, log_sum: Tensor, scale: float, causal: bool,
 ) -> None:  # fmt: skip
     if q.numel():
         batch, queries, heads, size = q.shape
         _attention_forward_kernel[
             lambda tile: (batch * heads * ceil_div(queries, tile["BLOCK_M"]),)
         ](
-            *strided(q), *strided(k), *strided(v), out, out.stride()[:3], padding, peak, share,
+            *strided(q), *strided(k), *strided(v), out, out.stride()[:3], padding, peak, log_sum,
             heads, heads // k.shape[2], queries, k.shape[1], size, scale,
             CAUSAL=causal, PRECISION=precision(q), BLOCK_D=power_of_two(size),
         )  # fmt: skip
@@ -102,23 +102,23 @@ class _Attention(torch.autograd.Function):
     ) -> Tensor:  # fmt: skip
         batch, queries, heads, _ = q.shape
         out = q.new_empty(q.shape)
-        # The largest score and 1 / sum stay apart: their log-sum-exp would round the sum away.
+        # The largest score and the log of the sum stay apart: a large score would round it away.
         peak = q.new_empty(batch, heads, queries, dtype=torch.float32)
-        share = torch.empty_like(peak)
-        _attention_forward(q, k, v, padding, out, peak, share, scale, causal)
-        ctx.save_for_backward(q, k, v, padding, out, peak, share)
+        log_sum = torch.empty_like(peak)
+        _attention_forward(q, k, v, padding, out, peak, log_sum, scale, causal)
+        ctx.save_for_backward(q, k, v, padding, out, peak, log_sum)
         ctx.scale, ctx.causal = scale, causal
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> Any:
-        q, k, v, padding, out, peak, share = ctx.saved_tensors
+        q, k, v, padding, out, peak, log_sum = ctx.saved_tensors
         wants_q, wants_k, wants_v = ctx.needs_input_grad[:3]
         dq = q.new_empty(q.shape)
         dk, dv = gradient_for(k, wants_k or wants_v), gradient_for(v, wants_k or wants_v)
         attention_backward(
-            q, k, v, padding, out, peak, share, dout, dq, dk, dv, ctx.scale, ctx.causal
+            q, k, v, padding, out, peak, log_sum, dout, dq, dk, dv, ctx.scale, ctx.causal
         )
         gradients = dq if wants_q else None, dk if wants_k else None, dv if wants_v else None
         return *gradients, None, None, None

@@ -34,7 +34,7 @@ KEY = ["BLOCK_D", "CAUSAL", "PRECISION"]
 def _attention_query_gradient_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
     v_ptr: tl.tensor, v_strides: tl.tuple, dout_ptr: tl.tensor, dout_strides: tl.tuple,
-    padding_ptr: tl.tensor, peak_ptr: tl.tensor, share_ptr: tl.tensor, drift_ptr: tl.tensor,
+    padding_ptr: tl.tensor, peak_ptr: tl.tensor, log_sum_ptr: tl.tensor, drift_ptr: tl.tensor,
     out_ptr: tl.tensor, dq_ptr: tl.tensor, dq_strides: tl.tuple,
     heads: tl.int32, group: tl.int32, queries: tl.int32, keys: tl.int32, size: tl.int32,
     scale: tl.float32, CAUSAL: tl.constexpr, PRECISION: tl.constexpr,
@@ -52,7 +52,7 @@ def _attention_query_gradient_kernel(
     at = (batch * heads + head).to(tl.int64) * queries + query
     tl.store(drift_ptr + at, drift, mask=query < queries)
     peak = load_float(peak_ptr + at, query < queries)[:, None]
-    share = load_float(share_ptr + at, query < queries)[:, None]
+    log_sum = load_float(log_sum_ptr + at, query < queries)[:, None]
 
     k_ptrs = head_rows(k_ptr, k_strides, batch, head // group, lane, BLOCK_D)
     v_ptrs = head_rows(v_ptr, v_strides, batch, head // group, lane, BLOCK_D)
@@ -63,7 +63,7 @@ def _attention_query_gradient_kernel(
         held = within(key, keys, size, BLOCK_D)
         k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
         v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
-        p = exp_below(tl.dot(q, k.T, input_precision=PRECISION), peak, scale) * share
+        p = exp_below(tl.dot(q, k.T, input_precision=PRECISION), peak, scale, log_sum)
         if first + BLOCK_N > clear:
             p = tl.where(visible(query, key, queries, keys, padding_ptr, batch, CAUSAL), p, 0.0)
         dscores = p * (tl.dot(dout, v.T, input_precision=PRECISION) - drift[:, None])
@@ -76,7 +76,7 @@ def _attention_query_gradient_kernel(
 def _attention_key_gradient_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
     v_ptr: tl.tensor, v_strides: tl.tuple, dout_ptr: tl.tensor, dout_strides: tl.tuple,
-    padding_ptr: tl.tensor, peak_ptr: tl.tensor, share_ptr: tl.tensor, drift_ptr: tl.tensor,
+    padding_ptr: tl.tensor, peak_ptr: tl.tensor, log_sum_ptr: tl.tensor, drift_ptr: tl.tensor,
     dv_ptr: tl.tensor, dk_ptr: tl.tensor, dk_strides: tl.tuple,
     heads: tl.int32, group: tl.int32, queries: tl.int32, keys: tl.int32, size: tl.int32,
     scale: tl.float32, CAUSAL: tl.constexpr, PRECISION: tl.constexpr,
@@ -92,10 +92,9 @@ def _attention_key_gradient_kernel(
     v = tl.load(head_rows(v_ptr, v_strides, batch, kv_head, key, BLOCK_D), mask=rows, other=0.0)
 
     start = tl.maximum(first_key + queries - keys, 0) if CAUSAL else 0
-    if padding_ptr is not None:
-        start = tl.where(first_key < real_span(keys, padding_ptr, batch)[1], start, queries)
+    members = tl.where(first_key < real_span(keys, padding_ptr, batch)[1], group, 0)
     dk, dv = tl.zeros([BLOCK_N, BLOCK_D], tl.float32), tl.zeros([BLOCK_N, BLOCK_D], tl.float32)
-    for head in range(kv_head * group, (kv_head + 1) * group):
+    for head in range(kv_head * group, kv_head * group + members):
         stats = (batch * heads + head).to(tl.int64) * queries
         q_ptrs = head_rows(q_ptr, q_strides, batch, head, lane, BLOCK_D)
         dout_ptrs = head_rows(dout_ptr, dout_strides, batch, head, lane, BLOCK_D)
@@ -105,9 +104,9 @@ def _attention_key_gradient_kernel(
             q = tl.load(q_ptrs + first.to(tl.int64) * q_strides[1], mask=held, other=0.0)
             dout = tl.load(dout_ptrs + first.to(tl.int64) * dout_strides[1], mask=held, other=0.0)
             peak = load_float(peak_ptr + stats + query, query < queries)[None, :]
-            share = load_float(share_ptr + stats + query, query < queries)[None, :]
+            log_sum = load_float(log_sum_ptr + stats + query, query < queries)[None, :]
             drift = load_float(drift_ptr + stats + query, query < queries)[None, :]
-            p = exp_below(tl.dot(k, q.T, input_precision=PRECISION), peak, scale) * share
+            p = exp_below(tl.dot(k, q.T, input_precision=PRECISION), peak, scale, log_sum)
             if CAUSAL:
                 if first + keys - queries < first_key + BLOCK_N:
                     p = tl.where(key[:, None] <= query[None, :] + keys - queries, p, 0.0)
@@ -125,13 +124,13 @@ def _attention_key_gradient_kernel(
 @launcher("dq", "dk", "dv")
 def attention_backward(
     q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None,
-    out: Tensor, peak: Tensor, share: Tensor, dout: Tensor,
+    out: Tensor, peak: Tensor, log_sum: Tensor, dout: Tensor,
     dq: Tensor, dk: Tensor | None, dv: Tensor | None, scale: float, causal: bool,
 ) -> None:  # fmt: skip
     batch, queries, heads, size = q.shape
     keys, kv_heads = k.shape[1:3]
     drift = torch.empty_like(peak)
-    inputs = *strided(q), *strided(k), *strided(v), *strided(dout), padding, peak, share, drift
+    inputs = *strided(q), *strided(k), *strided(v), *strided(dout), padding, peak, log_sum, drift
     sizes = heads, heads // kv_heads, queries, keys, size, scale
     options = {"CAUSAL": causal, "PRECISION": precision(q), "BLOCK_D": power_of_two(size)}
     if dq.numel():

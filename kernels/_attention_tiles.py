@@ -97,10 +97,12 @@ def visible(
 
 
 @triton.jit
-def exp_below(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor) -> tl.tensor:
-    """exp((scores - peak) * scale).
+def exp_below(
+    scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, log_sum: tl.tensor = 0.0
+) -> tl.tensor:
+    """exp((scores - peak) * scale) / 2 ** log_sum.
 
     Subtracting first costs an instruction more than the usual fused multiply-add, whose rounding
     error grows with the scores until the largest weight overflows.
     """
-    return tl.exp2((scores - peak) * (scale * LOG2_E))
+    return tl.exp2((scores - peak) * (scale * LOG2_E) - log_sum)

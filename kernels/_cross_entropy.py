@@ -10,7 +10,14 @@ from torch.autograd.function import once_differentiable
 
 from kernelgauge.kernels._checks import check_choice, check_rows, check_tensor
 from kernelgauge.kernels._launch import as_rows, ceil_div, launcher, row_tile
-from kernelgauge.kernels._tiles import MINUS_INF, finite_or_zero, fold_chunk, load_float, load_per_row, tile_rows
+from kernelgauge.kernels._tiles import (
+    MINUS_INF,
+    finite_or_zero,
+    fold_chunk,
+    load_float,
+    load_per_row,
+    tile_rows,
+)
 
 CHUNK = 4096
 

@@ -66,6 +66,15 @@ def gradient_for(tensor: Tensor | None, needed: bool) -> Tensor | None:
     return tensor.new_empty(tensor.shape) if tensor is not None and needed else None
 
 
+def distinct(*inputs: Any) -> list[Any]:
+    """Arguments for an autograd function, which `torch.compile` cannot give one tensor twice."""
+    found: list[Any] = []
+    for tensor in inputs:
+        repeated = tensor is not None and any(tensor is earlier for earlier in found)
+        found.append(tensor.view_as(tensor) if repeated else tensor)
+    return found
+
+
 def will_differentiate(*inputs: Tensor | None) -> bool:
     """Whether a backward pass can follow. Inside `forward`, grad mode is always off."""
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)

@@ -13,6 +13,7 @@ from kernelgauge.kernels._launch import (
     as_rows,
     ceil_div,
     dense,
+    distinct,
     gradient_for,
     launcher,
     processors,
@@ -226,4 +227,6 @@ def linear(
     if bias is not None:
         check_tensor("bias", bias, weight.shape[:1], dtypes=[x.dtype], beside=x)
     check_choice("activation", activation, (None, *ACTIVATIONS))
-    return _Linear.apply(x, weight, bias, activation, will_differentiate(x, weight, bias))
+    return _Linear.apply(
+        *distinct(x, weight, bias), activation, will_differentiate(x, weight, bias)
+    )

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kernelgauge.kernels._checks import FLOATS
 from kernelgauge.kernels._launch import ceil_div
 
 # Row tiles that run side by side, so that they find each other's columns in the L2 cache.
@@ -53,7 +54,7 @@ def autocast(*tensors: Any) -> list[Any]:
     if not torch.is_autocast_enabled("cuda"):
         return list(tensors)
     dtype = torch.get_autocast_dtype("cuda")
-    return [t.to(dtype) if isinstance(t, Tensor) and t.is_floating_point() else t for t in tensors]
+    return [t.to(dtype) if isinstance(t, Tensor) and t.dtype in FLOATS else t for t in tensors]
 
 
 def with_unit_stride(tensor: Tensor) -> Tensor:

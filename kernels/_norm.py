@@ -13,6 +13,7 @@ from kernelgauge.kernels._launch import (
     as_rows,
     ceil_div,
     dense,
+    distinct,
     gradient_for,
     launcher,
     optional_rows,
@@ -160,7 +161,7 @@ def _norm(
         check_tensor("weight", weight, x.shape[-1:], beside=x)
     if bias is not None:
         check_tensor("bias", bias, x.shape[-1:], beside=x)
-    return _Norm.apply(x, residual, weight, bias, float(eps), center)
+    return _Norm.apply(*distinct(x, residual, weight, bias), float(eps), center)
 
 
 @overload

@@ -12,6 +12,7 @@ from kernelgauge.kernels._checks import check_rows, check_tensor
 from kernelgauge.kernels._launch import (
     as_rows,
     ceil_div,
+    distinct,
     gradient_for,
     launcher,
     optional_rows,
@@ -128,4 +129,4 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     """`silu(gate) * up`. The two halves from `.chunk(2, -1)` are read in place."""
     check_rows("gate", gate)
     check_tensor("up", up, gate.shape, dtypes=[gate.dtype], beside=gate)
-    return _SwiGlu.apply(gate, up)
+    return _SwiGlu.apply(*distinct(gate, up))

@@ -1,0 +1,112 @@
+"""The bundled kernels' H100 speed targets, beside what this machine's GPU measures.
+
+    python benchmarks/kernel_speed.py [OP...]
+
+Exits 1 if a target is missed, and 3 if one could not be measured, as on a machine with no GPU.
+"""
+
+import statistics
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelgauge.model.op import format_params
+from kernelgauge.reports.schema import KERNEL, Run, Timing
+from kernelgauge.runner.bench import bench
+from kernelgauge.runner.bench_plan import INFO, Settings
+from kernelgauge.runner.targets import discover, load
+
+FORWARD, BACKWARD = ("forward",), ("backward",)
+
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    wanted: float
+    measured: float | None
+
+
+class Times:
+    """The device times of one workload. A time that is flagged as doubtful counts as missing."""
+
+    def __init__(self, run: Run, op: str, params: Mapping[str, Any]) -> None:
+        place = op, format_params(params), "device"
+        self._peak = run.machine.peak_gb_per_s
+        self._timings: dict[tuple[str, str], Timing] = {
+            (timing.subject, timing.phase): timing
+            for timing in run.timings
+            if (timing.op, timing.workload, timing.clock) == place and not timing.flags
+        }
+
+    def seconds(self, subject: str, phases: tuple[str, ...]) -> float | None:
+        if any((subject, phase) not in self._timings for phase in phases):
+            return None
+        processes = (self._timings[subject, phase].samples for phase in phases)
+        return sum(statistics.median(map(statistics.median, samples)) for samples in processes)
+
+    def speedup(self, baseline: str, phases: tuple[str, ...], wanted: float) -> Target:
+        ours, theirs = self.seconds(KERNEL, phases), self.seconds(baseline, phases)
+        what = f"speed-up over {baseline}, {' and '.join(phases)}"
+        return Target(what, wanted, theirs / ours if ours and theirs else None)
+
+    def bandwidth(self, phase: str, wanted: float) -> Target:
+        timing = self._timings.get((KERNEL, phase))
+        share = timing.gb_per_s / self._peak if timing and timing.gb_per_s and self._peak else None
+        return Target(f"share of copy bandwidth, {phase}", wanted, share)
+
+    def tflops(self, flops: float, wanted: float) -> Target:
+        seconds = self.seconds(KERNEL, FORWARD)
+        return Target("TFLOP/s, forward", wanted, flops / seconds / 1e12 if seconds else None)
+
+
+def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
+    if op == "linear":
+        yield times.speedup("torch", FORWARD, 0.9)
+        yield times.speedup("torch", BACKWARD, 0.9)
+    elif op == "attention":
+        if p["queries"] == 8192:
+            scores = p["batch"] * p["kv_heads"] * p["group"] * p["queries"] * p["keys"]
+            yield times.tflops((2 if p["causal"] else 4) * scores * p["size"], 500)
+    elif op == "moe":
+        if p["held"] == 128:
+            yield times.tflops(6 * p["tokens"] * p["top_k"] * p["hidden"] * p["intermediate"], 400)
+    elif op == "transformer_layer":
+        yield times.speedup("torch", FORWARD + BACKWARD, 1.3)
+    elif op == "adamw":
+        yield times.bandwidth("forward", 0.9)
+        yield from (times.speedup(rival, FORWARD, 1.0) for rival in ("torch", "torch.compile"))
+    else:
+        yield times.bandwidth("forward", 0.9)
+        yield times.bandwidth("backward", 0.75)
+        for rival in ("torch.compile", "liger"):
+            yield from (times.speedup(rival, phase, 1.0) for phase in (FORWARD, BACKWARD))
+
+
+def main() -> int:
+    refs = discover(sys.argv[1:])
+    settings = Settings(device="cuda", targets=(), sweeps=False, processes=1)
+    run = bench(refs, settings) if torch.cuda.is_available() else Run()
+    verdicts = set()
+    for op in map(load, refs):
+        for workload in op.workloads:
+            print(f"{op.name}: {format_params(workload.params)}")
+            times = Times(run, op.name, workload.params)
+            for target in targets_of(op.name, workload.params, times):
+                verdict, figure = "not measured", ""
+                if target.measured is not None:
+                    verdict = "met" if target.measured >= target.wanted else "MISSED"
+                    figure = f"{target.measured:.3g}"
+                verdicts.add(verdict)
+                print(f"  {target.what:<46} wanted {target.wanted:<5g} {figure:<6} {verdict}")
+    for note in run.notes:
+        if note.level != INFO:
+            print(f"{note.op} ({note.workload}): {note.message}")
+    print(f"GPU: {run.machine.gpu or 'none'}")
+    return 1 if "MISSED" in verdicts else 3 if "not measured" in verdicts else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,124 @@
+"""What ahead-of-time compilation and the dry run show of the bundled kernels. Needs no GPU.
+
+    python benchmarks/kernel_targets.py [OP...]
+
+Prints a Markdown table with a row for each workload, and exits 1 if a target is missed.
+"""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kernelgauge.bridge.aot import TARGETS
+from kernelgauge.reports.schema import Cost
+from kernelgauge.runner.bench import bench
+from kernelgauge.runner.bench_plan import INFO, Settings
+from kernelgauge.runner.targets import discover
+
+MOST_BYTES = 1.15
+WIDE_BITS = 128
+WGMMA = 2  # on the `tensor_cores` scale
+MEMORY_BOUND = ("adamw", "cross_entropy", "layer_norm", "rms_norm", "softmax", "swiglu")
+MATRIX_KERNELS = ("_attention_", "_grouped_kernel", "_linear_kernel", "_weight_gradient_kernel")
+# These move a few values a token or a tensor, to or from scattered places.
+BOOKKEEPING = ("_adamw_advance_kernel", "_route_", "_count_pairs_kernel", "_place_pairs_kernel")
+# These read whole rows, and write a value or two for each.
+REDUCTIONS = ("_cross_entropy_forward_kernel", "_norm_row_sums_kernel")
+
+COLUMNS = (
+    "Op", "Workload", "Compiles and fits", "Registers", "Spills", "Accesses", "wgmma",
+    "Bytes / least, forward", "backward",
+)  # fmt: skip
+
+
+def on_hopper(costs: list[Cost], metric: str) -> list[Cost]:
+    return [cost for cost in costs if cost.target == "sm_90" and cost.metric == metric]
+
+
+def fitting_targets(costs: list[Cost]) -> list[str]:
+    """Those for which every kernel that any target has was built."""
+    kernels = {target: {c.kernel for c in costs if c.target == target} for target in TARGETS}
+    every = set().union(*kernels.values())
+    return [target for target, built in kernels.items() if every and built == every]
+
+
+def narrowest_access(costs: list[Cost]) -> float | None:
+    stores = [c for c in on_hopper(costs, "store_width") if not c.kernel.startswith(REDUCTIONS)]
+    accesses = [*on_hopper(costs, "access_width"), *stores]
+    return min((c.value for c in accesses if not c.kernel.startswith(BOOKKEEPING)), default=None)
+
+
+def byte_ratio(costs: list[Cost], phase: str) -> tuple[float, bool] | None:
+    """Bytes moved over the least possible, and whether that is owed to a second pass over rows."""
+    moved = [c for c in costs if c.phase == phase and c.metric in ("bytes_read", "bytes_written")]
+    if not moved:
+        return None
+    least = sum(cost.least or 0 for cost in moved)
+    read = next(cost for cost in moved if cost.metric == "bytes_read")
+    return sum(cost.value for cost in moved) / least, "in 2 passes" in read.detail
+
+
+def bytes_cell(op: str, costs: list[Cost], phase: str) -> tuple[str, bool]:
+    if op not in MEMORY_BOUND or (op, phase) == ("adamw", "backward"):
+        return "", True
+    if (found := byte_ratio(costs, phase)) is None:
+        return "not counted", False
+    ratio, twice = found
+    if not twice:
+        return f"{ratio:.2f}", ratio <= MOST_BYTES
+    # A row too long to hold must be read twice, and is held to the same margin over that.
+    least = {c.metric: c.least or 0 for c in costs if c.phase == phase}
+    floor = 1 + least["bytes_read"] / (least["bytes_read"] + least["bytes_written"])
+    return f"{ratio:.2f} (two passes)", ratio <= MOST_BYTES * floor
+
+
+def cells(op: str, costs: list[Cost]) -> Iterator[tuple[str, bool]]:
+    """The text of each column after the workload, and whether it meets its target."""
+    fitting = fitting_targets(costs)
+    yield f"{len(fitting)} of {len(TARGETS)}", len(fitting) == len(TARGETS)
+    yield f"{max((c.value for c in on_hopper(costs, 'registers')), default=0):.0f}", True
+    spills = sum(cost.value for cost in on_hopper(costs, "spills"))
+    yield f"{spills:.0f}", spills == 0
+    width = narrowest_access(costs)
+    yield f"{width or 0:.0f} bits", width == WIDE_BITS
+    matrix = [c for c in on_hopper(costs, "tensor_cores") if c.kernel.startswith(MATRIX_KERNELS)]
+    if op in MEMORY_BOUND:
+        yield "", True
+    else:
+        met = bool(matrix) and all(cost.value >= WGMMA for cost in matrix)
+        yield "yes" if met else "no", met
+    yield bytes_cell(op, costs, "forward")
+    yield bytes_cell(op, costs, "backward")
+
+
+def sizes_of(workload: str) -> str:
+    """The whole numbers of a workload, and the options that are switched on."""
+    pairs = (item.partition("=")[::2] for item in workload.split(", "))
+    shown = [(name, value) for name, value in pairs if value.isdigit() or value == "True"]
+    return ", ".join(name if value == "True" else f"{name} {value}" for name, value in shown)
+
+
+def main() -> int:
+    settings = Settings(processes=0, sweeps=False, jobs=len(os.sched_getaffinity(0)))
+    run = bench(discover(sys.argv[1:]), settings)
+    workloads = defaultdict(list)
+    for cost in run.costs:
+        workloads[cost.op, cost.workload, cost.dtype].append(cost)
+
+    missed = 0
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    for (op, workload, dtype), costs in workloads.items():
+        row = list(cells(op, costs))
+        missed += sum(not met for _, met in row)
+        texts = [text if met else f"**{text}: missed**" for text, met in row]
+        print(f"| `{op}` | {sizes_of(workload)}, {dtype} | {' | '.join(texts)} |")
+    problems = [note for note in run.notes if note.level != INFO]
+    for note in problems:
+        print(f"\n{note.op} ({note.workload}): {note.message}")
+    print(f"\nTriton {run.versions['triton']}: {missed} missed, {len(problems)} other problems.")
+    return 1 if missed or problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
