@@ -5,6 +5,7 @@ large. A single line follows one power of the param, so its exponent is plain at
 """
 
 import functools
+import gc
 import math
 import sys
 import sysconfig
@@ -29,7 +30,7 @@ _SUPERLINEAR = 1.7
 # Fewer runs of a line cost nothing, and such counts step too coarsely to fit.
 _LEAST_RUNS = 200
 # A line's time has a fixed part that flattens its exponent; caches steepen it by less than this.
-_SUPERLINEAR_TIME = 1.5
+_SUPERLINEAR_TIME = 1.4
 _LEAST_SECONDS = 2e-3
 # Timing every line of a long quadratic loop would fill the memory.
 _TIMES_KEPT = 100_000
@@ -83,12 +84,15 @@ def profile(call: Callable[[], T], timer: Callable[[], float] | None = None) -> 
     def on_call(frame: FrameType, event: str, _: object) -> Any:
         return on_line if is_users(frame.f_code.co_filename) else None
 
-    previous = sys.gettrace()
+    previous, collecting = sys.gettrace(), gc.isenabled()
+    gc.disable()  # a collection takes longer the more tensors there are, whichever line it hits
     sys.settrace(on_call)
     try:
         result = call()
     finally:
         sys.settrace(previous)
+        if collecting:
+            gc.enable()
 
     by_line: Counter[SourceLine] = Counter()
     functions: Counter[str] = Counter()
@@ -135,15 +139,29 @@ def fit_runs(sizes: Sequence[int], profiles: Sequence[Profile]) -> Growth:
     return worst
 
 
+def _effort(one: Profile, line: SourceLine) -> float:
+    """A line's time in units of the cheapest line's, which is all the tracer's own overhead.
+
+    That cancels the machine's speed, which can halve from one second to the next.
+    """
+    unit = min(one.seconds[at] / runs for at, runs in one.runs.items() if one.seconds[at] > 0)
+    runs = one.runs.get(line, 0)
+    return max(one.seconds.get(line, 0.0) / unit - runs, runs)
+
+
 def fit_seconds(sizes: Sequence[int], small: Sequence[Profile], large: Sequence[Profile]) -> Growth:
     """Find an inner loop that runs in C, such as `sum(sizes[:i])` or `x in a_list`.
 
-    The fastest large run is set against the slowest small one, so noise can only hide a loop.
+    The fastest large run is set against a typical small one, so noise tends to hide a loop.
     """
+    if not all(any(one.seconds.values()) for one in (*small, *large)):
+        return Growth(1)
     for line in sorted(large[0].seconds, key=lambda line: -large[0].seconds[line]):
-        before = max(one.seconds.get(line, 0.0) for one in small)
-        after = min(one.seconds.get(line, 0.0) for one in large)
-        if after >= _LEAST_SECONDS and _exponent(sizes, (before, after)) >= _SUPERLINEAR_TIME:
+        if min(one.seconds.get(line, 0.0) for one in large) < _LEAST_SECONDS:
+            continue
+        before = median(_effort(one, line) for one in small)
+        after = min(_effort(one, line) for one in large)
+        if _exponent(sizes, (before, after)) >= _SUPERLINEAR_TIME:
             slower = f"{after / before:.0f} times as long at {sizes[1]} as at {sizes[0]}"
             return Growth(2, f"{_name(line)} takes {slower}")
     return Growth(1)

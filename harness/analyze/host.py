@@ -21,9 +21,9 @@ _FIT_SIZE = 128
 # A sweep stops doubling here, since a dry run spends tens of microseconds a line.
 _MOST_STEPS = 20_000
 # A loop in C takes nanoseconds an item, so it shows only among thousands.
-_TIMED_SIZES = (256, 2048)
+_TIMED_SIZES = (4096, 2048)  # the first that fits in so many lines
 _MOST_TIMED_STEPS = 150_000
-_TIMED_REPEATS = 2
+_TIMED_RANGE = 16
 _MOST_PARTS = 8
 
 Timer = Callable[[], float]
@@ -93,11 +93,14 @@ def _growth(rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer) -> d
 
     per_item = (_steps(swept[sizes[2]]) - _steps(swept[sizes[1]])) / (sizes[2] - sizes[1])
     is_linear = max((fit.power for fit in fits.values()), default=0) == 1
-    if is_linear and 1 <= per_item <= _MOST_TIMED_STEPS / _TIMED_SIZES[1]:
-        small, large = (_try(rehearsal, param, n, timer, _TIMED_REPEATS) for n in _TIMED_SIZES)
+    top = next((n for n in _TIMED_SIZES if n <= n * per_item <= _MOST_TIMED_STEPS), None)
+    if is_linear and top:
+        ends = (top // _TIMED_RANGE, top)
+        small = _try(rehearsal, param, ends[0], timer, repeats=3)
+        large = _try(rehearsal, param, ends[1], timer, repeats=2)
         for phase in phases if small and large else ():
             runs = ([one[phase] for one in small], [one[phase] for one in large])
-            timed = fit_seconds(_TIMED_SIZES, *runs)
+            timed = fit_seconds(ends, *runs)
             fits[phase] = timed if timed.power > 1 else fits[phase]
     return fits
 

@@ -4,6 +4,7 @@ Each compilation runs in a child process, because LLVM aborts on some kernels, a
 from the binary is kept in Triton's own disk cache.
 """
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -15,20 +16,20 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import triton
-from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton._C import libtriton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
-from triton.runtime.cache import get_cache_key, get_cache_manager
+from triton.runtime.cache import get_cache_manager, triton_key
 from triton.runtime.jit import create_function_from_signature
 
+from kernelgauge.bridge import aot_binary
 from kernelgauge.bridge.aot_binary import Resources, read_resources
 from kernelgauge.model.errors import Unsupported
 
-# Raise it when `read_resources` would read the same binary differently.
-_CACHE_VERSION = 1
 _CACHE_FILE = "kernelgauge.json"
 # A tile that spills badly keeps ptxas busy for a minute or two.
 COMPILE_LIMIT_S = 300
@@ -98,16 +99,24 @@ def specialize(
     return Specialization(target, ASTSource(function, signature, constants, attrs), options)
 
 
+@functools.cache
+def _compiler(target: Target) -> str:
+    """All but the kernel that the figures depend on, without hashing Triton's whole library."""
+    library = triton.__version__, Path(libtriton.__file__).stat().st_size
+    environment = sorted(libtriton.get_cache_invalidating_env_vars().items())
+    reader = hashlib.sha256(Path(aot_binary.__file__).read_bytes()).hexdigest()
+    return f"{library}{_backend(target).hash()}{environment}{reader}"
+
+
 def build(kernel: Specialization) -> Build:
     """Raises Unsupported if the compiler was stopped before it could give an answer."""
-    environment = get_cache_invalidating_env_vars()
-    key = get_cache_key(kernel.source, _backend(kernel.target), kernel.options, environment)
-    cache = get_cache_manager(hashlib.sha256(f"{key}-{_CACHE_VERSION}".encode()).hexdigest())
-    try:
-        with open(cache.get_file(_CACHE_FILE), encoding="utf-8") as stream:  # noqa: PTH123
-            return _judged(Resources(**json.load(stream)), kernel.target)
-    except (OSError, TypeError, ValueError):
-        pass  # not there, or damaged
+    cache = get_cache_manager(
+        hashlib.sha256(f"{_compiler(kernel.target)}{kernel.key}".encode()).hexdigest()
+    )
+    with contextlib.suppress(OSError, TypeError, ValueError):  # not there, or damaged
+        stored = json.loads(Path(cache.get_file(_CACHE_FILE)).read_text())
+        return _judged(Resources(**stored), kernel.target)
+    triton_key()  # takes half a second, so once here rather than in every child
     answer = _in_child(lambda: _compile(kernel))
     if "error" in answer:
         return Build(None, f"does not compile: {answer['error']}")

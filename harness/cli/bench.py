@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,15 +77,6 @@ def measure(refs: Sequence[OpRef], settings: Settings) -> tuple[Run, int]:
     return run, _INTERRUPTED if interrupted else exit_code(run)
 
 
-def _require_writable(out: Path) -> None:
-    """Before the work, so that a mistyped path does not lose it."""
-    folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if out.is_dir():
-        raise UsageError(f"--out: {out} is a folder; name a file, such as {out / 'run.json'}")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"--out: cannot write {out}: {folder} is not a writable folder")
-
-
 def command(
     targets: common.Targets = None,
     out: Annotated[
@@ -106,8 +96,7 @@ def command(
 
     options = with_defaults(targets=targets, device=device, dtype=dtype, jobs=jobs)
     common.take_shard([], shard)  # refuse a bad one before the slow imports
-    if out is not None:
-        _require_writable(out)
+    common.require_writable(out)
     pool.warm_up()
 
     from kernelgauge.reports.errors import ReportError

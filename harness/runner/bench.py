@@ -7,7 +7,6 @@ hang or a lack of memory costs one workload in one dtype, and the rest goes on.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Kind
@@ -58,11 +57,7 @@ def plan_op(ref: OpRef, op: Op, name: str, settings: Settings) -> tuple[list[Cel
 def _plan(refs: Sequence[OpRef], settings: Settings) -> tuple[list[Cell], list[Note]]:
     cells: list[Cell] = []
     notes: list[Note] = []
-    namesakes = Counter(ref.name for ref in refs)
-    for ref in refs:
-        name = ref.name if namesakes[ref.name] == 1 else f"{Path(ref.file).stem}::{ref.name}"
-        if name in {*(cell.op for cell in cells), *(note.op for note in notes)}:
-            name = f"{Path(ref.file).parent.name}/{name}"
+    for ref, name in zip(refs, targets.series_names(refs), strict=True):
         found, reason = plan_op(ref, targets.load(ref), name, settings)
         cells += found
         notes += [reason] if reason else []
@@ -209,7 +204,7 @@ def bench_cells(
         return order.get((record.op, record.workload, record.dtype), -1)
 
     return replace(
-        empty_run([cell.ref.file for cell in cells], state.card),
+        empty_run(state.card, [cell.ref.file for cell in cells]),
         timings=tuple(sorted(timings, key=lambda one: order[one.op, one.workload, one.dtype])),
         costs=tuple(sorted(state.costs, key=lambda cost: (position(cost), cost.target))),
         notes=tuple(sorted(dict.fromkeys([*notes, *state.notes, *remarks]), key=position)),

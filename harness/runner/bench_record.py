@@ -49,7 +49,7 @@ def _cpu_model() -> str:
     return next(names, platform.machine())
 
 
-def empty_run(files: Sequence[str], card: Card | None) -> Run:
+def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
     """The commit is that of the repository which tracks the ops, or else of the current folder."""
     folders = [Path(file).parent for file in files[:1] if _git(Path(file).parent, "ls-files", file)]
     folder = next(iter(folders), Path.cwd())
