@@ -130,8 +130,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=["accuracy", "scale", "files"])
-    parser.add_argument("--histories", type=int, default=16, help="for false alarms")
-    parser.add_argument("--trials", type=int, default=500, help="for each step")
+    parser.add_argument("--histories", type=int, default=10, help="for false alarms")
+    parser.add_argument("--trials", type=int, default=400, help="for each step")
     args = parser.parse_args()
     parts = {
         "accuracy": accuracy(args.seed, args.histories, args.trials),

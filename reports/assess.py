@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -35,6 +36,8 @@ from kernelgauge.reports.outcome import (
 from kernelgauge.reports.runfile import read_run
 from kernelgauge.reports.schema import KERNEL, Run, Timing
 from kernelgauge.reports.series import Series, hardware_of, process_medians, series_of
+
+REMEMBERED = timedelta(days=90)
 
 Tracks = dict[Series, tuple[list[Run], list[Any]]]
 
@@ -88,7 +91,9 @@ def assess_folder(
     threshold: float | None = None,
     branch: str | None = None,
     ignore: Path | None = None,
+    shards_pending: bool = False,
 ) -> Outcome:
+    """`shards_pending` is for a shard's own report: the others may not have finished."""
     threshold = _threshold(threshold, trends.DEFAULT_THRESHOLD)
     history = load_history(source, branch, ignore)
     skipped = list(history.skipped)
@@ -118,7 +123,8 @@ def assess_folder(
             )
             draft.notes += [] if stale else _remarks(run)
         if night.absent_shards and not stale:
-            draft.unchecked.append(f"the last run lacks shard {', '.join(night.absent_shards)}")
+            sentence = f"the last run lacks shard {', '.join(night.absent_shards)}"
+            (draft.notes if shards_pending else draft.unchecked).append(sentence)
     if not (draft.rows or draft.checks or draft.problems):
         draft.unchecked.append("the runs hold no figure and no check")
     return draft.finish(
@@ -149,11 +155,24 @@ def _lanes_in_service(
                     for change in version_changes(before.run, after.run)
                 ]
         else:
+            draft.rows += _retired(history, lane, nights)
             what = lane.family if lane.family in ("costs", "checks") else "times"
             where = f" on {lane.hardware}" if lane.hardware else ""
             draft.notes.append(f"{what}{where} end on {nights[-1].end:%Y-%m-%d} and are not judged")
     last = {id(nights[-1]) for nights in lanes.values()} | {id(history.nights[-1])}
     return lanes, [night for night in history.nights if id(night) in last]
+
+
+def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[Row]:
+    """Times from hardware that is out of service keep their charts for a while, as `missing`."""
+    if lane.family in ("costs", "checks") or history.nights[-1].end - nights[-1].end > REMEMBERED:
+        return
+    draft = _Draft()
+    _judge_lane(draft, lane, nights, (), trends.DEFAULT_THRESHOLD, Acceptances(), set())
+    for row in draft.rows:
+        reason = f"this hardware was last seen on {nights[-1].end:%Y-%m-%d}, as {row.verdict}"
+        if row.verdict is not Verdict.MISSING:
+            yield replace(row, verdict=Verdict.MISSING, reason=reason)
 
 
 def _judge_lane(

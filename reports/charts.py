@@ -133,7 +133,7 @@ def error_map(cells: Sequence[Sequence[float | None]]) -> str:
     colours[grid <= 1] = colormaps["Greys"](0.1 + 0.25 * grid[grid <= 1])
     colours[~finite] = (0.42, 0.16, 0.66, 1)
     png = BytesIO()
-    image.imsave(png, colours, format="png", metadata={"Software": None})
+    image.imsave(png, colours, format="png")
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 

@@ -124,8 +124,13 @@ def _meaning(old: Cost, new: Cost, grown: list[str], before: Mapping[str, float]
     metric = metric_of(new.metric)
     if new.metric != "host_syncs" and any(map(_COPIES.search, grown)):
         return "an extra copy in the wrapper"
-    if new.metric == "launches" and len([name for name in grown if name not in before]) > 1:
+    added = [name for name in grown if name not in before]
+    if new.metric == "launches" and grown and all(name.startswith("aten") for name in grown):
+        return metric_of("torch_ops").worse
+    if new.metric == "launches" and len(added) > 1:
         return "more kernel launches, as when a fused kernel is split"
+    if new.metric == "compiles" and grown and added == grown and "constexpr" not in new.detail:
+        return "more kernels to compile"
     if new.metric.startswith("bytes_") and new.value >= EXTRA_PASS * old.value:
         return "an extra pass over memory"
     if new.metric == "host_growth":

@@ -12,28 +12,26 @@ class Metric:
     normally_zero: bool = False  # so a new kernel that has any is worse than none
 
 
+# Causes come before their effects: an op's changes are told in this order.
 METRICS = {
-    "device_time": Metric("device time", "s"),
-    "wall_time": Metric("wall time", "s"),
-    "host_time": Metric("host time", "s"),
+    "host_syncs": Metric("host syncs", worse="a host sync, such as .item(), waits for the GPU"),
+    "float64": Metric("float64 operations", worse="promotion to float64", normally_zero=True),
+    "spills": Metric("spills", "B", "registers spill to local memory", normally_zero=True),
+    "host_growth": Metric("host growth", worse="host work grows faster"),
+    "tensor_cores": Metric("tensor cores", worse="less use of the tensor cores"),
     "launches": Metric("launches", worse="more kernel launches"),
-    "torch_ops": Metric("torch ops", worse="more torch ops in the wrapper"),
+    "compiles": Metric("compiles", worse="recompiles as sizes change, as for a constexpr size"),
     "bytes_read": Metric("bytes read", "B", "more memory is read"),
     "bytes_written": Metric("bytes written", "B", "more memory is written"),
-    "bytes_requested": Metric("bytes requested", "B", "more loads and stores"),
-    "flops": Metric("FLOPs", worse="more arithmetic"),
     "peak_allocation": Metric("peak allocation", "B", "more memory is allocated at once"),
-    "host_syncs": Metric("host syncs", worse="a host sync, such as .item(), waits for the GPU"),
-    "compiles": Metric("compiles", worse="recompiles as sizes change, as for a constexpr size"),
+    "bytes_requested": Metric("bytes requested", "B", "more loads and stores"),
+    "torch_ops": Metric("torch ops", worse="more torch ops in the wrapper"),
+    "flops": Metric("FLOPs", worse="more arithmetic"),
     "host_steps": Metric("host steps", worse="the wrapper runs more Python"),
-    "host_growth": Metric("host growth", worse="host work grows faster"),
-    "registers": Metric("registers", worse="more registers a thread"),
-    "spills": Metric("spills", "B", "registers spill to local memory", normally_zero=True),
-    "shared_memory": Metric("shared memory", "B", "more shared memory a block"),
-    "float64": Metric("float64 operations", worse="promotion to float64", normally_zero=True),
-    "tensor_cores": Metric("tensor cores", worse="less use of the tensor cores"),
     "access_width": Metric("load width in bits", worse="loads are less vectorised"),
     "store_width": Metric("store width in bits", worse="stores are less vectorised"),
+    "registers": Metric("registers", worse="more registers a thread"),
+    "shared_memory": Metric("shared memory", "B", "more shared memory a block"),
 }
 
 _NAMED_VALUES = {

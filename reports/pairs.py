@@ -119,8 +119,12 @@ def relative_interval(size: float, half: float) -> tuple[float, float]:
 def _decide(pair: _Pair, row: Row, limit: float, established: bool) -> tuple[Verdict, str]:
     if flags := [flag for timing in pair.timings for flag in timing.flags]:
         return Verdict.INCONCLUSIVE, f"the time is in doubt: {flags[-1]}"
+    clock = pair.timings[1].clock
+    if clock == "host" and pair.control is not None and abs(pair.size) > limit:
+        if abs(pair.size - pair.control) < limit / 2:
+            return Verdict.UNCHANGED, machine_moved(clock, pair.size, pair.control, limit)
     if established and abs(pair.size) > limit:
-        if doubt := machine_moved(pair.timings[1].clock, pair.size, pair.control, limit):
+        if doubt := machine_moved(clock, pair.size, pair.control, limit):
             return Verdict.INCONCLUSIVE, doubt
         return Verdict.REGRESSED if pair.size > 0 else Verdict.IMPROVED, ""
     if row.interval is None:

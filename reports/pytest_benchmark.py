@@ -23,6 +23,8 @@ class _Extra:
     subject: str = "kernel"
     gpu: str = ""
     processes: tuple[float, ...] = ()  # each one's median
+    yardstick: tuple[float, ...] = ()
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,15 @@ def convert(raw: dict[str, Any], path: Path) -> Run:
         samples = tuple((t,) for t in extra.processes) or (_samples(benchmark.stats),)
         if all(samples):
             timings.append(
-                Timing(op=name, phase="", subject=extra.subject, clock=extra.clock, samples=samples)
+                Timing(
+                    op=name,
+                    phase="",
+                    subject=extra.subject,
+                    clock=extra.clock,
+                    samples=samples,
+                    yardstick=extra.yardstick,
+                    flags=extra.flags,
+                )
             )
         else:
             notes.append(Note(level="unchecked", op=name, message="the file has no usable time"))

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -13,7 +12,7 @@ import jinja2
 import msgspec
 
 from kernelgauge.reports import charts, metrics, words
-from kernelgauge.reports.outcome import Outcome, Row, Verdict, group_alike
+from kernelgauge.reports.outcome import Outcome, Verdict, group_alike
 from kernelgauge.reports.runfile import save
 from kernelgauge.reports.speed import speeds_of
 from kernelgauge.reports.summary import summarise
@@ -51,7 +50,7 @@ def to_html(outcome: Outcome) -> str:
         speeds=speeds,
         rooflines=charts.rooflines(outcome.latest, speeds),
         cost_changes=[row for row in outcome.rows if row.exact and row.verdict in moved],
-        stories=_by_op(words.news(outcome)),
+        stories=words.stories(words.news(outcome)),
     )
 
 
@@ -72,16 +71,6 @@ def code_span(text: str, width: int, in_table: bool = False) -> str:
     pad = " " * ("`" in text)
     text = re.sub(r"\\*\|", r"\\|", text) if in_table else text
     return f"{fence}{pad}{text}{pad}{fence}" if text else ""
-
-
-def _by_op(groups: Sequence[list[Row]]) -> list[list[list[Row]]]:
-    """One edit moves several of an op's costs, so they share a card. A time has its own."""
-    cards: dict[object, list[list[Row]]] = {}
-    for index, group in enumerate(groups):
-        row = group[0]
-        key = (row.series.op, words.label(row), row.onset) if row.exact else index
-        cards.setdefault(key, []).append(group)
-    return list(cards.values())
 
 
 def _asset(name: str) -> str:

@@ -32,6 +32,8 @@ DEFAULT_THRESHOLD = 0.03
 APART = 3.0
 # A fast spell shorter than this, in the middle of a series, sets no standard for later runs.
 SHORTEST_STANDARD = 7
+# A level that has come and gone this often is a second mode, which lasts for days.
+MOST_RETURNS = 2
 # An unchanged series shows its last runs against the rest.
 LAST_RUNS = 10
 # One run this many deviations off is worth a mention, though never an alarm.
@@ -134,6 +136,9 @@ def _regression(
     case: _Case, levels: Sequence[Level], index: int, freedom: float | None, accepted: Acceptances
 ) -> Row | None:
     row = _change(case, levels[index:], freedom)
+    if (returns := _returns(levels, index)) >= MOST_RETURNS:
+        reason = f"has been at this level {returns} times before, and came back each time"
+        return replace(row, verdict=Verdict.INCONCLUSIVE, reason=reason)
     found = accepted.find(case.row.series, case.row.hardware, case.runs)
     if found and row.verdict is Verdict.REGRESSED:
         start, reason = found
@@ -142,6 +147,16 @@ def _regression(
             return _change(case, later[again:], freedom)
         return replace(row, accepted=reason) if len(case.runs) - start <= RECENT else None
     return row
+
+
+def _returns(levels: Sequence[Level], standard: int) -> int:
+    """How many earlier spells at the last level ended in a return to the standard."""
+    near = (levels[-1].value - levels[standard].value) / 3
+    return sum(
+        abs(spell.value - levels[-1].value) < near
+        and abs(after.value - levels[standard].value) < near
+        for spell, after in pairwise(levels)
+    )
 
 
 def _from_run(levels: Sequence[Level], start: int) -> list[Level]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelgauge.reports.metrics import format_change, format_value, metric_of, plural
+from kernelgauge.reports.metrics import METRICS, format_change, format_value, metric_of, plural
 from kernelgauge.reports.outcome import Checked, Onset, Outcome, Row, Verdict, group_alike
 from kernelgauge.reports.schema import Run
 from kernelgauge.reports.series import hardware_of
@@ -71,7 +71,23 @@ def short(commit: str) -> str:
 def news(outcome: Outcome) -> list[list[Row]]:
     """The groups of rows that a reader should see first, worst first."""
     moved = (Verdict.REGRESSED, Verdict.IMPROVED)
-    return group_alike(row for row in outcome.rows if row.verdict in moved or _unsettled(row))
+    groups = group_alike(row for row in outcome.rows if row.verdict in moved or _unsettled(row))
+    order = {metric: index for index, metric in enumerate(METRICS)}
+    return [
+        group
+        for story in stories(groups)
+        for group in sorted(story, key=lambda rows: order.get(rows[0].series.metric, len(order)))
+    ]
+
+
+def stories(groups: Sequence[list[Row]]) -> list[list[list[Row]]]:
+    """One edit moves several of an op's costs, so they are told together. A time stands alone."""
+    together: dict[object, list[list[Row]]] = {}
+    for index, group in enumerate(groups):
+        row = group[0]
+        key = (row.series.op, label(row), row.onset) if row.exact else index
+        together.setdefault(key, []).append(group)
+    return list(together.values())
 
 
 def label(row: Row) -> str:

@@ -44,13 +44,17 @@ def command(
 
 
 def publish(
-    history: Path, out: Path, threshold: float | None = None, branch: str | None = None
+    history: Path,
+    out: Path,
+    threshold: float | None = None,
+    branch: str | None = None,
+    shards_pending: bool = False,
 ) -> int:
     """Print the verdict, write the report and return the exit code."""
     from kernelgauge.reports.assess import assess_folder
 
     with as_usage_error():
-        return show(assess_folder(history, threshold, branch, ignore=out), out)
+        return show(assess_folder(history, threshold, branch, out, shards_pending), out)
 
 
 def show(outcome: Outcome, out: Path | None) -> int:

@@ -30,6 +30,7 @@ def test_an_absent_shard_is_no_pass(tmp_path):
     outcome = assess_folder(tmp_path)
     assert (outcome.exit_code, outcome.unchecked) == (3, ("the last run lacks shard 1/2",))
     assert outcome.counts["missing"] == 1
+    assert assess_folder(tmp_path, shards_pending=True).exit_code == 0
 
 
 def test_a_shard_that_is_run_again_replaces_itself(tmp_path):
@@ -65,6 +66,7 @@ def test_retired_hardware_gates_nothing(tmp_path):
     write_times(tmp_path, {"op": noisy([1] * 3)}, first=30, machine=OTHER)
     outcome = assess_folder(tmp_path)
     assert outcome.exit_code == 0
+    assert outcome.rows[-1].reason == "this hardware was last seen on 2026-01-12, as regressed"
     assert "times on Test GPU end on 2026-01-12" in outcome.notes[0]
 
 
