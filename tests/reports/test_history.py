@@ -66,7 +66,7 @@ def test_retired_hardware_gates_nothing(tmp_path):
     write_times(tmp_path, {"op": noisy([1] * 3)}, first=30, machine=OTHER)
     outcome = assess_folder(tmp_path)
     assert outcome.exit_code == 0
-    assert outcome.rows[-1].reason == "this hardware was last seen on 2026-01-12, as regressed"
+    assert outcome.rows[0].reason == "this hardware was last seen on 2026-01-12, as regressed"
     assert "times on Test GPU end on 2026-01-12" in outcome.notes[0]
 
 
