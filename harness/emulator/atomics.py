@@ -120,7 +120,8 @@ def _atomic(op: Operation, planner: Planner) -> Effect:
                 or old.tobytes() != runs.gather(runs.region.storage.data, old.dtype).tobytes()
             )
         machine.version += changed
-        if ordering is not None and releases and signals and (changed or not is_swap):
+        # A poll changes nothing, so no other program can tell that it has happened.
+        if ordering is not None and releases and signals and changed:
             ordering.release(signals)
         if returns:
             frame.slots[result] = access.footprint.tensor(pieces, site.zero)

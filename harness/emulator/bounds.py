@@ -98,6 +98,8 @@ def _check_each_element(access: Access, runs: Runs) -> list[KernelFault]:
 def describe_miss(region: Region, byte: int) -> str:
     pointer = region.pointer
     layout = f"shape {pointer.shape}, strides {pointer.strides}"
+    if 0 <= byte < region.storage.buffer.nbytes:
+        layout += "; the argument is a view, and the rest of its storage is not part of it"
     if byte < region.low:
         return f"before its first element ({layout})"
     if byte + pointer.itemsize <= region.high and not region.dense:

@@ -73,11 +73,12 @@ class Routine:
     outputs: tuple[int, ...]  # the slots of the terminator's operands
     operations: tuple[Operation, ...]  # as in the IR, with the terminator last
     lines: frozenset[SourceLine]
+    steps: int  # its fixed cost
     elements: int  # how many one program computes
 
     def cost(self, programs: int) -> int:
-        """The work of one pass, in steps of roughly a microsecond."""
-        return len(self.operations) + self.elements * programs // _ELEMENTS_PER_STEP
+        """The work of one pass, in steps of about one numpy call."""
+        return self.steps + self.elements * programs // _ELEMENTS_PER_STEP
 
 
 @dataclass(slots=True, eq=False)

@@ -66,7 +66,9 @@ def _take_turns(machine: Machine, start: Start, programs: int) -> None:
     while waiting or started < programs:
         newcomers = min(max(1, len(waiting)), programs - started, _MOST_RESIDENT - len(waiting))
         places = range(started, started + newcomers)
-        turns = waiting + [(start(np.array([place])), ordering.start(place)) for place in places]
+        turns = [(start(np.array([place])), ordering.start(place)) for place in places]
+        # Programs start in order, so one that waits is most likely waiting for a later one.
+        turns += sorted(waiting, key=lambda turn: -turn[1].place)
         started, waiting, version, stuck = places.stop, [], machine.version, not newcomers
         for work, ordering.clock in turns:
             idle = next(work, None)

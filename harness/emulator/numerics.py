@@ -29,7 +29,10 @@ UNSIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"u{size}") for size in (
 _DTYPES: Final = FLOATS | {f"i{8 * size}": dtype for size, dtype in SIGNED.items()} | {"i1": BOOL}
 
 # Below this many elements one slow numpy call beats several fast ones.
-_FEW: Final = 2048
+_FEW: Final = 4096
+_F16_INFINITY: Final = 0x7C00
+_F16_OVERFLOW: Final = 65520.0  # the least that rounds to infinity
+_F16_LEAST_NORMAL: Final = 0x38800000  # as a float32
 
 
 def dtype_of(element: str) -> np.dtype:
@@ -65,7 +68,29 @@ def widen(x: np.ndarray) -> np.ndarray:
         return x.astype(F32)
     if x.dtype == BF16:
         return np.left_shift(bits(x), 16, dtype=np.uint32).view(F32)
+    if x.dtype == F16 and (bits(x) & 0x7FFF).max() < _F16_INFINITY:
+        # Move the fields into place; the product then corrects the exponent, of subnormals too.
+        moved = np.left_shift(x.view(np.int16), 13, dtype=np.int32).view(np.uint32)
+        moved &= 0x8FFFE000
+        return np.multiply(moved.view(F32), 2.0**112, out=moved.view(F32))
     return _every_value(x.dtype).take(bits(x))
+
+
+def _round_to_half(x: np.ndarray) -> np.ndarray:
+    """float32 to float16, three times as fast as numpy, which branches on each element."""
+    size = np.abs(x)
+    if not size.max() < _F16_OVERFLOW:
+        return x.astype(F16)
+    # Adding a power of two 13 binades higher leaves the rounded significand in the low bits.
+    anchor = np.maximum(bits(size) & 0x7F800000, _F16_LEAST_NORMAL)
+    anchor += 13 << 23
+    size += anchor.view(F32)
+    anchor >>= 13
+    anchor += bits(size)
+    half = anchor.astype(np.uint16)
+    half -= (_F16_LEAST_NORMAL + (13 << 23)) >> 13 & 0xFFFF
+    half |= np.left_shift(np.signbit(x), 15, dtype=np.uint16)
+    return half.view(F16)
 
 
 def round_to(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -73,6 +98,8 @@ def round_to(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if x.dtype == dtype:
         return x
     x = widen(x)
+    if dtype == F16 and x.dtype == F32 and x.size >= _FEW:
+        return _round_to_half(x)
     if dtype.itemsize >= 4 or dtype == F16:
         return x.astype(dtype, copy=False)
     if x.dtype == F64:

@@ -9,7 +9,7 @@ from typing import Any, Final, NoReturn
 
 import numpy as np
 
-from kernelgauge.emulator.flow import Flow, branch_arguments, lines_of
+from kernelgauge.emulator.flow import ACCESSES, Flow, branch_arguments, lines_of
 from kernelgauge.emulator.frames import (
     Effect,
     Frame,
@@ -42,6 +42,7 @@ _IGNORED: Final = frozenset(
         "tt.grid_dependency_launch_dependents",
     }
 )
+_STEPS_PER_ACCESS: Final = 16  # what a load, store or atomic costs beside an addition
 _ALIASES: Final = frozenset({"tt.broadcast"})
 
 
@@ -193,6 +194,7 @@ class Planner:
             self.slots_of(end.operands),
             tuple(block.operations),
             lines_of([*block.operations, *inner]),
+            1 + sum(_STEPS_PER_ACCESS if op.name in ACCESSES else 1 for op in ops),
             sum(value.type.size for op in ops for value in op.results),
         )
 

@@ -69,4 +69,5 @@ class Survey:
     flops: int  # all floating-point work, a multiply-add counting as two
     dot_flops: int  # the part of it in matrix products
     exact: bool  # False if the figures were scaled up from a sample, or rest on a guess
+    guessed: bool = False  # whether work that depends on data was guessed: they may be far off
     unchecked: tuple[str, ...] = ()  # why overflow could not be ruled out somewhere, as sentences

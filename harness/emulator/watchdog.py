@@ -14,7 +14,7 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.ttir import Operation
 
 STEP_BUDGET: Final = 1_000_000
-"""How long a `while` may run without getting closer to its end: two or three seconds."""
+"""How long a `while` may run without getting closer to its end: a few seconds."""
 
 MOST_TRIPS: Final = 1 << 26
 """Even an empty loop of this many trips takes minutes: its bound is garbage, or has wrapped."""
@@ -62,6 +62,7 @@ class Watchdog:
         self._facts = facts
         self.trips = 0
         self._spent = 0
+        self._warned = False
         self.resumed_at = frame.machine.work
         self._previous: tuple[object, ...] = (None, None)
         self._landmark: tuple[object, ...] = ()  # the state at the last power of two of trips
@@ -92,9 +93,14 @@ class Watchdog:
             overdue = self._spent > STEP_BUDGET and self.trips > _LEAST_TRIPS
         if overdue:
             walks = facts.reads_memory and not facts.waits and values != previous[0]
-            if not self._is_closing_in(frame) and not (walks and self._may_be_walking(frame)):
+            if self._is_closing_in(frame) or (walks and self._may_be_walking(frame)):
+                self._spent = machine.work_in_vain = 0
+            elif facts.waits and not self._warned:
+                self._warned = True  # each of the others gets a turn to show progress
+            else:
                 raise self._fault(frame, f"is no closer to its end after {self.trips:,} trips")
-            self._spent = machine.work_in_vain = 0
+        else:
+            self._warned = False
         return state == previous
 
     def _measure(self, frame: Frame) -> list[float]:

@@ -24,9 +24,11 @@ def around_every_tie(dtype, wide=torch.float32):
 @pytest.mark.parametrize("source", FP8 + HALVES, ids=str)
 @pytest.mark.parametrize("target", [*FP8, *HALVES, torch.float32, torch.float64], ids=str)
 def test_every_narrow_value_converts_exactly(source, target):
-    x = every_value(source)
-    expected = x if source == target else nearest(x.float(), target)
-    assert_same_bits(apply("tt.fp_to_fp", x, dtype=target), expected)
+    every = every_value(source).repeat(16 // source.itemsize**4)
+    # Large tiles take faster paths, and tiles without NaN and infinity others again.
+    for x in (every, every[every.float().isfinite()], every[:256]):
+        expected = x if source == target else nearest(x.float(), target)
+        assert_same_bits(apply("tt.fp_to_fp", x, dtype=target), expected)
 
 
 @pytest.mark.parametrize("dtype", FP8 + HALVES, ids=str)

@@ -26,7 +26,8 @@ def ptx(code, *operands, dtype=None, pack=1):
     return apply("tt.elementwise_inline_asm", *operands, attributes=attributes, dtype=dtype)
 
 
-SAME_NAME = "acos acosh asin asinh atan atanh cos cosh erf erfc erfinv exp exp2 expm1 lgamma log log10 log1p log2 rsqrt sin sinh tan tanh trunc"  # noqa: E501
+SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf erfc erfinv exp exp2 expm1 lgamma
+log log10 log1p log2 rsqrt sin sinh tan tanh trunc"""
 UNARY = {f"{name}f": getattr(torch, name) for name in SAME_NAME.split()} | {
     "fast_expf": torch.exp,
     "fast_logf": torch.log,

@@ -127,4 +127,5 @@ def test_unlike_programs_give_a_close_estimate():
     result = survey(_triangle, (500 * 37,), *args, LOADED=False)
     assert not result.exact and result == survey(_triangle, (500 * 37,), *args, LOADED=False)
     assert result.dot_flops == pytest.approx(37 * 500 * 501 // 2 * 2 * 64**3, rel=0.01)
-    assert not survey(_triangle, (4,), *args, LOADED=True).exact
+    guess = survey(_triangle, (4,), *args, LOADED=True)
+    assert guess.guessed and not guess.exact and not result.guessed

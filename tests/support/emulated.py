@@ -67,9 +67,10 @@ def apply(name, *operands, attributes="", dtype=None, shape=None, region=""):
     for at, tensor in enumerate(tensors):
         element, count = ELEMENTS[tensor.dtype], tensor.numel()
         flat, dims = f"tensor<{count}x!tt.ptr<{element}>>", "".join(f"{n}x" for n in tensor.shape)
+        indices = f"tensor<{count}xi32>"
         types.append(f"tensor<{dims}{element}>")
         lines += [
-            f'%i{at} = "tt.make_range"() <{{start = 0, end = {count}}}> : () -> tensor<{count}xi32>',
+            f'%i{at} = "tt.make_range"() <{{start = 0, end = {count}}}> : () -> {indices}',
             f'%s{at} = "tt.splat"(%a{at}) : () -> {flat}',
             f'%f{at} = "tt.addptr"(%s{at}, %i{at}) : () -> {flat}',
             f'%p{at} = "tt.reshape"(%f{at}) : () -> tensor<{dims}!tt.ptr<{element}>>',

@@ -268,3 +268,41 @@ def microscaled_product():
     values = torch.cat([sizes, -sizes])[torch.stack([a & 15, a >> 4], -1).view(64, 64).long()]
     values *= (scale.float() - 127).exp2().repeat_interleave(32, 1)
     return out, (values.double() @ b.double()).float()
+
+
+@triton.jit
+def _round(x_ptr, y_ptr, eye_ptr, out_ptr):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    x, y = tl.load(x_ptr + at), tl.load(y_ptr + at)
+    results = (
+        x.to(tl.float16),
+        x.to(tl.bfloat16),
+        x.to(tl.bfloat16, fp_downcast_rounding="rtz"),
+        x.to(tl.float8e4nv),
+        x.to(tl.float8e5),
+        x.to(tl.bfloat16) + y.to(tl.bfloat16),
+        tl.div_rn(x, y),
+        x.to(tl.int32),
+        tl.dot(x, tl.load(eye_ptr + at)),
+    )
+    for row in tl.static_range(9):
+        tl.store(out_ptr + row * 1024 + at, results[row].to(tl.float32).to(tl.int32, bitcast=True))
+
+
+@sample
+def rounding_bit_for_bit():
+    x, y = randn(32, 32) * randn(32, 32, seed=1).mul(4).exp(), randn(32, 32, seed=2)
+    out = randint(1, 9, 32, 32)
+    _round[(1,)](x, y, torch.eye(32).cuda(), out)
+    expected = [
+        x.half(),
+        x.bfloat16(),
+        (x.view(torch.int32) & ~0xFFFF).view(x.dtype),
+        x.clamp(-448, 448).to(torch.float8_e4m3fn),
+        x.clamp(-57344, 57344).to(torch.float8_e5m2),
+        x.bfloat16() + y.bfloat16(),
+        x / y,
+        x.int(),
+        (x.view(torch.int32) & ~0x1FFF).view(x.dtype),
+    ]
+    return out, torch.stack([one.float() for one in expected]).view(torch.int32)

@@ -117,7 +117,8 @@ def test_a_printed_operation_reads_back(entries, results, file, line, nests):
         (f"%r:{len(results)}", f"({printed})") if len(results) > 1 else ("%r", printed)
     )
     regions = " ({\n}, {\n})" * nests
-    op = f'{names} = "x.y"(%n) <{{{dictionary}}}>{regions} : (i32) -> {returned} loc({quoted(file)}:{line}:1)'
+    location = f"loc({quoted(file)}:{line}:1)"
+    op = f'{names} = "x.y"(%n) <{{{dictionary}}}>{regions} : (i32) -> {returned} {location}'
     anchor = '    "cf.br"()[^bb2]'
     block = parse(SAMPLE.replace(anchor, f"{op}\n{anchor}")).entry.regions[0][0]
     parsed = block.operations[0]

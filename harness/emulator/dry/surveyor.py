@@ -81,11 +81,13 @@ def survey(
     with np.errstate(all="ignore"):
         arguments = kernel.bind(args, memory, shared=True)
         finish(outline.plan.body(Frame(machine, outline.plan.slots.copy(), ids), arguments))
+    memory.release()
     given = memory.regions[1 : 1 + sum(isinstance(arg, Pointer) for arg in args)]
     return Survey(
         programs,
         traffic(machine.loads, machine.stores, given),
         *machine.flops(),
         exact=not machine.estimated and (len(ids) == programs or not outline.programs_differ),
+        guessed=machine.guessed,
         unchecked=tuple(machine.unchecked),
     )
