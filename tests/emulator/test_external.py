@@ -1,5 +1,6 @@
 """libdevice and inline PTX."""
 
+import inspect
 import math
 import re
 from fractions import Fraction
@@ -69,6 +70,42 @@ def test_directed_rounding_brackets_the_exact_result(name):
         assert low <= method(Fraction(x), Fraction(y)) <= high
     assert down.nextafter(up).equal(up)
     assert inward.equal(down.where(down >= 0, up))
+
+
+RARE = {
+    "sinpif": lambda x: math.sin(math.pi * x),
+    "cospif": lambda x: math.cos(math.pi * x),
+    "logbf": lambda x: math.floor(math.log2(abs(x))),
+    "rcbrtf": lambda x: 1 / math.cbrt(x),
+    "tgammaf": math.gamma,
+    "erfcxf": lambda x: math.exp(x * x) * math.erfc(x),
+    "remainderf": math.remainder,
+    "fdimf": lambda x, y: max(x - y, 0),
+    "rhypotf": lambda x, y: 1 / math.hypot(x, y),
+    "fast_fdividef": lambda x, y: x / y,
+    "norm3df": lambda x, y, z: math.hypot(x, y, z),
+    "fmaf_rn": lambda x, y, z: x * y + z,
+}
+
+
+@pytest.mark.parametrize("symbol", RARE)
+def test_functions_that_torch_lacks(symbol):
+    arity = len(inspect.signature(RARE[symbol]).parameters)
+    operands = torch.randn(arity, 256, generator=torch.Generator().manual_seed(0)) * 2
+    expected = torch.tensor(list(map(RARE[symbol], *operands.tolist())), dtype=torch.float32)
+    torch.testing.assert_close(call(symbol, *operands), expected, rtol=2e-7, atol=0)
+
+
+def test_functions_of_mixed_types():
+    x, n = torch.tensor([0.75, -3.0]), torch.tensor([2, -(2**24) - 1], dtype=torch.int32)
+    assert call("ldexpf", x, n).tolist() == [3, 0]
+    assert call("powif", x, n.clamp(min=-1)).equal(x ** n.clamp(min=-1))
+    assert call("ilogbf", x, dtype=torch.int32).tolist() == [-1, 1]
+    assert call("int2float_rd", n, dtype=x.dtype).tolist() == [2, -(2**24) - 2]
+    assert call("int2float_rz", n, dtype=x.dtype).tolist() == [2, -(2**24)]
+    assert call("float_as_int", x, dtype=n.dtype).equal(x.view(n.dtype))
+    high, low = (call(f"double2{half}int", x.double() / 7, dtype=n.dtype) for half in ("hi", "lo"))
+    assert call("hiloint2double", high, low, dtype=torch.float64).equal(x.double() / 7)
 
 
 def test_integer_functions():

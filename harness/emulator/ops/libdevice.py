@@ -87,14 +87,11 @@ _NUMPY: Final = (
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 hypot "
     "log log10 log1p log2 pow sin sinh tan tanh"
 )
-_SCIPY: Final = {
-    **{
-        name: name
-        for name in ("erf", "erfc", "erfcinv", "erfcx", "erfinv", "j0", "j1", "y0", "y1", "yn")
-    },
+_EXACT: Final = "ceil copysign fabs floor fmod ldexp nextafter rint sqrt trunc"
+_SCIPY: Final = "erf erfc erfcinv erfcx erfinv j0 j1 y0 y1"
+_RENAMED_IN_SCIPY: Final = {
     "cyl_bessel_i0": "i0",
     "cyl_bessel_i1": "i1",
-    "jn": "jv",
     "lgamma": "gammaln",
     "normcdf": "ndtr",
     "normcdfinv": "ndtri",
@@ -103,22 +100,9 @@ _SCIPY: Final = {
 # By the float64 function's name; the float32 one has an "f" after it.
 _FLOAT: Final[dict[str, Function]] = {
     **{name: in_double(getattr(np, name)) for name in _NUMPY.split()},
-    **{name: special(theirs) for name, theirs in _SCIPY.items()},
-    **{
-        name: getattr(np, name)
-        for name in (
-            "ceil",
-            "copysign",
-            "fabs",
-            "floor",
-            "fmod",
-            "ldexp",
-            "nextafter",
-            "rint",
-            "sqrt",
-            "trunc",
-        )
-    },
+    **{name: special(name) for name in _SCIPY.split()},
+    **{name: special(theirs) for name, theirs in _RENAMED_IN_SCIPY.items()},
+    **{name: getattr(np, name) for name in _EXACT.split()},
     "jn": lambda n, x: special("jv")(n.astype(F64), x),
     "yn": lambda n, x: special("yv")(n.astype(F64), x),
     "cospi": in_double(lambda x: _sinpi(0.5 - np.abs(np.fmod(x, 2)))),

@@ -1,6 +1,5 @@
 """The PTX instructions that compute on registers. A register is an array of uint64."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -105,7 +104,7 @@ def _flushed(x: np.ndarray) -> np.ndarray:
 
 
 def _pair(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    return write(high) << _width(low.dtype) | write(low)
+    return write(bits(high)) << _width(low.dtype) | write(bits(low))
 
 
 def _lookup_logic(a: np.ndarray, b: np.ndarray, c: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -114,6 +113,11 @@ def _lookup_logic(a: np.ndarray, b: np.ndarray, c: np.ndarray, table: np.ndarray
         term = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         result = result | term * (table >> row & 1)
     return result
+
+
+def _comparison(relation: str, dtype: np.dtype) -> Function:
+    compare = _COMPARISONS[relation]
+    return (lambda a, b: compare(widen(a), widen(b))) if is_float(dtype) else compare
 
 
 def _arithmetic(name: str, options: list[str], dtype: np.dtype) -> Function | None:
@@ -151,21 +155,21 @@ def _conversion(options: list[str], target: str, source: np.dtype) -> Function |
     return lambda x: narrow(widen(flush(x)).clip(-limit, limit), dtype)
 
 
-def instruction(opcode: str) -> tuple[Callable[..., np.ndarray], np.dtype] | None:
+def instruction(opcode: str) -> tuple[Function, np.dtype] | None:
     """What an opcode computes from registers, and the type of its constants. None if unknown."""
     name, *options = opcode.split(".")
     spelled = [options.pop() for _ in range(min(len(options), 2 if name == "cvt" else 1))][::-1]
     types = [one.removesuffix("x2") for one in spelled]
     if not types or not all(one in TYPES for one in types):
         return None
-    dtype, function = TYPES[types[-1]], None
+    dtype = TYPES[types[-1]]
+    function: Function | None
     if name == "mov":
         function = np.asarray
     elif name == "selp":
-        return lambda a, b, chosen: np.where(chosen, a, b), dtype
+        return lambda a, b, chosen: np.where(chosen != 0, a, b), dtype
     elif name == "setp" and len(options) == 1 and options[0] in _COMPARISONS:
-        read_as = widen if is_float(dtype) else np.asarray
-        function = lambda a, b: _COMPARISONS[options[0]](read_as(a), read_as(b))  # noqa: E731
+        function = _comparison(options[0], dtype)
     elif name == "cvt":
         function = _conversion(options, types[0], dtype)
     else:

@@ -1,7 +1,7 @@
 """Reductions and scans. Like a GPU they combine in a tree, and round at each level."""
 
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def one_or_all(results: Sequence[np.ndarray]) -> np.ndarray | Sequence[np.ndarra
 
 def _fold(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     """Combine the two halves until one element is left."""
-    before = (slice(None),) * axis
+    before: tuple[Any, ...] = (slice(None),) * axis
     while (half := x.shape[axis] // 2) > 0:
         x = ufunc(x[(*before, slice(half))], x[(*before, slice(half, None))])
     return x[(*before, 0)]
@@ -92,6 +92,10 @@ def build_reduction(op: Operation, combiner: Combiner) -> Function:
     return float_sum if name == "arith.addf" and dtype in (F32, F64) else in_a_tree
 
 
+def _add(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+    return [a + b]
+
+
 def build_scan(op: Operation, combiner: Combiner) -> Function:
     axis = op.attributes["axis"] + 1
     length, dtype, name = (
@@ -101,7 +105,7 @@ def build_scan(op: Operation, combiner: Combiner) -> Function:
     )
     direction = slice(None, None, -1 if op.attributes["reverse"] else 1)
     if name == "arith.addf" and dtype in (F32, F64):
-        combiner = lambda a, b: [a + b]  # noqa: E731
+        combiner = _add
 
     def scan(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
         xs = _cut(_aligned(operands, axis, length), axis, direction)
