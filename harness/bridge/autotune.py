@@ -70,6 +70,12 @@ class Tuner:
     def run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._take_over(autotuner)
         autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
+        try:
+            return self._run(autotuner, args, kwargs)
+        finally:
+            autotuner.nargs = None
+
+    def _run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = _tuning_key(autotuner, kwargs)
         cold = (autotuner, key) not in self._candidates
         if cold:

@@ -25,6 +25,7 @@ from kernelgauge.model.errors import KernelFault, Unsupported
 # A check meets a few hundred specialisations of an op; a prepared kernel takes up to a megabyte.
 _PREPARED_KERNELS = 512
 
+PointerMaker = Callable[[str, Any], emulator.Argument]  # from an argument's name and its tensor
 Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
 
 
@@ -151,24 +152,26 @@ def constants_of(function: Any, named: dict[str, Any]) -> dict[str, Any]:
 def flatten(
     types: Iterable[Any],
     named: dict[str, Any],
-    pointer: Callable[[str, Any], emulator.Argument],
+    pointer: PointerMaker,
 ) -> list[emulator.Argument]:
-    """One value for each parameter of the TTIR function. `pointer(name, tensor)` makes those."""
-
-    def expand(name: str, kind: Any, value: Any) -> Iterator[emulator.Argument]:
-        if isinstance(kind, tuple):
-            for at, (inner, item) in enumerate(zip(kind, value, strict=True)):
-                yield from expand(f"{name}[{at}]", inner, item)
-        elif kind.startswith("tensordesc"):
-            extent = [*map(int, value.shape), *map(int, value.strides)]
-            flags = [value.padding == "nan"]
-            if hasattr(value, "round_f32_to_tf32"):  # since Triton 3.7
-                flags.append(value.round_f32_to_tf32)
-            yield from (pointer(name, value.base), *extent, *flags, *extent)
-        elif kind.startswith("*") and hasattr(value, "data_ptr"):
-            yield pointer(name, value)
-        elif kind != "constexpr":
-            yield value
-
+    """One value for each parameter of the TTIR function."""
     parameters = zip(named.items(), types, strict=True)
-    return [item for (name, value), kind in parameters for item in expand(name, kind, value)]
+    return [
+        item for (name, value), kind in parameters for item in _expand(name, kind, value, pointer)
+    ]
+
+
+def _expand(name: str, kind: Any, value: Any, pointer: PointerMaker) -> Iterator[emulator.Argument]:
+    if isinstance(kind, tuple):
+        for at, (inner, item) in enumerate(zip(kind, value, strict=True)):
+            yield from _expand(f"{name}[{at}]", inner, item, pointer)
+    elif kind.startswith("tensordesc"):
+        extent = [*map(int, value.shape), *map(int, value.strides)]
+        flags = [value.padding == "nan"]
+        if hasattr(value, "round_f32_to_tf32"):  # not in Triton 3.6
+            flags.append(value.round_f32_to_tf32)
+        yield from (pointer(name, value.base), *extent, *flags, *extent)
+    elif kind.startswith("*") and hasattr(value, "data_ptr"):
+        yield pointer(name, value)
+    elif kind != "constexpr":
+        yield value

@@ -1,6 +1,8 @@
 import contextlib
 import contextvars
+import gc
 import threading
+import weakref
 
 import pytest
 import torch
@@ -80,6 +82,20 @@ def test_views_start_at_their_offset_and_stay_resizable():
     with emulate():
         assert add_one(x[8:]).tolist() == [9, 10, 11, 12]
     assert x.resize_(100).numel() == 100
+
+
+def test_a_launch_keeps_no_tensor_alive():
+    _, total = tuned_sum(16, 32)
+    gc.disable()
+    try:
+        with emulate():
+            x = torch.ones(100)
+            storage = weakref.ref(x.untyped_storage())
+            total(x)
+            del x
+            assert storage() is None
+    finally:
+        gc.enable()
 
 
 def test_tuples_and_none():
