@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ import torch
 @dataclass(frozen=True)
 class Operator:
     name: str  # with no namespace, overload, in-place underscore or `_foreach_`
-    builtin: bool  # one of torch's own, not a custom op
     is_view: bool  # changes no value: it makes a view, or alters one in place
     is_random: bool
+    composite: Callable[..., Any] | None  # runs it as the operators that it is defined by
     written: tuple[tuple[int, str], ...]  # the position and name of each argument it writes to
 
 
@@ -21,10 +21,14 @@ class Operator:
 def operator(func: Any) -> Operator:
     name = func.overloadpacket.__name__.removeprefix("_foreach_").removesuffix("_")
     arguments = enumerate(func._schema.arguments)
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    composite = torch._C._dispatch_has_kernel(
+        func.name()
+    ) and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
     return Operator(
         name=name,
-        builtin=func.namespace == "aten",
         is_view=func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view",
+        composite=partial(func._op_dk, key) if composite else None,
         is_random=torch.Tag.nondeterministic_seeded in func.tags,
         written=tuple(
             (at, a.name) for at, a in arguments if a.alias_info and a.alias_info.is_write

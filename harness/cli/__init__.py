@@ -1,6 +1,8 @@
 """The `kernelgauge` command."""
 
+import io
 import os
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated
@@ -45,6 +47,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:
         app(prog_name="kernelgauge")
     except (UsageError, OSError) as error:

@@ -82,6 +82,10 @@ def command(
     run = replace(with_checks(run, series_names(refs), results), shard=shard or "")
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")
-    codes = {exit_code(results), measured, report.publish(folder, report_folder, least_change)}
+    codes = {
+        exit_code(results),
+        measured,
+        report.publish(folder, report_folder, least_change, shards_pending=shard is not None),
+    }
     codes -= {3} if options.get("allow_unchecked") else set()
     raise typer.Exit(next((code for code in (check.INTERRUPTED, 2, 1, 3) if code in codes), 0))

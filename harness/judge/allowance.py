@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Final
 
 import torch
@@ -14,9 +13,10 @@ _DEVIATIONS: Final = 8.0
 _ULPS: Final = 2.0
 _REFERENCE_ERRORS: Final = 2.0
 _JUMP: Final = 1.1  # a near tie that flipped in any noisy run may flip in the kernel
-# Elements lend each other their errors, but not across a gap of this many binades in magnitude:
-# the rounding of a mask value of -1e30 says nothing about the scores beside it.
-_GAP: Final = 12
+# Elements lend each other their errors, but a mask value lends none: the rounding of -1e30 says
+# nothing about the scores beside it. It is large, and far above all else in the result.
+_LEAST_MASK_VALUE: Final = 8192.0
+_MASK_GAP: Final = 256.0
 _EXPONENT_BITS: Final = 0x7FF << 52
 
 
@@ -50,18 +50,29 @@ def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 @dataclass(frozen=True)
 class Allowance:
     width: torch.Tensor  # finite
-    unstable: torch.Tensor | None  # where rounding alone decides whether the value is finite
+    overflows: torch.Tensor | None  # where the reference and the oracle differ on being finite
+    chaotic: torch.Tensor | None  # where rounding alone decides that: any value may be right
 
 
-def _groups(expected: torch.Tensor) -> list[torch.Tensor | None]:
-    """Masks of the elements of like magnitude, or [None] if that is all of them."""
-    exponents = (expected.view(torch.int64) & _EXPONENT_BITS) >> 52
-    present = torch.bincount(exponents.flatten(), minlength=2048)[1:2047].nonzero().flatten() + 1
-    cuts = present[1:][present.diff() > _GAP].tolist()[-3:]
-    if not cuts:
-        return [None]
-    edges = [0, *cuts, 2048]
-    return [(exponents >= low) & (exponents < high) for low, high in pairwise(edges)]
+def _mask_values(expected: torch.Tensor) -> torch.Tensor | None:
+    sizes = expected.abs().nan_to_num_(0, 0)
+    top = float(sizes.max())
+    if top < _LEAST_MASK_VALUE:
+        return None
+    high = sizes > 0.99 * top
+    rest = float(sizes.masked_fill_(high, 0).max())
+    return high if 0 < rest < top / _MASK_GAP else None
+
+
+def _finite_distance(
+    values: torch.Tensor, expected: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """With zero where only one of the two is finite, and a mask of those places."""
+    apart = distance(values, expected)
+    if apart.sum().isfinite():
+        return apart, None
+    unlike = apart.isinf()
+    return apart.masked_fill_(unlike, 0), unlike
 
 
 def allowance(
@@ -72,37 +83,20 @@ def allowance(
     scale: float = 1.0,
 ) -> Allowance:
     """From the oracle's values, the reference's own and those of noisy runs, all `as_numbers`."""
-    unstable = None
-
-    def finite_distance(values: torch.Tensor) -> torch.Tensor:
-        nonlocal unstable
-        apart = distance(values, expected)
-        if not apart.sum().isfinite():
-            unstable = apart.isinf() if unstable is None else unstable | apart.isinf()
-            apart.nan_to_num_(0, 0)
-        return apart
-
-    zero = torch.zeros_like(expected, dtype=torch.float64)
-    own = zero if reference is None else finite_distance(reference)
-    largest, squares = zero, zero
+    own, overflows = _finite_distance(expected if reference is None else reference, expected)
+    largest, squares, chaotic = torch.zeros_like(own), torch.zeros_like(own), None
     for values in noisy:
-        apart = finite_distance(values)
-        largest, squares = torch.maximum(largest, apart), torch.addcmul(squares, apart, apart)
-    squares = squares / max(len(noisy), 1)
+        apart, unlike = _finite_distance(values, expected)
+        torch.maximum(largest, apart, out=largest)
+        squares.addcmul_(apart, apart, value=1 / len(noisy))
+        if unlike is not None:
+            chaotic = unlike if chaotic is None else chaotic | unlike
     if dtype not in WIDER:  # discrete: only what a near tie was seen to change
-        return Allowance(torch.maximum(largest, own) * scale, unstable)
+        return Allowance(torch.maximum(largest, own) * scale, overflows, chaotic)
 
-    floor = zero
-    for group in _groups(expected):
-        errors, spread = (own, squares) if group is None else (own[group], squares[group])
-        if errors.numel():
-            floor = (
-                floor
-                + (1.0 if group is None else group.double()) * _REFERENCE_ERRORS * errors.max()
-            )
-            typical = spread.mean().nan_to_num(0, 0)
-            pooled = squares.clamp(min=typical)
-            squares = pooled if group is None else torch.where(group, pooled, squares)
-    spread = torch.maximum(squares.sqrt_().mul_(_DEVIATIONS / GAIN), largest * _JUMP)
-    width = torch.maximum(spread.add_(ulp(expected, dtype), alpha=_ULPS), floor)
-    return Allowance(width.mul_(scale).nan_to_num_(), unstable)
+    masked = _mask_values(expected)
+    lent_errors, lent_squares = (t if masked is None else t[~masked] for t in (own, squares))
+    spread = squares.clamp(min=lent_squares.mean()).sqrt_().mul_(_DEVIATIONS / GAIN)
+    spread = torch.maximum(spread, largest * _JUMP).add_(ulp(expected, dtype), alpha=_ULPS)
+    width = torch.maximum(spread, own.clamp(min=lent_errors.max()) * _REFERENCE_ERRORS)
+    return Allowance(width.mul_(scale).nan_to_num_(), overflows, chaotic)

@@ -46,14 +46,6 @@ SCATTERS: Final = _names("""
 FLUSHING: Final = _names("exp exp2 sigmoid")
 """A GPU's exponential gives zero where the true value is a float32 subnormal."""
 
-FUSED: Final = _names("""
-    _softmax _safe_softmax _log_softmax _log_softmax_backward_data logsumexp
-    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
-    native_batch_norm native_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
-    gelu gelu_backward silu silu_backward mish_backward glu glu_backward
-""")
-"""These cancel inside, which noise on their results would not show: they are taken apart."""
-
 
 def is_exact(name: str, args: Sequence[Any]) -> bool:
     if name in ("index_put", "_index_put_impl"):

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 
 from kernelgauge.judge.allowance import Allowance, distance
+from kernelgauge.judge.oracle import WIDER
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,20 @@ def compare(
     """With `overflows`, the reference's own arithmetic leaves the dtype's range on this input."""
     error = distance(actual, expected)
     ratio = (error / allowance.width).nan_to_num_(0, torch.inf)  # 0 / 0: exact, as required
-    excused = 0
+    if dtype not in WIDER:
+        ratio.masked_fill_(ratio <= 1, 0)  # a flipped near tie is no step toward failing
+    undecided = allowance.chaotic
     if dtype.is_floating_point and not error.sum().isfinite():
         unlike = error.isinf()
         at_edge = expected.isfinite() & (expected.abs() + allowance.width >= torch.finfo(dtype).max)
-        passes = unlike & at_edge & ~(actual * expected < 0)
-        undecided = unlike & ~actual.isfinite() if overflows else torch.zeros_like(unlike)
-        if allowance.unstable is not None:
-            undecided |= unlike & allowance.unstable
-        excused = int((undecided & ~passes).sum())
-        ratio.masked_fill_(passes | undecided, 0)
-    return Comparison(name, dtype, actual, expected, allowance.width, ratio, excused)
+        ratio.masked_fill_(unlike & at_edge & ~(actual * expected < 0), 0)
+        lost = unlike & ~actual.isfinite() if overflows else torch.zeros_like(unlike)
+        if allowance.overflows is not None:
+            lost |= unlike & allowance.overflows
+        undecided = lost if undecided is None else undecided | lost
+    excused, allowed = 0, allowance.width
+    if undecided is not None:
+        excused = int((undecided & (ratio > 1)).sum())
+        ratio.masked_fill_(undecided, 0)
+        allowed = allowed.masked_fill(undecided, torch.inf)
+    return Comparison(name, dtype, actual, expected, allowed, ratio, excused)

@@ -69,6 +69,10 @@ def _likeness(actual: torch.Tensor, expected: torch.Tensor) -> str:
     return ""
 
 
+def _count(n: float, decimals: int = 0) -> str:
+    return f"{n:,.{decimals * (n < 100)}f}" if n < 1e9 else f"{n:.1e}"
+
+
 def _ulps(comparison: Comparison, values: torch.Tensor) -> torch.Tensor:
     return values / ulp(comparison.expected, comparison.dtype)
 
@@ -82,8 +86,8 @@ def summary(comparison: Comparison, blocks: Collection[int] = ()) -> str:
     )
     if math.isfinite(comparison.margin) and comparison.dtype.is_floating_point:
         text += (
-            f" Median error {float(errors.median()):,.0f} ulp; "
-            f"the worst is {comparison.margin:,.1f} times its allowance."
+            f" Median error {_count(float(errors.median()))} ulp; "
+            f"the worst is {_count(comparison.margin, 1)} times its allowance."
         )
     likeness = _likeness(comparison.actual[wrong].double(), comparison.expected[wrong].double())
     return f"{text} {likeness}".strip()
@@ -100,9 +104,7 @@ def worst_elements(comparison: Comparison, count: int = 4) -> list[str]:
         index = [int(i) for i in torch.unravel_index(torch.tensor(flat), comparison.ratio.shape)]
         values = (comparison.actual.flatten()[flat], comparison.expected.flatten()[flat])
         shown = [f"{v.item():.8g}" if v.is_floating_point() else str(v.item()) for v in values]
-        sizes = [
-            f"{float(n):,.0f}" if n < 1e9 else f"{n:.1e}" for n in (errors[flat], allowed[flat])
-        ]
+        sizes = [_count(float(n)) for n in (errors[flat], allowed[flat])]
         rows.append((str(index), shown[0], shown[1], sizes[0], sizes[1]))
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     return ["  ".join(map(str.rjust, row, widths)) for row in rows]

@@ -11,8 +11,10 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.bridge.operators import Operator, decomposition, operator
+from kernelgauge.bridge.operators import Operator, operator
 from kernelgauge.judge import arithmetic
+from kernelgauge.judge.attention import follow_elementwise, follow_product
+from kernelgauge.judge.fused import in_parts
 from kernelgauge.judge.oracle import Oracle, flatten, has_shadow
 
 GAIN: Final = 4.0
@@ -27,6 +29,8 @@ _TF32_IN_BF16_STEPS: Final = 1 / 4  # three more bits, but truncated and not rou
 _TF32_BIAS: Final = 2.0**-11
 _FLOAT64_IN_FLOAT32_STEPS: Final = 2.0**-28
 _FLUSHED_BELOW: Final = 4 * torch.finfo(torch.float32).tiny
+_RECOMPUTED_ULPS: Final = 2.0  # by which a score, or its row's log-sum-exp, differs the second time
+_OVERFLOWING_EXPONENT: Final = 8.0  # near enough to log(65504)
 _HALVES: Final = (torch.float16, torch.bfloat16)
 
 
@@ -38,7 +42,6 @@ class NoisyOracle(Oracle):
         self._rng = random.Random(seed)
         self._storage = dtype if dtype in _HALVES else None
         self._precision = precision
-        self._products: list[list[torch.Tensor]] = []  # the latest, for `_softmax_backward`
 
     def _round(self, wide: torch.Tensor, dtype: torch.dtype, times: float = 1.0) -> torch.Tensor:
         """Round on a grid that is stretched at random.
@@ -73,6 +76,11 @@ class NoisyOracle(Oracle):
         is_factor = op.name in arithmetic.PRODUCTS and any(
             tensor is factor for factor in arithmetic.operands(op.name, args)
         )
+        trail = shadow.trail
+        if self.in_backward and shadow.forward and trail.scores:
+            wide = self._recomputed(wide, trail.scores)
+        if is_factor and trail.drift is not None and len(trail.drift) == len(shadow.memory):
+            wide = wide + trail.drift.as_strided(wide.shape, wide.stride(), tensor.storage_offset())
         if is_factor and storable:
             wide = self._store(wide, storable)  # tensor cores take narrow operands
         elif storable and self.in_backward and shadow.forward and not shadow.statistic:
@@ -116,49 +124,35 @@ class NoisyOracle(Oracle):
         shadow.computed = not exact or any(source.computed for source in sources)
         shadow.statistic = not product and (reduces or all(one.statistic for one in sources))
         shadow.forward = not self.in_backward
-        if self.in_backward and op.name in ("mm", "bmm"):
-            self._products = [given, *self._products[:3]]
+        trails = [(self.wide(tensor), self.shadow(tensor).trail) for tensor in given]
+        if op.name in ("mm", "bmm") and len(trails) == 2:
+            shadow.trail = follow_product(trails, result, self.in_backward, self._row_error)
+        elif not product:
+            shadow.trail = follow_elementwise(op.name, trails, result)
+
+    def _row_error(self, sizes: torch.Tensor, terms: int) -> torch.Tensor:
+        steps = 1.0 if self._storage else math.sqrt(terms)
+        rounded = self._round(sizes, self._storage or torch.float32, steps)
+        return (self._as_declared(rounded) if self._precision else rounded) - sizes
+
+    def _recomputed(self, wide: torch.Tensor, scores: float) -> torch.Tensor:
+        """Exponentials of scores of that size, worked out a second time."""
+        reach = GAIN * _RECOMPUTED_ULPS * torch.finfo(torch.float32).eps * scores
+        self.overflowed |= reach > _OVERFLOWING_EXPONENT
+        shape = (*wide.shape[:-1], 1) if self._rng.random() < 0.5 else wide.shape
+        generator = torch.Generator().manual_seed(self._rng.getrandbits(62))
+        exponent = (torch.rand(shape, generator=generator, dtype=torch.float64) * 2 - 1) * reach
+        return wide * exponent.clamp_(max=100).exp_().to(wide.device)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         op, kwargs = operator(func), kwargs or {}
-        if op.name == "_softmax_backward_data" and not op.written:
-            return self._softmax_backward(*args)
-        if op.name in ("var", "std", "var_mean", "std_mean") and op.builtin and not op.written:
-            if "correction" in str(func) and not args[0].is_complex():
-                with self:
-                    return _moments(op.name, *args, **kwargs)
-        if not op.written and (op.name in arithmetic.FUSED or func.namespace == "prims"):
-            if (parts := decomposition(func)) and all(one.numel() for one in flatten(args)):
-                with self:
-                    return parts(*args, **kwargs)
+        parts = in_parts(func, op)
+        if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flatten(args)):
+            with self:
+                return parts(*args, **kwargs)
         return super().__torch_dispatch__(func, types, args, kwargs)
-
-    def _softmax_backward(
-        self, grad: torch.Tensor, probabilities: torch.Tensor, dim: int, dtype: torch.dtype
-    ) -> torch.Tensor:
-        """Flash attention takes each row's sum(P * dP) from the stored output, as sum(O * dO).
-
-        The error of that follows the size of the terms inside dP = dO @ V', not the size of dP.
-        """
-        recent = [
-            (a, b) for a, b in self._products if a[..., :1].numel() * b.shape[-1] == grad.numel()
-        ]
-        working = torch.promote_types(grad.dtype, torch.float32)
-        with self:
-            grad, probabilities = grad.to(working), probabilities.to(working)
-            total = (grad * probabilities).sum(dim, keepdim=True)
-        for left, right in recent[:2]:
-            sizes = (self.wide(left).square() @ self.wide(right).square()).sqrt_()
-            size = (sizes.view(grad.shape) * self.wide(probabilities)).sum(dim, keepdim=True)
-            steps = 1.0 if self._storage else math.sqrt(left.shape[-1])
-            error = self._round(size, self._storage or working, steps) - size
-            if self._precision:
-                error += self._as_declared(size) - size
-            self.wide(total).add_(error)
-        with self:
-            return (probabilities * (grad - total)).to(dtype)
 
 
 def _narrows(source: Any, dtype: torch.dtype) -> bool:
@@ -171,20 +165,3 @@ def _shrinkage(args: Sequence[Any], result: torch.Tensor) -> int:
     """Input elements for each of the result's: over 1 in a reduction of any sort."""
     first = args[0] if args and isinstance(args[0], torch.Tensor) else result
     return max(1, first.numel() // max(result.numel(), 1))
-
-
-def _moments(
-    name: str,
-    x: torch.Tensor,
-    dim: Sequence[int] | None = None,
-    *,
-    correction: float | None = None,
-    keepdim: bool = False,
-) -> Any:
-    """`var` and its kin in two passes, so that the error of the mean reaches the result."""
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    mean = wide.mean(dim, keepdim=True)
-    count = x.numel() / max(mean.numel(), 1) - (1 if correction is None else correction)
-    spread = (wide - mean).square().sum(dim, keepdim=keepdim) / max(count, 0)
-    spread = (spread.sqrt() if name.startswith("std") else spread).to(x.dtype)
-    return (spread, mean.view(spread.shape).to(x.dtype)) if name.endswith("mean") else spread

@@ -7,13 +7,14 @@ computed from the shadows, and the visible tensor only gets a rounded copy of th
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 import torch
 
 from kernelgauge.bridge import DispatchMode
 from kernelgauge.bridge.operators import Operator, operator
+from kernelgauge.judge.attention import Trail
 
 WIDER: Final = {
     torch.float16: torch.float64,
@@ -54,6 +55,7 @@ class Shadow:
     computed: bool = False  # arithmetic made it, so an implementation had to round it
     statistic: bool = False  # it comes from reductions alone, like a mean
     forward: bool = True  # it was made before the backward pass
+    trail: Trail = field(default_factory=Trail)
 
 
 def flatten(value: Any) -> list[torch.Tensor]:
@@ -130,6 +132,9 @@ class Oracle(DispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         op, kwargs = operator(func), kwargs or {}
+        if op.composite:  # autograd unfolds these, but not inside a mode or under inference_mode
+            with self:
+                return op.composite(*args, **kwargs)
         if op.is_view or op.name in _NO_ARITHMETIC:
             return func(*args, **kwargs)
         given = flatten([*args, *kwargs.values()])
@@ -215,3 +220,16 @@ class Oracle(DispatchMode):
             memory = torch.view_as_real(memory).flatten()
         self._shadows[tensor.untyped_storage()] = Shadow(memory, dtype.to_real())
         return tensor
+
+
+class QuickProducts(DispatchMode):
+    """Half-precision products by way of float32: the same values, 25 times sooner on a CPU."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        op, dtypes = operator(func), {getattr(arg, "dtype", None) for arg in args}
+        plain = op.name in ("mm", "bmm", "addmm", "baddbmm") and not op.written
+        if plain and dtypes in ({torch.float16}, {torch.bfloat16}):
+            return func(*(arg.float() for arg in args), **(kwargs or {})).to(args[0].dtype)
+        return func(*args, **(kwargs or {}))

@@ -6,11 +6,11 @@ from typing import Final
 
 import torch
 
-from kernelgauge.generate.copies import private_copy
+from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
 from kernelgauge.judge.allowance import allowance, as_numbers
 from kernelgauge.judge.compare import Comparison, compare
 from kernelgauge.judge.noise import NoisyOracle
-from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.oracle import WIDER, Oracle, QuickProducts
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, Unsupported, describe
 from kernelgauge.model.op import Op, format_params
@@ -19,8 +19,9 @@ from kernelgauge.model.tree import is_under
 from kernelgauge.runner.sides import GRAD, RESULT, Outputs, Side, carry
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
-# only a verdict of "wrong" needs all of them.
-_STAGES: Final = ((1, 0.5), (4, 0.75), (16, float("inf")))
+# only a verdict of "wrong" needs many. The last stage is for what may be a flipped near tie.
+_STAGES: Final = ((1, 0.5), (4, 0.75), (16, 1.0), (64, 1.0))
+_FEW_WRONG: Final = 0.01
 
 
 def names_result(key: str, name: str) -> bool:
@@ -43,16 +44,26 @@ class Expectation:
 
     def __init__(self, op: Op, sample: Sample, device: torch.device) -> None:
         self._op, self._device = op, device
-        self.sample = sample
-        self.reference = self._run_plain()
+        self.sample = self._own = sample  # the kernel's, and the reference's
+        self._contiguous = False
+        try:
+            self.reference = self._run_plain()
+        except DeclarationError:
+            # A reference that calls `.view()` is still right about the values.
+            if (plain := _contiguous(sample)) is None:
+                raise
+            self._own, self._contiguous = plain, True
+            self.reference = self._run_plain()
         self.oracle = Oracle()
         self.exact = self._run(self.oracle)
         self._noisy: dict[str | None, list[list[Outputs]]] = {}
 
-    def _side(self, oracle: Oracle | None) -> Side:
-        assert self._op.reference is not None
-        op = self._op
-        return Side(op, op.reference, self.sample, self._device, oracle, leads=oracle is None)
+    def _side(self, mode: Oracle | QuickProducts | None) -> Side:
+        op, leads = self._op, not isinstance(mode, Oracle)
+        assert op.reference is not None
+        side = Side(op, op.reference, self._own, self._device, mode, leads=leads)
+        side.contiguous_upstream = self._contiguous
+        return side
 
     def _fault(self, error: Exception, how: str) -> DeclarationError:
         params = format_params(self.sample.case.params)
@@ -62,15 +73,16 @@ class Expectation:
     def _run_plain(self) -> list[Outputs]:
         """For a `resync` case this also writes the reference's state into each step's inputs."""
         try:
-            side = self._side(None)
+            halves_on_cpu = self._device.type == "cpu" and self.sample.case.dtype.itemsize == 2
+            side = self._side(QuickProducts() if halves_on_cpu else None)
             if not self.sample.case.resync:
                 return side.run()
-            steps, runs = list(self.sample.steps), []
+            steps, runs = list(self._own.steps), []
             for at in range(len(steps)):
                 runs.append(side.call(private_copy(steps[at]), at + 1))
                 if at + 1 < len(steps):
                     steps[at + 1] = carry(self._op, steps[at + 1], runs[-1].inputs)
-            self.sample = replace(self.sample, steps=steps)
+            self.sample = self._own = replace(self._own, steps=steps)
             return runs
         except (DeclarationError, Unsupported, torch.OutOfMemoryError):
             raise
@@ -114,4 +126,26 @@ class Expectation:
             comparison = compare(name, dtype, actual, expected, room, overflows=overflows)
             if comparison.margin <= (min(enough, closest) if count == 1 else enough):
                 break
+            if count == _STAGES[-2][0] and not _may_be_a_near_tie(comparison):
+                break
         return comparison
+
+
+def _may_be_a_near_tie(comparison: Comparison) -> bool:
+    wrong = comparison.wrong
+    return comparison.dtype not in WIDER or int(wrong.sum()) <= _FEW_WRONG * wrong.numel()
+
+
+def _contiguous(sample: Sample) -> Sample | None:
+    """The same values in plain layouts; None if they are plain already, or share memory."""
+    given = [list({id(t): t for t in tensors(inputs).values()}.values()) for inputs in sample.steps]
+    if any(len({t.untyped_storage() for t in step}) < len(step) for step in given):
+        return None
+    everything = [*(tensor for step in given for tensor in step), *sample.upstream.values()]
+    if all(tensor.is_contiguous() and not tensor.storage_offset() for tensor in everything):
+        return None
+
+    def plain(_: str, tensor: torch.Tensor) -> torch.Tensor:
+        return dress_like(tensor.detach().clone(memory_format=torch.contiguous_format), tensor)
+
+    return replace(sample, steps=map_tensors(plain, sample.steps))

@@ -9,8 +9,14 @@ import os
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[_variable] = "1"
 
-# The first operator on a meta tensor imports dynamo, which takes as long as torch itself.
-for _name in ("torch._dynamo", "kernelgauge.runner.job", "kernelgauge.runner.bench_worker"):
+# The first operator on a meta tensor imports dynamo, which takes as long as torch itself, and
+# Triton's first launch imports Gluon.
+for _name in (
+    "torch._dynamo",
+    "triton.experimental.gluon.nvidia.hopper",
+    "kernelgauge.runner.job",
+    "kernelgauge.runner.bench_worker",
+):
     with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
         importlib.import_module(_name)
 

@@ -9,6 +9,7 @@ from typing import Any, Final
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kernelgauge.bridge import DispatchMode
 from kernelgauge.generate.build import build_upstream, seeded, written_inputs
 from kernelgauge.generate.copies import (
     map_tensors,
@@ -107,13 +108,15 @@ class Side:
         function: Callable[..., Any],
         sample: Sample,
         device: torch.device,
-        oracle: Oracle | None = None,
+        mode: DispatchMode | None = None,
         *,
         leads: bool = False,
     ) -> None:
         """The side that `leads` decides which results get an upstream gradient."""
         self._op, self._function, self._sample = op, function, sample
-        self._device, self._oracle, self._leads = device, oracle, leads
+        self._device, self._dispatch, self._leads = device, mode, leads
+        self._oracle = mode if isinstance(mode, Oracle) else None
+        self.contiguous_upstream = False
         self.after_forward: Callable[[Outputs], None] = lambda _: None
 
     def run(self, *, carried: bool = True) -> list[Outputs]:
@@ -165,7 +168,8 @@ class Side:
     @contextlib.contextmanager
     def _mode(self, backward: bool) -> Iterator[None]:
         if self._oracle is None:
-            yield
+            with self._dispatch or contextlib.nullcontext():
+                yield
             return
         self._oracle.in_backward = backward
         # Fused attention would hide its products from the noise, and has no float64 form on a GPU.
@@ -212,7 +216,9 @@ class Side:
         if not given:
             return
         outputs.upstream = {
-            name: private_copy(grad)
+            name: grad.clone(memory_format=torch.contiguous_format)
+            if self.contiguous_upstream
+            else private_copy(grad)
             for name, grad in given.items()
             if name in ends and (ends[name].shape, ends[name].dtype) == (grad.shape, grad.dtype)
         }

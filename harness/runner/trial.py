@@ -239,7 +239,7 @@ def _judge_step(
     before = sample.steps[step - 1]
     everything = [*tensors(before).values(), *tensors(outputs.values).values()]
     trial.names |= set(outputs.values)
-    trial.empty |= not all(tensor.numel() for tensor in everything)
+    trial.empty |= not (tensors(outputs.values) and all(t.numel() for t in everything))
     if op.properties and not trial.empty:
         trial.compared.add("properties")
         if not trial.telling and _properties_reject_zeros(op, outputs, before):
