@@ -53,6 +53,7 @@ class _Totals:
     flops: Counter[str] = field(default_factory=Counter)
     dot_flops: Counter[str] = field(default_factory=Counter)
     exact: bool = True
+    blind: set[str] = field(default_factory=set)  # kernels that branch on data they do not have
     complete: bool = True  # False if some launch could not be surveyed
 
     def add_survey(self, launch: bridge.DryLaunch, survey: emulator.Survey) -> None:
@@ -73,6 +74,7 @@ class _Totals:
         self.flops[launch.name] += survey.flops
         self.dot_flops[launch.name] += survey.dot_flops
         self.exact &= survey.exact
+        self.blind |= {launch.name} if survey.guessed else set()
 
     def add_torch_ops(self, traced: Pass) -> None:
         for op in traced.torch_ops:
@@ -197,10 +199,12 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
         detail = "; ".join(filter(None, [repeats, _wrapper_ops(traced)]))
         return figure(metric, direction.by_culprit, direction.least(needed), detail)
 
-    return [
+    rough = f"rough, as the work of {_listed(sorted(totals.blind))} depends on values"
+    figures = [
         moved("bytes_read", totals.read, traced.sources),
         moved("bytes_written", totals.written, traced.sinks),
         figure("bytes_requested", totals.requested),
-        figure("flops", totals.flops),
-        figure("dot_flops", totals.dot_flops),
+        figure("flops", totals.flops, detail=rough if totals.blind else ""),
     ]
+    # Rates are worked out only where this figure is present, so none rests on a guess.
+    return figures if guessed or totals.blind else [*figures, figure("dot_flops", totals.dot_flops)]

@@ -47,6 +47,9 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
     if traffic.guessed:
         message = "the wrapper reads values, so the costs are estimates made with stand-ins"
         emit(cell.note(INFO, message, "estimate"))
+    for figure in traffic.figures:
+        if figure.metric == "flops" and figure.detail:
+            emit(cell.note(INFO, f"{figure.phase} bytes and FLOPs are {figure.detail}", "rough"))
     if cell.swept:
         _publish(cell, rehearsal.guessing(count_compiles), emit)
         figures = rehearsal.guessing(lambda plan: measure_host(plan, thread_timer()))

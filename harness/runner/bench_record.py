@@ -96,7 +96,7 @@ def _work(costs: Sequence[Cost]) -> dict[_Pass, Work]:
             round(found["dot_flops"].value),
         )
         for key, found in by_pass.items()
-        if "flops" in found
+        if "dot_flops" in found
     }
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from kernelgauge.bridge.aot import TARGETS
 from kernelgauge.model.errors import Unsupported, describe
-from kernelgauge.model.op import Op
+from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.runner import bench_costs, bench_times, targets
 from kernelgauge.runner.bench_memory import cap_memory, is_out_of_memory
 from kernelgauge.runner.bench_plan import UNCHECKED, Cell, Emit, Settings
@@ -47,7 +47,7 @@ def work(job: Job, emit: Emit) -> None:
     if not on_card and job.stage != Stage.COMPILE:  # a starved compiler would blame the kernel
         cap_memory()
     for cell, subjects in job.cells:
-        emit(cell.workload)
+        emit(f"workload {cell.index + 1} in {dtype_name(cell.dtype)}")
         try:
             _stage(job, op, cell, subjects, emit)
         except Exception as error:
