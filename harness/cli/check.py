@@ -80,7 +80,7 @@ def prepare(options: dict[str, Any]) -> tuple[list[OpRef], Settings]:
     plain = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
     settings = Settings(
         device=device,
-        dtypes=dtypes and tuple(map(dtype_name, dtypes)),
+        dtypes=tuple(map(dtype_name, dtypes)) if dtypes else None,
         jobs=options.get("jobs") or common.default_jobs(device),
         **{name: options[name] for name in plain if name in options},
     )

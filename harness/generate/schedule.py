@@ -76,7 +76,7 @@ class Schedule:
         openers = [self._shaped(theme, next(drawn)[0]) for theme in ("small", "ragged", "most")]
         for index, params in enumerate(openers):
             yield Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
-        conditions = [rule.when for rule in self._op.rejects if rule.when]
+        conditions = [rule.when for rule in self._op.rejects]
         conditions += [rule.when for rule in self._op.known if rule.when]
         aimed = (one for when in conditions for one in self._draw(_AIMED, when))
         for index, (params, looks) in enumerate(aimed):

@@ -100,7 +100,9 @@ class Oracle(DispatchMode):
         shadow = self._shadows.get(storage)
         count = storage.nbytes() // dtype.itemsize
         if shadow is None or shadow.dtype != dtype or len(shadow.memory) != count:
-            whole = torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, 0, (count,))
+            whole = torch.empty(0, dtype=dtype, device=tensor.device).set_(
+                storage, 0, (count,), (1,)
+            )
             shadow = self._shadows[storage] = Shadow(whole.to(torch.float64, copy=True), dtype)
         return shadow
 

@@ -50,7 +50,7 @@ def search(job: Job, send: pool.Progress) -> DtypeResult | pool.Lost:
         due = time.monotonic() - sent[0] > _SNAPSHOT_EVERY_S or len(run.result.failures) != sent[1]
         if due:
             sent = (time.monotonic(), len(run.result.failures))
-        case = progress.in_kernel and Encoder().case(op, progress.in_kernel)
+        case = Encoder().case(op, progress.in_kernel) if progress.in_kernel else None
         send(Heartbeat(progress.share, progress.shrinking, case, run.result if due else None))
 
     run = Search(op, named_dtype(job.dtype), job.settings, report)

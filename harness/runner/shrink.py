@@ -63,17 +63,20 @@ class Shrinker:
         self.case = case
         return True
 
-    def _try_params(self, **changes: Any) -> bool:
-        return self._try(replace(self.case, params={**self.case.params, **changes}))
+    def _try_with(self, field: str, value: Any) -> bool:
+        return self._try(replace(self.case, **{field: value}))
+
+    def _try_params(self, /, **changes: Any) -> bool:
+        return self._try_with("params", {**self.case.params, **changes})
 
     def _circumstances(self) -> None:
         plain = Case(self.case.params, self.case.dtype)
         for name in ("unused", "frozen", "first_call", "second_call", "resync", "config"):
-            self._try(replace(self.case, **{name: getattr(plain, name)}))
+            self._try_with(name, getattr(plain, name))
         for name in ("upstream", "looks"):
-            if not self._try(replace(self.case, **{name: (PLAIN,)})):
+            if not self._try_with(name, (PLAIN,)):
                 for edit in _plainer_looks(len(getattr(self.case, name))):
-                    self._try(replace(self.case, **{name: edit(getattr(self.case, name))}))
+                    self._try_with(name, edit(getattr(self.case, name)))
 
     def _params(self) -> None:
         specs = self._op.params

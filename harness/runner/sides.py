@@ -194,7 +194,7 @@ class Side:
     def _keep(self, outputs: Outputs, named: Mapping[str, Any]) -> None:
         for name, leaf in named.items():
             if isinstance(leaf, Number):
-                leaf = torch.tensor(leaf)  # type: ignore[arg-type]
+                leaf = torch.tensor(leaf)
             outputs.live[name] = outputs.values[name] = leaf
             if isinstance(leaf, torch.Tensor):
                 dense = leaf.detach() if leaf.layout == torch.strided else leaf.detach().to_dense()

@@ -142,7 +142,8 @@ def _at_step(op: Op, trial: Trial, finding: Finding, step: int) -> Finding:
 
 def _run_kernel(op: Op, sample: Sample, stage: Stage, trial: Trial) -> list[Outputs]:
     """The steps that ran to their end. What stopped the next one goes into `trial`."""
-    case, steps = sample.case, []
+    case = sample.case
+    steps: list[Outputs] = []
     side = Side(op, op.kernel, sample, stage.device, leads=op.reference is None)
     tuning = bridge.Tuning(pick=case.config, first_call=case.first_call)
     with bridge.session(stage.device, stage.gpu_for(op), tuning) as session:
