@@ -1,6 +1,7 @@
 """How many kernels a GPU would compile as the sizes around a workload change."""
 
 import contextlib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from kernelgauge import bridge
 from kernelgauge.analyze.rehearsal import Figure, Rehearsal
 from kernelgauge.analyze.trace import Tracer
+from kernelgauge.generate.copies import tensors
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.options import Size
 
@@ -15,6 +17,9 @@ from kernelgauge.model.options import Size
 _ALIGNMENT = 16
 # All lie above half of the size, so a block of the next power of two stays the same.
 _SIXTEENTHS = (15, 14, 12, 10, 9)
+_MOST_NEIGHBOURS = 8  # for each param
+# Building that many takes long, and one other size is enough to show a constexpr.
+_MANY_TENSORS = 200
 
 _Kernel = tuple[str, str]  # phase and name
 
@@ -31,15 +36,15 @@ def nearby(value: int, domain: Any) -> list[int]:
     coarse = step * _ALIGNMENT if value >= step * _ALIGNMENT**2 else step
     smaller = [value * share // 16 // coarse * coarse for share in _SIXTEENTHS]
     larger = [value + step, value + 2 * step] if value < _ALIGNMENT * step else []
-    values = dict.fromkeys([value - step, *smaller, *larger])
+    values = dict.fromkeys([*smaller, value - step, *larger])
     return [one for one in values if one > 0 and one != value]
 
 
-def _neighbours(rehearsal: Rehearsal) -> Iterator[tuple[str, Rehearsal]]:
+def _neighbours(rehearsal: Rehearsal, most: int) -> Iterator[tuple[str, Rehearsal]]:
     for param, value in rehearsal.params.items():
-        for other in nearby(value, rehearsal.op.params[param]) if is_count(value) else ():
-            if (neighbour := rehearsal.at(param, other)) is not None:
-                yield param, neighbour
+        others = nearby(value, rehearsal.op.params[param]) if is_count(value) else ()
+        allowed = filter(None, (rehearsal.at(param, other) for other in others))
+        yield from ((param, neighbour) for neighbour in itertools.islice(allowed, most))
 
 
 def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
@@ -62,8 +67,8 @@ def count_compiles(rehearsal: Rehearsal) -> list[Figure]:
                 values[phase, launch.name, constant].setdefault(value, swept)
 
     tracer = Tracer(rehearsal, on_launch)
-    tracer.trace()
-    for swept, neighbour in _neighbours(rehearsal):  # noqa: B007
+    many = len(tensors(tracer.trace().inputs)) > _MANY_TENSORS
+    for swept, neighbour in _neighbours(rehearsal, 1 if many else _MOST_NEIGHBOURS):  # noqa: B007
         with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
             Tracer(neighbour, on_launch).trace()  # the op need not accept every size
 

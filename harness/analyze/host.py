@@ -83,7 +83,9 @@ def _sweep(rehearsal: Rehearsal, param: str, here: Profiles) -> dict[int, Profil
     return {size: found[size] for size in sorted(found)[-3:]}
 
 
-def _growth(rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer) -> dict[str, Growth]:
+def _growth(
+    rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer | None
+) -> dict[str, Growth]:
     swept = _sweep(rehearsal, param, here)
     phases = [phase for phase in here if all(phase in one for one in swept.values())]
     if len(swept) < 3:
@@ -94,7 +96,7 @@ def _growth(rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer) -> d
     per_item = (_steps(swept[sizes[2]]) - _steps(swept[sizes[1]])) / (sizes[2] - sizes[1])
     is_linear = max((fit.power for fit in fits.values()), default=0) == 1
     top = next((n for n in _TIMED_SIZES if n <= n * per_item <= _MOST_TIMED_STEPS), None)
-    if is_linear and top:
+    if is_linear and top and timer:
         ends = (top // _TIMED_RANGE, top)
         small = _try(rehearsal, param, ends[0], timer, repeats=3)
         large = _try(rehearsal, param, ends[1], timer, repeats=2)
@@ -105,8 +107,11 @@ def _growth(rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer) -> d
     return fits
 
 
-def measure_host(rehearsal: Rehearsal, timer: Timer) -> list[Figure]:
-    """`host_growth` is 1 for any growth up to linear: `host_steps` tells those apart."""
+def measure_host(rehearsal: Rehearsal, timer: Timer | None) -> list[Figure]:
+    """`host_growth` is 1 for any growth up to linear: `host_steps` tells those apart.
+
+    With a timer, loops that run inside builtins are looked for too, which takes seconds.
+    """
     here = _profiles(rehearsal)[0]
     params = [param for param, value in rehearsal.params.items() if is_count(value)]
     fits = {param: _growth(rehearsal, param, here, timer) for param in params}

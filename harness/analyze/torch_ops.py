@@ -1,13 +1,11 @@
 """What one of the wrapper's own torch ops would move and compute on a GPU."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import flop_registry
-
-from kernelgauge.generate.copies import tensors
 
 _NO_KERNEL = ("empty", "new_empty", "resize", "set_", "record_stream", "lift_fresh", "_unsafe_view")
 _IGNORE_VALUES = (
@@ -25,6 +23,17 @@ Moves = list[tuple[torch.Tensor, int]]
 
 def name_of(op: Any) -> str:
     return str(op.overloadpacket.__name__)
+
+
+def flat(values: Iterable[Any]) -> list[torch.Tensor]:
+    """The tensors among an op's arguments or results, which nest in lists only."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += flat(value)
+    return found
 
 
 def distinct_bytes(tensor: torch.Tensor) -> int:
@@ -51,9 +60,9 @@ def moves(
     name = name_of(op)
     if op.is_view or torch.Tag.inplace_view in op.tags or name.startswith(_NO_KERNEL):
         return [], []
-    first = list(tensors(args[:1]).values())
-    rest = list(tensors((args[1:], {k: v for k, v in kwargs.items() if k != "out"})).values())
-    outputs = first if name.endswith("_") else list(tensors(result).values())
+    first = flat(args[:1])
+    rest = flat([*args[1:], *(value for key, value in kwargs.items() if key != "out")])
+    outputs = first if name.endswith("_") else flat([result])
     written = [(one, distinct_bytes(one)) for one in outputs]
     read = [(one, distinct_bytes(one)) for one in dict.fromkeys([*first, *rest])]
     if name in _IGNORE_VALUES or name.endswith("_like"):
@@ -75,5 +84,5 @@ def flops(
         return count, count
     if {torch.Tag.pointwise, torch.Tag.reduction}.isdisjoint(op.tags) or name_of(op) == "clone":
         return 0, 0
-    floats = [one for one in tensors((args, result)).values() if one.is_floating_point()]
+    floats = [one for one in flat([args, result]) if one.is_floating_point()]
     return max((one.numel() for one in floats), default=0), 0

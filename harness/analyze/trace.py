@@ -88,12 +88,13 @@ class Tracer:
                     reason = f"the kernel raised {describe(cause)}"
                 raise (NeedsValues if self._asked else Unsupported)(reason) from error
 
-    def trace(self, warm: bool = False) -> None:
+    def trace(self, warm: bool = False) -> Passes:
         """With `warm`, an unrecorded call comes first, to fill the caches that a wrapper keeps."""
         with self.staged() as passes:
             if warm:
                 self.run(passes, counts=False)
             self.run(passes)
+        return passes
 
     def run(self, passes: Passes, counts: bool = True) -> None:
         """Call the kernel, forward and then backward."""
@@ -153,10 +154,9 @@ class Tracer:
     ) -> Any:
         if op.is_view:
             return run()
-        inputs = list(tensors((args, kwargs)).values())
         waits = torch_ops.tells_the_host(op, args, kwargs)
         if waits or _downloads(op, args, kwargs):
-            asked = inputs[1:] if torch_ops.name_of(op) == "index" else inputs
+            asked = torch_ops.flat(args[1:] if torch_ops.name_of(op) == "index" else args)
             if waits and not all(map(self._is_on_host, asked)):
                 self.sync(_SYNC_NAMES.get(torch_ops.name_of(op), str(op.overloadpacket)))
             if self._answering and not all(map(self._scene.has_values, asked)):
@@ -166,7 +166,7 @@ class Tracer:
         result = run()
         self._after_all = torch_ops.name_of(op) == "all"
         if self._books:
-            self._book(op, args, kwargs, inputs, result)
+            self._book(op, args, kwargs, result)
         return result
 
     def _is_on_host(self, tensor: torch.Tensor) -> bool:
@@ -197,10 +197,10 @@ class Tracer:
         op: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        inputs: list[torch.Tensor],
         result: Any,
     ) -> None:
-        outputs = [one for one in tensors(result).values() if one.layout == torch.strided]
+        inputs = torch_ops.flat([*args, *kwargs.values()])
+        outputs = [one for one in torch_ops.flat([result]) if one.layout == torch.strided]
         on_host = bool(inputs) and all(map(self._is_on_host, inputs))
         if on_host and "device" not in kwargs:
             self._on_host.update(one.untyped_storage() for one in outputs)

@@ -52,7 +52,8 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
             emit(cell.note(INFO, f"{figure.phase} bytes and FLOPs are {figure.detail}", "rough"))
     if cell.swept:
         _publish(cell, rehearsal.guessing(count_compiles), emit)
-        figures = rehearsal.guessing(lambda plan: measure_host(plan, thread_timer()))
+        timer = thread_timer() if cell.index == 0 else None  # that sweep sets its own sizes
+        figures = rehearsal.guessing(lambda plan: measure_host(plan, timer))
         _publish(cell, figures, emit)
         for figure in figures:
             if figure.metric == "host_growth" and figure.value > 1:

@@ -45,17 +45,19 @@ class Subjects:
         op: Op,
         inputs: Mapping[str, Any],
         restores: bool = True,
-        beat: Callable[[], Any] = int,
+        beat: Callable[[], object] = lambda: None,
     ) -> None:
+        """`beat` is called before each run. A baseline need not keep to `clobbers`."""
         self.passes = Passes(op, inputs)
-        self._restores, self._beat = restores, beat
-        self._clobbers_upstream = restores and UPSTREAM in op.clobbers
+        self._beat = beat
+        self._clobbers_upstream = restores and bool(UPSTREAM in op.clobbers or op.baselines)
         self._pristine: dict[torch.UntypedStorage, tuple[torch.Tensor, torch.Tensor]] = {}
-        for one in self.passes.written.values() if restores else ():
+        exposed = tensors(self.passes.inputs) if op.baselines else self.passes.written
+        for one in exposed.values() if restores else ():
             self._remember(one)
 
     def _remember(self, tensor: torch.Tensor) -> None:
-        if tensor.untyped_storage() not in self._pristine:
+        if tensor.layout == torch.strided and tensor.untyped_storage() not in self._pristine:
             memory = raw_bytes(tensor)
             self._pristine[tensor.untyped_storage()] = memory, memory.clone()
 
@@ -127,10 +129,13 @@ class Subjects:
         The inputs stay changed.
         """
         before = {name: self._fingerprint(trial) for name, trial in trials.items()}
+        self._restore()
         for one in dict.fromkeys(tensors(self.passes.inputs).values()):
             wide = one.is_floating_point() and one.element_size() > 1
             if wide and one.layout == torch.strided and one.is_contiguous():
                 one.data.copy_(one.data.roll(1)).mul_(0.5)
+        for memory, pristine in self._pristine.values():
+            pristine.copy_(memory)
         after = {name: self._fingerprint(trial) for name, trial in trials.items()}
         changes = {
             name: float((after[name] - old).norm() / old.norm())

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
+from kernelgauge.model.options import Size
 from kernelgauge.reports.schema import KERNEL, REFERENCE
 from kernelgauge.runner.bench_costs import rehearsal_of
 from kernelgauge.runner.bench_memory import input_bytes, is_out_of_memory, memory_budget
@@ -20,6 +22,7 @@ from kernelgauge.runner.spot import Spot, spot_check
 _PEAK_OVER_INPUTS = 6
 # The float64 oracle runs many times, so a CPU judges only a modest workload in full.
 _MOST_JUDGED_ON_CPU = 16 << 20
+_SMALL_SIZE = 64  # a multiple of what matrix libraries ask for
 
 
 def _spot(
@@ -87,14 +90,26 @@ def _verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
     emit(Verdict(cell, tuple(right), launched))
 
 
+def _cut_down(op: Op, cell: Cell) -> dict[str, Any] | None:
+    """The workload with small sizes, since a baseline may cover only the workload's options."""
+    params = dict(op.workloads[cell.index].params)
+    for name, domain in op.params.items():
+        if isinstance(domain, Size):
+            small = max(domain.low, _SMALL_SIZE + -_SMALL_SIZE % domain.multiple_of)
+            params[name] = min(params[name], small)
+    return params if op.where is None or op.where(**params) else None
+
+
 def _is_right(op: Op, subject: str, cell: Cell, device: str, in_full: bool, emit: Emit) -> bool:
     """A baseline that is wrong, or cannot run here, says nothing against the op."""
     if subject == REFERENCE:
         return True
     emit(subject)
     spot = _at_workload(op, subject, cell, device) if in_full else None
-    spot = spot or _on_small_cases(op, subject, cell.dtype, device)
-    reasons = _reasons(spot)
+    spot = spot or _spot(op, subject, cell.dtype, device, _cut_down(op, cell))
+    # All inputs are restored for each run when there are baselines, so one may use them as scratch.
+    findings = [one for one in spot.findings if one.kind != Kind.INPUT_MODIFIED]
+    reasons = _reasons(replace(spot, findings=findings))
     if spot.launched and device == "cpu":
         reasons.append("it launches Triton kernels, and there is no GPU")
     for reason in reasons[:1]:

@@ -11,7 +11,7 @@ from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.options import size
 
 
-def host(work, rows=200, timer=time.thread_time, **options):
+def host(work, rows=200, timer=None, **options):
     def kernel(x, weight):
         work(len(x))
         return scale(x, weight)
@@ -55,7 +55,7 @@ def cubic(count):
     ],
 )
 def test_growth_is_fitted_on_lines_run(work, power, word):
-    growth = host(work, timer=float)["host_growth"]
+    growth = host(work, timer=None)["host_growth"]
     assert growth.value == power
     assert growth.detail.startswith(word)
 
@@ -78,7 +78,7 @@ def test_a_loop_inside_a_builtin_is_found_by_its_time():
             if at not in seen:
                 seen.append(at)
 
-    assert host(searching)["host_growth"].value == 2
+    assert host(searching, timer=time.thread_time)["host_growth"].value == 2
 
 
 def test_a_machine_that_slows_down_is_not_a_quadratic_loop():
@@ -95,7 +95,7 @@ def test_a_machine_that_slows_down_is_not_a_quadratic_loop():
 def test_steps_count_the_ops_own_lines_and_not_torchs():
     plain = host(lambda count: None)["host_steps"]
     assert host(lambda count: torch.nn.Linear(1, 1) and None)["host_steps"].value == plain.value
-    assert host(linear, timer=float)["host_steps"].value > plain.value + plain.slack
+    assert host(linear, timer=None)["host_steps"].value > plain.value + plain.slack
 
 
 def test_a_kernel_with_runtime_sizes_compiles_for_each_alignment_only():

@@ -63,7 +63,7 @@ def run(tmp_path_factory):
         declare("triton", scale)
         declare("wrong", lambda x, weight: scale(x, weight) + 1)
         declare("crashing", crashing, rows=(100, 1024))
-        baselines = {"flipped": lambda x, weight: weight * x, "bad": lambda x, weight: x}
+        baselines = {"in place": lambda x, weight: x.mul_(weight), "bad": lambda x, weight: x}
         declare("native", product, rows=(64, 2**40), baselines=baselines)
         declare("hungry", hungry)
         declare("bare", scale, rows=())
@@ -101,7 +101,7 @@ def test_no_time_is_published_for_a_wrong_result(run):
 
 
 def test_a_native_op_is_timed_beside_its_reference_and_its_right_baselines(run):
-    subjects = ("kernel", "reference", "flipped")
+    subjects = ("kernel", "reference", "in place")
     assert timed(run, "native") == {(one, "wall", "rows=64, cols=64") for one in subjects}
     assert any(text.startswith("bad was not timed") for _, text in notes(run, "native"))
 

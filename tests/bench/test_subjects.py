@@ -87,8 +87,9 @@ def test_a_cached_output_is_told_from_a_reused_buffer():
     assert shared.recomputes(shared.forward(lambda x, weight: x))
 
 
-def test_a_copy_of_a_cached_output_ignores_new_values():
-    memo, shared = {}, subjects()
+@pytest.mark.parametrize("baselines", [{}, {"honest": honest}])
+def test_a_copy_of_a_cached_output_ignores_new_values(baselines):
+    memo, shared = {}, subjects(baselines=baselines)
     functions = {
         "cached": lambda x, weight: memo.setdefault(x.data_ptr(), x * weight).clone(),
         "honest": honest,
