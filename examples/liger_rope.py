@@ -24,9 +24,10 @@ def reference(q, k, cos, sin):
     params={
         "batch": kg.size(1, 3),
         "tokens": kg.size(1, 40),
-        "q_heads": kg.size(1, 9),
-        "kv_heads": kg.size(1, 4),
-        "head_size": kg.size(2, 128, multiple_of=2),
+        # Liger compiles anew for each combination of these, so they are lists and not ranges.
+        "q_heads": [1, 4, 7],
+        "kv_heads": [1, 3],
+        "head_size": [2, 64, 80],
         "shared_positions": [True, False],
     },
     clobbers=["q", "k", kg.UPSTREAM],  # rotated in place when their layout allows it

@@ -125,7 +125,8 @@ def _specialize(
     call: Call, gpu: Gpu, named: dict[str, Any], specialization: list[Any], extra: dict[str, Any]
 ) -> Specialization:
     function, backend = call.function, _backend(gpu)
-    kwargs = dict(call.kwargs)
+    # Fusion comes after TTIR, and Triton 3.9 warns if it is left unsaid.
+    kwargs = {"enable_fp_fusion": True, **call.kwargs}
     if not (kwargs.get("debug", function.debug) or knobs.runtime.debug):
         kwargs["sanitize_overflow"] = False
     kwargs["debug"] = True  # or `device_assert` is dropped

@@ -57,6 +57,11 @@ def role_of(module: str | None) -> Role:
     return Role.USER
 
 
+def dynamo_is_loaded() -> bool:
+    """Importing it takes seconds, so whatever concerns it waits until someone else has."""
+    return hasattr(sys.modules.get("torch._dynamo"), "reset")
+
+
 def untraced(function: F) -> F:
     """Keep `torch.compile` out of a function and all that it calls, without importing Dynamo."""
     skip = eval_frame._FrameAction.SKIP

@@ -111,7 +111,9 @@ class DryRun(Scene):
             memory.bytes_of(storage).fill(0)
 
     def home_of(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.device:
-        return CPU if tensor.is_cpu and _stays_real(tensor.numel(), dtype) else META
+        if tensor.is_cpu and dtype == tensor.dtype and not self.has_values(tensor):
+            return CPU  # no copy, so that a kernel still writes to the tensor that it was meant to
+        return CPU if self.has_values(tensor) and _stays_real(tensor.numel(), dtype) else META
 
     def address_of(self, tensor: torch.Tensor) -> int:
         storage = memory.storage_of(tensor)

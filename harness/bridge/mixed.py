@@ -1,14 +1,15 @@
 """Torch ops in a dry run, where real tensors and meta tensors meet."""
 
+import contextlib
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kernelgauge.bridge.callers import untraced
+from kernelgauge.bridge.callers import dynamo_is_loaded, untraced
 from kernelgauge.bridge.custom_ops import TORCH_NAMESPACES
 from kernelgauge.bridge.dry import SMALL_ELEMENTS, DryRun
 from kernelgauge.bridge.scene import CPU, META
@@ -26,6 +27,18 @@ class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+    def __enter__(self) -> Self:
+        """Compiled functions run eagerly under a mode, which `fullgraph=True` alone refuses."""
+        stances = vars(self).setdefault("_stances", [])
+        stances.append(contextlib.ExitStack())
+        if dynamo_is_loaded():
+            stances[-1].enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        vars(self)["_stances"].pop().close()
 
 
 class MixedTensors(DispatchMode):

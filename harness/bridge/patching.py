@@ -1,6 +1,7 @@
 """Reversible replacement of attributes, and attributes that depend on who reads them."""
 
 import contextlib
+import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, Protocol
@@ -83,7 +84,9 @@ def disguise(
         if name in vars(module)  # not every version of torch has every name
     }
     _disguised.add(module)
-    return module, "__class__", type("module", (type(module),), attributes)
+    # cloudpickle and its kin know a module by its exact type.
+    by_name = {"__reduce__": lambda self: (importlib.import_module, (self.__name__,))}
+    return module, "__class__", type("module", (type(module),), {**attributes, **by_name})
 
 
 @contextlib.contextmanager

@@ -107,7 +107,7 @@ def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[
             if real in _UPLOADS and names_cuda(device) and not _any_on_gpu(args[:1]):
                 scene.waits(_BLOCKING_UPLOAD)
         tensor = scene.allocate(real, args, kwargs)
-        if "out" in kwargs or (args and tensor is args[0]):
+        if "out" in kwargs or not isinstance(tensor, torch.Tensor):  # such as an FX proxy
             return tensor
         if not writes:
             scene.left_unwritten(tensor)

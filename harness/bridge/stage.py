@@ -3,52 +3,23 @@
 import contextlib
 import functools
 import importlib
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
-import torch.utils._device
 import triton
 
-from kernelgauge.bridge import autocast, cuda_api, placement, streams
+from kernelgauge.bridge import autocast, cuda_api, placement, torch_api
 from kernelgauge.bridge.aten import CudaOnlyOps
+from kernelgauge.bridge.callers import dynamo_is_loaded
 from kernelgauge.bridge.custom_ops import CudaKernels
 from kernelgauge.bridge.driver import Driver
 from kernelgauge.bridge.launch_hooks import launch_hooks
-from kernelgauge.bridge.patching import Patch, Patches, Switch, disguise
-from kernelgauge.bridge.scene import STACK, Scene, current, pretending
+from kernelgauge.bridge.patching import Patches, Switch
+from kernelgauge.bridge.scene import STACK, Scene
 
 S = TypeVar("S", bound=Scene)
-
-_real_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-_real_default_device_init = torch.utils._device.DeviceContext.__init__
-
-
-def _raw_stream(device: int) -> int:
-    return 0 if pretending() or _real_raw_stream is None else _real_raw_stream(device)
-
-
-def _default_device_init(context: Any, device: Any) -> None:
-    _real_default_device_init(context, placement.real_device(device))
-
-
-def _load(*args: Any, map_location: Any = None, **kwargs: Any) -> Any:
-    if len(args) == 1:
-        kwargs["map_location"] = placement.real_device(map_location) or current().device
-    else:
-        args = (args[0], placement.real_device(args[1]), *args[2:])
-    return torch.load(*args, **kwargs)
-
-
-def _get_device_module(device: Any = None) -> Any:
-    return torch.get_device_module("cuda" if device is None else device)
-
-
-def _dynamo_is_loaded() -> bool:
-    """Importing it takes seconds, so its patches wait until someone else has done that."""
-    return hasattr(sys.modules.get("torch._dynamo"), "reset")
 
 
 def _dynamo_patches() -> tuple[Patches, Patches]:
@@ -73,29 +44,6 @@ def _compile(*args: Any, **kwargs: Any) -> Any:
     return torch.compile(*args, **kwargs)
 
 
-def _torch_illusion() -> list[Patch]:
-    for_users = {
-        "Generator": cuda_api.Generator,
-        "Stream": streams.Stream,
-        "Event": streams.Event,
-        "load": _load,
-        "set_default_device": placement.set_default_device,
-        "get_default_device": placement.get_default_device,
-        "get_device_module": _get_device_module,
-    }
-    for_relays_too = {
-        **placement.factories(torch),
-        **cuda_api.while_pretending(torch, autocast.QUERIES),
-        "compile": _compile,
-    }
-    return [
-        disguise(torch, cuda_api.while_pretending(torch, for_users), for_relays_too),
-        disguise(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
-        (torch._C, "_cuda_getCurrentRawStream", _raw_stream),
-        (torch.utils._device.DeviceContext, "__init__", _default_device_init),
-    ]
-
-
 class _GraphsApart:
     """Keeps what `torch.compile` traced under the illusion apart from what it traced outside.
 
@@ -116,12 +64,10 @@ class _Stage:
         self.always = Patches([*launch_hooks(), *placement.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
         self.addresses = Patches(placement.address_watch())
-        self.factories_alone = Patches(
-            [disguise(torch, {**placement.factories(torch, ()), "compile": _compile})]
-        )
+        self.factories_alone = Patches(torch_api.torch_without_illusion(_compile))
         self.illusion = Patches(
             [
-                *_torch_illusion(),
+                *torch_api.torch_illusion(_compile),
                 *placement.tensor_illusion(),
                 *cuda_api.cuda_illusion(),
                 *autocast.autocast_illusion(),
@@ -150,7 +96,7 @@ class _Stage:
             self.graphs_apart: pretends,
             autocast.RULES: pretends,
         }
-        if self.dynamo is None and scene is not None and _dynamo_is_loaded():
+        if self.dynamo is None and scene is not None and dynamo_is_loaded():
             self.dynamo = _dynamo_patches()
         if self.dynamo is not None:
             wanted.update(zip(self.dynamo, (scene is not None, pretends), strict=True))

@@ -73,6 +73,8 @@ class _Emulation:
         with bridge.session("cpu", self.gpu, bridge.Tuning(first_call=True)) as session:
             try:
                 yield
+                if any(len(launch.configs) > 1 for launch in session.launches):
+                    session.note("Autotuned kernels were tested with their first config only.")
                 if session.problem is not None:
                     session.note(f"A test passed after catching this: {session.problem}")
             finally:

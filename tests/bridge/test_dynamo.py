@@ -2,7 +2,7 @@ import pytest
 import torch
 from host_kernels import add_one, add_one_kernel
 
-from kernelgauge.bridge import session
+from kernelgauge.bridge import dry_run, session
 
 
 @torch.library.triton_op("kg_bridge::opened", mutates_args=())
@@ -27,6 +27,13 @@ def test_a_graph_with_a_triton_kernel_runs_it_in_the_emulator(function):
     assert result.tolist() == [2] * 4
     assert len(s.launches) == 1
     assert "aot_eager" in s.notes[0]
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_dry_run_sees_through_torch_compile(fullgraph):
+    with dry_run() as dry:
+        torch.compile(add_one, fullgraph=fullgraph)(torch.ones(1 << 30, device="cuda"))
+    assert len(dry.launches) == 1
 
 
 def test_traced_code_sees_the_illusion():

@@ -6,6 +6,7 @@ import pytest
 import torch
 import triton
 from host_kernels import add_one
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.runtime import Autotuner, JITFunction
 
@@ -247,6 +248,18 @@ def test_a_training_loop(gpu):
         scaler.update()
         losses.append(loss.item())
     assert losses[-1] < losses[0] / 2
+
+
+def ones_beside(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.ones(x.shape, device=x.device)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize(
+    "capture", [torch.jit.script, lambda f: make_fx(f, tracing_mode="fake")(torch.ones(2))]
+)
+def test_graph_capture(gpu, capture):
+    assert capture(ones_beside)(torch.ones(2)).tolist() == [2, 2]
 
 
 def test_function_transforms(gpu):
