@@ -38,7 +38,7 @@ _TIMES_KEPT = 100_000
 _HARNESS = str(Path(kernelgauge.__file__).parent)
 _BUNDLED = tuple(f"{_HARNESS}/{name}/" for name in ("kernels", "reference", "suites"))
 _LIBRARIES = (
-    *(f"{Path(module.__file__).parent}/" for module in (torch, triton)),
+    *(f"{Path(str(module.__file__)).parent}/" for module in (torch, triton)),
     f"{_HARNESS}/",
     "<",
 )

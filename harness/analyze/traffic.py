@@ -93,6 +93,7 @@ class Traffic:
     faults: list[KernelFault]
     unchecked: list[str]
     guessed: bool  # the wrapper asked for values, and was given made-up ones
+    launched: bool  # a Triton kernel
 
 
 def measure_traffic(rehearsal: Rehearsal) -> Traffic:
@@ -118,7 +119,7 @@ def measure_traffic(rehearsal: Rehearsal) -> Traffic:
     tracer = Tracer(rehearsal, on_launch, books=True)
     tracer.trace(warm=True)
     guessed = any(traced.guessed for traced in tracer.passes.values())
-    figures = []
+    figures, launched = [], bool(totals)
     for phase, traced in tracer.passes.items():
         totals[phase].add_torch_ops(traced)
         figures += _counts(phase, traced, totals[phase], guessed)
@@ -126,7 +127,8 @@ def measure_traffic(rehearsal: Rehearsal) -> Traffic:
             figures += _volumes(phase, traced, totals[phase], guessed)
     # Made-up values can send a correct kernel astray.
     unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
-    return Traffic(figures, [] if guessed else faults[:1], list(dict.fromkeys(unchecked)), guessed)
+    faults = [] if guessed else faults[:1]
+    return Traffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
 
 
 def _listed(items: Iterable[str]) -> str:

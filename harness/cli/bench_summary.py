@@ -1,5 +1,6 @@
 """Print what `bench` measured."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import median
@@ -119,7 +120,7 @@ def _print_kernels(op: str, costs: Sequence[Cost]) -> None:
             kernel,
             worst(found, "registers", count),
             worst(found, "spills", count),
-            worst(found, "shared_memory", lambda size: f"{size / 1024:.0f}"),
+            worst(found, "shared_memory", lambda size: str(math.ceil(size / 1024))),
             worst(found, "access_width", count),
             worst(found, "tensor_cores", lambda level: ("no", "mma", "async")[int(level)]),
             worst(found, "float64", count),
@@ -155,7 +156,7 @@ def _print_notes(run: Run) -> None:
 
 
 def print_summary(run: Run) -> None:
-    ops = dict.fromkeys(record.op for record in (*run.costs, *run.timings))
+    ops = dict.fromkeys([cost.op for cost in run.costs] + [timing.op for timing in run.timings])
     costs, timings = _grouped(run.costs, lambda c: c.op), _grouped(run.timings, lambda t: t.op)
     for op in ops:
         whole = _grouped((cost for cost in costs[op] if not cost.target), lambda c: c.workload)

@@ -4,6 +4,7 @@ Each stage of each op has a worker process of its own, which reports cell by cel
 hang or a lack of memory costs one workload in one dtype, and the rest goes on.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -105,7 +106,7 @@ class _Bench:
         self._step(self._jobs(Stage.RUN, runnable) * settings.processes, workers=1)
 
     def _measure_card(self) -> None:
-        for _, card in run_jobs(measure_card, [None]):
+        for _, card in run_jobs(measure_card, [None], fresh=True):
             if isinstance(card, Lost):
                 raise UsageError(f"the card's roofline could not be measured: {card.message}")
             self.card = card
@@ -141,22 +142,22 @@ class _Bench:
                     self._on_progress(start + (end - start) * done / total, f"{doing}: {message}")
 
         while jobs:
-            is_run = jobs[0].stage == Stage.RUN
-            on_cpu = self.settings.device == "cpu"
+            stage, on_gpu = jobs[0].stage, self.settings.device == "cuda"
             batch, jobs = [replace(job) for job in jobs], []  # copies, each with its own id
             finished.clear()
             for job, result in run_jobs(
                 work,
                 batch,
                 workers=workers,
-                stall_s=_CPU_RUN_STALL_S if is_run and on_cpu else _STALL_S,
-                fresh=is_run,  # a fork would share its parent's hash seed and memory layout
+                stall_s=_CPU_RUN_STALL_S if stage == Stage.RUN and not on_gpu else _STALL_S,
+                # A fork shares its parent's hash seed and memory layout, and may not use CUDA.
+                fresh=stage == Stage.RUN or (stage == Stage.VERIFY and on_gpu),
                 on_progress=receive,
-                wanted=lambda job: self._is_wanted(job, jobs),  # noqa: B023
+                wanted=functools.partial(self._is_wanted, later=jobs),
             ):
                 if isinstance(result, Lost):
-                    (cell, _), *rest = job.cells[min(finished[id(job)], len(job.cells) - 1) :]
-                    self._lose(job, cell, result)
+                    first, *rest = job.cells[min(finished[id(job)], len(job.cells) - 1) :]
+                    jobs += self._after_loss(replace(job, cells=(first,)), result)
                     jobs += [replace(job, cells=tuple(rest))] if rest else []
 
     def _is_wanted(self, job: Job, later: list[Job]) -> bool:
@@ -168,7 +169,13 @@ class _Bench:
             later.append(replace(job, cells=cells))
         return cells == job.cells
 
-    def _lose(self, job: Job, cell: Cell, lost: Lost) -> None:
+    def _after_loss(self, job: Job, lost: Lost) -> list[Job]:
+        """Note that the job's one cell failed, or return another way to try it."""
+        settings, cell = job.settings, job.cells[0][0]
+        if job.stage == Stage.RUN and settings.device == "cuda" and settings.rule.graphs:
+            # A capture that fails can spoil the process, through no fault of the kernel's.
+            rule = replace(settings.rule, graphs=False)
+            return [replace(job, settings=replace(settings, rule=rule))]
         self._failed.add((job.stage, cell))
         # Only the check runs the kernel at sizes at which it surely should neither crash nor hang.
         is_fault = job.stage == Stage.VERIFY and lost.kind != Kind.EXCEPTION
@@ -176,6 +183,7 @@ class _Bench:
         stage = f"{job.stage} for {job.target}" if job.target else job.stage
         message = f"stopped while {stage}: {lost.message}"
         self.notes.append(cell.note(FINDING if is_fault else UNCHECKED, message, lost.kind))
+        return []
 
 
 def bench(

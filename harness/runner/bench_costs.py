@@ -44,6 +44,9 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
         emit(cell.note(FINDING, str(found), found.kind))
     for sentence in traffic.unchecked:
         emit(cell.note(UNCHECKED, sentence, "costs"))
+    if not traffic.launched:
+        message = "a repeated call launches no Triton kernel: a fallback, or a cached output"
+        emit(cell.note(INFO, message, "no_launch"))
     if traffic.guessed:
         message = "the wrapper reads values, so the costs are estimates made with stand-ins"
         emit(cell.note(INFO, message, "estimate"))

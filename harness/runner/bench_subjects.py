@@ -64,7 +64,8 @@ class Subjects:
     def _restore(self) -> None:
         self._beat()
         if self._pristine:
-            torch._foreach_copy_(*zip(*self._pristine.values(), strict=True))
+            memories, pristine = zip(*self._pristine.values(), strict=True)
+            torch._foreach_copy_(memories, pristine)
 
     def forward(self, function: Callable[..., Any]) -> Trial:
         ready: list[Mapping[str, Any]] = []

@@ -119,7 +119,7 @@ class CudaClock:
                     trial.prepare()
                 with torch.cuda.graph(timed, pool=pool, stream=stream):
                     result = trial.run()
-        except RuntimeError:
+        except Exception:  # libraries refuse a capture in many ways
             return None
         finally:
             torch.cuda.set_stream(home)  # a failed capture leaves its own stream current

@@ -70,7 +70,8 @@ def measure_on_device(
             escapes = device.escaped(trial) > max(_LEAST_ESCAPED_S, _LEAST_ESCAPED_SHARE * device_s)
             flags[name] = [SIDE_STREAM] if escapes else []
             timed[name] = trial
-            if device_s < launch_s and not escapes and not device.waits_for_device(trial):
+            short = rule.graphs and device_s < launch_s
+            if short and not escapes and not device.waits_for_device(trial):
                 graph = device.capture(trial)
                 if graph is not None and recomputes(graph):
                     device.hide_launch(graph)

@@ -22,6 +22,7 @@ class Rule:
     sample_at_most_s: float = 0.5
     slow_call_s: float = 1.0  # calls this long need no warm-up after the first, and few samples
     min_slow_samples: int = 3
+    graphs: bool = True  # replay a kernel that is shorter than its launch as a CUDA graph
 
 
 def uncertainty(samples: Sequence[float]) -> float:

@@ -1,0 +1,111 @@
+"""The GPU path of `bench`, run in this process on CPU tensors with a stand-in for the card."""
+
+import time
+from dataclasses import dataclass
+
+import pytest
+import torch
+from fake_device import FakeDevice
+
+from kernelgauge.generate.build import build_workload
+from kernelgauge.model.findings import Kind
+from kernelgauge.runner import bench, bench_times, bench_verify, bench_worker
+from kernelgauge.runner.bench_plan import Settings
+from kernelgauge.runner.pool import Lost
+from kernelgauge.runner.spot import spot_check
+from kernelgauge.runner.targets import discover
+from kernelgauge.timing.measure import CACHED_OUTPUT
+from kernelgauge.timing.roofline import Roofline
+from kernelgauge.timing.stopping import Rule
+
+DECLARATION = """
+import torch
+import kernelgauge as kg
+
+memo = {}
+
+def cached(x):
+    return memo.setdefault(x.data_ptr(), x.detach() * 2) if len(x) == 100 else x * 2
+
+def hungry(x):
+    if len(x) == 100:
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return x * 2
+
+@kg.op(
+    kernel=lambda x: x + x,
+    reference=lambda x: x * 2,
+    baselines={"cached": cached, "hungry": hungry},
+    params={"n": kg.size(1, 8)},
+    dtypes=[torch.float32],
+    workloads=[{"n": 100}],
+)
+def double(make, n):
+    return {"x": make.tensor(n, grad=True)}
+"""
+
+
+@dataclass
+class Card(FakeDevice):
+    card: str = "Fake H100"
+    spoilt_by_capture: bool = False
+
+    def seconds_of(self, trial):
+        trial.run()
+        return 1e-6
+
+    def now(self):
+        return time.perf_counter()
+
+    def capture(self, trial):
+        if self.spoilt_by_capture:
+            raise RuntimeError("operation failed due to a previous error during capture")
+        return None
+
+    def roofline(self):
+        return Roofline(3e12, {"float32": 4e14}, 50 << 20)
+
+
+def in_this_process(work, jobs, on_progress=None, wanted=lambda job: True, **options):
+    for job in filter(wanted, jobs):
+        try:
+            yield job, work(job, lambda message, job=job: on_progress(job, message))
+        except RuntimeError as error:
+            yield job, Lost(Kind.EXCEPTION, str(error))
+
+
+def spot_on_cpu(op, dtype, device, params):
+    if params == {"n": 100} and getattr(op.kernel, "__name__", "") == "cached":
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return spot_check(op, dtype, "cpu", params)
+
+
+@pytest.mark.parametrize("spoilt", [False, True], ids=["healthy", "spoilt by a capture"])
+def test_all_subjects_and_passes_get_device_times(spoilt, monkeypatch, tmp_path):
+    card = Card(state={"driver": "580", "sm_mhz": "1980"}, spoilt_by_capture=spoilt)
+    monkeypatch.setattr(bench, "run_jobs", in_this_process)
+    monkeypatch.setattr(bench_worker, "cap_memory", lambda: None)
+    monkeypatch.setattr(bench_verify, "spot_check", spot_on_cpu)
+    monkeypatch.setattr(bench_times, "cuda_clock", lambda: card)
+    monkeypatch.setattr(
+        bench_times, "build_workload", lambda *given: build_workload(*given[:3], "cpu")
+    )
+    (tmp_path / "ops.py").write_text(DECLARATION)
+    settings = Settings(device="cuda", processes=2, rule=Rule(warm_at_least_s=0))
+    run = bench.bench(discover([str(tmp_path / "ops.py")]), settings)
+
+    assert bench.exit_code(run) == 0
+    assert {(one.subject, one.phase): one.flags for one in run.timings} == {
+        ("kernel", "forward"): (),
+        ("kernel", "backward"): (),
+        ("reference", "forward"): (),
+        ("reference", "backward"): (),
+        ("cached", "forward"): (CACHED_OUTPUT,),
+    }
+    assert {(one.clock, len(one.samples), one.peak_memory) for one in run.timings} == {
+        ("device", 2, 4096)
+    }
+    assert [note.message for note in run.notes] == [
+        "hungry was not timed in the forward pass: out of memory"
+    ]
+    assert (run.machine.gpu, run.machine.state) == ("Fake H100", {"sm_mhz": "1980"})
