@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Final
 
 import numpy as np
@@ -21,6 +20,7 @@ from kernelgauge.ttir import Module, Type
 EFFECTS: Final[dict[str, EffectBuilder]] = (
     atomics.EFFECTS | control.EFFECTS | intrinsics.EFFECTS | transfers.EFFECTS
 )
+_INT32_REACH: Final = 2**31
 _GRID_LIMITS: Final = (2**31 - 1, 65535, 65535)  # CUDA's, on every architecture
 
 
@@ -34,9 +34,14 @@ class Kernel:
         self.writes = self._written - {ANY_MEMORY}
         """The parameters that a store or an atomic may go through, by position."""
 
-    @cached_property
-    def plan(self) -> Plan:
-        return Planner(self.flow, EFFECTS).plan()
+        self._plans: dict[bool, Plan] = {}
+
+    def plan(self, memory: Memory) -> Plan:
+        """In small tensors an int32 offset is out of bounds whether it wraps or not."""
+        small = all(region.high <= _INT32_REACH for region in memory.regions)
+        if small not in self._plans:
+            self._plans[small] = Planner(self.flow, EFFECTS, splits_sums=small).plan()
+        return self._plans[small]
 
     def check_grid(self, grid: Sequence[int]) -> Grid:
         """The grid in three dimensions. Raises KernelFault if CUDA would refuse it."""

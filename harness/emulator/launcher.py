@@ -28,10 +28,11 @@ def launch(
 ) -> LaunchStats:
     """Run every program. Raises KernelFault or Unsupported, with memory left half written."""
     machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve))
-    programs, plan = math.prod(machine.grid), kernel.plan
+    programs = math.prod(machine.grid)
     try:
         with np.errstate(all="ignore"):
             arguments = kernel.bind(args, machine.memory, shared=programs > 1)
+            plan = kernel.plan(machine.memory)
 
             def start(ids: np.ndarray) -> Waiting:
                 return plan.body(Frame(machine, plan.slots.copy(), ids), arguments)

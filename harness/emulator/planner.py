@@ -43,6 +43,7 @@ _IGNORED: Final = frozenset(
     }
 )
 _STEPS_PER_ACCESS: Final = 16  # what a load, store or atomic costs beside an addition
+_SPLIT_DEPTH: Final = 4  # an unrolled loop makes long chains of sums
 _ALIASES: Final = frozenset({"tt.broadcast"})
 
 
@@ -55,9 +56,19 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, flow: Flow, effects: Mapping[str, EffectBuilder], wanted: set[Value] | None = None
+        self,
+        flow: Flow,
+        effects: Mapping[str, EffectBuilder],
+        *,
+        splits_sums: bool,
+        wanted: set[Value] | None = None,
     ) -> None:
-        """With `wanted`, no other value is computed, and every addition stays as it is written."""
+        """With `wanted`, no other value is computed.
+
+        With `splits_sums`, a pointer takes the terms of its offset one by one, so that their sum is
+        never spelled out. That sum then cannot wrap.
+        """
+        self._splits_sums = splits_sums
         self.flow = flow
         self.effects = effects
         self.wanted = wanted
@@ -107,9 +118,8 @@ class Planner:
         return tuple(at for at in set(self.slots_of(used)) if self.slots[at] is None)
 
     def _operands(self, op: Operation) -> list[Value]:
-        """A pointer takes the terms of a sum one by one, so their sum is never spelled out."""
         operands = [_original(value) for value in op.operands]
-        if op.name == "tt.addptr" and self.wanted is None:
+        if op.name == "tt.addptr" and self._splits_sums:
             return [operands[0], *_terms(operands[1])]
         return operands
 
@@ -252,17 +262,12 @@ def _original(value: Value) -> Value:
     return value
 
 
-def _terms(value: Value) -> list[Value]:
+def _terms(value: Value, depth: int = _SPLIT_DEPTH) -> list[Value]:
     """Narrow sums are left alone: they may be meant to wrap."""
-    op = value.op
-    if (
-        op is None
-        or op.name != "arith.addi"
-        or value.type.element not in ("i32", "i64")
-        or not value.type.shape
-    ):
+    op, is_wide_tile = value.op, value.type.shape and value.type.element in ("i32", "i64")
+    if op is None or op.name != "arith.addi" or not is_wide_tile or not depth:
         return [value]
-    return [term for operand in op.operands for term in _terms(_original(operand))]
+    return [term for operand in op.operands for term in _terms(_original(operand), depth - 1)]
 
 
 def _segment(steps: list[Step], effect: Effect | None) -> Segment:

@@ -45,6 +45,7 @@ def _block_copy(x_ptr, out_ptr, rows, cols):
         source, target = source.advance((0, 16)), target.advance((0, 16))
 
 
+@pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 @pytest.mark.skipif(VERSION >= (3, 9), reason="Triton 3.9 has no block pointers")
 def test_block_pointers():
     x, out = torch.randn(21, 37), torch.zeros(37, 21)

@@ -60,6 +60,19 @@ def test_a_pointer_may_reach_another_arguments_view_of_its_storage():
 
 
 @triton.jit
+def _far(x_ptr, a, b):
+    lane = tl.arange(0, 4)
+    tl.store(x_ptr + (lane * a + lane * b), 1)
+
+
+def test_an_offset_wraps_in_a_tensor_beyond_int32():
+    x = torch.empty(2**31 + 2**20, dtype=torch.int8)  # never touched, so it takes no memory
+    half = 2**31 // 6 + 2
+    fault = fault_of(_far, (1,), x, half, half + 1)
+    assert (fault.kind, fault.offset) == ("out_of_bounds", 6 * half + 3 - 2**32)
+
+
+@triton.jit
 def _read_word(address_ptr, bytes_ptr, out_ptr, shift, DIRECT: tl.constexpr):
     word = bytes_ptr + shift if DIRECT else tl.load(address_ptr)
     tl.store(out_ptr, tl.load(word.to(tl.pointer_type(tl.int32))))

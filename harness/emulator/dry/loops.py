@@ -96,6 +96,7 @@ class SampledLoop(CountedLoop):
         affordable = np.minimum(trips, max(self.samples, (_STEP_BUDGET - machine.work) // steps))
         if (affordable < trips).any():
             machine.give_up_on(self.op, "this loop is too long to follow")
+            machine.guessed = True
         rows, weights = machine.ids.searchsorted(frame.ids), machine.weights_of(frame)
         machine.weights[rows] = weights * trips / np.maximum(affordable, 1)
         yield from self.run(frame, first, step, affordable)
