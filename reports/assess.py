@@ -15,6 +15,7 @@ from kernelgauge.reports.acceptance import Acceptances, load_acceptances
 from kernelgauge.reports.costs import judge_costs
 from kernelgauge.reports.errors import ReportError
 from kernelgauge.reports.history import (
+    EXACT,
     NIGHT,
     Digester,
     History,
@@ -107,7 +108,7 @@ def assess_folder(
             key
             for other, theirs in lanes.items()
             if other.family == lane.family and nights[-1].end - theirs[-1].end <= NIGHT
-            for key in theirs[-1].figures[other]
+            for key in theirs[-1].figures.get(other, ())
         }
         _judge_lane(draft, lane, nights, full[id(nights[-1])], threshold, accepted, moved)
     for gpu in dict.fromkeys(night.run.machine.gpu for night in current):
@@ -156,7 +157,7 @@ def _lanes_in_service(
                 ]
         else:
             draft.rows += _retired(history, lane, nights)
-            what = lane.family if lane.family in ("costs", "checks") else "times"
+            what = lane.family if lane.family in EXACT else "times"
             where = f" on {lane.hardware}" if lane.hardware else ""
             draft.notes.append(f"{what}{where} end on {nights[-1].end:%Y-%m-%d} and are not judged")
     last = {id(nights[-1]) for nights in lanes.values()} | {id(history.nights[-1])}
@@ -165,7 +166,7 @@ def _lanes_in_service(
 
 def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[Row]:
     """Times from hardware that is out of service keep their charts for a while, as `missing`."""
-    if lane.family in ("costs", "checks") or history.nights[-1].end - nights[-1].end > REMEMBERED:
+    if lane.family in EXACT or history.nights[-1].end - nights[-1].end > REMEMBERED:
         return
     draft = _Draft()
     _judge_lane(draft, lane, nights, (), trends.DEFAULT_THRESHOLD, Acceptances(), set())
@@ -231,13 +232,19 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
         {key.op for lane, keys in night.figures.items() if lane.family != "checks" for key in keys}
         for night in (nights if ops else ())
     ]
+    # An op that fails its check is not timed either, which is no second finding.
+    told = {(one.op, one.hardware, one.state, one.finding.kind) for one in draft.problems}
     for op in ops:
         states = [correctness.findings_in([n for n in some if n.op == op]) for some in notes]
         known = [
             state if state or op in seen else None
             for state, seen in zip(states, measured, strict=True)
         ]
-        draft.problems += correctness.judge_findings(op, gpu, [n.run for n in nights], known)
+        draft.problems += [
+            problem
+            for problem in correctness.judge_findings(op, gpu, [n.run for n in nights], known)
+            if (op, gpu, problem.state, problem.finding.kind) not in told
+        ]
 
 
 def _compare_times(draft: _Draft, base: Run, new: Run, threshold: float) -> None:

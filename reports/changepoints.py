@@ -27,8 +27,10 @@ SMALLEST_SUITE = 40
 PRECEDENT_RATE = 0.005
 # Within one series: enough to stay under suspicion, or to end a regression.
 SUSPICION_RATE = 0.02
-# When both levels are this long, a second mode shows up as variance and the t-test holds.
-LONG_LEVEL = 20
+# No run of outliers is as long as the first. Past the second, the t-test holds for two modes too.
+LONG_LEVEL, VERY_LONG_LEVEL = 20, 100
+# A shorter level has no run to spare as an outlier, so its runs must agree with each other.
+SHORTEST_ROBUST = 5
 # Up to this share of a level's runs may be outliers. More than that is a second mode.
 OUTLIER_SHARE = 0.15
 # In squared deviations: what a ramp must gain over one step, and what each further step costs.
@@ -88,7 +90,7 @@ class _Series:
         if (low, high) not in self._summaries:
             centre = noise.median(self.values[low:high])
             offsets = self.values[low:high] - centre
-            outliers = max(int(OUTLIER_SHARE * len(offsets)), len(offsets) > SHORTEST_LEVEL + 1)
+            outliers = max(int(OUTLIER_SHARE * len(offsets)), len(offsets) >= SHORTEST_ROBUST)
             kept = np.sort(np.abs(offsets))[-1 - outliers]
             limit = max(shapes.OUTLIER_Z * self.rough, kept)
             offsets = np.clip(offsets, -limit, limit)
@@ -100,12 +102,14 @@ class _Series:
         freedom = len(self.values) - len(self.spans)
         return sum(self.summary(*span)[1] for span in self.spans) / freedom, freedom
 
+    def scattered(self, low: int, high: int, variance: float) -> bool:
+        """Is this level clearly noisier than the rest of the series?"""
+        return bool(special.chdtrc(high - low - 1, self.summary(low, high)[1] / variance) < 0.001)
+
     def mean_variance(self, low: int, high: int, variance: float) -> float:
-        """A level that is clearly noisier than the rest of the series answers for itself."""
-        count = high - low
-        own = self.summary(low, high)[1] / (count - 1)
-        noisier = special.chdtrc(count - 1, own / variance * (count - 1)) < 0.001
-        return (own if noisier else variance) * self.inflation / count
+        if self.scattered(low, high, variance):
+            variance = self.summary(low, high)[1] / (high - low - 1)
+        return variance * self.inflation / (high - low)
 
     def steps(self) -> list[_Step]:
         variance, freedom = self.prior.moderate(*self.variance())
@@ -113,7 +117,12 @@ class _Series:
         for left, right in pairwise(self.spans):
             size = self.summary(*right)[0] - self.summary(*left)[0]
             error = math.sqrt(sum(self.mean_variance(*side, variance) for side in (left, right)))
-            p = self.tests * noise.two_sided_p(size / error, freedom)
+            few = [
+                high - low - 1
+                for low, high in (left, right)
+                if high - low < SHORTEST_ROBUST and self.scattered(low, high, variance)
+            ]
+            p = self.tests * noise.two_sided_p(size / error, min([freedom, *few]))
             steps.append(_Step(right[0], size, p))
         return steps
 
@@ -155,12 +164,12 @@ class _Standard:
     def _doubt(self, series: _Series, step: _Step, longer: Span, shorter: Span) -> float:
         """The worst of the tests, as a multiple of what is allowed."""
         usual, spell = series.values[slice(*longer)], series.values[slice(*shorter)]
-        if step.p > self.p or len(spell) >= LONG_LEVEL:
-            return step.p / self.p
-        return max(
-            max(step.p, revisit_p(usual, spell, series.core) * series.tests) / self.p,
-            self.precedents.expected(usual, spell) / self.chance_spells,
-        )
+        doubts = [step.p / self.p]
+        if step.p <= self.p and len(spell) < VERY_LONG_LEVEL:
+            doubts.append(revisit_p(usual, spell, series.core) * series.tests / self.p)
+        if step.p <= self.p and len(spell) < LONG_LEVEL:
+            doubts.append(self.precedents.expected(usual, spell) / self.chance_spells)
+        return max(doubts)
 
 
 def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
@@ -179,7 +188,7 @@ def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
     found = max(noise.discoveries(best, FALSE_DISCOVERY_RATE), 1)
     standard = _Standard(
         FALSE_DISCOVERY_RATE * found / max(len(suite), SMALLEST_SUITE),
-        PRECEDENT_RATE * found,
+        PRECEDENT_RATE * max(found / 4, 1),  # a few of those found may be second modes
         Precedents([series.residuals() for series in suite]),
     )
     fits = []

@@ -26,6 +26,7 @@ from kernelgauge.reports.series import (
 )
 
 ACCEPTED_FOLDER = "accepted"
+EXACT = ("costs", "checks")  # the families of figures that are not clocks
 # The shards of one night start within this of each other, queueing included.
 NIGHT = timedelta(hours=12)
 # pytest-benchmark stamps a saved run and its --benchmark-json a moment apart.
@@ -88,10 +89,15 @@ class History:
     skipped: tuple[str, ...] = ()  # a sentence for each file that was passed over
 
     def lanes(self) -> dict[Lane, list[Night]]:
-        lanes = defaultdict(list)
+        """The nights of each lane, and those on which its hardware measured only other things."""
+        lanes: dict[Lane, list[Night]] = defaultdict(list)
         for night in self.nights:
-            for lane in night.figures:
-                lanes[lane].append(night)
+            measured = any(lane.family != "checks" for lane in night.figures)
+            for lane in {**lanes, **night.figures}:
+                timed = measured and lane.family not in EXACT
+                own = timed and lane.hardware == hardware_of(night.run.machine, lane.family)
+                if own or lane in night.figures:
+                    lanes[lane].append(night)
         return lanes
 
     def in_service(self, night: Night) -> bool:

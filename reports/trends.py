@@ -109,7 +109,9 @@ def _judge(case: _Case, fit: Fit | None, accepted: Acceptances) -> Row:
 
 
 def _worse(before: Level, after: Level, limit: float) -> bool:
-    return after.value - before.value > max(limit, APART * math.hypot(before.error, after.error))
+    """Past the limit by a standard error: a change that only just shows is overestimated."""
+    error = math.hypot(before.error, after.error)
+    return after.value - before.value > max(limit + error, APART * error)
 
 
 def _standard(levels: Sequence[Level], limit: float) -> int | None:

@@ -5,7 +5,7 @@ from run_files import cost, night_run, write_nights
 
 from kernelgauge.reports.assess import assess_folder
 from kernelgauge.reports.runfile import record
-from kernelgauge.reports.schema import Check, Finding
+from kernelgauge.reports.schema import Check, Finding, Note
 
 RACE = Finding(kind="race", message="two programs write out")
 PASSED = Check(op="norm", status="passed")
@@ -48,6 +48,13 @@ def test_a_later_run_with_no_checks_clears_no_failure(tmp_path):
     record(night_run(0, checks=(FAILED,)), tmp_path)
     record(night_run(1, costs=(cost("launches", 1),)), tmp_path)
     assert assess_folder(tmp_path).exit_code == 1
+
+
+@pytest.mark.parametrize(("kind", "count"), [("race", 1), ("compile", 2)])
+def test_the_benchmarks_do_not_repeat_a_checks_finding(tmp_path, kind, count):
+    note = Note(level="finding", op="norm", kind=kind, message="not timed")
+    record(night_run(0, checks=(FAILED,), notes=(note,)), tmp_path)
+    assert len(assess_folder(tmp_path).failures) == count
 
 
 def test_ops_of_one_name_in_two_files_stay_apart(tmp_path):

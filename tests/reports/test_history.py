@@ -59,6 +59,12 @@ def test_hardware_is_kept_apart(tmp_path):
     }
 
 
+def test_the_only_series_of_a_clock_can_go_missing(tmp_path):
+    write_times(tmp_path, {"op": noisy([1] * 8)})
+    record(night_run(8, costs=(cost("launches", 1),)), tmp_path)
+    assert [row.verdict for row in assess_folder(tmp_path).rows] == ["missing", "new"]
+
+
 def test_retired_hardware_gates_nothing(tmp_path):
     write_times(tmp_path, {"op": noisy([1] * 8 + [2] * 4)})
     write_times(tmp_path, {"op": noisy([1] * 3)}, first=12, machine=OTHER)

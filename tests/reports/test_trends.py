@@ -38,6 +38,8 @@ def judge(folder, shape, sigma=0.02, **options):
         ([1] * 20 + [0.7] * 10 + [0.85] * 8, "regressed"),
         ([1] * 20 + [0.7] * 4 + [1] * 10, "unchanged"),
         ([1, 1, 2], "inconclusive"),
+        ([1] * 60 + [1.6, 1.3, 1.5], "inconclusive"),
+        ([1] * 60 + [1.3, 1.3, 1.3, 1, 1], "unchanged"),
         (([1] * 12 + [1.3] * 9) * 2, "regressed"),
         (([1] * 12 + [1.3] * 9) * 3, "inconclusive"),
         ([NAN] * 9 + [1], "new"),
