@@ -8,7 +8,7 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.generate.build import written_inputs
-from kernelgauge.generate.copies import dress_like, map_tensors, tensors
+from kernelgauge.generate.copies import dress_like, map_tensors, tensors, view_like
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.op import Op
 
@@ -16,12 +16,12 @@ FORWARD: Final = "forward"
 BACKWARD: Final = "backward"
 
 
-class _Writable(torch.autograd.Function):
+class Writable(torch.autograd.Function):
     """The same memory, but no leaf: autograd refuses an update in place of a leaf."""
 
     @staticmethod
     def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
-        return leaf.data
+        return view_like(leaf, leaf)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
@@ -55,7 +55,7 @@ class Passes:
         if not self._in_place:
             return self.inputs
         return map_tensors(
-            lambda path, one: _Writable.apply(one) if path in self._in_place else one, self.inputs
+            lambda path, one: Writable.apply(one) if path in self._in_place else one, self.inputs
         )
 
     def roots(self, arguments: Mapping[str, Any], result: Any) -> Roots | None:
@@ -102,4 +102,4 @@ def _has_grad(tensor: torch.Tensor) -> bool:
 
 
 def _is_untouched(tensor: torch.Tensor) -> bool:
-    return tensor.grad_fn is None or _Writable.__name__ in tensor.grad_fn.name()
+    return tensor.grad_fn is None or Writable.__name__ in tensor.grad_fn.name()

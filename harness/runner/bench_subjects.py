@@ -37,6 +37,14 @@ def phases_of(op: Op, cell: Cell) -> tuple[str, ...]:
     return FORWARD, BACKWARD
 
 
+def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
+    """Elements from all over the tensor, as doubles on the host."""
+    if tensor.is_complex() or tensor.layout != torch.strided:
+        return torch.zeros(0)
+    step = tensor.numel() // _FINGERPRINT | 1  # odd, so that it does not keep to a few columns
+    return tensor.detach().flatten()[::step].to("cpu", torch.float64, copy=True)
+
+
 class Subjects:
     """Every trial starts from the same values, whatever the one before it overwrote."""
 
@@ -149,7 +157,4 @@ class Subjects:
 
     def _fingerprint(self, trial: Trial) -> torch.Tensor:
         output = self._main_output(trial)
-        if output is None or output.is_complex():
-            return torch.zeros(0)
-        spread = output.flatten()[:: output.numel() // _FINGERPRINT + 1]
-        return spread.cpu().double().nan_to_num(0, 0, 0)
+        return torch.zeros(0) if output is None else fingerprint(output).nan_to_num(0, 0, 0)

@@ -16,11 +16,13 @@ from kernelgauge.analyze.rehearsal import Rehearsal
 from kernelgauge.analyze.trace import Tracer
 from kernelgauge.generate.build import build_workload
 from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
-from kernelgauge.reports.schema import KERNEL
+from kernelgauge.reports.schema import KERNEL, REFERENCE
 from kernelgauge.runner.bench_costs import rehearsal_of
+from kernelgauge.runner.bench_glance import GROSS_ERROR, glance, gross_difference
 from kernelgauge.runner.bench_memory import is_out_of_memory
-from kernelgauge.runner.bench_plan import INFO, UNCHECKED, Cell, Emit, Sampled
+from kernelgauge.runner.bench_plan import FINDING, INFO, UNCHECKED, Cell, Emit, Sampled
 from kernelgauge.runner.bench_subjects import Subjects, subjects_of
 from kernelgauge.timing.clock import Trial, host_clock, wall_clock
 from kernelgauge.timing.cuda import CudaClock
@@ -116,6 +118,20 @@ def _subjects(op: Op, cell: Cell, device: str, emit: Emit) -> Subjects:
     return Subjects(op, inputs, beat=beat)
 
 
+def _grossly_wrong(
+    op: Op, subjects: Subjects, trials: Mapping[str, Mapping[str, Trial]]
+) -> dict[str, str]:
+    """The part that is wrong, by subject."""
+    wrong: dict[str, str] = {}
+    for phase, ready in trials.items():
+        if REFERENCE in ready:
+            seen = {name: glance(op, subjects.passes, phase, one) for name, one in ready.items()}
+            for name in seen:
+                if name != REFERENCE and (part := gross_difference(seen[name], seen[REFERENCE])):
+                    wrong.setdefault(name, part)
+    return wrong
+
+
 def _time_passes(
     op: Op,
     cell: Cell,
@@ -139,6 +155,17 @@ def _time_passes(
                 raise
             why = "out of memory" if is_out_of_memory(error) else describe(error)
             emit(cell.note(INFO, f"{name} was not timed in the {phase} pass: {why}", name))
+
+    for name, part in _grossly_wrong(op, subjects, trials).items():
+        why = f"{part} is over {GROSS_ERROR:.0%} from the reference's at this workload"
+        if name == KERNEL:
+            return emit(cell.note(FINDING, f"not timed, as it is wrong: {why}", Kind.MISMATCH))
+        emit(cell.note(INFO, f"{name} was not timed: {why}", name))
+        for ready in trials.values():
+            ready.pop(name, None)
+    if op.reference is not None and REFERENCE not in trials[FORWARD]:
+        message = "the reference does not run at this size, so only small cases were checked"
+        emit(cell.note(INFO, message, "small_cases"))
 
     measured = {phase: measure(ready) for phase, ready in trials.items() if ready}
     try:

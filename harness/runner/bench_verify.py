@@ -20,8 +20,9 @@ from kernelgauge.runner.spot import Spot, spot_check
 
 # Results, saved tensors, gradients and the copies that restore inputs come on top of the inputs.
 _PEAK_OVER_INPUTS = 6
-# The float64 oracle runs many times, so a CPU judges only a modest workload in full.
-_MOST_JUDGED_ON_CPU = 16 << 20
+# The judge draws values on the host and runs its float64 oracle many times. Larger workloads are
+# set beside the reference's result just before they are timed.
+_MOST_JUDGED_IN_FULL = 16 << 20
 _SMALL_SIZE = 64  # a multiple of what matrix libraries ask for
 
 
@@ -63,21 +64,15 @@ def verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
 
 def _verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
     spot = _on_small_cases(op, KERNEL, cell.dtype, device)
-    launched, in_full = spot.launched, device == "cuda"
-    if device == "cpu" and not launched and not _reasons(spot):
+    launched, in_full = spot.launched, False
+    if (device == "cuda" or not launched) and not spot.findings:
         size = input_bytes(rehearsal_of(op, cell))
-        if size is not None and _PEAK_OVER_INPUTS * size > memory_budget():
+        if device == "cpu" and size is not None and _PEAK_OVER_INPUTS * size > memory_budget():
             message = f"not timed: {size / 1e9:.1f} GB of inputs are too much for this machine"
             return emit(cell.note(UNCHECKED, message, "memory"))
-        in_full = size is not None and size <= _MOST_JUDGED_ON_CPU
-
-    if (device == "cuda" or not launched) and not spot.findings:
-        if in_full and (full := _at_workload(op, KERNEL, cell, device)) is not None:
-            spot, launched = full, launched or full.launched
-        elif not spot.unchecked:
-            in_full = False
-            message = "too large to judge in full, so the result was checked on small cases only"
-            emit(cell.note(INFO, message, "small_cases"))
+        modest = size is not None and size <= _MOST_JUDGED_IN_FULL
+        if modest and (full := _at_workload(op, KERNEL, cell, device)) is not None:
+            spot, launched, in_full = full, launched or full.launched, True
 
     for finding in spot.findings[:1]:
         emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))

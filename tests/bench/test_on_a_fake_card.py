@@ -27,6 +27,9 @@ memo = {}
 def cached(x):
     return memo.setdefault(x.data_ptr(), x.detach() * 2) if len(x) == 100 else x * 2
 
+def wrong_when_large(x):
+    return x * (2 if len(x) < 100 else 3)
+
 def hungry(x):
     if len(x) == 100:
         raise torch.OutOfMemoryError("CUDA out of memory")
@@ -35,7 +38,7 @@ def hungry(x):
 @kg.op(
     kernel=lambda x: x + x,
     reference=lambda x: x * 2,
-    baselines={"cached": cached, "hungry": hungry},
+    baselines={"cached": cached, "hungry": hungry, "wrong": wrong_when_large},
     params={"n": kg.size(1, 8)},
     dtypes=[torch.float32],
     workloads=[{"n": 100}],
@@ -75,14 +78,14 @@ def in_this_process(work, jobs, on_progress=None, wanted=lambda job: True, **opt
 
 
 def spot_on_cpu(op, dtype, device, params):
-    if params == {"n": 100} and getattr(op.kernel, "__name__", "") == "cached":
+    if params == {"n": 100}:
         raise torch.OutOfMemoryError("CUDA out of memory")
     return spot_check(op, dtype, "cpu", params)
 
 
-@pytest.mark.parametrize("spoilt", [False, True], ids=["healthy", "spoilt by a capture"])
-def test_all_subjects_and_passes_get_device_times(spoilt, monkeypatch, tmp_path):
-    card = Card(state={"driver": "580", "sm_mhz": "1980"}, spoilt_by_capture=spoilt)
+@pytest.fixture
+def card(monkeypatch):
+    card = Card(state={"driver": "580", "sm_mhz": "1980"})
     monkeypatch.setattr(bench, "run_jobs", in_this_process)
     monkeypatch.setattr(bench_worker, "cap_memory", lambda: None)
     monkeypatch.setattr(bench_verify, "spot_check", spot_on_cpu)
@@ -90,9 +93,29 @@ def test_all_subjects_and_passes_get_device_times(spoilt, monkeypatch, tmp_path)
     monkeypatch.setattr(
         bench_times, "build_workload", lambda *given: build_workload(*given[:3], "cpu")
     )
-    (tmp_path / "ops.py").write_text(DECLARATION)
+    return card
+
+
+def measure(declaration, folder):
+    (folder / "ops.py").write_text(declaration)
     settings = Settings(device="cuda", processes=2, rule=Rule(warm_at_least_s=0))
-    run = bench.bench(discover([str(tmp_path / "ops.py")]), settings)
+    return bench.bench(discover([str(folder / "ops.py")]), settings)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    ["wrong_when_large", "lambda x: x + (x if len(x) < 100 else x.detach())"],
+    ids=["forward", "backward"],
+)
+def test_a_kernel_that_is_wrong_only_at_the_workload_gets_no_time(kernel, card, tmp_path):
+    run = measure(DECLARATION.replace("lambda x: x + x", kernel), tmp_path)
+    assert (bench.exit_code(run), run.timings) == (1, ())
+
+
+@pytest.mark.parametrize("spoilt", [False, True], ids=["healthy", "spoilt by a capture"])
+def test_all_subjects_and_passes_get_device_times(spoilt, card, tmp_path):
+    card.spoilt_by_capture = spoilt
+    run = measure(DECLARATION, tmp_path)
 
     assert bench.exit_code(run) == 0
     assert {(one.subject, one.phase): one.flags for one in run.timings} == {
@@ -106,6 +129,7 @@ def test_all_subjects_and_passes_get_device_times(spoilt, monkeypatch, tmp_path)
         ("device", 2, 4096)
     }
     assert [note.message for note in run.notes] == [
-        "hungry was not timed in the forward pass: out of memory"
+        "hungry was not timed in the forward pass: out of memory",
+        "wrong was not timed: result is over 25% from the reference's at this workload",
     ]
     assert (run.machine.gpu, run.machine.state) == ("Fake H100", {"sm_mhz": "1980"})
