@@ -147,7 +147,7 @@ def attention(
     check_tensor("value", value, key.shape, **like)
     if not 1 <= size <= LARGEST_HEAD:
         raise ValueError(f"query must have a head size from 1 to {LARGEST_HEAD}, not {size}")
-    if key.shape[1] == 0 or heads % key.shape[1]:
+    if not 1 <= key.shape[1] <= heads or heads % key.shape[1]:
         raise ValueError(f"key has {key.shape[1]} heads, which must divide the {heads} of query")
     if key_padding_mask is not None:
         shape = [batch, key.shape[2]]

@@ -94,25 +94,28 @@ def _attention_key_gradient_kernel(
     start = tl.maximum(first_key + queries - keys, 0) if CAUSAL else 0
     members = tl.where(first_key < real_span(keys, padding_ptr, batch)[1], group, 0)
     dk, dv = tl.zeros([BLOCK_N, BLOCK_D], tl.float32), tl.zeros([BLOCK_N, BLOCK_D], tl.float32)
-    for head in range(kv_head * group, kv_head * group + members):
-        stats = (batch * heads + head).to(tl.int64) * queries
-        q_ptrs = head_rows(q_ptr, q_strides, batch, head, lane, BLOCK_D)
-        dout_ptrs = head_rows(dout_ptr, dout_strides, batch, head, lane, BLOCK_D)
-        for first in range(start, queries, BLOCK_M):
-            query = first + lane
-            held = within(query, queries, size, BLOCK_D)
-            q = tl.load(q_ptrs + first.to(tl.int64) * q_strides[1], mask=held, other=0.0)
-            dout = tl.load(dout_ptrs + first.to(tl.int64) * dout_strides[1], mask=held, other=0.0)
-            peak = load_float(peak_ptr + stats + query, query < queries)[None, :]
-            log_sum = load_float(log_sum_ptr + stats + query, query < queries)[None, :]
-            drift = load_float(drift_ptr + stats + query, query < queries)[None, :]
-            p = exp_below(tl.dot(k, q.T, input_precision=PRECISION), peak, scale, log_sum)
-            if CAUSAL:
-                if first + keys - queries < first_key + BLOCK_N:
-                    p = tl.where(key[:, None] <= query[None, :] + keys - queries, p, 0.0)
-            dv = tl.dot(p.to(q.dtype), dout, dv, input_precision=PRECISION)
-            dscores = p * (tl.dot(v, dout.T, input_precision=PRECISION) - drift)
-            dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision=PRECISION)
+    q_ptrs = head_rows(q_ptr, q_strides, batch, kv_head * group, lane, BLOCK_D)
+    dout_ptrs = head_rows(dout_ptr, dout_strides, batch, kv_head * group, lane, BLOCK_D)
+    # One loop for the tiles of all the heads: two nested ones need more registers than there are.
+    for step in range(members * tl.cdiv(queries - start, BLOCK_M)):
+        member, first = step % group, start + step // group * BLOCK_M
+        stats = (pair * group + member).to(tl.int64) * queries
+        query = first + lane
+        held = within(query, queries, size, BLOCK_D)
+        q_at = first.to(tl.int64) * q_strides[1] + member.to(tl.int64) * q_strides[2]
+        dout_at = first.to(tl.int64) * dout_strides[1] + member.to(tl.int64) * dout_strides[2]
+        q = tl.load(q_ptrs + q_at, mask=held, other=0.0)
+        dout = tl.load(dout_ptrs + dout_at, mask=held, other=0.0)
+        peak = load_float(peak_ptr + stats + query, query < queries)[None, :]
+        log_sum = load_float(log_sum_ptr + stats + query, query < queries)[None, :]
+        drift = load_float(drift_ptr + stats + query, query < queries)[None, :]
+        p = exp_below(tl.dot(k, q.T, input_precision=PRECISION), peak, scale, log_sum)
+        if CAUSAL:
+            if first + keys - queries < first_key + BLOCK_N:
+                p = tl.where(key[:, None] <= query[None, :] + keys - queries, p, 0.0)
+        dv = tl.dot(p.to(q.dtype), dout, dv, input_precision=PRECISION)
+        dscores = p * (tl.dot(v, dout.T, input_precision=PRECISION) - drift)
+        dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision=PRECISION)
 
     # Keys do not mix here, so what was summed for a padded one can be dropped at the end.
     real = real_keys(key, keys, padding_ptr, batch)[:, None]

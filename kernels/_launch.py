@@ -12,6 +12,8 @@ Launcher = Callable[..., None]
 
 # A 64-lane AMD wavefront reaches the limit of 1,024 threads a program at 16 warps.
 MAX_WARPS = 16
+# Two such programs on each processor keep enough bytes in flight to hide the memory's latency.
+TILE_ELEMENTS = 4096
 
 
 def launcher(*writes: str) -> Callable[[Launcher], Launcher]:
@@ -94,7 +96,7 @@ def power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def row_tile(cols: int, widest: int, elements: int = 4096) -> dict[str, int]:
+def row_tile(cols: int, widest: int, elements: int = TILE_ELEMENTS) -> dict[str, int]:
     """Launch options for a memory-bound kernel over ROWS x COLS tiles, at most `widest` across.
 
     Narrow rows share a program, so that each has `elements` in flight. A thread takes 16 of them,
@@ -103,3 +105,12 @@ def row_tile(cols: int, widest: int, elements: int = 4096) -> dict[str, int]:
     across = min(max(power_of_two(cols), 128), widest)
     down = max(elements // across, 1)
     return {"ROWS": down, "COLS": across, "num_warps": min(down * across // 512, MAX_WARPS)}
+
+
+def walking_programs(matrix: Tensor, tile: dict[str, int], blocks: int) -> int:
+    """How many programs share the row tiles of each of `blocks` column blocks, to sum columns.
+
+    As many as are sure to be resident at once: more would only add partial sums to write and read.
+    """
+    resident = processors(matrix) * (MAX_WARPS // tile["num_warps"])
+    return min(ceil_div(len(matrix), tile["ROWS"]), max(resident // blocks, 1))

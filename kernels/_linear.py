@@ -17,6 +17,8 @@ from kernelgauge.kernels._launch import (
     gradient_for,
     launcher,
     processors,
+    row_tile,
+    walking_programs,
     will_differentiate,
 )
 from kernelgauge.kernels._matmul import (
@@ -44,6 +46,7 @@ SATURATED = tl.constexpr(20.0)
 
 # Each share of a split weight gradient costs a float32 copy of it, written and read.
 MOST_SHARES = 8
+EPILOGUE_COLS = 1024
 
 
 @triton.jit
@@ -159,14 +162,14 @@ def _epilogue_backward(
     rows, outs = dy.shape
     if outs == 0 or (activation is None and dbias is None):
         return dy
-    down, across, resident = 32, 128, 3 * processors(dy)
-    blocks = ceil_div(outs, across)
-    programs = min(ceil_div(rows, down), max(resident // blocks, 1))
+    tile = row_tile(outs, EPILOGUE_COLS)
+    blocks = ceil_div(outs, tile["COLS"])
+    programs = walking_programs(dy, tile, blocks)
     dz = None if activation is None else dy.new_empty(rows, outs)
     parts = None if dbias is None else dy.new_empty(programs, outs, dtype=torch.float32)
     if rows:
         _linear_epilogue_backward_kernel[(blocks, programs)](
-            dy, dy.stride(0), z, dz, parts, rows, outs, activation, down, across, num_warps=8
+            dy, dy.stride(0), z, dz, parts, rows, outs, activation, **tile
         )
     if dbias is not None and parts is not None:
         dbias.copy_(parts.sum(0))

@@ -10,14 +10,13 @@ import triton.language as tl
 from torch import Tensor
 
 from kernelgauge.kernels._launch import (
-    MAX_WARPS,
     as_rows,
     ceil_div,
     dense,
     launcher,
     optional_rows,
-    processors,
     row_tile,
+    walking_programs,
 )
 from kernelgauge.kernels._tiles import load_float, load_per_row, tile_rows
 
@@ -126,11 +125,9 @@ def norm_backward(
             *inputs, weight, mean, rstd, sums, cols, COLS=CHUNK, num_warps=8
         )
 
-    # As many programs as are resident at once: more would only add parts to write and sum.
     tile = row_tile(cols, WIDEST_HELD if held else CHUNK)
     blocks = ceil_div(cols, tile["COLS"])
-    resident = processors(x) * (MAX_WARPS // tile["num_warps"])
-    programs = min(ceil_div(rows, tile["ROWS"]), max(resident // blocks, 1))
+    programs = walking_programs(x, tile, blocks)
     parts = None
     if dweight is not None or dbias is not None:
         parts = x.new_empty(programs, 1 if dbias is None else 2, cols, dtype=torch.float32)

@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from kernelgauge.kernels._checks import check_rows, check_tensor
 from kernelgauge.kernels._launch import (
+    TILE_ELEMENTS,
     as_rows,
     ceil_div,
     distinct,
@@ -22,6 +23,8 @@ from kernelgauge.kernels._tiles import load_float, tile_rows
 
 # Narrow enough that the usual intermediate sizes, such as 768 and 14336, leave no lane idle.
 WIDEST = 256
+# A row this long is likely a flat vector, which would leave all but one row of a tall tile idle.
+FLAT = 1 << 16
 
 
 @triton.jit
@@ -76,8 +79,7 @@ def _launch(kernel: Any, gate: Tensor, up: Tensor, *rest: Any) -> None:
     if gate.numel():
         gate = as_rows(gate)
         rows, cols = gate.shape
-        # A matrix of a few rows may be a flat vector, which a tall tile would hardly touch.
-        tile = row_tile(cols, WIDEST if cols < 1 << 16 else 4096)
+        tile = row_tile(cols, WIDEST if cols < FLAT else TILE_ELEMENTS)
         grid = (ceil_div(rows, tile["ROWS"]) * ceil_div(cols, tile["COLS"]),)
         kernel[grid](gate, gate.stride(0), *optional_rows(up), *rest, rows, cols, **tile)
 

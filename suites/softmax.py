@@ -9,7 +9,7 @@ from kernelgauge.suites._baselines import baselines
 
 
 def liger_softmax(liger: Any, x: Tensor, dim: int) -> Tensor:
-    return liger.liger_softmax(x)
+    return liger.liger_softmax(x.movedim(dim, -1)).movedim(-1, dim)
 
 
 @kg.op(
