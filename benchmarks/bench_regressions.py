@@ -1,6 +1,6 @@
 """Plant each kind of regression in a healthy op, and see `bench` then `compare` name its cause.
 
-    python benchmarks/bench_regressions.py [--unchanged 20] [--out DIR]
+    python benchmarks/bench_regressions.py [--only planted|unchanged] [--repeats 20] [--out DIR]
 
 Also benchmarks the unchanged code again and again, which must never raise an alarm. Needs no GPU.
 """
@@ -123,7 +123,7 @@ def bench(source: str, folder: Path, op: str = "") -> Path:
     return run
 
 
-def main(folder: Path, repeats: int) -> int:
+def planted(folder: Path) -> bool:
     source = HEALTHY.read_text()
     bases = {op: bench(source, folder / op, op) for op in {change.op for change in CHANGES}}
     failures = 0
@@ -138,22 +138,31 @@ def main(folder: Path, repeats: int) -> int:
         named = f"does not say {unsaid}" if unsaid else "names the cause"
         seconds = time.perf_counter() - start
         print(f"{change.name:40} exit {done.returncode}, {named} ({seconds:.0f} s)", flush=True)
+    return not failures
 
-    base = bench(source, folder / "base") if repeats else None
+
+def unchanged(folder: Path, repeats: int) -> bool:
+    source = HEALTHY.read_text()
+    base = bench(source, folder / "base")
     quiet = 0
     for at in range(repeats):
         done = kernelgauge("compare", base, bench(source, folder / f"same{at}"))
         quiet += done.returncode == 0
         if done.returncode:
-            print(done.stdout, flush=True)
+            print(done.stdout)
+        print(f"unchanged, run {at + 1}: exit {done.returncode}", file=sys.stderr, flush=True)
     print(f"{'unchanged code':40} exit 0 in {quiet} runs of {repeats}")
-    return int(bool(failures) or quiet < repeats)
+    return quiet == repeats
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--unchanged", type=int, default=20, help="runs of the unchanged code")
+    parser.add_argument("--only", choices=["planted", "unchanged"])
+    parser.add_argument("--repeats", type=int, default=20, help="runs of the unchanged code")
     parser.add_argument("--out", type=Path, help="keep the run files and what compare printed")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(main(options.out or Path(scratch), options.unchanged))
+        folder = options.out or Path(scratch)
+        results = [] if options.only == "unchanged" else [planted(folder)]
+        results += [] if options.only == "planted" else [unchanged(folder, options.repeats)]
+    sys.exit(not all(results))

@@ -31,10 +31,11 @@ Profiles = dict[str, Profile]  # by phase
 
 
 def _profiles(rehearsal: Rehearsal, timer: Timer | None = None, repeats: int = 1) -> list[Profiles]:
-    """Of calls after the first, which may fill caches."""
+    """The first call may fill caches, so it is left out, or outvoted by the repeats."""
     tracer = Tracer(rehearsal)
     with tracer.staged() as passes:
-        tracer.run(passes, counts=False)
+        if repeats == 1:
+            tracer.run(passes, counts=False)
 
         def once() -> Profiles:
             arguments = passes.arguments()
