@@ -17,7 +17,7 @@ from kernelgauge.model.findings import Kind
 # Elements of a batch's largest tensor. Fewer, and numpy's cost per call dominates; more, and the
 # values fall out of the cache.
 BATCH_ELEMENTS: Final = 1 << 17
-# No GPU holds more programs at once than 32 on each of 148 SMs: the rest wait for one to end.
+# A B200 holds at most 32 programs on each of its 148 SMs: the rest wait for one to end.
 _MOST_RESIDENT: Final = 32 * 148
 
 Start = Callable[[np.ndarray], Waiting]

@@ -56,7 +56,12 @@ class _Entry:
         if self.stretch or self.access.footprint.shape[0] == 1:
             token = self.stretch or int(ids[0]) + 1
             return np.array([[-token if self.is_shared else token]], dtype)
-        return (ids[self.access.footprint.programs(self.runs), None] + 1).astype(dtype)
+        return (self.places() + 1).astype(dtype)
+
+    def places(self) -> np.ndarray:
+        """The programs that make each run: a row for each, or one row for all."""
+        ids = self.access.frame.ids
+        return ids[None] if self.is_shared else ids[self.access.footprint.programs(self.runs), None]
 
     def is_private(self) -> bool:
         """Whether no two programs meet within the access."""
@@ -90,6 +95,7 @@ class Tracker:
         self._deferred_runs = 0
         self._older: dict[Use, tuple[int, int]] = {}  # byte ranges of all but the recent entries
         self._shadows: dict[Use, np.ndarray] = {}
+        self._has_written = np.zeros(math.prod(machine.grid), bool)  # by program
         self._grain = 8  # bytes that one token stands for
         small = machine.ordering is None and math.prod(machine.grid) <= np.iinfo(np.int16).max
         self._dtype = np.dtype(np.int16 if small else np.int32)
@@ -180,7 +186,8 @@ class Tracker:
                 continue
             clash = self._strangers(seen, tokens)
             if entry.use is Use.READ and use is Use.WRITE:
-                clash &= seen > 0  # several wrote one value, and each may read it back
+                # If several wrote one value, each of them may read it back.
+                clash &= (seen > 0) | ~self._has_written[entry.places()].all(1, keepdims=True)
             if values is not None and use is not Use.ATOMIC and np.count_nonzero(clash):
                 joined = clash if use is Use.WRITE else joined
                 old = entry.runs.gather(self._storage.data, values.dtype)
@@ -200,6 +207,8 @@ class Tracker:
         joined: np.ndarray | None = None,
     ) -> None:
         tokens, shape = entry.tokens(self._dtype), (len(grains.starts), grains.length)
+        if entry.use is Use.WRITE:
+            self._has_written[entry.places()] = True
         if entry.use not in self._shadows:
             self._shadows[entry.use] = self._blank(self._grain)
         elif entry.use is not Use.WRITE and not entry.stretch:

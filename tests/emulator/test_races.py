@@ -108,6 +108,10 @@ def _touch(x_ptr, out_ptr, period, HOW: tl.constexpr):
         if pid == 0:
             tl.store(x_ptr, 0)
         tl.atomic_add(x_ptr, 1)
+    elif HOW == "some write":
+        if pid < period:
+            tl.store(x_ptr, 5)
+        tl.store(out_ptr + 1 + pid, tl.load(x_ptr))
     elif HOW == "bytes":
         tl.store(x_ptr + at, at)
         tl.store(x_ptr.to(tl.pointer_type(tl.int8)) + pid * 32 + period // 8 * 32, 77)
@@ -127,6 +131,7 @@ def any_batch_size(request, monkeypatch):
         ("one cell", 7),
         ("alias", 7),
         ("first clears", 7),
+        ("some write", 6),
         ("bytes", 8),
     ],
 )
@@ -140,7 +145,14 @@ def test_races(how, period):
 @pytest.mark.usefixtures("any_batch_size")
 @pytest.mark.parametrize(
     ("how", "period"),
-    [("own value", 7), ("same value", 2), ("in place", 7), ("alias", 7), ("bytes", 7)],
+    [
+        ("own value", 7),
+        ("same value", 2),
+        ("in place", 7),
+        ("alias", 7),
+        ("some write", 7),
+        ("bytes", 7),
+    ],
 )
 def test_no_races(how, period):
     x, out = torch.zeros(2, 64, dtype=torch.int32)

@@ -97,6 +97,10 @@ def _width(dtype: np.dtype) -> int:
     return 4 if dtype == _E2M1 else 8 * dtype.itemsize
 
 
+def _unchanged(*xs: np.ndarray) -> np.ndarray:
+    return xs[0]
+
+
 def _flushed(x: np.ndarray) -> np.ndarray:
     if not is_float(x.dtype):
         return x
@@ -126,8 +130,8 @@ def _arithmetic(name: str, options: list[str], dtype: np.dtype) -> Function | No
     if not _FLOAT_OPTIONS.issuperset(options) or name not in (*_FLOAT, "fma", "mad"):
         return None
     function = rounded(_FLOAT[name], dtype) if name in _FLOAT else fused_multiply_add
-    clamp = rounded(lambda x: np.fmin(np.fmax(x, 0), 1), dtype) if "sat" in options else np.asarray
-    flush = _flushed if "ftz" in options else np.asarray
+    clamp = rounded(lambda x: np.fmin(np.fmax(x, 0), 1), dtype) if "sat" in options else _unchanged
+    flush = _flushed if "ftz" in options else _unchanged
     return lambda *xs: flush(clamp(function(*map(flush, xs))))
 
 
@@ -143,7 +147,7 @@ def _conversion(options: list[str], target: str, source: np.dtype) -> Function |
         if is_float(dtype):
             return partial(numerics.integer_to_float, dtype=dtype) if chosen == {"rn"} else None
         return None if chosen else lambda x: x.astype(dtype)
-    flush = _flushed if "ftz" in chosen else np.asarray
+    flush = _flushed if "ftz" in chosen else _unchanged
     if not is_float(dtype):
         return whole and (lambda x: numerics.float_to_integer(whole(widen(flush(x))), dtype))
     if whole:
@@ -165,7 +169,7 @@ def instruction(opcode: str) -> tuple[Function, np.dtype] | None:
     dtype = TYPES[types[-1]]
     function: Function | None
     if name == "mov":
-        function = np.asarray
+        function = _unchanged
     elif name == "selp":
         return lambda a, b, chosen: np.where(chosen != 0, a, b), dtype
     elif name == "setp" and len(options) == 1 and options[0] in _COMPARISONS:
