@@ -12,9 +12,10 @@ import torch
 
 from kernelgauge.bridge import gpus, streams
 from kernelgauge.bridge.callers import untraced
+from kernelgauge.bridge.generators import DEFAULT_GENERATOR
 from kernelgauge.bridge.patching import Patch, disguise
-from kernelgauge.bridge.placement import check_ordinal, real_device
-from kernelgauge.bridge.scene import CUDA, current, pretending
+from kernelgauge.bridge.placement import check_ordinal
+from kernelgauge.bridge.scene import current, pretending
 
 _CUDA_VERSION = "12.8"
 _HIP_VERSION = "7.0"
@@ -81,38 +82,6 @@ class _DeviceGuard:
         pass
 
 
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, torch.Generator)
-
-
-class Generator(torch.Generator, metaclass=_AnyGenerator):
-    """A CPU generator that reports the device it was asked for."""
-
-    _asked: torch.device
-    _offset = 0
-
-    def __new__(cls, device: Any = "cpu") -> "Generator":
-        real = real_device(device)
-        generator = super().__new__(cls, device if real is device else "cpu")  # type: ignore[call-arg]
-        generator._asked = torch.device(device) if real is device else CUDA
-        return generator
-
-    def __init__(self, device: Any = "cpu") -> None:
-        pass
-
-    @property
-    def device(self) -> torch.device:  # type: ignore[override]
-        return self._asked
-
-    def get_offset(self) -> int:
-        return self._offset
-
-    def set_offset(self, offset: int) -> "Generator":
-        self._offset = offset
-        return self
-
-
 def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
@@ -170,11 +139,11 @@ _CUDA: dict[str, Any] = {
     "manual_seed": _seed,
     "manual_seed_all": _seed,
     "initial_seed": torch.initial_seed,
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
-    "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
-    "set_rng_state_all": lambda new_states: torch.set_rng_state(new_states[0]),
-    "default_generators": (torch.default_generator,),
+    "get_rng_state": lambda device=None: DEFAULT_GENERATOR.get_state(),
+    "get_rng_state_all": lambda: [DEFAULT_GENERATOR.get_state()],
+    "set_rng_state": lambda new_state, device=None: DEFAULT_GENERATOR.set_state(new_state),
+    "set_rng_state_all": lambda new_states: DEFAULT_GENERATOR.set_state(new_states[0]),
+    "default_generators": (DEFAULT_GENERATOR,),
     **{f"{name}Tensor": getattr(torch, f"{name}Tensor") for name in _LEGACY_TYPES},
 }
 _ACCELERATOR: dict[str, Any] = {

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.utils._device
 
-from kernelgauge.bridge import autocast, cuda_api, placement, streams
+from kernelgauge.bridge import autocast, cuda_api, generators, placement, streams
 from kernelgauge.bridge.patching import Patch, disguise
 from kernelgauge.bridge.scene import CPU, pretending
 
@@ -33,7 +33,7 @@ def _get_device_module(device: Any = None) -> Any:
 
 def torch_illusion(compile_: Callable[..., Any]) -> list[Patch]:
     for_users = {
-        "Generator": cuda_api.Generator,
+        "Generator": generators.Generator,
         "Stream": streams.Stream,
         "Event": streams.Event,
         "load": _load,

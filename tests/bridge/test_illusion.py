@@ -158,6 +158,32 @@ def test_generators_and_seeds(gpu):
     assert torch.equal(torch.rand(4, device="cuda"), first)
 
 
+@pytest.mark.parametrize(
+    "find", [lambda: torch.Generator("cuda"), lambda: torch.cuda.default_generators[0]]
+)
+def test_a_kernel_can_take_a_seed_and_an_offset_from_a_generator(gpu, find):
+    def take():
+        state = generator.get_state()
+        taken = state.view(torch.int64).tolist()
+        state.view(torch.int64)[1] += 8
+        generator.set_state(state)
+        return taken
+
+    generator = find()
+    generator.manual_seed(7)
+    first, second = take(), take()
+    generator.manual_seed(7)
+    assert [take(), take()] == [first, second]
+    assert first[0] == second[0] == 7
+    assert first[1] != second[1]
+
+
+def test_a_generator_can_be_copied(gpu):
+    generator = torch.Generator("cuda").manual_seed(1)
+    twin = copy.deepcopy(generator)
+    assert torch.equal(torch.rand(4, generator=generator), torch.rand(4, generator=twin))
+
+
 def test_side_streams_run_and_are_reported_as_unchecked():
     with pytest.warns(UserWarning, match="side streams"), emulate():
         side, main = torch.cuda.Stream(), torch.cuda.current_stream()
