@@ -9,6 +9,7 @@ import random
 from collections.abc import Sequence
 from typing import Any, Final
 
+import numpy as np
 import torch
 
 from kernelgauge.bridge.operators import Operator, operator
@@ -28,10 +29,26 @@ _CHAIN_ERROR: Final = 1 / 16  # roundings per term; eight standard deviations co
 _TF32_IN_BF16_STEPS: Final = 1 / 4  # three more bits, but truncated and not rounded
 _TF32_BIAS: Final = 2.0**-11
 _FLOAT64_IN_FLOAT32_STEPS: Final = 2.0**-28
-_FLUSHED_BELOW: Final = 4 * torch.finfo(torch.float32).tiny
+_FLOAT32: Final = torch.finfo(torch.float32)
+_FLUSHED_BELOW: Final = 4 * _FLOAT32.tiny
 _RECOMPUTED_ULPS: Final = 2.0  # by which a score, or its row's log-sum-exp, differs the second time
 _OVERFLOWING_EXPONENT: Final = 8.0  # near enough to log(65504)
 _HALVES: Final = (torch.float16, torch.bfloat16)
+
+
+class _Nudged(float):
+    """A Python float with a rounding error. To `==` and as a key it is still the one it was."""
+
+    exact: float
+
+    def __eq__(self, other: object) -> bool:
+        return self.exact == getattr(other, "exact", other)
+
+    def __ne__(self, other: object) -> bool:
+        return self.exact != getattr(other, "exact", other)
+
+    def __hash__(self) -> int:
+        return hash(self.exact)
 
 
 class NoisyOracle(Oracle):
@@ -42,6 +59,9 @@ class NoisyOracle(Oracle):
         self._rng = random.Random(seed)
         self._storage = dtype if dtype in _HALVES else None
         self._precision = precision
+        self._takes_float32 = dtype != torch.float64
+        # The same for every step, as a rounded constant's is.
+        self._scalar_error = GAIN * _FLOAT32.eps * self._rng.choice([-0.35, -0.25, 0.25, 0.35])
 
     def _round(self, wide: torch.Tensor, dtype: torch.dtype, times: float = 1.0) -> torch.Tensor:
         """Round on a grid that is stretched at random.
@@ -64,6 +84,26 @@ class NoisyOracle(Oracle):
             largest = wide.nan_to_num(0, 0, 0).abs_().max()
             self.overflowed |= bool(largest > torch.finfo(dtype).max)
         return wide
+
+    def disturb_argument(self, value: Any) -> Any:
+        """A kernel gets Python floats as float32, so its `1 - beta` is off by hundreds of ulps."""
+        if type(value) is not float or not self._rounds(value):
+            return value
+        nudged = _Nudged(value * (1 + self._scalar_error))
+        nudged.exact = value
+        return nudged
+
+    def disturb_scalar(self, value: float) -> float:
+        """Likewise where `beta` is a constant of the reference's, and no input.
+
+        Python's `1 - beta` gives itself away: it is small, yet a multiple of the spacing below 1.
+        """
+        complement = 0 < value < 0.25 and (value * 2.0**53).is_integer() and self._rounds(value)
+        return value + self._scalar_error / 2 if complement else value
+
+    def _rounds(self, value: float) -> bool:
+        in_range = self._takes_float32 and abs(value) < _FLOAT32.max
+        return in_range and float(np.float32(value)) != float(value)
 
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
@@ -137,7 +177,7 @@ class NoisyOracle(Oracle):
 
     def _recomputed(self, wide: torch.Tensor, scores: float) -> torch.Tensor:
         """Exponentials of scores of that size, worked out a second time."""
-        reach = GAIN * _RECOMPUTED_ULPS * torch.finfo(torch.float32).eps * scores
+        reach = GAIN * _RECOMPUTED_ULPS * _FLOAT32.eps * scores
         self.overflowed |= reach > _OVERFLOWING_EXPONENT
         shape = (*wide.shape[:-1], 1) if self._rng.random() < 0.5 else wide.shape
         generator = torch.Generator().manual_seed(self._rng.getrandbits(62))

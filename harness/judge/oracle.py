@@ -22,6 +22,7 @@ WIDER: Final = {
     torch.float32: torch.float64,
     torch.float64: torch.float64,
     torch.complex64: torch.complex128,
+    torch.complex128: torch.complex128,
 }
 """Integers and 8-bit floats are missing: their rounding is what the op means."""
 
@@ -116,10 +117,16 @@ class Oracle(DispatchMode):
         view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return view.conj() if tensor.is_conj() else -view if tensor.is_neg() else view
 
+    def disturb_argument(self, value: Any) -> Any:
+        """The oracle itself adds no error, here or in the methods below. A subclass does."""
+        return value
+
+    def disturb_scalar(self, value: float) -> float:
+        return value
+
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
     ) -> torch.Tensor:
-        """The oracle itself adds no error. A subclass does."""
         return wide
 
     def disturb_result(
@@ -169,6 +176,8 @@ class Oracle(DispatchMode):
         targets = {id(tensor): self.wide(tensor) for tensor in written}
 
         def widen(value: Any) -> Any:
+            if isinstance(value, float):
+                return self.disturb_scalar(value)
             if not isinstance(value, torch.Tensor):
                 return WIDER.get(value, value) if isinstance(value, torch.dtype) else value
             if id(value) in targets:

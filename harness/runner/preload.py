@@ -1,5 +1,6 @@
 """What the fork server imports, so that no worker pays for it again."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -21,3 +22,4 @@ for _name in (
         importlib.import_module(_name)
 
 gc.freeze()  # a collection in a worker would otherwise copy every page of the libraries
+atexit.register(gc.unfreeze)  # or Triton's bindings report the frozen objects as leaked

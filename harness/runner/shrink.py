@@ -35,7 +35,7 @@ class Shrinker:
     def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool]) -> None:
         self._op, self._fails = op, fails
         self.case = case
-        self._tried: list[str] = []
+        self._tried = {repr(case): True}
         self._deadline = time.monotonic() + _MOST_SECONDS
 
     def run(self) -> Case:
@@ -51,17 +51,14 @@ class Shrinker:
     def _try(self, case: Case) -> bool:
         """Keep `case` if it fails too."""
         key = repr(case)
-        if key == repr(self.case):
-            return True
-        spent = len(self._tried) >= _MOST_TRIALS or time.monotonic() > self._deadline
-        if spent or key in self._tried:
-            return False
-        self._tried.append(key)
-        changed = case.params is not self.case.params
-        if (changed and not holds(self._op.where, case.params)) or not self._fails(case):
-            return False
-        self.case = case
-        return True
+        if key not in self._tried:
+            if len(self._tried) > _MOST_TRIALS or time.monotonic() > self._deadline:
+                return False
+            allowed = case.params is self.case.params or holds(self._op.where, case.params)
+            self._tried[key] = allowed and self._fails(case)
+        if self._tried[key] and key != repr(self.case):
+            self.case = case
+        return self._tried[key]
 
     def _try_with(self, field: str, value: Any) -> bool:
         return self._try(replace(self.case, **{field: value}))
@@ -122,14 +119,9 @@ class Shrinker:
 
     def _drawn(self, name: str, strategy: Any) -> None:
         start = self.case
-        failing: dict[str, bool] = {}
 
         def fails(value: Any) -> bool:
-            if repr(value) not in failing:
-                failing[repr(value)] = self._try(
-                    replace(start, params={**start.params, name: value})
-                )
-            return failing[repr(value)]
+            return self._try(replace(start, params={**start.params, name: value}))
 
         with contextlib.suppress(LookupError):
-            self.case = replace(start, params={**start.params, name: simplest(strategy, fails)})
+            fails(simplest(strategy, fails))

@@ -123,6 +123,8 @@ class Side:
         steps: list[Outputs] = []
         for step, inputs in enumerate(self._sample.steps, 1):
             inputs = private_copy(inputs)
+            if oracle := self._oracle:
+                inputs = map_leaves(lambda _, leaf: oracle.disturb_argument(leaf), inputs)
             if steps and carried:
                 inputs = carry(self._op, inputs, steps[-1].inputs)
             steps.append(self.call(inputs, step))
