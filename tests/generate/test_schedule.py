@@ -1,0 +1,65 @@
+import importlib
+import itertools
+
+import pytest
+import torch
+from checking import declare
+from hypothesis import strategies as st
+
+import kernelgauge as kg
+from kernelgauge.generate.layouts import LAYOUTS
+from kernelgauge.generate.schedule import Schedule
+from kernelgauge.generate.values import VALUES
+from kernelgauge.model.errors import DeclarationError
+
+PARAMS = {"m": kg.size(0, 64), "n": kg.size(8, 4096, multiple_of=8), "mode": list("abcde")}
+
+
+def cases(count, seed=0, learn=None, **options):
+    op = declare(abs, abs, lambda make, **_: {}, **{"params": PARAMS, **options})
+    schedule = Schedule(op, torch.float32, seed)
+    schedule.learn(*(learn or ([], 0)))
+    return list(itertools.islice(schedule, count))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_covers_each_kind_of_case(seed):
+    drawn = cases(150, seed, learn=([], 3))
+    assert all(0 <= c.params["m"] <= 64 and c.params["n"] in range(8, 4097, 8) for c in drawn)
+    assert {0, 1, 31, 33, 64} <= {c.params["m"] for c in drawn}
+    assert {c.params["mode"] for c in drawn} == set("abcde")
+    for tensor in range(3):
+        looks = [case.looks[tensor % len(case.looks)] for case in drawn]
+        assert {look.values for look in looks} == set(VALUES)
+        assert {look.layout for look in looks} == set(LAYOUTS)
+    assert {case.upstream[0].layout for case in drawn} == set(LAYOUTS)
+    assert {case.frozen for case in drawn} == set(range(8))
+    assert {case.config % 24 for case in drawn} == set(range(24))
+
+
+def test_sizes_gather_around_the_blocks_that_were_seen():
+    params = {"n": kg.size(1, 100_000)}
+    near = {b * 1000 + side for b in (1, 2, 3) for side in (-1, 0, 1)}
+    assert not near & {case.params["n"] for case in cases(60, params=params)}
+    assert len(near & {c.params["n"] for c in cases(60, learn=([1000], 0), params=params)}) > 3
+
+
+def test_the_seed_alone_decides(tmp_path, monkeypatch):
+    params = {"n": st.integers(0, 10**6)}
+    before = cases(200, params=params)
+    (tmp_path / "full_of_constants.py").write_text(f"NUMBERS = {list(range(1001, 90001, 977))}")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("full_of_constants")
+    assert cases(200, params=params) == before
+    assert cases(200, 1, params=params) != before
+
+
+def test_where_holds_in_every_case():
+    drawn = cases(80, where=lambda m, n, **_: m and n % m == 0)
+    assert all(case.params["n"] % case.params["m"] == 0 for case in drawn)
+    assert len({case.params["m"] for case in drawn}) > 4
+
+
+def test_a_where_that_never_holds_is_a_faulty_declaration():
+    with pytest.raises(DeclarationError, match="rejects every case"):
+        cases(1, params={"n": [1, 2]}, where=lambda n: n > 2)

@@ -1,0 +1,57 @@
+"""Declares and checks small ops inside the test's own process."""
+
+import textwrap
+from pathlib import Path
+
+import torch
+from typer.testing import CliRunner
+
+import kernelgauge as kg
+from kernelgauge.cli import app
+from kernelgauge.model.errors import UsageError
+from kernelgauge.runner import targets
+from kernelgauge.runner.search import Search
+from kernelgauge.runner.settings import Settings
+
+FAULTS = Path(__file__).parents[1] / "faults"
+HEADER = "import os, time\nimport torch\nimport kernelgauge as kg\n"
+
+
+def vector(make, n):
+    return {"x": make.tensor(n)}
+
+
+def declare(kernel, reference=None, builder=vector, **options):
+    options.setdefault("params", {"n": kg.size(0, 40)})
+    return kg.op(kernel=kernel, reference=reference, **options)(builder)
+
+
+def search(op, dtype=torch.float32, **settings):
+    settings.setdefault("examples", 30)
+    return Search(op, dtype, Settings(**settings)).run()
+
+
+def kinds(result):
+    return [str(failure.finding.kind) for failure in result.failures]
+
+
+def load(target):
+    [ref] = targets.discover([str(target)])
+    return targets.load(ref)
+
+
+def write_ops(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(HEADER + textwrap.dedent(text))
+    targets._by_file.pop(path.resolve(), None)
+    return path
+
+
+def cli(*arguments, stdin=None):
+    """The exit code and the output of a command."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin)
+    if isinstance(result.exception, UsageError):
+        return 2, f"{result.output}error: {result.exception}"
+    if result.exception and not isinstance(result.exception, SystemExit):
+        raise result.exception
+    return result.exit_code, result.output

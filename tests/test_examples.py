@@ -1,0 +1,30 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from checking import kinds, load, search
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.parametrize("name", ["dropout", "top_k", "module", "quantised_matmul", "not_triton"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_example_passes(name, dtype, in_tmp):
+    assert search(load(EXAMPLES / f"{name}.py"), dtype, examples=15).status == "passed"
+
+
+def test_the_quickstart_fails_as_the_readme_shows(in_tmp):
+    [failure] = search(load(EXAMPLES / "quickstart.py")).failures
+    readme = (EXAMPLES.parent / "README.md").read_text()
+    assert failure.finding.message in readme
+    assert failure.case in readme
+
+
+def test_tf32_must_be_declared(in_tmp):
+    undeclared = replace(load(EXAMPLES / "quantised_matmul.py"), tolerance={})
+    assert kinds(search(undeclared)) == ["mismatch"]
+
+
+def test_top_k_needs_its_select(in_tmp):
+    assert kinds(search(replace(load(EXAMPLES / "top_k.py"), select=None))) == ["mismatch"]
