@@ -74,8 +74,7 @@ def _get_dtype(device_type: str = "cuda") -> torch.dtype:
 
 
 def _set_enabled(*args: Any) -> None:
-    device_type, enabled = args if len(args) == 2 else ("cuda", *args)
-    torch.set_autocast_enabled(_kind(device_type), enabled)
+    torch.set_autocast_enabled(_kind(args[0] if len(args) == 2 else "cuda"), args[-1])
 
 
 @functools.wraps(_real_init)  # Dynamo reads its signature

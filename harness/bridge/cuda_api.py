@@ -66,7 +66,7 @@ def _properties_of(gpu: gpus.Gpu) -> Any:
         "pci_domain_id": 0,
         "uuid": str(uuid.UUID(int=0)),
     }
-    return collections.namedtuple("DeviceProperties", fields)(**fields)  # type: ignore[misc]
+    return collections.namedtuple("DeviceProperties", fields)(**fields)
 
 
 class _DeviceGuard:
@@ -186,6 +186,8 @@ def cuda_illusion() -> list[Patch]:
         (torch.cuda, _CUDA),
         (torch.cuda.memory, _CUDA),
         (torch.cuda.random, _CUDA),
+        (torch.cuda.streams, _CUDA),
+        (torch.cuda.graphs, _CUDA),
         (torch.cuda.nvtx, _NVTX),
         (torch.accelerator, _ACCELERATOR),
         (torch.backends.cuda, {"is_built": _always(True)}),

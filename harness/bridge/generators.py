@@ -34,7 +34,7 @@ class _CudaState:
 
     def get_offset(self) -> int:
         state = _Real.get_state(self._source)
-        offset = _OFFSET_STEP * zlib.crc32(_bytes_of(state))
+        offset = _OFFSET_STEP * zlib.crc32(_bytes_of(state).data)
         _states[offset] = _states.pop(offset, state)
         if len(_states) > _STATES_KEPT:
             del _states[next(iter(_states))]
@@ -71,7 +71,7 @@ class _DefaultGenerator(_CudaState):
         return getattr(self._source, name)
 
 
-class _CudaGenerator(_CudaState, torch.Generator):  # type: ignore[misc]
+class _CudaGenerator(_CudaState, torch.Generator):
     device = CUDA
 
     @property

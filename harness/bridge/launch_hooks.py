@@ -1,6 +1,7 @@
 """Route Triton's launches and autotuners to the scene."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ def _cache_key(function: Any) -> str:
         return _real_cache_key.__get__(function)
 
 
+@functools.wraps(_real_make_ir)  # torch reads its signature
 def _make_ir(*args: Any, **kwargs: Any) -> Any:
     with undisguised([torch]):
         return _real_make_ir(*args, **kwargs)

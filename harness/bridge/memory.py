@@ -50,7 +50,7 @@ def mark_unwritten(tensor: torch.Tensor) -> None:
     else:
         with torch._C._DisableTorchDispatch():
             empty = torch.empty(0, dtype=torch.int16, device=tensor.device)
-            empty.set_(storage, 0, (words,)).fill_(word)
+            empty.set_(storage, 0, (words,), (1,)).fill_(word)
     _marked.add(storage)
 
 

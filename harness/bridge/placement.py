@@ -117,6 +117,7 @@ def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[
                     _unplaced.add(storage)
         return tensor
 
+    factory.__qualname__ = real.__name__  # which is how pickle finds it
     return factory
 
 

@@ -21,12 +21,13 @@ def asks_about_the_gpu(x):
 
 
 @pytest.mark.parametrize("function", [add_one, lambda x: opened(x) * 1])
-def test_a_graph_with_a_triton_kernel_runs_it_in_the_emulator(function):
+def test_a_graph_with_a_triton_kernel_runs_it_in_the_emulator(function, caplog):
     with session("cpu") as s:
         result = torch.compile(function, fullgraph=True)(torch.ones(4, device="cuda"))
     assert result.tolist() == [2] * 4
     assert len(s.launches) == 1
     assert "aot_eager" in s.notes[0]
+    assert "Encountered an exception" not in caplog.text  # torch could read the kernel
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
