@@ -5,8 +5,7 @@ The kernels find the tensors through a table of addresses. Both update rules com
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
 import torch
@@ -191,6 +190,18 @@ def check_options(
     check_choice("rule", rule, ("pytorch", "huggingface"))
 
 
+def _kind(p: Tensor, g: Tensor, m: Tensor, v: Tensor, step: Tensor) -> Hashable:
+    """All that `_check_record` looks at, but for the shape itself."""
+    try:
+        return (
+            p.dtype, g.dtype, m.dtype, v.dtype, step.dtype,
+            p.get_device(), g.get_device(), m.get_device(), v.get_device(), step.get_device(),
+            p.shape == g.shape == m.shape == v.shape, step.dim(), g.is_sparse,
+        )  # fmt: skip
+    except AttributeError:
+        return None
+
+
 def _check_record(at: int, p: Tensor, g: Tensor, m: Tensor, v: Tensor, step: Tensor) -> None:
     check_tensor(f"params[{at}]", p)
     check_tensor(f"grads[{at}]", g, p.shape, beside=p)
@@ -245,10 +256,14 @@ def adamw(
                 f"{name} must be as long as params ({len(params)}), not {len(tensors)}"
             )
 
-    groups = defaultdict(list)
+    # Records of one kind pass or fail together, so only the first of each is checked in full.
+    groups: dict[Hashable, list[tuple[Tensor, ...]]] = {}
     for at, record in enumerate(zip(params, *lists.values(), strict=True)):
-        _check_record(at, *record)
-        groups[record[0].get_device(), record[0].dtype, record[1].dtype].append(record)
+        kind = _kind(*record)
+        if kind not in groups:
+            _check_record(at, *record)
+            groups[kind] = []
+        groups[kind].append(record)
 
     lr_tensor, lr = (lr, 0.0) if isinstance(lr, Tensor) else (None, lr)
     for records in groups.values():

@@ -44,7 +44,9 @@ def _moments(x: tl.tensor, live: tl.tensor, count: tl.tensor, CENTER: tl.constex
     """The mean of each row, and the sum of squared distances from it."""
     mean = tl.zeros([x.shape[0], 1], tl.float32)
     if CENTER:
-        mean = tl.div_rn(tl.sum(x, 1, keep_dims=True), count)
+        mean = tl.sum(x, 1, keep_dims=True) / count
+        # A second round takes out the rounding of the first, so a constant row centres exactly.
+        mean += tl.sum(tl.where(live, x - mean, 0.0), 1, keep_dims=True) / count
         x = tl.where(live, x - mean, 0.0)
     return mean, tl.sum(x * x, 1, keep_dims=True)
 

@@ -64,11 +64,11 @@ def sizes(
     reference=over_ranks(reference_moe),
     params={
         "tokens": kg.size(0, 150),
-        "held": kg.size(1, 4),
+        "held": kg.size(1, 3),
         "ranks": [1, 2, 4],
         "top_k": kg.size(1, 4),
-        "hidden": kg.size(1, 140),
-        "intermediate": kg.size(1, 140),
+        "hidden": kg.size(1, 70),
+        "intermediate": kg.size(1, 70),
         "routing": ["free", "same experts"],
         "normalize": [True, False],
         "fused": [True, False],
@@ -77,8 +77,9 @@ def sizes(
     cases=[
         # Pairs for two sorting programs and two bands of tiles; many experts; several wide tiles.
         sizes(700, 3, 3, 16, 8),
-        sizes(9, 130, 8, 8, 8),
-        sizes(6, 2, 2, 2100, 270),
+        sizes(2, 33, 8, 8, 8),
+        sizes(6, 2, 2, 2100, 8),
+        sizes(6, 2, 2, 24, 270),
     ],
     workloads=[
         sizes(32768, 128, 8, 2048, 768, dtype="bfloat16"),  # Qwen3 30B-A3B

@@ -20,8 +20,8 @@ def scalar(tensor):
     return tensor.sum()
 
 
-def first(change):
-    return lambda tensors: [change(tensors[0]), *tensors[1:]]
+def last(change):
+    return lambda tensors: [*tensors[:-1], change(tensors[-1])]
 
 
 def value(constant):
@@ -70,13 +70,14 @@ MISTAKES = [
         "weights",
         lambda w: w | {"linear2.weight": shortened(w["linear2.weight"])},
     ),
-    ("adamw", "params", first(torch.Tensor.double)),
-    ("adamw", "grads", first(shortened)),
-    ("adamw", "grads", first(torch.Tensor.to_sparse)),
+    ("adamw", "params", last(torch.Tensor.double)),
+    ("adamw", "grads", last(shortened)),
+    ("adamw", "grads", last(torch.Tensor.to_sparse)),
+    ("adamw", "grads", last(value(None))),
     ("adamw", "grads", lambda grads: grads[1:]),
-    ("adamw", "exp_avgs", first(halved)),
-    ("adamw", "exp_avg_sqs", first(shortened)),
-    ("adamw", "steps", first(torch.Tensor.long)),
+    ("adamw", "exp_avgs", last(halved)),
+    ("adamw", "exp_avg_sqs", last(shortened)),
+    ("adamw", "steps", last(torch.Tensor.long)),
     ("adamw", "lr", value(math.nan)),
     ("adamw", "betas", value((0.9, 1.0))),
     ("adamw", "rule", value("lamb")),
