@@ -1,6 +1,6 @@
 """Measure the nightly gate on simulated histories: false alarms, power, scale and bad files.
 
-python benchmarks/report_gate.py [--seed N] [--only accuracy|scale|files]
+python benchmarks/report_gate.py [--seed N] [--only alarms|steps|noise|scale|files]
 """
 
 import argparse
@@ -22,6 +22,7 @@ from kernelgauge.reports.trends import DEFAULT_THRESHOLD, judge_trends
 SERIES, NOISE, BEHIND = 200, 0.02, 30
 NIGHTS = 100  # judged in each unchanged history, from its sixth run
 WINDOW = 3  # the nights that Mann-Whitney sets against all the earlier ones
+OTHER_NOISE = ["uneven", "heavy tails", "persistent", "bad machine"]
 START = datetime(2026, 1, 1, tzinfo=UTC)
 RUNS = [Run(commit=str(night), time=START + timedelta(night)) for night in range(NIGHTS + 10)]
 
@@ -112,29 +113,33 @@ def power(rng: np.random.Generator, trials: int, step: Step) -> list[str]:
     return [f"{count / trials:.1%}" for count in found.values()]
 
 
-def accuracy(seed: int, histories: int, trials: int) -> Iterator[list[str]]:
-    rng = np.random.default_rng(seed)
-    yield ["", *GATES]
-    title = f"nights with a false alarm, of {histories * NIGHTS}"
-    yield [title, *false_alarms(rng, histories, "mixed")]
-    title = f"10% step found in 3 nights and placed, of {trials}"
-    yield [title, *power(rng, trials, Step(0.10, 3, placed=True))]
-    title = f"5% step found in 10 nights, of {trials}"
-    yield [title, *power(rng, trials, Step(0.05, 10, placed=False))]
-    fewer = max(histories // 4, 1)
-    for kind in ("uneven", "heavy tails", "persistent", "bad machine"):
-        yield [f"false alarms, {kind}, of {fewer * NIGHTS}", *false_alarms(rng, fewer, kind)]
+def alarm_rows(seed: int, histories: int, kinds: list[str]) -> Iterator[list[str]]:
+    yield [f"nights with a false alarm, of {histories * NIGHTS}", *GATES]
+    for kind in kinds:
+        yield [kind, *false_alarms(np.random.default_rng(seed), histories, kind)]
+
+
+def step_rows(seed: int, trials: int) -> Iterator[list[str]]:
+    yield [f"steps found, of {trials}", *GATES]
+    steps = {
+        "10% in 3 nights, and placed": Step(0.10, 3, placed=True),
+        "5% in 10 nights": Step(0.05, 10, placed=False),
+    }
+    for title, step in steps.items():
+        yield [title, *power(np.random.default_rng(seed), trials, step)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=["accuracy", "scale", "files"])
+    parser.add_argument("--only", choices=["alarms", "steps", "noise", "scale", "files"])
     parser.add_argument("--histories", type=int, default=10, help="for false alarms")
     parser.add_argument("--trials", type=int, default=400, help="for each step")
     args = parser.parse_args()
     parts = {
-        "accuracy": accuracy(args.seed, args.histories, args.trials),
+        "alarms": alarm_rows(args.seed, args.histories, ["mixed"]),
+        "steps": step_rows(args.seed, args.trials),
+        "noise": alarm_rows(args.seed, max(args.histories // 5, 1), OTHER_NOISE),
         "scale": scale(args.seed),
         "files": bad_files(args.seed),
     }

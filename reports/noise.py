@@ -17,6 +17,8 @@ FEWEST_PEERS = 8
 MOST_BORROWED = 60.0
 # Beyond this, noise that lasts from run to run cannot be told from change.
 MOST_PERSISTENCE = 0.8
+# An estimate of it from fewer runs, over all series, is mostly luck and is scaled down.
+PERSISTENCE_RUNS = 200
 MAD_TO_SIGMA = 1.4826
 
 
@@ -78,6 +80,7 @@ def inflation(series: Sequence[Floats]) -> float:
     if not near:
         return 1.0
     persistence = float(np.clip(far / near - 1 - 1.5 / np.sqrt(count), 0, MOST_PERSISTENCE))
+    persistence *= min(count / PERSISTENCE_RUNS, 1)
     return (1 + persistence) / (1 - persistence)
 
 

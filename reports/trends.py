@@ -206,12 +206,12 @@ def _control_moved(case: _Case, first: Level, last: Level) -> float | None:
 
 
 def _leap(case: _Case) -> tuple[Level, ...]:
-    """An overwhelming slowdown, seen in several processes, that cannot wait for three runs.
+    """An overwhelming slowdown, seen in several processes, that needs no estimate of noise.
 
     One run is enough only where there is next to no history to call it an outlier against.
     """
     count = len(case.logs)
-    for cut in sorted({1, 2, count - 2} & set(range(1, count))):
+    for cut in sorted({1, 2, *range(count - LAST_RUNS, count - 1)} & set(range(1, count))):
         before, after = case.logs[:cut], case.logs[cut:]
         several = min(point.processes for point in case.points) >= FEWEST_PROCESSES
         if several and after.min() - before.max() >= math.log(OVERWHELMING):

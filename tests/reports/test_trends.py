@@ -125,7 +125,14 @@ def test_wall_time_is_not_blamed_when_the_reference_slows_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "code"), [([1, 3], 1), ([1, 1.2], 0), ([1] * 8 + [3], 0), ([1] * 8 + [3, 3], 1)]
+    ("shape", "code"),
+    [
+        ([1, 3], 1),
+        ([1, 1.2], 0),
+        ([1] * 8 + [3], 0),
+        ([1] * 8 + [3, 3], 1),
+        ([1] * 6 + [3, 7, 4], 1),
+    ],
 )
 def test_several_processes_shorten_the_wait_for_an_overwhelming_change(tmp_path, shape, code):
     nights = [[timing("op", time, 1.01 * time, 0.99 * time)] for time in noisy(shape)]
