@@ -29,8 +29,8 @@ class Comparison:
 
     def would_reject(self, values: torch.Tensor | int) -> bool:
         """Whether a kernel that gave `values` would fail on a finite element."""
-        apart = (self.expected - values).abs()
-        return bool(((apart > self.allowed) & apart.isfinite()).any())
+        near = (self.expected - values).abs() <= self.allowed
+        return bool((~near & self.expected.isfinite() & self.allowed.isfinite()).any())
 
 
 def compare(

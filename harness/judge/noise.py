@@ -130,7 +130,21 @@ class NoisyOracle(Oracle):
         if op.name in arithmetic.RELATIVE:
             return wide
         working = torch.float64 if shadow.dtype == torch.float64 else torch.float32
+        if op.name == "sub" and tensor is args[0] and self._is_statistic(args[1]):
+            # A constant row less its mean is pure rounding error. If that stayed constant here,
+            # the reference's backward would cancel it, which the usual closed form does not.
+            return wide * self._uniform(wide, wide.shape, GAIN * torch.finfo(working).eps).add_(1)
         return self._round(wide, working, math.sqrt(arithmetic.terms(op.name, args)))
+
+    def _is_statistic(self, value: Any) -> bool:
+        return (
+            isinstance(value, torch.Tensor) and has_shadow(value) and self.shadow(value).statistic
+        )
+
+    def _uniform(self, like: torch.Tensor, shape: Sequence[int], reach: float) -> torch.Tensor:
+        generator = torch.Generator().manual_seed(self._rng.getrandbits(62))
+        drawn = torch.rand(tuple(shape), generator=generator).to(like.device, torch.float64)
+        return drawn.sub_(0.5).mul_(2 * reach)
 
     def _as_declared(self, wide: torch.Tensor) -> torch.Tensor:
         if self._precision != "tf32":
@@ -180,9 +194,7 @@ class NoisyOracle(Oracle):
         reach = GAIN * _RECOMPUTED_ULPS * _FLOAT32.eps * scores
         self.overflowed |= reach > _OVERFLOWING_EXPONENT
         shape = (*wide.shape[:-1], 1) if self._rng.random() < 0.5 else wide.shape
-        generator = torch.Generator().manual_seed(self._rng.getrandbits(62))
-        exponent = (torch.rand(shape, generator=generator, dtype=torch.float64) * 2 - 1) * reach
-        return wide * exponent.clamp_(max=100).exp_().to(wide.device)
+        return wide * self._uniform(wide, shape, reach).clamp_(max=100).exp_()
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

@@ -73,9 +73,14 @@ def form(op: Op, actual: Outputs, expected: Outputs) -> Iterator[Finding]:
                 yield Finding(kind, f"{name} has {kind} {mine}; the reference's has {theirs}", name)
 
 
-def unwritten(outputs: Outputs, blocks: set[int]) -> Iterator[Finding]:
+def unwritten(outputs: Outputs, expected: Outputs | None, blocks: set[int]) -> Iterator[Finding]:
+    """Elements that nobody wrote, but for those that the reference leaves so too."""
     for name, values in tensors(outputs.values).items():
-        if (mask := bridge.unwritten(values)) is not None:
+        mask, theirs = bridge.unwritten(values), expected and expected.values.get(name)
+        if mask is not None and isinstance(theirs, torch.Tensor) and theirs.shape == mask.shape:
+            also = bridge.unwritten(theirs)
+            mask = mask if also is None else mask & ~also
+        if mask is not None and mask.any():
             yield Finding(
                 Kind.UNINITIALIZED,
                 f"{name}: {int(mask.sum()):,} of {mask.numel():,} elements were never written, "

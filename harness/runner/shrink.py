@@ -17,7 +17,7 @@ from kernelgauge.model.options import Size, holds
 from kernelgauge.model.strategies import simplest
 
 _MOST_TRIALS: Final = 200
-_MOST_SECONDS: Final = 60.0
+_MOST_SECONDS: Final = 30.0
 _BISECTIONS: Final = 8
 
 

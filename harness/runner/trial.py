@@ -245,10 +245,11 @@ def _judge_step(
         trial.compared.add("properties")
         if not trial.telling and _properties_reject_zeros(op, outputs, before):
             trial.telling.add("properties")
-    found = list(effects.unwritten(outputs, trial.blocks))
-    if expectation is None:
+    plain = expectation.reference[step - 1] if expectation else None
+    found = list(effects.unwritten(outputs, plain, trial.blocks))
+    if expectation is None or plain is None:
         return found + outputs.findings
-    exact, plain = expectation.exact[step - 1], expectation.reference[step - 1]
+    exact = expectation.exact[step - 1]
     # Rounding may change a shape that depends on values; then either one is right.
     misfits = list(effects.form(op, outputs, exact))
     if misfits and not list(effects.form(op, outputs, plain)):

@@ -192,3 +192,22 @@ def test_a_kernel_may_take_one_minus_beta_in_float32(inputs):
     kg.assert_matches(kernel, reference, inputs)
     with pytest.raises(AssertionError):
         kg.assert_matches(lambda **given: kernel(**given, slip=1e-5), reference, inputs)
+
+
+@pytest.mark.parametrize("level", [-75.9, 1234.567, 9876.5])
+@pytest.mark.parametrize("cols", [3, 9, 100])
+def test_the_closed_form_of_a_norms_backward_passes_on_constant_rows(level, cols):
+    class Norm(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            centred = x - x.mean().nextafter(torch.tensor(0.0))  # a mean that is 1 ulp off
+            ctx.rstd = (centred.square().mean() + 1e-5).rsqrt()
+            ctx.unit = centred * ctx.rstd
+            return ctx.unit.clone()
+
+        @staticmethod
+        def backward(ctx, up):
+            return (up - up.mean() - ctx.unit * (ctx.unit * up).mean()) * ctx.rstd
+
+    inputs = {"x": torch.full((cols,), level, requires_grad=True)}
+    kg.assert_matches(lambda x: Norm.apply(x).sum(), lambda x: two_pass_norm(x).sum(), inputs)

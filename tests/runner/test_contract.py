@@ -277,3 +277,15 @@ def test_assert_matches_tries_every_autotune_config():
     op = load(f"{FAULTS}/one_config_of_twelve.py::broken")
     with pytest.raises(AssertionError, match="BLOCK=64"):
         kg.assert_matches(op.kernel, op.reference, {"x": torch.ones(99), "y": torch.ones(99)})
+
+
+def test_a_buffer_may_stay_unwritten_where_the_reference_leaves_it_so():
+    def build(make, n):
+        return {"cache": torch.empty(n + 4), "x": make.tensor(n)}
+
+    def append(cache, x, short=0):
+        cache[short : len(x)] = x[short:]
+
+    assert search(declare(append, append, build, mutates=["cache"])).status == "passed"
+    lazy = declare(lambda cache, x: append(cache, x, 1), append, build, mutates=["cache"])
+    assert kinds(search(lazy)) == ["uninitialized"]
