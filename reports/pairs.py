@@ -21,6 +21,8 @@ FEWEST_PROCESSES = 3
 OVERWHELMING = 1.6
 # Host time on shared runners drifts by tens of percent. A yardstick cancels much of that.
 HOST_THRESHOLD, BARE_HOST_THRESHOLD = 0.5, 1.0
+# Load on a machine may slow a kernel this many times as much as it slows the control.
+CONTROL_MARGIN = 2
 # The processes of one run share its minute, so they miss some of the noise between two runs.
 UNSEEN_NOISE = {"device": 0.01}
 UNSEEN_CPU_NOISE = 0.03
@@ -41,6 +43,15 @@ class _Pair:
     @property
     def size(self) -> float:
         return noise.median(self.after) - noise.median(self.before)
+
+    @property
+    def fastest(self) -> float:
+        """How the best sample moved. Other work on a CPU only ever adds time."""
+        before, after = (
+            min(value for samples in timing.samples for value in samples if 0 < value < math.inf)
+            for timing in self.timings
+        )
+        return math.log(after) - math.log(before)
 
     @property
     def processes(self) -> int:
@@ -65,8 +76,8 @@ def threshold_for(clock: str, threshold: float, controlled: bool) -> float:
 
 def machine_moved(clock: str, size: float, control: float | None, limit: float) -> str:
     """Why a change may be the machine's and not the code's; empty if it is the code's."""
-    needed = limit if clock == "host" else max(limit, abs(size)) / 2
-    if control is None or (size - control) * np.sign(size) > needed:
+    needed = _needed(clock, size, limit)
+    if control is None or abs(size) - CONTROL_MARGIN * max(control * np.sign(size), 0) > needed:
         return ""
     name = "a fixed piece of work" if clock == "host" else "the reference"
     return f"{name} moved {format_change(math.expm1(control))} too: the machine may be the cause"
@@ -116,6 +127,11 @@ def relative_interval(size: float, half: float) -> tuple[float, float]:
     return math.expm1(size - half), math.expm1(min(size + half, 50))
 
 
+def _needed(clock: str, size: float, limit: float) -> float:
+    """How much of a change must remain once the machine's part is taken out."""
+    return limit if clock == "host" else max(limit, abs(size)) / 2
+
+
 def _decide(pair: _Pair, row: Row, limit: float, established: bool) -> tuple[Verdict, str]:
     if flags := [flag for timing in pair.timings for flag in timing.flags]:
         return Verdict.INCONCLUSIVE, f"the time is in doubt: {flags[-1]}"
@@ -126,6 +142,10 @@ def _decide(pair: _Pair, row: Row, limit: float, established: bool) -> tuple[Ver
     if established and abs(pair.size) > limit:
         if doubt := machine_moved(clock, pair.size, pair.control, limit):
             return Verdict.INCONCLUSIVE, doubt
+        if clock != "device" and pair.fastest * np.sign(pair.size) <= _needed(
+            clock, pair.size, limit
+        ):
+            return Verdict.INCONCLUSIVE, "the fastest samples did not follow, as on a busy machine"
         return Verdict.REGRESSED if pair.size > 0 else Verdict.IMPROVED, ""
     if row.interval is None:
         count = f"{pair.processes} process{'es' * (pair.processes > 1)}"

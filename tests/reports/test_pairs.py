@@ -67,6 +67,13 @@ def test_the_reference_is_a_control_for_wall_time(tmp_path, kernel, reference, c
     assert compare(tmp_path, run(1, 1), run(kernel, reference)).exit_code == code
 
 
+@pytest.mark.parametrize(("clock", "code"), [("host", 0), ("wall", 0), ("device", 1)])
+def test_on_a_cpu_the_fastest_samples_must_slow_too(tmp_path, clock, code):
+    before = timing("op", *STEADY, clock=clock)
+    after = replace(before, samples=((1.0, 4.0, 4.0),) * 5)
+    assert compare(tmp_path, [before], [after]).exit_code == code
+
+
 def test_a_flagged_time_gets_no_verdict(tmp_path):
     after = timing("op", *STEADY / 9, flags=("work on a side stream",))
     (row,) = compare(tmp_path, [timing("op", *STEADY)], [after]).rows
