@@ -56,7 +56,7 @@ def _attention_forward_kernel(
     for first in range(0, beyond, BLOCK_N):
         key = first + lane
         held = within(key, keys, size, BLOCK_D)
-        k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
+        k = tl.load(k_ptrs + tl.cast(first, tl.int64) * k_strides[1], mask=held, other=0.0)
         scores = tl.dot(q, k.T, input_precision=PRECISION)
         if first + BLOCK_N > clear:
             seen = visible(query, key, queries, keys, padding_ptr, batch, CAUSAL)
@@ -66,7 +66,7 @@ def _attention_forward_kernel(
         weights = exp_below(scores, shift[:, None], scale)
         shrink = exp_below(peak, shift, scale)
         peak, total = higher, total * shrink + tl.sum(weights, 1)
-        v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
+        v = tl.load(v_ptrs + tl.cast(first, tl.int64) * v_strides[1], mask=held, other=0.0)
         out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
 
     # A query that sees no key has a total of 0, and gets zeros.

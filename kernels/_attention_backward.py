@@ -61,8 +61,8 @@ def _attention_query_gradient_kernel(
     for first in range(0, beyond, BLOCK_N):
         key = first + lane
         held = within(key, keys, size, BLOCK_D)
-        k = tl.load(k_ptrs + first.to(tl.int64) * k_strides[1], mask=held, other=0.0)
-        v = tl.load(v_ptrs + first.to(tl.int64) * v_strides[1], mask=held, other=0.0)
+        k = tl.load(k_ptrs + tl.cast(first, tl.int64) * k_strides[1], mask=held, other=0.0)
+        v = tl.load(v_ptrs + tl.cast(first, tl.int64) * v_strides[1], mask=held, other=0.0)
         p = exp_below(tl.dot(q, k.T, input_precision=PRECISION), peak, scale, log_sum)
         if first + BLOCK_N > clear:
             p = tl.where(visible(query, key, queries, keys, padding_ptr, batch, CAUSAL), p, 0.0)

@@ -34,7 +34,7 @@ def torch_adamw(
     kernel=kernels.adamw,
     reference=reference.adamw,
     params={
-        "tensors": kg.size(0, 4),
+        "tensors": kg.size(0, 3),
         "rows": kg.size(0, 70),
         "cols": kg.size(1, 130),
         "rule": ["pytorch", "huggingface"],

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,27 +11,43 @@ from kernelgauge.suites._baselines import baselines
 
 
 def over_ranks(function: Any) -> Any:
-    """`function` run for each of `ranks` shares of the experts, and the parts added up."""
+    """`function` run for each of `ranks` shares of the experts, so that every part is judged."""
 
-    def whole(
-        x: Tensor, router_logits: Tensor, gate_up: Tensor, down: Tensor, ranks: int, **options: Any
-    ) -> Any:
+    def parts(gate_up: Tensor, down: Tensor, ranks: int, probe: bool, **rest: Any) -> Any:
         if ranks == 1:
-            return function(x, router_logits, gate_up, down, **options)
+            return function(gate_up=gate_up, down=down, **rest)
         held = len(down) // ranks
-        parts = [
-            function(x, router_logits, first, second, first_expert=rank * held, **options)
-            for rank, (first, second) in enumerate(
-                zip(gate_up.split(held), down.split(held), strict=True)
-            )
-        ]
-        return torch.stack(parts)
+        shares = [slice(first, first + held) for first in range(0, len(down), held)]
+        return torch.stack(
+            [
+                function(gate_up=gate_up[s], down=down[s], first_expert=s.start, **rest)
+                for s in shares
+            ]
+        )
 
-    return whole
+    return parts
 
 
-def reference_moe(*tensors: Tensor, fused: bool, **options: Any) -> Tensor:
-    return reference.moe(*tensors, **options)
+def fusion_probe(make: kg.Make, tokens: int, experts: int) -> dict[str, Tensor]:
+    """The up projection is 2 ** 17, beyond float16, and a small gate brings it back in range.
+
+    So the result is finite only if SwiGLU is applied before the projection is ever stored.
+    """
+    like: dict[str, Any] = {"dtype": make.dtype, "device": make.device}
+    return {
+        "x": torch.full((tokens, 1), 2.0**8, **like),
+        "router_logits": make.tensor(tokens, experts),
+        "gate_up": torch.tensor([[2.0**-14], [2.0**9]], **like).repeat(experts, 1, 1),
+        "down": torch.ones(experts, 1, 1, **like),
+    }
+
+
+def fused_path_ran(inputs: Mapping[str, Any], result: Tensor) -> None:
+    assert not inputs["probe"] or result.isfinite().all(), "the projection went through memory"
+
+
+def reference_moe(fused: bool, **inputs: Any) -> Tensor:
+    return reference.moe(**inputs)
 
 
 def torch_moe(
@@ -75,12 +92,13 @@ def sizes(
     },
     where=lambda held, ranks, top_k, **_: top_k <= held * ranks,
     cases=[
-        # Pairs for two sorting programs and two bands of tiles; many experts; several wide tiles.
-        sizes(700, 3, 3, 16, 8),
-        sizes(2, 33, 8, 8, 8),
+        # Pairs for two sorting programs and two bands of tiles; several tiles across, each way.
+        sizes(700, 3, 3, 8, 130),
         sizes(6, 2, 2, 2100, 8),
         sizes(6, 2, 2, 24, 270),
+        *(sizes(3, 2, 2, 1, 1, ranks=n, routing="probe", dtype="float16") for n in (1, 2, 4)),
     ],
+    properties=fused_path_ran,
     workloads=[
         sizes(32768, 128, 8, 2048, 768, dtype="bfloat16"),  # Qwen3 30B-A3B
         sizes(8192, 8, 2, 4096, 14336, dtype="bfloat16"),  # Mixtral 8x7B
@@ -92,6 +110,9 @@ def moe(
     routing: str, **options: Any,
 ) -> dict[str, Any]:  # fmt: skip
     experts = held * ranks
+    options |= {"ranks": ranks, "probe": routing == "probe"}
+    if options["probe"]:
+        return fusion_probe(make, tokens, experts) | options
     # The logits are an input, so both sides rank the very same numbers, and ties are exact.
     logits = make.tensor(1 if routing == "same experts" else tokens, experts, grad=True)
     return {
@@ -99,6 +120,5 @@ def moe(
         "router_logits": logits.expand(tokens, experts),
         "gate_up": make.tensor(experts, 2 * intermediate, hidden, grad=True),
         "down": make.tensor(experts, hidden, intermediate, grad=True),
-        "ranks": ranks,
         **options,
     }

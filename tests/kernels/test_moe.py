@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from kernel_calls import arguments, with_gradients
+from kernel_calls import arguments, randn, with_gradients
 
 import kernelgauge as kg
 from kernelgauge import bridge, kernels, reference
+from kernelgauge.generate import build_workload
+from kernelgauge.suites import moe as suite
 
 WEIGHTS = ("gate_up", "down")
 
@@ -49,6 +51,22 @@ def test_the_path_asked_for_is_the_one_launched(ranks, fused):
         kernels.moe(**share_of(arguments("moe"), 0, ranks), **part, fused=fused)
     assert any(launch.constants.get("SWIGLU") for launch in session.launches) == fused
     assert any(launch.kernel == "_swiglu_forward_kernel" for launch in session.launches) != fused
+
+
+def test_the_suites_probe_tells_the_unfused_path_from_the_fused():
+    params = suite.sizes(3, 2, 2, 1, 1, routing="probe")
+    inputs = build_workload(suite.moe, params, torch.float16, "cpu")
+    with kg.emulate():
+        fused, unfused = suite.moe.kernel(**inputs), suite.moe.kernel(**inputs | {"fused": False})
+    suite.fused_path_ran(inputs, fused)
+    with pytest.raises(AssertionError, match="through memory"):
+        suite.fused_path_ran(inputs, unfused)
+
+
+def test_many_experts_most_of_them_empty(cuda):
+    weights = {"gate_up": randn(130, 16, 8), "down": randn(130, 8, 8)}
+    inputs = {"x": randn(5, 8), "router_logits": randn(5, 130), **weights, "top_k": 8}
+    assert_close(with_gradients(kernels.moe, inputs), with_gradients(reference.moe, inputs))
 
 
 def test_logits_that_are_not_finite_stay_with_their_token(cuda):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from kernel_calls import adamw_arguments, randn
 
-from kernelgauge import bridge, kernels
+from kernelgauge import bridge, kernels, reference
 
 SHAPES = [(70, 65), (), (0, 3), (9,)]
 
@@ -144,6 +144,16 @@ def test_mixed_dtypes_and_channels_last_in_one_call(cuda):
     kernels.AdamW(params, lr=0.1).step()
     torch.optim.AdamW(copies, lr=0.1).step()
     torch.testing.assert_close(params, [copies[0], copies[1].half()])
+
+
+def test_hundreds_of_tensors_each_get_their_own_update(cuda):
+    inputs = adamw_arguments([(4200 if at % 50 == 0 else at % 7,) for at in range(300)])
+    for at, step in enumerate(inputs["steps"]):
+        step += at
+    expected = {name: [one.detach().clone() for one in tensors] for name, tensors in inputs.items()}
+    kernels.adamw(**inputs, lr=0.1)
+    reference.adamw(**expected, lr=0.1)
+    torch.testing.assert_close(inputs, expected)
 
 
 def test_1000_tensors_take_two_launches_and_linear_host_work():
