@@ -208,5 +208,5 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
         figure("bytes_requested", totals.requested),
         figure("flops", totals.flops, detail=rough if totals.blind else ""),
     ]
-    # Rates are worked out only where this figure is present, so none rests on a guess.
+    # TFLOP/s and the roofline are worked out only where this is present, so never from a guess.
     return figures if guessed or totals.blind else [*figures, figure("dot_flops", totals.dot_flops)]

@@ -84,31 +84,27 @@ def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
     )
 
 
-def _work(costs: Sequence[Cost]) -> dict[_Pass, Work]:
+def _by_pass(costs: Sequence[Cost]) -> dict[_Pass, dict[str, Cost]]:
     by_pass: defaultdict[_Pass, dict[str, Cost]] = defaultdict(dict)
     for cost in costs:
         if not cost.kernel:
             by_pass[cost.op, cost.workload, cost.dtype, cost.phase][cost.metric] = cost
-    return {
-        key: Work(
-            round((found["bytes_read"].least or 0) + (found["bytes_written"].least or 0)),
-            round(found["flops"].value),
-            round(found["dot_flops"].value),
-        )
-        for key, found in by_pass.items()
-        if "dot_flops" in found
-    }
+    return by_pass
 
 
-def _with_rates(timing: Timing, work: Work, roofline: Roofline) -> Timing:
+def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline) -> Timing:
     """Rates count the least bytes, so a subject gains nothing by moving more than it must."""
     seconds = median(map(median, timing.samples))
-    if seconds <= 0:
+    if seconds <= 0 or "bytes_read" not in costs:
         return timing
+    least = round((costs["bytes_read"].least or 0) + (costs["bytes_written"].least or 0))
+    timing = replace(timing, gb_per_s=least / seconds / 1e9)
+    if "dot_flops" not in costs:  # the work depends on values; only the tensors' sizes are sure
+        return timing
+    work = Work(least, round(costs["flops"].value), round(costs["dot_flops"].value))
     impossible = roofline.is_impossible(work, seconds)
     return replace(
         timing,
-        gb_per_s=work.least_bytes / seconds / 1e9,
         tflops=(work.dot_flops or work.flops) / seconds / 1e12,
         roofline_share=roofline.share(work, timing.dtype, seconds),
         flags=(*timing.flags, *([BELOW_ROOFLINE] if impossible else [])),
@@ -121,7 +117,7 @@ def timings_of(
     series: defaultdict[tuple[object, ...], list[Sampled]] = defaultdict(list)
     for one in sampled:
         series[one.cell, one.phase, one.subject, one.clock].append(one)
-    work = _work(costs)
+    by_pass = _by_pass(costs)
     timings, notes = [], []
     for first, *others in series.values():
         processes = [one.measured for one in (first, *others)]
@@ -138,8 +134,8 @@ def timings_of(
             flags=tuple(dict.fromkeys(flag for one in processes for flag in one.flags)),
         )
         key = (timing.op, timing.workload, timing.dtype, timing.phase)
-        if card is not None and timing.clock == "device" and key in work:
-            timing = _with_rates(timing, work[key], card.roofline)
+        if card is not None and timing.clock == "device":
+            timing = _with_rates(timing, by_pass.get(key, {}), card.roofline)
         timings.append(timing)
         if any(one.graphed for one in processes):
             message = f"{first.subject} was timed as a CUDA graph in the {first.phase} pass"

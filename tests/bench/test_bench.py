@@ -213,6 +213,9 @@ def test_device_times_get_rates_and_a_flag_below_the_roofline(capsys):
     assert (kernel.gb_per_s, kernel.roofline_share) == pytest.approx((1500, 0.5))
     assert (len(kernel.samples), kernel.flags, cheat.flags) == (2, (), (BELOW_ROOFLINE,))
 
+    (guessed, _), _ = timings_of(sampled, costs[:3], card)
+    assert (guessed.gb_per_s, guessed.tflops) == (kernel.gb_per_s, None)
+
     base = empty_run(card)
     assert (base.machine.gpu, base.machine.peak_gb_per_s) == ("H100", 3000)
     assert base.versions["driver"] == "580"
