@@ -17,6 +17,10 @@ _JUMP: Final = 1.1  # a near tie that flipped in any noisy run may flip in the k
 # nothing about the scores beside it. It is large, and far above all else in the result.
 _LEAST_MASK_VALUE: Final = 8192.0
 _MASK_GAP: Final = 256.0
+# Where the noise is as large as the result, it has stopped growing with its cause: errors that are
+# made too large wash a signal out, while real rounding may leave a spike. Only a gross error counts.
+_NO_DIGITS_LEFT: Final = 0.5
+_GROSS: Final = 64.0
 _EXPONENT_BITS: Final = 0x7FF << 52
 
 
@@ -99,4 +103,6 @@ def allowance(
     spread = squares.clamp(min=lent_squares.mean()).sqrt_().mul_(_DEVIATIONS / GAIN)
     spread = torch.maximum(spread, largest * _JUMP).add_(ulp(expected, dtype), alpha=_ULPS)
     width = torch.maximum(spread, own.clamp(min=lent_errors.max()) * _REFERENCE_ERRORS)
+    if lent_squares.mean() > _NO_DIGITS_LEFT**2 * expected.square().nan_to_num_(0, 0).mean():
+        scale *= _GROSS
     return Allowance(width.mul_(scale).nan_to_num_(), overflows, chaotic)
