@@ -93,9 +93,12 @@ def specialize(
     """Bind as a launch on the target would: alignment decides registers and access widths."""
     kwargs = {"debug": function.debug, **kwargs}
     bound, kinds, rest = _binder(function, target)(*args, **kwargs)
-    options, signature, constants, attrs = function._pack_args(
-        _backend(target), kwargs, bound, kinds, rest
-    )
+    with warnings.catch_warnings():
+        # Triton 3.9 announces a coming default once a process, which here is once a worker.
+        warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")
+        options, signature, constants, attrs = function._pack_args(
+            _backend(target), kwargs, bound, kinds, rest
+        )
     return Specialization(target, ASTSource(function, signature, constants, attrs), options)
 
 
