@@ -18,7 +18,7 @@ _JUMP: Final = 1.1  # a near tie that flipped in any noisy run may flip in the k
 _LEAST_MASK_VALUE: Final = 8192.0
 _MASK_GAP: Final = 256.0
 # Where the noise is as large as the result, it has stopped growing with its cause: errors that are
-# made too large wash a signal out, while real rounding may leave a spike. Only a gross error counts.
+# made too large wash a signal out, while real rounding may leave a spike. Only gross errors count.
 _NO_DIGITS_LEFT: Final = 0.5
 _GROSS: Final = 64.0
 _EXPONENT_BITS: Final = 0x7FF << 52

@@ -60,8 +60,7 @@ class NoisyOracle(Oracle):
         self._storage = dtype if dtype in _HALVES else None
         self._precision = precision
         self._takes_float32 = dtype != torch.float64
-        # The same for every step, as a rounded constant's is.
-        self._scalar_error = GAIN * _FLOAT32.eps * self._rng.choice([-0.35, -0.25, 0.25, 0.35])
+        self._scalar_errors: dict[float, float] = {}
 
     def _round(self, wide: torch.Tensor, dtype: torch.dtype, times: float = 1.0) -> torch.Tensor:
         """Round on a grid that is stretched at random.
@@ -89,7 +88,7 @@ class NoisyOracle(Oracle):
         """A kernel gets Python floats as float32, so its `1 - beta` is off by hundreds of ulps."""
         if type(value) is not float or not self._rounds(value):
             return value
-        nudged = _Nudged(value * (1 + self._scalar_error))
+        nudged = _Nudged(value * (1 + self._scalar_error(value)))
         nudged.exact = value
         return nudged
 
@@ -99,7 +98,12 @@ class NoisyOracle(Oracle):
         Python's `1 - beta` gives itself away: it is small, yet a multiple of the spacing below 1.
         """
         complement = 0 < value < 0.25 and (value * 2.0**53).is_integer() and self._rounds(value)
-        return value + self._scalar_error / 2 if complement else value
+        return value + self._scalar_error(value) / 2 if complement else value
+
+    def _scalar_error(self, value: float) -> float:
+        """The same in every step, as a rounded constant's is, and another for each constant."""
+        drawn = GAIN * _FLOAT32.eps * self._rng.uniform(0.2, 0.4) * self._rng.choice([-1, 1])
+        return self._scalar_errors.setdefault(float(value), drawn)
 
     def _rounds(self, value: float) -> bool:
         in_range = self._takes_float32 and abs(value) < _FLOAT32.max

@@ -9,6 +9,7 @@ from typing import Any, Final
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kernelgauge.analyze.passes import Writable
 from kernelgauge.bridge import DispatchMode
 from kernelgauge.generate.build import build_upstream, seeded, written_inputs
 from kernelgauge.generate.copies import (
@@ -16,7 +17,6 @@ from kernelgauge.generate.copies import (
     private_copy,
     raw_bytes,
     tensors,
-    view_like,
 )
 from kernelgauge.judge.oracle import Oracle
 from kernelgauge.model.case import Sample
@@ -44,18 +44,6 @@ class Outputs:
     findings: list[Finding] = field(
         default_factory=list
     )  # seen before a later step could hide them
-
-
-class _Writable(torch.autograd.Function):
-    """The same memory as a leaf, but not a leaf: autograd forbids writing to those."""
-
-    @staticmethod
-    def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
-        return view_like(leaf, leaf)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor) -> torch.Tensor:
-        return grads[0]
 
 
 def differentiable(inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
@@ -165,7 +153,7 @@ class Side:
         }
         if not written:
             return inputs
-        return map_tensors(lambda _, t: _Writable.apply(t) if id(t) in written else t, inputs)
+        return map_tensors(lambda _, t: Writable.apply(t) if id(t) in written else t, inputs)
 
     @contextlib.contextmanager
     def _mode(self, backward: bool) -> Iterator[None]:
