@@ -1,11 +1,10 @@
 from collections.abc import Mapping
-from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from kernelgauge.reference._attention import attention
 from kernelgauge.reference._linear import linear
-from kernelgauge.reference._norm import layer_norm
 
 
 def transformer_layer(
@@ -23,8 +22,8 @@ def transformer_layer(
     def of(prefix: str) -> tuple[Tensor, Tensor]:
         return weights[f"{prefix}weight"], weights[f"{prefix}bias"]
 
-    def norm(h: Tensor, prefix: str) -> Any:
-        return layer_norm(h, *of(prefix), eps)
+    def norm(h: Tensor, prefix: str) -> Tensor:
+        return F.layer_norm(h, h.shape[-1:], *of(prefix), eps)
 
     def attend(h: Tensor) -> Tensor:
         parts = linear(h, *of("self_attn.in_proj_")).chunk(3, -1)
