@@ -21,6 +21,10 @@ _MASK_GAP: Final = 256.0
 # made too large wash a signal out, while real rounding may leave a spike. Only gross errors count.
 _NO_DIGITS_LEFT: Final = 0.5
 _GROSS: Final = 64.0
+# In a long chain of operators errors multiply, and a few runs miss the tails of their spread. The
+# more they were amplified, the more room is added; with no digits left, nothing can be said.
+_CALM_ULPS: Final = 2.0
+_MOST_FOR_TAILS: Final = 4.0
 _EXPONENT_BITS: Final = 0x7FF << 52
 
 
@@ -55,7 +59,7 @@ def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 class Allowance:
     width: torch.Tensor  # finite
     overflows: torch.Tensor | None  # where the reference and the oracle differ on being finite
-    chaotic: torch.Tensor | None  # where rounding alone decides that: any value may be right
+    chaotic: torch.Tensor | None  # where rounding alone decides the value: any value may be right
 
 
 def _mask_values(expected: torch.Tensor) -> torch.Tensor | None:
@@ -85,8 +89,13 @@ def allowance(
     reference: torch.Tensor | None,
     noisy: Sequence[torch.Tensor],
     scale: float = 1.0,
+    *,
+    deep: bool = False,
 ) -> Allowance:
-    """From the oracle's values, the reference's own and those of noisy runs, all `as_numbers`."""
+    """From the oracle's values, the reference's own and those of noisy runs, all `as_numbers`.
+
+    `deep` says that the reference is a long chain of operators.
+    """
     own, overflows = _finite_distance(expected if reference is None else reference, expected)
     largest, squares, chaotic = torch.zeros_like(own), torch.zeros_like(own), None
     for values in noisy:
@@ -100,9 +109,15 @@ def allowance(
 
     masked = _mask_values(expected)
     lent_errors, lent_squares = (t if masked is None else t[~masked] for t in (own, squares))
-    spread = squares.clamp(min=lent_squares.mean()).sqrt_().mul_(_DEVIATIONS / GAIN)
-    spread = torch.maximum(spread, largest * _JUMP).add_(ulp(expected, dtype), alpha=_ULPS)
+    noise, ulps = float(lent_squares.mean().sqrt()), ulp(expected, dtype)
+    spread = squares.clamp(min=noise * noise).sqrt_().mul_(_DEVIATIONS / GAIN)
+    spread = torch.maximum(spread, largest * _JUMP).add_(ulps, alpha=_ULPS)
     width = torch.maximum(spread, own.clamp(min=lent_errors.max()) * _REFERENCE_ERRORS)
-    if lent_squares.mean() > _NO_DIGITS_LEFT**2 * expected.square().nan_to_num_(0, 0).mean():
+    size = float(expected.square().nan_to_num_(0, 0).mean().sqrt())
+    if noise > _NO_DIGITS_LEFT * size:
         scale *= _GROSS
+        chaotic = torch.ones_like(width, dtype=torch.bool) if deep and size else chaotic
+    elif deep and size:
+        amplified = noise / GAIN / (size * torch.finfo(dtype).eps)
+        scale *= min(max(amplified / _CALM_ULPS, 1.0), _MOST_FOR_TAILS)
     return Allowance(width.mul_(scale).nan_to_num_(), overflows, chaotic)

@@ -52,13 +52,16 @@ class _Nudged(float):
 
 
 class NoisyOracle(Oracle):
-    def __init__(self, seed: int, dtype: torch.dtype, precision: str | None) -> None:
+    def __init__(
+        self, seed: int, dtype: torch.dtype, precision: str | None, *, true_size: bool = False
+    ) -> None:
         """`dtype` is the case's; `precision` is what the declaration allows for products."""
         super().__init__()
         self.overflowed = False  # a value that is stored in float16 left its range
         self._rng = random.Random(seed)
         self._storage = dtype if dtype in _HALVES else None
         self._precision = precision
+        self._stored_at = 1 / GAIN if true_size else 1.0
         self._takes_float32 = dtype != torch.float64
         self._scalar_errors: dict[float, float] = {}
 
@@ -78,7 +81,7 @@ class NoisyOracle(Oracle):
         return torch.add(wide, error.nan_to_num_(0, 0, 0), alpha=GAIN * times / stretch)
 
     def _store(self, wide: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        wide = self._round(wide, dtype)
+        wide = self._round(wide, dtype, self._stored_at if dtype in _HALVES else 1.0)
         if dtype == torch.float16 and wide.numel() and not wide.is_complex():
             largest = wide.nan_to_num(0, 0, 0).abs_().max()
             self.overflowed |= bool(largest > torch.finfo(dtype).max)

@@ -93,6 +93,7 @@ class Oracle(DispatchMode):
         super().__init__()
         self.in_backward = False
         self.operators = self.elements = 0  # a measure of the work that is the same in every run
+        self.products = 0
         self._shadows: weakref.WeakKeyDictionary[torch.UntypedStorage, Shadow]
         self._shadows = weakref.WeakKeyDictionary()
 
@@ -149,6 +150,7 @@ class Oracle(DispatchMode):
         given = flatten([*args, *kwargs.values()])
         written = flatten([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
         self.operators += 1
+        self.products += op.name in ("mm", "bmm", "addmm", "baddbmm")
         self.elements += max((tensor.numel() for tensor in given), default=0)
         floats = any(map(has_shadow, given)) or kwargs.get("dtype") in WIDER
         # An `out=` tensor that is still to be resized has no shadow to write to.

@@ -20,8 +20,14 @@ from kernelgauge.runner.sides import GRAD, RESULT, Outputs, Side, carry
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
 # only a verdict of "wrong" needs many. The last stage is for what may be a flipped near tie.
-_STAGES: Final = ((1, 0.5), (4, 0.75), (16, 1.0), (64, 1.0))
+_STAGES: Final = ((1, 0.5), (4, 0.75), (16, 1.0))
+_NEAR_TIE_STAGE: Final = (64, 1.0)
+# In a stack of layers, real rounding can make a row exactly constant, and the next norm's gradient
+# explodes. Errors that are made too large never do, so a stack's last runs have their true size.
+_STACK_STAGE: Final = (40, 1.0)
 _FEW_WRONG: Final = 0.01
+# Attention or an MLP has up to this many matrix products, forward and backward; a stack has more.
+_MOST_PRODUCTS_OF_ONE_LAYER: Final = 12
 
 
 def names_result(key: str, name: str) -> bool:
@@ -56,6 +62,7 @@ class Expectation:
             self.reference = self._run_plain()
         self.oracle = Oracle()
         self.exact = self._run(self.oracle)
+        self._deep = self.oracle.products > _MOST_PRODUCTS_OF_ONE_LAYER * len(self.exact)
         self._noisy: dict[str | None, list[list[Outputs]]] = {}
 
     def _side(self, mode: Oracle | QuickProducts | None) -> Side:
@@ -100,8 +107,10 @@ class Expectation:
     def _noisy_runs(self, precision: str | None, count: int) -> Sequence[list[Outputs]]:
         runs, case = self._noisy.setdefault(precision, []), self.sample.case
         while len(runs) < count:
+            true_size = self._deep and len(runs) >= _STAGES[-1][0]
+            noisy = NoisyOracle(case.seed + len(runs), case.dtype, precision, true_size=true_size)
             try:
-                runs.append(self._run(NoisyOracle(case.seed + len(runs), case.dtype, precision)))
+                runs.append(self._run(noisy))
             except DeclarationError:  # the noise tripped an assertion of the reference's
                 runs.append([])
         return [run for run in runs[:count] if run]
@@ -118,15 +127,15 @@ class Expectation:
             return numbers if numbers is not None and numbers.shape == expected.shape else None
 
         own = values_of(self.reference[at])
-        for count, enough in _STAGES:
+        for count, enough in (*_STAGES, _STACK_STAGE if self._deep else _NEAR_TIE_STAGE):
             runs = [run[at] for run in self._noisy_runs(tolerance.precision, count)]
             noisy = [values for values in map(values_of, runs) if values is not None]
-            room = allowance(expected, dtype, own, noisy, tolerance.scale)
+            room = allowance(expected, dtype, own, noisy, tolerance.scale, deep=self._deep)
             overflows = any(name in run.overflowed for run in runs)
             comparison = compare(name, dtype, actual, expected, room, overflows=overflows)
             if comparison.margin <= (min(enough, closest) if count == 1 else enough):
                 break
-            if count == _STAGES[-2][0] and not _may_be_a_near_tie(comparison):
+            if count == _STAGES[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
                 break
         return comparison
 

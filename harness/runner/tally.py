@@ -95,8 +95,8 @@ class Tally:
             result.notes.append("the time budget ended the search early")
         if self._excused:
             result.notes.append(
-                f"in {result.dtype}, {self._excused} cases overflow in the reference's own "
-                "arithmetic; elements that were not finite there were not judged"
+                f"in {result.dtype}, {self._excused} cases had elements that could not be judged: "
+                "the reference itself overflows there, or rounding leaves no sure digit"
             )
         if result.unchecked or result.known:
             return
