@@ -223,7 +223,8 @@ def test_device_times_get_rates_and_a_flag_below_the_roofline(capsys):
     assert "flagged: a (n=1; bfloat16): the forward device time of cheat" in capsys.readouterr().out
 
 
-def test_pytest_benchmark_gets_the_samples_only_when_asked(pytester):
+def test_pytest_benchmark_gets_the_samples_only_when_asked(pytester, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns benchmarks off
     declarations = 'declare("a", scale)\ndeclare("wrong", lambda x, weight: scale(x, weight) + 1)'
     file = write(pytester.path, declarations, "benchmarked_ops.py")
     plain = pytester.runpytest(file, "--collect-only", "-q")
