@@ -16,6 +16,7 @@ from rich.text import Text
 
 from kernelgauge.cli import common
 from kernelgauge.cli.common import console
+from kernelgauge.model.errors import UsageError
 
 if TYPE_CHECKING:
     from kernelgauge.model.op import OpRef
@@ -86,9 +87,10 @@ def prepare(options: dict[str, Any]) -> tuple[list[OpRef], Settings]:
     )
     bridge.find_gpu(settings.gpu)
     targets.import_as_on(settings.gpu)
-    return common.take_shard(
-        targets.discover(options.get("targets")), options.get("shard")
-    ), settings
+    refs = targets.discover(options.get("targets"))
+    if dtypes and not any(set(dtypes) & set(targets.load(ref).dtypes) for ref in refs):
+        raise UsageError(f"--dtype: no op is declared for {' or '.join(map(dtype_name, dtypes))}")
+    return common.take_shard(refs, options.get("shard")), settings
 
 
 @contextlib.contextmanager

@@ -79,6 +79,8 @@ def command(
     run, measured = (
         (empty_run(None), check.INTERRUPTED) if interrupted else bench.measure(refs, measuring)
     )
+    if measured == 3 and not any(note.level == "unchecked" for note in run.notes):
+        measured = 0  # no op declares workloads: the check was all that there was to do
     run = replace(with_checks(run, series_names(refs), results), shard=shard or "")
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")

@@ -107,8 +107,8 @@ def parse_dtype(dtype: torch.dtype | str) -> torch.dtype:
 
     name = str(dtype).removeprefix("torch.")
     found = getattr(torch, _DTYPE_ALIASES.get(name, name), None)
-    if not isinstance(found, torch.dtype) or not found.is_floating_point:
-        raise DeclarationError(f"{dtype!r} is not a floating-point dtype, such as bfloat16")
+    if not isinstance(found, torch.dtype):
+        raise DeclarationError(f"{dtype!r} is not a dtype, such as bfloat16")
     return found
 
 

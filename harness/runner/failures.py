@@ -50,7 +50,7 @@ def failure_of(
     said, bundle = circumstances(trial.sample, trial.configs), None
     if folder is not None:
         try:
-            bundle = str(write_bundle(op, trial, finding, stage, folder))
+            bundle = str(write_bundle(op, trial, finding, stage, folder).absolute())
         except OSError as error:
             said += (f"no bundle was written: {error}",)
     return Failure(

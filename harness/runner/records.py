@@ -17,7 +17,7 @@ def _finding(failure: Failure) -> schema.Finding:
         case="; ".join(filter(None, [failure.case, *failure.circumstances])),
         known=failure.known,
         bundle=failure.bundle and shorten(failure.bundle),
-        repro=shorten(failure.repro),
+        repro=failure.repro,
         error_map=failure.error_map,
     )
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Final
 
 from kernelgauge.model.findings import Finding, SourceLine
@@ -35,7 +36,11 @@ class Failure:
 
     @property
     def repro(self) -> str:
-        return f"kernelgauge repro {shlex.quote(self.bundle)}" if self.bundle else ""
+        if not self.bundle:
+            return ""
+        path, here = Path(self.bundle), Path.cwd()
+        shown = path.relative_to(here) if path.is_relative_to(here) else path
+        return f"kernelgauge repro {shlex.quote(str(shown))}"
 
 
 @dataclass

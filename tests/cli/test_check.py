@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -40,7 +41,7 @@ declare("elsewhere", lambda x: x, devices=["cuda"])
     assert list(statuses().values()) == ["passed", "failed", "unchecked", "known", "skipped"]
     assert "FAILED <b>&[red]" in output
     [finding] = json.loads((in_tmp / "out.json").read_text())["ops"][1]["findings"]
-    assert f"kernelgauge repro {finding['bundle']}" in output
+    assert f"kernelgauge repro {os.path.relpath(finding['bundle'])}" in output
     suite = ElementTree.parse("out.xml").find("testsuite")
     assert [suite.get(n) for n in ("tests", "failures", "errors", "skipped")] == list("5112")
 
@@ -118,7 +119,8 @@ def test_shards_split_the_ops_and_pyproject_gives_defaults(in_tmp):
         (GOOD + 'declare("good", abs)', ["bad.py"], "2 ops are named good"),
         (OPS + 'declare("r", abs, lambda x: 1 / 0)', ["bad.py"], "reference raised for n="),
         (GOOD, ["bad.py", "--shard", "0/2"], "--shard must be I/N"),
-        (GOOD, ["bad.py", "--dtype", "int8"], "not a floating-point dtype"),
+        (GOOD, ["bad.py", "--dtype", "float17"], "not a dtype"),
+        (GOOD, ["bad.py", "--dtype", "float64"], "no op is declared for float64"),
         (GOOD, ["bad.py", "--json", "."], "it is a folder"),
         (GOOD, ["bad.py", "--gpu", "v100"], "v100"),
     ],

@@ -19,7 +19,7 @@ from kernelgauge.model.tree import leaves, map_leaves
         ({"params": {"n": 5}}, "param `n` must be"),
         ({"params": {"n": []}}, "param `n` must be"),
         ({"params": {"m": [1]}}, r"the builder must take \(make, m\)"),
-        ({"dtypes": [torch.int32]}, "not a floating-point dtype"),
+        ({"dtypes": ["float17"]}, "not a dtype"),
         ({"dtypes": []}, "`dtypes` is empty"),
         ({"steps": 0}, "`steps` must be"),
         ({"workloads": [{"size": 3}]}, "`workloads` names `size`"),

@@ -289,3 +289,13 @@ def test_a_buffer_may_stay_unwritten_where_the_reference_leaves_it_so():
     assert search(declare(append, append, build, mutates=["cache"])).status == "passed"
     lazy = declare(lambda cache, x: append(cache, x, 1), append, build, mutates=["cache"])
     assert kinds(search(lazy)) == ["uninitialized"]
+
+
+def test_an_op_over_integers_is_exact():
+    def build(make, n):
+        return {"x": make.integers(n, low=-(2**60), high=2**60, dtype=make.dtype)}
+
+    def status(kernel):
+        return search(declare(kernel, double, build, dtypes=[torch.int64]), torch.int64).status
+
+    assert [status(lambda x: x << 1), status(lambda x: x << 1 | 1)] == ["passed", "failed"]
