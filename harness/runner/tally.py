@@ -13,10 +13,10 @@ from kernelgauge.runner.trial import Trial
 
 # Without --examples a dtype gets between these numbers of cases: the fewest go three times through
 # the rota of values. Where it stops depends on counted work and not on a clock, so that the same
-# seed gives the same cases. A unit of work is about a second of one core.
+# seed gives the same cases. A unit of work is a second or two of one core.
 FEWEST_CASES: Final = 54
 MOST_CASES: Final = 200
-_WORK: Final = 8.0
+_WORK: Final = 4.5
 _WORK_PER_OPERATOR: Final = 6e-4
 _WORK_PER_ELEMENT: Final = 3e-8
 _WORK_PER_LAUNCH: Final = 3e-3
