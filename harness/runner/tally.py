@@ -42,13 +42,12 @@ class Tally:
         result = self._result
         self.launches += len(trial.launches)
         self.elements += trial.elements
-        if not pinned:
-            self._drawn += 1
-            self._work += (
-                trial.operators * _WORK_PER_OPERATOR
-                + trial.elements * _WORK_PER_ELEMENT
-                + len(trial.launches) * _WORK_PER_LAUNCH
-            )
+        self._drawn += not pinned
+        self._work += (
+            trial.operators * _WORK_PER_OPERATOR
+            + trial.elements * _WORK_PER_ELEMENT
+            + len(trial.launches) * _WORK_PER_LAUNCH
+        )
         if trial.launches and result.mode == "native":
             result.mode = "emulated"
         for launch in trial.launches:
