@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from kernelgauge.model.errors import DeclarationError, describe
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import Finding, Kind
 
 Predicate = Callable[..., object]
 
@@ -41,6 +41,10 @@ class Known:
     reason: str
     kind: Kind | None
     when: Predicate | None
+
+    def covers(self, finding: Finding) -> bool:
+        """By kind alone: `when` is a matter of the case."""
+        return self.kind in (None, finding.kind)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def assert_matches(
                 declared, build_sample(declared, case, stage.device), stage, closest=1
             )
         for finding in trial.findings:
-            rules = {rule for rule in declared.known if rule.kind in (None, finding.kind)}
+            rules = {rule for rule in declared.known if rule.covers(finding)}
             if not rules:
                 failure = failure_of(declared, trial, finding, stage, None)
                 raise AssertionError("\n".join(failure_lines(failure))) from trial.error

@@ -140,7 +140,7 @@ class Search:
 
     def _rule_for(self, finding: Finding, case: Case) -> int | None:
         for index, rule in enumerate(self._op.known):
-            if rule.kind in (None, finding.kind) and holds(rule.when, case.params):
+            if rule.covers(finding) and holds(rule.when, case.params):
                 return index
         return None
 
@@ -155,7 +155,7 @@ class Search:
             if not holds(rule.when, case.params):
                 continue
             self._applied.add(index)
-            found = [one for one in trial.findings if rule.kind in (None, one.kind)]
+            found = [one for one in trial.findings if rule.covers(one)]
             if found and index not in self._reproduced:
                 self._reproduced.add(index)
                 failure = failure_of(op, trial, found[0], self._stage, None, rule.reason)
@@ -248,7 +248,7 @@ class Search:
                 return False
             self._applied.add(index)
             falls_back = trial.falls_back and rule.kind is Kind.FALLBACK
-            return falls_back or any(rule.kind in (None, one.kind) for one in trial.findings)
+            return falls_back or any(rule.covers(one) for one in trial.findings)
 
         for source in itertools.chain(self._pinned(), self._schedule):
             trial = self._trial(source, 1.0)

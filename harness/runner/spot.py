@@ -45,8 +45,7 @@ def spot_check(
         for trial in trials
         for finding in trial.findings
         if not any(
-            rule.kind in (None, finding.kind) and holds(rule.when, trial.sample.case.params)
-            for rule in op.known
+            rule.covers(finding) and holds(rule.when, trial.sample.case.params) for rule in op.known
         )
     ]
     unchecked = list({trial.unchecked: 0 for trial in trials if trial.unchecked})
