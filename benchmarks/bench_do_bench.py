@@ -13,8 +13,8 @@ from triton.testing import do_bench
 
 from kernelgauge.generate.build import build_workload
 from kernelgauge.model.op import Op, Workload, format_params
-from kernelgauge.runner.bench_subjects import Subjects
-from kernelgauge.runner.targets import discover, load
+from kernelgauge.runner.bench.subjects import Subjects
+from kernelgauge.runner.process.targets import discover, load
 from kernelgauge.timing.cuda import CudaClock
 from kernelgauge.timing.measure import measure_on_device
 from kernelgauge.timing.stopping import Rule

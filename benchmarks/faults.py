@@ -25,10 +25,11 @@ from kernelgauge.generate import build_workload, private_copy
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Size
-from kernelgauge.runner import targets, wording
-from kernelgauge.runner.check import Check
-from kernelgauge.runner.results import OpResult, Status
-from kernelgauge.runner.settings import Settings
+from kernelgauge.runner.check import wording
+from kernelgauge.runner.check.results import OpResult, Status
+from kernelgauge.runner.check.scheduler import Check
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import targets
 
 ROOT = Path(__file__).parents[1]
 FAULTS = sorted((ROOT / "tests/faults").glob("*.py"))
@@ -39,7 +40,7 @@ LEAST_CASES = 20_000
 USUAL_TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
-def check(refs: list[OpRef], settings: Settings) -> list[OpResult]:
+def check(refs: list[OpRef], settings: CheckSettings) -> list[OpResult]:
     run = Check(refs, settings)
     run.run()
     return run.results
@@ -80,7 +81,7 @@ def usual_test(op: Op) -> str:
     return verdict
 
 
-def detection(settings: Settings, seeds: int) -> bool:
+def detection(settings: CheckSettings, seeds: int) -> bool:
     started = time.monotonic()
     idle = [*COMMAND, "check", f"{FAULTS[0]}::fixed", "--examples", "1"]
     subprocess.run(idle, check=True, capture_output=True)
@@ -107,7 +108,7 @@ def detection(settings: Settings, seeds: int) -> bool:
     return not misses and median <= MEDIAN_S
 
 
-def alarms(settings: Settings, _: int) -> bool:
+def alarms(settings: CheckSettings, _: int) -> bool:
     examples = [
         path for path in sorted((ROOT / "examples").glob("*.py")) if "quick" not in path.stem
     ]
@@ -137,7 +138,7 @@ def alarms(settings: Settings, _: int) -> bool:
     return not wrong and cases.total() >= LEAST_CASES
 
 
-def bundles(settings: Settings, _: int) -> bool:
+def bundles(settings: CheckSettings, _: int) -> bool:
     whole, refused = SAMPLE.read_bytes(), True
     contents = {
         "truncated": whole[:-10],
@@ -166,7 +167,7 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        settings = Settings(jobs=default_jobs("cpu"), bundles=Path(folder))
+        settings = CheckSettings(jobs=default_jobs("cpu"), bundles=Path(folder))
         met = [
             parts[name](settings, options.seeds) for name in parts if options.only in (None, name)
         ]

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from kernelgauge.model.op import format_params
-from kernelgauge.reports.schema import KERNEL, Run, Timing
-from kernelgauge.runner.bench import bench
-from kernelgauge.runner.bench_plan import INFO, Settings
-from kernelgauge.runner.targets import discover, load
+from kernelgauge.reports.store.schema import KERNEL, Run, Timing
+from kernelgauge.runner.bench.plan import INFO, BenchSettings
+from kernelgauge.runner.bench.scheduler import bench
+from kernelgauge.runner.process.targets import discover, load
 
 FORWARD, BACKWARD = ("forward",), ("backward",)
 
@@ -87,7 +87,7 @@ def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
 
 def main() -> int:
     refs = discover(sys.argv[1:])
-    settings = Settings(device="cuda", targets=(), sweeps=False, processes=1)
+    settings = BenchSettings(device="cuda", targets=(), sweeps=False, processes=1)
     run = bench(refs, settings) if torch.cuda.is_available() else Run()
     verdicts = set()
     for op in map(load, refs):

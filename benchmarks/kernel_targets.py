@@ -10,11 +10,11 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernelgauge.bridge.aot import TARGETS
-from kernelgauge.reports.schema import Cost
-from kernelgauge.runner.bench import bench
-from kernelgauge.runner.bench_plan import INFO, Settings
-from kernelgauge.runner.targets import discover
+from kernelgauge.model.gpus import TARGETS
+from kernelgauge.reports.store.schema import Cost
+from kernelgauge.runner.bench.plan import INFO, BenchSettings
+from kernelgauge.runner.bench.scheduler import bench
+from kernelgauge.runner.process.targets import discover
 
 MOST_BYTES = 1.15
 WIDE_BITS = 128
@@ -100,7 +100,7 @@ def sizes_of(workload: str) -> str:
 
 
 def main() -> int:
-    settings = Settings(processes=0, sweeps=False, jobs=len(os.sched_getaffinity(0)))
+    settings = BenchSettings(processes=0, sweeps=False, jobs=len(os.sched_getaffinity(0)))
     run = bench(discover(sys.argv[1:]), settings)
     workloads = defaultdict(list)
     for cost in run.costs:

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from kernelgauge.reports import history_frame, write_csv
-from kernelgauge.reports.runfile import record
-from kernelgauge.reports.schema import Machine, Run, Timing
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.store.schema import MachineRecord, Run, Timing
 
 PROCESSES, SAMPLES = 3, 10
 COMMAND = [sys.executable, "-c", "from kernelgauge.cli import main; main()", "report"]
@@ -37,7 +37,7 @@ def write_history(folder: Path, seed: int, runs: int, names: list[str]) -> list[
             for name, one in zip(names, samples.round(10).tolist(), strict=True)
         )
         when = datetime(2016, 1, 1, tzinfo=UTC) + timedelta(night)
-        machine = Machine(gpu="simulated")
+        machine = MachineRecord(gpu="simulated")
         run = Run(time=when, commit=rng.bytes(20).hex(), machine=machine, timings=timings)
         paths.append(record(run, folder))
     return paths

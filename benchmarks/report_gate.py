@@ -12,12 +12,12 @@ import numpy as np
 from report_files import bad_files, scale
 from scipy import stats
 
-from kernelgauge.reports.acceptance import Acceptances
-from kernelgauge.reports.history import Point
-from kernelgauge.reports.outcome import Verdict
-from kernelgauge.reports.schema import Run
-from kernelgauge.reports.series import Series
-from kernelgauge.reports.trends import DEFAULT_THRESHOLD, judge_trends
+from kernelgauge.reports.store.history import Point
+from kernelgauge.reports.store.schema import Run
+from kernelgauge.reports.store.series import Series
+from kernelgauge.reports.verdicts.acceptance import Acceptances
+from kernelgauge.reports.verdicts.outcome import Verdict
+from kernelgauge.reports.verdicts.trends import DEFAULT_THRESHOLD, judge_trends
 
 SERIES, NOISE, BEHIND = 200, 0.02, 30
 NIGHTS = 100  # judged in each unchanged history, from its sixth run

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from kernelgauge.model.declare import op
     from kernelgauge.model.errors import KernelFault, Unsupported
     from kernelgauge.model.options import UPSTREAM, known, rejects, size, tol
-    from kernelgauge.runner.assertion import assert_matches
+    from kernelgauge.runner.check.assertion import assert_matches
 
 __version__ = "0.1.0"
 
@@ -37,7 +37,7 @@ _HOMES = {
     "KernelFault": "model.errors",
     "Make": "generate.make",
     "Unsupported": "model.errors",
-    "assert_matches": "runner.assertion",
+    "assert_matches": "runner.check.assertion",
     "emulate": "bridge",
     "known": "model.options",
     "op": "model.declare",

@@ -6,9 +6,9 @@ import pytest
 import torch
 from checking import FAULTS, load, search
 
-from kernelgauge.runner.bundle import read_bundle
-from kernelgauge.runner.replay import rerun
-from kernelgauge.runner.trial import Stage
+from kernelgauge.runner.repro.bundle import read_bundle
+from kernelgauge.runner.repro.replay import rerun
+from kernelgauge.runner.trial.run import Platform
 
 FILES = sorted(path.stem for path in FAULTS.glob("*.py"))
 ONLY_IN_HALF = {
@@ -45,7 +45,7 @@ def test_broken_fails_and_its_bundle_tells_broken_from_fixed(name, in_tmp):
     failure = search(broken, dtype_for(name), examples=60).failures[0]
     assert failure.finding.kind == KIND_OF.get(name, "mismatch")
 
-    stage = Stage(torch.device("cpu"))
+    stage = Platform(torch.device("cpu"))
     with stage.host(broken):
         again = rerun(broken, read_bundle(Path(failure.bundle)), stage)
         mended = rerun(fixed, read_bundle(Path(failure.bundle)), stage)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelgauge import bridge
-from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.trace import Tracer
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.errors import KernelFault, Unsupported
@@ -40,10 +40,10 @@ def nearby(value: int, domain: Any) -> list[int]:
     return [one for one in values if one > 0 and one != value]
 
 
-def _neighbours(rehearsal: Rehearsal, most: int) -> Iterator[tuple[str, Rehearsal]]:
-    for param, value in rehearsal.params.items():
-        others = nearby(value, rehearsal.op.params[param]) if is_count(value) else ()
-        allowed = filter(None, (rehearsal.at(param, other) for other in others))
+def _neighbours(plan: DryRunPlan, most: int) -> Iterator[tuple[str, DryRunPlan]]:
+    for param, value in plan.params.items():
+        others = nearby(value, plan.op.params[param]) if is_count(value) else ()
+        allowed = filter(None, (plan.at(param, other) for other in others))
         yield from ((param, neighbour) for neighbour in itertools.islice(allowed, most))
 
 
@@ -54,7 +54,7 @@ def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
     return {name: repr(named[name]) for name in names if name in named}
 
 
-def count_compiles(rehearsal: Rehearsal) -> list[Figure]:
+def count_compiles(plan: DryRunPlan) -> list[Figure]:
     variants: defaultdict[_Kernel, set[str]] = defaultdict(set)
     # For each constexpr, the swept param that first gave it each of its values.
     values: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
@@ -66,9 +66,9 @@ def count_compiles(rehearsal: Rehearsal) -> list[Figure]:
             for constant, value in _constants(launch).items():
                 values[phase, launch.name, constant].setdefault(value, swept)
 
-    tracer = Tracer(rehearsal, on_launch)
+    tracer = Tracer(plan, on_launch)
     many = len(tensors(tracer.trace().inputs)) > _MANY_TENSORS
-    for swept, neighbour in _neighbours(rehearsal, 1 if many else _MOST_NEIGHBOURS):  # noqa: B007
+    for swept, neighbour in _neighbours(plan, 1 if many else _MOST_NEIGHBOURS):  # noqa: B007
         with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
             Tracer(neighbour, on_launch).trace()  # the op need not accept every size
 

@@ -8,7 +8,7 @@ from kernelgauge import bridge
 from kernelgauge.analyze.compiles import is_count
 from kernelgauge.analyze.growth import Growth, Profile, fit_runs, fit_seconds, profile
 from kernelgauge.analyze.passes import BACKWARD, FORWARD
-from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.trace import Tracer
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.options import Size
@@ -30,16 +30,16 @@ Timer = Callable[[], float]
 Profiles = dict[str, Profile]  # by phase
 
 
-def _profiles(rehearsal: Rehearsal, timer: Timer | None = None, repeats: int = 1) -> list[Profiles]:
+def _profiles(plan: DryRunPlan, timer: Timer | None = None, repeats: int = 1) -> list[Profiles]:
     """The first call may fill caches, so it is left out, or outvoted by the repeats."""
-    tracer = Tracer(rehearsal)
-    with tracer.staged() as passes:
+    tracer = Tracer(plan)
+    with tracer.dry_run() as passes:
         if repeats == 1:
             tracer.run(passes, counts=False)
 
         def once() -> Profiles:
             arguments = passes.arguments()
-            result, forward = profile(lambda: rehearsal.op.kernel(**arguments), timer)
+            result, forward = profile(lambda: plan.op.kernel(**arguments), timer)
             roots = passes.roots(arguments, result)
             if roots is None:
                 return {FORWARD: forward}
@@ -53,18 +53,18 @@ def _steps(profiles: Profiles) -> int:
 
 
 def _try(
-    rehearsal: Rehearsal, param: str, size: int, timer: Timer | None = None, repeats: int = 1
+    plan: DryRunPlan, param: str, size: int, timer: Timer | None = None, repeats: int = 1
 ) -> list[Profiles]:
     """Nothing, if the op does not accept the size."""
     with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
-        if (other := rehearsal.at(param, size)) is not None:
+        if (other := plan.at(param, size)) is not None:
             return _profiles(other, timer, repeats)
     return []
 
 
-def _sweep(rehearsal: Rehearsal, param: str, here: Profiles) -> dict[int, Profiles]:
+def _sweep(plan: DryRunPlan, param: str, here: Profiles) -> dict[int, Profiles]:
     """Profiles at three rising sizes; fewer if the param changes nothing, or cannot be swept."""
-    value, domain = rehearsal.params[param], rehearsal.op.params[param]
+    value, domain = plan.params[param], plan.op.params[param]
     step = domain.multiple_of if isinstance(domain, Size) else 1
     halves = [size for part in (2, 4) if (size := value // part // step * step)]
     doubles = [value << shift for shift in range(1, _FIT_SIZE.bit_length())]
@@ -74,7 +74,7 @@ def _sweep(rehearsal: Rehearsal, param: str, here: Profiles) -> dict[int, Profil
             top = max(found)
             if len(found) >= 3 and (top >= _FIT_SIZE or _steps(found[top]) >= _MOST_STEPS):
                 break
-            if not (profiles := _try(rehearsal, param, size)):
+            if not (profiles := _try(plan, param, size)):
                 break
             if len(found) == 1 and _steps(profiles[0]) == _steps(here):
                 return found
@@ -84,10 +84,8 @@ def _sweep(rehearsal: Rehearsal, param: str, here: Profiles) -> dict[int, Profil
     return {size: found[size] for size in sorted(found)[-3:]}
 
 
-def _growth(
-    rehearsal: Rehearsal, param: str, here: Profiles, timer: Timer | None
-) -> dict[str, Growth]:
-    swept = _sweep(rehearsal, param, here)
+def _growth(plan: DryRunPlan, param: str, here: Profiles, timer: Timer | None) -> dict[str, Growth]:
+    swept = _sweep(plan, param, here)
     phases = [phase for phase in here if all(phase in one for one in swept.values())]
     if len(swept) < 3:
         return {}
@@ -99,8 +97,8 @@ def _growth(
     top = next((n for n in _TIMED_SIZES if n <= n * per_item <= _MOST_TIMED_STEPS), None)
     if is_linear and top and timer:
         ends = (top // _TIMED_RANGE, top)
-        small = _try(rehearsal, param, ends[0], timer, repeats=3)
-        large = _try(rehearsal, param, ends[1], timer, repeats=2)
+        small = _try(plan, param, ends[0], timer, repeats=3)
+        large = _try(plan, param, ends[1], timer, repeats=2)
         for phase in phases if small and large else ():
             runs = ([one[phase] for one in small], [one[phase] for one in large])
             timed = fit_seconds(ends, *runs)
@@ -108,14 +106,14 @@ def _growth(
     return fits
 
 
-def measure_host(rehearsal: Rehearsal, timer: Timer | None) -> list[Figure]:
+def measure_host(plan: DryRunPlan, timer: Timer | None) -> list[Figure]:
     """`host_growth` is 1 for any growth up to linear: `host_steps` tells those apart.
 
     With a timer, loops that run inside builtins are looked for too, which takes seconds.
     """
-    here = _profiles(rehearsal)[0]
-    params = [param for param, value in rehearsal.params.items() if is_count(value)]
-    fits = {param: _growth(rehearsal, param, here, timer) for param in params}
+    here = _profiles(plan)[0]
+    params = [param for param, value in plan.params.items() if is_count(value)]
+    fits = {param: _growth(plan, param, here, timer) for param in params}
     figures = []
     for phase, counted in here.items():
         steps = sum(counted.runs.values())

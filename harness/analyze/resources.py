@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from kernelgauge import bridge
-from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.bridge import aot
-from kernelgauge.bridge.aot_binary import Resources
+from kernelgauge.bridge.triton import aot
+from kernelgauge.bridge.triton.aot_binary import Resources
+from kernelgauge.model.gpus import GPUS, TARGETS
 
 # A size made constexpr gives a loop over tensors a thousand variants; `compiles` reports that.
 _MOST_VARIANTS = 12
@@ -20,43 +21,43 @@ _REGISTER_SLACK = 8
 class _Launch:
     phase: str
     name: str
-    kernel: aot.Specialization
+    kernel: aot.BoundKernel
     config: str | None
     configs: int
 
 
 @dataclass(frozen=True)
-class Fit:
+class TargetFit:
     figures: list[Figure] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # a sentence, by kernel
 
 
-def _launches(rehearsal: Rehearsal, target: aot.Target) -> tuple[list[_Launch], bool]:
-    """Every launch, bound for the target, and whether any value was made up."""
-    found = []
+def _launches(plan: DryRunPlan) -> tuple[list[_Launch], bool]:
+    """Every launch, bound for the plan's GPU, and whether any value was made up."""
+    found, target = [], GPUS[plan.gpu]
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
         kernel = aot.specialize(launch.function, launch.call_args, launch.call_kwargs, target)
         found.append(_Launch(phase, launch.name, kernel, launch.config, len(launch.configs)))
 
-    tracer = Tracer(rehearsal, on_launch)
+    tracer = Tracer(plan, on_launch)
     tracer.trace()
     return found, any(traced.guessed for traced in tracer.passes.values())
 
 
 def measure_resources(
-    rehearsal: Rehearsal, target: aot.Target, on_compile: Callable[[str], None] = lambda name: None
-) -> Fit:
+    plan: DryRunPlan, arch: str, on_compile: Callable[[str], None] = lambda name: None
+) -> TargetFit:
     """An autotuned kernel fits if some config does, and its figures are the first such one's."""
-    rehearsal = replace(rehearsal, gpu=target.gpu)
-    launches, guessed = _launches(rehearsal, target)
+    plan = replace(plan, gpu=TARGETS[arch])
+    launches, guessed = _launches(plan)
     by_pick = [launches]
 
     def first_that_fits(position: int) -> tuple[_Launch, aot.Build]:
         default, tried = launches[position], []
         for pick in range(max(default.configs, 1)):
             if pick == len(by_pick):
-                by_pick.append(_launches(replace(rehearsal, pick=pick), target)[0])
+                by_pick.append(_launches(replace(plan, pick=pick))[0])
             # A config can add launches of other kernels, so count among this kernel's own.
             ordinal = sum(one.name == default.name for one in launches[:position])
             namesakes = [one for one in by_pick[pick] if one.name == default.name]
@@ -71,18 +72,18 @@ def measure_resources(
     for position, launch in enumerate(launches):
         variants[launch.phase, launch.name].setdefault(launch.kernel.key, position)
 
-    fit = Fit()
+    fit = TargetFit()
     for (phase, name), positions in variants.items():
         built = [first_that_fits(at) for at in list(positions.values())[:_MOST_VARIANTS]]
         for launch, build in built:
             if build.problem:
                 others = f", nor does any of its {launch.configs} configs" * (launch.configs > 1)
-                fit.problems.setdefault(name, f"on {target.name}, {name} {build.problem}{others}")
+                fit.problems.setdefault(name, f"on {arch}, {name} {build.problem}{others}")
         compiled = [(build.resources, one.config) for one, build in built if build.resources]
         estimate = guessed or len(positions) > _MOST_VARIANTS
         if compiled:
             template = Figure(
-                phase=phase, kernel=name, target=target.name, metric="", value=0, estimate=estimate
+                phase=phase, kernel=name, target=arch, metric="", value=0, estimate=estimate
             )
             fit.figures.extend(_figures(template, compiled))
     return fit

@@ -14,7 +14,7 @@ from kernelgauge import bridge
 from kernelgauge.analyze import torch_ops
 from kernelgauge.analyze.growth import is_users
 from kernelgauge.analyze.passes import BACKWARD, FORWARD, Passes
-from kernelgauge.analyze.rehearsal import Guess, NeedsValues, Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan, Guess, NeedsValues
 from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
@@ -50,18 +50,18 @@ class Pass:
 
 
 class Tracer:
-    """Observes a dry run. With `books`, it fills `passes`; without, it only answers for values."""
+    """Observes a dry run. With `records`, it fills `passes`; without, it only answers for values."""
 
     def __init__(
         self,
-        rehearsal: Rehearsal,
+        plan: DryRunPlan,
         on_launch: Callable[[str, bridge.DryLaunch], None] = lambda phase, launch: None,
-        books: bool = False,
+        records: bool = False,
     ) -> None:
         self.passes: dict[str, Pass] = {}
         self._asked = False  # for a value that the dry run does not have
-        self._rehearsal, self._on_launch, self._books = rehearsal, on_launch, books
-        self._scene: Any = None
+        self._plan, self._on_launch, self._records = plan, on_launch, records
+        self._mode: Any = None
         self._phase = ""  # empty outside the passes that count
         self._answering = False
         self._after_all = False
@@ -69,10 +69,10 @@ class Tracer:
         self._held: dict[str, int] = {}  # by allocating op, less what was held as the pass began
 
     @contextlib.contextmanager
-    def staged(self) -> Iterator[Passes]:
+    def dry_run(self) -> Iterator[Passes]:
         """A dry run with the inputs built. What stops it is a kernel's fault, or Unsupported."""
-        plan = self._rehearsal
-        with bridge.dry_run(plan.gpu, bridge.Tuning(plan.pick), self) as self._scene:
+        plan = self._plan
+        with bridge.dry_run(plan.gpu, bridge.Tuning(plan.pick), self) as self._mode:
             try:
                 passes = Passes(plan.op, build_workload(plan.op, plan.params, plan.dtype, "meta"))
                 self._answering = True
@@ -81,7 +81,7 @@ class Tracer:
             except (KernelFault, *bridge.COMPILE_ERRORS):
                 raise
             except Exception as error:
-                cause = self._scene.problem or error
+                cause = self._mode.problem or error
                 if isinstance(cause, Unsupported | DeclarationError):
                     reason = str(cause)
                 else:
@@ -90,7 +90,7 @@ class Tracer:
 
     def trace(self, warm: bool = False) -> Passes:
         """With `warm`, an unrecorded call comes first, to fill the caches that a wrapper keeps."""
-        with self.staged() as passes:
+        with self.dry_run() as passes:
             if warm:
                 self.run(passes, counts=False)
             self.run(passes)
@@ -98,24 +98,24 @@ class Tracer:
 
     def run(self, passes: Passes, counts: bool = True) -> None:
         """Call the kernel, forward and then backward."""
-        op = self._rehearsal.op
+        op = self._plan.op
         arguments = passes.arguments()
         with self._during(FORWARD if counts else ""):
             result = op.kernel(**arguments)
         roots = passes.roots(arguments, result)
-        if self._books and counts:
+        if self._records and counts:
             found = passes.written.items()
             mutated = [one for at, one in found if any(is_under(at, root) for root in op.mutates)]
             self._bound(FORWARD, passes.inputs, (result, mutated))
         if roots is not None:
             with self._during(BACKWARD if counts else ""):
                 grads = passes.backward(roots)
-            if self._books and counts:
+            if self._records and counts:
                 self._bound(BACKWARD, (passes.inputs, result, roots.upstream), grads)
 
     @contextlib.contextmanager
     def _during(self, phase: str) -> Iterator[None]:
-        self._scene.problem = None  # `select` may have met one
+        self._mode.problem = None  # `select` may have met one
         self._phase, self._held = phase, {}
         if phase:
             self.passes[phase] = Pass()
@@ -123,8 +123,8 @@ class Tracer:
             yield
         finally:
             self._phase = ""
-        if self._scene.problem is not None:
-            raise self._scene.problem  # the wrapper swallowed it
+        if self._mode.problem is not None:
+            raise self._mode.problem  # the wrapper swallowed it
 
     def _bound(self, phase: str, sources: Any, sinks: Any) -> None:
         for tree, sizes in (
@@ -139,7 +139,7 @@ class Tracer:
                     )
 
     def _address(self, tensor: torch.Tensor) -> int:
-        return int(self._scene.address_of(tensor) - tensor.storage_offset() * tensor.element_size())
+        return int(self._mode.address_of(tensor) - tensor.storage_offset() * tensor.element_size())
 
     def launch(self, launch: bridge.DryLaunch) -> None:
         if self._phase:
@@ -159,20 +159,20 @@ class Tracer:
             asked = torch_ops.flat(args[1:] if torch_ops.name_of(op) == "index" else args)
             if waits and not all(map(self._is_on_host, asked)):
                 self.sync(_SYNC_NAMES.get(torch_ops.name_of(op), str(op.overloadpacket)))
-            if self._answering and not all(map(self._scene.has_values, asked)):
+            if self._answering and not all(map(self._mode.has_values, asked)):
                 self._asked = True
-                if self._rehearsal.guess is not None:
-                    return self._make_up(self._rehearsal.guess, op, args, kwargs)
+                if self._plan.guess is not None:
+                    return self._make_up(self._plan.guess, op, args, kwargs)
         result = run()
         self._after_all = torch_ops.name_of(op) == "all"
-        if self._books:
-            self._book(op, args, kwargs, result)
+        if self._records:
+            self._record(op, args, kwargs, result)
         return result
 
     def _is_on_host(self, tensor: torch.Tensor) -> bool:
         if tensor.is_meta or tensor.layout != torch.strided:
             return False
-        return self._scene.on_host(tensor) or tensor.untyped_storage() in self._on_host
+        return self._mode.on_host(tensor) or tensor.untyped_storage() in self._on_host
 
     def _make_up(self, guess: Guess, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._phase:
@@ -181,7 +181,7 @@ class Tracer:
             return guess.all_is_well
 
         def stand_in(_: str, leaf: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor) or self._scene.has_values(leaf):
+            if not isinstance(leaf, torch.Tensor) or self._mode.has_values(leaf):
                 return leaf
             if leaf.numel() > _MOST_MADE_UP:
                 raise Unsupported(f"{op} needs the values of a large tensor")
@@ -192,7 +192,7 @@ class Tracer:
         real_args, real_kwargs = map_leaves(stand_in, (args, kwargs))
         return op(*real_args, **real_kwargs)
 
-    def _book(
+    def _record(
         self,
         op: Any,
         args: tuple[Any, ...],

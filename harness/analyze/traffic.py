@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kernelgauge import bridge, emulator
-from kernelgauge.analyze.rehearsal import Figure, Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.surveys import Surveyor
 from kernelgauge.analyze.trace import Pass, Tracer
 from kernelgauge.model.errors import KernelFault, Unsupported
@@ -88,7 +88,7 @@ class _Totals:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class CallTraffic:
     figures: list[Figure]
     faults: list[KernelFault]
     unchecked: list[str]
@@ -96,7 +96,7 @@ class Traffic:
     launched: bool  # a Triton kernel
 
 
-def measure_traffic(rehearsal: Rehearsal) -> Traffic:
+def measure_traffic(plan: DryRunPlan) -> CallTraffic:
     """Raises Unsupported if the call cannot be rehearsed at all."""
     survey = Surveyor()
     totals: defaultdict[str, _Totals] = defaultdict(_Totals)
@@ -116,7 +116,7 @@ def measure_traffic(rehearsal: Rehearsal) -> Traffic:
             totals[phase].complete = False
             unchecked.append(f"bytes and FLOPs: {reason}")
 
-    tracer = Tracer(rehearsal, on_launch, books=True)
+    tracer = Tracer(plan, on_launch, records=True)
     tracer.trace(warm=True)
     guessed = any(traced.guessed for traced in tracer.passes.values())
     figures, launched = [], bool(totals)
@@ -128,7 +128,7 @@ def measure_traffic(rehearsal: Rehearsal) -> Traffic:
     # Made-up values can send a correct kernel astray.
     unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
     faults = [] if guessed else faults[:1]
-    return Traffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
+    return CallTraffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.analyze.rehearsal import Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.surveys import Surveyor
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.bridge import aot
+from kernelgauge.bridge.triton import aot
 from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op, dtype_name, format_params
@@ -27,14 +27,14 @@ def check_workloads(
     for workload in op.workloads:
         for dtype in (dtype for dtype in workload.dtypes if dtype in dtypes):
             place = f"at the workload {format_params(workload.params)} in {dtype_name(dtype)}"
-            finding, reasons = _check(Rehearsal(op, workload.params, dtype, gpu))
+            finding, reasons = _check(DryRunPlan(op, workload.params, dtype, gpu))
             if finding is not None:
                 findings.append(replace(finding, message=f"{finding.message} ({place})"))
             unchecked += [f"overflow and grid limits {place}: {reason}" for reason in reasons]
     return findings, unchecked
 
 
-def _check(rehearsal: Rehearsal) -> tuple[Finding | None, list[str]]:
+def _check(plan: DryRunPlan) -> tuple[Finding | None, list[str]]:
     survey = Surveyor()
     reasons: list[str] = []
     configs = 1
@@ -50,7 +50,7 @@ def _check(rehearsal: Rehearsal) -> tuple[Finding | None, list[str]]:
     finding, pick = None, 0
     try:
         while pick < configs:
-            Tracer(replace(rehearsal, pick=pick), on_launch).trace()
+            Tracer(replace(plan, pick=pick), on_launch).trace()
             pick += -(-configs // _MOST_CONFIGS)
     except KernelFault as fault:
         finding = finding_of(fault)

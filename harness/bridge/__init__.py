@@ -1,17 +1,23 @@
 """Every use of a private interface of Triton or torch."""
 
-from kernelgauge.bridge import versions  # isort: skip
+from kernelgauge.bridge.triton import versions  # isort: skip
 
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from kernelgauge.bridge.autotune import Tuning
-from kernelgauge.bridge.contexts import dry_run, emulate, impersonate, session, stubbed, ttir_text
-from kernelgauge.bridge.dry import DryLaunch, DryRun, Observer
-from kernelgauge.bridge.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 from kernelgauge.bridge.memory import unwritten
-from kernelgauge.bridge.mixed import DispatchMode
-from kernelgauge.bridge.sessions import Launch, Session
+from kernelgauge.bridge.modes.contexts import (
+    dry_run,
+    emulate,
+    impersonate,
+    session,
+    stubbed,
+    ttir_text,
+)
+from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
+from kernelgauge.bridge.modes.sessions import Launch, Session
+from kernelgauge.bridge.triton.autotune import Tuning
+from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
 COMPILE_ERRORS = (CompilationError, OutOfResources, PTXASError)
 
@@ -19,7 +25,6 @@ __all__ = [
     "COMPILE_ERRORS",
     "DEFAULT_GPU",
     "GPUS",
-    "DispatchMode",
     "DryLaunch",
     "DryRun",
     "Gpu",

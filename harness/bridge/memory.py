@@ -92,7 +92,7 @@ class AddressBook:
         self._starts: list[int] = []
         self._storages: list[torch.UntypedStorage] = []
         self._buffers: dict[int, Buffer] = {}
-        # Walking the heap is slow, and is needed only for addresses taken outside any scene.
+        # Walking the heap is slow, and is needed only for addresses taken outside any mode.
         self._sources = [_live_storages, lambda: _exposed]
 
     def __call__(self, address: int) -> Buffer | None:

@@ -23,9 +23,9 @@ def command(
     branch: Branch = None,
 ) -> None:
     """Accept standing regressions, so that later runs are held to the new level."""
-    from kernelgauge.reports import words
-    from kernelgauge.reports.acceptance import accept
-    from kernelgauge.reports.assess import assess_folder
+    from kernelgauge.reports.render import words
+    from kernelgauge.reports.verdicts.acceptance import accept
+    from kernelgauge.reports.verdicts.assess import assess_folder
 
     if not reason.strip():
         raise UsageError("--reason must say why the regression is accepted")

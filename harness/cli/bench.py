@@ -14,8 +14,8 @@ from kernelgauge.model.errors import UsageError
 
 if TYPE_CHECKING:
     from kernelgauge.model.op import OpRef
-    from kernelgauge.reports.schema import Run
-    from kernelgauge.runner.bench_plan import Settings
+    from kernelgauge.reports.store.schema import Run
+    from kernelgauge.runner.bench.plan import BenchSettings
 
 _INTERRUPTED = 130
 
@@ -47,15 +47,15 @@ def settings_from(
     architectures: Sequence[str] | None = None,
     processes: int | None = None,
     jobs: int | None = None,
-) -> Settings:
-    from kernelgauge.runner.bench_plan import Settings
+) -> BenchSettings:
+    from kernelgauge.runner.bench.plan import BenchSettings
 
-    defaults = Settings()
+    defaults = BenchSettings()
     names = [name.strip() for given in architectures or () for name in given.split(",")]
     for name in names:
         if name not in (*defaults.targets, "none"):
             raise UsageError(f"--arch must be {', '.join(defaults.targets)} or none, not {name}")
-    return Settings(
+    return BenchSettings(
         device=common.resolve_device(device),
         dtypes=common.parse_dtypes(dtypes),
         workloads=tuple(workloads or ()),
@@ -65,10 +65,10 @@ def settings_from(
     )
 
 
-def measure(refs: Sequence[OpRef], settings: Settings) -> tuple[Run, int]:
+def measure(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[Run, int]:
     """Benchmark with a progress bar and print the summary. Returns the run and the exit code."""
     from kernelgauge.cli.bench_summary import print_summary
-    from kernelgauge.runner.bench import INTERRUPTED, bench, exit_code
+    from kernelgauge.runner.bench.scheduler import INTERRUPTED, bench, exit_code
 
     with common.progress_bar("bench", 1.0) as bar:
         run = bench(refs, settings, bar.update)
@@ -92,16 +92,16 @@ def command(
 ) -> None:
     """Measure ops at their workloads: exact costs anywhere, and device time on a GPU."""
     from kernelgauge.cli.check import with_defaults
-    from kernelgauge.runner import pool
+    from kernelgauge.runner.process import pool
 
     options = with_defaults(targets=targets, device=device, dtype=dtype, jobs=jobs)
     common.take_shard([], shard)  # refuse a bad one before the slow imports
     common.require_writable(out)
     pool.warm_up()
 
-    from kernelgauge.reports.errors import ReportError
-    from kernelgauge.reports.runfile import write_run
-    from kernelgauge.runner.targets import discover
+    from kernelgauge.reports.store.errors import ReportError
+    from kernelgauge.reports.store.runfile import write_run
+    from kernelgauge.runner.process.targets import discover
 
     settings = settings_from(
         options.get("device"), options.get("dtype"), workload, arch, processes, options.get("jobs")

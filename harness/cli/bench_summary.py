@@ -9,8 +9,8 @@ from typing import TypeVar
 from rich.text import Text
 
 from kernelgauge.cli.common import console
-from kernelgauge.reports.metrics import format_value, plural
-from kernelgauge.reports.schema import KERNEL, Cost, Note, Run, Timing
+from kernelgauge.reports.store.metrics import format_value, plural
+from kernelgauge.reports.store.schema import KERNEL, Cost, Note, Run, Timing
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -20,8 +20,8 @@ from kernelgauge.model.errors import UsageError
 
 if TYPE_CHECKING:
     from kernelgauge.model.op import OpRef
-    from kernelgauge.runner.results import OpResult
-    from kernelgauge.runner.settings import Settings
+    from kernelgauge.runner.check.results import OpResult
+    from kernelgauge.runner.check.settings import CheckSettings
 
 INTERRUPTED = 130
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "skipped": "dim"}
@@ -59,27 +59,27 @@ Gpu = Annotated[
 
 def with_defaults(**given: Any) -> dict[str, Any]:
     """The options that were given, over those in pyproject.toml."""
-    from kernelgauge.runner.settings import project_defaults
+    from kernelgauge.runner.check.settings import project_defaults
 
     stated = {name: value for name, value in given.items() if value not in (None, [])}
     return project_defaults(Path.cwd()) | stated
 
 
-def prepare(options: dict[str, Any]) -> tuple[list[OpRef], Settings]:
-    from kernelgauge.runner import pool
+def prepare(options: dict[str, Any]) -> tuple[list[OpRef], CheckSettings]:
+    from kernelgauge.runner.process import pool
 
     common.take_shard([], options.get("shard"))  # refuse a bad one before the slow imports
     pool.warm_up()
 
     from kernelgauge import bridge
     from kernelgauge.model.op import dtype_name
-    from kernelgauge.runner import targets
-    from kernelgauge.runner.settings import Settings
+    from kernelgauge.runner.check.settings import CheckSettings
+    from kernelgauge.runner.process import targets
 
     device = common.resolve_device(options.get("device"))
     dtypes = common.parse_dtypes(options.get("dtype"))
     plain = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
-    settings = Settings(
+    settings = CheckSettings(
         device=device,
         dtypes=tuple(map(dtype_name, dtypes)) if dtypes else None,
         jobs=options.get("jobs") or common.default_jobs(device),
@@ -106,15 +106,15 @@ def _until_interrupted(interrupted: list[bool]) -> Iterator[None]:
 
 
 def _show(result: OpResult) -> None:
-    from kernelgauge.runner.wording import report
+    from kernelgauge.runner.check.wording import report
 
     status = Text(f"{result.status.upper()} ", f"bold {_STYLES.get(result.status, 'yellow')}")
     console.print(status + Text(report(result), "not bold default"))
 
 
-def run_checks(refs: Sequence[OpRef], settings: Settings) -> tuple[list[OpResult], bool]:
+def run_checks(refs: Sequence[OpRef], settings: CheckSettings) -> tuple[list[OpResult], bool]:
     """Check with a progress bar, printing each op. Also tells whether Ctrl-C cut it short."""
-    from kernelgauge.runner.check import Check
+    from kernelgauge.runner.check.scheduler import Check
 
     check, started = Check(refs, settings), time.monotonic()
     shown: list[OpResult] = []
@@ -137,9 +137,9 @@ def run_checks(refs: Sequence[OpRef], settings: Settings) -> tuple[list[OpResult
 
 
 def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
-    from kernelgauge.reports.files import write_atomically
-    from kernelgauge.runner.junit import to_junit
-    from kernelgauge.runner.results import to_json
+    from kernelgauge.reports.store.files import write_atomically
+    from kernelgauge.runner.check.junit import to_junit
+    from kernelgauge.runner.check.results import to_json
 
     if "json" in options:
         write_atomically(options["json"], json.dumps(to_json(results), indent=2) + "\n")
@@ -165,7 +165,7 @@ def command(
     bundles: Bundles = None,
 ) -> None:
     """Search each op for a case where its kernel is wrong."""
-    from kernelgauge.runner.results import exit_code
+    from kernelgauge.runner.check.results import exit_code
 
     options = with_defaults(
         targets=targets,

@@ -14,7 +14,7 @@ import typer
 from rich.console import Console
 
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner.settings import resolve_device as resolve_device
+from kernelgauge.runner.check.settings import resolve_device as resolve_device
 
 if TYPE_CHECKING:
     import torch

@@ -18,7 +18,7 @@ def command(
     ] = None,
 ) -> None:
     """Compare two run files, or two of pytest-benchmark's. Exits 1 on a regression."""
-    from kernelgauge.reports.assess import compare_runs
+    from kernelgauge.reports.verdicts.assess import compare_runs
 
     with as_usage_error():
         code = show(compare_runs(base, new, parse_threshold(threshold)), out)

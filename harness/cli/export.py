@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Write every time, cost and check of a history as CSV."""
     from kernelgauge.reports import history_frame, write_csv
-    from kernelgauge.reports.words import printable
+    from kernelgauge.reports.render.words import printable
 
     with as_usage_error(), warnings.catch_warnings(record=True, action="always") as caught:
         frame = history_frame(history, branch=branch)

@@ -18,8 +18,8 @@ def _range(spec: Any) -> str:
 
 def command(targets: common.Targets = None) -> None:
     """Show the ops that the targets declare."""
-    from kernelgauge.runner.targets import discover, load
-    from kernelgauge.runner.wording import shorten
+    from kernelgauge.runner.check.wording import shorten
+    from kernelgauge.runner.process.targets import discover, load
 
     for op in map(load, discover(with_defaults(targets=targets).get("targets"))):
         console.print(op.name, style="bold", end="  ")

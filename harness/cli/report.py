@@ -14,7 +14,7 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.reports import ReportError
 
 if TYPE_CHECKING:
-    from kernelgauge.reports.outcome import Outcome
+    from kernelgauge.reports.verdicts.outcome import Outcome
 
 History = Annotated[
     Path,
@@ -51,19 +51,19 @@ def publish(
     shards_pending: bool = False,
 ) -> int:
     """Print the verdict, write the report and return the exit code."""
-    from kernelgauge.reports.assess import assess_folder
+    from kernelgauge.reports.verdicts.assess import assess_folder
 
     with as_usage_error():
         return show(assess_folder(history, threshold, branch, out, shards_pending), out)
 
 
 def show(outcome: Outcome, out: Path | None) -> int:
-    from kernelgauge.reports.terminal import lines
+    from kernelgauge.reports.render.terminal import lines
 
     for text, style in lines(outcome):
         say(text, style)
     if out is not None:
-        from kernelgauge.reports.render import write_report
+        from kernelgauge.reports.render.pages import write_report
 
         say(f"Report: {write_report(outcome, out)}")
     return outcome.exit_code

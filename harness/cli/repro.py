@@ -15,10 +15,10 @@ from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import OpRef, dtype_name, format_params
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.bundle import Bundle
-    from kernelgauge.runner.replay import Replay
-    from kernelgauge.runner.results import Failure
-    from kernelgauge.runner.trial import Stage
+    from kernelgauge.runner.check.results import Failure
+    from kernelgauge.runner.repro.bundle import Bundle
+    from kernelgauge.runner.repro.replay import Replay
+    from kernelgauge.runner.trial.run import Platform
 
 _PICTURES = (".png", ".svg", ".pdf")
 _PICTURE_CELLS = (512, 1024)
@@ -26,8 +26,8 @@ _PICTURE_CELLS = (512, 1024)
 
 def _recorded(bundle: Bundle) -> Failure:
     from kernelgauge.judge import explain
-    from kernelgauge.runner.failures import circumstances
-    from kernelgauge.runner.results import Failure
+    from kernelgauge.runner.check.results import Failure
+    from kernelgauge.runner.trial.failures import circumstances
 
     case, seen = bundle.sample.case, bundle.seen
     return Failure(
@@ -41,7 +41,7 @@ def _recorded(bundle: Bundle) -> Failure:
 
 
 def _show(failure: Failure) -> None:
-    from kernelgauge.runner.wording import failure_lines
+    from kernelgauge.runner.check.wording import failure_lines
 
     for line in failure_lines(failure):
         console.print(f"  {line}")
@@ -60,7 +60,7 @@ def _origin(bundle: Bundle) -> str:
 
 def _draw(bundle: Bundle, file: Path) -> None:
     from kernelgauge.judge.explain import error_map
-    from kernelgauge.reports.files import write_atomically
+    from kernelgauge.reports.store.files import write_atomically
 
     if (seen := bundle.seen) is None:
         raise UsageError(f"--map: a finding of kind {bundle.finding.kind} has no wrong values")
@@ -70,10 +70,10 @@ def _draw(bundle: Bundle, file: Path) -> None:
     console.print(f"Error map: {file}")
 
 
-def _replay(bundle: Bundle, order: tuple[Path, OpRef, Stage], timeout: float) -> Replay:
-    from kernelgauge.runner import pool
-    from kernelgauge.runner.replay import Replay, replay
-    from kernelgauge.runner.results import Failure
+def _replay(bundle: Bundle, order: tuple[Path, OpRef, Platform], timeout: float) -> Replay:
+    from kernelgauge.runner.check.results import Failure
+    from kernelgauge.runner.process import pool
+    from kernelgauge.runner.repro.replay import Replay, replay
 
     if bundle.finding.kind not in (Kind.CRASH, Kind.HANG) and order[2].device.type == "cpu":
         return replay(order)
@@ -125,7 +125,7 @@ def command(
     timeout: common.Timeout = None,
 ) -> None:
     """Replay a failing case against today's code. Exits 1 if it still fails."""
-    from kernelgauge.runner.bundle_header import read_manifest
+    from kernelgauge.runner.repro.bundle_header import read_manifest
 
     if picture and picture.suffix not in _PICTURES:
         raise UsageError(f"--map: the file's name must end in {', '.join(_PICTURES)}")
@@ -133,15 +133,16 @@ def command(
 
     import torch
 
-    from kernelgauge.reports.files import write_atomically
-    from kernelgauge.runner import replay, targets
-    from kernelgauge.runner.bundle import read_bundle
-    from kernelgauge.runner.script import to_script
-    from kernelgauge.runner.settings import Settings
-    from kernelgauge.runner.trial import Stage
+    from kernelgauge.reports.store.files import write_atomically
+    from kernelgauge.runner.check.settings import CheckSettings
+    from kernelgauge.runner.process import targets
+    from kernelgauge.runner.repro import replay
+    from kernelgauge.runner.repro.bundle import read_bundle
+    from kernelgauge.runner.repro.script import to_script
+    from kernelgauge.runner.trial.run import Platform
 
     bundle = read_bundle(path)
-    stage = Stage(torch.device(common.resolve_device(device)), bundle.environment["gpu"])
+    stage = Platform(torch.device(common.resolve_device(device)), bundle.environment["gpu"])
     recorded = _recorded(bundle)
     console.print(_origin(bundle), style="bold")
     _show(recorded)
@@ -167,7 +168,7 @@ def command(
         console.print(f"It could not be checked: the op runs on {' or '.join(op.devices)} only")
         raise typer.Exit(3)
 
-    result = _replay(bundle, (path, ref, stage), timeout or Settings.timeout)
+    result = _replay(bundle, (path, ref, stage), timeout or CheckSettings.timeout)
     code = _verdict(
         result, recorded, "on the GPU" if stage.device.type == "cuda" else "on this CPU"
     )

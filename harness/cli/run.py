@@ -39,8 +39,8 @@ def command(
     threshold: report.Threshold = None,
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
-    from kernelgauge.reports.runfile import record
-    from kernelgauge.runner.results import exit_code
+    from kernelgauge.reports.store.runfile import record
+    from kernelgauge.runner.check.results import exit_code
 
     options = check.with_defaults(
         targets=targets,
@@ -69,9 +69,9 @@ def command(
         settings.device, options.get("dtype"), workload, arch, processes, options.get("jobs")
     )
 
-    from kernelgauge.runner.bench_record import empty_run
-    from kernelgauge.runner.records import with_checks
-    from kernelgauge.runner.targets import series_names
+    from kernelgauge.runner.bench.record import empty_run
+    from kernelgauge.runner.check.records import with_checks
+    from kernelgauge.runner.process.targets import series_names
 
     results, interrupted = check.run_checks(refs, settings)
     check.write_results(results, options)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelgauge.emulator.bounds import Access, locate
 from kernelgauge.emulator.footprint import Runs, piece_of
-from kernelgauge.emulator.frames import Effect, Frame, Waiting
+from kernelgauge.emulator.machine import Effect, Frame, Waiting
 from kernelgauge.emulator.memory import as_elements, unwritten_pattern
 from kernelgauge.emulator.numerics import UNSIGNED, bits
 from kernelgauge.emulator.planner import EffectBuilder, Planner

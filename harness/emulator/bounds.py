@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelgauge.emulator.footprint import Footprint, Runs, footprint
-from kernelgauge.emulator.frames import Frame
+from kernelgauge.emulator.machine import Frame
 from kernelgauge.emulator.memory import NOWHERE, Region
 from kernelgauge.emulator.numerics import UNSIGNED, dtype_of
 from kernelgauge.emulator.values import Address, Shape

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgauge.emulator.frames import Effect, Frame, Routine, Waiting, execute
+from kernelgauge.emulator.machine import Effect, Frame, Routine, Waiting, execute
 from kernelgauge.emulator.numerics import bits, dtype_of
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.values import merge, take

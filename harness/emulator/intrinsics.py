@@ -6,8 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.emulator.frames import Effect, Frame
-from kernelgauge.emulator.machine import first_marked
+from kernelgauge.emulator.machine import Effect, Frame, first_marked
 from kernelgauge.emulator.numerics import bits, dtype_of, widen
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.values import Address, spread, unmark, with_mark

@@ -6,19 +6,19 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.emulator.frames import Frame, Waiting, finish
 from kernelgauge.emulator.kernel import Kernel
-from kernelgauge.emulator.machine import Machine
+from kernelgauge.emulator.machine import Frame, Machine, Waiting, finish
 from kernelgauge.emulator.memory import Memory
-from kernelgauge.emulator.ordering import MOST_STRETCHES, Clock, Ordering
+from kernelgauge.emulator.ordering import MOST_STRETCHES, Ordering, VectorClock
 from kernelgauge.emulator.records import Argument, LaunchStats, Resolver
+from kernelgauge.model import gpus
 from kernelgauge.model.findings import Kind
 
 # Elements of a batch's largest tensor. Fewer, and numpy's cost per call dominates; more, and the
 # values fall out of the cache.
 BATCH_ELEMENTS: Final = 1 << 17
-# A B200 holds at most 32 programs on each of its 148 SMs: the rest wait for one to end.
-_MOST_RESIDENT: Final = 32 * 148
+# The programs that the largest GPU holds at once. The rest of a grid waits for one to end.
+_MOST_RESIDENT: Final = gpus.PROGRAMS_PER_MULTIPROCESSOR * max(gpus.MULTIPROCESSOR_COUNTS)
 
 Start = Callable[[np.ndarray], Waiting]
 
@@ -43,6 +43,7 @@ def launch(
                 _run_batches(machine, start, programs, max(1, BATCH_ELEMENTS // plan.widest))
     finally:
         machine.memory.release()
+        machine.trackers.clear()
     notes = []
     if machine.ordering is not None and machine.ordering.exhausted:
         notes.append(
@@ -62,7 +63,7 @@ def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> No
 def _take_turns(machine: Machine, start: Start, programs: int) -> None:
     """Each program runs until it ends or waits. More are started while any of them wait."""
     ordering = machine.ordering = Ordering()
-    waiting: list[tuple[Waiting, Clock]] = []
+    waiting: list[tuple[Waiting, VectorClock]] = []
     started = 0
     while waiting or started < programs:
         newcomers = min(max(1, len(waiting)), programs - started, _MOST_RESIDENT - len(waiting))

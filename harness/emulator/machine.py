@@ -1,29 +1,85 @@
-"""The state that all the batches of one launch share."""
+"""The state of a running launch, and the loop that takes a batch of programs through a block."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
 
 import numpy as np
 
-from kernelgauge.emulator.frames import Frame, Routine, Step
 from kernelgauge.emulator.marks import apply_marked
-from kernelgauge.emulator.memory import Memory
+from kernelgauge.emulator.memory import Memory, Storage
+from kernelgauge.emulator.ordering import Ordering
 from kernelgauge.emulator.records import Grid
-from kernelgauge.emulator.values import Marked
+from kernelgauge.emulator.steps import Step
+from kernelgauge.emulator.values import Marked, take
 from kernelgauge.model.errors import KernelFault
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.ttir import Operation
-
-if TYPE_CHECKING:
-    from kernelgauge.emulator.ordering import Ordering
 
 # A mark's low bits hold an offset in bytes, and the rest counts the loads in `Machine.stale_loads`.
 MARK_SHIFT: Final = 44
+_NO_MEMORY: Final = Memory(None)
+
+Waiting = Generator[bool, None, Any]
+"""Work that can be suspended. It yields when it waits: True if nothing changed since last time."""
+
+Effect = Callable[["Frame"], Waiting | None]
+"""An operation that needs more than its operands: memory, the programs' ids, or a region."""
+
+# One numpy call costs about as much as going over this many elements.
+_ELEMENTS_PER_STEP: Final = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    steps: tuple[Step, ...]
+    bound: tuple[Callable[[list[Any]], None], ...]  # the same steps
+    effect: Effect | None  # follows them
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Routine:
+    """One basic block."""
+
+    arguments: tuple[int, ...]  # slots
+    segments: tuple[Segment, ...]
+    outputs: tuple[int, ...]  # the slots of the terminator's operands
+    operations: tuple[Operation, ...]  # as in the IR, with the terminator last
+    lines: frozenset[SourceLine]
+    steps: int  # its fixed cost
+    elements: int  # how many one program computes
+
+    def cost(self, programs: int) -> int:
+        """The work of one pass, in steps of about one numpy call."""
+        return self.steps + self.elements * programs // _ELEMENTS_PER_STEP
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """A batch of programs that are all at the same place in the kernel."""
+
+    machine: Machine
+    slots: list[Any]
+    ids: np.ndarray  # the programs' places in the grid, with x running fastest
+
+    def subset(self, rows: np.ndarray, live: Iterable[int]) -> Frame:
+        """Some of the programs. Only the `live` slots may be read before they are written."""
+        slots, size = self.slots.copy(), len(self.ids)
+        for at in live:
+            slots[at] = take(slots[at], rows, size)
+        return Frame(self.machine, slots, self.ids[rows])
+
+    def assign(self, targets: Iterable[int], values: Iterable[Any]) -> None:
+        slots = self.slots
+        for at, value in zip(targets, values, strict=True):
+            slots[at] = value
 
 
 class Machine:
+    """What all the batches of one launch share."""
+
     def __init__(
         self, name: str = "", grid: Grid = (1, 1, 1), memory: Memory | None = None
     ) -> None:
@@ -36,6 +92,7 @@ class Machine:
         self.marking = False  # whether any value of the running batch may be marked
         self.stale_loads: dict[tuple[Operation, int], int] = {}  # (load, region) -> code
         self.ordering: Ordering | None = None  # set if programs take turns, one at a time
+        self.trackers: dict[Storage, Any] = {}  # the race check's, which alone reads them
         self.printed = 0  # lines
         self.waiting_at: Operation  # where a program last gave way to the others
         self.work_in_vain = 0  # steps spent waiting since a wait last ended
@@ -100,4 +157,26 @@ def first_marked(mark: np.ndarray, frame: Frame) -> tuple[int, int]:
     return frame.ids[at // (mark.size // len(mark))], mark.item(at)
 
 
-_NO_MEMORY: Final = Memory(None)
+def execute(routine: Routine, frame: Frame) -> Waiting:
+    """Run one block, and return its terminator's operands."""
+    machine, slots = frame.machine, frame.slots
+    machine.enter(routine, frame)
+    for segment in routine.segments:
+        if machine.marking:
+            for step in segment.steps:
+                machine.apply(step, slots)
+        else:
+            for bound in segment.bound:
+                bound(slots)
+        if segment.effect is not None and (waiting := segment.effect(frame)) is not None:
+            yield from waiting
+    return [slots[at] for at in routine.outputs]
+
+
+def finish(work: Waiting) -> Any:
+    """Run to the end without giving way to anything."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as stop:
+        return stop.value

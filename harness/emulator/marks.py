@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from kernelgauge.emulator.frames import Step
+from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import rank, spread_tile, unmark, with_mark
 
 Marks = Sequence[np.ndarray]

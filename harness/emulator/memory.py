@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from kernelgauge.emulator.numerics import UNSIGNED
 from kernelgauge.emulator.ops.pointers import retype
 from kernelgauge.emulator.records import UNWRITTEN, Buffer, Pointer, Resolver
 from kernelgauge.emulator.values import Address
-
-if TYPE_CHECKING:
-    from kernelgauge.emulator.races import Tracker
 
 NOWHERE: Final = 0
 """The region of a pointer into no tensor. Its offsets are whole addresses."""
@@ -32,7 +29,6 @@ class Storage:
     regions: list[Region] = field(default_factory=list)
     written: bool = False  # whether the kernel may store to it
     signals: bool = False  # whether programs may wait on it
-    tracker: Tracker | None = None
     _allowed: np.ndarray | None = None
 
     @property
@@ -137,9 +133,9 @@ class Memory:
         return region
 
     def release(self) -> None:
-        """Break the cycles, so that tensors and shadows do not wait for the garbage collector."""
+        """Break the cycles, so that tensors do not wait for the garbage collector."""
         for storage in self._storages.values():
-            storage.regions, storage.tracker = [], None
+            storage.regions = []
 
     def _holder(self, address: int) -> Region:
         found = self._resolve(address) if self._resolve and address else None

@@ -14,7 +14,7 @@ MOST_STRETCHES: Final = 1 << 16
 
 
 @dataclass(slots=True)
-class Clock:
+class VectorClock:
     """One program's place in the order."""
 
     place: int
@@ -25,15 +25,15 @@ class Clock:
 class Ordering:
     def __init__(self) -> None:
         self.places = [0]  # the program of each stretch; they count from 1
-        self.clock = Clock(0)  # of the program that is running
+        self.clock = VectorClock(0)  # of the program that is running
         self._published: dict[int, int] = {}  # by address
 
     @property
     def exhausted(self) -> bool:
         return len(self.places) > MOST_STRETCHES
 
-    def start(self, place: int) -> Clock:
-        self.clock = Clock(place)
+    def start(self, place: int) -> VectorClock:
+        self.clock = VectorClock(place)
         self._next_stretch()
         return self.clock
 

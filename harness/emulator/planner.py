@@ -10,19 +10,19 @@ from typing import Any, Final, NoReturn
 import numpy as np
 
 from kernelgauge.emulator.flow import ACCESSES, Flow, branch_arguments, lines_of
-from kernelgauge.emulator.frames import (
+from kernelgauge.emulator.machine import (
     Effect,
     Frame,
+    Machine,
     Routine,
     Segment,
-    Step,
     Waiting,
     execute,
     finish,
 )
-from kernelgauge.emulator.machine import Machine
 from kernelgauge.emulator.ops import BUILDERS
 from kernelgauge.emulator.ops.reductions import WITH_COMBINER, Combiner
+from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import merge, spread
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.ttir import Block, Operation, Region, Value

@@ -14,8 +14,7 @@ import numpy as np
 
 from kernelgauge.emulator.bounds import Access
 from kernelgauge.emulator.footprint import Runs
-from kernelgauge.emulator.frames import Frame
-from kernelgauge.emulator.machine import Machine
+from kernelgauge.emulator.machine import Frame, Machine
 from kernelgauge.emulator.memory import Storage
 from kernelgauge.emulator.numerics import bits
 from kernelgauge.emulator.values import spread
@@ -40,7 +39,7 @@ _CONFLICTS: Final = {
 
 
 @dataclass(slots=True, eq=False)
-class _Entry:
+class _LoggedAccess:
     use: Use
     access: Access
     runs: Runs
@@ -68,7 +67,7 @@ class _Entry:
         alone = len(self.access.frame.ids) == 1
         return alone or (not self.is_shared and self.runs.are_disjoint())
 
-    def mirrors(self, other: "_Entry") -> bool:
+    def mirrors(self, other: "_LoggedAccess") -> bool:
         """Whether the same programs make the same runs in both, as in an update in place."""
         mine, theirs = self.access, other.access
         return (
@@ -91,7 +90,7 @@ class Tracker:
         self._storage = storage
         self._machine = machine
         self._lines: dict[Use, dict[SourceLine | None, None]] = {use: {} for use in Use}
-        self._deferred: list[_Entry] | None = []
+        self._deferred: list[_LoggedAccess] | None = []
         self._deferred_runs = 0
         self._older: dict[Use, tuple[int, int]] = {}  # byte ranges of all but the recent entries
         self._shadows: dict[Use, np.ndarray] = {}
@@ -107,7 +106,7 @@ class Tracker:
         access = Access(
             access.op, Frame(self._machine, [], access.frame.ids), access.size, access.footprint
         )
-        entry = _Entry(use, access, runs, ordering.clock.stretch if ordering else 0)
+        entry = _LoggedAccess(use, access, runs, ordering.clock.stretch if ordering else 0)
         self._lines[use][access.op.source] = None
         if self._deferred is not None:
             if self._is_clear(entry, self._deferred):
@@ -120,7 +119,7 @@ class Tracker:
         joined = self._check(entry, grains, values)
         self._record(entry, grains, values, joined)
 
-    def _is_clear(self, entry: _Entry, deferred: list[_Entry]) -> bool:
+    def _is_clear(self, entry: _LoggedAccess, deferred: list[_LoggedAccess]) -> bool:
         """Whether the access plainly meets no other program's."""
         if self._deferred_runs > _MOST_DEFERRED_RUNS:
             return False
@@ -142,7 +141,7 @@ class Tracker:
                 needs_privacy = True
         return not needs_privacy or entry.is_private()
 
-    def _defer(self, entry: _Entry, deferred: list[_Entry]) -> None:
+    def _defer(self, entry: _LoggedAccess, deferred: list[_LoggedAccess]) -> None:
         deferred.append(entry)
         self._deferred_runs += len(entry.runs.starts) + _ENTRY_RUNS
         if len(deferred) > _RECENT:
@@ -151,7 +150,7 @@ class Tracker:
             first, end = self._older.get(old.use, (low, high))
             self._older[old.use] = min(first, low), max(end, high)
 
-    def _in_grains(self, entry: _Entry) -> Runs:
+    def _in_grains(self, entry: _LoggedAccess) -> Runs:
         size, runs = entry.access.size, entry.runs
         if size < self._grain:
             self._shadows = {use: self._refined(old, size) for use, old in self._shadows.items()}
@@ -175,7 +174,9 @@ class Tracker:
             return self._machine.ordering.unordered(np.abs(seen))
         return (seen != 0) & ((seen != tokens) | (tokens < 0))
 
-    def _check(self, entry: _Entry, grains: Runs, values: np.ndarray | None) -> np.ndarray | None:
+    def _check(
+        self, entry: _LoggedAccess, grains: Runs, values: np.ndarray | None
+    ) -> np.ndarray | None:
         """Raise on a race. For a write, return where another program wrote the same value."""
         tokens, joined = entry.tokens(self._dtype), None
         for use in _CONFLICTS[entry.use]:
@@ -201,7 +202,7 @@ class Tracker:
 
     def _record(
         self,
-        entry: _Entry,
+        entry: _LoggedAccess,
         grains: Runs,
         values: np.ndarray | None = None,
         joined: np.ndarray | None = None,
@@ -232,7 +233,7 @@ class Tracker:
         shadow[grains.starts[run] + column] = -np.abs(winners[met])
 
     def _report(
-        self, entry: _Entry, grains: Runs, use: Use, clash: np.ndarray, seen: np.ndarray
+        self, entry: _LoggedAccess, grains: Runs, use: Use, clash: np.ndarray, seen: np.ndarray
     ) -> None:
         machine = self._machine
         run, grain = grains.first(clash)
@@ -254,6 +255,6 @@ def track(use: Use, access: Access, runs: Runs, values: np.ndarray | None = None
     storage, machine = runs.region.storage, access.frame.machine
     if not storage.written or (machine.ordering is not None and machine.ordering.exhausted):
         return
-    if storage.tracker is None:
-        storage.tracker = Tracker(storage, machine)
-    storage.tracker.note(use, access, runs, values)
+    if storage not in machine.trackers:
+        machine.trackers[storage] = Tracker(storage, machine)
+    machine.trackers[storage].note(use, access, runs, values)

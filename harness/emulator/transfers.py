@@ -8,8 +8,7 @@ import numpy as np
 from kernelgauge.emulator.bounds import Access, locate, pointee_dtype
 from kernelgauge.emulator.flow import mask_of
 from kernelgauge.emulator.footprint import piece_of
-from kernelgauge.emulator.frames import Effect, Frame
-from kernelgauge.emulator.machine import MARK_SHIFT
+from kernelgauge.emulator.machine import MARK_SHIFT, Effect, Frame
 from kernelgauge.emulator.memory import unwritten_pattern
 from kernelgauge.emulator.numerics import bits
 from kernelgauge.emulator.planner import EffectBuilder, Planner

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from kernelgauge.emulator.frames import Frame
+from kernelgauge.emulator.machine import Frame
 from kernelgauge.emulator.planner import Planner
 from kernelgauge.emulator.values import Address, unmark
 from kernelgauge.model.errors import KernelFault

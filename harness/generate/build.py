@@ -12,7 +12,7 @@ from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.layouts import lay_out, overlaps_itself
 from kernelgauge.generate.make import Make
 from kernelgauge.generate.values import fill
-from kernelgauge.model.case import PLAIN, Case, Look, Sample
+from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
 from kernelgauge.model.errors import DeclarationError, Unsupported, describe
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import UPSTREAM
@@ -72,10 +72,10 @@ def _call_builder(op: Op, params: Mapping[str, Any], make: Make) -> dict[str, An
 
 def _build_step(
     op: Op, case: Case, device: torch.device, step: int, stream: int
-) -> tuple[dict[str, Any], dict[str, Look]]:
+) -> tuple[dict[str, Any], dict[str, TensorSpec]]:
     """The inputs and their looks. A layout that the builder or the op cannot take is dropped."""
 
-    def without(*layouts: str) -> tuple[Look, ...]:
+    def without(*layouts: str) -> tuple[TensorSpec, ...]:
         plain = PLAIN.layout
         return tuple(replace(k, layout=plain) if k.layout in layouts else k for k in case.looks)
 

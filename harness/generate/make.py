@@ -11,7 +11,7 @@ import torch
 
 from kernelgauge.generate import values
 from kernelgauge.generate.layouts import lay_out
-from kernelgauge.model.case import PLAIN, Look
+from kernelgauge.model.case import PLAIN, TensorSpec
 from kernelgauge.model.errors import DeclarationError
 
 # In a dry run, integer tensors up to this many elements keep their values: they are lengths and
@@ -44,13 +44,13 @@ class Make:
         device: torch.device,
         step: int,
         seed: Sequence[int],
-        looks: Sequence[Look] | None,
+        looks: Sequence[TensorSpec] | None,
     ) -> None:
         """Internal. With no `looks`, the tensors are typical ones, for a workload."""
         self.dtype, self.device, self.step = dtype, device, step
         self._seed, self._looks = seed, looks
         self._calls = 0
-        self._made: list[tuple[torch.Tensor, Look]] = []
+        self._made: list[tuple[torch.Tensor, TensorSpec]] = []
 
     def tensor(
         self,

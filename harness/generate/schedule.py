@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from kernelgauge.generate import sizes
 from kernelgauge.generate.layouts import LAYOUTS
 from kernelgauge.generate.values import UPSTREAM_VALUES, VALUES
-from kernelgauge.model.case import PLAIN, Case, Look
+from kernelgauge.model.case import PLAIN, Case, TensorSpec
 from kernelgauge.model.errors import DeclarationError, describe
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.options import Predicate, Size, holds
@@ -25,8 +25,8 @@ from kernelgauge.model.strategies import draw
 T = TypeVar("T")
 Params = dict[str, Any]
 
-LOOKS: Final = 7  # looks a case; a prime, so that groups of tensors do not cycle in step with it
-_UPSTREAM_LOOKS: Final = 3
+SPECS: Final = 7  # looks a case; a prime, so that groups of tensors do not cycle in step with it
+_UPSTREAM_SPECS: Final = 3
 _BATCH: Final = 64
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
 
@@ -86,13 +86,15 @@ class Schedule:
             params = chosen if holds(self._op.where, chosen) else params
             yield self._case(index, self._shaped(next(self._size_rota), params), looks)
 
-    def _draw(self, count: int, when: Predicate | None = None) -> list[tuple[Params, list[Look]]]:
+    def _draw(
+        self, count: int, when: Predicate | None = None
+    ) -> list[tuple[Params, list[TensorSpec]]]:
         op = self._op
         space = st.fixed_dictionaries({k: sizes.strategy(spec) for k, spec in op.params.items()})
-        look = st.sampled_from([Look(*pair) for pair in itertools.product(VALUES, LAYOUTS)])
+        look = st.sampled_from([TensorSpec(*pair) for pair in itertools.product(VALUES, LAYOUTS)])
         whole = st.tuples(
             space.filter(lambda params: holds(op.where, params) and holds(when, params)),
-            st.lists(look, min_size=LOOKS, max_size=LOOKS),
+            st.lists(look, min_size=SPECS, max_size=SPECS),
         )
         try:
             batch = draw(whole, count, self._rng.getrandbits(32))
@@ -103,7 +105,7 @@ class Schedule:
         self._rng.shuffle(batch)  # Hypothesis puts its smallest first, and near-copies together
         return [({name: params[name] for name in op.params}, looks) for params, looks in batch]
 
-    def _drawn(self) -> Iterator[tuple[Params, list[Look]]]:
+    def _drawn(self) -> Iterator[tuple[Params, list[TensorSpec]]]:
         misses = 0
         while misses < 5:
             batch = self._draw(_BATCH)
@@ -161,9 +163,9 @@ class Schedule:
 
     def vary(self, index: int, params: Mapping[str, Any]) -> Case:
         """A case with these very params, and the next values and layouts of the rota."""
-        return self._case(index, dict(params), [PLAIN] * LOOKS)
+        return self._case(index, dict(params), [PLAIN] * SPECS)
 
-    def _case(self, index: int, params: Params, drawn: Sequence[Look]) -> Case:
+    def _case(self, index: int, params: Params, drawn: Sequence[TensorSpec]) -> Case:
         rng = self._rng
         values, layout = next(self._value_rota), next(self._layout_rota)
         upstream_layout = next(self._upstream_rota)
@@ -173,12 +175,16 @@ class Schedule:
             return rng.choices([focus, plain, own], [6, 3, 1])[0]
 
         looks = [
-            Look(mix(values, look.values, PLAIN.values), mix(layout, look.layout, PLAIN.layout))
+            TensorSpec(
+                mix(values, look.values, PLAIN.values), mix(layout, look.layout, PLAIN.layout)
+            )
             for look in drawn
         ]
         upstream = [
-            Look(rng.choice(UPSTREAM_VALUES), mix(upstream_layout, upstream_layout, PLAIN.layout))
-            for _ in range(_UPSTREAM_LOOKS)
+            TensorSpec(
+                rng.choice(UPSTREAM_VALUES), mix(upstream_layout, upstream_layout, PLAIN.layout)
+            )
+            for _ in range(_UPSTREAM_SPECS)
         ]
         return Case(
             params,

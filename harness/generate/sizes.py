@@ -5,10 +5,10 @@ from typing import Any, Final
 
 from hypothesis import strategies as st
 
+from kernelgauge.model.gpus import MULTIPROCESSOR_COUNTS
 from kernelgauge.model.options import Size
 
 _PRIMES: Final = (3, 5, 7, 11, 13, 23, 37, 53, 97, 193, 389, 769, 1543, 3079, 6151, 12289, 24593)
-_SM_COUNTS: Final = (108, 132)  # A100 and H100: persistent kernels split their rows by these
 
 
 def around(size: Size, marks: Iterable[int]) -> list[int]:
@@ -19,12 +19,15 @@ def around(size: Size, marks: Iterable[int]) -> list[int]:
 
 
 def edges(size: Size) -> list[int]:
-    """0, 1, the two ends, primes, and either side of each power of two."""
+    """0, 1, the two ends, primes, and either side of each power of two and each GPU's SM count.
+
+    A persistent kernel splits its rows by the number of SMs.
+    """
     powers = [1 << bit for bit in range(size.high.bit_length() + 1)]
     primes = [
         n * size.multiple_of for n in _PRIMES if size.low <= n * size.multiple_of <= size.high
     ]
-    return sorted({*around(size, [size.low, size.high, *powers, *_SM_COUNTS]), *primes})
+    return sorted({*around(size, [size.low, size.high, *powers, *MULTIPROCESSOR_COUNTS]), *primes})
 
 
 def strategy(spec: Any) -> st.SearchStrategy[Any]:

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.bridge.operators import Operator, decomposition
+from kernelgauge.dispatch.operators import Operator, decomposition
 
 _AS_TORCH_HAS_THEM: Final = frozenset(
     {

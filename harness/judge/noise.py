@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 import torch
 
-from kernelgauge.bridge.operators import Operator, operator
+from kernelgauge.dispatch.operators import Operator, operator
 from kernelgauge.judge import arithmetic
 from kernelgauge.judge.attention import follow_elementwise, follow_product
 from kernelgauge.judge.fused import in_parts

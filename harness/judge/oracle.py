@@ -12,8 +12,8 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.bridge import DispatchMode
-from kernelgauge.bridge.operators import Operator, operator
+from kernelgauge.dispatch.mode import DispatchMode
+from kernelgauge.dispatch.operators import Operator, operator
 from kernelgauge.judge.attention import Trail
 
 WIDER: Final = {

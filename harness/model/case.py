@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Look:
+class TensorSpec:
     """How one tensor is filled and laid out."""
 
     values: str = "normal"
@@ -21,7 +21,7 @@ class Look:
         return ", ".join(word for word in (self.values, self.layout) if word not in _PLAIN_WORDS)
 
 
-PLAIN = Look()
+PLAIN = TensorSpec()
 _PLAIN_WORDS = (PLAIN.values, PLAIN.layout)
 
 
@@ -30,8 +30,8 @@ class Case:
     params: Mapping[str, Any]
     dtype: torch.dtype
     seed: int = 0
-    looks: tuple[Look, ...] = (PLAIN,)  # for the builder's tensors in the order made; cycled
-    upstream: tuple[Look, ...] = (PLAIN,)  # likewise for the upstream gradients
+    looks: tuple[TensorSpec, ...] = (PLAIN,)  # for the builder's tensors in the order made; cycled
+    upstream: tuple[TensorSpec, ...] = (PLAIN,)  # likewise for the upstream gradients
     frozen: int = 0  # bit i set: the i-th input that requires grad does not
     unused: int = 0  # bit i set: no gradient arrives at the i-th differentiable result
     config: int = 0  # each autotuner runs its config of this index, modulo their number
@@ -49,4 +49,6 @@ class Sample:
     earlier: dict[str, Any] | None = None  # the inputs of the call before, for `second_call`
     # By step and result name. Filled by the first run, since only the results give their shapes.
     upstream: dict[tuple[int, str], torch.Tensor] = field(default_factory=dict)
-    looks: Mapping[str, Look] = field(default_factory=dict)  # by input path, where it is known
+    looks: Mapping[str, TensorSpec] = field(
+        default_factory=dict
+    )  # by input path, where it is known

@@ -19,8 +19,8 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef
 
 if TYPE_CHECKING:
-    from kernelgauge.reports.schema import Run
-    from kernelgauge.runner.bench_plan import Cell, Settings
+    from kernelgauge.reports.store.schema import Run
+    from kernelgauge.runner.bench.plan import BenchSettings, Cell
 
 # Any of these asks for benchmarks. A plain run of the tests has none, and stays quick.
 _ASKING = ("only", "enable", "json", "save", "autosave", "compare", "histogram")
@@ -41,14 +41,14 @@ def _is_asked(config: pytest.Config) -> bool:
     return any(map(given, _ASKING)) and not refused
 
 
-def _settings(config: pytest.Config) -> Settings:
-    from kernelgauge.runner.bench_plan import Settings
-    from kernelgauge.runner.settings import project_defaults, resolve_device
+def _settings(config: pytest.Config) -> BenchSettings:
+    from kernelgauge.runner.bench.plan import BenchSettings
+    from kernelgauge.runner.check.settings import project_defaults, resolve_device
 
     processes = config.getoption("kg_processes")
     try:
         device = config.getoption("kg_device") or project_defaults(config.rootpath).get("device")
-        settings = Settings(device=resolve_device(device), targets=(), sweeps=False)
+        settings = BenchSettings(device=resolve_device(device), targets=(), sweeps=False)
         if processes is not None and processes < 1:
             raise UsageError(f"--kg-processes must be at least 1, not {processes}")
     except UsageError as error:
@@ -80,7 +80,7 @@ class _BenchmarkTest(pytest.Function):
 
 def _run_of(cell: Cell, session: pytest.Session) -> Run:
     """All of an op's selected cells are measured together, at its first test."""
-    from kernelgauge.runner.bench import INTERRUPTED, bench_cells
+    from kernelgauge.runner.bench.scheduler import INTERRUPTED, bench_cells
 
     runs = session.stash.setdefault(_RUNS, {})
     if cell.ref not in runs:
@@ -134,8 +134,8 @@ def _test(cell: Cell, phase: str, subject: str, timer: _Replay) -> Any:
 
 
 def _items(collector: pytest.Module, op: Op) -> Iterator[pytest.Item]:
-    from kernelgauge.runner.bench import plan_op
-    from kernelgauge.runner.bench_subjects import phases_of, subjects_of
+    from kernelgauge.runner.bench.scheduler import plan_op
+    from kernelgauge.runner.bench.subjects import phases_of, subjects_of
 
     ref = OpRef(op.name, str(collector.path))
     cells, reason = plan_op(ref, op, op.name, _settings(collector.config))
@@ -169,6 +169,6 @@ def pytest_pycollect_makeitem(
         return None
     if not _is_asked(collector.config):
         return None
-    from kernelgauge.runner.targets import ops_of
+    from kernelgauge.runner.process.targets import ops_of
 
     return [item for op in ops_of(collector.obj) for item in _items(collector, op)]

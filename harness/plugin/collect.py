@@ -12,10 +12,10 @@ import pytest
 from kernelgauge.model.declare import DECLARED
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, dtype_name
-from kernelgauge.runner import targets
+from kernelgauge.runner.process import targets
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.settings import Settings
+    from kernelgauge.runner.check.settings import CheckSettings
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,23 +64,23 @@ def pytest_make_collect_report(
         return (yield)
 
 
-def _options(config: pytest.Config) -> tuple[Settings, bool]:
-    from kernelgauge.runner.settings import Settings, project_defaults, resolve_device
+def _options(config: pytest.Config) -> tuple[CheckSettings, bool]:
+    from kernelgauge.runner.check.settings import CheckSettings, project_defaults, resolve_device
 
     names = ("device", "examples", "seed", "allow_unchecked")
     given = {name: config.getoption(f"kg_{name}") for name in names}
     options = project_defaults(config.rootpath) | {k: v for k, v in given.items() if v is not None}
     plain = {k: options[k] for k in ("gpu", "examples", "seed", "bundles") if k in options}
     device = resolve_device(options.get("device"))
-    return Settings(device=device, **plain), options.get("allow_unchecked", False)
+    return CheckSettings(device=device, **plain), options.get("allow_unchecked", False)
 
 
 def _test(op: Op, dtype: Any, config: pytest.Config) -> Callable[[], None]:
     def test() -> None:
-        from kernelgauge.runner.check import plan
-        from kernelgauge.runner.results import Status
-        from kernelgauge.runner.search import Search
-        from kernelgauge.runner.wording import report
+        from kernelgauge.runner.check.results import Status
+        from kernelgauge.runner.check.scheduler import plan
+        from kernelgauge.runner.check.search import Search
+        from kernelgauge.runner.check.wording import report
 
         try:
             settings, allow_unchecked = _options(config)

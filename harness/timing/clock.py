@@ -18,7 +18,7 @@ def _nothing() -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class TimedCall:
     run: Callable[[], object]  # what is timed
     prepare: Callable[[], object] = _nothing  # before each run, outside the timed region
 
@@ -26,7 +26,7 @@ class Trial:
 class Clock(Protocol):
     name: str  # "device", "wall" or "host"
 
-    def time(self, trials: Sequence[Trial]) -> list[float]:
+    def time(self, trials: Sequence[TimedCall]) -> list[float]:
         """Prepare and run each trial in turn, and return the seconds that each run took."""
         ...
 
@@ -53,7 +53,7 @@ class CpuClock:
     read: Callable[[], float]
     queued: Callable[[], float] = float  # the seconds on `read` that went to other processes
 
-    def time(self, trials: Sequence[Trial]) -> list[float]:
+    def time(self, trials: Sequence[TimedCall]) -> list[float]:
         seconds = []
         with no_collection():
             for trial in trials:

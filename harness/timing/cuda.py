@@ -9,7 +9,7 @@ from statistics import median
 
 import torch
 
-from kernelgauge.timing.clock import Trial, no_collection
+from kernelgauge.timing.clock import TimedCall, no_collection
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.telemetry import reading_state
 
@@ -34,8 +34,8 @@ class CudaClock:
         self._card = torch.cuda.get_device_properties(torch.cuda.current_device())
         flush_bytes = max(_LEAST_FLUSH_BYTES, 4 * self._card.L2_cache_size)
         self._flush = torch.empty(flush_bytes // 4, dtype=torch.int32, device="cuda")
-        self._flushes: dict[int, tuple[Trial, int]] = {}
-        self._flush_s = self._typical(Trial(self._flush.zero_))
+        self._flushes: dict[int, tuple[TimedCall, int]] = {}
+        self._flush_s = self._typical(TimedCall(self._flush.zero_))
 
     @property
     def card(self) -> str:
@@ -44,7 +44,7 @@ class CudaClock:
     def now(self) -> float:
         return time.perf_counter()
 
-    def time(self, trials: Sequence[Trial]) -> list[float]:
+    def time(self, trials: Sequence[TimedCall]) -> list[float]:
         events = [
             (torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True))
             for _ in trials
@@ -61,7 +61,7 @@ class CudaClock:
             torch.cuda.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in events]
 
-    def hide_launch(self, trial: Trial) -> float:
+    def hide_launch(self, trial: TimedCall) -> float:
         """Flush for long enough, from now on, that the device never waits for this trial's host.
 
         Returns the seconds that the host takes to queue one run.
@@ -85,7 +85,7 @@ class CudaClock:
         self._flushes.clear()
         torch.cuda.empty_cache()
 
-    def waits_for_device(self, trial: Trial) -> bool:
+    def waits_for_device(self, trial: TimedCall) -> bool:
         """Whether the trial synchronises with the host, which no graph can hold."""
         mode = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True) as caught:
@@ -98,7 +98,7 @@ class CudaClock:
                 torch.cuda.set_sync_debug_mode(mode)
         return any("called a synchronizing" in str(warning.message) for warning in caught)
 
-    def capture(self, trial: Trial) -> Trial | None:
+    def capture(self, trial: TimedCall) -> TimedCall | None:
         """The trial as CUDA graphs, whose run returns the one captured result; None if it fails.
 
         `prepare` is captured too, on the same stream and pool: autograd runs a backward pass on
@@ -131,12 +131,12 @@ class CudaClock:
             timed.replay()
             return result
 
-        return Trial(replay, before.replay)
+        return TimedCall(replay, before.replay)
 
-    def escaped(self, trial: Trial) -> float:
+    def escaped(self, trial: TimedCall) -> float:
         """The seconds that the device stays busy after the timed stream has finished a run."""
 
-        def tail(of: Trial) -> float:
+        def tail(of: TimedCall) -> float:
             of.prepare()
             torch.cuda.synchronize()
             result = of.run()
@@ -147,10 +147,10 @@ class CudaClock:
             del result
             return seconds
 
-        idle = min(tail(Trial(self._flush[:1].zero_)) for _ in range(_PROBES))
+        idle = min(tail(TimedCall(self._flush[:1].zero_)) for _ in range(_PROBES))
         return min(tail(trial) for _ in range(_PROBES)) - idle
 
-    def peak_memory(self, trial: Trial) -> int:
+    def peak_memory(self, trial: TimedCall) -> int:
         """The most bytes that a run holds beyond those allocated before it."""
         trial.prepare()
         torch.cuda.synchronize()
@@ -167,7 +167,7 @@ class CudaClock:
         """Measure the ceilings on random data: a card runs faster on zeros."""
         source = torch.rand(min(_COPY_BYTES, self._card.total_memory // 16) // 4, device="cuda")
         copy = torch.empty_like(source)
-        bytes_per_s = 2 * source.nbytes / self._typical(Trial(lambda: copy.copy_(source)))
+        bytes_per_s = 2 * source.nbytes / self._typical(TimedCall(lambda: copy.copy_(source)))
         rates = {name: self._matmul_rate(name) for name in ("float32", "float16", "bfloat16")}
         return Roofline(bytes_per_s, rates, self._card.L2_cache_size)
 
@@ -177,10 +177,10 @@ class CudaClock:
         precision = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high")  # TF32, the default of a float32 `tl.dot`
         try:
-            return 2 * _MATMUL_SIDE**3 / self._typical(Trial(lambda: left @ right))
+            return 2 * _MATMUL_SIDE**3 / self._typical(TimedCall(lambda: left @ right))
         finally:
             torch.set_float32_matmul_precision(precision)
 
-    def _typical(self, trial: Trial) -> float:
+    def _typical(self, trial: TimedCall) -> float:
         self.time([trial] * 4 * _PROBES)
         return median(self.time([trial] * 2 * _PROBES))

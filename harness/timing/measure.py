@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
 
-from kernelgauge.timing.clock import Clock, Trial
+from kernelgauge.timing.clock import Clock, TimedCall
 from kernelgauge.timing.sampler import sample
 from kernelgauge.timing.stopping import Rule
 from kernelgauge.timing.telemetry import unusual_throttling
@@ -26,11 +26,11 @@ _YARDSTICK = "<yardstick>"
 class Device(Clock, Protocol):
     """What timing needs of an accelerator beyond its clock. `CudaClock` explains each."""
 
-    def hide_launch(self, trial: Trial) -> float: ...
-    def waits_for_device(self, trial: Trial) -> bool: ...
-    def capture(self, trial: Trial) -> Trial | None: ...
-    def escaped(self, trial: Trial) -> float: ...
-    def peak_memory(self, trial: Trial) -> int: ...
+    def hide_launch(self, trial: TimedCall) -> float: ...
+    def waits_for_device(self, trial: TimedCall) -> bool: ...
+    def capture(self, trial: TimedCall) -> TimedCall | None: ...
+    def escaped(self, trial: TimedCall) -> float: ...
+    def peak_memory(self, trial: TimedCall) -> int: ...
     def reading_state(self) -> AbstractContextManager[dict[str, str]]: ...
     def forget(self) -> None: ...
 
@@ -50,15 +50,20 @@ def _fixed_work() -> object:
     return [max(dict.fromkeys((at, at + 1, at + 2))) for at in range(200)]
 
 
-def measure_on_cpu(trials: Mapping[str, Trial], clock: Clock, rule: Rule) -> dict[str, Measured]:
+def measure_on_cpu(
+    trials: Mapping[str, TimedCall], clock: Clock, rule: Rule
+) -> dict[str, Measured]:
     """A shared CPU's speed varies from minute to minute, so a yardstick is timed alongside."""
-    samples = sample({**trials, _YARDSTICK: Trial(_fixed_work, _fixed_work)}, clock, rule)
+    samples = sample({**trials, _YARDSTICK: TimedCall(_fixed_work, _fixed_work)}, clock, rule)
     yardstick = median(samples[_YARDSTICK].seconds)
     return {name: Measured(samples[name].seconds, yardstick=yardstick) for name in trials}
 
 
 def measure_on_device(
-    trials: Mapping[str, Trial], device: Device, rule: Rule, recomputes: Callable[[Trial], bool]
+    trials: Mapping[str, TimedCall],
+    device: Device,
+    rule: Rule,
+    recomputes: Callable[[TimedCall], bool],
 ) -> dict[str, Measured]:
     """`recomputes` tells whether a trial writes its result anew, as a whole graph does."""
     timed, flags, peaks = {}, {}, {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernelgauge.timing.clock import Clock, Trial
+from kernelgauge.timing.clock import Clock, TimedCall
 from kernelgauge.timing.stopping import Rule, is_enough, is_warm
 
 # A GPU clock waits for the device once a batch, so a batch holds many short calls.
@@ -20,7 +20,7 @@ class Samples:
 class _Rounds:
     """Runs every subject once a round. The order rotates, so none always goes first."""
 
-    def __init__(self, trials: Mapping[str, Trial], clock: Clock) -> None:
+    def __init__(self, trials: Mapping[str, TimedCall], clock: Clock) -> None:
         self._trials, self._clock = trials, clock
         self._done = 0
         self._in_batch = 1
@@ -40,7 +40,7 @@ class _Rounds:
         self._in_batch = max(1, round(_BATCH_S / round_s))
 
 
-def sample(trials: Mapping[str, Trial], clock: Clock, rule: Rule) -> dict[str, Samples]:
+def sample(trials: Mapping[str, TimedCall], clock: Clock, rule: Rule) -> dict[str, Samples]:
     """Warm up until every subject is stable, then sample until each median is well known.
 
     Each trial must have run once already: compilation is no part of warm-up's budget.

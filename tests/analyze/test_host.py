@@ -16,8 +16,8 @@ def host(work, rows=200, timer=None, **options):
         work(len(x))
         return scale(x, weight)
 
-    rehearsal = rehearse(kernel, workload={"rows": rows, "cols": 64}, **options)
-    return by_metric(measure_host(rehearsal, timer))
+    plan = rehearse(kernel, workload={"rows": rows, "cols": 64}, **options)
+    return by_metric(measure_host(plan, timer))
 
 
 def linear(count):

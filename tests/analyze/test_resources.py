@@ -7,10 +7,11 @@ import triton.language as tl
 from scaling import by_metric, rehearse, scale
 
 from kernelgauge.analyze.resources import measure_resources
-from kernelgauge.bridge import aot, aot_binary
+from kernelgauge.bridge.triton import aot, aot_binary
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.gpus import TARGETS
 
-SM_90, GFX942 = aot.TARGETS["sm_90"], aot.TARGETS["gfx942"]
+SM_90, GFX942 = "sm_90", "gfx942"
 
 
 @triton.jit
@@ -40,7 +41,7 @@ def product(kernel, **options):
     [("sm_80", "mma.sync"), ("sm_90", "wgmma"), ("sm_100", "tcgen05"), ("gfx942", "v_mfma")],
 )
 def test_a_matrix_product_on_each_target(name, instruction):
-    fit = measure_resources(product(_product, TILE=64), aot.TARGETS[name])
+    fit = measure_resources(product(_product, TILE=64), name)
     found = by_metric(fit.figures)
     assert fit.problems == {}
     assert instruction in found["tensor_cores"].detail
@@ -49,7 +50,7 @@ def test_a_matrix_product_on_each_target(name, instruction):
     assert (found["access_width"].value, found["spills"].value) == (128, 0)
 
 
-@pytest.mark.parametrize("target", [SM_90, GFX942], ids=lambda target: target.name)
+@pytest.mark.parametrize("target", [SM_90, GFX942])
 def test_an_odd_row_length_narrows_the_accesses(target):
     for cols, bits in ((1024, 128), (1023, 32)):
         fit = measure_resources(rehearse(scale, workload={"rows": 8, "cols": cols}), target)
@@ -69,11 +70,11 @@ def test_a_kernel_that_does_not_fit_is_a_problem_unless_another_config_does():
 
 
 def test_a_kernel_that_does_not_compile_for_one_target():
-    rehearsal = rehearse(lambda x, weight: _needs_hopper[(1,)](x))
-    problem = measure_resources(rehearsal, aot.TARGETS["sm_80"]).problems["_needs_hopper"]
+    plan = rehearse(lambda x, weight: _needs_hopper[(1,)](x))
+    problem = measure_resources(plan, "sm_80").problems["_needs_hopper"]
     assert problem.startswith("on sm_80, _needs_hopper does not compile")
     assert "fp8e4nv" in problem
-    assert measure_resources(rehearsal, SM_90).problems == {}
+    assert measure_resources(plan, SM_90).problems == {}
 
 
 def test_the_wrapper_sees_the_target_that_it_is_compiled_for():
@@ -82,7 +83,7 @@ def test_the_wrapper_sees_the_target_that_it_is_compiled_for():
     def wrapper(x, weight):
         seen.append((torch.cuda.get_device_capability(x.device)[0], bool(torch.version.hip)))
 
-    for target in aot.TARGETS.values():
+    for target in TARGETS:
         measure_resources(rehearse(wrapper), target)
     assert seen == [(8, False), (9, False), (10, False), (9, True)]
 

@@ -11,12 +11,12 @@ from kernelgauge.cli import app
 from kernelgauge.cli.bench_summary import print_summary
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import OpRef
-from kernelgauge.reports.runfile import read_run
-from kernelgauge.reports.schema import Cost, Note, Run
-from kernelgauge.runner.bench import bench, exit_code
-from kernelgauge.runner.bench_plan import Cell, Sampled, Settings, cells_of
-from kernelgauge.runner.bench_record import Card, empty_run, timings_of
-from kernelgauge.runner.targets import discover, load
+from kernelgauge.reports.store.runfile import read_run
+from kernelgauge.reports.store.schema import Cost, Note, Run
+from kernelgauge.runner.bench.plan import BenchSettings, Cell, Sampled, cells_of
+from kernelgauge.runner.bench.record import Card, empty_run, timings_of
+from kernelgauge.runner.bench.scheduler import bench, exit_code
+from kernelgauge.runner.process.targets import discover, load
 from kernelgauge.timing.measure import BELOW_ROOFLINE, Measured
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.stopping import Rule
@@ -71,7 +71,7 @@ def run(tmp_path_factory):
         declare("faulty", scale, builder=lambda make, rows, cols: 1 / 0)
         """,
     )
-    return bench(discover([file]), Settings(targets=("sm_90",), processes=1, rule=QUICK))
+    return bench(discover([file]), BenchSettings(targets=("sm_90",), processes=1, rule=QUICK))
 
 
 def notes(run, op):
@@ -151,7 +151,9 @@ def test_ctrl_c_keeps_what_was_measured(tmp_path):
         if "timing" in doing:
             raise KeyboardInterrupt
 
-    run = bench(discover([write(tmp_path, 'declare("a", scale)')]), Settings(targets=()), interrupt)
+    run = bench(
+        discover([write(tmp_path, 'declare("a", scale)')]), BenchSettings(targets=()), interrupt
+    )
     assert run.costs
     assert [note.kind for note in run.notes] == ["interrupted"]
 
@@ -160,7 +162,7 @@ def test_the_filters_pick_whole_values(tmp_path):
     (ref,) = discover(
         [write(tmp_path, 'declare("a", scale, (16, 160), dtypes=["float32", "float16"])')]
     )
-    settings = Settings(workloads=("cols=64,rows=16",), dtypes=(torch.float16,))
+    settings = BenchSettings(workloads=("cols=64,rows=16",), dtypes=(torch.float16,))
     cells = cells_of(ref, load(ref), "a", settings)
     assert [cell.key for cell in cells] == [("a", "rows=16, cols=64", "float16")]
 
@@ -242,7 +244,7 @@ def test_pytest_benchmark_gets_the_samples_only_when_asked(pytester, monkeypatch
 
 @pytest.mark.gpu
 def test_a_bundled_op_on_the_card():
-    settings = Settings(device="cuda", targets=(), processes=1, workloads=("rows=16384",))
+    settings = BenchSettings(device="cuda", targets=(), processes=1, workloads=("rows=16384",))
     run = bench(discover(["rms_norm"]), settings)
     assert exit_code(run) == 0, run.notes
     kernel = [one for one in run.timings if (one.subject, one.clock) == ("kernel", "device")]

@@ -9,11 +9,11 @@ from fake_device import FakeDevice
 
 from kernelgauge.generate.build import build_workload
 from kernelgauge.model.findings import Kind
-from kernelgauge.runner import bench, bench_times, bench_verify, bench_worker
-from kernelgauge.runner.bench_plan import Settings
-from kernelgauge.runner.pool import Lost
-from kernelgauge.runner.spot import spot_check
-from kernelgauge.runner.targets import discover
+from kernelgauge.runner.bench import scheduler, times, verify, worker
+from kernelgauge.runner.bench.plan import BenchSettings
+from kernelgauge.runner.bench.spot_check import spot_check
+from kernelgauge.runner.process.pool import Lost
+from kernelgauge.runner.process.targets import discover
 from kernelgauge.timing.measure import CACHED_OUTPUT
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.stopping import Rule
@@ -86,20 +86,18 @@ def spot_on_cpu(op, dtype, device, params):
 @pytest.fixture
 def card(monkeypatch):
     card = Card(state={"driver": "580", "sm_mhz": "1980"})
-    monkeypatch.setattr(bench, "run_jobs", in_this_process)
-    monkeypatch.setattr(bench_worker, "cap_memory", lambda: None)
-    monkeypatch.setattr(bench_verify, "spot_check", spot_on_cpu)
-    monkeypatch.setattr(bench_times, "cuda_clock", lambda: card)
-    monkeypatch.setattr(
-        bench_times, "build_workload", lambda *given: build_workload(*given[:3], "cpu")
-    )
+    monkeypatch.setattr(scheduler, "run_jobs", in_this_process)
+    monkeypatch.setattr(worker, "cap_memory", lambda: None)
+    monkeypatch.setattr(verify, "spot_check", spot_on_cpu)
+    monkeypatch.setattr(times, "cuda_clock", lambda: card)
+    monkeypatch.setattr(times, "build_workload", lambda *given: build_workload(*given[:3], "cpu"))
     return card
 
 
 def measure(declaration, folder):
     (folder / "ops.py").write_text(declaration)
-    settings = Settings(device="cuda", processes=2, rule=Rule(warm_at_least_s=0))
-    return bench.bench(discover([str(folder / "ops.py")]), settings)
+    settings = BenchSettings(device="cuda", processes=2, rule=Rule(warm_at_least_s=0))
+    return scheduler.bench(discover([str(folder / "ops.py")]), settings)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +107,7 @@ def measure(declaration, folder):
 )
 def test_a_kernel_that_is_wrong_only_at_the_workload_gets_no_time(kernel, card, tmp_path):
     run = measure(DECLARATION.replace("lambda x: x + x", kernel), tmp_path)
-    assert (bench.exit_code(run), run.timings) == (1, ())
+    assert (scheduler.exit_code(run), run.timings) == (1, ())
 
 
 @pytest.mark.parametrize("spoilt", [False, True], ids=["healthy", "spoilt by a capture"])
@@ -117,7 +115,7 @@ def test_all_subjects_and_passes_get_device_times(spoilt, card, tmp_path):
     card.spoilt_by_capture = spoilt
     run = measure(DECLARATION, tmp_path)
 
-    assert bench.exit_code(run) == 0
+    assert scheduler.exit_code(run) == 0
     assert {(one.subject, one.phase): one.flags for one in run.timings} == {
         ("kernel", "forward"): (),
         ("kernel", "backward"): (),

@@ -6,13 +6,12 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from kernelgauge.bridge.aot import TARGETS
 from kernelgauge.cli import app
-from kernelgauge.reports.runfile import write_run
-from kernelgauge.reports.schema import Cost, Run
-from kernelgauge.runner import bench_costs
-from kernelgauge.runner.bench_plan import Settings, cells_of
-from kernelgauge.runner.targets import discover, load
+from kernelgauge.reports.store.runfile import write_run
+from kernelgauge.reports.store.schema import Cost, Run
+from kernelgauge.runner.bench import costs
+from kernelgauge.runner.bench.plan import BenchSettings, cells_of
+from kernelgauge.runner.process.targets import discover, load
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "bench_regressions.py"))
 # Timing single lines takes seconds, and test_host.py covers it.
@@ -23,13 +22,13 @@ def costs_file(source, name, folder):
     (folder / "ops.py").write_text(source)
     (ref,) = discover([f"{folder / 'ops.py'}::{name}"])
     op, records = load(ref), []
-    (cell,) = cells_of(ref, op, name, Settings())
+    (cell,) = cells_of(ref, op, name, BenchSettings())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("kernelgauge.analyze.host._TIMED_SIZES", ())
-        bench_costs.count_costs(op, cell, records.append)
-    bench_costs.compile_for(op, cell, TARGETS["sm_90"], records.append)
-    costs = tuple(record for record in records if isinstance(record, Cost))
-    write_run(Run(costs=costs), folder / "run.json")
+        costs.count_costs(op, cell, records.append)
+    costs.compile_for(op, cell, "sm_90", records.append)
+    found = tuple(record for record in records if isinstance(record, Cost))
+    write_run(Run(costs=found), folder / "run.json")
     return str(folder / "run.json")
 
 

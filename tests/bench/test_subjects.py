@@ -4,7 +4,7 @@ from scaling import build, declare
 
 import kernelgauge as kg
 from kernelgauge.generate.build import build_workload
-from kernelgauge.runner.bench_subjects import Subjects
+from kernelgauge.runner.bench.subjects import Subjects
 from kernelgauge.timing.clock import wall_clock
 
 

@@ -12,7 +12,8 @@ from host_kernels import add_one, add_one_kernel, fill_table_kernel, tuned_sum
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernelgauge import bridge, emulator
-from kernelgauge.bridge import Tuning, emulate, session, sessions, unwritten
+from kernelgauge.bridge import Tuning, emulate, session, unwritten
+from kernelgauge.bridge.modes import sessions
 from kernelgauge.model.errors import KernelFault, Unsupported, UsageError
 from kernelgauge.model.findings import Kind
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.bridge import frontend
+from kernelgauge.bridge.triton import frontend
 
 KERNEL = """
 import types

@@ -6,7 +6,7 @@ import pytest
 import triton
 from checking import FAULTS, cli, load, search
 
-from kernelgauge.runner import targets
+from kernelgauge.runner.process import targets
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

@@ -10,7 +10,7 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.layouts import LAYOUTS, lay_out
 from kernelgauge.generate.make import Make
 from kernelgauge.generate.values import VALUES, fill
-from kernelgauge.model.case import Case, Look
+from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.errors import DeclarationError
 
 CPU = torch.device("cpu")
@@ -22,7 +22,7 @@ ranges = st.sampled_from(
 
 
 def maker(*looks, seed=0):
-    return Make(torch.float32, CPU, 1, (seed,), looks or [Look()])
+    return Make(torch.float32, CPU, 1, (seed,), looks or [TensorSpec()])
 
 
 @seed(0)
@@ -59,7 +59,7 @@ def test_a_layout_keeps_the_values_and_a_copy_keeps_the_layout(layout, shape, ro
 
 @pytest.mark.parametrize("layout", LAYOUTS[1:])
 def test_contiguous_fixes_the_layout(layout):
-    make = maker(Look(layout=layout))
+    make = maker(TensorSpec(layout=layout))
     free, fixed = make.tensor(3, 4), make.tensor(3, 4, contiguous=True)
     assert (free.stride(), free.storage_offset()) != ((4, 1), 0)
     assert (fixed.stride(), fixed.storage_offset()) == ((4, 1), 0)
@@ -107,7 +107,7 @@ def test_plain_torch_calls_are_seeded_and_leave_the_callers_generator_alone():
     ],
 )
 def test_a_layout_that_cannot_work_is_dropped(layout, builder, options):
-    case = Case({"n": 3}, torch.float32, looks=(Look(layout=layout),))
+    case = Case({"n": 3}, torch.float32, looks=(TensorSpec(layout=layout),))
     assert build_sample(declare(abs, abs, builder, **options), case, CPU).steps[0][
         "x"
     ].stride() == (1,)

@@ -6,9 +6,9 @@ from kernel_calls import HIDDEN, OPS, adamw_arguments, arguments, randn, with_gr
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from kernelgauge import bridge, kernels, reference
-from kernelgauge.analyze.rehearsal import Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.runner.targets import discover, load
+from kernelgauge.runner.process.targets import discover, load
 
 MATRIX_OPS = ("attention", "linear", "moe", "transformer_layer")
 
@@ -75,7 +75,7 @@ def test_the_host_never_waits(op):
     declared = load(discover([op])[0])
     workload = declared.workloads[0]
     tracer = Tracer(
-        Rehearsal(declared, workload.params, workload.dtypes[0]), lambda *_: None, books=True
+        DryRunPlan(declared, workload.params, workload.dtypes[0]), lambda *_: None, records=True
     )
     tracer.trace()
     assert tracer.passes

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from run_files import CARD, cost, night_run, noisy, timing
 
-from kernelgauge.reports.assess import assess_folder
-from kernelgauge.reports.runfile import record
-from kernelgauge.reports.schema import Check, Finding
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.store.schema import CheckRecord, FindingRecord
+from kernelgauge.reports.verdicts.assess import assess_folder
 
 HOSTILE = '=1+1 <img src=x onerror="window.hacked=1"></script> `|` [a](b) @all \x1b[2J größe'
 
@@ -21,7 +21,7 @@ def write_eventful(folder):
     }
     values = {op: noisy(shape, 0.01, seed) for seed, (op, shape) in enumerate(shapes.items())}
     machine = replace(CARD, peak_gb_per_s=2000, peak_tflops={"float16": 800, "float32": 60})
-    finding = Finding(
+    finding = FindingRecord(
         kind="mismatch",
         message=f"{HOSTILE} differs",
         repro="kernelgauge repro norm.kgb",
@@ -41,8 +41,10 @@ def write_eventful(folder):
             timings=tuple(timings),
             costs=(cost("bytes_read", sum(parts.values()), parts=parts, least=2**20),),
             checks=(
-                Check(op="norm", status="failed" if late else "passed", findings=findings),
-                Check(op="adam", status="passed", margin=0.2, tolerances=("twice (atomics)",)),
+                CheckRecord(op="norm", status="failed" if late else "passed", findings=findings),
+                CheckRecord(
+                    op="adam", status="passed", margin=0.2, tolerances=("twice (atomics)",)
+                ),
             ),
         )
         record(run, folder)

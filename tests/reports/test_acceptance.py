@@ -6,7 +6,7 @@ import pytest
 from run_files import cli, cost, noisy, write_nights, write_times
 
 from kernelgauge.model.errors import UsageError
-from kernelgauge.reports.assess import assess_folder
+from kernelgauge.reports.verdicts.assess import assess_folder
 
 
 def write(folder, kind, shape, first=0):

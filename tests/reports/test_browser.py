@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from kernelgauge.reports.render import write_report
+from kernelgauge.reports.render.pages import write_report
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
 PATIENCE_S = 120

@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 from run_files import cost, night_run, write_nights
 
-from kernelgauge.reports.assess import assess_folder
-from kernelgauge.reports.runfile import record
-from kernelgauge.reports.schema import Check, Finding, Note
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Note
+from kernelgauge.reports.verdicts.assess import assess_folder
 
-RACE = Finding(kind="race", message="two programs write out")
-PASSED = Check(op="norm", status="passed")
-FAILED = Check(op="norm", status="failed", findings=(RACE,))
-KNOWN = Check(op="norm", status="known", findings=(replace(RACE, known="benign"),))
-UNCHECKED = Check(op="norm", status="unchecked", unchecked=("inline PTX",))
+RACE = FindingRecord(kind="race", message="two programs write out")
+PASSED = CheckRecord(op="norm", status="passed")
+FAILED = CheckRecord(op="norm", status="failed", findings=(RACE,))
+KNOWN = CheckRecord(op="norm", status="known", findings=(replace(RACE, known="benign"),))
+UNCHECKED = CheckRecord(op="norm", status="unchecked", unchecked=("inline PTX",))
 
 
 def assess(folder, checks):

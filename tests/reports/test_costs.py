@@ -1,7 +1,7 @@
 import pytest
 from run_files import cost, write_nights
 
-from kernelgauge.reports.assess import assess_folder
+from kernelgauge.reports.verdicts.assess import assess_folder
 
 
 def rows(folder, *nights):

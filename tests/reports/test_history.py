@@ -5,8 +5,8 @@ import pytest
 from run_files import CARD, cost, night_run, noisy, timing, write_pytest_benchmark, write_times
 
 from kernelgauge.reports import ReportError
-from kernelgauge.reports.assess import assess_folder
-from kernelgauge.reports.runfile import record
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.verdicts.assess import assess_folder
 
 OTHER = replace(CARD, gpu="Other GPU")
 

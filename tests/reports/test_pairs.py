@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from run_files import CARD, by_op, cost, night_run, timing, write_pytest_benchmark
 
-from kernelgauge.reports.assess import compare_runs
-from kernelgauge.reports.runfile import record
-from kernelgauge.reports.schema import Note
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.store.schema import Note
+from kernelgauge.reports.verdicts.assess import compare_runs
 
 STEADY = np.array([1, 1.01, 0.99, 1.005, 0.995])
 

@@ -10,10 +10,10 @@ from run_files import cli, cost, write_nights
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports import history_frame, verdict_frame, write_csv
-from kernelgauge.reports.assess import assess_folder
-from kernelgauge.reports.metrics import format_value
-from kernelgauge.reports.render import to_html, to_json, to_markdown
-from kernelgauge.reports.speed import speeds_of
+from kernelgauge.reports.render.pages import to_html, to_json, to_markdown
+from kernelgauge.reports.store.metrics import format_value
+from kernelgauge.reports.verdicts.assess import assess_folder
+from kernelgauge.reports.verdicts.speed import speeds_of
 
 SAMPLES = Path(__file__).with_name("samples")
 

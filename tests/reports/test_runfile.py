@@ -10,8 +10,8 @@ import pytest
 from run_files import night_run, timing, write_pytest_benchmark
 
 from kernelgauge.reports import ReportError
-from kernelgauge.reports.runfile import read_run, record, write_run
-from kernelgauge.reports.schema import Timing
+from kernelgauge.reports.store.runfile import read_run, record, write_run
+from kernelgauge.reports.store.schema import Timing
 
 SAMPLE = Path(__file__).with_name("samples") / "run-v1.json"
 

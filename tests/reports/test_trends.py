@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from run_files import by_op, night_run, noisy, timing, write_nights, write_times
 
-from kernelgauge.reports.assess import assess_folder
-from kernelgauge.reports.changepoints import fit_levels
-from kernelgauge.reports.runfile import record
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.verdicts.assess import assess_folder
+from kernelgauge.reports.verdicts.changepoints import fit_levels
 
 NAN = float("nan")
 

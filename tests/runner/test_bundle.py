@@ -8,9 +8,9 @@ import torch
 from checking import FAULTS, declare, load, search
 
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner.bundle import read_bundle, sample_for
-from kernelgauge.runner.replay import rerun
-from kernelgauge.runner.trial import Stage
+from kernelgauge.runner.repro.bundle import read_bundle, sample_for
+from kernelgauge.runner.repro.replay import rerun
+from kernelgauge.runner.trial.run import Platform
 
 SAMPLE = Path(__file__).with_name("samples") / "version-1.kgb"
 CPU = torch.device("cpu")
@@ -33,8 +33,8 @@ def test_the_sample_of_version_1_opens_whole_and_replays():
     assert int(bundle.seen.wrong.sum()) == 2
     assert bundle.environment["device"] == "cpu"
     op = load(f"{FAULTS}/empty_like_keeps_strides.py::broken")
-    with Stage(CPU).host(op):
-        [comparison] = rerun(op, bundle, Stage(CPU)).mismatches.values()
+    with Platform(CPU).host(op):
+        [comparison] = rerun(op, bundle, Platform(CPU)).mismatches.values()
     assert torch.equal(comparison.actual, bundle.seen.actual)
 
 

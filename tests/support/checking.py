@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 import kernelgauge as kg
 from kernelgauge.cli import app
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner import targets
-from kernelgauge.runner.search import Search
-from kernelgauge.runner.settings import Settings
+from kernelgauge.runner.check.search import Search
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import targets
 
 FAULTS = Path(__file__).parents[1] / "faults"
 HEADER = "import os, time\nimport torch\nimport kernelgauge as kg\n"
@@ -28,7 +28,7 @@ def declare(kernel, reference=None, builder=vector, **options):
 
 def search(op, dtype=torch.float32, **settings):
     settings.setdefault("examples", 30)
-    return Search(op, dtype, Settings(**settings)).run()
+    return Search(op, dtype, CheckSettings(**settings)).run()
 
 
 def kinds(result):

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from kernelgauge.timing.clock import Trial
+from kernelgauge.timing.clock import TimedCall
 
 
 @dataclass
@@ -46,7 +46,7 @@ class FakeDevice(FakeClock):
 
     def capture(self, trial):
         self.captures += 1
-        return None if self.graph_s is None else Trial(lambda: self.graph_s)
+        return None if self.graph_s is None else TimedCall(lambda: self.graph_s)
 
     def escaped(self, trial):
         return self.escaped_s

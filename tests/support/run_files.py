@@ -7,11 +7,11 @@ import numpy as np
 from typer.testing import CliRunner
 
 from kernelgauge.cli import app
-from kernelgauge.reports.runfile import record
-from kernelgauge.reports.schema import Cost, Machine, Run, Timing
+from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.store.schema import Cost, MachineRecord, Run, Timing
 
 START = datetime(2026, 1, 1, 2, tzinfo=UTC)
-CARD = Machine(cpu="Test CPU", cores=2, gpu="Test GPU")
+CARD = MachineRecord(cpu="Test CPU", cores=2, gpu="Test GPU")
 
 
 def commit(night):

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 import kernelgauge as kg
-from kernelgauge.analyze.rehearsal import Rehearsal
+from kernelgauge.analyze.plan import DryRunPlan
 
 ROWS, COLS = 4096, 1024
 TENSOR = ROWS * COLS * 4  # bytes
@@ -45,7 +45,7 @@ def declare(kernel, builder=build, workload=None, **options):
 
 def rehearse(kernel, builder=build, workload=None, **options):
     op = declare(kernel, builder, workload, **options)
-    return Rehearsal(op, op.workloads[0].params, torch.float32)
+    return DryRunPlan(op, op.workloads[0].params, torch.float32)
 
 
 def by_metric(figures, phase="forward"):

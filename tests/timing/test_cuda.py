@@ -4,7 +4,7 @@ import pytest
 import torch
 from triton.testing import do_bench
 
-from kernelgauge.timing.clock import Trial
+from kernelgauge.timing.clock import TimedCall
 from kernelgauge.timing.cuda import CudaClock
 from kernelgauge.timing.measure import SIDE_STREAM, measure_on_device
 from kernelgauge.timing.roofline import Work
@@ -19,7 +19,7 @@ def measured(trial):
 
 def test_a_long_kernel_agrees_with_do_bench():
     x = torch.randn(1 << 27, device="cuda")
-    result = measured(Trial(x.sin))
+    result = measured(TimedCall(x.sin))
     assert (result.flags, result.graphed, result.peak_memory) == ((), False, x.nbytes)
     expected = do_bench(x.sin, return_mode="median") / 1e3
     assert median(result.seconds) == pytest.approx(expected, rel=0.1)
@@ -27,7 +27,7 @@ def test_a_long_kernel_agrees_with_do_bench():
 
 def test_preparation_is_not_timed():
     x, small = torch.randn(1 << 28, device="cuda"), torch.randn(1 << 20, device="cuda")
-    assert median(measured(Trial(small.sin, x.cos_)).seconds) < do_bench(x.cos_) / 1e3 / 5
+    assert median(measured(TimedCall(small.sin, x.cos_)).seconds) < do_bench(x.cos_) / 1e3 / 5
 
 
 def test_a_short_backward_pass_is_captured_and_replays():
@@ -38,7 +38,7 @@ def test_a_short_backward_pass_is_captured_and_replays():
         held["x"] = x.detach().requires_grad_()
         held["y"] = held["x"].sin().sum()
 
-    trial = Trial(lambda: torch.autograd.grad(held["y"], held["x"])[0], forward)
+    trial = TimedCall(lambda: torch.autograd.grad(held["y"], held["x"])[0], forward)
     graph = CudaClock().capture(trial)
     x.normal_()
     graph.prepare()
@@ -47,8 +47,8 @@ def test_a_short_backward_pass_is_captured_and_replays():
 
 def test_a_host_sync_is_seen():
     x, clock = torch.randn(256, device="cuda"), CudaClock()
-    assert clock.waits_for_device(Trial(lambda: x.sum().item()))
-    assert not clock.waits_for_device(Trial(x.sum))
+    assert clock.waits_for_device(TimedCall(lambda: x.sum().item()))
+    assert not clock.waits_for_device(TimedCall(x.sum))
 
 
 def test_a_side_stream_is_flagged():
@@ -58,12 +58,12 @@ def test_a_side_stream_is_flagged():
         with torch.cuda.stream(stream):
             x.cos_()
 
-    assert SIDE_STREAM in measured(Trial(hidden)).flags
+    assert SIDE_STREAM in measured(TimedCall(hidden)).flags
 
 
 def test_a_copy_runs_near_the_roofline():
     x = torch.randn(1 << 27, device="cuda")
     roof, work = CudaClock().roofline(), Work(2 * x.nbytes, 0, 0)
-    seconds = median(measured(Trial(x.clone)).seconds)
+    seconds = median(measured(TimedCall(x.clone)).seconds)
     assert 0.7 < roof.share(work, "float32", seconds) < 1.2
     assert not roof.is_impossible(work, seconds)

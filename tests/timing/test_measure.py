@@ -1,7 +1,7 @@
 import pytest
 from fake_device import FakeDevice
 
-from kernelgauge.timing.clock import Trial, host_clock
+from kernelgauge.timing.clock import TimedCall, host_clock
 from kernelgauge.timing.measure import SIDE_STREAM, measure_on_cpu, measure_on_device
 from kernelgauge.timing.roofline import Roofline, Work
 from kernelgauge.timing.stopping import Rule
@@ -11,7 +11,7 @@ ROOF = Roofline(3e12, {"float32": 400e12, "bfloat16": 800e12}, 50 << 20)
 
 
 def measured(device, seconds, recomputes=lambda trial: True):
-    return measure_on_device({"k": Trial(lambda: seconds)}, device, Rule(), recomputes)["k"]
+    return measure_on_device({"k": TimedCall(lambda: seconds)}, device, Rule(), recomputes)["k"]
 
 
 def test_a_kernel_shorter_than_its_launch_is_timed_as_a_graph():
@@ -79,7 +79,7 @@ def test_the_card_is_only_queried_and_may_not_answer(tmp_path, monkeypatch):
 def test_the_device_is_released_when_a_subject_fails():
     device = FakeDevice()
     with pytest.raises(ZeroDivisionError):
-        measure_on_device({"k": Trial(lambda: 1 / 0)}, device, Rule(), lambda trial: True)
+        measure_on_device({"k": TimedCall(lambda: 1 / 0)}, device, Rule(), lambda trial: True)
     assert device.forgot
 
 
@@ -97,7 +97,7 @@ def test_only_a_time_clearly_under_the_roofline_is_impossible():
 
 def test_cpu_times_come_with_a_yardstick():
     rule = Rule(warm_at_least_s=0, warm_at_most_s=0.01, max_samples=10)
-    result = measure_on_cpu({"k": Trial(lambda: sum(range(100)))}, host_clock(), rule)
+    result = measure_on_cpu({"k": TimedCall(lambda: sum(range(100)))}, host_clock(), rule)
     assert list(result) == ["k"]
     assert result["k"].yardstick > 0
     assert len(result["k"].seconds) >= 10

@@ -5,7 +5,7 @@ from statistics import median
 import pytest
 from fake_device import FakeClock
 
-from kernelgauge.timing.clock import CpuClock, Trial
+from kernelgauge.timing.clock import CpuClock, TimedCall
 from kernelgauge.timing.sampler import sample
 from kernelgauge.timing.stopping import Rule, uncertainty
 
@@ -14,12 +14,12 @@ RULE = Rule()
 
 def noisy(seconds, spread, seed=0):
     rng = random.Random(seed)
-    return Trial(lambda: seconds * rng.lognormvariate(0, spread))
+    return TimedCall(lambda: seconds * rng.lognormvariate(0, spread))
 
 
 def test_warm_up_lasts_until_the_times_stop_falling():
     calls = itertools.count()
-    cold = Trial(lambda: 1e-3 * (1 + 3 * 0.95 ** next(calls)))
+    cold = TimedCall(lambda: 1e-3 * (1 + 3 * 0.95 ** next(calls)))
     result = sample({"cold": cold}, FakeClock(), RULE)["cold"]
     assert result.settled
     assert median(result.seconds) < 1.1e-3
@@ -27,7 +27,7 @@ def test_warm_up_lasts_until_the_times_stop_falling():
 
 def test_a_time_that_never_settles_is_marked_and_still_ends():
     calls = itertools.count()
-    drifting = Trial(lambda: 1e-3 * 1.02 ** next(calls))
+    drifting = TimedCall(lambda: 1e-3 * 1.02 ** next(calls))
     assert not sample({"drifting": drifting}, FakeClock(), RULE)["drifting"].settled
 
 
@@ -45,12 +45,14 @@ def test_the_budget_ends_sampling_of_a_long_noisy_call():
 
 def test_a_call_of_seconds_runs_only_a_few_times():
     clock = FakeClock()
-    sample({"slow": Trial(lambda: 5.0), "fast": Trial(lambda: 2.0)}, clock, RULE)
+    sample({"slow": TimedCall(lambda: 5.0), "fast": TimedCall(lambda: 2.0)}, clock, RULE)
     assert clock.elapsed == 7.0 * (1 + RULE.min_slow_samples)
 
 
 def test_a_slow_subject_is_not_run_on_for_the_sake_of_a_fast_one():
-    result = sample({"slow": Trial(lambda: 5.0), "fast": Trial(lambda: 1e-3)}, FakeClock(), RULE)
+    result = sample(
+        {"slow": TimedCall(lambda: 5.0), "fast": TimedCall(lambda: 1e-3)}, FakeClock(), RULE
+    )
     assert len(result["slow"].seconds) == RULE.min_slow_samples
     assert len(result["fast"].seconds) >= RULE.min_samples
 
@@ -58,8 +60,8 @@ def test_a_slow_subject_is_not_run_on_for_the_sake_of_a_fast_one():
 def test_interleaving_keeps_the_ratio_on_a_machine_that_slows_down():
     clock = FakeClock()
     trials = {
-        "one": Trial(lambda: 1e-3 * (1 + 5 * clock.elapsed + next(ticks) / 1e3)),
-        "two": Trial(lambda: 2e-3 * (1 + 5 * clock.elapsed + next(ticks) / 1e3)),
+        "one": TimedCall(lambda: 1e-3 * (1 + 5 * clock.elapsed + next(ticks) / 1e3)),
+        "two": TimedCall(lambda: 2e-3 * (1 + 5 * clock.elapsed + next(ticks) / 1e3)),
     }
     ticks = itertools.count()
     result = sample(trials, clock, RULE)
@@ -69,7 +71,7 @@ def test_interleaving_keeps_the_ratio_on_a_machine_that_slows_down():
 
 def test_no_subject_always_goes_first():
     order = []
-    trials = {name: Trial(lambda name=name: order.append(name) or 1e-3) for name in "abc"}
+    trials = {name: TimedCall(lambda name=name: order.append(name) or 1e-3) for name in "abc"}
     sample(trials, FakeClock(), RULE)
     assert set(order[::3]) == set("abc")
 
@@ -89,4 +91,4 @@ def test_a_cpu_clock_leaves_out_preparation_and_waiting_for_a_core():
         state["queued"] += queued
 
     clock = CpuClock("wall", lambda: state["now"], lambda: state["queued"])
-    assert clock.time([Trial(lambda: spend(1, queued=4), lambda: spend(100, queued=8))]) == [1]
+    assert clock.time([TimedCall(lambda: spend(1, queued=4), lambda: spend(100, queued=8))]) == [1]

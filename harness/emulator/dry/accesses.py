@@ -13,7 +13,7 @@ from kernelgauge.emulator.dry.machine import (
 )
 from kernelgauge.emulator.flow import ACCESSES, WRITES, mask_of, steering
 from kernelgauge.emulator.footprint import Runs, footprint
-from kernelgauge.emulator.frames import Frame
+from kernelgauge.emulator.machine import Frame
 from kernelgauge.emulator.memory import NOWHERE
 from kernelgauge.emulator.planner import Planner
 from kernelgauge.emulator.values import Address, unmark, with_mark

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from kernelgauge.emulator.frames import Routine
+from kernelgauge.emulator.machine import Routine
 from kernelgauge.emulator.numerics import FLOATS
 from kernelgauge.emulator.ops.floats import FUNCTIONS
 from kernelgauge.ttir import Operation

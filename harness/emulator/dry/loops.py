@@ -8,7 +8,7 @@ from kernelgauge.emulator.control import CountedLoop, WhileLoop
 from kernelgauge.emulator.dry.machine import UNKNOWN, SurveyMachine, machine_of
 from kernelgauge.emulator.dry.sampling import strata
 from kernelgauge.emulator.flow import steering
-from kernelgauge.emulator.frames import Frame, Waiting, execute
+from kernelgauge.emulator.machine import Frame, Waiting, execute
 from kernelgauge.emulator.planner import Planner
 from kernelgauge.emulator.values import Address, Marked, merge, rank, take, unmark, with_mark
 from kernelgauge.ttir import Operation, Value

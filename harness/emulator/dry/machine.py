@@ -12,12 +12,12 @@ import numpy as np
 from kernelgauge.emulator.dry.flops import count_flops
 from kernelgauge.emulator.dry.ledger import Ledger
 from kernelgauge.emulator.flow import ACCESSES
-from kernelgauge.emulator.frames import Frame, Routine, Step
 from kernelgauge.emulator.kernel import Kernel
-from kernelgauge.emulator.machine import Machine, first_marked
+from kernelgauge.emulator.machine import Frame, Machine, Routine, first_marked
 from kernelgauge.emulator.memory import Memory, Region
 from kernelgauge.emulator.ops.integers import FIRST_UNSIGNED_PREDICATE
 from kernelgauge.emulator.records import Grid
+from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import unmark, with_mark
 from kernelgauge.model.findings import Kind
 from kernelgauge.ttir import Operation

@@ -14,8 +14,8 @@ from kernelgauge.emulator.dry.loops import BoundedWhile, SampledLoop
 from kernelgauge.emulator.dry.machine import SurveyMachine
 from kernelgauge.emulator.dry.sampling import sample_grid
 from kernelgauge.emulator.flow import ACCESSES, steering
-from kernelgauge.emulator.frames import Effect, Frame, finish
 from kernelgauge.emulator.kernel import EFFECTS, Kernel
+from kernelgauge.emulator.machine import Effect, Frame, finish
 from kernelgauge.emulator.memory import Memory
 from kernelgauge.emulator.planner import EffectBuilder, Plan, Planner
 from kernelgauge.emulator.records import Argument, Pointer, Resolver, Survey

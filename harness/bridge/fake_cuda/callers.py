@@ -1,0 +1,56 @@
+"""Who is asking: the illusion of a GPU is shown to users' code, and the truth to torch's own.
+
+Deciding by the caller's module needs no torch mode. So it costs ordinary ops nothing, and it holds
+in backward, in custom-op bodies and in other threads, where modes are switched off.
+"""
+
+import sys
+from enum import IntEnum
+from functools import cache
+
+
+class Role(IntEnum):
+    INSIDER = 0  # sees everything as it is
+    RELAY = 1  # sees devices as they are, but may pass on a user's `device="cuda"`
+    USER = 2
+
+
+# The longest matching prefix decides, and a module with none is the user's.
+_ROLES = {
+    "kernelgauge": Role.INSIDER,
+    "kernelgauge.kernels": Role.USER,
+    "kernelgauge.reference": Role.USER,
+    "kernelgauge.suites": Role.USER,
+    "torch": Role.INSIDER,
+    "torch.amp": Role.RELAY,
+    "torch.cuda.amp": Role.RELAY,
+    "torch.distributed": Role.RELAY,
+    "torch.distributions": Role.RELAY,
+    "torch.functional": Role.RELAY,
+    "torch.nested": Role.RELAY,
+    "torch.nn": Role.RELAY,
+    "torch.random": Role.USER,  # `fork_rng` asks `torch.cuda` about the devices that it is given
+    "torch.signal": Role.RELAY,
+    "torch.testing": Role.RELAY,
+    "torch.utils.checkpoint": Role.RELAY,
+    "functorch": Role.INSIDER,
+    "safetensors": Role.RELAY,
+    "_pytest": Role.INSIDER,  # `monkeypatch` must save, and so put back, the real thing
+    "inspect": Role.INSIDER,
+}
+
+
+@cache
+def role_of(module: str | None) -> Role:
+    if module is None:  # generated code: Dynamo's guards, FX graphs, Triton's binder
+        return Role.INSIDER
+    while module:
+        if module in _ROLES:
+            return _ROLES[module]
+        module = module.rpartition(".")[0]
+    return Role.USER
+
+
+def caller_role() -> Role:
+    """The role of the code that called the function which calls this."""
+    return role_of(sys._getframe(2).f_globals.get("__name__"))

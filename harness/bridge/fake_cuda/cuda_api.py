@@ -1,0 +1,201 @@
+"""What `torch.cuda`, `torch.accelerator` and `torch.version` tell users' code."""
+
+import collections
+import contextlib
+import functools
+import uuid
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from kernelgauge.bridge.fake_cuda import streams
+from kernelgauge.bridge.fake_cuda.generators import DEFAULT_GENERATOR
+from kernelgauge.bridge.fake_cuda.patching import Patch, disguise
+from kernelgauge.bridge.fake_cuda.placement import check_ordinal
+from kernelgauge.bridge.launch_mode import cuda_is_faked, current
+from kernelgauge.dispatch.tracing import untraced
+from kernelgauge.model import gpus
+
+_CUDA_VERSION = "12.8"
+_HIP_VERSION = "7.0"
+_LEGACY_TYPES = (
+    "Bool",
+    "Byte",
+    "Char",
+    "Short",
+    "Int",
+    "Long",
+    "Half",
+    "BFloat16",
+    "Float",
+    "Double",
+)
+
+
+def _properties(device: Any = None) -> Any:
+    check_ordinal(device)
+    return _properties_of(current().gpu)
+
+
+@functools.cache
+def _properties_of(gpu: gpus.Gpu) -> Any:
+    """A named tuple, which Dynamo takes as a constant."""
+    fields = {
+        "name": gpu.name,
+        "gcnArchName": gpu.amd_arch or gpu.name,
+        "major": gpu.major,
+        "minor": gpu.minor,
+        "multi_processor_count": gpu.multiprocessors,
+        "total_memory": gpu.memory,
+        "L2_cache_size": gpu.l2_cache,
+        "shared_memory_per_block": gpus.STATIC_SHARED_PER_BLOCK,
+        "shared_memory_per_block_optin": gpu.shared_per_block,
+        "shared_memory_per_multiprocessor": gpu.shared_per_multiprocessor,
+        "regs_per_multiprocessor": gpus.REGISTERS_PER_MULTIPROCESSOR,
+        "max_threads_per_block": gpus.THREADS_PER_BLOCK,
+        "max_threads_per_multi_processor": gpus.THREADS_PER_MULTIPROCESSOR,
+        "warp_size": gpu.warp_size,
+        "clock_rate": gpu.clock_khz,
+        "memory_clock_rate": gpu.memory_clock_khz,
+        "memory_bus_width": gpu.memory_bus_bits,
+        "is_integrated": 0,
+        "is_multi_gpu_board": 0,
+        "pci_bus_id": 0,
+        "pci_device_id": 0,
+        "pci_domain_id": 0,
+        "uuid": str(uuid.UUID(int=0)),
+    }
+    return collections.namedtuple("DeviceProperties", fields)(**fields)
+
+
+class _DeviceGuard:
+    def __init__(self, device: Any = None) -> None:
+        if isinstance(device, int | str | torch.device):
+            check_ordinal(device)
+        self.idx = 0
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def _always(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+@contextlib.contextmanager
+def _nvtx_range(*args: Any, **kwargs: Any) -> Iterator[None]:
+    yield
+
+
+def _seed(seed: int) -> None:
+    torch.default_generator.manual_seed(int(seed))
+
+
+_NO_OPS = (
+    *("init", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode"),
+    *("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_accumulated_memory_stats"),
+    *("set_per_process_memory_fraction", "seed", "seed_all"),
+)
+_ZEROS = (
+    *("current_device", "current_device_index", "current_device_idx", "get_sync_debug_mode"),
+    *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
+)
+_SHARED: dict[str, Any] = {
+    **dict.fromkeys(_NO_OPS, _always(None)),
+    **dict.fromkeys(_ZEROS, _always(0)),
+    "is_available": _always(True),
+    "synchronize": lambda device=None: current().waits("torch.cuda.synchronize()"),
+    "device_count": _always(1),
+    "memory_stats": lambda *args, **kwargs: collections.defaultdict(int),
+    "current_stream": streams.current_stream,
+    "set_stream": streams.set_stream,
+}
+_CUDA: dict[str, Any] = {
+    **_SHARED,
+    "is_initialized": _always(True),
+    "is_bf16_supported": _always(True),
+    "is_tf32_supported": _always(True),
+    "is_current_stream_capturing": _always(False),
+    "get_device_properties": _properties,
+    "get_device_name": lambda device=None: _properties(device).name,
+    "get_device_capability": lambda device=None: (current().gpu.major, current().gpu.minor),
+    "get_arch_list": lambda: [current().gpu.amd_arch or f"sm_{current().gpu.capability}"],
+    "mem_get_info": lambda device=None: (current().gpu.memory,) * 2,
+    "set_device": check_ordinal,
+    "device": _DeviceGuard,
+    "device_of": _DeviceGuard,
+    "_DeviceGuard": _DeviceGuard,
+    "Stream": streams.Stream,
+    "ExternalStream": streams.Stream,
+    "Event": streams.Event,
+    "stream": streams.on_stream,
+    "default_stream": _always(streams.DEFAULT_STREAM),
+    "CUDAGraph": streams.Graph,
+    "graph": streams.Graph,
+    "manual_seed": _seed,
+    "manual_seed_all": _seed,
+    "initial_seed": torch.initial_seed,
+    "get_rng_state": lambda device=None: DEFAULT_GENERATOR.get_state(),
+    "get_rng_state_all": lambda: [DEFAULT_GENERATOR.get_state()],
+    "set_rng_state": lambda new_state, device=None: DEFAULT_GENERATOR.set_state(new_state),
+    "set_rng_state_all": lambda new_states: DEFAULT_GENERATOR.set_state(new_states[0]),
+    "default_generators": (DEFAULT_GENERATOR,),
+    **{f"{name}Tensor": getattr(torch, f"{name}Tensor") for name in _LEGACY_TYPES},
+}
+_ACCELERATOR: dict[str, Any] = {
+    **_SHARED,
+    "current_accelerator": _always(torch.device("cuda")),
+    "set_device_index": check_ordinal,
+    "set_device_idx": check_ordinal,
+    "device_index": _DeviceGuard,
+    "get_memory_info": _CUDA["mem_get_info"],
+}
+_NVTX: dict[str, Any] = {
+    **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _always(0)),
+    "range": _nvtx_range,
+}
+
+# For Triton's driver, which hands it to `do_bench` whether or not the mode fakes_cuda.
+CUDA_MODULE = SimpleNamespace(**_CUDA)
+
+
+def while_faked(module: Any, stand_ins: dict[str, Any]) -> dict[str, Any]:
+    """Make each function fall back on the real one, for `from torch.cuda import ...` to outlive."""
+
+    def switching(real: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(real)
+        @untraced
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return (stand_in if cuda_is_faked() else real)(*args, **kwargs)
+
+        return function
+
+    return {
+        name: value if isinstance(value, type | tuple) else switching(getattr(module, name), value)
+        for name, value in stand_ins.items()
+        if hasattr(module, name)
+    }
+
+
+def cuda_patches() -> list[Patch]:
+    tables = [
+        (torch.cuda, _CUDA),
+        (torch.cuda.memory, _CUDA),
+        (torch.cuda.random, _CUDA),
+        (torch.cuda.streams, _CUDA),
+        (torch.cuda.graphs, _CUDA),
+        (torch.cuda.nvtx, _NVTX),
+        (torch.accelerator, _ACCELERATOR),
+        (torch.backends.cuda, {"is_built": _always(True)}),
+    ]
+    return [disguise(module, while_faked(module, table)) for module, table in tables]
+
+
+def version_patches(amd: bool) -> list[Patch]:
+    cuda, hip = (None, _HIP_VERSION) if amd else (torch.version.cuda or _CUDA_VERSION, None)
+    return [disguise(torch.version, {"cuda": cuda, "hip": hip})]

@@ -1,0 +1,128 @@
+"""Stand-ins for Triton's driver and for the compiled kernel that a launch returns."""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import triton
+from triton.backends.nvidia.driver import ty_to_cpp
+
+from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
+from kernelgauge.bridge.launch_mode import CUDA, current
+from kernelgauge.bridge.triton.binding import Call, Specialization, target_of
+from kernelgauge.model import gpus
+from kernelgauge.model.errors import Unsupported
+
+# Nothing is compiled to machine code, but host code divides by these to size a persistent grid.
+_NOMINAL_REGISTERS = 64
+_NOMINAL_SHARED = 1024
+
+
+class _Utilities:
+    def get_device_properties(self, device: Any = 0) -> dict[str, int]:
+        gpu = current().gpu
+        return {
+            "max_shared_mem": gpu.shared_per_block,
+            "max_num_regs": gpus.REGISTERS_PER_MULTIPROCESSOR,
+            "multiprocessor_count": gpu.multiprocessors,
+            "warpSize": gpu.warp_size,
+            "sm_clock_rate": gpu.clock_khz,
+            "mem_clock_rate": gpu.memory_clock_khz,
+            "mem_bus_width": gpu.memory_bus_bits,
+        }
+
+    def set_printf_fifo_size(self, size: int) -> None:
+        pass
+
+
+class Driver:
+    """Answers for the mode's GPU."""
+
+    utils = _Utilities()
+    map_python_to_cpp_type = staticmethod(ty_to_cpp)
+
+    def is_active(self) -> bool:
+        return True
+
+    def get_current_target(self) -> Any:
+        return target_of(current().gpu)
+
+    def get_device_capability(self, device: Any = 0) -> tuple[int, int]:
+        return current().gpu.major, current().gpu.minor
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def set_current_device(self, device: Any) -> None:
+        pass
+
+    def get_current_stream(self, device: Any = 0) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return CUDA if current().fakes_cuda else current().device
+
+    def get_device_interface(self) -> Any:
+        return CUDA_MODULE
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return triton.testing.do_bench
+
+    def get_empty_cache_for_benchmark(self) -> torch.Tensor:
+        return torch.empty(0)
+
+    def clear_cache(self, cache: torch.Tensor) -> None:
+        pass
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Any:
+        what = f"{metadata.name} was compiled to machine code with triton.compile"
+        current().fail(Unsupported(f"{what}; only launches of @triton.jit functions are emulated"))
+
+
+class CompiledStandIn:
+    """What a launch or a warm-up returns. Libraries keep it, to launch without binding again."""
+
+    n_regs = _NOMINAL_REGISTERS
+    n_spills = 0
+    n_max_threads = gpus.THREADS_PER_BLOCK
+    function = module = packed_metadata = None
+
+    def __init__(self, call: Call, specialization: Specialization | None = None) -> None:
+        self.name = call.function.__name__
+        self._jitted = call.function
+        parameters = call.function.arg_names
+        self._options = {key: value for key, value in call.kwargs.items() if key not in parameters}
+        self._specialization = specialization
+
+    @property
+    def metadata(self) -> SimpleNamespace:
+        options = vars(self._specialization.options) if self._specialization else self._options
+        return SimpleNamespace(**options, name=self.name, shared=_NOMINAL_SHARED)
+
+    @property
+    def asm(self) -> dict[str, str]:
+        return _Assembly(
+            {"ttir": self._specialization.lowered.text} if self._specialization else {}
+        )
+
+    def _init_handles(self) -> None:
+        pass
+
+    def launch_metadata(self, *ignored: Any) -> None:
+        pass
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        def launch(*args: Any, stream: Any = None) -> None:
+            current().launch(Call(self._jitted, grid, args, self._options, warmup=False))
+
+        return launch
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        # The stream, the function, two kinds of metadata and two hooks precede the arguments.
+        self[x, y, z](*rest[6:])
+
+
+class _Assembly(dict[str, str]):
+    def __missing__(self, stage: str) -> str:
+        current().fail(Unsupported(f"an emulated kernel has no {stage}"))

@@ -1,0 +1,141 @@
+"""Show the illusion to code that `torch.compile` traces. Importing this imports Dynamo."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._triton
+from torch._dynamo import output_graph
+from torch._dynamo.backends.registry import lookup_backend
+from torch._dynamo.variables import (
+    ConstantVariable,
+    LambdaVariable,
+    PythonModuleVariable,
+    TensorVariable,
+    VariableTracker,
+)
+from torch._dynamo.variables.ctx_manager import NullContextVariable
+from torch._library.custom_ops import _maybe_get_opdef
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from kernelgauge.bridge.fake_cuda.autocast import QUERIES
+from kernelgauge.bridge.fake_cuda.callers import Role, role_of
+from kernelgauge.bridge.fake_cuda.patching import Patch, shown_to_users
+from kernelgauge.bridge.fake_cuda.placement import names_cuda, real_device
+from kernelgauge.bridge.launch_mode import CPU, CUDA, cuda_is_faked, current
+
+_GUARDS = ("device", "device_of", "device_index", "stream", "range")
+_CLASSES = ("Stream", "Event", "Generator")
+
+# Renamed in torch 2.14.
+_GETATTR = "var_getattr" if hasattr(TensorVariable, "var_getattr") else "tp_getattro_impl"
+
+_real_getattr = getattr(TensorVariable, _GETATTR)
+_real_call_method = TensorVariable.call_method
+_real_module_getattr = getattr(PythonModuleVariable, _GETATTR)
+_real_create_proxy = output_graph.SubgraphTracer.create_proxy
+_real_has_triton = torch.utils._triton.has_triton
+_real_inductor = torch._TorchCompileInductorWrapper.__call__
+
+
+def _role_in(tx: Any) -> Role:
+    return role_of(tx.f_globals.get("__name__"))
+
+
+def _passes_for_gpu(variable: Any, tx: Any) -> bool:
+    return variable.device in (CPU, current().device) and _role_in(tx) is Role.USER
+
+
+def _tensor_getattr(variable: Any, tx: Any, name: str) -> Any:
+    answers = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
+    if name in answers and _passes_for_gpu(variable, tx):
+        return ConstantVariable.create(answers[name])
+    return _real_getattr(variable, tx, name)
+
+
+def _tensor_call_method(variable: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if name == "get_device" and _passes_for_gpu(variable, tx):
+        return ConstantVariable.create(0)
+    if name == "cuda":
+        name, args, kwargs = "to", [ConstantVariable.create(CUDA)], {}
+    return _real_call_method(variable, tx, name, args, kwargs)
+
+
+def _module_getattr(variable: Any, tx: Any, name: str) -> Any:
+    """Queries such as `torch.cuda.get_device_properties` are answered while tracing."""
+    module = variable.value
+    stand_in = shown_to_users(module, name)
+    if stand_in is None:
+        return _real_module_getattr(variable, tx, name)
+    if module is torch and name in QUERIES and _role_in(tx) >= Role.RELAY:
+        return LambdaVariable(_folded(stand_in, tx))
+    if module in (torch, torch.fft) or name in _CLASSES or _role_in(tx) < Role.USER:
+        # With no source there is no guard, whose outcome would depend on the frame that runs it.
+        return VariableTracker.build(tx, vars(module)[name])
+    if name in _GUARDS:
+        return LambdaVariable(lambda *args, **kwargs: NullContextVariable())
+    if callable(stand_in):
+        return LambdaVariable(_folded(stand_in, tx))
+    return VariableTracker.build(tx, stand_in)
+
+
+def _folded(query: Callable[..., Any], tx: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values = [arg.as_python_constant() for arg in args]
+        named = {name: arg.as_python_constant() for name, arg in kwargs.items()}
+        return VariableTracker.build(tx, query(*values, **named))
+
+    return call
+
+
+def _create_proxy(
+    tracer: Any, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **options: Any
+) -> Any:
+    if kind == "call_method" and target == "to" and len(args) > 1 and names_cuda(args[1]):
+        args = (args[0], real_device(args[1]), *args[2:])
+    if kwargs and names_cuda(kwargs.get("device")):
+        kwargs = {**kwargs, "device": real_device(kwargs["device"])}
+    return _real_create_proxy(tracer, kind, target, args, kwargs, *rest, **options)
+
+
+def _launches_triton(target: Any) -> bool:
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return target.name().startswith("triton_kernel_wrapper")
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return any(_launches_triton(getattr(target, name)) for name in target.overloads())
+    if isinstance(target, torch._ops.OpOverload):  # `triton_op` opens up under this mode
+        definition = _maybe_get_opdef(target)
+        return definition is not None and FunctionalTensorMode in definition._torch_dispatch_fns
+    return False
+
+
+def _inductor(backend: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+    modules = [module for module in graph.modules() if isinstance(module, torch.fx.GraphModule)]
+    if not any(_launches_triton(node.target) for module in modules for node in module.graph.nodes):
+        return _real_inductor(backend, graph, inputs, **options)
+    current().note(
+        "Inductor cannot call a Triton kernel on a CPU, so a torch.compile graph that holds one "
+        "ran on the aot_eager backend."
+    )
+    return lookup_backend("aot_eager")(graph, inputs)
+
+
+def _has_triton() -> bool:
+    """Dynamo knows a Triton launch only if this is true. Inductor would make GPU code of it."""
+    asker = sys._getframe(1).f_globals.get("__name__") or ""
+    return (cuda_is_faked() and not asker.startswith("torch._inductor")) or _real_has_triton()
+
+
+def disguised_modules() -> list[Patch]:
+    return [(PythonModuleVariable, _GETATTR, _module_getattr)]
+
+
+def dynamo_patches() -> list[Patch]:
+    return [
+        (TensorVariable, _GETATTR, _tensor_getattr),
+        (TensorVariable, "call_method", _tensor_call_method),
+        (output_graph.SubgraphTracer, "create_proxy", _create_proxy),
+        (torch._TorchCompileInductorWrapper, "__call__", _inductor),
+        (torch.utils._triton, "has_triton", _has_triton),
+    ]

@@ -1,0 +1,59 @@
+"""What the top-level `torch` module shows to users' code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._device
+
+from kernelgauge.bridge.fake_cuda import autocast, cuda_api, generators, placement, streams
+from kernelgauge.bridge.fake_cuda.patching import Patch, disguise
+from kernelgauge.bridge.launch_mode import CPU, cuda_is_faked
+
+_real_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_real_default_device_init = torch.utils._device.DeviceContext.__init__
+
+
+def _raw_stream(device: int) -> int:
+    return 0 if cuda_is_faked() or _real_raw_stream is None else _real_raw_stream(device)
+
+
+def _default_device_init(context: Any, device: Any) -> None:
+    _real_default_device_init(context, placement.real_device(device))
+
+
+def _load(f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+    to_gpu = map_location is None or placement.names_cuda(map_location)
+    return torch.load(f, CPU if to_gpu else map_location, *args, **kwargs)
+
+
+def _get_device_module(device: Any = None) -> Any:
+    return torch.get_device_module("cuda" if device is None else device)
+
+
+def torch_patches(compile_: Callable[..., Any]) -> list[Patch]:
+    for_users = {
+        "Generator": generators.Generator,
+        "Stream": streams.Stream,
+        "Event": streams.Event,
+        "load": _load,
+        "set_default_device": placement.set_default_device,
+        "get_default_device": placement.get_default_device,
+        "get_device_module": _get_device_module,
+    }
+    for_relays_too = {
+        **placement.factories(torch),
+        **cuda_api.while_faked(torch, autocast.QUERIES),
+        "compile": compile_,
+    }
+    return [
+        disguise(torch, cuda_api.while_faked(torch, for_users), for_relays_too),
+        disguise(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
+        (torch._C, "_cuda_getCurrentRawStream", _raw_stream),
+        (torch.utils._device.DeviceContext, "__init__", _default_device_init),
+    ]
+
+
+def real_torch_patches(compile_: Callable[..., Any]) -> list[Patch]:
+    """Unwritten memory is marked on a real GPU too."""
+    return [disguise(torch, {**placement.factories(torch, ()), "compile": compile_})]

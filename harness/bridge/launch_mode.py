@@ -1,0 +1,77 @@
+"""The mode: what launches and allocations mean right now. Modes nest; the innermost rules."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from kernelgauge.bridge.triton.autotune import Tuner, Tuning
+from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.gpus import Gpu
+
+CPU = torch.device("cpu")
+META = torch.device("meta")
+CUDA = torch.device("cuda", 0)
+
+
+class LaunchMode:
+    native = False  # launches reach a real GPU
+    watches_addresses = False  # `data_ptr()` goes through `address_of`
+
+    def __init__(self, gpu: Gpu, fakes_cuda: bool, device: torch.device, tuning: Tuning) -> None:
+        self.gpu = gpu
+        self.fakes_cuda = fakes_cuda  # users' code is told that it runs on `gpu`
+        self.device = device  # where tensors on that GPU really are
+        self.defaults_to_gpu = False
+        self.tuner = Tuner(tuning)
+        self.problem: KernelFault | Unsupported | None = None
+        self.notes: list[str] = []
+
+    def launch(self, call: Call) -> Any:
+        raise NotImplementedError
+
+    def allocate(
+        self, factory: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Call one of torch's factories for the user, its `device` already translated."""
+        return factory(*args, **kwargs)
+
+    def left_unwritten(self, tensor: torch.Tensor) -> None:
+        """Called with each result of `torch.empty` and its kin."""
+
+    def has_values(self, tensor: torch.Tensor) -> bool:
+        return True
+
+    def home_of(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.device:
+        """Where a tensor really goes when it is moved to the GPU as `dtype`."""
+        return self.device
+
+    def address_of(self, tensor: torch.Tensor) -> int:
+        return tensor.data_ptr()
+
+    def waits(self, what: str) -> None:
+        """Called before the user's code waits for the GPU."""
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def fail(self, problem: KernelFault | Unsupported) -> NoReturn:
+        """Raise, and remember the first problem in case the user's wrapper swallows it."""
+        self.problem = self.problem or problem
+        raise problem
+
+
+# Shared by all threads: on a GPU, backward runs in a thread of its own.
+STACK: list[LaunchMode] = []
+
+
+def current() -> LaunchMode:
+    if not STACK:
+        raise RuntimeError("this object was made under kg.emulate() and works only inside it")
+    return STACK[-1]
+
+
+def cuda_is_faked() -> bool:
+    return bool(STACK) and STACK[-1].fakes_cuda

@@ -1,0 +1,122 @@
+"""Enter and leave modes, with exactly the patches in place that the innermost one needs."""
+
+import contextlib
+import functools
+import importlib
+import warnings
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+import triton
+
+from kernelgauge.bridge.fake_cuda import autocast, cuda_api, placement, torch_api
+from kernelgauge.bridge.fake_cuda.aten import CudaOnlyOps
+from kernelgauge.bridge.fake_cuda.custom_ops import CudaKernels
+from kernelgauge.bridge.fake_cuda.driver import Driver
+from kernelgauge.bridge.fake_cuda.patching import Patches, Switch
+from kernelgauge.bridge.launch_mode import STACK, LaunchMode
+from kernelgauge.bridge.modes.launch_hooks import launch_hooks
+from kernelgauge.dispatch.tracing import dynamo_is_loaded
+
+S = TypeVar("S", bound=LaunchMode)
+
+
+def _dynamo_patches() -> tuple[Patches, Patches]:
+    """Those for every mode, and those for the illusion."""
+    try:
+        from kernelgauge.bridge.fake_cuda import dynamo
+    except (ImportError, AttributeError) as error:
+        # Dynamo's insides change with every release, which must not stop all other checks.
+        warnings.warn(
+            f"kernelgauge does not know the Dynamo of torch {torch.__version__} ({error}), so "
+            "code under torch.compile will see that it runs on a CPU",
+            stacklevel=1,
+        )
+        return Patches([]), Patches([])
+    return Patches(dynamo.disguised_modules()), Patches(dynamo.dynamo_patches())
+
+
+@functools.wraps(torch.compile)
+def _compile(*args: Any, **kwargs: Any) -> Any:
+    importlib.import_module("torch._dynamo")
+    _stage().set_for(STACK[-1] if STACK else None)
+    return torch.compile(*args, **kwargs)
+
+
+class _GraphsApart:
+    """Keeps what `torch.compile` traced under the illusion apart from what it traced outside.
+
+    Every graph is guarded on the warn-only flag, which means nothing while determinism is off.
+    """
+
+    def __init__(self) -> None:
+        self._on = False
+
+    def switch(self, on: bool) -> None:
+        if on != self._on and not torch.are_deterministic_algorithms_enabled():
+            torch._C._set_deterministic_algorithms(False, warn_only=on)
+        self._on = on
+
+
+class _Stage:
+    def __init__(self) -> None:
+        self.always = Patches([*launch_hooks(), *placement.allocating_methods()])
+        self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
+        self.addresses = Patches(placement.address_watch())
+        self.factories_alone = Patches(torch_api.real_torch_patches(_compile))
+        self.illusion = Patches(
+            [
+                *torch_api.torch_patches(_compile),
+                *placement.tensor_patches(),
+                *cuda_api.cuda_patches(),
+                *autocast.autocast_patches(),
+            ]
+        )
+        self.nvidia = Patches(cuda_api.version_patches(amd=False))
+        self.amd = Patches(cuda_api.version_patches(amd=True))
+        self.cuda_kernels = CudaKernels()
+        self.cuda_only_ops = CudaOnlyOps()
+        self.graphs_apart = _GraphsApart()
+        self.dynamo: tuple[Patches, Patches] | None = None
+
+    def set_for(self, mode: LaunchMode | None) -> None:
+        fakes_cuda = mode is not None and mode.fakes_cuda
+        amd = mode is not None and mode.gpu.amd_arch is not None
+        wanted: dict[Switch, bool] = {
+            self.always: mode is not None,
+            self.driver: mode is not None and not mode.native,
+            self.addresses: mode is not None and mode.watches_addresses,
+            self.factories_alone: mode is not None and not fakes_cuda,
+            self.illusion: fakes_cuda,
+            self.nvidia: fakes_cuda and not amd,
+            self.amd: fakes_cuda and amd,
+            self.cuda_kernels: fakes_cuda,
+            self.cuda_only_ops: fakes_cuda,
+            self.graphs_apart: fakes_cuda,
+            autocast.RULES: fakes_cuda,
+        }
+        if self.dynamo is None and mode is not None and dynamo_is_loaded():
+            self.dynamo = _dynamo_patches()
+        if self.dynamo is not None:
+            wanted.update(zip(self.dynamo, (mode is not None, fakes_cuda), strict=True))
+        for on in (False, True):  # off first: some groups patch the same attribute
+            for group, wants in wanted.items():
+                if wants == on:
+                    group.switch(on)
+
+
+_stage = functools.cache(_Stage)
+
+
+@contextlib.contextmanager
+def activate(mode: S) -> Iterator[S]:
+    stage = _stage()
+    STACK.append(mode)
+    try:
+        stage.set_for(mode)
+        yield mode
+    finally:
+        mode.tuner.restore()
+        STACK.remove(mode)
+        stage.set_for(STACK[-1] if STACK else None)

@@ -1,0 +1,80 @@
+"""The context managers through which the rest of the harness enters a mode."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from kernelgauge.bridge.launch_mode import CPU, META, STACK
+from kernelgauge.bridge.modes.activation import activate
+from kernelgauge.bridge.modes.dry import DryRun, Observer, Stubbed
+from kernelgauge.bridge.modes.mixed import MixedTensors
+from kernelgauge.bridge.modes.sessions import EmulatedSession, NativeSession, Session
+from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.autotune import Tuning
+from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+
+_FIRST_CONFIG = Tuning()
+COLD = Tuning(first_call=True)
+
+
+def session(
+    device: str | torch.device, gpu: str | None = DEFAULT_GPU, tuning: Tuning = _FIRST_CONFIG
+) -> AbstractContextManager[Session]:
+    """Run and record launches: emulated on "cpu", real on "cuda".
+
+    With `gpu=None`, host code is not told that it has a GPU.
+    """
+    device, target = torch.device(device), find_gpu(gpu or DEFAULT_GPU, emulated=True)
+    if device.type == "cpu":
+        return activate(EmulatedSession(target, gpu is not None, CPU, tuning))
+    return activate(NativeSession(target, False, device, tuning))
+
+
+@contextlib.contextmanager
+def emulate(gpu: str = DEFAULT_GPU) -> Iterator[None]:
+    """Run code written for CUDA on the CPU, as if on `gpu` ("h100" or "a100").
+
+    Triton launches run in the emulator with all checks on, and a fault raises. A check that had
+    to be off is reported as a warning. Leaving restores torch and Triton.
+    """
+    mode = EmulatedSession(find_gpu(gpu, emulated=True), True, CPU, COLD, keeps_launches=False)
+    with activate(mode):
+        yield
+    for sentence in mode.notes:
+        warnings.warn(f"kernelgauge: {sentence}", stacklevel=3)
+
+
+def impersonate(gpu: str = DEFAULT_GPU) -> AbstractContextManager[object]:
+    """The illusion of a GPU, for imports, builders and references. Launches go unrecorded."""
+    if STACK and isinstance(STACK[-1], DryRun):
+        return contextlib.nullcontext()
+    return activate(EmulatedSession(find_gpu(gpu), True, CPU, _FIRST_CONFIG, keeps_launches=False))
+
+
+@contextlib.contextmanager
+def dry_run(
+    gpu: str = DEFAULT_GPU, tuning: Tuning = _FIRST_CONFIG, observer: Observer | None = None
+) -> Iterator[DryRun]:
+    """Record launches on meta tensors, and run none. Those shown to an observer are not kept."""
+    with activate(DryRun(find_gpu(gpu), tuning, observer)) as mode, MixedTensors(mode):
+        yield mode
+
+
+def stubbed(
+    gpu: str = DEFAULT_GPU, device: str | torch.device = META
+) -> AbstractContextManager[object]:
+    """Launches bind and specialise, then do nothing. Users' "cuda" tensors go to `device`."""
+    device = torch.device(device)
+    return activate(Stubbed(find_gpu(gpu), device.type != "cuda", device, _FIRST_CONFIG))
+
+
+def ttir_text(function: Any, /, *args: Any, **kwargs: Any) -> str:
+    """The generic-form TTIR that a launch of a `@triton.jit` function would run."""
+    with impersonate():
+        call = Call(function, None, args, kwargs, warmup=True)
+        return binding.bind(call, find_gpu(DEFAULT_GPU))[1].lowered.text

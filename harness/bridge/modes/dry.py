@@ -1,0 +1,211 @@
+"""Modes in which no kernel runs: the dry run at full size, and stubbed launches for timing."""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary, WeakSet
+
+import torch
+from triton.runtime.jit import compute_cache_key
+
+from kernelgauge import emulator
+from kernelgauge.bridge import memory
+from kernelgauge.bridge.fake_cuda import placement
+from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
+from kernelgauge.bridge.launch_mode import CPU, META, LaunchMode
+from kernelgauge.bridge.modes.activation import activate
+from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.autotune import Tuning, label_of
+from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.gpus import Gpu
+
+# Indices and offsets for a million tokens stay real; that is 8 MB a tensor at most.
+SMALL_ELEMENTS = 1 << 20
+
+# Made-up addresses for meta storages: above any real one, aligned as CUDA's, and well apart.
+_FIRST_ADDRESS = 1 << 56
+_ADDRESS_STEP = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class DryLaunch:
+    name: str
+    gpu: Gpu
+    grid: emulator.Grid
+    args: list[emulator.Argument]  # for `emulator.survey`, as is `resolve`
+    resolve: emulator.Resolver
+    function: Any  # the JITFunction, with what it was called with, config included
+    call_args: tuple[Any, ...]
+    call_kwargs: dict[str, Any]
+    config: str | None
+    configs: tuple[tuple[str, dict[str, Any]], ...]  # label and keywords of those left by pruning
+    specialization: str  # a GPU compiles once for each value of this
+
+    @property
+    def kernel(self) -> emulator.Kernel:
+        """Lowered on demand, inside the dry run or after it."""
+        call = Call(self.function, self.grid, self.call_args, self.call_kwargs, warmup=True)
+        with activate(Stubbed(self.gpu, False, META, Tuning())):  # a kernel may ask for its target
+            return binding.bind(call, self.gpu)[1].kernel
+
+
+class Observer(Protocol):
+    """Is shown a dry run as it happens."""
+
+    def launch(self, launch: DryLaunch) -> None: ...
+
+    def op(
+        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
+    ) -> Any:
+        """Return the result of a torch op, as a rule by calling `run`."""
+
+    def sync(self, what: str) -> None:
+        """The host is about to wait for the GPU, through something that is not a torch op."""
+
+
+def _stays_real(elements: int, dtype: torch.dtype) -> bool:
+    return elements <= SMALL_ELEMENTS and not (dtype.is_floating_point or dtype.is_complex)
+
+
+class DryRun(LaunchMode):
+    """GPU tensors are meta tensors, but small integer ones keep their values while they can."""
+
+    watches_addresses = True
+
+    def __init__(self, gpu: Gpu, tuning: Tuning, observer: Observer | None) -> None:
+        super().__init__(gpu, True, META, tuning)
+        self.launches: list[DryLaunch] = []
+        self.observer = observer
+        # Real, but since written by a kernel or from meta tensors: their values are out of date.
+        self.stale: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._placed: WeakKeyDictionary[torch.UntypedStorage, emulator.Buffer] = WeakKeyDictionary()
+        self._by_address: list[emulator.Buffer] = []
+
+    def has_values(self, tensor: torch.Tensor) -> bool:
+        return not tensor.is_meta and memory.storage_of(tensor) not in self.stale
+
+    def on_host(self, tensor: torch.Tensor) -> bool:
+        """Whether it came from `.cpu()`, or from a factory that was given no device."""
+        return tensor.is_cpu and placement.on_host(tensor)
+
+    def waits(self, what: str) -> None:
+        if self.observer is not None:
+            self.observer.sync(what)
+
+    def allocate(
+        self, factory: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        sources = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        if "out" in kwargs or factory is torch.from_numpy or any(t.is_meta for t in sources[1:]):
+            return factory(*args, **kwargs)
+        if sources and factory in (torch.normal, torch.as_tensor, torch.asarray, torch.tensor):
+            return factory(*args, **kwargs)
+        with torch._C._DisableTorchDispatch():
+            probe = factory(*args, **{**kwargs, "device": META})
+        on_host = kwargs.get("device") in (None, "cpu") and not sources
+        small = probe.numel() <= SMALL_ELEMENTS
+        real = _stays_real(probe.numel(), probe.dtype) or (on_host and small)
+        return factory(*args, **{**kwargs, "device": CPU if real else META})
+
+    def left_unwritten(self, tensor: torch.Tensor) -> None:
+        if tensor.is_cpu and (storage := memory.storage_of(tensor)) is not None:
+            memory.bytes_of(storage).fill(0)
+
+    def home_of(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.device:
+        if tensor.is_cpu and dtype == tensor.dtype and not self.has_values(tensor):
+            return CPU  # no copy, so that a kernel still writes to the tensor that it was meant to
+        return CPU if self.has_values(tensor) and _stays_real(tensor.numel(), dtype) else META
+
+    def address_of(self, tensor: torch.Tensor) -> int:
+        storage = memory.storage_of(tensor)
+        if storage is None:
+            return tensor.data_ptr()
+        return self._place(storage).address + int(tensor.storage_offset()) * tensor.element_size()
+
+    def _place(self, storage: torch.UntypedStorage) -> emulator.Buffer:
+        if storage not in self._placed or self._placed[storage].nbytes != storage.nbytes():
+            last = self._by_address[-1] if self._by_address else None
+            end = last.address + last.nbytes if last else _FIRST_ADDRESS
+            address = (end // _ADDRESS_STEP + 2) * _ADDRESS_STEP
+            self._placed[storage] = emulator.Buffer(address, storage.nbytes(), None, fresh=False)
+            self._by_address.append(self._placed[storage])
+        return self._placed[storage]
+
+    def _resolve(self, address: int) -> emulator.Buffer | None:
+        at = bisect.bisect_right(self._by_address, address, key=lambda buffer: buffer.address) - 1
+        if at >= 0 and address < self._by_address[at].address + self._by_address[at].nbytes:
+            return self._by_address[at]
+        return None
+
+    def launch(self, call: Call) -> Any:
+        try:
+            if not call.warmup:
+                keep = self.observer.launch if self.observer else self.launches.append
+                keep(self._describe(call))
+        except (KernelFault, Unsupported) as problem:
+            self.fail(problem)
+        return CompiledStandIn(call)
+
+    def _describe(self, call: Call) -> DryLaunch:
+        name, choice = call.function.__name__, self.tuner.choice
+        candidates = choice.candidates if choice else ()
+        if len(candidates) > 1 and not self.gpu.amd_arch:
+            binding.bind(call, self.gpu)  # a config that fails a static assertion is passed over
+        real: dict[int, torch.UntypedStorage] = {}
+        buffers: dict[torch.UntypedStorage, emulator.Buffer] = {}
+
+        def pointer(argument: str, value: Any) -> emulator.Argument:
+            tensor = getattr(value, "base", value)
+            storage = memory.storage_of(tensor) if isinstance(tensor, torch.Tensor) else None
+            if storage is None:
+                raise Unsupported(f"{argument} of {name} is not a plain tensor")
+            if storage not in buffers:
+                buffers[storage] = placed = self._place(storage)
+                if self.has_values(tensor):
+                    values = memory.bytes_of(storage).copy()  # as they are at this launch
+                    buffers[storage] = emulator.Buffer(placed.address, placed.nbytes, values, False)
+                    real[placed.address] = storage
+            return memory.view_of(argument, tensor, buffers[storage])
+
+        named, specialization, options = binding.bind_exactly(call, self.gpu)
+        launch = DryLaunch(
+            name=name,
+            gpu=self.gpu,
+            grid=binding.grid_of(call.grid, named),
+            args=binding.flatten((kind for kind, _ in specialization), named, pointer),
+            resolve=self._resolve,
+            function=call.function,
+            call_args=call.args,
+            call_kwargs=call.kwargs,
+            config=label_of(choice.config) if choice else None,
+            configs=tuple((label_of(config), config.all_kwargs()) for config in candidates),
+            specialization=compute_cache_key({}, specialization, options),
+        )
+        if real:
+            self.stale.update(real[at] for at in _written_addresses(launch) if at in real)
+        return launch
+
+
+def _written_addresses(launch: DryLaunch) -> list[int]:
+    try:
+        written = [launch.args[at] for at in launch.kernel.writes]
+    except Unsupported:
+        written = launch.args
+    return [arg.buffer.address for arg in written if isinstance(arg, emulator.Pointer)]
+
+
+class Stubbed(LaunchMode):
+    """A launch does the work that Triton does on the host for a compiled kernel, and no more."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._keys: dict[Any, str] = {}
+
+    def launch(self, call: Call) -> Any:
+        named, specialization, options = binding.bind_exactly(call, self.gpu)
+        compute_cache_key(self._keys, specialization, options)
+        if callable(call.grid):
+            call.grid(named)
+        return CompiledStandIn(call)

@@ -1,0 +1,82 @@
+"""Route Triton's launches and autotuners to the mode."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+from triton.compiler import ASTSource
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITCallable, JITFunction
+
+from kernelgauge.bridge.fake_cuda.patching import Patch, undisguised
+from kernelgauge.bridge.launch_mode import STACK, current
+from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.dispatch.tracing import untraced
+from kernelgauge.model.errors import UsageError
+
+_INTERPRETER_SET = (
+    "TRITON_INTERPRET is set, so kernels would run in Triton's interpreter, unchecked: unset it"
+)
+
+_real_run = JITFunction.run
+_real_autotuned_run = Autotuner.run
+_real_cache_key = JITCallable.cache_key
+_real_make_ir = ASTSource.make_ir
+
+
+@untraced
+def _run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    if not STACK:  # someone kept `kernel.run`
+        return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
+    return STACK[-1].launch(Call(function, grid, args, kwargs, warmup))
+
+
+@untraced
+def _autotuned_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not STACK:
+        return _real_autotuned_run(autotuner, *args, **kwargs)
+    return STACK[-1].tuner.run(autotuner, args, kwargs)
+
+
+def _cache_key(function: Any) -> str:
+    """With `_make_ir`, lets a kernel's source name `torch`."""
+    with undisguised() if function.hash is None else contextlib.nullcontext():
+        return _real_cache_key.__get__(function)
+
+
+@functools.wraps(_real_make_ir)  # torch reads its signature
+def _make_ir(*args: Any, **kwargs: Any) -> Any:
+    with undisguised([torch]):
+        return _real_make_ir(*args, **kwargs)
+
+
+def _bench(autotuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+    return current().tuner.rank(autotuner, config, args, kwargs)
+
+
+def _without_disk_cache(autotuner: Any, key: Any, configs: Any, bench: Callable[[], None]) -> bool:
+    """Made-up timings must not be there for a real GPU to find."""
+    bench()
+    return False
+
+
+def _interpreted_run(*args: Any, **kwargs: Any) -> None:
+    raise UsageError(_INTERPRETER_SET)
+
+
+def launch_hooks() -> list[Patch]:
+    if not isinstance(triton.language.sum, JITFunction):
+        raise UsageError(_INTERPRETER_SET)
+    return [
+        (JITFunction, "run", _run),
+        (JITCallable, "cache_key", property(_cache_key)),
+        (ASTSource, "make_ir", _make_ir),
+        (Autotuner, "run", _autotuned_run),
+        (Autotuner, "_bench", _bench),
+        (Autotuner, "check_disk_cache", _without_disk_cache),
+        (InterpretedFunction, "run", _interpreted_run),
+    ]

@@ -1,0 +1,1 @@
+"""Triton's front end, binder, autotuner and compiler, through their private interfaces."""

@@ -1,0 +1,188 @@
+"""Bind a launch's arguments with Triton's own binder, and find the kernel that they select."""
+
+import contextlib
+import copy
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import create_function_from_signature
+
+from kernelgauge import emulator, ttir
+from kernelgauge.bridge.triton.frontend import Lowered
+from kernelgauge.bridge.triton.ttir_cache import lower_cached
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.gpus import THREADS_PER_BLOCK, Gpu
+
+# A check meets a few hundred specialisations of an op; a prepared kernel takes up to a megabyte.
+_PREPARED_KERNELS = 512
+
+PointerMaker = Callable[[str, Any], emulator.Argument]  # from an argument's name and its tensor
+Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One `function[grid](*args, **kwargs)`, below any autotuner and heuristics."""
+
+    function: Any
+    grid: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    warmup: bool  # compile only
+
+
+@dataclass(frozen=True)
+class Specialization:
+    lowered: Lowered
+    types: tuple[Any, ...]  # Triton's name for each parameter's type; a tuple for a tuple
+    options: Any
+
+    @property
+    def kernel(self) -> emulator.Kernel:
+        with blaming_the_emulator():
+            return _prepare(self.lowered.text)
+
+
+@dataclass(frozen=True)
+class _Binders:
+    exact: Binder
+    # Blind to divisibility by 16. That is only a hint to later passes, and each integer argument
+    # would double the number of specialisations.
+    coarse: Binder
+    known: dict[Any, Specialization] = field(default_factory=dict)
+
+
+_binders: WeakKeyDictionary[Any, dict[int, _Binders]] = WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def blaming_the_emulator() -> Iterator[None]:
+    """A fault of ours must not be reported as the kernel's."""
+    try:
+        yield
+    except (KernelFault, Unsupported):
+        raise
+    except Exception as error:
+        raise Unsupported(f"the emulator failed with {type(error).__name__}: {error}") from error
+
+
+@lru_cache(_PREPARED_KERNELS)
+def _prepare(text: str) -> emulator.Kernel:
+    return emulator.Kernel(ttir.parse(text))
+
+
+def target_of(gpu: Gpu) -> GPUTarget:
+    backend, arch = ("hip", gpu.amd_arch) if gpu.amd_arch else ("cuda", gpu.capability)
+    return GPUTarget(backend, arch, gpu.warp_size)
+
+
+@cache
+def backend_of(gpu: Gpu) -> Any:
+    return make_backend(target_of(gpu))
+
+
+def _binders_of(function: Any, gpu: Gpu) -> _Binders:
+    by_target = _binders.setdefault(function, {})
+    if gpu.capability not in by_target:
+        coarse = [copy.copy(param) for param in function.params]
+        for param in coarse:
+            param.do_not_specialize_on_alignment = True
+        by_target[gpu.capability] = _Binders(
+            create_function_from_signature(function.signature, function.params, backend_of(gpu)),
+            create_function_from_signature(function.signature, coarse, backend_of(gpu)),
+        )
+    return by_target[gpu.capability]
+
+
+def bind_exactly(call: Call, gpu: Gpu) -> tuple[dict[str, Any], list[tuple[Any, Any]], Any]:
+    """The arguments by name, and the specialisation and options that a GPU would compile for."""
+    return _binders_of(call.function, gpu).exact(*call.args, **call.kwargs)
+
+
+def bind(call: Call, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
+    """The arguments by name, and their kernel. Raises what Triton raises on a GPU."""
+    function = call.function
+    if function.is_gluon():
+        raise Unsupported(f"{function.__name__} is a Gluon kernel, which is not emulated")
+    if gpu.amd_arch:
+        raise Unsupported(f"kernels compiled for {gpu.amd_arch} are not emulated")
+    for hook in function.pre_run_hooks:
+        hook(*call.args, **call.kwargs)
+    binders = _binders_of(function, gpu)
+    named, specialization, options = binders.coarse(*call.args, **call.kwargs)
+    # The text tells 1 from 1.0 and True; the values tell apart two functions of one name.
+    key = (tuple(specialization), f"{specialization}{options}")
+    if key not in binders.known:
+        binders.known[key] = _specialize(call, gpu, named, specialization, options)
+    for (name, _), (value, scope) in function.used_global_vals.items():
+        if (now := scope.get(name, value)) != value:
+            raise RuntimeError(
+                f"the global {name} was {value} when {function.__name__} was compiled and is {now} "
+                "now, which Triton refuses"
+            )
+    return named, binders.known[key]
+
+
+def _specialize(
+    call: Call, gpu: Gpu, named: dict[str, Any], specialization: list[Any], extra: dict[str, Any]
+) -> Specialization:
+    function, backend = call.function, backend_of(gpu)
+    # Fusion comes after TTIR, and Triton 3.9 warns if it is left unsaid.
+    kwargs = {"enable_fp_fusion": True, **call.kwargs}
+    if not (kwargs.get("debug", function.debug) or knobs.runtime.debug):
+        kwargs["sanitize_overflow"] = False
+    kwargs["debug"] = True  # or `device_assert` is dropped
+    options, signature, constants, _ = function._pack_args(
+        backend, kwargs, named, specialization, extra
+    )
+    if options.num_warps * gpu.warp_size > THREADS_PER_BLOCK:
+        raise OutOfResources(options.num_warps * gpu.warp_size, THREADS_PER_BLOCK, "threads")
+    lowered = lower_cached(ASTSource(function, signature, constants), backend, options)
+    return Specialization(lowered, tuple(signature.values()), options)
+
+
+def grid_of(grid: Any, named: dict[str, Any]) -> emulator.Grid:
+    sizes = grid(named) if callable(grid) else grid
+    x, y, z = (operator.index(sizes[at]) if at < max(len(sizes), 1) else 1 for at in range(3))
+    return x, y, z
+
+
+def constants_of(function: Any, named: dict[str, Any]) -> dict[str, Any]:
+    values = {param.name: named[param.name] for param in function.params if param.is_constexpr}
+    return {name: getattr(value, "value", value) for name, value in values.items()}
+
+
+def flatten(
+    types: Iterable[Any],
+    named: dict[str, Any],
+    pointer: PointerMaker,
+) -> list[emulator.Argument]:
+    """One value for each parameter of the TTIR function."""
+    parameters = zip(named.items(), types, strict=True)
+    return [
+        item for (name, value), kind in parameters for item in _expand(name, kind, value, pointer)
+    ]
+
+
+def _expand(name: str, kind: Any, value: Any, pointer: PointerMaker) -> Iterator[emulator.Argument]:
+    if isinstance(kind, tuple):
+        for at, (inner, item) in enumerate(zip(kind, value, strict=True)):
+            yield from _expand(f"{name}[{at}]", inner, item, pointer)
+    elif kind.startswith("tensordesc"):
+        extent = [*map(int, value.shape), *map(int, value.strides)]
+        flags = [value.padding == "nan"]
+        if hasattr(value, "round_f32_to_tf32"):  # not in Triton 3.6
+            flags.append(value.round_f32_to_tf32)
+        yield from (pointer(name, value.base), *extent, *flags, *extent)
+    elif kind.startswith("*") and hasattr(value, "data_ptr"):
+        yield pointer(name, value)
+    elif kind != "constexpr":
+        yield value

@@ -1,0 +1,32 @@
+"""The base of the harness's dispatch modes."""
+
+import contextlib
+from typing import Any, Self
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelgauge.dispatch.tracing import dynamo_is_loaded, untraced
+
+
+class DispatchMode(TorchDispatchMode):
+    """A dispatch mode whose first op does not spend two seconds importing Dynamo."""
+
+    def __init_subclass__(cls) -> None:
+        untraced(cls.__torch_dispatch__)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __enter__(self) -> Self:
+        """Compiled functions run eagerly under a mode, which `fullgraph=True` alone refuses."""
+        stances = vars(self).setdefault("_stances", [])
+        stances.append(contextlib.ExitStack())
+        if dynamo_is_loaded():
+            stances[-1].enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        vars(self)["_stances"].pop().close()

@@ -1,0 +1,21 @@
+"""Stay out of `torch.compile`'s way without importing Dynamo, which takes seconds."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch._C._dynamo import eval_frame
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def dynamo_is_loaded() -> bool:
+    """Importing it takes seconds, so whatever concerns it waits until someone else has."""
+    return hasattr(sys.modules.get("torch._dynamo"), "reset")
+
+
+def untraced(function: F) -> F:
+    """Keep `torch.compile` out of a function and all that it calls, without importing Dynamo."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function

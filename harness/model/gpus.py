@@ -1,0 +1,113 @@
+"""The one table of GPUs: those that can be faked, compiled for and aimed at by the search."""
+
+from dataclasses import dataclass
+
+from kernelgauge.model.errors import UsageError
+
+DEFAULT_GPU = "h100"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    major: int
+    minor: int
+    multiprocessors: int
+    memory: int  # sizes are in bytes
+    l2_cache: int
+    shared_per_block: int  # with the opt-in, which Triton always takes
+    shared_per_multiprocessor: int
+    clock_khz: int
+    memory_clock_khz: int
+    memory_bus_bits: int
+    amd_arch: str | None = None  # AMD GPUs serve in dry runs only: their kernels are not emulated
+    warp_size: int = 32
+
+    @property
+    def capability(self) -> int:
+        return 10 * self.major + self.minor
+
+    @property
+    def arch(self) -> str:
+        """The name of its instruction set, such as "sm_90"."""
+        return self.amd_arch or f"sm_{self.capability}"
+
+
+GPUS = {
+    "a100": Gpu(
+        name="NVIDIA A100-SXM4-80GB",
+        major=8,
+        minor=0,
+        multiprocessors=108,
+        memory=80 << 30,
+        l2_cache=40 << 20,
+        shared_per_block=163 << 10,
+        shared_per_multiprocessor=164 << 10,
+        clock_khz=1_410_000,
+        memory_clock_khz=1_593_000,
+        memory_bus_bits=5120,
+    ),
+    "h100": Gpu(
+        name="NVIDIA H100 80GB HBM3",
+        major=9,
+        minor=0,
+        multiprocessors=132,
+        memory=80 << 30,
+        l2_cache=50 << 20,
+        shared_per_block=227 << 10,
+        shared_per_multiprocessor=228 << 10,
+        clock_khz=1_980_000,
+        memory_clock_khz=2_619_000,
+        memory_bus_bits=5120,
+    ),
+    "b200": Gpu(
+        name="NVIDIA B200",
+        major=10,
+        minor=0,
+        multiprocessors=148,
+        memory=180 << 30,
+        l2_cache=126 << 20,
+        shared_per_block=227 << 10,
+        shared_per_multiprocessor=228 << 10,
+        clock_khz=1_965_000,
+        memory_clock_khz=3_996_000,
+        memory_bus_bits=7680,
+    ),
+    "mi300x": Gpu(
+        name="AMD Instinct MI300X",
+        major=9,
+        minor=4,
+        multiprocessors=304,
+        memory=192 << 30,
+        l2_cache=4 << 20,
+        shared_per_block=64 << 10,
+        shared_per_multiprocessor=64 << 10,
+        clock_khz=2_100_000,
+        memory_clock_khz=1_300_000,
+        memory_bus_bits=8192,
+        amd_arch="gfx942",
+        warp_size=64,
+    ),
+}
+
+EMULATED = tuple(key for key, gpu in GPUS.items() if not gpu.amd_arch)
+MULTIPROCESSOR_COUNTS = tuple(GPUS[key].multiprocessors for key in EMULATED)
+
+TARGETS: dict[str, str] = {}
+"""The architectures that `bench` compiles for, each with the first GPU that has it."""
+for _key, _gpu in GPUS.items():
+    TARGETS.setdefault(_gpu.arch, _key)
+
+# The same on every GPU above.
+PROGRAMS_PER_MULTIPROCESSOR = 32
+THREADS_PER_BLOCK = 1024
+THREADS_PER_MULTIPROCESSOR = 2048
+REGISTERS_PER_MULTIPROCESSOR = 65536
+STATIC_SHARED_PER_BLOCK = 48 << 10
+
+
+def find_gpu(name: str, emulated: bool = False) -> Gpu:
+    choices = EMULATED if emulated else GPUS
+    if str(name).lower() not in choices:
+        raise UsageError(f"unknown GPU {name!r}: choose one of {', '.join(choices)}")
+    return GPUS[name.lower()]

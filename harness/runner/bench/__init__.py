@@ -1,0 +1,1 @@
+"""Verify an op at its workloads, count its costs and time it."""

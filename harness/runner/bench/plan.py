@@ -1,0 +1,100 @@
+"""What to benchmark, and the messages between `bench` and its workers."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import torch
+
+from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.op import Op, OpRef, dtype_name, format_params
+from kernelgauge.reports.store.schema import Note
+from kernelgauge.timing.measure import Measured
+from kernelgauge.timing.stopping import Rule
+
+FINDING: Final = "finding"
+UNCHECKED: Final = "unchecked"
+ERROR: Final = "error"
+INFO: Final = "info"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchSettings:
+    device: str = "cpu"
+    dtypes: tuple[torch.dtype, ...] | None = None
+    workloads: tuple[str, ...] = ()  # keep those whose params, as printed, contain any of these
+    targets: tuple[str, ...] = tuple(TARGETS)  # to compile for
+    sweeps: bool = True  # count compiles and fit the host's growth
+    processes: int = 5  # that each time is measured in
+    jobs: int = 1  # workers for whatever is not disturbed by its neighbours
+    rule: Rule = field(default_factory=Rule)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One workload of one op in one dtype."""
+
+    ref: OpRef
+    op: str  # as the run file names it
+    index: int  # among the op's workloads
+    workload: str
+    dtype: torch.dtype
+    swept: bool  # over other sizes; a workload's first dtype stands for all
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.op, self.workload, dtype_name(self.dtype)
+
+    def place(self) -> dict[str, Any]:
+        return dict(zip(("op", "workload", "dtype"), self.key, strict=True))
+
+    def note(self, level: str, message: str, kind: str = "") -> Note:
+        return Note(level=level, message=message, kind=kind, **self.place())
+
+
+@dataclass(frozen=True)
+class Verified:
+    """Which of a cell's subjects gave the right result."""
+
+    cell: Cell
+    subjects: tuple[str, ...]
+    launched: bool  # the kernel is a Triton one
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """One process's samples of one subject."""
+
+    cell: Cell
+    phase: str
+    subject: str
+    clock: str
+    measured: Measured
+
+
+# Sends a record to `bench`. A string says what is going on, and shows that the worker lives.
+Emit = Callable[[object], None]
+
+
+def cells_of(ref: OpRef, op: Op, name: str, settings: BenchSettings) -> list[Cell]:
+    cells: dict[tuple[str, torch.dtype], Cell] = {}
+    for index, workload in enumerate(op.workloads):
+        # Addresses in a param's repr would make each run's series a new one.
+        label = re.sub(r" at 0x[0-9a-f]+", "", format_params(workload.params))
+        if settings.workloads and not any(_mentions(label, text) for text in settings.workloads):
+            continue
+        dtypes = [one for one in workload.dtypes if one in (settings.dtypes or workload.dtypes)]
+        for dtype in dtypes:
+            cell = Cell(
+                ref, name, index, label, dtype, swept=settings.sweeps and dtype == dtypes[0]
+            )
+            cells.setdefault((label, dtype), cell)
+    return list(cells.values())
+
+
+def _mentions(label: str, text: str) -> bool:
+    """Each of the comma-separated parts, whole: `rows=16` does not pick `rows=16384`."""
+    plain = re.sub(r"[\s'\"]", "", label)
+    parts = re.sub(r"[\s'\"]", "", text).split(",")
+    return all(re.search(rf"(?<!\w){re.escape(part)}(?!\w)", plain) for part in parts)

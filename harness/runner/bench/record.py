@@ -1,0 +1,143 @@
+"""Put what the workers measured into the records of a run file."""
+
+import os
+import platform
+import subprocess
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+import torch
+import triton
+
+import kernelgauge
+from kernelgauge.reports.store.schema import Cost, MachineRecord, Note, Run, Timing
+from kernelgauge.runner.bench.plan import INFO, Sampled
+from kernelgauge.timing.measure import BELOW_ROOFLINE
+from kernelgauge.timing.roofline import Roofline, Work
+
+_GIT_TIMEOUT_S = 20
+_Pass = tuple[str, str, str, str]  # op, workload, dtype, phase
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    roofline: Roofline
+    state: Mapping[str, str] = field(default_factory=dict)
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *arguments],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_GIT_TIMEOUT_S,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.strip() if done.returncode == 0 else ""
+
+
+def _cpu_model() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
+    """The commit is that of the repository which tracks the ops, or else of the current folder."""
+    folders = [Path(file).parent for file in files[:1] if _git(Path(file).parent, "ls-files", file)]
+    folder = next(iter(folders), Path.cwd())
+    machine = MachineRecord(
+        cpu=_cpu_model(),
+        cores=len(os.sched_getaffinity(0)),
+        host=platform.node(),
+        system=f"{platform.system()} {platform.release()}",
+    )
+    versions = {
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "triton": triton.__version__,
+        "kernelgauge": kernelgauge.__version__,
+    }
+    if card is not None:
+        machine = replace(
+            machine,
+            gpu=card.name,
+            peak_gb_per_s=card.roofline.bytes_per_s / 1e9,
+            peak_tflops={name: rate / 1e12 for name, rate in card.roofline.flops_per_s.items()},
+            state={name: value for name, value in card.state.items() if name != "driver"},
+        )
+        versions["cuda"] = torch.version.cuda or torch.version.hip or ""
+        versions["driver"] = card.state.get("driver", "")
+    return Run(
+        commit=_git(folder, "rev-parse", "HEAD"),
+        branch=_git(folder, "branch", "--show-current"),
+        dirty=bool(_git(folder, "status", "--porcelain", "--untracked-files=no")),
+        machine=machine,
+        versions=versions,
+    )
+
+
+def _by_pass(costs: Sequence[Cost]) -> dict[_Pass, dict[str, Cost]]:
+    by_pass: defaultdict[_Pass, dict[str, Cost]] = defaultdict(dict)
+    for cost in costs:
+        if not cost.kernel:
+            by_pass[cost.op, cost.workload, cost.dtype, cost.phase][cost.metric] = cost
+    return by_pass
+
+
+def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline) -> Timing:
+    """Rates count the least bytes, so a subject gains nothing by moving more than it must."""
+    seconds = median(map(median, timing.samples))
+    if seconds <= 0 or "bytes_read" not in costs:
+        return timing
+    least = round((costs["bytes_read"].least or 0) + (costs["bytes_written"].least or 0))
+    timing = replace(timing, gb_per_s=least / seconds / 1e9)
+    if "dot_flops" not in costs:  # the work depends on values; only the tensors' sizes are sure
+        return timing
+    work = Work(least, round(costs["flops"].value), round(costs["dot_flops"].value))
+    impossible = roofline.is_impossible(work, seconds)
+    return replace(
+        timing,
+        tflops=(work.dot_flops or work.flops) / seconds / 1e12,
+        roofline_share=roofline.share(work, timing.dtype, seconds),
+        flags=(*timing.flags, *([BELOW_ROOFLINE] if impossible else [])),
+    )
+
+
+def timings_of(
+    sampled: Sequence[Sampled], costs: Sequence[Cost], card: Card | None
+) -> tuple[list[Timing], list[Note]]:
+    series: defaultdict[tuple[object, ...], list[Sampled]] = defaultdict(list)
+    for one in sampled:
+        series[one.cell, one.phase, one.subject, one.clock].append(one)
+    by_pass = _by_pass(costs)
+    timings, notes = [], []
+    for first, *others in series.values():
+        processes = [one.measured for one in (first, *others)]
+        peaks = [one.peak_memory for one in processes if one.peak_memory is not None]
+        timing = Timing(
+            **first.cell.place(),
+            phase=first.phase,
+            subject=first.subject,
+            clock=first.clock,
+            # Digits beyond these are noise, and would double the size of a history.
+            samples=tuple(tuple(float(f"{s:.4g}") for s in one.seconds) for one in processes),
+            yardstick=tuple(one.yardstick for one in processes if one.yardstick is not None),
+            peak_memory=max(peaks, default=None),
+            flags=tuple(dict.fromkeys(flag for one in processes for flag in one.flags)),
+        )
+        key = (timing.op, timing.workload, timing.dtype, timing.phase)
+        if card is not None and timing.clock == "device":
+            timing = _with_rates(timing, by_pass.get(key, {}), card.roofline)
+        timings.append(timing)
+        if any(one.graphed for one in processes):
+            message = f"{first.subject} was timed as a CUDA graph in the {first.phase} pass"
+            notes.append(first.cell.note(INFO, message, "cuda_graph"))
+    return timings, notes

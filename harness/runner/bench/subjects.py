@@ -1,0 +1,160 @@
+"""Turn an op's kernel, reference and baselines into trials on one shared set of inputs."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from kernelgauge.analyze.passes import BACKWARD, FORWARD, Passes, Roots
+from kernelgauge.analyze.trace import Tracer
+from kernelgauge.generate.copies import raw_bytes, tensors
+from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import UPSTREAM
+from kernelgauge.reports.store.schema import KERNEL, REFERENCE
+from kernelgauge.runner.bench.costs import dry_run_plan
+from kernelgauge.runner.bench.plan import Cell
+from kernelgauge.timing.clock import TimedCall
+
+# Halving and shifting the inputs changes a result by far more than rounding does.
+_CLEAR_CHANGE = 0.05
+# Enough elements to see a change, and few enough to keep for every subject.
+_FINGERPRINT = 1 << 16
+
+
+def subjects_of(op: Op) -> dict[str, Callable[..., Any]]:
+    own = {KERNEL: op.kernel, **({REFERENCE: op.reference} if op.reference else {})}
+    others = {f"baseline {name}" if name in own else name: f for name, f in op.baselines.items()}
+    return {**own, **others}
+
+
+def phases_of(op: Op, cell: Cell) -> tuple[str, ...]:
+    """The passes that a cell may have, as far as its inputs tell."""
+    with contextlib.suppress(Unsupported), Tracer(dry_run_plan(op, cell)).dry_run() as passes:
+        if not passes.leaves:
+            return (FORWARD,)
+    return FORWARD, BACKWARD
+
+
+def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
+    """Elements from all over the tensor, as doubles on the host."""
+    if tensor.is_complex() or tensor.layout != torch.strided:
+        return torch.zeros(0)
+    step = tensor.numel() // _FINGERPRINT | 1  # odd, so that it does not keep to a few columns
+    return tensor.detach().flatten()[::step].to("cpu", torch.float64, copy=True)
+
+
+class Subjects:
+    """Every trial starts from the same values, whatever the one before it overwrote."""
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: Mapping[str, Any],
+        restores: bool = True,
+        beat: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`beat` is called before each run. A baseline need not keep to `clobbers`."""
+        self.passes = Passes(op, inputs)
+        self._beat = beat
+        self._clobbers_upstream = restores and bool(UPSTREAM in op.clobbers or op.baselines)
+        self._pristine: dict[torch.UntypedStorage, tuple[torch.Tensor, torch.Tensor]] = {}
+        exposed = tensors(self.passes.inputs) if op.baselines else self.passes.written
+        for one in exposed.values() if restores else ():
+            self._remember(one)
+
+    def _remember(self, tensor: torch.Tensor) -> None:
+        if tensor.layout == torch.strided and tensor.untyped_storage() not in self._pristine:
+            memory = raw_bytes(tensor)
+            self._pristine[tensor.untyped_storage()] = memory, memory.clone()
+
+    def _restore(self) -> None:
+        self._beat()
+        if self._pristine:
+            memories, pristine = zip(*self._pristine.values(), strict=True)
+            torch._foreach_copy_(memories, pristine)
+
+    def forward(self, function: Callable[..., Any]) -> TimedCall:
+        ready: list[Mapping[str, Any]] = []
+
+        def prepare() -> None:
+            self._restore()
+            ready[:] = [self.passes.arguments()]
+
+        return TimedCall(lambda: function(**ready.pop()), prepare)
+
+    def backward(self, function: Callable[..., Any]) -> TimedCall | None:
+        """Each run has a forward pass of its own, since a backward pass may use up what it saved.
+
+        None if there is nothing to differentiate.
+        """
+        ready: list[Roots] = []
+
+        def prepare() -> None:
+            ready.clear()
+            self._restore()
+            arguments = self.passes.arguments()
+            if (roots := self.passes.roots(arguments, function(**arguments))) is not None:
+                ready.append(roots)
+                for one in roots.upstream if self._clobbers_upstream else ():
+                    self._remember(one)
+
+        if self.passes.leaves:
+            prepare()
+        if not ready:
+            return None
+        ready.clear()
+        return TimedCall(lambda: self.passes.backward(ready.pop()), prepare)
+
+    def _main_output(self, trial: TimedCall) -> torch.Tensor | None:
+        """The largest result of a run that is not simply memory that the run was given."""
+        trial.prepare()
+        outputs = tensors(trial.run()).values()
+        given = [*tensors(self.passes.inputs).values(), *self.passes.upstream.values()]
+        storages = {one.untyped_storage() for one in given if one.layout == torch.strided}
+        own = [
+            one.data
+            for one in outputs
+            if one.layout == torch.strided and one.untyped_storage() not in storages
+        ]
+        return max(own, key=torch.Tensor.numel, default=None)
+
+    def recomputes(self, trial: TimedCall) -> bool:
+        """Wipe a run's result and run again: a cache, or a graph that missed work, gives zeros."""
+        first = self._main_output(trial)
+        if first is None or not (memory := raw_bytes(first)).any():
+            return True
+        kept = memory.clone()
+        memory.zero_()
+        second = self._main_output(trial)
+        recomputed = second is None or bool(raw_bytes(second).any())
+        memory.copy_(kept)
+        return recomputed
+
+    def ignoring_new_values(self, trials: Mapping[str, TimedCall]) -> set[str]:
+        """Those whose result stays put when the inputs change in place, while another result moves.
+
+        The inputs stay changed.
+        """
+        before = {name: self._fingerprint(trial) for name, trial in trials.items()}
+        self._restore()
+        for one in dict.fromkeys(tensors(self.passes.inputs).values()):
+            wide = one.is_floating_point() and one.element_size() > 1
+            if wide and one.layout == torch.strided and one.is_contiguous():
+                one.data.copy_(one.data.roll(1)).mul_(0.5)
+        for memory, pristine in self._pristine.values():
+            pristine.copy_(memory)
+        after = {name: self._fingerprint(trial) for name, trial in trials.items()}
+        changes = {
+            name: float((after[name] - old).norm() / old.norm())
+            for name, old in before.items()
+            if old.shape == after[name].shape and old.any()
+        }
+        if not any(change > _CLEAR_CHANGE for change in changes.values()):
+            return set()
+        return {name for name, change in changes.items() if change == 0}
+
+    def _fingerprint(self, trial: TimedCall) -> torch.Tensor:
+        output = self._main_output(trial)
+        return torch.zeros(0) if output is None else fingerprint(output).nan_to_num(0, 0, 0)

@@ -1,0 +1,181 @@
+"""The stages of `bench` that read a clock: each takes one cell, in a worker."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from kernelgauge import bridge
+from kernelgauge.analyze.passes import BACKWARD, FORWARD
+from kernelgauge.analyze.plan import DryRunPlan
+from kernelgauge.analyze.trace import Tracer
+from kernelgauge.generate.build import build_workload
+from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op
+from kernelgauge.reports.store.schema import KERNEL, REFERENCE
+from kernelgauge.runner.bench.costs import dry_run_plan
+from kernelgauge.runner.bench.memory import is_out_of_memory
+from kernelgauge.runner.bench.plan import FINDING, INFO, UNCHECKED, Cell, Emit, Sampled
+from kernelgauge.runner.bench.sampled_values import GROSS_ERROR, glance, gross_difference
+from kernelgauge.runner.bench.subjects import Subjects, subjects_of
+from kernelgauge.timing.clock import TimedCall, host_clock, wall_clock
+from kernelgauge.timing.cuda import CudaClock
+from kernelgauge.timing.measure import CACHED_OUTPUT, Measured, measure_on_cpu, measure_on_device
+from kernelgauge.timing.stopping import Rule
+
+THROUGH_DRY_RUN = "includes the dry run's own work, as the wrapper needs values"
+
+# A workload sized for a GPU can take a CPU minutes a call, and each series takes dozens of calls.
+_LONGEST_CPU_CALL_S = 5.0
+_BEAT_EVERY_S = 2.0
+
+Measure = Callable[[Mapping[str, TimedCall]], dict[str, Measured]]
+
+
+def _for_host(rule: Rule) -> Rule:
+    """Only a gross change of host time counts, so a rough median will do."""
+    return replace(
+        rule, warm_at_least_s=0, warm_at_most_s=0.02, precision=0.02, sample_at_most_s=0.05,
+        max_samples=50, slow_call_s=0.02,
+    )  # fmt: skip
+
+
+def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
+    """Time the Python path of a Triton op, on tensors with no data and launches that do nothing."""
+    clock = host_clock()
+
+    def measure(inputs: Mapping[str, Any]) -> dict[str, Measured]:
+        subjects = Subjects(op, inputs, restores=False)
+        trials = {FORWARD: subjects.forward(op.kernel), BACKWARD: subjects.backward(op.kernel)}
+        ready = {phase: trial for phase, trial in trials.items() if trial is not None}
+        clock.time(list(ready.values()))
+        return measure_on_cpu(ready, clock, _for_host(rule))
+
+    def measure_in_dry_run(plan: DryRunPlan) -> dict[str, Measured]:
+        with Tracer(plan).dry_run() as passes:
+            found = measure(passes.inputs)
+        return {phase: replace(one, flags=(THROUGH_DRY_RUN,)) for phase, one in found.items()}
+
+    plan = dry_run_plan(op, cell)
+    with Tracer(plan).dry_run() as built:
+        inputs = built.inputs
+    try:
+        with bridge.stubbed():
+            measured = measure(inputs)
+    except (RuntimeError, IndexError, TypeError, Unsupported):  # values, or real beside meta
+        measured = plan.guessing(measure_in_dry_run)
+    for phase, one in measured.items():
+        emit(Sampled(cell, phase, KERNEL, clock.name, one))
+
+
+def time_wall(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) -> None:
+    """Time an op that launches no Triton kernel, and so runs natively on the CPU."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # on a shared runner, threads mostly measure their neighbours
+    clock = wall_clock()
+
+    def try_out(trial: TimedCall) -> None:
+        if min(clock.time([trial] * 2)) > _LONGEST_CPU_CALL_S:
+            raise Unsupported(f"one call takes this CPU over {_LONGEST_CPU_CALL_S:g} s")
+
+    with contextlib.nullcontext() if op.devices == ("cpu",) else bridge.stubbed(device="cpu"):
+        subjects = _subjects(op, cell, "cpu", emit)
+        measure = functools.partial(measure_on_cpu, clock=clock, rule=rule)
+        _time_passes(op, cell, names, subjects, (clock.name, try_out, measure), emit)
+
+
+@functools.cache
+def cuda_clock() -> CudaClock:
+    return CudaClock()
+
+
+def time_device(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) -> None:
+    clock = cuda_clock()
+    subjects = _subjects(op, cell, "cuda", emit)
+    measure = functools.partial(
+        measure_on_device, device=clock, rule=rule, recomputes=subjects.recomputes
+    )
+    timer = (clock.name, lambda trial: clock.time([trial] * 2), measure)
+    _time_passes(op, cell, names, subjects, timer, emit)
+
+
+def _subjects(op: Op, cell: Cell, device: str, emit: Emit) -> Subjects:
+    last = time.monotonic()
+
+    def beat() -> None:
+        nonlocal last
+        if time.monotonic() - last > _BEAT_EVERY_S:
+            emit("timing")
+            last = time.monotonic()
+
+    inputs = build_workload(op, op.workloads[cell.index].params, cell.dtype, device)
+    return Subjects(op, inputs, beat=beat)
+
+
+def _grossly_wrong(
+    op: Op, subjects: Subjects, trials: Mapping[str, Mapping[str, TimedCall]]
+) -> dict[str, str]:
+    """The part that is wrong, by subject."""
+    wrong: dict[str, str] = {}
+    for phase, ready in trials.items():
+        if REFERENCE in ready:
+            seen = {name: glance(op, subjects.passes, phase, one) for name, one in ready.items()}
+            for name in seen:
+                if name != REFERENCE and (part := gross_difference(seen[name], seen[REFERENCE])):
+                    wrong.setdefault(name, part)
+    return wrong
+
+
+def _time_passes(
+    op: Op,
+    cell: Cell,
+    names: Sequence[str],
+    subjects: Subjects,
+    timer: tuple[str, Callable[[TimedCall], object], Measure],
+    emit: Emit,
+) -> None:
+    """`timer` is the clock's name, what compiles and vets a trial, and what measures them."""
+    clock, try_out, measure = timer
+    functions = subjects_of(op)
+    trials: dict[str, dict[str, TimedCall]] = {FORWARD: {}, BACKWARD: {}}
+    for name in names:
+        try:
+            for phase, make in ((FORWARD, subjects.forward), (BACKWARD, subjects.backward)):
+                if (trial := make(functions[name])) is not None:
+                    try_out(trial)
+                    trials[phase][name] = trial
+        except Exception as error:
+            if name == KERNEL:
+                raise
+            why = "out of memory" if is_out_of_memory(error) else describe(error)
+            emit(cell.note(INFO, f"{name} was not timed in the {phase} pass: {why}", name))
+
+    for name, part in _grossly_wrong(op, subjects, trials).items():
+        why = f"{part} is over {GROSS_ERROR:.0%} from the reference's at this workload"
+        if name == KERNEL:
+            return emit(cell.note(FINDING, f"not timed, as it is wrong: {why}", Kind.MISMATCH))
+        emit(cell.note(INFO, f"{name} was not timed: {why}", name))
+        for ready in trials.values():
+            ready.pop(name, None)
+    if op.reference is not None and REFERENCE not in trials[FORWARD]:
+        message = "the reference does not run at this size, so only small cases were checked"
+        emit(cell.note(INFO, message, "small_cases"))
+
+    measured = {phase: measure(ready) for phase, ready in trials.items() if ready}
+    try:
+        cached = {name for name, one in trials[FORWARD].items() if not subjects.recomputes(one)}
+        cached |= subjects.ignoring_new_values(trials[FORWARD])
+    except Exception as error:
+        why = "out of memory" if is_out_of_memory(error) else describe(error)
+        emit(cell.note(UNCHECKED, f"a cached output was not ruled out: {why}", "cached"))
+        cached = set()
+    for phase, by_name in measured.items():
+        for name, one in by_name.items():
+            flags = (CACHED_OUTPUT,) if name in cached and phase == FORWARD else ()
+            emit(Sampled(cell, phase, name, clock, replace(one, flags=(*one.flags, *flags))))

@@ -1,0 +1,85 @@
+"""What a worker process of `bench` does: one stage, for the cells of one op."""
+
+import os
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.runner.bench import costs, times
+from kernelgauge.runner.bench.memory import cap_memory, is_out_of_memory
+from kernelgauge.runner.bench.plan import UNCHECKED, BenchSettings, Cell, Emit
+from kernelgauge.runner.bench.record import Card
+from kernelgauge.runner.bench.verify import verify
+from kernelgauge.runner.process import targets
+
+
+class Task(StrEnum):
+    VERIFY = "checking"
+    COSTS = "counting costs"
+    COMPILE = "compiling"
+    HOST = "timing the host"
+    RUN = "timing"
+
+
+@dataclass(frozen=True)
+class BenchJob:
+    stage: Task
+    cells: tuple[tuple[Cell, tuple[str, ...]], ...]  # each with the subjects to time
+    settings: BenchSettings
+    target: str = ""
+
+
+@dataclass(frozen=True)
+class Finished:
+    cell: Cell
+    failed: bool = False
+
+
+def work(job: BenchJob, emit: Emit) -> None:
+    """An error that might have spoilt the process ends it, and `bench` starts another."""
+    on_card = job.settings.device == "cuda" and job.stage in (Task.VERIFY, Task.RUN)
+    if not on_card:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that costs are the same on any machine
+    if job.target:
+        targets.import_as_on(TARGETS[job.target])  # config lists are often chosen at import
+    op = targets.load(job.cells[0][0].ref)
+    if not on_card and job.stage != Task.COMPILE:  # a starved compiler would blame the kernel
+        cap_memory()
+    for cell, subjects in job.cells:
+        emit(f"workload {cell.index + 1} in {dtype_name(cell.dtype)}")
+        try:
+            _stage(job, op, cell, subjects, emit)
+        except Exception as error:
+            if not (is_out_of_memory(error) or isinstance(error, Unsupported)):
+                raise
+            why = str(error) if isinstance(error, Unsupported) else describe(error)
+            why = "out of memory" if is_out_of_memory(error) else why
+            emit(cell.note(UNCHECKED, f"stopped while {job.stage}: {why}", job.stage.name.lower()))
+            emit(Finished(cell, failed=True))
+        else:
+            emit(Finished(cell))
+
+
+def _stage(job: BenchJob, op: Op, cell: Cell, subjects: tuple[str, ...], emit: Emit) -> None:
+    device, rule = job.settings.device, job.settings.rule
+    match job.stage:
+        case Task.VERIFY:
+            verify(op, cell, device, emit)
+        case Task.COSTS:
+            costs.count_costs(op, cell, emit)
+        case Task.COMPILE:
+            costs.compile_for(op, cell, job.target, emit)
+        case Task.HOST:
+            times.time_host(op, cell, rule, emit)
+        case Task.RUN:
+            time = times.time_device if device == "cuda" else times.time_wall
+            time(op, cell, subjects, rule, emit)
+
+
+def measure_card(_: None, emit: Emit) -> Card:
+    clock = times.cuda_clock()
+    with clock.reading_state() as state:
+        roofline = clock.roofline()
+    return Card(clock.card, roofline, state)

@@ -1,0 +1,1 @@
+"""Search many cases for one that fails, shrink it, and sum up the results."""

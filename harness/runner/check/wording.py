@@ -1,0 +1,92 @@
+"""Results as plain lines of text, for the terminal, pytest and JUnit alike."""
+
+import itertools
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernelgauge.model.findings import SourceLine
+from kernelgauge.runner.check.results import Failure, OpResult, Status
+
+_WHERE = {"emulated": "emulated", "hardware": "on the GPU", "native": "on the CPU"}
+_MOST_LISTED = 8
+
+
+def shorten(text: str) -> str:
+    """Paths below the working directory, from there."""
+    here = str(Path.cwd())
+    return text.replace(here + os.sep, "") if len(here) > 1 else text
+
+
+def _labelled(label: str, text: str) -> list[str]:
+    first, *rest = shorten(text).splitlines() or [""]
+    return [f"{label:<10} {first}", *(f"{'':<10} {line}" for line in rest)]
+
+
+def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
+    finding = failure.finding
+    lines = shorten(f"{finding.kind}: {finding.message}").splitlines()
+    if failure.case or failure.circumstances:
+        also = f" (fails in {' and '.join(also_in)} too)" if also_in else ""
+        case = ", ".join(filter(None, [failure.case, failure.dtype]))
+        lines += _labelled("  case", case + also)
+    lines += _labelled("  with", "\n".join(failure.circumstances)) if failure.circumstances else []
+    lines += _labelled("  worst", "\n".join(failure.worst)) if failure.worst else []
+    return lines + (_labelled("  repro", failure.repro) if failure.repro else [])
+
+
+def _line_ranges(lines: Sequence[SourceLine]) -> Iterator[str]:
+    for file, group in itertools.groupby(lines, lambda line: line.file):
+        spans = []
+        for _, run in itertools.groupby(enumerate(group), lambda pair: pair[1].line - pair[0]):
+            first, *rest = (line.line for _, line in run)
+            spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+        yield f"{file}:{', '.join(spans)}"
+
+
+def headline(result: OpResult) -> str:
+    """What follows the status and the op's name."""
+    if result.status is Status.SKIPPED:
+        return result.skipped
+    if result.status in (Status.ERROR, Status.FAILED) or not result.cases:
+        return shorten(result.file)
+    dtypes = ", ".join(part.dtype for part in result.parts if part.cases)
+    text = f"{result.cases} case{'s' * (result.cases != 1)} {_WHERE[result.mode]} ({dtypes})"
+    if workloads := sum(part.workloads for part in result.parts):
+        text += f", {workloads} dry run{'s' * (workloads != 1)}"
+    return f"{text}; largest error {result.margin:.0%} of the allowance"
+
+
+def detail_lines(result: OpResult) -> list[str]:
+    lines = [line for error in result.errors[:1] for line in shorten(error).splitlines()]
+    alike: dict[object, list[Failure]] = {}
+    for failure in result.failures:
+        finding = failure.finding
+        alike.setdefault((finding.kind, finding.subject, finding.source), []).append(failure)
+    for first, *others in alike.values():
+        lines += failure_lines(first, [other.dtype for other in others])
+    for failure in {failure.known: failure for failure in reversed(result.known)}.values():
+        lines += _labelled("known", f"{failure.known} ({failure.finding.kind} at {failure.case})")
+    sections: dict[str, Sequence[str]] = {"tolerance": result.tolerances}
+    if result.status not in (Status.ERROR, Status.FAILED):
+        configs = result.configs_never_reached
+        more = [f"and {len(configs) - _MOST_LISTED} more"] * (len(configs) > _MOST_LISTED)
+        sections |= {
+            "unchecked": result.unchecked,
+            "not run": [
+                *(f"lines {span}" for span in _line_ranges(result.lines_never_reached)),
+                *(f"config {config}" for config in configs[:_MOST_LISTED]),
+                *more,
+            ]
+            * bool(result.cases),
+            "note": result.notes,
+        }
+    for label, items in sections.items():
+        lines += [line for item in items for line in _labelled(label, item)]
+    return lines
+
+
+def report(result: OpResult) -> str:
+    details = textwrap.indent("\n".join(detail_lines(result)), "  ")
+    return f"{result.name}: {headline(result)}\n{details}".rstrip()

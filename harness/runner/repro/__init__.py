@@ -1,0 +1,1 @@
+"""Store a failing case as a bundle, replay it, and export it as a script."""

@@ -1,0 +1,183 @@
+"""A bundle: one safetensors file that holds a failing case. docs/repro.md has the format."""
+
+import json
+import os
+import platform
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Final
+
+import safetensors
+import safetensors.torch
+import torch
+
+import kernelgauge
+from kernelgauge.generate.build import build_earlier, build_sample
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.model.case import Sample, TensorSpec
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import Finding, Kind, SourceLine
+from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.reports.store.files import write_atomically
+from kernelgauge.runner.repro.bundle_header import (
+    FORMAT,
+    MOST_BYTES,
+    MOST_HEADER_BYTES,
+    SUFFIX,
+    VERSION,
+    damage_refused,
+    read_manifest,
+)
+from kernelgauge.runner.repro.codec import (
+    Decoder,
+    Encoder,
+    has_opaque,
+    named_dtype,
+    revive_inputs,
+    revive_params,
+)
+from kernelgauge.runner.trial.run import Platform, Trial
+
+_ENVIRONMENT: Final = ("device", "card", "gpu", "python", "torch", "triton", "kernelgauge")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    op: str
+    file: str  # where the op was declared, on the machine that found the failure
+    relative_file: str  # the same, from that run's working directory
+    module: str
+    finding: Finding
+    sample: Sample  # with no steps, if it was found by the dry run at a workload's size
+    seen: Comparison | None  # the result that was wrong
+    blocks: frozenset[int]
+    configs: Mapping[str, str]  # the autotune config that each kernel ran with
+    environment: Mapping[str, str]
+
+
+def _environment(stage: Platform) -> dict[str, str]:
+    on_gpu = stage.device.type == "cuda"
+    return {
+        "device": stage.device.type,
+        "card": torch.cuda.get_device_name() if on_gpu else "",
+        "gpu": stage.gpu,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "triton": metadata.version("triton"),
+        "kernelgauge": kernelgauge.__version__,
+    }
+
+
+def _checksum(memories: Mapping[str, torch.Tensor]) -> int:
+    total = 0
+    for key in sorted(memories):
+        total = zlib.crc32(memories[key].numpy().data, total)
+    return total
+
+
+def write_bundle(op: Op, trial: Trial, finding: Finding, stage: Platform, folder: Path) -> Path:
+    encode, sample = Encoder(), trial.sample
+    seen = trial.mismatches.get(finding)
+    source = finding.source
+    manifest = {
+        "op": op.name,
+        "file": str(op.file),
+        "relative_file": os.path.relpath(op.file),
+        "module": op.module,
+        "finding": {
+            "kind": str(finding.kind),
+            "message": finding.message,
+            "subject": finding.subject,
+            "source": source and [source.file, source.line],
+            "step": finding.step,
+        },
+        "case": encode.case(op, sample.case),
+        "steps": [encode(inputs) for inputs in sample.steps],
+        "earlier": encode(sample.earlier),
+        "upstream": [[step, name, encode(grad)] for (step, name), grad in sample.upstream.items()],
+        "looks": {path: [look.values, look.layout] for path, look in sample.looks.items()},
+        "seen": seen
+        and {
+            "name": seen.name,
+            "dtype": dtype_name(seen.dtype),
+            "tensors": encode([seen.actual, seen.expected, seen.allowed, seen.ratio]),
+        },
+        "blocks": sorted(trial.blocks),
+        "configs": trial.configs,
+        "environment": _environment(stage),
+        "views": encode.views,
+        "checksum": _checksum(encode.memories),
+    }
+    text = json.dumps(manifest)
+    header = {"format": FORMAT, "version": str(VERSION), "manifest": text}
+    content = safetensors.torch.save(encode.memories, header)
+    if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
+        raise OSError(f"it would take {len(content) >> 20:,} MiB")
+    stem = re.sub(r"[^\w.]+", "_", op.name, flags=re.ASCII)[:60].lstrip(".")
+    name = f"{stem}-{dtype_name(sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{SUFFIX}"
+    write_atomically(folder / name, content)
+    return folder / name
+
+
+def read_bundle(path: Path, device: torch.device | None = None) -> Bundle:
+    """Runs no code of the bundle's choosing. Raises UsageError for any other file."""
+    manifest = read_manifest(path)
+    with damage_refused(path):
+        memories = safetensors.torch.load(path.read_bytes())
+        if any(memory.dtype != torch.uint8 for memory in memories.values()):
+            raise ValueError("its memory is not bytes")
+        if _checksum(memories) != manifest["checksum"]:
+            raise ValueError("its tensors do not match their checksum")
+        return _decode(manifest, memories, device or torch.device("cpu"))
+
+
+def _decode(
+    manifest: dict[str, Any], memories: Mapping[str, torch.Tensor], device: torch.device
+) -> Bundle:
+    environment = {key: str(manifest["environment"][key]) for key in _ENVIRONMENT}
+    decode = Decoder(manifest["views"], memories, device, environment["device"])
+    found, seen = manifest["finding"], manifest["seen"]
+    return Bundle(
+        op=str(manifest["op"]),
+        file=str(manifest["file"]),
+        relative_file=str(manifest["relative_file"]),
+        module=str(manifest["module"]),
+        finding=Finding(
+            Kind(found["kind"]),
+            str(found["message"]),
+            str(found["subject"]),
+            found["source"] and SourceLine(*found["source"]),
+            found["step"],
+        ),
+        sample=Sample(
+            decode.case(manifest["case"]),
+            [dict(decode(inputs)) for inputs in manifest["steps"]],
+            decode(manifest["earlier"]),
+            {(int(step), str(name)): decode(grad) for step, name, grad in manifest["upstream"]},
+            {path: TensorSpec(*pair) for path, pair in manifest["looks"].items()},
+        ),
+        seen=seen
+        and Comparison(seen["name"], named_dtype(seen["dtype"]), *decode(seen["tensors"])),
+        blocks=frozenset(map(int, manifest["blocks"])),
+        configs=dict(manifest["configs"]),
+        environment=environment,
+    )
+
+
+def sample_for(op: Op, bundle: Bundle, device: torch.device) -> Sample:
+    """The stored sample, ready to run. The builder is called only for what could not be stored."""
+    stored = bundle.sample
+    case = replace(stored.case, params=revive_params(op, stored.case.params))
+    if not has_opaque([stored.steps, stored.earlier]):
+        return replace(stored, case=case)
+    if has_opaque(dict(case.params)):
+        raise UsageError(f"the bundle's params are no longer among those of op {op.name}")
+    rebuilt = build_sample(replace(op, steps=len(stored.steps)), case, device)
+    earlier = stored.earlier and revive_inputs(stored.earlier, build_earlier(op, case, device))
+    return replace(
+        stored, case=case, steps=revive_inputs(stored.steps, rebuilt.steps), earlier=earlier
+    )

@@ -1,0 +1,103 @@
+"""Write a bundle out as a script of plain PyTorch calls, for a bug report or a debugger."""
+
+import base64
+import textwrap
+import zlib
+from pathlib import Path
+from typing import Any, Final
+
+import jinja2
+import torch
+
+from kernelgauge.judge.allowance import distance
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op, dtype_name, format_params
+from kernelgauge.runner.repro.bundle import Bundle
+from kernelgauge.runner.repro.codec import Encoder, has_opaque, named_dtype
+
+_MOST_SPELLED_OUT: Final = 64  # elements; a larger tensor is written as compressed bytes
+
+
+def _memory(encode: Encoder, key: str) -> str:
+    memory = encode.memories[key]
+    dtypes = {view["dtype"] for view in encode.views if view["memory"] == key}
+    dtype = named_dtype(dtypes.pop())
+    if not dtypes and not dtype.is_complex and len(memory) <= _MOST_SPELLED_OUT * dtype.itemsize:
+        values = memory.view(dtype).tolist() if len(memory) else []
+        return f"torch.tensor({values}, dtype={dtype})"
+    text = base64.b64encode(zlib.compress(memory.numpy().tobytes())).decode()
+    lines = "".join(f'    "{text[at : at + 92]}"\n' for at in range(0, len(text), 92))
+    return f"unpack(\n{lines})"
+
+
+def _source(node: Any) -> str:
+    """The Python expression for an encoded value."""
+    match node:
+        case {"float": text}:
+            return f"float({text!r})"
+        case {"list": items}:
+            return f"[{', '.join(map(_source, items))}]"
+        case {"tuple": items}:
+            return f"({''.join(f'{_source(item)}, ' for item in items)})"
+        case {"dict": pairs}:
+            return "{" + ", ".join(f"{key!r}: {_source(item)}" for key, item in pairs) + "}"
+        case {"dtype": name}:
+            return f"torch.{name}"
+        case {"device": _}:
+            return "torch.device(DEVICE)"
+        case {"tensor": index}:
+            return f"t{index}"
+    return repr(node)
+
+
+def _allowed(seen: Comparison) -> torch.Tensor:
+    """What the judge let pass for another reason than its distance, the script does too."""
+    near = distance(seen.actual, seen.expected) <= seen.allowed
+    return torch.where(near | seen.wrong, seen.allowed, torch.inf)
+
+
+def to_script(op: Op, bundle: Bundle) -> str:
+    sample, finding, seen = bundle.sample, bundle.finding, bundle.seen
+    if not sample.steps or finding.kind is Kind.FALLBACK:
+        raise UsageError(f"only `kernelgauge repro` can show a finding of kind {finding.kind}")
+    if has_opaque([sample.steps, sample.earlier]):
+        raise UsageError(
+            "a script cannot hold these inputs: one is a module, dataclass or function"
+        )
+    encode, last = Encoder(), finding.step or len(sample.steps)
+    upstream = [
+        {name: grad for (at, name), grad in sample.upstream.items() if at == step}
+        for step in range(1, last + 1)
+    ]
+    values = {
+        "steps": sample.steps[:last],
+        "upstream": upstream,
+        "earlier": sample.earlier if sample.case.second_call else None,
+        "expected": seen and seen.expected,
+        "allowed": seen and _allowed(seen),
+    }
+    sources = {name: _source(encode(value)) for name, value in values.items()}
+    parts = op.module.split(".") if op.module.split(".")[-1] == op.file.stem else [op.file.stem]
+    template = Path(__file__).with_name("templates") / "script.py.jinja"
+    environment = jinja2.Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["repr"] = repr
+    case = f"{format_params(sample.case.params)}, {dtype_name(sample.case.dtype)}"
+    about = f"{finding.message}\nCase: {case}"
+    return environment.from_string(template.read_text()).render(
+        sources,
+        op=op,
+        about=[line for part in about.splitlines() for line in textwrap.wrap(part, 96)],
+        root=str(op.file.parents[len(parts) - 1]),
+        module=".".join(parts),
+        memories={key: _memory(encode, key) for key in encode.memories},
+        views=encode.views,
+        case=sample.case,
+        kind=str(finding.kind),
+        subject=finding.subject,
+        configs=dict(bundle.configs),
+        gpu=bundle.environment["gpu"],
+    )

@@ -1,0 +1,1 @@
+"""One sample through the reference and the kernel: the calls, the checks and the triage."""

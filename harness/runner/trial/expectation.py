@@ -1,0 +1,160 @@
+"""What the reference says of a sample, and how much room it leaves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+import torch
+
+from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
+from kernelgauge.judge.allowance import allowance, as_numbers
+from kernelgauge.judge.compare import Comparison, compare
+from kernelgauge.judge.noise import NoisyOracle
+from kernelgauge.judge.oracle import WIDER, Oracle, QuickProducts
+from kernelgauge.model.case import Sample
+from kernelgauge.model.errors import DeclarationError, Unsupported, describe
+from kernelgauge.model.op import Op, format_params
+from kernelgauge.model.options import Tolerance
+from kernelgauge.model.tree import is_under
+from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry
+
+# Noisy runs, and the margin above which that many are not enough. One run clears most results;
+# only a verdict of "wrong" needs many. The last stage is for what may be a flipped near tie.
+_STAGES: Final = ((1, 0.5), (4, 0.75), (16, 1.0))
+_NEAR_TIE_STAGE: Final = (64, 1.0)
+# In a stack of layers, real rounding can make a row exactly constant, and the next norm's gradient
+# explodes. Errors that are made too large never do, so a stack's last runs have their true size.
+_STACK_STAGE: Final = (40, 1.0)
+_FEW_WRONG: Final = 0.01
+# Attention or an MLP has up to this many matrix products, forward and backward; a stack has more.
+_MOST_PRODUCTS_OF_ONE_LAYER: Final = 12
+
+
+def names_result(key: str, name: str) -> bool:
+    """Whether a key of `tolerance` means the result `name`, or a list or dict that holds it."""
+    if name.endswith(GRAD):
+        stem = name.removesuffix(GRAD)
+        return key in (name, f"grad_{stem}", f"d{stem}") or (
+            key.endswith(GRAD) and is_under(stem, key.removesuffix(GRAD))
+        )
+    return any(is_under(name, root) for root in (key, f"{RESULT}.{key}", f"{RESULT}[{key}]"))
+
+
+def tolerance_of(op: Op, name: str) -> Tolerance:
+    keys = [key for key in op.tolerance if key and names_result(key, name)]
+    return op.tolerance.get(max(keys, key=len, default=""), Tolerance())
+
+
+class Expectation:
+    """Runs the reference as it is and as the oracle; noisy runs follow as they are needed."""
+
+    def __init__(self, op: Op, sample: Sample, device: torch.device) -> None:
+        self._op, self._device = op, device
+        self.sample = self._own = sample  # the kernel's, and the reference's
+        self._contiguous = False
+        try:
+            self.reference = self._run_plain()
+        except DeclarationError:
+            # A reference that calls `.view()` is still right about the values.
+            if (plain := _contiguous(sample)) is None:
+                raise
+            self._own, self._contiguous = plain, True
+            self.reference = self._run_plain()
+        self.oracle = Oracle()
+        self.exact = self._run(self.oracle)
+        self._deep = self.oracle.products > _MOST_PRODUCTS_OF_ONE_LAYER * len(self.exact)
+        self._noisy: dict[str | None, list[list[Outputs]]] = {}
+
+    def _side(self, mode: Oracle | QuickProducts | None) -> Side:
+        op, leads = self._op, not isinstance(mode, Oracle)
+        assert op.reference is not None
+        side = Side(op, op.reference, self._own, self._device, mode, leads=leads)
+        side.contiguous_upstream = self._contiguous
+        return side
+
+    def _fault(self, error: Exception, how: str) -> DeclarationError:
+        params = format_params(self.sample.case.params)
+        place = f" for {params}" if params else ""
+        return DeclarationError(f"the reference raised{how}{place}: {describe(error)}")
+
+    def _run_plain(self) -> list[Outputs]:
+        """For a `resync` case this also writes the reference's state into each step's inputs."""
+        try:
+            halves_on_cpu = self._device.type == "cpu" and self.sample.case.dtype.itemsize == 2
+            side = self._side(QuickProducts() if halves_on_cpu else None)
+            if not self.sample.case.resync:
+                return side.run()
+            steps, runs = list(self._own.steps), []
+            for at in range(len(steps)):
+                runs.append(side.call(private_copy(steps[at]), at + 1))
+                if at + 1 < len(steps):
+                    steps[at + 1] = carry(self._op, steps[at + 1], runs[-1].inputs)
+            self.sample = self._own = replace(self._own, steps=steps)
+            return runs
+        except (DeclarationError, Unsupported, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise self._fault(error, "") from error
+
+    def _run(self, oracle: Oracle) -> list[Outputs]:
+        try:
+            return self._side(oracle).run(carried=not self.sample.case.resync)
+        except (DeclarationError, Unsupported, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise self._fault(error, " in float64") from error
+
+    def _noisy_runs(self, precision: str | None, count: int) -> Sequence[list[Outputs]]:
+        runs, case = self._noisy.setdefault(precision, []), self.sample.case
+        while len(runs) < count:
+            true_size = self._deep and len(runs) >= _STAGES[-1][0]
+            noisy = NoisyOracle(case.seed + len(runs), case.dtype, precision, true_size=true_size)
+            try:
+                runs.append(self._run(noisy))
+            except DeclarationError:  # the noise tripped an assertion of the reference's
+                runs.append([])
+        return [run for run in runs[:count] if run]
+
+    def compare(self, step: int, name: str, actual: torch.Tensor, closest: float) -> Comparison:
+        """`closest` is the largest margin so far: one that may beat it is worked out with care."""
+        at, tolerance = step - 1, tolerance_of(self._op, name)
+        dtype = self.exact[at].live[name].dtype.to_real()
+        expected, actual = as_numbers(self.exact[at].values[name]), as_numbers(actual)
+
+        def values_of(outputs: Outputs) -> torch.Tensor | None:
+            values = outputs.values.get(name)
+            numbers = as_numbers(values) if isinstance(values, torch.Tensor) else None
+            return numbers if numbers is not None and numbers.shape == expected.shape else None
+
+        own = values_of(self.reference[at])
+        for count, enough in (*_STAGES, _STACK_STAGE if self._deep else _NEAR_TIE_STAGE):
+            runs = [run[at] for run in self._noisy_runs(tolerance.precision, count)]
+            noisy = [values for values in map(values_of, runs) if values is not None]
+            room = allowance(expected, dtype, own, noisy, tolerance.scale, deep=self._deep)
+            overflows = any(name in run.overflowed for run in runs)
+            comparison = compare(name, dtype, actual, expected, room, overflows=overflows)
+            if comparison.margin <= (min(enough, closest) if count == 1 else enough):
+                break
+            if count == _STAGES[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
+                break
+        return comparison
+
+
+def _may_be_a_near_tie(comparison: Comparison) -> bool:
+    wrong = comparison.wrong
+    return comparison.dtype not in WIDER or int(wrong.sum()) <= _FEW_WRONG * wrong.numel()
+
+
+def _contiguous(sample: Sample) -> Sample | None:
+    """The same values in plain layouts; None if they are plain already, or share memory."""
+    given = [list({id(t): t for t in tensors(inputs).values()}.values()) for inputs in sample.steps]
+    if any(len({t.untyped_storage() for t in step}) < len(step) for step in given):
+        return None
+    everything = [*(tensor for step in given for tensor in step), *sample.upstream.values()]
+    if all(tensor.is_contiguous() and not tensor.storage_offset() for tensor in everything):
+        return None
+
+    def plain(_: str, tensor: torch.Tensor) -> torch.Tensor:
+        return dress_like(tensor.detach().clone(memory_format=torch.contiguous_format), tensor)
+
+    return replace(sample, steps=map_tensors(plain, sample.steps))

@@ -1,0 +1,65 @@
+"""Turn a trial's finding into a failure that a person can read and rerun."""
+
+from pathlib import Path
+
+from kernelgauge.generate.copies import tensors
+from kernelgauge.judge import explain
+from kernelgauge.model.case import PLAIN, Sample
+from kernelgauge.model.findings import Finding
+from kernelgauge.model.op import Op, dtype_name, format_params
+from kernelgauge.runner.check.results import Failure
+from kernelgauge.runner.repro.bundle import write_bundle
+from kernelgauge.runner.trial.run import Platform, Trial
+from kernelgauge.runner.trial.sides import differentiable
+
+_MOST_LISTED = 6
+
+
+def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
+    """How a sample differs from a plain one: normal values, contiguous, every gradient."""
+    case, said = sample.case, []
+    inputs = sample.steps[0] if sample.steps else {}
+    for path, tensor in tensors(inputs).items():
+        look = sample.looks.get(path, PLAIN)
+        if look != PLAIN and tensor.numel():
+            strides = f" (strides {tensor.stride()})" if not tensor.is_contiguous() else ""
+            said.append(f"{path}: {look}{strides}")
+    said = said[:_MOST_LISTED] + ["..."] * (len(said) > _MOST_LISTED)
+    for (step, name), grad in sample.upstream.items():
+        if step == 1 and not grad.is_contiguous():
+            said.append(f"upstream gradient of {name}: strides {grad.stride()}")
+    if values := {look.values for look in case.upstream} - {PLAIN.values}:
+        said += [f"upstream gradient: {', '.join(sorted(values))}"] * bool(sample.upstream)
+    if frozen := [p for at, p in enumerate(differentiable(inputs)) if case.frozen >> at & 1]:
+        said.append(f"frozen: {', '.join(frozen[:_MOST_LISTED])}")
+    if case.unused and sample.upstream:
+        said.append(f"only {', '.join({name: 0 for _, name in sample.upstream})} gets a gradient")
+    said += [f"autotune config of {kernel}: {config}" for kernel, config in configs.items()]
+    if case.first_call and configs:
+        said.append("the first call, in which the autotuner times its configs")
+    if case.second_call:
+        said.append("a second call, with new values at the same addresses")
+    return tuple(said)
+
+
+def failure_of(
+    op: Op, trial: Trial, finding: Finding, stage: Platform, folder: Path | None, known: str = ""
+) -> Failure:
+    """With a `folder`, a bundle is written there. A failure to write it loses nothing else."""
+    case, mismatch = trial.sample.case, trial.mismatches.get(finding)
+    said, bundle = circumstances(trial.sample, trial.configs), None
+    if folder is not None:
+        try:
+            bundle = str(write_bundle(op, trial, finding, stage, folder).absolute())
+        except OSError as error:
+            said += (f"no bundle was written: {error}",)
+    return Failure(
+        finding,
+        dtype_name(case.dtype),
+        format_params(case.params),
+        said,
+        tuple(explain.worst_elements(mismatch)) if mismatch else (),
+        explain.error_map(mismatch) if mismatch else (),
+        bundle,
+        known,
+    )

@@ -1,0 +1,239 @@
+"""Call one side of a case, the kernel or the reference, forward and backward, step by step."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from numbers import Number
+from typing import Any, Final
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kernelgauge.analyze.passes import Writable
+from kernelgauge.dispatch.mode import DispatchMode
+from kernelgauge.generate.build import build_upstream, seeded, written_inputs
+from kernelgauge.generate.copies import (
+    map_tensors,
+    private_copy,
+    raw_bytes,
+    tensors,
+)
+from kernelgauge.judge.oracle import Oracle
+from kernelgauge.model.case import Sample
+from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
+from kernelgauge.model.findings import Finding
+from kernelgauge.model.op import Op
+from kernelgauge.model.tree import is_under, leaves, map_leaves
+
+RESULT: Final = "result"
+GRAD: Final = ".grad"
+
+
+@dataclass
+class Outputs:
+    """What one call gave, by name: `result[0]`, a mutated input's path, `x.grad`."""
+
+    values: dict[str, Any] = field(default_factory=dict)  # copies; float64 from an oracle
+    live: dict[str, Any] = field(default_factory=dict)  # the objects themselves
+    result: Any = None  # as it was returned, before `select`
+    inputs: dict[str, Any] = field(default_factory=dict)  # as they were passed
+    upstream: dict[str, torch.Tensor] = field(default_factory=dict)  # as they were passed
+    gradients: set[str] = field(default_factory=set)  # the names that are gradients
+    missing: set[str] = field(default_factory=set)  # gradients that were None, and count as zeros
+    overflowed: set[str] = field(default_factory=set)  # made after a noisy oracle overflowed
+    findings: list[Finding] = field(
+        default_factory=list
+    )  # seen before a later step could hide them
+
+
+def differentiable(inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The inputs that require grad, each under the first of its paths."""
+    found: dict[int, tuple[str, torch.Tensor]] = {}
+    for path, tensor in tensors(inputs).items():
+        if tensor.requires_grad:
+            found.setdefault(id(tensor), (path, tensor))
+    return dict(found.values())
+
+
+def mutated(op: Op, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    found = leaves(inputs).items() if op.mutates else ()
+    return {path: leaf for path, leaf in found if any(is_under(path, at) for at in op.mutates)}
+
+
+def carry(op: Op, inputs: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+    """`inputs`, with the `mutates` inputs of the step before in place of its own."""
+    state = mutated(op, before)
+    merged = map_leaves(lambda path, leaf: state.get(path, leaf), inputs)
+    return merged | {name: before[name] for name in op.mutates if name in before}
+
+
+def refill(inputs: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """`values`, moved into the memory of `inputs` wherever a tensor of the same form is there."""
+    old = tensors(inputs)
+
+    def move(path: str, new: torch.Tensor) -> torch.Tensor:
+        there = old.get(path)
+        if there is None or _form(there) != _form(new):
+            return new
+        raw_bytes(there).copy_(raw_bytes(new))
+        torch.autograd.graph.increment_version(there)  # as any in-place write of a user's would
+        return there.requires_grad_(new.requires_grad) if there.is_leaf else there
+
+    return map_tensors(move, values)
+
+
+def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
+    size = tensor.untyped_storage().nbytes()
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), size
+
+
+class Side:
+    """One function on its own copies of a sample's inputs."""
+
+    def __init__(
+        self,
+        op: Op,
+        function: Callable[..., Any],
+        sample: Sample,
+        device: torch.device,
+        mode: DispatchMode | None = None,
+        *,
+        leads: bool = False,
+    ) -> None:
+        """The side that `leads` decides which results get an upstream gradient."""
+        self._op, self._function, self._sample = op, function, sample
+        self._device, self._dispatch, self._leads = device, mode, leads
+        self._oracle = mode if isinstance(mode, Oracle) else None
+        self.contiguous_upstream = False
+        self.after_forward: Callable[[Outputs], None] = lambda _: None
+
+    def run(self, *, carried: bool = True) -> list[Outputs]:
+        steps: list[Outputs] = []
+        for step, inputs in enumerate(self._sample.steps, 1):
+            inputs = private_copy(inputs)
+            if oracle := self._oracle:
+                inputs = map_leaves(lambda _, leaf: oracle.disturb_argument(leaf), inputs)
+            if steps and carried:
+                inputs = carry(self._op, inputs, steps[-1].inputs)
+            steps.append(self.call(inputs, step))
+        return steps
+
+    def call(self, inputs: dict[str, Any], step: int) -> Outputs:
+        op, case = self._op, self._sample.case
+        wanted = {}
+        for index, (path, tensor) in enumerate(differentiable(inputs).items()):
+            if case.frozen >> index & 1:
+                tensor.requires_grad_(False)
+            else:
+                wanted[path] = tensor
+        outputs = Outputs(inputs=inputs)
+        with seeded(case.seed + step, self._device), torch.enable_grad():
+            passed = self._writable(inputs) if wanted else inputs
+            starts = {path: tensor.grad_fn for path, tensor in tensors(mutated(op, passed)).items()}
+            with self._mode(backward=False):
+                outputs.result = self._function(**passed)
+                selected = self._select(outputs.result, passed, step)
+            named = {} if selected is None else leaves(selected, RESULT)
+            self._keep(outputs, named | mutated(op, passed))
+            self.after_forward(outputs)
+            ends = {
+                name: leaf
+                for name, leaf in tensors(outputs.live).items()
+                if leaf.requires_grad and not (name in starts and leaf.grad_fn is starts[name])
+            }
+            if wanted:
+                self._backward(outputs, ends, wanted, step)
+        return outputs
+
+    def _writable(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        written = {
+            id(tensor)
+            for tensor in written_inputs(self._op, inputs).values()
+            if tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter)
+        }
+        if not written:
+            return inputs
+        return map_tensors(lambda _, t: Writable.apply(t) if id(t) in written else t, inputs)
+
+    @contextlib.contextmanager
+    def _mode(self, backward: bool) -> Iterator[None]:
+        if self._oracle is None:
+            with self._dispatch or contextlib.nullcontext():
+                yield
+            return
+        self._oracle.in_backward = backward
+        # Fused attention would hide its products from the noise, and has no float64 form on a GPU.
+        with sdpa_kernel(SDPBackend.MATH), self._oracle:
+            yield
+
+    def _select(self, result: Any, inputs: dict[str, Any], step: int) -> Any:
+        op = self._op
+        if op.select is None:
+            return result
+        intact = self._sample.steps[step - 1]
+        scratch = {name: private_copy(intact[name]) for name in op.clobbers if name in intact}
+        try:
+            return op.select(result, inputs | scratch)
+        except (KernelFault, Unsupported):
+            raise
+        except Exception as error:
+            if self._function is op.kernel and op.reference is not None and not self._leads:
+                raise  # it took the reference's result, so the kernel's is at fault
+            raise DeclarationError(f"`select` raised {describe(error)}") from error
+
+    def _keep(self, outputs: Outputs, named: Mapping[str, Any]) -> None:
+        for name, leaf in named.items():
+            if isinstance(leaf, Number):
+                leaf = torch.tensor(leaf)
+            outputs.live[name] = outputs.values[name] = leaf
+            if isinstance(leaf, torch.Tensor):
+                dense = leaf.detach() if leaf.layout == torch.strided else leaf.detach().to_dense()
+                outputs.values[name] = (self._oracle.wide(dense) if self._oracle else dense).clone()
+            if getattr(self._oracle, "overflowed", False):
+                outputs.overflowed.add(name)
+
+    def _backward(
+        self,
+        outputs: Outputs,
+        ends: Mapping[str, torch.Tensor],
+        wanted: Mapping[str, torch.Tensor],
+        step: int,
+    ) -> None:
+        sample = self._sample
+        if self._leads:
+            self._draw_upstream(ends, step)
+        given = {name: grad for (at, name), grad in sample.upstream.items() if at == step}
+        if not given:
+            return
+        outputs.upstream = {
+            name: grad.clone(memory_format=torch.contiguous_format)
+            if self.contiguous_upstream
+            else private_copy(grad)
+            for name, grad in given.items()
+            if name in ends and (ends[name].shape, ends[name].dtype) == (grad.shape, grad.dtype)
+        }
+        grads: tuple[torch.Tensor | None, ...] = (None,) * len(wanted)
+        if outputs.upstream:
+            with self._mode(backward=True):
+                grads = torch.autograd.grad(
+                    [ends[name] for name in outputs.upstream],
+                    list(wanted.values()),
+                    list(outputs.upstream.values()),
+                    allow_unused=True,
+                )
+        for (path, leaf), grad in zip(wanted.items(), grads, strict=True):
+            outputs.gradients.add(path + GRAD)
+            if grad is None:
+                outputs.missing.add(path + GRAD)
+            self._keep(outputs, {path + GRAD: torch.zeros_like(leaf) if grad is None else grad})
+
+    def _draw_upstream(self, ends: Mapping[str, torch.Tensor], step: int) -> None:
+        sample = self._sample
+        used = [at for at in range(len(ends)) if not sample.case.unused >> at % 8 & 1]
+        for index, (name, end) in enumerate(ends.items()):
+            stored = sample.upstream.pop((step, name), None)
+            if used and index not in used:
+                continue
+            if stored is None or (stored.shape, stored.dtype) != (end.shape, end.dtype):
+                stored = build_upstream(sample.case, step, index, end)
+            sample.upstream[step, name] = stored

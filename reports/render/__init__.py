@@ -1,0 +1,1 @@
+"""Show an outcome in a terminal, as HTML, Markdown or JSON, and as DataFrames."""

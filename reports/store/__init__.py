@@ -1,0 +1,1 @@
+"""Run files and histories: their format, and reading and writing them."""

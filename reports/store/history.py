@@ -1,0 +1,262 @@
+"""Load a folder of run files, and join the shards of each night.
+
+Only a digest of each file is kept, so that memory does not grow with the number of raw samples.
+"""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from kernelgauge.reports.store.errors import ReportError
+from kernelgauge.reports.store.runfile import read_run
+from kernelgauge.reports.store.schema import CheckRecord, Cost, Run
+from kernelgauge.reports.store.series import (
+    Series,
+    hardware_of,
+    process_medians,
+    series_of,
+    yardstick_of,
+)
+
+ACCEPTED_FOLDER = "accepted"
+EXACT = ("costs", "checks")  # the families of figures that are not clocks
+# The shards of one night start within this of each other, queueing included.
+NIGHT = timedelta(hours=12)
+# pytest-benchmark stamps a saved run and its --benchmark-json a moment apart.
+SAME_MOMENT = timedelta(seconds=10)
+# Hardware that has not been heard from for this long is out of service, and gates nothing.
+RETIREMENT = timedelta(days=14)
+# pytest-benchmark records no GPU, so its hosts are kept apart: unless there are so many
+# names, or so few runs to a name, that they must be a CI provider's throwaway runners.
+MOST_HOSTS, RUNS_PER_HOST = 4, 2
+
+
+class Point(NamedTuple):
+    seconds: float  # the median over processes of each one's median
+    yardstick: float
+    processes: int
+    flagged: bool
+
+
+class Lane(NamedTuple):
+    """Figures that may be compared with each other."""
+
+    family: str  # "costs", "checks", or a clock
+    hardware: str
+
+
+@dataclass
+class Digest:
+    path: Path
+    run: Run  # without its timings, costs and checks
+    figures: dict[Lane, dict[Series, Any]]  # Point, tuple of Cost, or CheckRecord, by family
+
+
+@dataclass
+class Night:
+    """One run, which may have been written as several shards."""
+
+    files: list[Digest]
+    figures: dict[Lane, dict[Series, Any]] = field(default_factory=dict)
+
+    @property
+    def run(self) -> Run:
+        return self.files[0].run
+
+    @property
+    def end(self) -> datetime:
+        return self.files[-1].run.time
+
+    @property
+    def absent_shards(self) -> list[str]:
+        shards = {file.run.shard for file in self.files}
+        total = self.run.shard.rpartition("/")[2]
+        if not total.isdecimal() or len(total) > 4:
+            return []
+        return [name for i in range(int(total)) if (name := f"{i + 1}/{total}") not in shards]
+
+
+@dataclass(frozen=True)
+class History:
+    nights: tuple[Night, ...]
+    skipped: tuple[str, ...] = ()  # a sentence for each file that was passed over
+
+    def lanes(self) -> dict[Lane, list[Night]]:
+        """The nights of each lane, and those on which its hardware measured only other things."""
+        lanes: dict[Lane, list[Night]] = defaultdict(list)
+        for night in self.nights:
+            measured = any(lane.family != "checks" for lane in night.figures)
+            for lane in {**lanes, **night.figures}:
+                timed = measured and lane.family not in EXACT
+                own = timed and lane.hardware == hardware_of(night.run.machine, lane.family)
+                if own or lane in night.figures:
+                    lanes[lane].append(night)
+        return lanes
+
+    def in_service(self, night: Night) -> bool:
+        return self.nights[-1].end - night.end <= RETIREMENT
+
+
+class Digester:
+    """Shares equal keys and records between files: most are the same every night."""
+
+    def __init__(self) -> None:
+        self._keys: dict[Series, Series] = {}
+        self._costs: dict[Series, tuple[Cost, ...]] = {}
+
+    def digest(self, run: Run, path: Path) -> Digest:
+        figures: dict[Lane, dict[Series, Any]] = defaultdict(dict)
+        clocks = {timing.clock for timing in run.timings}
+        lanes = {clock: Lane(clock, hardware_of(run.machine, clock)) for clock in clocks}
+        for timing in run.timings:
+            if medians := process_medians(timing):
+                point = Point(
+                    median(medians), yardstick_of(timing), len(medians), bool(timing.flags)
+                )
+                figures[lanes[timing.clock]][self._key(series_of(timing))] = point
+        for key, costs in self._group(run.costs).items():
+            if self._costs.get(key) != costs:
+                self._costs[key] = costs
+            figures[Lane("costs", run.machine.gpu)][self._key(key)] = self._costs[key]
+        for check in run.checks:
+            key = self._key(check_key(check))
+            findings = tuple(replace(finding, error_map=()) for finding in check.findings)
+            figures[Lane("checks", run.machine.gpu)][key] = replace(check, findings=findings)
+        return Digest(path, replace(run, timings=(), costs=(), checks=()), dict(figures))
+
+    def _key(self, key: Series) -> Series:
+        return self._keys.setdefault(key, key)
+
+    @staticmethod
+    def _group(costs: Sequence[Cost]) -> dict[Series, tuple[Cost, ...]]:
+        """The kernels of one call share a key, so that they can be renamed or split."""
+        groups = defaultdict(list)
+        for cost in costs:
+            if math.isfinite(cost.value):
+                where = (cost.op, cost.workload, cost.dtype, cost.phase, cost.metric)
+                key = Series(*where, kernel="*" if cost.kernel else "", target=cost.target)
+                groups[key].append(cost)
+        return {key: tuple(group) for key, group in groups.items()}
+
+
+def check_key(check: CheckRecord) -> Series:
+    """Ops in two files may share a name. The folder differs from one checkout to another."""
+    return Series(check.op, Path(check.file).name, check.dtype, metric="check")
+
+
+def read_runs(
+    source: Path, skipped: list[str], branch: str | None = None, ignore: Path | None = None
+) -> Iterator[tuple[Path, Run]]:
+    """Every usable run under `source`. A sentence is added to `skipped` for each other file."""
+    if not source.is_dir():
+        yield source, read_run(source)
+        return
+    seen: dict[tuple[str, ...], list[datetime]] = {}
+    for path in _files(source, skipped, ignore):
+        try:
+            if path.suffix.lower() != ".json" or not path.is_file():
+                raise ReportError(f"{path}: not a JSON file")
+            run = read_run(path)
+        except ReportError as error:
+            skipped.append(str(error))
+            continue
+        if branch not in (None, run.branch):
+            continue
+        identity = (run.id, run.commit, run.shard, run.machine.cpu, run.machine.gpu)
+        times = seen.setdefault(identity, [])
+        if all(abs(run.time - time) > SAME_MOMENT for time in times):  # a copy is no evidence
+            times.append(run.time)
+            yield path, run
+    if not seen:
+        which = "run file" if branch is None else f"run of the branch {branch!r}"
+        raise ReportError("\n  ".join([f"{source} holds no usable {which}", *skipped[:10]]))
+
+
+def load_history(source: Path, branch: str | None = None, ignore: Path | None = None) -> History:
+    skipped: list[str] = []
+    digester = Digester()
+    files = [digester.digest(run, path) for path, run in read_runs(source, skipped, branch, ignore)]
+    files.sort(key=lambda file: file.run.time)
+    _separate_hosts(files)
+    nights: list[Night] = []
+    for file in files:
+        night = _night_of(file, nights)
+        night.files.append(file)
+        for lane, figures in file.figures.items():
+            night.figures[lane] = night.figures.get(lane, {}) | figures
+    for earlier, night in pairwise(nights):
+        _complete_rerun(earlier, night)
+    return History(tuple(night for night in nights if night.files), tuple(skipped))
+
+
+def _files(source: Path, skipped: list[str], ignore: Path | None) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        skipped.append(f"{error.filename}: {error.strerror}")
+
+    left_out = {(source / ACCEPTED_FOLDER).resolve(), ignore and ignore.resolve()}
+    for folder, folders, names in os.walk(source, onerror=unreadable):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name != ".git" and Path(folder, name).resolve() not in left_out
+        )
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _separate_hosts(files: list[Digest]) -> None:
+    imported = defaultdict(list)
+    for file in files:
+        if file.run.machine.runtime:
+            imported[hardware_of(file.run.machine, "wall")].append(file)
+    for group in imported.values():
+        hosts = {file.run.machine.host for file in group}
+        if 1 < len(hosts) <= min(MOST_HOSTS, len(group) / RUNS_PER_HOST):
+            for file in group:
+                file.figures = {
+                    Lane(lane.family, f"{lane.hardware} ({file.run.machine.host})"): figures
+                    for lane, figures in file.figures.items()
+                }
+
+
+def _night_of(file: Digest, nights: list[Night]) -> Night:
+    """A file joins a night of the same commit that has measured none of its series."""
+    keys = set().union(*file.figures.values())
+    for night in reversed(nights):
+        if file.run.time - night.run.time > NIGHT:
+            break
+        if _same_job(night.run, file.run):
+            shards = {other.run.shard for other in night.files} - {""}
+            if file.run.shard not in shards and all(map(keys.isdisjoint, night.figures.values())):
+                return night
+            break
+    nights.append(Night([]))
+    return nights[-1]
+
+
+def _same_job(one: Run, other: Run) -> bool:
+    if one.shard and other.shard:  # a pool's runners need not have the same CPU
+        alike = one.shard.rpartition("/")[2] == other.shard.rpartition("/")[2]
+    else:
+        alike = one.machine.cpu == other.machine.cpu and one.shard == other.shard
+    return alike and (one.commit, one.machine.gpu) == (other.commit, other.machine.gpu)
+
+
+def _complete_rerun(earlier: Night, night: Night) -> None:
+    """Shards that were run again replace their first attempts, and make no night of their own."""
+    if not (earlier.files and night.absent_shards and _same_job(earlier.run, night.run)):
+        return
+    if night.end - earlier.run.time > NIGHT:
+        return
+    again = {file.run.shard for file in night.files}
+    kept = [file for file in earlier.files if file.run.shard not in again]
+    earlier.files, night.files = [], kept + night.files
+    for file in kept:
+        for lane, figures in file.figures.items():
+            night.figures[lane] = figures | night.figures.get(lane, {})

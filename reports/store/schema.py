@@ -1,0 +1,126 @@
+"""The run file: what one `kernelgauge bench` or `kernelgauge run` measured.
+
+The format grows by fields with defaults and by new values of its strings. A reader ignores the
+fields it does not know, so VERSION rises only when an older reader would misread a file.
+"""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Final
+
+FORMAT: Final = "kernelgauge-run"
+VERSION: Final = 1
+
+KERNEL: Final = "kernel"
+REFERENCE: Final = "reference"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineRecord:
+    cpu: str = ""  # model name; wall and host times are compared on the same model only
+    cores: int = 0  # those the run could use
+    gpu: str = ""  # the card that was really used; empty without one
+    host: str = ""
+    system: str = ""
+    runtime: str = ""  # set if times under another interpreter are to be kept apart
+    peak_gb_per_s: float | None = None  # the roofline, as measured on this card
+    peak_tflops: Mapping[str, float] = field(default_factory=dict)  # by dtype
+    state: Mapping[str, str] = field(default_factory=dict)  # clocks, power limit, throttling
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    op: str
+    workload: str = ""  # the params, as text that is the same in every run
+    dtype: str = ""
+    phase: str = "forward"  # or "backward"
+    subject: str = KERNEL  # or REFERENCE, or a baseline's name; only the kernel can regress
+    clock: str = "wall"  # or "device", or "host" for the Python path with launches stubbed
+    samples: tuple[tuple[float, ...], ...]  # seconds a call, one tuple for each process
+    yardstick: tuple[float, ...] = ()  # seconds that fixed work took in each of those processes
+    gb_per_s: float | None = None
+    tflops: float | None = None
+    roofline_share: float | None = None  # 1 is the roof
+    peak_memory: int | None = None  # bytes
+    flags: tuple[str, ...] = ()  # reasons to doubt the time, as sentences
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """A figure that is the same in every run of the same code."""
+
+    op: str
+    workload: str = ""
+    dtype: str = ""
+    phase: str = "forward"
+    kernel: str = ""  # empty for a figure of the whole call
+    target: str = ""  # such as "sm_90"; empty if the figure holds for all
+    metric: str
+    value: float
+    worse: str = "higher"  # or "lower", or "neither" for a figure that is only shown
+    estimate: bool = False
+    slack: float = 0.0  # a difference up to this, in the metric's unit, is no change
+    least: float | None = None  # the best possible value, where that is known
+    parts: Mapping[str, float] = field(default_factory=dict)  # shares, by kernel or torch op
+    detail: str = ""  # where the figure comes from, as a clause; shown when it gets worse
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """What benchmarking found wrong, could not measure, or wants known."""
+
+    level: str  # "finding" or "info"; any other, such as "unchecked", means not measured
+    message: str
+    kind: str = ""  # such as "compile"; with the fields below, tells one finding from another
+    op: str = ""
+    workload: str = ""
+    dtype: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingRecord:
+    kind: str
+    message: str
+    subject: str = ""  # the result, input or kernel argument concerned
+    dtype: str = ""
+    case: str = ""  # the params of the smallest failing case
+    known: str = ""  # the reason, if the declaration expects this finding
+    bundle: str | None = None
+    repro: str = ""  # a shell command, already quoted
+    error_map: tuple[tuple[float | None, ...], ...] = ()  # error / allowance; None: not finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckRecord:
+    """The correctness of one op, in one dtype or in all."""
+
+    op: str
+    dtype: str = ""
+    file: str = ""
+    status: str  # "passed", "failed", "known", "skipped", "unchecked" or "error"
+    mode: str = "emulated"  # or "hardware" (a GPU), or "native" (a CPU, with no Triton launch)
+    cases: int = 0
+    margin: float | None = None  # the largest error / allowance; over 1 fails
+    tolerances: tuple[str, ...] = ()  # those the declaration loosened, with their reasons
+    unchecked: tuple[str, ...] = ()  # what was not covered, or why the op was skipped
+    findings: tuple[FindingRecord, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    format: str = FORMAT
+    version: int = VERSION
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    commit: str = ""
+    branch: str = ""
+    dirty: bool = False  # the working tree differed from the commit
+    shard: str = ""  # "I/N"
+    machine: MachineRecord = field(default_factory=MachineRecord)
+    versions: Mapping[str, str] = field(default_factory=dict)  # python, torch, triton, driver...
+    timings: tuple[Timing, ...] = ()
+    costs: tuple[Cost, ...] = ()
+    notes: tuple[Note, ...] = ()
+    checks: tuple[CheckRecord, ...] = ()

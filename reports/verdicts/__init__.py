@@ -1,0 +1,1 @@
+"""Decide what got worse, between two runs or over a history."""

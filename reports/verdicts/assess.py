@@ -1,0 +1,298 @@
+"""From files to an outcome: for two runs, or for a history."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from kernelgauge.reports.store.errors import ReportError
+from kernelgauge.reports.store.history import (
+    EXACT,
+    NIGHT,
+    Digester,
+    History,
+    Lane,
+    Night,
+    check_key,
+    load_history,
+)
+from kernelgauge.reports.store.metrics import plural
+from kernelgauge.reports.store.runfile import read_run
+from kernelgauge.reports.store.schema import KERNEL, Run, Timing
+from kernelgauge.reports.store.series import Series, hardware_of, process_medians, series_of
+from kernelgauge.reports.verdicts import correctness, pairs, trends
+from kernelgauge.reports.verdicts.acceptance import Acceptances, load_acceptances
+from kernelgauge.reports.verdicts.costs import judge_costs
+from kernelgauge.reports.verdicts.outcome import (
+    RECENT,
+    Checked,
+    Outcome,
+    Problem,
+    Row,
+    Verdict,
+    version_changes,
+)
+
+REMEMBERED = timedelta(days=90)
+
+Tracks = dict[Series, tuple[list[Run], list[Any]]]
+
+
+@dataclass
+class _Draft:
+    rows: list[Row] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    checks: list[Checked] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def finish(self, **facts: Any) -> Outcome:
+        states = ["new", "standing", "known", "fixed"]
+        return Outcome(
+            rows=tuple(sorted(self.rows, key=lambda row: row.rank)),
+            problems=tuple(sorted(self.problems, key=lambda one: states.index(one.state))),
+            checks=tuple(self.checks),
+            unchecked=tuple(dict.fromkeys(self.unchecked)),
+            notes=tuple(dict.fromkeys(self.notes)),
+            **facts,
+        )
+
+
+def compare_runs(base_path: Path, new_path: Path, threshold: float | None = None) -> Outcome:
+    threshold = _threshold(threshold, pairs.DEFAULT_THRESHOLD)
+    base, new = read_run(base_path), read_run(new_path)
+    digester, draft = Digester(), _Draft()
+    nights = []
+    for run, path in ((base, base_path), (new, new_path)):
+        # Costs and findings are compared whatever the card.
+        alike = replace(run, timings=(), machine=replace(run.machine, gpu=new.machine.gpu))
+        digest = digester.digest(alike, path)
+        nights.append(Night([digest], digest.figures))
+    for lane in dict.fromkeys([*nights[1].figures, *nights[0].figures]):
+        _judge_lane(draft, lane, nights, [new], threshold, Acceptances(), set())
+    _judge_notes(draft, new.machine.gpu, nights)
+    _compare_times(draft, base, new, threshold)
+    old_gaps = set(_gaps(base))
+    for gap in _gaps(new):
+        (draft.notes if gap in old_gaps else draft.unchecked).append(gap)
+    if not draft.checks and all(row.before is None or row.after is None for row in draft.rows):
+        draft.unchecked.append("the two runs have no figure in common, so nothing was compared")
+    draft.notes += _remarks(new)
+    draft.notes += [f"the runs differ in {change}" for change in version_changes(base, new)]
+    return draft.finish(comparison=True, run_count=2, threshold=threshold, latest=(new,), base=base)
+
+
+def assess_folder(
+    source: Path,
+    threshold: float | None = None,
+    branch: str | None = None,
+    ignore: Path | None = None,
+    shards_pending: bool = False,
+) -> Outcome:
+    """`shards_pending` is for a shard's own report: the others may not have finished."""
+    threshold = _threshold(threshold, trends.DEFAULT_THRESHOLD)
+    history = load_history(source, branch, ignore)
+    skipped = list(history.skipped)
+    accepted = load_acceptances(source, skipped)
+    draft = _Draft()
+    lanes, current = _lanes_in_service(draft, history)
+    full = {id(night): [read_run(file.path) for file in night.files] for night in current}
+    for lane, nights in lanes.items():
+        # A series that has moved to other hardware, as in a pool of runners, is not missing.
+        moved = {
+            key
+            for other, theirs in lanes.items()
+            if other.family == lane.family and nights[-1].end - theirs[-1].end <= NIGHT
+            for key in theirs[-1].figures.get(other, ())
+        }
+        _judge_lane(draft, lane, nights, full[id(nights[-1])], threshold, accepted, moved)
+    for gpu in dict.fromkeys(night.run.machine.gpu for night in current):
+        _judge_notes(draft, gpu, [one for one in history.nights if one.run.machine.gpu == gpu])
+    newest = {night.run.machine.gpu: night for night in current}
+    for night in current:
+        runs = full[id(night)]
+        stale = night is not newest[night.run.machine.gpu]
+        for run in runs:
+            checks_count = lanes.get(Lane("checks", run.machine.gpu), [None])[-1] is night
+            draft.unchecked += _gaps(
+                replace(run, notes=() if stale else run.notes, checks=run.checks * checks_count)
+            )
+            draft.notes += [] if stale else _remarks(run)
+        if night.absent_shards and not stale:
+            sentence = f"the last run lacks shard {', '.join(night.absent_shards)}"
+            (draft.notes if shards_pending else draft.unchecked).append(sentence)
+    if not (draft.rows or draft.checks or draft.problems):
+        draft.unchecked.append("the runs hold no figure and no check")
+    return draft.finish(
+        run_count=len(history.nights),
+        threshold=threshold,
+        latest=tuple(run for runs in full.values() for run in runs),
+        skipped=tuple(skipped),
+    )
+
+
+def _threshold(threshold: float | None, default: float) -> float:
+    if threshold is not None and not 0 <= threshold < math.inf:
+        raise ReportError(f"the threshold must be zero or more, not {threshold}")
+    return default if threshold is None else threshold
+
+
+def _lanes_in_service(
+    draft: _Draft, history: History
+) -> tuple[dict[Lane, list[Night]], list[Night]]:
+    """Those lanes, and the nights that are the last of one, oldest first."""
+    lanes = {}
+    for lane, nights in history.lanes().items():
+        if history.in_service(nights[-1]):
+            lanes[lane] = nights
+            for before, after in pairwise(nights[-RECENT:]):
+                draft.notes += [
+                    f"{change} on {after.run.time:%Y-%m-%d}"
+                    for change in version_changes(before.run, after.run)
+                ]
+        else:
+            draft.rows += _retired(history, lane, nights)
+            what = lane.family if lane.family in EXACT else "times"
+            where = f" on {lane.hardware}" if lane.hardware else ""
+            draft.notes.append(f"{what}{where} end on {nights[-1].end:%Y-%m-%d} and are not judged")
+    last = {id(nights[-1]) for nights in lanes.values()} | {id(history.nights[-1])}
+    return lanes, [night for night in history.nights if id(night) in last]
+
+
+def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[Row]:
+    """Times from hardware that is out of service keep their charts for a while, as `missing`."""
+    if lane.family in EXACT or history.nights[-1].end - nights[-1].end > REMEMBERED:
+        return
+    draft = _Draft()
+    _judge_lane(draft, lane, nights, (), trends.DEFAULT_THRESHOLD, Acceptances(), set())
+    for row in draft.rows:
+        reason = f"this hardware was last seen on {nights[-1].end:%Y-%m-%d}, as {row.verdict}"
+        if row.verdict is not Verdict.MISSING:
+            yield replace(row, verdict=Verdict.MISSING, reason=reason)
+
+
+def _judge_lane(
+    draft: _Draft,
+    lane: Lane,
+    nights: Sequence[Night],
+    latest: Sequence[Run],
+    threshold: float,
+    accepted: Acceptances,
+    moved: set[Series],
+) -> None:
+    tracks: Tracks = defaultdict(lambda: ([], []))
+    for night in nights:
+        run = night.run
+        for key, figure in night.figures.get(lane, {}).items():
+            runs, figures = tracks[key]
+            runs.append(run)
+            figures.append(figure)
+    present = {key: tracks[key] for key in nights[-1].figures.get(lane, ())}
+    recent = {id(night.run) for night in nights[-RECENT:]}
+    for key, (runs, figures) in tracks.items():
+        if key not in present and key not in moved and id(runs[-1]) in recent:
+            draft.rows += _missing(lane, key, runs[-1], figures[-1])
+    if lane.family == "costs":
+        for key, (runs, states) in present.items():
+            draft.rows += judge_costs(key, lane.hardware, runs, states, accepted)
+    elif lane.family == "checks":
+        in_full = {check_key(check): check for run in latest for check in run.checks}
+        for key, (runs, checks) in present.items():
+            checks[-1] = in_full.get(key, checks[-1])
+            states = [correctness.findings_of(check) for check in checks]
+            draft.problems += correctness.judge_findings(key.op, lane.hardware, runs, states)
+            draft.checks.append(Checked(checks[-1], lane.hardware, correctness.creep_of(checks)))
+    else:
+        draft.rows += trends.judge_trends(lane.family, lane.hardware, present, threshold, accepted)
+
+
+def _missing(lane: Lane, key: Series, run: Run, figure: Any) -> Iterator[Row]:
+    reason = f"last seen on {run.time:%Y-%m-%d}"
+    row = Row(series=key, hardware=lane.hardware, verdict=Verdict.MISSING, reason=reason)
+    if lane.family == "costs":
+        for cost in figure:
+            series = key._replace(kernel=cost.kernel)
+            yield replace(row, series=series, exact=True, before=cost.value)
+    elif lane.family == "checks":
+        yield replace(row, exact=True, reason=f"{reason}, as {figure.status}")
+    elif key.subject == KERNEL:
+        yield replace(row, before=figure.seconds)
+
+
+def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
+    """Findings of the benchmarks, such as a kernel that does not compile for a target."""
+    notes = [[note for file in night.files for note in file.run.notes] for night in nights]
+    ops = dict.fromkeys(note.op for some in notes for note in some if note.level == "finding")
+    measured = [
+        {key.op for lane, keys in night.figures.items() if lane.family != "checks" for key in keys}
+        for night in (nights if ops else ())
+    ]
+    # An op that fails its check is not timed either, which is no second finding.
+    told = {(one.op, one.hardware, one.state, one.finding.kind) for one in draft.problems}
+    for op in ops:
+        states = [correctness.findings_in([n for n in some if n.op == op]) for some in notes]
+        known = [
+            state if state or op in seen else None
+            for state, seen in zip(states, measured, strict=True)
+        ]
+        draft.problems += [
+            problem
+            for problem in correctness.judge_findings(op, gpu, [n.run for n in nights], known)
+            if (op, gpu, problem.state, problem.finding.kind) not in told
+        ]
+
+
+def _compare_times(draft: _Draft, base: Run, new: Run, threshold: float) -> None:
+    for clock in dict.fromkeys(timing.clock for timing in (*new.timings, *base.timings)):
+        before, after = _timings(base, clock), _timings(new, clock)
+        was, now = hardware_of(base.machine, clock), hardware_of(new.machine, clock)
+        if before and after and was != now:
+            count = plural(sum(key.subject == KERNEL for key in after), f"{clock} time")
+            sentence = f"{count} not compared: the hardware differs ({was}, then {now})"
+            # Host time is the weakest evidence, and CI hands out whatever CPU is free.
+            (draft.notes if clock == "host" else draft.unchecked).append(sentence)
+            continue
+        draft.rows += pairs.judge_pairs(clock, now, before, after, threshold)
+        for key, timing in (before | after).items():
+            if key.subject == KERNEL and (key in before) != (key in after):
+                seconds = median(process_medians(timing))
+                if key in after:
+                    row = Row(series=key, hardware=now, verdict=Verdict.NEW, after=seconds)
+                else:
+                    row = Row(series=key, hardware=was, verdict=Verdict.MISSING, before=seconds)
+                draft.rows.append(row)
+
+
+def _timings(run: Run, clock: str) -> dict[Series, Timing]:
+    return {
+        series_of(one): one for one in run.timings if one.clock == clock and process_medians(one)
+    }
+
+
+def _gaps(run: Run) -> Iterator[str]:
+    for check in run.checks:
+        if check.status not in ("passed", "failed", "known", "skipped"):
+            why = "; ".join(check.unchecked) or check.status
+            yield _about(why, check.op, check.dtype)
+    for note in run.notes:
+        if note.level not in ("finding", "info"):
+            yield _about(note.message, note.op, note.dtype, note.workload)
+
+
+def _remarks(run: Run) -> Iterator[str]:
+    for note in run.notes:
+        if note.level == "info":
+            yield _about(note.message, note.op)
+    for timing in run.timings:
+        for flag in timing.flags:
+            yield _about(flag, timing.op, timing.subject, timing.phase, timing.dtype)
+
+
+def _about(sentence: str, *parts: str) -> str:
+    subject = " · ".join(filter(None, parts))
+    return f"{subject}: {sentence}" if subject else sentence

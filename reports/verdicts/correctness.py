@@ -1,0 +1,79 @@
+"""The history of correctness: findings that are new, standing or fixed, and creeping margins."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Note, Run
+from kernelgauge.reports.verdicts.outcome import Onset, Problem
+
+# A fix is news for this many runs.
+FIXED_FOR = 7
+# A margin creeps if its last runs are all past half the allowance and well above the early ones.
+CREEP_RUNS, CREEP_FLOOR, CREEP_FACTOR = 3, 0.5, 1.3
+EARLY_RUNS, CREEP_WINDOW = 10, 90
+
+Findings = Mapping[tuple[str, ...], FindingRecord]  # by what stays the same while the fault does
+
+
+def findings_of(check: CheckRecord) -> Findings | None:
+    """None if the run says nothing either way."""
+    findings = check.findings
+    if check.status == "failed" and all(finding.known for finding in findings):
+        findings = (*findings, FindingRecord(kind="failed", message="the check failed"))
+    if not findings and check.status not in ("passed", "known"):
+        return None
+    if check.status == "known":
+        findings = tuple(replace(one, known=one.known or "declared") for one in findings)
+    return {
+        (one.kind, one.subject, one.dtype, one.known): replace(one, dtype=one.dtype or check.dtype)
+        for one in findings
+    }
+
+
+def findings_in(notes: Sequence[Note]) -> Findings:
+    return {
+        (note.kind, note.workload, note.dtype): FindingRecord(
+            kind=note.kind or "benchmark",
+            message=note.message,
+            dtype=note.dtype,
+            case=note.workload,
+        )
+        for note in notes
+        if note.level == "finding"
+    }
+
+
+def judge_findings(
+    op: str, hardware: str, runs: Sequence[Run], states: Sequence[Findings | None]
+) -> Iterator[Problem]:
+    last = states[-1]
+    if last is None:
+        return
+    known = [(run, state) for run, state in zip(runs, states, strict=True) if state is not None]
+    for identity, finding in last.items():
+        clean = next((i for i in reversed(range(len(known))) if identity not in known[i][1]), None)
+        onset = None if clean is None else Onset.between(known[clean][0], known[clean + 1][0])
+        new = len(known) == 1 or clean == len(known) - 2
+        state = "known" if finding.known else "new" if new else "standing"
+        yield Problem(op, hardware, state, finding, onset)
+    if any(not finding.known for finding in last.values()):
+        return  # one fault can hide another
+    for index in reversed(range(max(len(known) - 1 - FIXED_FOR, 0), len(known) - 1)):
+        kinds = {finding.kind for finding in last.values()}
+        if gone := [one for one in known[index][1].values() if one.kind not in kinds]:
+            onset = Onset.between(known[index][0], known[index + 1][0])
+            yield from (Problem(op, hardware, "fixed", finding, onset) for finding in gone)
+            return
+
+
+def creep_of(checks: Sequence[CheckRecord]) -> float | None:
+    """What the margin used to be, if it has crept toward the allowance."""
+    if checks[-1].status != "passed":
+        return None
+    passes = [check for check in checks[-CREEP_WINDOW:] if check.status == "passed"]
+    margins = [check.margin for check in passes if check.margin is not None]
+    early, late = margins[:-CREEP_RUNS][:EARLY_RUNS], margins[-CREEP_RUNS:]
+    if early and min(late) >= max(CREEP_FLOOR, CREEP_FACTOR * median(early), *early):
+        return median(early)
+    return None

@@ -1,0 +1,148 @@
+"""What was decided. The renderers read these records and decide nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Run
+from kernelgauge.reports.store.series import Series
+
+# An improvement, an accepted regression or a series that vanished is news for this many runs.
+RECENT = 30
+
+
+class Verdict(StrEnum):
+    """Worst first."""
+
+    REGRESSED = "regressed"
+    INCONCLUSIVE = "inconclusive"
+    IMPROVED = "improved"
+    MISSING = "missing"
+    NEW = "new"
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class Onset:
+    """A change came after one run, and by another."""
+
+    after_commit: str
+    by_commit: str
+    after_time: datetime
+    by_time: datetime
+    environment: tuple[str, ...] = ()  # such as "triton 3.7.0 → 3.8.0"
+    drift: bool = False
+
+    @classmethod
+    def between(cls, before: Run, after: Run, drift: bool = False) -> "Onset":
+        changes = version_changes(before, after)
+        return cls(before.commit, after.commit, before.time, after.time, changes, drift)
+
+
+@dataclass(frozen=True)
+class Trend:
+    runs: Sequence[Run]
+    values: Sequence[float]
+    levels: tuple[tuple[int, int, float], ...] = ()  # first run, last run, value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    series: Series
+    hardware: str = ""
+    exact: bool = False
+    estimate: bool = False
+    verdict: Verdict
+    before: float | None = None
+    after: float | None = None
+    interval: tuple[float, float] | None = None  # 95%, of the relative change
+    reason: str = ""
+    onset: Onset | None = None
+    accepted: str = ""  # the user's reason
+    trend: Trend | None = None
+
+    @property
+    def change(self) -> float | None:
+        return self.after / self.before - 1 if self.before and self.after is not None else None
+
+    @property
+    def stands(self) -> bool:
+        return self.verdict is Verdict.REGRESSED and not self.accepted
+
+    @property
+    def rank(self) -> tuple[int, bool, float]:
+        from_nothing = float("inf") if self.after and self.before == 0 else 0.0
+        size = from_nothing if self.change is None else abs(self.change)
+        return list(Verdict).index(self.verdict), bool(self.accepted), -size
+
+
+@dataclass(frozen=True)
+class Problem:
+    op: str
+    hardware: str
+    state: str  # "new", "standing", "known" or "fixed"
+    finding: FindingRecord
+    onset: Onset | None = None
+
+
+@dataclass(frozen=True)
+class Checked:
+    check: CheckRecord
+    hardware: str
+    creep: float | None = None  # what the margin used to be, if it nears the allowance
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    comparison: bool = False  # of two runs, as opposed to a history
+    run_count: int
+    threshold: float
+    latest: tuple[Run, ...]  # the files of the last run on each hardware, in full
+    base: Run | None = None
+    rows: tuple[Row, ...] = ()  # worst first
+    problems: tuple[Problem, ...] = ()
+    checks: tuple[Checked, ...] = ()
+    unchecked: tuple[str, ...] = ()  # these make the exit code 3
+    notes: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def regressions(self) -> list[Row]:
+        return [row for row in self.rows if row.stands]
+
+    @property
+    def failures(self) -> list[Problem]:
+        """A comparison blames a change only for what it brought."""
+        states = ("new",) if self.comparison else ("new", "standing")
+        return [problem for problem in self.problems if problem.state in states]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counts = Counter(row.verdict for row in self.rows)
+        return {verdict.value: counts[verdict] for verdict in Verdict}
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.regressions or self.failures:
+            return ExitCode.FAILED
+        return ExitCode.UNCHECKED if self.unchecked else ExitCode.OK
+
+
+def group_alike(rows: Iterable[Row]) -> list[list[Row]]:
+    """One cause shows in every dtype, workload and target: keep those rows together."""
+    groups = defaultdict(list)
+    for row in rows:
+        what = (row.series.op, row.series.metric, row.series.kernel, row.hardware)
+        groups[what, row.verdict, row.accepted].append(row)
+    return list(groups.values())
+
+
+def version_changes(before: Run, after: Run) -> tuple[str, ...]:
+    return tuple(
+        f"{name} {before.versions[name]} → {version}"
+        for name, version in after.versions.items()
+        if before.versions.get(name, version) != version
+    )
