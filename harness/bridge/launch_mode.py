@@ -1,4 +1,7 @@
-"""The mode: what launches and allocations mean right now. Modes nest; the innermost rules."""
+"""A launch mode decides how Triton launches and tensor allocations are handled.
+
+Launch modes nest, and the innermost one applies.
+"""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -38,7 +41,7 @@ class LaunchMode:
         return factory(*args, **kwargs)
 
     def left_unwritten(self, tensor: torch.Tensor) -> None:
-        """Called with each result of `torch.empty` and its kin."""
+        """Called with each result of `torch.empty` and the other uninitialised factories."""
 
     def has_values(self, tensor: torch.Tensor) -> bool:
         return True

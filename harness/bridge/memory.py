@@ -19,7 +19,7 @@ _exposed: WeakSet[torch.UntypedStorage] = WeakSet()  # their address may be in a
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """None for tensors that only stand for others: fake, sparse, batched, distributed."""
+    """A tensor's storage, or None for a fake, sparse, batched or distributed tensor."""
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     if plain and torch._C._has_storage(tensor):
         if not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
@@ -39,7 +39,8 @@ def mark_unwritten(tensor: torch.Tensor) -> None:
     storage = storage_of(tensor)
     if storage is None or tensor.is_meta or tensor.is_quantized:
         return
-    # A bool must be 0 or 1. True is the louder, since zeros are what forgetful code counts on.
+    # A bool must be 0 or 1. True is more likely to expose a bug, since code that forgets to
+    # initialise memory usually relies on zeros.
     word = 0x0101 if tensor.dtype == torch.bool else UNWRITTEN
     words, odd = divmod(storage.nbytes(), 2)
     if tensor.is_cpu:
@@ -85,14 +86,15 @@ def expose(tensor: torch.Tensor) -> None:
         _exposed.add(storage)
 
 
-class AddressBook:
+class AddressResolver:
     """Finds, for one launch, the live allocation that holds an address from a pointer table."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._storages: list[torch.UntypedStorage] = []
         self._buffers: dict[int, Buffer] = {}
-        # Walking the heap is slow, and is needed only for addresses taken outside any mode.
+        # The last source is searched first. Walking the heap is slow, and is needed only for
+        # addresses that were taken outside any launch mode.
         self._sources = [_live_storages, lambda: _exposed]
 
     def __call__(self, address: int) -> Buffer | None:

@@ -20,7 +20,10 @@ class DispatchMode(TorchDispatchMode):
         return False
 
     def __enter__(self) -> Self:
-        """Compiled functions run eagerly under a mode, which `fullgraph=True` alone refuses."""
+        """Force compiled functions to run eagerly while this dispatch mode is active.
+
+        Torch does that anyway under a dispatch mode, but raises for one with `fullgraph=True`.
+        """
         stances = vars(self).setdefault("_stances", [])
         stances.append(contextlib.ExitStack())
         if dynamo_is_loaded():

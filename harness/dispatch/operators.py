@@ -38,7 +38,7 @@ def operator(func: Any) -> Operator:
 
 @cache
 def decomposition(func: Any) -> Callable[..., Any] | None:
-    """`func` written in simpler operators, if torch has it so."""
+    """Torch's decomposition of `func` into simpler operators, or None if it has none."""
     from torch._decomp import decomposition_table
 
     if func.namespace == "prims":  # decompositions bottom out in these

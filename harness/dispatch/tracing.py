@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def dynamo_is_loaded() -> bool:
-    """Importing it takes seconds, so whatever concerns it waits until someone else has."""
+    """Whether Dynamo has been imported. That takes seconds, so the harness waits for others to."""
     return hasattr(sys.modules.get("torch._dynamo"), "reset")
 
 

@@ -37,7 +37,7 @@ def test_a_dry_run_sees_through_torch_compile(fullgraph):
     assert len(dry.launches) == 1
 
 
-def test_traced_code_sees_the_illusion():
+def test_traced_code_sees_fake_cuda():
     compiled = torch.compile(asks_about_the_gpu, fullgraph=True, backend="aot_eager")
     with session("cpu"):
         product, size = compiled(torch.ones(4))

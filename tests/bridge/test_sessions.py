@@ -226,7 +226,7 @@ def test_a_native_session_passes_launches_to_triton(monkeypatch):
     assert s.launches[0].constants == {"BLOCK": 32}
 
 
-def test_a_session_without_the_illusion_still_emulates():
+def test_a_session_without_fake_cuda_still_emulates():
     x, out = torch.ones(4), torch.zeros(4)
     with session("cpu", gpu=None):
         assert not x.is_cuda

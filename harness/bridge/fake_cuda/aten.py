@@ -38,7 +38,7 @@ class CudaOnlyOps:
             if torch._C._dispatch_has_kernel(op)
             and not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op, "CPU")
         }
-        # `sdpa_kernel` may leave only backends that a CPU lacks. The plain one stays on for them.
+        # `sdpa_kernel` may enable only backends that a CPU lacks, so the math backend is kept on.
         self._attention = Patches(
             [(torch._C, "_set_sdp_use_math", lambda allowed: _real_allow_math_attention(True))]
         )

@@ -1,4 +1,4 @@
-"""CUDA autocast, played by the CPU's."""
+"""CUDA autocast, implemented with CPU autocast."""
 
 import functools
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _real_scaler_init = GradScaler.__init__
 
 
 class _Rules:
-    """Gives the CPU's autocast the rules that only CUDA's has, once a mode uses autocast."""
+    """Adds the rules that only CUDA autocast has to CPU autocast, when autocast is first used."""
 
     def __init__(self) -> None:
         self._library: Any = None

@@ -1,7 +1,8 @@
-"""Who is asking: the illusion of a GPU is shown to users' code, and the truth to torch's own.
+"""Classify callers by module, so that users' code sees fake CUDA and torch sees real devices.
 
-Deciding by the caller's module needs no torch mode. So it costs ordinary ops nothing, and it holds
-in backward, in custom-op bodies and in other threads, where modes are switched off.
+Deciding by the caller's module needs no torch function mode or dispatch mode. So it adds no cost to
+ordinary ops, and it still works in backward, in custom-op bodies and in other threads, where torch
+switches those modes off.
 """
 
 import sys
@@ -10,18 +11,18 @@ from functools import cache
 
 
 class Role(IntEnum):
-    INSIDER = 0  # sees everything as it is
+    INTERNAL = 0  # sees everything as it is
     RELAY = 1  # sees devices as they are, but may pass on a user's `device="cuda"`
     USER = 2
 
 
 # The longest matching prefix decides, and a module with none is the user's.
 _ROLES = {
-    "kernelgauge": Role.INSIDER,
+    "kernelgauge": Role.INTERNAL,
     "kernelgauge.kernels": Role.USER,
     "kernelgauge.reference": Role.USER,
     "kernelgauge.suites": Role.USER,
-    "torch": Role.INSIDER,
+    "torch": Role.INTERNAL,
     "torch.amp": Role.RELAY,
     "torch.cuda.amp": Role.RELAY,
     "torch.distributed": Role.RELAY,
@@ -33,17 +34,17 @@ _ROLES = {
     "torch.signal": Role.RELAY,
     "torch.testing": Role.RELAY,
     "torch.utils.checkpoint": Role.RELAY,
-    "functorch": Role.INSIDER,
+    "functorch": Role.INTERNAL,
     "safetensors": Role.RELAY,
-    "_pytest": Role.INSIDER,  # `monkeypatch` must save, and so put back, the real thing
-    "inspect": Role.INSIDER,
+    "_pytest": Role.INTERNAL,  # `monkeypatch` must save and restore the real attribute
+    "inspect": Role.INTERNAL,
 }
 
 
 @cache
 def role_of(module: str | None) -> Role:
     if module is None:  # generated code: Dynamo's guards, FX graphs, Triton's binder
-        return Role.INSIDER
+        return Role.INTERNAL
     while module:
         if module in _ROLES:
             return _ROLES[module]

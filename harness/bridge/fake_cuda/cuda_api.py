@@ -12,7 +12,7 @@ import torch
 
 from kernelgauge.bridge.fake_cuda import streams
 from kernelgauge.bridge.fake_cuda.generators import DEFAULT_GENERATOR
-from kernelgauge.bridge.fake_cuda.patching import Patch, disguise
+from kernelgauge.bridge.fake_cuda.patching import Patch, override_attributes
 from kernelgauge.bridge.fake_cuda.placement import check_ordinal
 from kernelgauge.bridge.launch_mode import cuda_is_faked, current
 from kernelgauge.dispatch.tracing import untraced
@@ -160,12 +160,15 @@ _NVTX: dict[str, Any] = {
     "range": _nvtx_range,
 }
 
-# For Triton's driver, which hands it to `do_bench` whether or not the mode fakes_cuda.
+# The device interface that Triton's driver hands to `do_bench`, whether or not CUDA is faked.
 CUDA_MODULE = SimpleNamespace(**_CUDA)
 
 
 def while_faked(module: Any, stand_ins: dict[str, Any]) -> dict[str, Any]:
-    """Make each function fall back on the real one, for `from torch.cuda import ...` to outlive."""
+    """Wrap each stand-in so that it calls the real function whenever CUDA is not faked.
+
+    A name taken with `from torch.cuda import ...` outlives the launch mode it was imported in.
+    """
 
     def switching(real: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(real)
@@ -193,9 +196,9 @@ def cuda_patches() -> list[Patch]:
         (torch.accelerator, _ACCELERATOR),
         (torch.backends.cuda, {"is_built": _always(True)}),
     ]
-    return [disguise(module, while_faked(module, table)) for module, table in tables]
+    return [override_attributes(module, while_faked(module, table)) for module, table in tables]
 
 
 def version_patches(amd: bool) -> list[Patch]:
     cuda, hip = (None, _HIP_VERSION) if amd else (torch.version.cuda or _CUDA_VERSION, None)
-    return [disguise(torch.version, {"cuda": cuda, "hip": hip})]
+    return [override_attributes(torch.version, {"cuda": cuda, "hip": hip})]

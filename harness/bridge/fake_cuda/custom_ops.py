@@ -15,7 +15,7 @@ TORCH_NAMESPACES = frozenset(
     {"aten", "prim", "prims", "inductor", "symm_mem", "_native", "c10d", "_c10d_functional"}
     | {"rngprims", "profiler", "quantized", "debugprims", "streams"}
 )
-_PLAYED_BY = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU", "AutocastCUDA": "AutocastCPU"}
+_CPU_KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU", "AutocastCUDA": "AutocastCPU"}
 
 _real_impl = torch.library.Library.impl
 
@@ -47,7 +47,8 @@ class CudaKernels:
         def impl(library: Any, *args: Any, **kwargs: Any) -> None:
             if library.ns in TORCH_NAMESPACES:
                 return _real_impl(library, *args, **kwargs)
-            # Ours step aside, so that a new CPU kernel neither clashes with them nor hides them.
+            # Remove the mirrored kernels first, so that a new CPU kernel neither clashes with them
+            # nor hides them. `_catch_up` registers them again.
             for entry in [e for e in self._libraries if e.startswith(f"{library.ns}/")]:
                 self._libraries.pop(entry).reset()
             try:
@@ -68,12 +69,12 @@ class CudaKernels:
 
     def _mirror(self, entry: str) -> None:
         namespace, name, key = entry.split("/")
-        if key not in _PLAYED_BY or namespace in TORCH_NAMESPACES or entry in self._libraries:
+        if key not in _CPU_KEYS or namespace in TORCH_NAMESPACES or entry in self._libraries:
             return
         library = torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about overriding the op's own CPU kernel
-            library.impl(name, _PLAYED_BY[key], _forwarder(namespace, name, key))
+            library.impl(name, _CPU_KEYS[key], _forwarder(namespace, name, key))
         self._libraries[entry] = library
 
 

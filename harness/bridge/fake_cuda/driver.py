@@ -37,7 +37,7 @@ class _Utilities:
 
 
 class Driver:
-    """Answers for the mode's GPU."""
+    """Stands in for Triton's driver, and describes the GPU of the current launch mode."""
 
     utils = _Utilities()
     map_python_to_cpp_type = staticmethod(ty_to_cpp)

@@ -1,4 +1,4 @@
-"""Show the illusion to code that `torch.compile` traces. Importing this imports Dynamo."""
+"""Fake CUDA for code that `torch.compile` traces. Importing this module imports Dynamo."""
 
 import sys
 from collections.abc import Callable
@@ -43,19 +43,19 @@ def _role_in(tx: Any) -> Role:
     return role_of(tx.f_globals.get("__name__"))
 
 
-def _passes_for_gpu(variable: Any, tx: Any) -> bool:
+def _appears_on_gpu(variable: Any, tx: Any) -> bool:
     return variable.device in (CPU, current().device) and _role_in(tx) is Role.USER
 
 
 def _tensor_getattr(variable: Any, tx: Any, name: str) -> Any:
     answers = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
-    if name in answers and _passes_for_gpu(variable, tx):
+    if name in answers and _appears_on_gpu(variable, tx):
         return ConstantVariable.create(answers[name])
     return _real_getattr(variable, tx, name)
 
 
 def _tensor_call_method(variable: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
-    if name == "get_device" and _passes_for_gpu(variable, tx):
+    if name == "get_device" and _appears_on_gpu(variable, tx):
         return ConstantVariable.create(0)
     if name == "cuda":
         name, args, kwargs = "to", [ConstantVariable.create(CUDA)], {}
@@ -71,7 +71,8 @@ def _module_getattr(variable: Any, tx: Any, name: str) -> Any:
     if module is torch and name in QUERIES and _role_in(tx) >= Role.RELAY:
         return LambdaVariable(_folded(stand_in, tx))
     if module in (torch, torch.fft) or name in _CLASSES or _role_in(tx) < Role.USER:
-        # With no source there is no guard, whose outcome would depend on the frame that runs it.
+        # The variable is built with no source, so that Dynamo installs no guard on it. The outcome
+        # of a guard would depend on which frame evaluates it.
         return VariableTracker.build(tx, vars(module)[name])
     if name in _GUARDS:
         return LambdaVariable(lambda *args, **kwargs: NullContextVariable())
@@ -104,7 +105,7 @@ def _launches_triton(target: Any) -> bool:
         return target.name().startswith("triton_kernel_wrapper")
     if isinstance(target, torch._ops.OpOverloadPacket):
         return any(_launches_triton(getattr(target, name)) for name in target.overloads())
-    if isinstance(target, torch._ops.OpOverload):  # `triton_op` opens up under this mode
+    if isinstance(target, torch._ops.OpOverload):  # a `triton_op` is decomposed under this mode
         definition = _maybe_get_opdef(target)
         return definition is not None and FunctionalTensorMode in definition._torch_dispatch_fns
     return False
@@ -122,12 +123,15 @@ def _inductor(backend: Any, graph: Any, inputs: Any, **options: Any) -> Any:
 
 
 def _has_triton() -> bool:
-    """Dynamo knows a Triton launch only if this is true. Inductor would make GPU code of it."""
+    """Claim that Triton is available, since Dynamo recognises a Triton launch only then.
+
+    Inductor gets the real answer, because it would otherwise generate GPU code.
+    """
     asker = sys._getframe(1).f_globals.get("__name__") or ""
     return (cuda_is_faked() and not asker.startswith("torch._inductor")) or _real_has_triton()
 
 
-def disguised_modules() -> list[Patch]:
+def module_patches() -> list[Patch]:
     return [(PythonModuleVariable, _GETATTR, _module_getattr)]
 
 

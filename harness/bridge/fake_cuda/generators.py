@@ -1,8 +1,8 @@
-"""CUDA's random generators, played by the CPU's.
+"""CUDA's random generators, implemented with CPU generators.
 
 Kernels that draw their own numbers read a seed and an offset from the state, and then advance the
-offset. Here the offset is a hash of the CPU generator's state: it repeats when that is seeded
-again, and moves on when that does.
+offset. Here the offset is a hash of the CPU generator's state, so it repeats when the generator is
+seeded again, and changes when the generator advances.
 """
 
 import zlib
@@ -16,7 +16,7 @@ from kernelgauge.bridge.launch_mode import CUDA
 
 _STATE_BYTES = 16  # the seed and the offset
 _OFFSET_STEP = 4  # CUDA's offsets are multiples of this
-_STATES_KEPT = 1024  # at 5 KB each; a state that is older can no longer be returned to
+_STATES_KEPT = 1024  # 5 KB each; older states cannot be restored
 
 _Real = torch.Generator
 _states: dict[int, torch.Tensor] = {}  # the CPU generator's state behind each offset handed out

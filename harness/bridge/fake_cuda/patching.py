@@ -14,12 +14,12 @@ from kernelgauge.dispatch.tracing import untraced
 Patch = tuple[Any, str, Any]  # owner, attribute, replacement
 
 _ABSENT = object()
-_disguised: set[ModuleType] = set()
+_overridden: set[ModuleType] = set()
 
 
 class Switch(Protocol):
     def switch(self, on: bool) -> None:
-        """Does nothing if it is so already."""
+        """Switch on or off. Does nothing if the state is already the requested one."""
 
 
 class Patches:
@@ -44,7 +44,10 @@ class Patches:
 
 
 class _ModuleAttribute:
-    """Yields to a test's own `mock.patch` or `monkeypatch`, which write the module's dict."""
+    """A module attribute that gives some callers a stand-in for the real value.
+
+    A test's own `mock.patch` or `monkeypatch`, which writes to the module's dict, takes priority.
+    """
 
     def __init__(self, name: str, real: Any, stand_in: Any, shown_to: Role) -> None:
         self.name = name
@@ -68,15 +71,15 @@ class _ModuleAttribute:
         del module.__dict__[self.name]
 
 
-def disguise(
+def override_attributes(
     module: ModuleType,
     for_users: Mapping[str, Any],
     for_relays_too: Mapping[str, Any] | None = None,
 ) -> Patch:
     """Show some callers stand-ins for a module's attributes, by changing the module's class.
 
-    The module's dict is untouched, so the tables in which torch looks up its own functions
-    (Dynamo's, TorchScript's, those of the modes) are right whenever they are built.
+    The module's dict is untouched, so the tables in which torch looks up its own functions (for
+    Dynamo, TorchScript and torch function modes) hold the real ones whenever they are built.
     """
     attributes = {
         name: _ModuleAttribute(name, vars(module)[name], stand_in, role)
@@ -84,15 +87,16 @@ def disguise(
         for name, stand_in in stand_ins.items()
         if name in vars(module)  # not every version of torch has every name
     }
-    _disguised.add(module)
-    # cloudpickle and its kin know a module by its exact type.
+    _overridden.add(module)
+    # cloudpickle and similar libraries recognise a module by its exact type, so the subclass has to
+    # say how it is pickled.
     by_name = {"__reduce__": lambda self: (importlib.import_module, (self.__name__,))}
     return module, "__class__", type("module", (type(module),), {**attributes, **by_name})
 
 
 @contextlib.contextmanager
-def undisguised(modules: Iterable[ModuleType] = _disguised) -> Iterator[None]:
-    """For code that knows a module only by `type(value) is ModuleType`."""
+def without_overrides(modules: Iterable[ModuleType] = _overridden) -> Iterator[None]:
+    """Restore the modules' class for a while, for code that tests `type(value) is ModuleType`."""
     lifted = Patches((module, "__class__", ModuleType) for module in modules)
     lifted.switch(True)
     try:
@@ -102,7 +106,7 @@ def undisguised(modules: Iterable[ModuleType] = _disguised) -> Iterator[None]:
 
 
 def shown_to_users(module: ModuleType, name: str) -> Any:
-    """The stand-in for an attribute of a disguised module, or None."""
+    """The stand-in that `override_attributes` installed for an attribute, or None."""
     attribute = vars(type(module)).get(name)
     return attribute.stand_in if isinstance(attribute, _ModuleAttribute) else None
 

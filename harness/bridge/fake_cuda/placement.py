@@ -29,9 +29,10 @@ _METHODS = ("new_zeros", "new_ones", "new_full", "new_tensor")
 _UPLOADS = (torch.tensor, torch.as_tensor, torch.asarray)
 _BLOCKING_UPLOAD = "a blocking copy from the host"
 
-# Every CPU tensor passes for a GPU tensor, except the results of `.cpu()`.
+# The results of `.cpu()`. Every other CPU tensor reports that it is on the GPU.
 _downloaded: WeakSet[torch.UntypedStorage] = WeakSet()
-# Made with no device. These pass too, but `.cuda()` copies them, as it would on a real machine.
+# Tensors made with no device. They also report that they are on the GPU, but `.cuda()` copies them,
+# as it would on a real machine.
 _unplaced: WeakSet[torch.UntypedStorage] = WeakSet()
 
 
@@ -44,7 +45,7 @@ def names_cuda(device: Any) -> bool:
 
 
 def real_device(device: Any) -> Any:
-    """Any other device is returned as it is."""
+    """The device that really holds "cuda" tensors. Any other device is returned unchanged."""
     if not (cuda_is_faked() and names_cuda(device)):
         return device
     check_ordinal(device)
@@ -82,7 +83,10 @@ def _defaults_to_gpu() -> bool:
 
 
 def set_default_device(device: Any) -> None:
-    """Only noted for "cuda", so that it ends with the mode: tensors go to the CPU anyway."""
+    """Record a default of "cuda" on the launch mode, so that it ends with that mode.
+
+    Torch is not told of it, since the tensors go to the CPU anyway.
+    """
     current().defaults_to_gpu = names_cuda(device)
     torch.set_default_device(None if names_cuda(device) else device)
 
@@ -92,7 +96,11 @@ def get_default_device() -> torch.device:
 
 
 def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[..., Any]:
-    """`derives`: with no `device`, the result is where the first argument is."""
+    """Wrap one of torch's tensor factories, so that it allocates through the launch mode.
+
+    `writes` says that it initialises its result. `derives` says that, with no `device`, the result
+    goes on the device of the first argument.
+    """
 
     @functools.wraps(real)
     @untraced
@@ -152,7 +160,8 @@ def _to(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     else:
         args = (home, *args[1:])
     moved = tensor.to(*args, **kwargs)
-    # `x.to(y.device)` hands us CUDA itself, and must not part a wrapper from its caller's tensor.
+    # `x.to(y.device)` passes the `CUDA` object itself. It must not copy a tensor that was made with
+    # no device, or a wrapper would write to a copy of its caller's tensor.
     from_host = _among(tensor, _downloaded) or (device is not CUDA and _among(tensor, _unplaced))
     if on_host(tensor) and not (kwargs.get("non_blocking") or any(arg is True for arg in args)):
         current().waits(_BLOCKING_UPLOAD)
@@ -178,7 +187,7 @@ def _cpu(tensor: torch.Tensor, **kwargs: Any) -> torch.Tensor:
 
 
 def _reading(method: str) -> Callable[..., Any]:
-    """For the methods that read a tensor's values without a torch op."""
+    """Wrap a method that reads a tensor's values without a torch op, to report the host sync."""
 
     @untraced
     def read(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -186,7 +195,8 @@ def _reading(method: str) -> Callable[..., Any]:
         if _on_gpu(tensor) and not on_host(tensor):
             mode.waits(f".{method}()")
         if not mode.has_values(tensor):
-            tensor = tensor.to(CPU, copy=True)  # an op, which the dry run answers or refuses
+            # This copy is a torch op, so the dry run can supply values for it or refuse it.
+            tensor = tensor.to(CPU, copy=True)
         return getattr(tensor, method)(*args, **kwargs)
 
     return read

@@ -1,4 +1,4 @@
-"""Streams, events and graphs of the impersonated GPU. All work is done at once, in order."""
+"""Streams, events and graphs of the fake GPU. All work is done immediately, in order."""
 
 import contextlib
 import itertools
@@ -95,7 +95,7 @@ def on_stream(stream: Stream | None) -> Iterator[None]:
 
 
 class Graph:
-    """Stands for `CUDAGraph` and `torch.cuda.graph`. A replay that did nothing could pass."""
+    """Refuses `CUDAGraph` and `torch.cuda.graph`: a replay that did nothing could pass a test."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         current().fail(Unsupported("CUDA graphs are not emulated"))

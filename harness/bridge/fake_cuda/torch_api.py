@@ -7,7 +7,7 @@ import torch
 import torch.utils._device
 
 from kernelgauge.bridge.fake_cuda import autocast, cuda_api, generators, placement, streams
-from kernelgauge.bridge.fake_cuda.patching import Patch, disguise
+from kernelgauge.bridge.fake_cuda.patching import Patch, override_attributes
 from kernelgauge.bridge.launch_mode import CPU, cuda_is_faked
 
 _real_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -47,13 +47,13 @@ def torch_patches(compile_: Callable[..., Any]) -> list[Patch]:
         "compile": compile_,
     }
     return [
-        disguise(torch, cuda_api.while_faked(torch, for_users), for_relays_too),
-        disguise(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
+        override_attributes(torch, cuda_api.while_faked(torch, for_users), for_relays_too),
+        override_attributes(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
         (torch._C, "_cuda_getCurrentRawStream", _raw_stream),
         (torch.utils._device.DeviceContext, "__init__", _default_device_init),
     ]
 
 
 def real_torch_patches(compile_: Callable[..., Any]) -> list[Patch]:
-    """Unwritten memory is marked on a real GPU too."""
-    return [disguise(torch, {**placement.factories(torch, ()), "compile": compile_})]
+    """The patches for when CUDA is not faked: unwritten memory is marked on a real GPU too."""
+    return [override_attributes(torch, {**placement.factories(torch, ()), "compile": compile_})]

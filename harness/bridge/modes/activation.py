@@ -1,4 +1,4 @@
-"""Enter and leave modes, with exactly the patches in place that the innermost one needs."""
+"""Enter and leave launch modes, applying exactly the patches that the innermost one needs."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ S = TypeVar("S", bound=LaunchMode)
 
 
 def _dynamo_patches() -> tuple[Patches, Patches]:
-    """Those for every mode, and those for the illusion."""
+    """The Dynamo patches for every launch mode, and those that apply only while CUDA is faked."""
     try:
         from kernelgauge.bridge.fake_cuda import dynamo
     except (ImportError, AttributeError) as error:
@@ -34,20 +34,21 @@ def _dynamo_patches() -> tuple[Patches, Patches]:
             stacklevel=1,
         )
         return Patches([]), Patches([])
-    return Patches(dynamo.disguised_modules()), Patches(dynamo.dynamo_patches())
+    return Patches(dynamo.module_patches()), Patches(dynamo.dynamo_patches())
 
 
 @functools.wraps(torch.compile)
 def _compile(*args: Any, **kwargs: Any) -> Any:
     importlib.import_module("torch._dynamo")
-    _stage().set_for(STACK[-1] if STACK else None)
+    _patch_groups().set_for(STACK[-1] if STACK else None)
     return torch.compile(*args, **kwargs)
 
 
-class _GraphsApart:
-    """Keeps what `torch.compile` traced under the illusion apart from what it traced outside.
+class _SeparateGraphCache:
+    """Stops `torch.compile` from sharing graphs between fake CUDA and the real devices.
 
-    Every graph is guarded on the warn-only flag, which means nothing while determinism is off.
+    Dynamo guards every graph on the warn-only flag of deterministic algorithms. The flag has no
+    other effect while determinism is off, so setting it gives fake CUDA its own graphs.
     """
 
     def __init__(self) -> None:
@@ -59,13 +60,15 @@ class _GraphsApart:
         self._on = on
 
 
-class _Stage:
+class _PatchGroups:
+    """Every group of patches, each switched on only while the current launch mode needs it."""
+
     def __init__(self) -> None:
         self.always = Patches([*launch_hooks(), *placement.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
         self.addresses = Patches(placement.address_watch())
         self.factories_alone = Patches(torch_api.real_torch_patches(_compile))
-        self.illusion = Patches(
+        self.fake_cuda = Patches(
             [
                 *torch_api.torch_patches(_compile),
                 *placement.tensor_patches(),
@@ -77,7 +80,7 @@ class _Stage:
         self.amd = Patches(cuda_api.version_patches(amd=True))
         self.cuda_kernels = CudaKernels()
         self.cuda_only_ops = CudaOnlyOps()
-        self.graphs_apart = _GraphsApart()
+        self.separate_graphs = _SeparateGraphCache()
         self.dynamo: tuple[Patches, Patches] | None = None
 
     def set_for(self, mode: LaunchMode | None) -> None:
@@ -88,12 +91,12 @@ class _Stage:
             self.driver: mode is not None and not mode.native,
             self.addresses: mode is not None and mode.watches_addresses,
             self.factories_alone: mode is not None and not fakes_cuda,
-            self.illusion: fakes_cuda,
+            self.fake_cuda: fakes_cuda,
             self.nvidia: fakes_cuda and not amd,
             self.amd: fakes_cuda and amd,
             self.cuda_kernels: fakes_cuda,
             self.cuda_only_ops: fakes_cuda,
-            self.graphs_apart: fakes_cuda,
+            self.separate_graphs: fakes_cuda,
             autocast.RULES: fakes_cuda,
         }
         if self.dynamo is None and mode is not None and dynamo_is_loaded():
@@ -106,17 +109,17 @@ class _Stage:
                     group.switch(on)
 
 
-_stage = functools.cache(_Stage)
+_patch_groups = functools.cache(_PatchGroups)
 
 
 @contextlib.contextmanager
 def activate(mode: S) -> Iterator[S]:
-    stage = _stage()
+    groups = _patch_groups()
     STACK.append(mode)
     try:
-        stage.set_for(mode)
+        groups.set_for(mode)
         yield mode
     finally:
         mode.tuner.restore()
         STACK.remove(mode)
-        stage.set_for(STACK[-1] if STACK else None)
+        groups.set_for(STACK[-1] if STACK else None)

@@ -1,4 +1,4 @@
-"""The context managers through which the rest of the harness enters a mode."""
+"""The context managers through which the rest of the harness enters a launch mode."""
 
 import contextlib
 import warnings
@@ -50,7 +50,7 @@ def emulate(gpu: str = DEFAULT_GPU) -> Iterator[None]:
 
 
 def impersonate(gpu: str = DEFAULT_GPU) -> AbstractContextManager[object]:
-    """The illusion of a GPU, for imports, builders and references. Launches go unrecorded."""
+    """Fake CUDA for imports, builders and references. Launches are not recorded."""
     if STACK and isinstance(STACK[-1], DryRun):
         return contextlib.nullcontext()
     return activate(EmulatedSession(find_gpu(gpu), True, CPU, _FIRST_CONFIG, keeps_launches=False))

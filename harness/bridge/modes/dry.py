@@ -1,4 +1,4 @@
-"""Modes in which no kernel runs: the dry run at full size, and stubbed launches for timing."""
+"""Launch modes in which no kernel runs: the full-size dry run, and stubbed launches for timing."""
 
 import bisect
 from collections.abc import Callable
@@ -21,7 +21,8 @@ from kernelgauge.bridge.triton.binding import Call
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import Gpu
 
-# Indices and offsets for a million tokens stay real; that is 8 MB a tensor at most.
+# Integer tensors up to this size keep their values in a dry run. That covers the indices and
+# offsets of a million tokens, at no more than 8 MB a tensor.
 SMALL_ELEMENTS = 1 << 20
 
 # Made-up addresses for meta storages: above any real one, aligned as CUDA's, and well apart.
@@ -52,7 +53,7 @@ class DryLaunch:
 
 
 class Observer(Protocol):
-    """Is shown a dry run as it happens."""
+    """Receives the launches, torch ops and host syncs of a dry run as they happen."""
 
     def launch(self, launch: DryLaunch) -> None: ...
 
@@ -78,7 +79,8 @@ class DryRun(LaunchMode):
         super().__init__(gpu, True, META, tuning)
         self.launches: list[DryLaunch] = []
         self.observer = observer
-        # Real, but since written by a kernel or from meta tensors: their values are out of date.
+        # Real storages whose values are out of date, because a kernel that did not run, or an op on
+        # meta tensors, has since written to them.
         self.stale: WeakSet[torch.UntypedStorage] = WeakSet()
         self._placed: WeakKeyDictionary[torch.UntypedStorage, emulator.Buffer] = WeakKeyDictionary()
         self._by_address: list[emulator.Buffer] = []

@@ -1,4 +1,4 @@
-"""Route Triton's launches and autotuners to the mode."""
+"""Route Triton's launches and autotuners to the current launch mode."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable, JITFunction
 
-from kernelgauge.bridge.fake_cuda.patching import Patch, undisguised
+from kernelgauge.bridge.fake_cuda.patching import Patch, without_overrides
 from kernelgauge.bridge.launch_mode import STACK, current
 from kernelgauge.bridge.triton.binding import Call
 from kernelgauge.dispatch.tracing import untraced
@@ -30,7 +30,7 @@ _real_make_ir = ASTSource.make_ir
 
 @untraced
 def _run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    if not STACK:  # someone kept `kernel.run`
+    if not STACK:  # a reference to `kernel.run` outlived the launch mode
         return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
     return STACK[-1].launch(Call(function, grid, args, kwargs, warmup))
 
@@ -43,14 +43,17 @@ def _autotuned_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _cache_key(function: Any) -> str:
-    """With `_make_ir`, lets a kernel's source name `torch`."""
-    with undisguised() if function.hash is None else contextlib.nullcontext():
+    """Compute Triton's cache key with the modules' real class in place.
+
+    Triton recognises a module by its exact type. This and `_make_ir` let a kernel refer to `torch`.
+    """
+    with without_overrides() if function.hash is None else contextlib.nullcontext():
         return _real_cache_key.__get__(function)
 
 
 @functools.wraps(_real_make_ir)  # torch reads its signature
 def _make_ir(*args: Any, **kwargs: Any) -> Any:
-    with undisguised([torch]):
+    with without_overrides([torch]):
         return _real_make_ir(*args, **kwargs)
 
 
@@ -59,7 +62,7 @@ def _bench(autotuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[fl
 
 
 def _without_disk_cache(autotuner: Any, key: Any, configs: Any, bench: Callable[[], None]) -> bool:
-    """Made-up timings must not be there for a real GPU to find."""
+    """Bypass the autotuner's disk cache, so that a real GPU never reads made-up timings."""
     bench()
     return False
 

@@ -17,11 +17,11 @@ _VALUE_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class MixedTensors(DispatchMode):
-    """Lets real and meta tensors meet in one op, and runs the real bodies of custom ops."""
+    """A dispatch mode that lets one op mix real and meta tensors, and runs custom ops' bodies."""
 
-    def __init__(self, mode: DryRun) -> None:
+    def __init__(self, dry_run: DryRun) -> None:
         super().__init__()
-        self.mode = mode
+        self.dry_run = dry_run
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -30,16 +30,18 @@ class MixedTensors(DispatchMode):
         if op.namespace not in TORCH_NAMESPACES and _has_python_body(op):
             with self:
                 return op.redispatch(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
-        if self.mode.observer is None:
+        if self.dry_run.observer is None:
             return self._run(op, args, kwargs)
-        return self.mode.observer.op(op, args, kwargs, lambda: self._run(op, args, kwargs))
+        return self.dry_run.observer.op(op, args, kwargs, lambda: self._run(op, args, kwargs))
 
     def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        if op.is_view or (all(map(self.mode.has_values, tensors)) and not _explodes(op, tensors)):
+        if op.is_view or (
+            all(map(self.dry_run.has_values, tensors)) and not _broadcasts_to_large(op, tensors)
+        ):
             return op(*args, **kwargs)
         if op is torch.ops.aten.index.Tensor and all(
-            index is None or self.mode.has_values(index) for index in args[1]
+            index is None or self.dry_run.has_values(index) for index in args[1]
         ):
             return op(_as_meta(args[0]), _without_masks(args[1]))
         return self._on_meta(op, args, kwargs)
@@ -59,7 +61,7 @@ class MixedTensors(DispatchMode):
             result = op(*meta_args, **meta_kwargs)
         except (RuntimeError, NotImplementedError) as error:
             if isinstance(error, NotImplementedError) or not _VALUE_TAGS.isdisjoint(op.tags):
-                self.mode.fail(Unsupported(f"{op} needs values, which a dry run does not have"))
+                self.dry_run.fail(Unsupported(f"{op} needs values, which a dry run does not have"))
             raise
         for at, parameter in enumerate(op._schema.arguments):
             if parameter.alias_info is not None and parameter.alias_info.is_write:
@@ -67,7 +69,7 @@ class MixedTensors(DispatchMode):
                     args[at] if at < len(args) else kwargs.get(parameter.name)
                 ):
                     if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
-                        self.mode.stale.add(tensor.untyped_storage())
+                        self.dry_run.stale.add(tensor.untyped_storage())
         return tree_map_only(torch.Tensor, lambda out: originals.get(id(out), out), result)
 
 
@@ -95,7 +97,7 @@ def _without_masks(indices: list[torch.Tensor | None]) -> list[torch.Tensor | No
     return [None if index is None else _as_meta(index) for index in positions]
 
 
-def _explodes(op: Any, tensors: list[torch.Tensor]) -> bool:
+def _broadcasts_to_large(op: Any, tensors: list[torch.Tensor]) -> bool:
     """Whether small operands broadcast to something large, as positions do to a causal mask."""
     if len(tensors) < 2 or torch.Tag.pointwise not in op.tags:
         return False

@@ -1,4 +1,4 @@
-"""Modes in which kernels really run, in the emulator or on a GPU, and are recorded."""
+"""Launch modes in which kernels really run, in the emulator or on a GPU, and are recorded."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ class Launch:
     grid: emulator.Grid
     constants: dict[str, Any] = field(hash=False)
     config: str | None = None
-    configs: tuple[str, ...] = ()  # all of that autotuner's
+    configs: tuple[str, ...] = ()  # the labels of all the autotuner's configs
     trial: bool = False  # one of a cold autotuner's timing runs
     lines: frozenset[SourceLine] = frozenset()  # both are empty on a real GPU
     lines_reached: frozenset[SourceLine] = frozenset()
@@ -99,8 +99,8 @@ class EmulatedSession(Session):
                 _allocation._allocator.get()(programs * _DESCRIPTOR_BYTES, _DESCRIPTOR_BYTES, 0)
         try:
             kernel = specialization.kernel
-            with binding.blaming_the_emulator():
-                stats = emulator.launch(kernel, launch.grid, args, resolve=memory.AddressBook())
+            with binding.emulator_errors_as_unsupported():
+                stats = emulator.launch(kernel, launch.grid, args, resolve=memory.AddressResolver())
             launch = replace(launch, lines=kernel.lines, lines_reached=stats.lines_reached)
         finally:
             if self._keeps_launches:

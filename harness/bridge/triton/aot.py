@@ -66,7 +66,7 @@ def _binder(function: Any, target: Gpu) -> Any:
 def specialize(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: Gpu
 ) -> BoundKernel:
-    """Bind as a launch on the target would: alignment decides registers and access widths."""
+    """Bind the arguments as the target would, since alignment affects registers and widths."""
     kwargs = {"debug": function.debug, **kwargs}
     bound, kinds, rest = _binder(function, target)(*args, **kwargs)
     with warnings.catch_warnings():
@@ -80,7 +80,10 @@ def specialize(
 
 @functools.cache
 def _compiler(target: Gpu) -> str:
-    """All but the kernel that the figures depend on, without hashing Triton's whole library."""
+    """A cache key for everything other than the kernel that the figures depend on.
+
+    It avoids Triton's own key, which hashes the whole library.
+    """
     library = triton.__version__, Path(libtriton.__file__).stat().st_size
     environment = sorted(libtriton.get_cache_invalidating_env_vars().items())
     reader = hashlib.sha256(Path(aot_binary.__file__).read_bytes()).hexdigest()
@@ -94,16 +97,16 @@ def build(kernel: BoundKernel) -> Build:
     )
     with contextlib.suppress(OSError, TypeError, ValueError):  # not there, or damaged
         stored = json.loads(Path(cache.get_file(_CACHE_FILE)).read_text())
-        return _judged(Resources(**stored), kernel.target)
+        return _check_fit(Resources(**stored), kernel.target)
     triton_key()  # takes half a second, so once here rather than in every child
     answer = _in_child(lambda: _compile(kernel))
     if "error" in answer:
         return Build(None, f"does not compile: {answer['error']}")
     cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
-    return _judged(Resources(**answer), kernel.target)
+    return _check_fit(Resources(**answer), kernel.target)
 
 
-def _judged(resources: Resources, target: Gpu) -> Build:
+def _check_fit(resources: Resources, target: Gpu) -> Build:
     for need, limit, what in (
         (resources.shared_memory, target.shared_per_block, "bytes of shared memory"),
         (resources.threads, THREADS_PER_BLOCK, "threads a block"),
@@ -133,7 +136,10 @@ def describe(error: BaseException) -> str:
 
 
 def _in_child(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Fork, since a kernel may be a closure that no other interpreter could import."""
+    """Run `work` in a child process and return its result.
+
+    The child is forked, since a kernel may be a closure that a new interpreter could not import.
+    """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
         ended, held = os.pipe()
         with warnings.catch_warnings():

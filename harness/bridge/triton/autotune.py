@@ -1,4 +1,4 @@
-"""Take over Triton's autotuner, so that the harness and not a stopwatch picks the config."""
+"""Take over Triton's autotuner, so that the harness picks the config and timings do not."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,7 @@ def label_of(config: Any) -> str:
 
 
 class Tuner:
-    """Runs autotuners for the length of one mode, and leaves them as it found them."""
+    """Runs autotuners during one launch mode, and restores their state afterwards."""
 
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
@@ -58,7 +58,10 @@ class Tuner:
     def rank(
         self, autotuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> list[float]:
-        """Stands for the timing of a config, in a library's autotuner with a `run` of its own."""
+        """Return made-up timings that rank the picked config first.
+
+        This steers an autotuner subclass that overrides `run` and benchmarks the configs itself.
+        """
         self._take_over(autotuner)
         configs = tuple(autotuner.configs)
         at = configs.index(config) if config in configs else 0
@@ -83,12 +86,14 @@ class Tuner:
             pruned = autotuner.prune_configs(kwargs) if several else autotuner.configs
             self._candidates[autotuner, key] = tuple(pruned)
         candidates = self._candidates[autotuner, key]
-        # Each round of picks shifts the autotuners against each other, to reach every pair.
+        # Once `pick` has gone through all the configs, each further round offsets the autotuners
+        # against each other, so that every pair of configs is reached.
         rounds, first = divmod(self.tuning.pick, len(candidates))
         first = (first + rounds * list(self._found).index(autotuner)) % len(candidates)
         order = candidates[first:] + candidates[:first]
         if cold and self.tuning.first_call and len(order) > 1:
-            # One timing run, of another config, does to the arguments what hundreds would.
+            # One timing run with another config has the same side effects on the arguments as the
+            # hundreds that a real autotuner makes.
             for config in (*order[1:], order[0]):
                 if self._try(autotuner, config, candidates, args, kwargs):
                     break

@@ -47,15 +47,15 @@ class Specialization:
 
     @property
     def kernel(self) -> emulator.Kernel:
-        with blaming_the_emulator():
+        with emulator_errors_as_unsupported():
             return _prepare(self.lowered.text)
 
 
 @dataclass(frozen=True)
 class _Binders:
     exact: Binder
-    # Blind to divisibility by 16. That is only a hint to later passes, and each integer argument
-    # would double the number of specialisations.
+    # This binder ignores divisibility by 16. That is only a hint to passes after TTIR, and with it
+    # each integer argument would double the number of specialisations.
     coarse: Binder
     known: dict[Any, Specialization] = field(default_factory=dict)
 
@@ -64,8 +64,8 @@ _binders: WeakKeyDictionary[Any, dict[int, _Binders]] = WeakKeyDictionary()
 
 
 @contextlib.contextmanager
-def blaming_the_emulator() -> Iterator[None]:
-    """A fault of ours must not be reported as the kernel's."""
+def emulator_errors_as_unsupported() -> Iterator[None]:
+    """Turn an internal error into Unsupported, so that it is not reported as a kernel's fault."""
     try:
         yield
     except (KernelFault, Unsupported):
@@ -118,7 +118,8 @@ def bind(call: Call, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
         hook(*call.args, **call.kwargs)
     binders = _binders_of(function, gpu)
     named, specialization, options = binders.coarse(*call.args, **call.kwargs)
-    # The text tells 1 from 1.0 and True; the values tell apart two functions of one name.
+    # The key needs both parts. The text distinguishes 1, 1.0 and True, which compare equal, and the
+    # values distinguish two functions of the same name.
     key = (tuple(specialization), f"{specialization}{options}")
     if key not in binders.known:
         binders.known[key] = _specialize(call, gpu, named, specialization, options)
@@ -135,7 +136,7 @@ def _specialize(
     call: Call, gpu: Gpu, named: dict[str, Any], specialization: list[Any], extra: dict[str, Any]
 ) -> Specialization:
     function, backend = call.function, backend_of(gpu)
-    # Fusion comes after TTIR, and Triton 3.9 warns if it is left unsaid.
+    # Fusion happens after TTIR, so the value is irrelevant, but Triton 3.9 warns if it is unset.
     kwargs = {"enable_fp_fusion": True, **call.kwargs}
     if not (kwargs.get("debug", function.debug) or knobs.runtime.debug):
         kwargs["sanitize_overflow"] = False

@@ -51,17 +51,20 @@ def _digest(*parts: Any) -> str:
 
 @cache
 def _toolchain() -> str:
-    """Triton's own key hashes its whole library, which takes a second in every process."""
+    """A cache key for Triton and our front end.
+
+    Triton's own key hashes its whole library, which takes a second in every process.
+    """
     library = Path(libtriton.__file__).stat()
     ours = Path(frontend.__file__).read_bytes()
     return _digest(triton.__version__, triton.__file__, library.st_size, library.st_mtime_ns, ours)
 
 
 def _describe(value: Any, seen: set[int]) -> Iterator[str]:
-    """All that a value can put into the TTIR.
+    """Describe, for a cache key, everything that a value can contribute to the TTIR.
 
     Triton's own key leaves out file names, which findings quote, and globals that are dtypes or
-    attributes of a module. A stale entry would check yesterday's kernel.
+    attributes of a module. With a stale entry, an old version of the kernel would be checked.
     """
     if isinstance(value, triton.language.constexpr):
         yield from _describe(value.value, seen)
@@ -79,7 +82,7 @@ def _describe(value: Any, seen: set[int]) -> Iterator[str]:
     elif _is_tritons(value) and callable(value) and hasattr(value, "__qualname__"):
         yield f"{value.__module__}.{value.__qualname__}"
     else:
-        yield repr(value)  # one that shows an address is never found again, which is safe
+        yield repr(value)  # a repr with an address only causes a cache miss, which is safe
 
 
 def _describe_scope(

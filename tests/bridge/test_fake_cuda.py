@@ -61,7 +61,7 @@ def test_leaving_undoes_a_default_device_set_inside():
     assert torch._C._len_torch_function_stack() == 0
 
 
-def test_scenes_nest():
+def test_launch_modes_nest():
     with emulate("h100"):
         with emulate("a100"):
             assert torch.cuda.get_device_capability() == (8, 0)
@@ -213,7 +213,7 @@ def test_a_test_can_still_patch_torch(gpu, monkeypatch):
 
 
 class Observed(torch.autograd.Function):
-    """Declared outside the illusion, as in a library that was imported first."""
+    """Declared outside fake CUDA, as in a library that was imported first."""
 
     @staticmethod
     @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
