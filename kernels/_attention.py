@@ -102,7 +102,8 @@ class _Attention(torch.autograd.Function):
     ) -> Tensor:  # fmt: skip
         batch, queries, heads, _ = q.shape
         out = q.new_empty(q.shape)
-        # The largest score and the log of the sum stay apart: a large score would round it away.
+        # Saved separately, because adding a large maximum to the log of the sum would round it
+        # away.
         peak = q.new_empty(batch, heads, queries, dtype=torch.float32)
         log_sum = torch.empty_like(peak)
         _attention_forward(q, k, v, padding, out, peak, log_sum, scale, causal)

@@ -39,7 +39,7 @@ def _expert_of_tile(
     offsets_ptr: tl.tensor, experts: tl.tensor, tile: tl.tensor,
     EXPERTS: tl.constexpr, BLOCK_M: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Whose row tile this is (`experts` or more if nobody's), and how many it has before it."""
+    """The tile's expert (`experts` or more if none), and its index among that expert's tiles."""
     expert = tl.arange(0, EXPERTS)
     starts = tl.load(offsets_ptr + expert, mask=expert < experts, other=0)
     tiles = tl.cdiv(
@@ -204,7 +204,7 @@ def _experts_backward(
     _grouped(dy, down.mT, offsets, dactivated)
     (gate, up), (dgate, dup) = projected.tensor_split(2, 1), dprojected.tensor_split(2, 1)
     launch_swiglu_backward(gate, up, dactivated, dgate, dup, offsets[-1])
-    rows = dy  # spent, and of the size that the two steps below need
+    rows = dy  # `dy` is no longer needed, so the two steps below reuse its buffer
     if dgate_up is not None:
         # A gather along the summed dimension would stall the product's pipeline, so it is a copy.
         torch.index_select(x, 0, token_of_row, out=rows)

@@ -19,7 +19,7 @@ def load_per_row(
 ) -> tl.tensor:  # fmt: skip
     """One value for each row of a tile, as a column vector.
 
-    Loaded in that shape, it would be fetched once for every element that a thread holds.
+    It is loaded in 1-D, since a 2-D load would fetch it for every element that a thread holds.
     """
     row = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)
     return tl.load(ptr + row * stride, mask=row < rows, other=other)[:, None]

@@ -35,7 +35,7 @@ def liger_layer_norm(
         "eps": [1e-5, 1e-12],
     },
     cases=[
-        # More row tiles than programs, then rows too wide to hold: backward only, and both ways.
+        # More row tiles than programs, then rows too wide for registers in backward or both passes.
         {"rows": 270, "cols": 2049, "residual": False, "affine": "weight and bias", "eps": 1e-5},
         {"rows": 3, "cols": 8200, "residual": True, "affine": "weight and bias", "eps": 1e-5},
         {"rows": 2, "cols": 16385, "residual": True, "affine": "bias", "eps": 1e-12},

@@ -33,7 +33,7 @@ def liger_rms_norm(
         "eps": [1e-6, 1e-5],
     },
     cases=[
-        # More row tiles than programs, then rows too wide to hold: backward only, and both ways.
+        # More row tiles than programs, then rows too wide for registers in backward or both passes.
         {"rows": 270, "cols": 2049, "residual": False, "weight": True, "eps": 1e-6},
         {"rows": 3, "cols": 8200, "residual": True, "weight": True, "eps": 1e-6},
         {"rows": 2, "cols": 16385, "residual": True, "weight": False, "eps": 1e-5},

@@ -22,7 +22,7 @@ def liger_softmax(liger: Any, x: Tensor, dim: int) -> Tensor:
         "minus_inf": ["nowhere", "scattered", "leading"],
     },
     cases=[
-        # Rows too wide to hold: backward only, then both ways, with whole chunks of -inf.
+        # Rows too wide for registers: in backward only, then in both passes, with chunks of -inf.
         {"rows": 3, "cols": 16385, "dim": -1, "minus_inf": "scattered"},
         {"rows": 2, "cols": 32769, "dim": -1, "minus_inf": "leading"},
         {"rows": 2, "cols": 151936, "dim": -1, "minus_inf": "nowhere"},

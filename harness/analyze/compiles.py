@@ -15,10 +15,12 @@ from kernelgauge.model.options import Size
 
 # Triton specialises an integer on whether this divides it.
 _ALIGNMENT = 16
-# All lie above half of the size, so a block of the next power of two stays the same.
+# Nearby sizes, in sixteenths of the size. All lie above half of it, so a block size that is the
+# next power of two stays the same.
 _SIXTEENTHS = (15, 14, 12, 10, 9)
 _MOST_NEIGHBOURS = 8  # for each param
-# Building that many takes long, and one other size is enough to show a constexpr.
+# With more input tensors than this, only one other size is tried for each param. Building the
+# inputs is slow, and one other size is enough to reveal a size that is a constexpr.
 _MANY_TENSORS = 200
 
 _Kernel = tuple[str, str]  # phase and name

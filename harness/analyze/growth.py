@@ -1,7 +1,8 @@
 """How the Python path's cost grows with a param, line by line.
 
-A wrapper's total mixes fixed, linear and quadratic parts, which hides the last until it is
-large. A single line follows one power of the param, so its exponent is plain at any size.
+A wrapper's total cost mixes fixed, linear and quadratic parts, so a quadratic part stays hidden
+until it is large. The cost of a single line follows one power of the param, so its exponent can be
+fitted at any size.
 """
 
 import functools
@@ -25,11 +26,14 @@ from kernelgauge.model.findings import SourceLine
 
 T = TypeVar("T")
 
-# Halfway to quadratic is too near n log n and a rounded-up count at small sizes.
+# The exponent from which a line's run count is superlinear. At small sizes, n log n and counts that
+# are rounded up come too close to 1.5 for that to be the limit.
 _SUPERLINEAR = 1.7
-# Fewer runs of a line cost nothing, and such counts step too coarsely to fit.
+# A line that runs fewer times is ignored: its cost is negligible, and its count is too coarse to
+# fit an exponent to.
 _LEAST_RUNS = 200
-# A line's time has a fixed part that flattens its exponent; caches steepen it by less than this.
+# The exponent from which a line's time is superlinear. It is lower than the limit for counts,
+# because a fixed part of the time flattens the exponent. Cache effects alone stay below it.
 _SUPERLINEAR_TIME = 1.4
 _LEAST_SECONDS = 2e-3
 # Timing every line of a long quadratic loop would fill the memory.
@@ -139,8 +143,8 @@ def fit_runs(sizes: Sequence[int], profiles: Sequence[Profile]) -> Growth:
     return worst
 
 
-def _effort(one: Profile, line: SourceLine) -> float:
-    """A line's time in units of the cheapest line's, which is all the tracer's own overhead.
+def _relative_time(one: Profile, line: SourceLine) -> float:
+    """A line's time, in units of the cheapest line's, which is only the tracer's overhead.
 
     That cancels the machine's speed, which can halve from one second to the next.
     """
@@ -152,15 +156,16 @@ def _effort(one: Profile, line: SourceLine) -> float:
 def fit_seconds(sizes: Sequence[int], small: Sequence[Profile], large: Sequence[Profile]) -> Growth:
     """Find an inner loop that runs in C, such as `sum(sizes[:i])` or `x in a_list`.
 
-    The fastest large run is set against a typical small one, so noise tends to hide a loop.
+    The fastest large run is compared with the median small run, so noise is more likely to hide a
+    loop than to invent one.
     """
     if not all(any(one.seconds.values()) for one in (*small, *large)):
         return Growth(1)
     for line in sorted(large[0].seconds, key=lambda line: -large[0].seconds[line]):
         if min(one.seconds.get(line, 0.0) for one in large) < _LEAST_SECONDS:
             continue
-        before = median(_effort(one, line) for one in small)
-        after = min(_effort(one, line) for one in large)
+        before = median(_relative_time(one, line) for one in small)
+        after = min(_relative_time(one, line) for one in large)
         if _exponent(sizes, (before, after)) >= _SUPERLINEAR_TIME:
             slower = f"{after / before:.0f} times as long at {sizes[1]} as at {sizes[0]}"
             return Growth(2, f"{_name(line)} takes {slower}")

@@ -11,7 +11,8 @@ from kernelgauge.bridge.triton import aot
 from kernelgauge.bridge.triton.aot_binary import Resources
 from kernelgauge.model.gpus import GPUS, TARGETS
 
-# A size made constexpr gives a loop over tensors a thousand variants; `compiles` reports that.
+# Only this many variants of a kernel are compiled. A loop over tensors whose size is a constexpr
+# can have a thousand, and the `compiles` metric already reports that.
 _MOST_VARIANTS = 12
 # Registers are granted eight at a time, and an unrelated edit moves the count by a few.
 _REGISTER_SLACK = 8
@@ -48,7 +49,11 @@ def _launches(plan: DryRunPlan) -> tuple[list[_Launch], bool]:
 def measure_resources(
     plan: DryRunPlan, arch: str, on_compile: Callable[[str], None] = lambda name: None
 ) -> TargetFit:
-    """An autotuned kernel fits if some config does, and its figures are the first such one's."""
+    """Compile each kernel of the call for `arch`, and report what it uses.
+
+    An autotuned kernel fits if any of its configs does. Its figures are those of the first config
+    that fits.
+    """
     plan = replace(plan, gpu=TARGETS[arch])
     launches, guessed = _launches(plan)
     by_pick = [launches]
@@ -60,8 +65,8 @@ def measure_resources(
                 by_pick.append(_launches(replace(plan, pick=pick))[0])
             # A config can add launches of other kernels, so count among this kernel's own.
             ordinal = sum(one.name == default.name for one in launches[:position])
-            namesakes = [one for one in by_pick[pick] if one.name == default.name]
-            for launch in namesakes[ordinal : ordinal + 1]:
+            same_kernel = [one for one in by_pick[pick] if one.name == default.name]
+            for launch in same_kernel[ordinal : ordinal + 1]:
                 on_compile(launch.name)
                 tried.append((launch, aot.build(launch.kernel)))
                 if not tried[-1][1].problem:

@@ -1,4 +1,4 @@
-"""Survey the launches of a dry run, once for each that differs."""
+"""Survey the launches of a dry run, reusing the result for launches that are alike."""
 
 from collections.abc import Hashable
 
@@ -6,8 +6,11 @@ from kernelgauge import bridge, emulator
 from kernelgauge.model.errors import KernelFault, Unsupported, describe
 
 
-def _likeness(argument: emulator.Argument, first_seen: dict[int, int]) -> Hashable:
-    """All that a survey can depend on. Addresses only tell which arguments share memory."""
+def _cache_key(argument: emulator.Argument, first_seen: dict[int, int]) -> Hashable:
+    """The part of an argument that a survey depends on, as a cache key.
+
+    Addresses are left out, except to record which arguments share memory.
+    """
     if not isinstance(argument, emulator.Pointer):
         return repr(argument)
     buffer = argument.buffer
@@ -17,14 +20,14 @@ def _likeness(argument: emulator.Argument, first_seen: dict[int, int]) -> Hashab
 
 
 class Surveyor:
-    """A stack of layers, or a loop over a thousand tensors, repeats a few launches many times."""
+    """Caches surveys, since a stack of layers or a loop over tensors repeats a few launches."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, emulator.Survey] = {}
 
     def __call__(self, launch: bridge.DryLaunch) -> emulator.Survey:
         first_seen: dict[int, int] = {}
-        key = (launch.kernel, launch.grid, *(_likeness(one, first_seen) for one in launch.args))
+        key = (launch.kernel, launch.grid, *(_cache_key(one, first_seen) for one in launch.args))
         if key not in self._known:
             try:
                 found = emulator.survey(launch.kernel, launch.grid, launch.args, launch.resolve)

@@ -12,7 +12,8 @@ _IGNORE_VALUES = (
     *("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"),
     *("new_zeros", "new_ones", "new_full"),
 )
-# These touch as much of their first argument as they select, or as they are given.
+# A gather reads only as much of its first argument as it selects, and a scatter touches only as
+# much as it is given.
 _GATHERS = ("index", "index_select", "gather", "embedding", "take")
 _SCATTERS = ("index_put_", "index_add_", "index_copy_", "scatter_", "scatter_add_")
 
@@ -37,7 +38,7 @@ def flat(values: Iterable[Any]) -> list[torch.Tensor]:
 
 
 def distinct_bytes(tensor: torch.Tensor) -> int:
-    """An expanded dimension holds one element, however long it is."""
+    """The bytes of a tensor's distinct elements. An expanded dimension counts as one element."""
     if tensor.layout != torch.strided or not tensor.numel():
         return 0
     sizes = (size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
@@ -78,7 +79,10 @@ def moves(
 def flops(
     op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], result: Any
 ) -> tuple[int, int]:
-    """All floating-point operations, and those in matrix products. Others count one an element."""
+    """The FLOPs of an op: the total, and the part in matrix products.
+
+    A pointwise op or a reduction counts as one operation for each element.
+    """
     if op.overloadpacket in flop_registry:
         count = int(flop_registry[op.overloadpacket](*args, **kwargs, out_val=result))
         return count, count

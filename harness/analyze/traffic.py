@@ -1,7 +1,8 @@
 """The launches, bytes, FLOPs, allocation and host syncs of each pass of a call.
 
-Bytes are those that device memory would see under a cache that serves whatever one program
-loads after another has: a weight that every row reads counts once, a second pass over a row twice.
+Bytes model the traffic to device memory, under a cache that serves whatever another program has
+already loaded. So a weight that every row reads counts once, and a row that one program reads twice
+counts twice.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +17,8 @@ from kernelgauge.model.errors import KernelFault, Unsupported
 
 # A change of tiling moves the programs that a survey samples, and so its figures, a little.
 _ESTIMATE_SLACK = 0.01
-# Worth naming as a further pass; less is an overlap at the edges of tiles.
+# A tensor is reported as read or written repeatedly from this many passes. Anything less is only
+# the overlap at the edges of tiles.
 _NOTABLE_PASSES = 1.2
 _NOTABLE_SHARE = 0.01
 _MOST_NAMED = 4
@@ -26,20 +28,24 @@ _MOST_NAMED = 4
 class _Direction:
     """The bytes read, or those written."""
 
-    by_culprit: Counter[str] = field(default_factory=Counter)
+    by_origin: Counter[str] = field(default_factory=Counter)
     by_address: Counter[int] = field(default_factory=Counter)
-    through_tables: int = 0  # reached by stored addresses, which as a rule are the op's own tensors
+    # Bytes reached through pointer tables, which usually point to the op's own tensors.
+    through_tables: int = 0
     repeats: Counter[str] = field(default_factory=Counter)  # the bytes, by a clause about them
 
-    def add(self, culprit: str, address: int | None, size: int) -> None:
-        self.by_culprit[culprit] += size
+    def add(self, origin: str, address: int | None, size: int) -> None:
+        self.by_origin[origin] += size
         if address is None:
             self.through_tables += size
         else:
             self.by_address[address] += size
 
     def least(self, needed: Mapping[int, int]) -> int:
-        """Each tensor once, and no more of it than was touched: a gather needs only a part."""
+        """The least possible traffic: each needed tensor once.
+
+        A tensor counts only as far as it was touched, because a gather needs only a part of it.
+        """
         touched = (min(size, self.by_address[address]) for address, size in needed.items())
         return sum(touched) + self.through_tables
 
@@ -93,11 +99,11 @@ class CallTraffic:
     faults: list[KernelFault]
     unchecked: list[str]
     guessed: bool  # the wrapper asked for values, and was given made-up ones
-    launched: bool  # a Triton kernel
+    launched: bool  # whether the call launched any Triton kernel
 
 
 def measure_traffic(plan: DryRunPlan) -> CallTraffic:
-    """Raises Unsupported if the call cannot be rehearsed at all."""
+    """Measure the call in a dry run. Raises Unsupported if no dry run is possible."""
     survey = Surveyor()
     totals: defaultdict[str, _Totals] = defaultdict(_Totals)
     faults: list[KernelFault] = []
@@ -125,7 +131,7 @@ def measure_traffic(plan: DryRunPlan) -> CallTraffic:
         figures += _counts(phase, traced, totals[phase], guessed)
         if totals[phase].complete:
             figures += _volumes(phase, traced, totals[phase], guessed)
-    # Made-up values can send a correct kernel astray.
+    # Made-up values can make a correct kernel fault, so such faults are reported as unchecked.
     unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
     faults = [] if guessed else faults[:1]
     return CallTraffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
@@ -196,10 +202,10 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
         )
 
     def moved(metric: str, direction: _Direction, needed: Mapping[int, int]) -> Figure:
-        notable = _NOTABLE_SHARE * direction.by_culprit.total()
+        notable = _NOTABLE_SHARE * direction.by_origin.total()
         repeats = _listed(text for text, size in direction.repeats.most_common() if size >= notable)
         detail = "; ".join(filter(None, [repeats, _wrapper_ops(traced)]))
-        return figure(metric, direction.by_culprit, direction.least(needed), detail)
+        return figure(metric, direction.by_origin, direction.least(needed), detail)
 
     rough = f"rough, as the work of {_listed(sorted(totals.blind))} depends on values"
     figures = [
@@ -208,5 +214,6 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
         figure("bytes_requested", totals.requested),
         figure("flops", totals.flops, detail=rough if totals.blind else ""),
     ]
-    # TFLOP/s and the roofline are worked out only where this is present, so never from a guess.
+    # `dot_flops` is left out when the work was guessed. TFLOP/s and the roofline are derived from
+    # it, and must not rest on a guess.
     return figures if guessed or totals.blind else [*figures, figure("dot_flops", totals.dot_flops)]

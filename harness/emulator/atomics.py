@@ -120,7 +120,8 @@ def _atomic(op: Operation, planner: Planner) -> Effect:
                 or old.tobytes() != runs.gather(runs.region.storage.data, old.dtype).tobytes()
             )
         machine.version += changed
-        # A poll changes nothing, so no other program can tell that it has happened.
+        # An atomic that changed nothing, such as a poll, is no release, because no other program
+        # can observe it.
         if ordering is not None and releases and signals and changed:
             ordering.release(signals)
         if returns:

@@ -51,7 +51,7 @@ def locate(
     mask: np.ndarray | None,
     extent: Shape | None = None,
 ) -> Access:
-    """The access, with its runs counted in elements. Raises KernelFault if it strays."""
+    """Resolve an access to runs of elements. Raises KernelFault if out of bounds or misaligned."""
     access = Access(op, frame, size, footprint(frame.machine.memory, address, mask, extent))
     if address.unit != size:
         access.footprint.groups = [_aligned(access, runs) for runs in access.footprint.groups]
@@ -77,7 +77,7 @@ def _aligned(access: Access, runs: Runs) -> Runs:
 
 
 def _check_each_element(access: Access, runs: Runs) -> list[KernelFault]:
-    """Another argument's view of the same storage is as good as the pointer's own."""
+    """Check bounds element by element. Any argument's view of the same storage is in bounds."""
     size, storage = access.size, runs.region.storage
     count, whole = storage.buffer.nbytes // size, (1 << 8 * size) - 1
     if runs.low >= 0 and runs.high <= count:

@@ -14,11 +14,11 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.ttir import Operation
 
 
-class Dropouts:
+class LoopExits:
     """The programs that have left a loop, with the values that they left it with."""
 
     def __init__(self, frame: Frame, live: Sequence[int]) -> None:
-        self.frame = frame  # of those still in it
+        self.frame = frame  # the programs that are still in the loop
         self._live = live
         self._size = len(frame.ids)
         self._inside = np.arange(self._size)
@@ -93,19 +93,19 @@ class CountedLoop:
         body, carried = self.body, [frame.slots[at] for at in self.initial]
         counter, step = first.astype(self.dtype), step.astype(self.dtype)
         *early, last = sorted(set(trips.tolist()))
-        dropouts, inner, done = Dropouts(frame, self.live) if early else None, frame, 0
+        exits, inner, done = LoopExits(frame, self.live) if early else None, frame, 0
         for stop in (*early, last):
             for _ in range(stop - done):
                 inner.assign(body.arguments, (counter, *carried))
                 carried = yield from execute(body, inner)
                 counter = counter + step
             done = stop
-            if dropouts is not None and stop != last:
+            if exits is not None and stop != last:
                 staying, size = (trips > stop).nonzero()[0], len(trips)
-                carried = dropouts.part(staying, (trips == stop).nonzero()[0], carried)
+                carried = exits.part(staying, (trips == stop).nonzero()[0], carried)
                 counter, step, trips = (take(x, staying, size) for x in (counter, step, trips))
-                inner = dropouts.frame
-        frame.assign(self.results, dropouts.reunite(carried) if dropouts else carried)
+                inner = exits.frame
+        frame.assign(self.results, exits.reunite(carried) if exits else carried)
 
     def __call__(self, frame: Frame) -> Waiting:
         first, step, trips = self.trips(frame)
@@ -125,25 +125,25 @@ class WhileLoop:
 
     def __call__(self, frame: Frame) -> Waiting:
         machine, watchdog = frame.machine, Watchdog(self.facts, frame)
-        dropouts, carried = Dropouts(frame, self.live), [frame.slots[at] for at in self.initial]
+        exits, carried = LoopExits(frame, self.live), [frame.slots[at] for at in self.initial]
         while True:
-            dropouts.frame.assign(self.before.arguments, carried)
-            condition, *forwarded = yield from execute(self.before, dropouts.frame)
-            sides = machine.partition(condition, dropouts.frame, self.op)
+            exits.frame.assign(self.before.arguments, carried)
+            condition, *forwarded = yield from execute(self.before, exits.frame)
+            sides = machine.partition(condition, exits.frame, self.op)
             if sides is False or self.gives_up(frame, watchdog.trips):
                 break
             if sides is not True:
-                forwarded = dropouts.part(sides[0], sides[1], forwarded)
-            dropouts.frame.assign(self.after.arguments, forwarded)
-            carried = yield from execute(self.after, dropouts.frame)
-            idle = watchdog.another_trip(dropouts.frame, carried)
+                forwarded = exits.part(sides[0], sides[1], forwarded)
+            exits.frame.assign(self.after.arguments, forwarded)
+            carried = yield from execute(self.after, exits.frame)
+            idle = watchdog.another_trip(exits.frame, carried)
             if self.facts.waits:
                 machine.waiting_at = self.op
                 yield idle
                 watchdog.resumed_at = machine.work
         if self.facts.waits:
-            machine.work_in_vain = 0
-        frame.assign(self.results, dropouts.reunite(forwarded))
+            machine.waiting_work = 0
+        frame.assign(self.results, exits.reunite(forwarded))
 
     def gives_up(self, frame: Frame, trips: int) -> bool:
         """Whether to leave although the condition holds. A real launch never does."""

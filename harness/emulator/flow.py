@@ -26,7 +26,7 @@ _UNPLACED: Final = frozenset({"arith.constant", "ub.poison", "tt.func", "scf.yie
 _RELAXED, _ACQUIRE, _RELEASE = 1, 2, 3  # of Triton's MemSemantic
 
 ANY_MEMORY: Final = -1
-"""Stands among the positions of parameters for what a pointer made from an integer can reach."""
+"""In a set of parameter positions: any memory that a pointer cast from an integer can reach."""
 
 
 def mask_of(op: Operation) -> Value | None:
@@ -39,7 +39,10 @@ def is_fence(op: Operation) -> bool:
 
 
 def lines_of(ops: Iterable[Operation]) -> frozenset[SourceLine]:
-    """Constants are shared and moved about, and terminators stand where their region begins."""
+    """The source lines of `ops`, without those of constants and terminators.
+
+    The compiler shares and moves constants, and gives a terminator the first line of its region.
+    """
     return frozenset(op.source for op in ops if op.source and op.name not in _UNPLACED)
 
 
@@ -172,7 +175,7 @@ class Flow:
         )
 
     def orders(self, atomic: Operation) -> tuple[bool, bool]:
-        """Whether an atomic acquires, and whether it releases. Beside fences, any may do both."""
+        """Whether an atomic acquires, and whether it releases. In a kernel with a fence, both."""
         semantic = atomic.attributes["sem"]
         if any(is_fence(op) for op in self.operations):
             return True, True
@@ -194,7 +197,11 @@ class Flow:
         return frozenset(found)
 
     def _polls(self, loop: Operation) -> set[Operation]:
-        """Plain loads that a loop repeats, of what it does not write, until the value changes."""
+        """The plain loads that a `while` spins on.
+
+        Each reads a scalar at a fixed address that the kernel may write, and decides the condition
+        of a loop that has no store of its own.
+        """
         body = set(self.inside(loop))
         carried = {one for region in loop.regions for one in region[0].arguments}
         deciding = self.upstream(loop.regions[0][0].operations[-1].operands[:1])

@@ -15,7 +15,8 @@ import numpy as np
 from kernelgauge.emulator.memory import Memory, Region
 from kernelgauge.emulator.values import Address, Shape, common_shape, spread
 
-_MOST_LENGTHS: Final = 6  # each length is an access of its own: beyond this, elements are quicker
+# Each distinct run length is a separate copy. With more, single elements are quicker.
+_MOST_LENGTHS: Final = 6
 _FEW_RUNS: Final = 48  # up to here Python's min and max beat numpy's
 
 
@@ -79,7 +80,7 @@ class Runs:
 
 @dataclass(slots=True, eq=False)
 class Footprint:
-    """An access as a table: a row for each run, and the lane axis turned to lie along the rows."""
+    """An access as a table, with a row for each run and the lane axis moved last."""
 
     shape: Shape  # of the rows: the programs' axis first, and 1 for the lane axis, last
     lane: int
@@ -130,7 +131,10 @@ def _lengths(mask: np.ndarray, active: int) -> np.ndarray | None:
 def footprint(
     memory: Memory, address: Address, mask: np.ndarray | None, extent: Shape | None = None
 ) -> Footprint:
-    """With `extent`, there are rows for a tensor of that shape even where pointers repeat."""
+    """Split an access into runs.
+
+    With `extent`, there are rows for a tensor of that shape, even where pointers repeat.
+    """
     lane, width = address.lane, address.width if address.lane else 1
     shape = address.offset.shape if extent is None else common_shape(address.offset.shape, extent)
     active = -1 if mask is None else int(np.count_nonzero(mask))
@@ -159,7 +163,7 @@ def footprint(
         else:
             distinct = [] if lengths is None else np.bincount(lengths.ravel()).nonzero()[0].tolist()
             if lengths is None or len(distinct) > _MOST_LENGTHS:
-                return footprint(memory, address.spelled_out(), mask, extent)
+                return footprint(memory, address.expanded(), mask, extent)
             lengths = by_row(lengths)
             selections = [((lengths == n).nonzero()[0], n) for n in distinct if n]
 

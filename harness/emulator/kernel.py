@@ -37,7 +37,11 @@ class Kernel:
         self._plans: dict[bool, Plan] = {}
 
     def plan(self, memory: Memory) -> Plan:
-        """In small tensors an int32 offset is out of bounds whether it wraps or not."""
+        """The plan for a launch on `memory`, which splits offset sums if all tensors are small.
+
+        A split sum cannot wrap. That hides nothing in a small tensor, where an int32 offset that
+        would wrap is out of bounds either way.
+        """
         small = all(region.high <= _INT32_REACH for region in memory.regions)
         if small not in self._plans:
             self._plans[small] = Planner(self.flow, EFFECTS, splits_sums=small).plan()

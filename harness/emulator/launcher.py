@@ -9,7 +9,7 @@ import numpy as np
 from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.machine import Frame, Machine, Waiting, finish
 from kernelgauge.emulator.memory import Memory
-from kernelgauge.emulator.ordering import MOST_STRETCHES, Ordering, VectorClock
+from kernelgauge.emulator.ordering import MOST_EPOCHS, Ordering, VectorClock
 from kernelgauge.emulator.records import Argument, LaunchStats, Resolver
 from kernelgauge.model import gpus
 from kernelgauge.model.findings import Kind
@@ -48,7 +48,7 @@ def launch(
     if machine.ordering is not None and machine.ordering.exhausted:
         notes.append(
             f"Race checks were off for the end of a launch of {kernel.name}, once its programs "
-            f"had synchronised {MOST_STRETCHES:,} times."
+            f"had synchronised {MOST_EPOCHS:,} times."
         )
     reached = frozenset().union(*(routine.lines for routine in machine.reached))
     return LaunchStats(reached, tuple(notes))

@@ -18,7 +18,8 @@ from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.ttir import Operation
 
-# A mark's low bits hold an offset in bytes, and the rest counts the loads in `Machine.stale_loads`.
+# A mark's low bits hold an offset in bytes. The bits from here up hold the number of the load in
+# `Machine.stale_loads`.
 MARK_SHIFT: Final = 44
 _NO_MEMORY: Final = Memory(None)
 
@@ -92,10 +93,10 @@ class Machine:
         self.marking = False  # whether any value of the running batch may be marked
         self.stale_loads: dict[tuple[Operation, int], int] = {}  # (load, region) -> code
         self.ordering: Ordering | None = None  # set if programs take turns, one at a time
-        self.trackers: dict[Storage, Any] = {}  # the race check's, which alone reads them
+        self.trackers: dict[Storage, Any] = {}  # used only by the race check
         self.printed = 0  # lines
         self.waiting_at: Operation  # where a program last gave way to the others
-        self.work_in_vain = 0  # steps spent waiting since a wait last ended
+        self.waiting_work = 0  # steps spent waiting since a wait last ended
 
     def enter(self, routine: Routine, frame: Frame) -> None:
         self.reached.add(routine)
@@ -117,7 +118,7 @@ class Machine:
         argument: str = "",
         offset: int | None = None,
     ) -> KernelFault:
-        """`what` goes on from "program (x, y, z) of the kernel"."""
+        """Build a fault whose message is "program (x, y, z) of <kernel>", followed by `what`."""
         program = self.program(place)
         message = f"program {program} of {self.name} {what}"
         return KernelFault(kind, message, op.source, program, argument, offset)
@@ -125,7 +126,7 @@ class Machine:
     def trusted(
         self, value: Any, frame: Frame, op: Operation, use: str, mask: np.ndarray | None = None
     ) -> Any:
-        """The bare value. It is a fault if an element that `mask` keeps is marked."""
+        """The value without its marks. Faults if an element that `mask` keeps is marked."""
         if type(value) is not Marked:
             return value
         mark = value.mark if mask is None else value.mark * mask
@@ -174,7 +175,7 @@ def execute(routine: Routine, frame: Frame) -> Waiting:
 
 
 def finish(work: Waiting) -> Any:
-    """Run to the end without giving way to anything."""
+    """Run `work` to its end without yielding to other programs, and return its result."""
     try:
         while True:
             next(work)

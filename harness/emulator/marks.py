@@ -28,7 +28,7 @@ def _selected(step: Step, values: Sequence[Any], marks: Marks) -> np.ndarray:
 
 
 def _absorbed_by(constant: int) -> Rule:
-    """A sound operand that equals `constant` settles the result, whatever the other is."""
+    """An unmarked operand that equals `constant` decides the result, so the result is unmarked."""
 
     def rule(step: Step, values: Sequence[Any], marks: Marks) -> np.ndarray:
         a, b = (

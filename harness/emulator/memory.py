@@ -58,8 +58,8 @@ class Region:
     pointer: Pointer
     storage: Storage
     index: int
-    low: int  # bytes of the storage, from the first element
-    high: int  # to just past the last
+    low: int  # the offset of its first element in the storage, in bytes
+    high: int  # the offset just past its last element
     dense: bool  # whether every byte between belongs to it
     _stale: dict[int, bool] = field(default_factory=dict)
 
@@ -169,7 +169,7 @@ class Memory:
 
     def addresses_of(self, address: Address) -> np.ndarray:
         bases = np.array([region.storage.buffer.address for region in self.regions], np.int64)
-        return bases[address.origin] + address.spelled_out(1).offset
+        return bases[address.origin] + address.expanded(1).offset
 
 
 _NULL: Final = Pointer("(no tensor)", Buffer(0, 0, np.empty(0, np.uint8), False), 0, (0,), (1,), 1)

@@ -63,10 +63,10 @@ class Planner:
         splits_sums: bool,
         wanted: set[Value] | None = None,
     ) -> None:
-        """With `wanted`, no other value is computed.
+        """Prepare to plan a kernel. If `wanted` is given, only those values are computed.
 
-        With `splits_sums`, a pointer takes the terms of its offset one by one, so that their sum is
-        never spelled out. That sum then cannot wrap.
+        With `splits_sums`, the terms of an offset are added to the pointer one by one, so that
+        their sum is never materialised. That sum then cannot wrap.
         """
         self._splits_sums = splits_sums
         self.flow = flow
@@ -100,7 +100,7 @@ class Planner:
         return tuple(map(self.slot, values))
 
     def pin(self, values: Iterable[Value]) -> tuple[int, ...]:
-        """Slots of their own for values that are not yet planned, so that they stay readable."""
+        """Reserve slots for values that are not yet planned, so that the slots are never reused."""
         return self.slots_of(values)
 
     def is_used(self, value: Value) -> bool:
@@ -129,7 +129,7 @@ class Planner:
         return self._functions[function]
 
     def region(self, region: Region) -> Body:
-        """Programs that part ways at a branch go on in separate batches, to the region's end."""
+        """Plan a region. Programs that diverge at a branch run in separate batches to its end."""
         routines = {block.label: self.routine(block) for block in region}
         first = routines[region[0].label]
 
@@ -165,8 +165,8 @@ class Planner:
         arguments = self.slots_of(block.arguments)
         segments: list[Segment] = []
         steps: list[Step] = []
-        # A value whose uses all lie in this block hands its slot on after the last, which frees
-        # its array while that is still in the cache.
+        # The slot of a value that is used only in this block is reused after its last use. That
+        # frees its array while the memory is still in the CPU's cache.
         uses_left: dict[Value, int] = {}
         vacant: list[int] = []
         for op in filter(self._is_needed, ops):
@@ -239,7 +239,7 @@ class Planner:
         return True
 
     def _combiner(self, op: Operation) -> Combiner:
-        """Runs a region of scalars with each element in the place of a program."""
+        """Vectorise a region of scalar operations, by running each element as a program."""
         for inner in self.flow.inside(op):
             if inner.name in self.effects and not inner.regions and inner.name != "tt.call":
                 raise Unsupported(f"{inner.name} inside {op.name} is not modelled")
@@ -263,7 +263,7 @@ def _original(value: Value) -> Value:
 
 
 def _terms(value: Value, depth: int = _SPLIT_DEPTH) -> list[Value]:
-    """Narrow sums are left alone: they may be meant to wrap."""
+    """The terms of a tile's sum. Sums narrower than int32 stay whole: they may be meant to wrap."""
     op, is_wide_tile = value.op, value.type.shape and value.type.element in ("i32", "i64")
     if op is None or op.name != "arith.addi" or not is_wide_tile or not depth:
         return [value]
@@ -275,7 +275,7 @@ def _segment(steps: list[Step], effect: Effect | None) -> Segment:
 
 
 def _refusal(op: Operation, error: Unsupported) -> Effect:
-    """What is not modelled counts only if a program gets there."""
+    """An effect that raises Unsupported, so that an unmodelled op matters only if it is reached."""
 
     def refuse(frame: Frame) -> NoReturn:
         raise Unsupported(error.message, op.source)

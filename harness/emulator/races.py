@@ -1,8 +1,9 @@
 """Finds two programs that touch one element, one of them writing, with nothing to order them.
 
-For each element a shadow holds a token for who last read, wrote or atomically updated it: a
-program (or, if programs synchronise, a stretch of one), negated if others did so too. Shadows are
-built only once accesses begin to overlap, which in most kernels is never.
+Shadow memory holds, for each element, a token for who last read, wrote or atomically updated it.
+The token is a program, or an epoch of one if programs synchronise (see `ordering`), and it is
+negated if others made the same kind of access. Accesses are only logged until they begin to
+overlap, so most kernels never need the shadow memory.
 """
 
 import math
@@ -21,7 +22,7 @@ from kernelgauge.emulator.values import spread
 from kernelgauge.model.findings import Kind, SourceLine
 
 _MOST_DEFERRED_RUNS: Final = 1 << 19  # bounds the memory that waiting entries hold
-_ENTRY_RUNS: Final = 64  # what an entry weighs beside its runs
+_ENTRY_RUNS: Final = 64  # the fixed memory cost of a logged access, counted in runs
 _RECENT: Final = 8  # entries that are compared one by one; older ones only by their joint range
 
 
@@ -43,7 +44,7 @@ class _LoggedAccess:
     use: Use
     access: Access
     runs: Runs
-    stretch: int  # 0 unless programs synchronise
+    epoch: int  # 0 unless programs synchronise
 
     @property
     def is_shared(self) -> bool:
@@ -52,8 +53,8 @@ class _LoggedAccess:
 
     def tokens(self, dtype: np.dtype) -> np.ndarray:
         ids = self.access.frame.ids
-        if self.stretch or self.access.footprint.shape[0] == 1:
-            token = self.stretch or int(ids[0]) + 1
+        if self.epoch or self.access.footprint.shape[0] == 1:
+            token = self.epoch or int(ids[0]) + 1
             return np.array([[-token if self.is_shared else token]], dtype)
         return (self.places() + 1).astype(dtype)
 
@@ -63,7 +64,7 @@ class _LoggedAccess:
         return ids[None] if self.is_shared else ids[self.access.footprint.programs(self.runs), None]
 
     def is_private(self) -> bool:
-        """Whether no two programs meet within the access."""
+        """Whether no two programs touch the same element within this access."""
         alone = len(self.access.frame.ids) == 1
         return alone or (not self.is_shared and self.runs.are_disjoint())
 
@@ -100,13 +101,13 @@ class Tracker:
         self._dtype = np.dtype(np.int16 if small else np.int32)
 
     def note(self, use: Use, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
-        """Check and record an access that is about to happen. A write brings its values."""
+        """Check and record an access that is about to happen. `values` is given for a write."""
         ordering = self._machine.ordering
         # The frame's slots would keep every value of the batch alive.
         access = Access(
             access.op, Frame(self._machine, [], access.frame.ids), access.size, access.footprint
         )
-        entry = _LoggedAccess(use, access, runs, ordering.clock.stretch if ordering else 0)
+        entry = _LoggedAccess(use, access, runs, ordering.clock.epoch if ordering else 0)
         self._lines[use][access.op.source] = None
         if self._deferred is not None:
             if self._is_clear(entry, self._deferred):
@@ -120,7 +121,7 @@ class Tracker:
         self._record(entry, grains, values, joined)
 
     def _is_clear(self, entry: _LoggedAccess, deferred: list[_LoggedAccess]) -> bool:
-        """Whether the access plainly meets no other program's."""
+        """Whether a cheap test of ranges rules out a conflict with another program's access."""
         if self._deferred_runs > _MOST_DEFERRED_RUNS:
             return False
         conflicts = _CONFLICTS[entry.use]
@@ -168,8 +169,8 @@ class Tracker:
         finer[: len(shadow) * repeats] = shadow.repeat(repeats)
         return finer
 
-    def _strangers(self, seen: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        """Where `seen` stands for a program that nothing orders before the accessing one."""
+    def _concurrent(self, seen: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """Where `seen` holds the token of another program that is not ordered before this one."""
         if self._machine.ordering is not None:
             return self._machine.ordering.unordered(np.abs(seen))
         return (seen != 0) & ((seen != tokens) | (tokens < 0))
@@ -185,7 +186,7 @@ class Tracker:
             seen = grains.gather(self._shadows[use], self._dtype)
             if not np.count_nonzero(seen):
                 continue
-            clash = self._strangers(seen, tokens)
+            clash = self._concurrent(seen, tokens)
             if entry.use is Use.READ and use is Use.WRITE:
                 # If several wrote one value, each of them may read it back.
                 clash &= (seen > 0) | ~self._has_written[entry.places()].all(1, keepdims=True)
@@ -212,8 +213,8 @@ class Tracker:
             self._has_written[entry.places()] = True
         if entry.use not in self._shadows:
             self._shadows[entry.use] = self._blank(self._grain)
-        elif entry.use is not Use.WRITE and not entry.stretch:
-            joined = self._strangers(grains.gather(self._shadows[entry.use], self._dtype), tokens)
+        elif entry.use is not Use.WRITE and not entry.epoch:
+            joined = self._concurrent(grains.gather(self._shadows[entry.use], self._dtype), tokens)
         shadow = self._shadows[entry.use]
         new = spread(tokens, shape)
         if joined is not None and np.count_nonzero(joined):

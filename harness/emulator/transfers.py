@@ -27,7 +27,7 @@ class Site:
         self.dtype = pointee_dtype(op)
         self.size = self.dtype.itemsize
         self.zero = np.zeros(1, self.dtype)
-        # Narrow integers and fp8 have no value to spare for what nobody wrote.
+        # Narrow integers and fp8 have no spare bit pattern with which to mark unwritten memory.
         self.sees_unwritten = self.size > 2 or (self.size == 2 and self.dtype.kind != "i")
         self._address = planner.slot(op.operands[0])
         self._mask = planner.slot(mask) if (mask := mask_of(op)) else None

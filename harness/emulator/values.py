@@ -25,7 +25,7 @@ class Address:
     lane: int = 0  # 0 if no axis is known to be consecutive
     width: int = 1  # the length of that axis
 
-    def spelled_out(self, unit: int | None = None) -> "Address":
+    def expanded(self, unit: int | None = None) -> "Address":
         """The same pointers with no lane axis, counted in a `unit` no larger than their own."""
         offset = self.offset
         if self.lane:
@@ -40,7 +40,7 @@ class Marked:
     """A value of which some elements cannot be trusted, such as those that nobody wrote."""
 
     value: Any
-    mark: np.ndarray  # int64: 0 for a sound element, else a code for where the doubt began
+    mark: np.ndarray  # int64: 0 for a valid element, else a code for the mark's origin
 
 
 def unmark(value: Any) -> tuple[Any, np.ndarray | None]:
@@ -93,7 +93,7 @@ def combine(arrange: Callable[..., np.ndarray], *values: Any, keep_lane: bool = 
     layout = (first.lane, first.unit)
     if not keep_lane or any((one.lane, one.unit) != layout for one in values):
         unit = min(one.unit for one in values)
-        values = tuple(one.spelled_out(unit) for one in values)
+        values = tuple(one.expanded(unit) for one in values)
         first = values[0]
     origin = first.origin
     if any(type(one.origin) is not int or one.origin != origin for one in values):

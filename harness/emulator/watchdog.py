@@ -17,7 +17,7 @@ STEP_BUDGET: Final = 1_000_000
 """How long a `while` may run without getting closer to its end: a few seconds."""
 
 MOST_TRIPS: Final = 1 << 26
-"""Even an empty loop of this many trips takes minutes: its bound is garbage, or has wrapped."""
+"""A loop with more trips has a garbage or wrapped bound: even an empty one would take minutes."""
 
 _GRACE: Final = 8  # trips before a loop is watched, so that short ones pay nothing
 _LEAST_TRIPS: Final = 256  # however heavy its body, a loop gets this many
@@ -33,7 +33,7 @@ class LoopFacts:
 
 
 def loop_facts(op: Operation, planner: Planner) -> LoopFacts:
-    """Call this before the loop's regions are planned: it pins values of theirs."""
+    """Analyse a `while`. Call this before its regions are planned, since it pins their values."""
     before, flow = op.regions[0][0], planner.flow
     body = list(flow.inside(op))
     upstream = flow.upstream(before.operations[-1].operands[:1])
@@ -65,7 +65,7 @@ class Watchdog:
         self._warned = False
         self.resumed_at = frame.machine.work
         self._previous: tuple[object, ...] = (None, None)
-        self._landmark: tuple[object, ...] = ()  # the state at the last power of two of trips
+        self._checkpoint: tuple[object, ...] = ()  # the state at the last power of two of trips
         self._gaps: tuple[int, list[float]] = (0, [])
 
     def another_trip(self, frame: Frame, carried: list[Any]) -> bool:
@@ -77,26 +77,26 @@ class Watchdog:
         values = [len(frame.ids), *(_contents(carried[at]) for at in facts.deciding)]
         state = (values, machine.version if facts.reads_memory else 0)
         previous, self._previous = self._previous, state
-        if state == self._landmark and not facts.waits:
+        if state == self._checkpoint and not facts.waits:
             raise self._fault(frame, "repeats with nothing changed")
         if self.trips.bit_count() == 1:
-            self._landmark = state
+            self._checkpoint = state
         if self.trips == _GRACE:
             self._gaps = (self.trips, self._measure(frame))
 
         work, self.resumed_at = machine.work - self.resumed_at, machine.work
         if facts.waits:
-            machine.work_in_vain += work
-            overdue = machine.work_in_vain > STEP_BUDGET and self.trips > 2 * _GRACE
+            machine.waiting_work += work
+            overdue = machine.waiting_work > STEP_BUDGET and self.trips > 2 * _GRACE
         else:
             self._spent += work
             overdue = self._spent > STEP_BUDGET and self.trips > _LEAST_TRIPS
         if overdue:
             walks = facts.reads_memory and not facts.waits and values != previous[0]
             if self._is_closing_in(frame) or (walks and self._may_be_walking(frame)):
-                self._spent = machine.work_in_vain = 0
+                self._spent = machine.waiting_work = 0
             elif facts.waits and not self._warned:
-                self._warned = True  # each of the others gets a turn to show progress
+                self._warned = True  # give every other program one more turn to make progress
             else:
                 raise self._fault(frame, f"is no closer to its end after {self.trips:,} trips")
         else:
@@ -123,7 +123,7 @@ class Watchdog:
         )
 
     def _may_be_walking(self, frame: Frame) -> bool:
-        """A search through memory may visit every element once."""
+        """Whether the loop may be a search through memory, which can visit every element once."""
         regions = frame.machine.memory.regions
         return self.trips <= max(math.prod(region.pointer.shape) for region in regions)
 

@@ -1,7 +1,8 @@
 """The cases of a search, in order.
 
 Hypothesis draws each case. Left to chance, a hundred draws miss some pairing of a tensor with a
-kind of value or a layout, so a rota then steers each case toward the next thing to cover.
+kind of value or a layout. So each case is then steered toward the next size theme, kind of value
+and layout, each taken from a shuffled cycle.
 """
 
 import itertools
@@ -25,41 +26,46 @@ from kernelgauge.model.strategies import draw
 T = TypeVar("T")
 Params = dict[str, Any]
 
-SPECS: Final = 7  # looks a case; a prime, so that groups of tensors do not cycle in step with it
+# Tensor specs in a case. A prime, so that repeating groups of tensors get different specs.
+SPECS: Final = 7
 _UPSTREAM_SPECS: Final = 3
 _BATCH: Final = 64
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
 
-_SIZE_ROTA: Final = (
+_SIZE_CYCLE: Final = (
     *["drawn"] * 3,
     *["edge"] * 3,
     *["block", "block", "distinct", "ragged", "least", "small", "one long"],
 )
-_VALUE_ROTA: Final = (*VALUES, "normal", "large", "far from zero", "tiny")
-_LAYOUT_ROTA: Final = (*LAYOUTS, "contiguous")
+_VALUE_CYCLE: Final = (*VALUES, "normal", "large", "far from zero", "tiny")
+_LAYOUT_CYCLE: Final = (*LAYOUTS, "contiguous")
 
 
-def _rota(items: Sequence[T], rng: random.Random) -> Iterator[T]:
-    """Every item once a round, in a new order each round so that rotas do not pair up."""
+def _shuffled_cycle(items: Sequence[T], rng: random.Random) -> Iterator[T]:
+    """Yield every item once a round, reshuffled each round so that two cycles do not correlate."""
     while True:
         yield from rng.sample(items, len(items))
 
 
 class Schedule:
-    """An endless iterator of cases. Tell it what the launches showed, and it aims at that."""
+    """An endless iterator of cases. `learn` lets it aim at the block sizes that launches used."""
 
     def __init__(self, op: Op, dtype: torch.dtype, seed: int) -> None:
         self._op, self._dtype = op, dtype
         self._rng = rng = random.Random(zlib.crc32(f"{seed} {dtype_name(dtype)}".encode()))
         self._sizes = {name: spec for name, spec in op.params.items() if isinstance(spec, Size)}
-        self._size_rota = _rota(_SIZE_ROTA, rng)
-        self._value_rota = _rota(_VALUE_ROTA, rng)
-        self._layout_rota = _rota(_LAYOUT_ROTA, rng)
-        self._upstream_rota = _rota(_LAYOUT_ROTA, rng)
-        self._least_rota = _rota(list(self._sizes), rng)
-        self._edge_rotas = {k: _rota(sizes.edges(spec), rng) for k, spec in self._sizes.items()}
-        self._choice_rotas = {
-            name: _rota(spec, rng) for name, spec in op.params.items() if isinstance(spec, tuple)
+        self._size_cycle = _shuffled_cycle(_SIZE_CYCLE, rng)
+        self._value_cycle = _shuffled_cycle(_VALUE_CYCLE, rng)
+        self._layout_cycle = _shuffled_cycle(_LAYOUT_CYCLE, rng)
+        self._upstream_cycle = _shuffled_cycle(_LAYOUT_CYCLE, rng)
+        self._least_cycle = _shuffled_cycle(list(self._sizes), rng)
+        self._edge_cycles = {
+            k: _shuffled_cycle(sizes.edges(spec), rng) for k, spec in self._sizes.items()
+        }
+        self._choice_cycles = {
+            name: _shuffled_cycle(spec, rng)
+            for name, spec in op.params.items()
+            if isinstance(spec, tuple)
         }
         self._blocks: set[int] = set()
         self._differentiable = 0
@@ -79,22 +85,24 @@ class Schedule:
         conditions = [rule.when for rule in self._op.rejects]
         conditions += [rule.when for rule in self._op.known if rule.when]
         aimed = (one for when in conditions for one in self._draw(_AIMED, when))
-        for index, (params, looks) in enumerate(aimed):
-            yield self._case(index, params, looks)
-        for index, (params, looks) in enumerate(drawn):
-            chosen = params | {name: next(rota) for name, rota in self._choice_rotas.items()}
+        for index, (params, specs) in enumerate(aimed):
+            yield self._case(index, params, specs)
+        for index, (params, specs) in enumerate(drawn):
+            chosen = params | {name: next(cycle) for name, cycle in self._choice_cycles.items()}
             params = chosen if holds(self._op.where, chosen) else params
-            yield self._case(index, self._shaped(next(self._size_rota), params), looks)
+            yield self._case(index, self._shaped(next(self._size_cycle), params), specs)
 
     def _draw(
         self, count: int, when: Predicate | None = None
     ) -> list[tuple[Params, list[TensorSpec]]]:
         op = self._op
         space = st.fixed_dictionaries({k: sizes.strategy(spec) for k, spec in op.params.items()})
-        look = st.sampled_from([TensorSpec(*pair) for pair in itertools.product(VALUES, LAYOUTS)])
+        one_spec = st.sampled_from(
+            [TensorSpec(*pair) for pair in itertools.product(VALUES, LAYOUTS)]
+        )
         whole = st.tuples(
             space.filter(lambda params: holds(op.where, params) and holds(when, params)),
-            st.lists(look, min_size=SPECS, max_size=SPECS),
+            st.lists(one_spec, min_size=SPECS, max_size=SPECS),
         )
         try:
             batch = draw(whole, count, self._rng.getrandbits(32))
@@ -103,7 +111,7 @@ class Schedule:
         except Exception as error:
             raise DeclarationError(f"a strategy in `params` raised {describe(error)}") from error
         self._rng.shuffle(batch)  # Hypothesis puts its smallest first, and near-copies together
-        return [({name: params[name] for name in op.params}, looks) for params, looks in batch]
+        return [({name: params[name] for name in op.params}, specs) for params, specs in batch]
 
     def _drawn(self) -> Iterator[tuple[Params, list[TensorSpec]]]:
         misses = 0
@@ -144,12 +152,13 @@ class Schedule:
             return {k: between(spec, spec.high * 0.55, spec.high - 1) for k, spec in specs.items()}
         if theme == "distinct":
             return {k: between(spec, spec.low, spec.high * 0.6) for k, spec in specs.items()}
-        # Emptiness has its own turn. Elsewhere it would waste the case's values and layouts.
+        # Sizes of zero are replaced, since an empty tensor wastes the case's values and layouts.
+        # The "least" theme covers them.
         filled = {name: params[name] or small(spec) for name, spec in specs.items()}
         if theme == "edge":
-            return {name: next(rota) or filled[name] for name, rota in self._edge_rotas.items()}
+            return {name: next(cycle) or filled[name] for name, cycle in self._edge_cycles.items()}
         if theme == "least":
-            name = next(self._least_rota)
+            name = next(self._least_cycle)
             return filled | {name: specs[name].low}
         if theme == "one long":
             name = rng.choice(list(specs))
@@ -162,23 +171,23 @@ class Schedule:
         return filled if rng.random() < 0.8 else {}
 
     def vary(self, index: int, params: Mapping[str, Any]) -> Case:
-        """A case with these very params, and the next values and layouts of the rota."""
+        """A case with exactly these params, and the next values and layouts in the cycles."""
         return self._case(index, dict(params), [PLAIN] * SPECS)
 
     def _case(self, index: int, params: Params, drawn: Sequence[TensorSpec]) -> Case:
         rng = self._rng
-        values, layout = next(self._value_rota), next(self._layout_rota)
-        upstream_layout = next(self._upstream_rota)
+        values, layout = next(self._value_cycle), next(self._layout_cycle)
+        upstream_layout = next(self._upstream_cycle)
 
         def mix(focus: str, own: str, plain: str) -> str:
-            # Most faults need one hostile tensor among harmless ones; some need all alike.
+            # Most faults need one unusual tensor among plain ones, but some need all to be alike.
             return rng.choices([focus, plain, own], [6, 3, 1])[0]
 
-        looks = [
+        specs = [
             TensorSpec(
-                mix(values, look.values, PLAIN.values), mix(layout, look.layout, PLAIN.layout)
+                mix(values, spec.values, PLAIN.values), mix(layout, spec.layout, PLAIN.layout)
             )
-            for look in drawn
+            for spec in drawn
         ]
         upstream = [
             TensorSpec(
@@ -190,7 +199,7 @@ class Schedule:
             params,
             self._dtype,
             seed=rng.getrandbits(32),
-            looks=tuple(looks),
+            specs=tuple(specs),
             upstream=tuple(upstream),
             frozen=self._next_frozen() if rng.random() < 0.3 else 0,
             unused=rng.getrandbits(8) if rng.random() < 0.25 else 0,
@@ -201,7 +210,11 @@ class Schedule:
         )
 
     def _next_frozen(self) -> int:
-        """Each subset in turn while they are few. With many inputs: one alone, or any."""
+        """The next bit mask of inputs that do not require grad.
+
+        With up to four inputs, every subset comes in turn. With more, it is one input, all but one,
+        or a random subset.
+        """
         count, turn = self._differentiable, next(self._freezes)
         everything = (1 << count) - 1
         if count <= 4:

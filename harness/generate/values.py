@@ -37,7 +37,7 @@ class _Draw:
         return float(10 ** self.rng.uniform(low, high))
 
     def toward(self, edge: float) -> float:
-        """A point well on the way from the centre to `edge`."""
+        """A random point between the centre and `edge`, and not close to the centre."""
         reach = abs(edge - self.centre)
         least = min(reach / 2, max(10.0, reach / 200))
         distance = least * (reach / least) ** self.rng.random() if reach else 0.0

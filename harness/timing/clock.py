@@ -37,7 +37,7 @@ class Clock(Protocol):
 
 @contextmanager
 def no_collection() -> Iterator[None]:
-    """Keep the garbage collector, whose pauses belong to no one call, from running."""
+    """Disable the garbage collector, whose pauses would be charged to an arbitrary call."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -63,7 +63,7 @@ class CpuClock:
                 result = trial.run()
                 took = self.read() - start
                 queued = self.queued() - queued
-                # A longer wait began outside the timed region.
+                # A wait for a core that is longer than the run must have begun outside it.
                 seconds.append(took - queued if queued < took else took)
                 del result  # freed outside the timed region
         return seconds

@@ -62,7 +62,7 @@ class CudaClock:
         return [start.elapsed_time(end) / 1e3 for start, end in events]
 
     def hide_launch(self, trial: TimedCall) -> float:
-        """Flush for long enough, from now on, that the device never waits for this trial's host.
+        """Lengthen this trial's cache flush, to keep the device busy while the host queues a run.
 
         Returns the seconds that the host takes to queue one run.
         """
@@ -86,7 +86,7 @@ class CudaClock:
         torch.cuda.empty_cache()
 
     def waits_for_device(self, trial: TimedCall) -> bool:
-        """Whether the trial synchronises with the host, which no graph can hold."""
+        """Whether the trial synchronises with the host, which a CUDA graph cannot capture."""
         mode = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -125,7 +125,7 @@ class CudaClock:
             torch.cuda.set_stream(home)  # a failed capture leaves its own stream current
             torch.cuda.synchronize()
         if any("Graph is empty" in str(warning.message) for warning in caught):
-            return None  # launched on a stream of its own choice
+            return None  # the trial launched on another stream, so nothing was captured
 
         def replay() -> object:
             timed.replay()

@@ -46,7 +46,10 @@ class Measured:
 
 
 def _fixed_work() -> object:
-    """Calls, allocation and hashing, as in a wrapper. Changing it breaks every history."""
+    """The yardstick: calls, allocation and hashing, like a wrapper's work.
+
+    Do not change it, or its times in existing histories can no longer be compared with new ones.
+    """
     return [max(dict.fromkeys((at, at + 1, at + 2))) for at in range(200)]
 
 
@@ -65,7 +68,11 @@ def measure_on_device(
     rule: Rule,
     recomputes: Callable[[TimedCall], bool],
 ) -> dict[str, Measured]:
-    """`recomputes` tells whether a trial writes its result anew, as a whole graph does."""
+    """Time the trials on a GPU, as CUDA graphs where a launch takes longer than its kernels.
+
+    `recomputes` tells whether a trial writes its result anew, which shows that a graph captured all
+    of the work.
+    """
     timed, flags, peaks = {}, {}, {}
     try:
         for name, trial in trials.items():

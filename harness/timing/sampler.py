@@ -69,5 +69,7 @@ def sample(trials: Mapping[str, TimedCall], clock: Clock, rule: Rule) -> dict[st
         wanting = [name for name in going if not is_enough(kept[name], rule, out_of_time)]
         if not wanting:
             return {name: Samples(tuple(kept[name]), name in settled) for name in trials}
-        if out_of_time:  # until then all stay in the rounds, to meet the same conditions
+        # Until time is up, subjects with enough samples keep running too, so that all are timed
+        # under the same conditions.
+        if out_of_time:
             going = wanting

@@ -14,7 +14,7 @@ class Rule:
 
     warm_at_least_s: float = 0.05  # an idle card takes tens of milliseconds to raise its clocks
     warm_at_most_s: float = 1.0
-    window: int = 5  # samples in each of the two stretches that warm-up compares
+    window: int = 5  # samples in each of the two windows that warm-up compares
     drift: float = 0.03  # warm once their medians are this close
     min_samples: int = 10  # fewer give no interval for a median
     max_samples: int = 200  # keeps run files small; more say little about the next process

@@ -40,7 +40,7 @@ def parse_state(line: str) -> dict[str, str]:
 
 
 def unusual_throttling(state: dict[str, str]) -> str:
-    """Any large matrix product meets the power cap, every night alike, so that one is usual."""
+    """The reasons for throttling other than the power cap, which any large matmul always hits."""
     reasons = state.get("throttling", "").split(", ")
     return ", ".join(reason for reason in reasons if reason not in ("", _POWER_CAP))
 

@@ -52,7 +52,7 @@ def test_a_lock_that_is_never_dropped_is_a_hang():
 
 
 def test_race_checks_say_when_they_are_off(monkeypatch):
-    monkeypatch.setattr(ordering, "MOST_STRETCHES", 10)
+    monkeypatch.setattr(ordering, "MOST_EPOCHS", 10)
     out = zeros(1)
     (note,) = launch(_locked, (50,), zeros(2), out, FLAW="").notes
     assert "Race checks were off" in note and out.item() == 50

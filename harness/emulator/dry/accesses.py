@@ -30,7 +30,8 @@ class CountedAccess:
         self.result = planner.slot(wanted[0]) if wanted else None
         has_other = wanted and op.name == "tt.load" and len(op.operands) > 2
         self.other = planner.slot(op.operands[2]) if has_other else None
-        # Loaded indices may be left over from before an earlier launch, which did not run.
+        # Bounds are checked only if no address, mask or branch depends on a load. Loaded indices
+        # may be out of date, because the earlier launches that would have written them did not run.
         inputs = planner.flow.upstream([op.operands[0], *steering(planner.flow.operations)])
         self.is_certain = not any(value.op and value.op.name in ACCESSES for value in inputs)
 

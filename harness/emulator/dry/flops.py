@@ -32,6 +32,9 @@ def _products(op: Operation) -> int:
 
 
 def count_flops(routine: Routine) -> tuple[int, int]:
-    """All of them, and those in matrix products. Masked lanes count: the GPU computes them too."""
+    """The FLOPs of a block: the total, and the part in matrix products.
+
+    Masked lanes count, because the GPU computes them too.
+    """
     products = sum(map(_products, routine.operations))
     return sum(map(_arithmetic, routine.operations)) + products, products

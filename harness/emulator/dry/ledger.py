@@ -23,7 +23,7 @@ class Ledger:
         self._spans: dict[tuple[Storage, int], list[np.ndarray]] = defaultdict(list)
 
     def add(self, access: Access, runs: Runs, weights: np.ndarray, is_known: bool) -> None:
-        """`weights` says how many real accesses that of each program in the batch stands for."""
+        """Count an access. `weights` holds how many real accesses each program's one represents."""
         nbytes, shared = runs.length * access.size, access.footprint.shape[0] == 1
         rows = access.footprint.programs(runs)
         requested = weights.sum() * len(rows) if shared else weights[rows].sum()
@@ -52,7 +52,8 @@ class Ledger:
         totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
         for region, requested in self._requested.items():
             repeated = requested * shares.get(region.storage, 0)
-            # A tensor behind a table stands for those that no sampled program reached.
+            # Traffic through a pointer table is not capped at the tensor's size, because that
+            # tensor also represents those that no sampled program reached.
             name, limit = (
                 (region.name, _nbytes(region))
                 if region in arguments

@@ -20,7 +20,10 @@ _STEP_BUDGET: Final = 20_000  # for loops that cannot be sampled: about a quarte
 
 
 class SampledLoop(CountedLoop):
-    """Jumps to a few trips, if all that matters of the carried values grows by a fixed amount."""
+    """A `for` loop of which only a sample of the trips is run.
+
+    It can skip to any trip if each carried value that is needed grows by a fixed amount a trip.
+    """
 
     def __init__(self, op: Operation, planner: Planner) -> None:
         super().__init__(op, planner)
@@ -90,7 +93,7 @@ class SampledLoop(CountedLoop):
     def _run_start(
         self, frame: Frame, first: np.ndarray, step: np.ndarray, trips: np.ndarray
     ) -> Waiting:
-        """As many trips as there is time for stand for all."""
+        """Run as many of the first trips as the budget allows, weighted to represent them all."""
         machine = machine_of(frame)
         steps = sum(len(segment.steps) + 1 for segment in self.body.segments)
         affordable = np.minimum(trips, max(self.samples, (_STEP_BUDGET - machine.work) // steps))
@@ -146,7 +149,7 @@ class SampledLoop(CountedLoop):
         (start, _), (second, mark) = unmark(start), unmark(second)
         if isinstance(start, Address):
             if start.lane != second.lane:
-                start, second = start.spelled_out(), second.spelled_out()
+                start, second = start.expanded(), second.expanded()
             done = done.reshape((-1,) + (1,) * (start.offset.ndim - 1))
             offset = start.offset + done * (second.offset - start.offset)
             return with_mark(
@@ -170,7 +173,7 @@ def _unknown(value: Any) -> Any:
 class BoundedWhile(WhileLoop):
     def gives_up(self, frame: Frame, trips: int) -> bool:
         machine = machine_of(frame)
-        # Nothing runs, so what another program would write never comes.
+        # A survey performs no stores, so a loop that waits for another program would never end.
         if (machine.work > _STEP_BUDGET and trips >= _ALL_TRIPS) or (self.facts.waits and trips):
             machine.give_up_on(self.op, "this loop is too long to follow")
             machine.guessed = True

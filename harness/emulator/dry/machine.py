@@ -1,7 +1,8 @@
 """The state of a survey, and how it follows overflow and unknown values through a kernel.
 
-Both are marks. A value is unknown if it was loaded from memory that has no data, and then zero
-stands in for it. An int32 that wrapped is no fault until it reaches an address, a mask or a branch.
+Both are tracked as marks on a value's elements (see `Marked`). A value is unknown if it was loaded
+from memory that has no data, and zero is used in its place. An int32 that wrapped is a fault only
+once it reaches an address, a mask or a branch.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from kernelgauge.ttir import Operation
 
 UNKNOWN: Final = 1
 UNKNOWN_PRODUCT: Final = 2  # unknown and multiplied in int32, so it may have wrapped
-WRAPPED: Final = 3  # this and higher: counts the entries of `SurveyMachine.wraps`
+WRAPPED: Final = 3  # WRAPPED + i means that the i-th op in `SurveyMachine.wraps` overflowed
 INT32_MAX: Final = 2**31 - 1
 
 _WIDE: Final = {
@@ -34,8 +35,8 @@ _WIDE: Final = {
     "arith.shli": np.left_shift,
     "arith.trunci": np.positive,
 }
-# What hashes and random number generators go on with. These read their operands as bits or as
-# unsigned, so the wrap was meant.
+# The operations that hashes and random number generators apply to a wrapped value. They read their
+# operands as bits or as unsigned, so the wrap was intended and its mark is dropped.
 _MODULAR: Final = frozenset(
     f"arith.{name}"
     for name in ("xori", "andi", "shrui", "remui", "divui", "extui", "uitofp", "sitofp")
@@ -61,11 +62,12 @@ class SurveyMachine(Machine):
         self._flow = kernel.flow
         self.marking = True
         self.ids = ids
-        self.weights = weights  # how many executions each sampled program's present one stands for
+        # For each sampled program, how many real executions its current one represents.
+        self.weights = weights
         probes = np.unique(ids[[0, len(ids) // 2, -1]])
         self.loads, self.stores = Ledger(probes), Ledger(probes)
         self.passes: dict[Routine, float] = {}
-        self.wraps: dict[Operation, int] = {}  # an example of what did not fit
+        self.wraps: dict[Operation, int] = {}  # for each op, a result that overflowed
         self.guessed = False  # whether control flow or a mask was guessed
         self.estimated = False
         self.unchecked: dict[str, None] = {}
@@ -117,7 +119,11 @@ class SurveyMachine(Machine):
         return any(map(is_huge, self.memory.regions))
 
     def give_up_on(self, op: Operation, what: str) -> None:
-        """Note that part of the kernel went unseen. That hides no overflow in small tensors."""
+        """Record that part of the kernel was not followed.
+
+        It is reported as unchecked only if some tensor is large enough for an int32 offset to
+        overflow.
+        """
         self.estimated = True
         if self.has_huge_tensor:
             sentence = f"{op.source}: int32 overflow in {self.name} is not ruled out, since {what}"
@@ -126,7 +132,8 @@ class SurveyMachine(Machine):
     def require_no_wrap(
         self, mark: np.ndarray, frame: Frame, op: Operation, use: str, argument: str = ""
     ) -> None:
-        # After a guess, the real launch may skip this place. In a small tensor it has to.
+        # After a guessed branch or mask, the real launch may never get here. If all tensors are
+        # small, a correct kernel cannot, so the wrap is not reported.
         if mark.max() < WRAPPED or (self.guessed and not self.has_huge_tensor):
             return
         place, code = first_marked(mark * (mark >= WRAPPED), frame)
@@ -143,7 +150,7 @@ class SurveyMachine(Machine):
         self.guessed = self.estimated = True
 
     def partition(self, condition: Any, frame: Frame, op: Operation) -> bool | Sequence[np.ndarray]:
-        """An unknown condition leaves a loop, and otherwise takes the way with more accesses."""
+        """Guess an unknown condition: leave a loop, or take the branch with more accesses."""
         value, mark = unmark(condition)
         if mark is not None:
             self.distrust(mark, frame, op, "a branch")

@@ -12,11 +12,12 @@ _LEAST_PER_AXIS: Final = 4  # both ends and a pair between
 
 
 def strata(lengths: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each length, an even `count` of indices below it, and how many each stands for.
+    """Stratified sampling: `count` indices below each length, with weights. `count` is even.
 
-    The ends stand for themselves. The others lie at irregular places in equal stretches, so that
-    they do not all fall in one column of a flattened grid. The second half mirrors the first, which
-    makes the estimate exact for work that grows evenly, as in causal attention.
+    The first and the last index have a weight of one. The others lie at irregular places in strata
+    of equal size, so that they do not all fall in one column of a flattened grid. The second half
+    mirrors the first, which makes the estimate exact for work that grows linearly, as in causal
+    attention.
     """
     half, at = count // 2, np.arange(count)[:, None]
     edges = 1 + (at[: half + 1] - 1) * (lengths // 2 - 1) // (half - 1)

@@ -39,7 +39,7 @@ def _to_bf16(x: np.ndarray) -> np.ndarray:
 
 
 def _in_three_products(shorten: Function) -> Function:
-    """Split each operand in a short value and a short remainder, and drop the least product."""
+    """Split each operand into a short high part and a remainder, and omit remainder * remainder."""
 
     def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a_high, b_high = shorten(a), shorten(b)

@@ -55,7 +55,7 @@ def retype(address: Address, size: int) -> Address:
     """The same pointers, to elements of `size` bytes."""
     if size == address.unit:
         return address
-    address = address.spelled_out(min(size, address.unit))
+    address = address.expanded(min(size, address.unit))
     ratio = size // address.unit
     if ratio == 1 or (address.offset % ratio).any():
         return address
