@@ -87,7 +87,10 @@ def news(outcome: Outcome) -> list[list[Row]]:
 
 
 def stories(groups: Sequence[list[Row]]) -> list[list[list[Row]]]:
-    """One edit moves several of an op's costs, so they are told together. A time stands alone."""
+    """Gather the groups that share a card in the report.
+
+    One edit moves several of an op's costs, so those are shown together. Each time is shown alone.
+    """
     together: dict[object, list[list[Row]]] = {}
     for index, group in enumerate(groups):
         row = group[0]

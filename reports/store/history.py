@@ -31,10 +31,11 @@ EXACT = ("costs", "checks")  # the families of figures that are not clocks
 NIGHT = timedelta(hours=12)
 # pytest-benchmark stamps a saved run and its --benchmark-json a moment apart.
 SAME_MOMENT = timedelta(seconds=10)
-# Hardware that has not been heard from for this long is out of service, and gates nothing.
+# Hardware with no run for this long is out of service, and no longer affects the exit code.
 RETIREMENT = timedelta(days=14)
-# pytest-benchmark records no GPU, so its hosts are kept apart: unless there are so many
-# names, or so few runs to a name, that they must be a CI provider's throwaway runners.
+# pytest-benchmark records no GPU, so each of its hosts gets its own series. The exception is more
+# host names than MOST_HOSTS, or fewer runs a name than RUNS_PER_HOST: those must be a CI provider's
+# throwaway runners.
 MOST_HOSTS, RUNS_PER_HOST = 4, 2
 
 
@@ -46,7 +47,7 @@ class Point(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """Figures that may be compared with each other."""
+    """A family of figures on one kind of hardware. Only figures of one lane are compared."""
 
     family: str  # "costs", "checks", or a clock
     hardware: str
@@ -89,7 +90,11 @@ class History:
     skipped: tuple[str, ...] = ()  # a sentence for each file that was passed over
 
     def lanes(self) -> dict[Lane, list[Night]]:
-        """The nights of each lane, and those on which its hardware measured only other things."""
+        """The nights of each lane.
+
+        A clock's lane also gets the nights on which its hardware measured only other things, so
+        that its series can be reported as missing.
+        """
         lanes: dict[Lane, list[Night]] = defaultdict(list)
         for night in self.nights:
             measured = any(lane.family != "checks" for lane in night.figures)
@@ -105,7 +110,7 @@ class History:
 
 
 class Digester:
-    """Shares equal keys and records between files: most are the same every night."""
+    """Digests runs. Equal keys and costs are shared to save memory, as most repeat every night."""
 
     def __init__(self) -> None:
         self._keys: dict[Series, Series] = {}
@@ -147,7 +152,10 @@ class Digester:
 
 
 def check_key(check: CheckRecord) -> Series:
-    """Ops in two files may share a name. The folder differs from one checkout to another."""
+    """The series of a check, which includes the file's name because ops may share a name.
+
+    The folder is left out, since it differs from one checkout to another.
+    """
     return Series(check.op, Path(check.file).name, check.dtype, metric="check")
 
 
@@ -171,7 +179,7 @@ def read_runs(
             continue
         identity = (run.id, run.commit, run.shard, run.machine.cpu, run.machine.gpu)
         times = seen.setdefault(identity, [])
-        if all(abs(run.time - time) > SAME_MOMENT for time in times):  # a copy is no evidence
+        if all(abs(run.time - time) > SAME_MOMENT for time in times):  # skip copies of one run
             times.append(run.time)
             yield path, run
     if not seen:

@@ -9,7 +9,7 @@ class Metric:
     label: str
     unit: str = ""  # "s", "B", or none for a count
     worse: str = ""  # what it means when the figure gets worse
-    normally_zero: bool = False  # so a new kernel that has any is worse than none
+    normally_zero: bool = False  # if so, a new kernel with a nonzero figure is a regression
 
 
 # Causes come before their effects: an op's changes are told in this order.

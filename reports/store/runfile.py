@@ -31,7 +31,7 @@ def write_run(run: Run, path: StrPath) -> None:
 
 
 def record(run: Run, history: StrPath) -> Path:
-    """Add `run` to a history under a name of its own, so that writers never meet."""
+    """Add `run` to a history under a unique name, so that concurrent writers do not collide."""
     path = Path(history) / f"{run.time.astimezone(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(6)}.json"
     write_run(run, path)
     return path

@@ -53,6 +53,6 @@ def process_medians(timing: Timing) -> list[float]:
 
 
 def yardstick_of(timing: Timing) -> float:
-    """Zero if there is none."""
+    """The median yardstick time over the processes, or zero if there is none."""
     usable = [value for value in timing.yardstick if 0 < value < math.inf]
     return median(usable) if usable else 0.0

@@ -94,7 +94,10 @@ def assess_folder(
     ignore: Path | None = None,
     shards_pending: bool = False,
 ) -> Outcome:
-    """`shards_pending` is for a shard's own report: the others may not have finished."""
+    """Judge a history of runs.
+
+    `shards_pending` is for the report that one shard makes, when the others may not have finished.
+    """
     threshold = _threshold(threshold, trends.DEFAULT_THRESHOLD)
     history = load_history(source, branch, ignore)
     skipped = list(history.skipped)
@@ -145,7 +148,7 @@ def _threshold(threshold: float | None, default: float) -> float:
 def _lanes_in_service(
     draft: _Draft, history: History
 ) -> tuple[dict[Lane, list[Night]], list[Night]]:
-    """Those lanes, and the nights that are the last of one, oldest first."""
+    """The lanes whose hardware is in service, and the last night of each, oldest first."""
     lanes = {}
     for lane, nights in history.lanes().items():
         if history.in_service(nights[-1]):
@@ -232,7 +235,7 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
         {key.op for lane, keys in night.figures.items() if lane.family != "checks" for key in keys}
         for night in (nights if ops else ())
     ]
-    # An op that fails its check is not timed either, which is no second finding.
+    # An op that fails its check is not timed either. That must not be reported as a second finding.
     told = {(one.op, one.hardware, one.state, one.finding.kind) for one in draft.problems}
     for op in ops:
         states = [correctness.findings_in([n for n in some if n.op == op]) for some in notes]

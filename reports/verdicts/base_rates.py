@@ -1,4 +1,7 @@
-"""Could outliers or a second mode have made this spell? Tests that assume no bell curve."""
+"""Nonparametric tests of whether outliers or a second mode could explain a segment of runs.
+
+`segment` holds the runs of the shorter of two adjacent levels, and `usual` those of the longer.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,18 +12,18 @@ from scipy import special
 from kernelgauge.reports.verdicts.noise import Floats, median
 from kernelgauge.reports.verdicts.shapes import OUTLIER_Z, SHORTEST_LEVEL
 
-# Bounds on the sample that precedents are counted in, which keep the cost linear.
+# Base rates are estimated from at most this many series and runs, which keeps the cost linear.
 MOST_PEERS, MOST_PEER_RUNS = 500, 365
-# A run belongs to a spell if it went at least this much of the way.
+# A run counts as shifted only if it moved at least this share of the segment's median shift.
 PART_WAY = 0.4
-# A spell is tried whole, and without these shares of its mildest runs.
+# A segment is tested whole, and again without these shares of its least shifted runs.
 LEFT_OUT = (0, 0.15, 0.3, 0.45)
-# Another series' stray is a precedent if it went nearly as far.
+# A deviation in another series counts toward the base rate if it is this share of the shift.
 NEARLY = 0.85
 
 
-class Precedents:
-    """How often each series strays from its level by a given amount."""
+class BaseRates:
+    """How often each series deviates from its level by a given amount."""
 
     def __init__(self, residuals: Sequence[Floats]) -> None:
         peers = residuals[:: 1 + (len(residuals) - 1) // MOST_PEERS]
@@ -31,51 +34,57 @@ class Precedents:
         for index, row in enumerate(rows):
             self._table[index, : len(row)] = row
 
-    def expected(self, usual: Floats, spell: Floats) -> float:
-        """The number of series in which chance alone would set a spell so far apart."""
-        usual, spell, least = *_upward(usual, spell), math.inf
-        typical = self._rates(median(spell))
-        for bar, earlier, now in _bars(usual, spell):
-            rates = self._rates(bar)
+    def expected(self, usual: Floats, segment: Floats) -> float:
+        """The expected number of series in which chance alone would produce such a segment."""
+        usual, segment, least = *_upward(usual, segment), math.inf
+        typical = self._rates(median(segment))
+        for cutoff, earlier, now in _cutoffs(usual, segment):
+            rates = self._rates(cutoff)
             calm = special.bdtr(earlier, len(usual), rates)
-            past_bar = special.bdtrc(now - 1, len(spell), rates)
+            past_cutoff = special.bdtrc(now - 1, len(segment), rates)
             further = np.minimum(typical / np.maximum(rates, 1e-9), 1)
             half_typical = special.bdtrc((now - 1) // 2, now, further)
-            least = min(least, self._weight * float(np.sum(calm * past_bar * half_typical)))
+            least = min(least, self._weight * float(np.sum(calm * past_cutoff * half_typical)))
         return least
 
     def _rates(self, distance: float) -> Floats:
         near = np.float32(NEARLY * distance)
-        strays = np.maximum((self._table > near).sum(axis=1), (self._table < -near).sum(axis=1))
-        return strays / self._counts
+        deviations = np.maximum((self._table > near).sum(axis=1), (self._table < -near).sum(axis=1))
+        return deviations / self._counts
 
 
-def revisit_p(usual: Floats, spell: Floats, sigma: float) -> float:
-    """For a series that has strayed to the spell's level before, Fisher's exact p; otherwise 0."""
-    usual, spell = _upward(usual, spell)
-    beyond = max(OUTLIER_Z * sigma, (1 - PART_WAY) * median(spell))
-    if np.sum(usual > beyond) < 2 and np.sum(spell < median(spell) - beyond) < 2:
+def revisit_p(usual: Floats, segment: Floats, sigma: float) -> float:
+    """Fisher's exact p that the segment differs, if the series has two modes; otherwise 0.
+
+    It has two if at least two of the usual runs reach the segment's level, or two of the segment's
+    runs fall back from it.
+    """
+    usual, segment = _upward(usual, segment)
+    beyond = max(OUTLIER_Z * sigma, (1 - PART_WAY) * median(segment))
+    if np.sum(usual > beyond) < 2 and np.sum(segment < median(segment) - beyond) < 2:
         return 0.0
     tails = (
         sum(
-            math.comb(len(spell), inside) * math.comb(len(usual), earlier + now - inside)
-            for inside in range(now, min(len(spell), earlier + now) + 1)
+            math.comb(len(segment), inside) * math.comb(len(usual), earlier + now - inside)
+            for inside in range(now, min(len(segment), earlier + now) + 1)
         )
-        / math.comb(len(usual) + len(spell), earlier + now)
-        for _, earlier, now in _bars(usual, spell)
+        / math.comb(len(usual) + len(segment), earlier + now)
+        for _, earlier, now in _cutoffs(usual, segment)
     )
     return min(tails, default=1.0)
 
 
-def _upward(usual: Floats, spell: Floats) -> tuple[Floats, Floats]:
+def _upward(usual: Floats, segment: Floats) -> tuple[Floats, Floats]:
     centre = median(usual)
-    sign = 1 if median(spell) >= centre else -1
-    return (usual - centre) * sign, (spell - centre) * sign
+    sign = 1 if median(segment) >= centre else -1
+    return (usual - centre) * sign, (segment - centre) * sign
 
 
-def _bars(usual: Floats, spell: Floats) -> list[tuple[float, int, int]]:
-    """Heights that set the spell apart, with how many runs of each side reach them."""
-    ordered, floor = np.sort(spell), PART_WAY * median(spell)
-    bars = {max(float(ordered[int(share * len(spell))]), floor) for share in LEFT_OUT}
-    counts = [(bar, int(np.sum(usual >= bar)), int(np.sum(spell >= bar))) for bar in bars]
+def _cutoffs(usual: Floats, segment: Floats) -> list[tuple[float, int, int]]:
+    """Cutoffs that separate the segment, each with how many usual and segment runs reach it."""
+    ordered, floor = np.sort(segment), PART_WAY * median(segment)
+    cutoffs = {max(float(ordered[int(share * len(segment))]), floor) for share in LEFT_OUT}
+    counts = [
+        (cutoff, int(np.sum(usual >= cutoff)), int(np.sum(segment >= cutoff))) for cutoff in cutoffs
+    ]
     return [count for count in counts if count[2] >= SHORTEST_LEVEL]

@@ -1,8 +1,9 @@
 """Split each series of log times into levels, with false discoveries controlled over them all.
 
-A step has to pass two tests. Size: a t-test between the levels on its two sides. Precedent: if a
-level is short, the outliers and second modes seen in all the series must not make a spell like it
-likely. The first is powerful but trusts a bell curve; the second assumes none.
+A step has to pass two tests. The first is a t-test between the levels on its two sides, which is
+powerful but assumes normal noise. The second applies if a level is short, and assumes no
+distribution: given the base rate of outliers and second modes in all the series, such a segment
+must be unlikely to arise by chance.
 """
 
 import math
@@ -14,26 +15,31 @@ import numpy as np
 from scipy import special
 
 from kernelgauge.reports.verdicts import noise, shapes
-from kernelgauge.reports.verdicts.base_rates import Precedents, revisit_p
+from kernelgauge.reports.verdicts.base_rates import BaseRates, revisit_p
 from kernelgauge.reports.verdicts.noise import Floats, Prior
 from kernelgauge.reports.verdicts.shapes import SHORTEST_LEVEL
 
 FEWEST_RUNS = 2 * SHORTEST_LEVEL
-# Over all series and both directions. The threshold and the precedent test lower it further.
+# This rate holds over all series and both directions. The threshold and the base-rate test lower it
+# further.
 FALSE_DISCOVERY_RATE = 0.02
-# A smaller suite is held to the standard of one this size, as it has power to spare.
+# A smaller suite is corrected as if it had this many series, since it has power to spare.
 SMALLEST_SUITE = 40
-# The expected number of series that show such a spell by chance, for each one reported.
-PRECEDENT_RATE = 0.005
-# Within one series: enough to stay under suspicion, or to end a regression.
+# The base-rate test's limit: the expected number of series that show such a segment by chance, for
+# each one reported.
+CHANCE_SEGMENT_RATE = 0.005
+# The p-value, within one series, at which a step remains a suspect or ends a regression.
 SUSPICION_RATE = 0.02
-# No run of outliers is as long as the first. Past the second, the t-test holds for two modes too.
+# From LONG_LEVEL runs the base-rate test is skipped, since no streak of outliers is that long. From
+# VERY_LONG_LEVEL runs Fisher's test is skipped too, since the t-test then holds even for a series
+# with two modes.
 LONG_LEVEL, VERY_LONG_LEVEL = 20, 100
-# A shorter level has no run to spare as an outlier, so its runs must agree with each other.
+# A shorter level is too short to treat any run as an outlier, so its runs must agree.
 SHORTEST_ROBUST = 5
 # Up to this share of a level's runs may be outliers. More than that is a second mode.
 OUTLIER_SHARE = 0.15
-# In squared deviations: what a ramp must gain over one step, and what each further step costs.
+# In units of the variance: how much better than one step a ramp must fit, and the penalty for each
+# further step.
 RAMP_PENALTY, STEP_PENALTY = 3.0, 10.0
 
 Span = tuple[int, int]
@@ -82,11 +88,11 @@ class _Series:
 
     @property
     def core(self) -> float:
-        """The deviation within one mode, if the series has two: that of a typical series."""
+        """The standard deviation within one mode, estimated as that of a typical series."""
         return math.sqrt(self.prior.variance) or self.rough
 
     def summary(self, low: int, high: int) -> tuple[float, float]:
-        """The mean and the sum of squares of some runs, with outliers pulled in."""
+        """The mean and the sum of squares of some runs, with outliers winsorised."""
         if (low, high) not in self._summaries:
             centre = noise.median(self.values[low:high])
             offsets = self.values[low:high] - centre
@@ -134,27 +140,31 @@ class _Series:
             self.cuts = shapes.place_steps(self.values, self.cuts, self.rough)
 
     def residuals(self) -> Floats:
-        """From a value that occurred, so that two modes stay their full distance apart."""
+        """Each run's distance from the lower median of its level.
+
+        The lower median is an observed value, so two modes stay their full distance apart.
+        """
         parts = [self.values[low:high] for low, high in self.spans]
         return np.concatenate([part - np.sort(part)[(len(part) - 1) // 2] for part in parts])
 
 
 @dataclass(frozen=True)
-class _Standard:
+class _Criteria:
     """What a step must show, given how many series there are and how many have changed."""
 
     p: float
-    chance_spells: float
-    precedents: Precedents
+    chance_segments: float
+    base_rates: BaseRates
 
     def unproven(self, series: _Series) -> list[_Step]:
         steps, spans = series.steps(), series.spans
         weak, after_rise = [], False
         for index, step in enumerate(steps):
-            usual, spell = sorted((index, index + 1), key=lambda i: spans[i][0] - spans[i][1])
-            doubt = self._doubt(series, step, spans[usual], spans[spell])
-            # A spell that has come and gone could have stood anywhere in the series.
-            inner = 0 < spell < len(steps) and steps[spell - 1].size * steps[spell].size < 0
+            usual, segment = sorted((index, index + 1), key=lambda i: spans[i][0] - spans[i][1])
+            doubt = self._doubt(series, step, spans[usual], spans[segment])
+            # A segment that has ended could have occurred anywhere in the series, so its p-values
+            # are multiplied by the number of runs.
+            inner = 0 < segment < len(steps) and steps[segment - 1].size * steps[segment].size < 0
             ends_rise = after_rise and step.size < 0 and step.p <= SUSPICION_RATE
             if doubt * (len(series.values) if inner else 1) > 1 and not ends_rise:
                 weak.append(step)
@@ -162,13 +172,13 @@ class _Standard:
         return weak
 
     def _doubt(self, series: _Series, step: _Step, longer: Span, shorter: Span) -> float:
-        """The worst of the tests, as a multiple of what is allowed."""
-        usual, spell = series.values[slice(*longer)], series.values[slice(*shorter)]
+        """The worst result of the tests, as a multiple of its limit. Over 1, the step fails."""
+        usual, segment = series.values[slice(*longer)], series.values[slice(*shorter)]
         doubts = [step.p / self.p]
-        if step.p <= self.p and len(spell) < VERY_LONG_LEVEL:
-            doubts.append(revisit_p(usual, spell, series.core) * series.tests / self.p)
-        if step.p <= self.p and len(spell) < LONG_LEVEL:
-            doubts.append(self.precedents.expected(usual, spell) / self.chance_spells)
+        if step.p <= self.p and len(segment) < VERY_LONG_LEVEL:
+            doubts.append(revisit_p(usual, segment, series.core) * series.tests / self.p)
+        if step.p <= self.p and len(segment) < LONG_LEVEL:
+            doubts.append(self.base_rates.expected(usual, segment) / self.chance_segments)
         return max(doubts)
 
 
@@ -178,7 +188,8 @@ def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
         return []
     inflation = noise.inflation(logs)
     suite = [_Series(values, inflation) for values in logs]
-    # Twice, since steps that are only proposed soak up some of the noise.
+    # The prior is learnt twice, because steps that are later pruned absorb some of the noise and
+    # make the first estimate too low.
     for _ in range(2):
         prior = Prior.learn(*zip(*(series.variance() for series in suite), strict=True))
         for series in suite:
@@ -186,15 +197,15 @@ def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
             series.prune(lambda one: [step for step in one.steps() if step.p > SUSPICION_RATE])
     best = [min(step.p for step in series.steps()) if series.cuts else 1.0 for series in suite]
     found = max(noise.discoveries(best, FALSE_DISCOVERY_RATE), 1)
-    standard = _Standard(
+    criteria = _Criteria(
         FALSE_DISCOVERY_RATE * found / max(len(suite), SMALLEST_SUITE),
-        PRECEDENT_RATE * max(found / 4, 1),  # a few of those found may be second modes
-        Precedents([series.residuals() for series in suite]),
+        CHANCE_SEGMENT_RATE * max(found / 4, 1),  # a few of those found may be second modes
+        BaseRates([series.residuals() for series in suite]),
     )
     fits = []
     for series in suite:
         suspected = series.cuts[-1:]
-        series.prune(standard.unproven)
+        series.prune(criteria.unproven)
         settled = max(series.cuts, default=0) + SHORTEST_LEVEL
         fits.append(_fit(series, next((cut for cut in suspected if cut >= settled), None)))
     return fits

@@ -7,13 +7,13 @@ from statistics import median
 from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Note, Run
 from kernelgauge.reports.verdicts.outcome import Onset, Problem
 
-# A fix is news for this many runs.
+# A fixed finding is reported for this many runs.
 FIXED_FOR = 7
 # A margin creeps if its last runs are all past half the allowance and well above the early ones.
 CREEP_RUNS, CREEP_FLOOR, CREEP_FACTOR = 3, 0.5, 1.3
 EARLY_RUNS, CREEP_WINDOW = 10, 90
 
-Findings = Mapping[tuple[str, ...], FindingRecord]  # by what stays the same while the fault does
+Findings = Mapping[tuple[str, ...], FindingRecord]  # keyed by the fields that identify a fault
 
 
 def findings_of(check: CheckRecord) -> Findings | None:

@@ -43,7 +43,7 @@ def judge_costs(
 
 
 def _baseline(states: Sequence[Costs], start: int) -> tuple[int, int]:
-    """The state to beat, and where the last change against it began (0 if there was none)."""
+    """The index of the baseline state, and where the last change against it began (0 if none)."""
     best, since, worse = start, 0, False
     for index in range(start + 1, len(states)):
         if states[index] is states[index - 1]:

@@ -13,11 +13,12 @@ Floats = NDArray[np.float64]
 LEAST_NOISE = 1e-3
 # With fewer series than this, their spread says nothing about any one of them.
 FEWEST_PEERS = 8
-# The other series count for at most this many observations of a series' own.
+# The most degrees of freedom that the prior from the other series may add to a series' own.
 MOST_BORROWED = 60.0
-# Beyond this, noise that lasts from run to run cannot be told from change.
+# The cap on the autocorrelation between successive runs. Above it, noise cannot be told from real
+# change.
 MOST_PERSISTENCE = 0.8
-# An estimate of it from fewer runs, over all series, is mostly luck and is scaled down.
+# An autocorrelation estimated from fewer runs, over all series, is unreliable and is scaled down.
 PERSISTENCE_RUNS = 200
 MAD_TO_SIGMA = 1.4826
 
@@ -51,7 +52,7 @@ class Prior:
 
 
 def rough_sigma(values: Floats) -> float:
-    """From successive differences, which neither steps nor a few outliers disturb."""
+    """Estimate the standard deviation from successive differences, to resist steps and outliers."""
     return max(median(np.abs(np.diff(values))) * MAD_TO_SIGMA / np.sqrt(2), LEAST_NOISE)
 
 
@@ -62,7 +63,7 @@ def median(values: Floats) -> float:
 
 
 def inflation(series: Sequence[Floats]) -> float:
-    """How much noise that lasts from run to run multiplies the variance of a mean.
+    """The factor by which autocorrelation between runs inflates the variance of a mean.
 
     With a correlation r between neighbours, differences two runs apart have 1 + r times the
     variance of those one run apart.

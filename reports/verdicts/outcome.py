@@ -10,7 +10,7 @@ from kernelgauge.exit_codes import ExitCode
 from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Run
 from kernelgauge.reports.store.series import Series
 
-# An improvement, an accepted regression or a series that vanished is news for this many runs.
+# An improvement, an accepted regression or a missing series is reported for this many runs.
 RECENT = 30
 
 
@@ -27,7 +27,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Onset:
-    """A change came after one run, and by another."""
+    """When a change appeared: after one run, and no later than another."""
 
     after_commit: str
     by_commit: str
@@ -115,7 +115,7 @@ class Outcome:
 
     @property
     def failures(self) -> list[Problem]:
-        """A comparison blames a change only for what it brought."""
+        """The findings that fail the report. In a comparison of two runs, only new ones do."""
         states = ("new",) if self.comparison else ("new", "standing")
         return [problem for problem in self.problems if problem.state in states]
 

@@ -23,10 +23,11 @@ OVERWHELMING = 1.6
 HOST_THRESHOLD, BARE_HOST_THRESHOLD = 0.5, 1.0
 # Load on a machine may slow a kernel this many times as much as it slows the control.
 CONTROL_MARGIN = 2
-# The processes of one run share its minute, so they miss some of the noise between two runs.
+# The processes of one run execute at about the same time, so their spread misses some of the noise
+# between two runs. At least this much is added for it.
 UNSEEN_NOISE = {"device": 0.01}
 UNSEEN_CPU_NOISE = 0.03
-# The observations that this allowance counts for.
+# The degrees of freedom that this added noise is given.
 UNSEEN_FREEDOM = 30
 # Beyond the threshold, an interval may reach this much further and still be `unchanged`.
 BLIND_SPOT = 0.1

@@ -14,7 +14,7 @@ from kernelgauge.reports.verdicts.noise import Floats, median
 SHORTEST_LEVEL = 3
 # Proposals are generous, since each is tested afterwards.
 PROPOSAL_Z = 3.2
-# A value this many deviations from its neighbours counts as no further off than that.
+# A value is clipped to this many standard deviations from the median of its neighbours.
 OUTLIER_Z = 3.0
 # A shorter ramp is a step whose place is uncertain.
 SHORTEST_RAMP = 8

@@ -30,14 +30,14 @@ from kernelgauge.reports.verdicts.shapes import SHORTEST_LEVEL
 DEFAULT_THRESHOLD = 0.03
 # Two levels that are not neighbours differ if they are this many standard errors apart.
 APART = 3.0
-# A fast spell shorter than this, in the middle of a series, sets no standard for later runs.
-SHORTEST_STANDARD = 7
-# A level that has come and gone this often is a second mode, which lasts for days.
+# A faster level in the middle of a series is no baseline unless it lasts this many runs.
+SHORTEST_BASELINE = 7
+# A level that has appeared and ended this often is taken for a second mode that lasts for days.
 MOST_RETURNS = 2
 # An unchanged series shows its last runs against the rest.
 LAST_RUNS = 10
-# One run this many deviations off is worth a mention, though never an alarm.
-STRAY_Z = 4.0
+# A last run this many standard deviations slower is reported as inconclusive, never as regressed.
+MENTION_Z = 4.0
 IN_DOUBT = "the last time was flagged as untrustworthy"
 
 Track = tuple[Sequence[Run], Sequence[Point]]
@@ -97,29 +97,35 @@ def _case(row: Row, clock: str, tracks: Mapping[Series, Track], threshold: float
 def _judge(case: _Case, fit: Fit | None, accepted: Acceptances) -> Row:
     levels = fit.levels if fit else ()
     row = None
-    if _standard(levels, case.limit) is None:
-        levels = _leap(case) or levels
+    if _baseline(levels, case.limit) is None:
+        levels = _overwhelming_step(case) or levels
     freedom = fit.freedom if fit else None
-    if (index := _standard(levels, case.limit)) is not None:
+    if (index := _baseline(levels, case.limit)) is not None:
         row = _regression(case, levels, index, freedom, accepted)
     if row is None:
-        row = _quiet(case, fit) if fit else _young(case)
+        row = _without_regression(case, fit) if fit else _short_history(case)
     lines = tuple((level.start, level.stop - 1, math.exp(level.value)) for level in levels)
     return replace(row, trend=Trend(case.runs, np.exp(case.logs).tolist(), lines))
 
 
 def _worse(before: Level, after: Level, limit: float) -> bool:
-    """Past the limit by a standard error: a change that only just shows is overestimated."""
+    """Whether `after` is significantly slower, and exceeds the limit by a standard error.
+
+    The margin is needed because the size of a change that is only just detected is overestimated.
+    """
     error = math.hypot(before.error, after.error)
     return after.value - before.value > max(limit + error, APART * error)
 
 
-def _standard(levels: Sequence[Level], limit: float) -> int | None:
-    """The level that the last one is a regression from: the latest that is as good as any."""
+def _baseline(levels: Sequence[Level], limit: float) -> int | None:
+    """The index of the level that the last one regressed from, or None if it did not regress.
+
+    That is the latest earlier level that is not significantly worse than the best.
+    """
     lasting = [
         index
         for index, level in enumerate(levels[:-1])
-        if index == 0 or levels[index + 1].start - levels[index - 1].stop >= SHORTEST_STANDARD
+        if index == 0 or levels[index + 1].start - levels[index - 1].stop >= SHORTEST_BASELINE
     ]
     if not lasting:
         return None
@@ -145,19 +151,19 @@ def _regression(
     if found and row.verdict is Verdict.REGRESSED:
         start, reason = found
         later = _from_run(levels, start)
-        if (again := _standard(later, case.limit)) is not None:
+        if (again := _baseline(later, case.limit)) is not None:
             return _change(case, later[again:], freedom)
         return replace(row, accepted=reason) if len(case.runs) - start <= RECENT else None
     return row
 
 
-def _returns(levels: Sequence[Level], standard: int) -> int:
-    """How many earlier spells at the last level ended in a return to the standard."""
-    near = (levels[-1].value - levels[standard].value) / 3
+def _returns(levels: Sequence[Level], baseline: int) -> int:
+    """How many times the series was at the last level before and returned to the baseline."""
+    near = (levels[-1].value - levels[baseline].value) / 3
     return sum(
-        abs(spell.value - levels[-1].value) < near
-        and abs(after.value - levels[standard].value) < near
-        for spell, after in pairwise(levels)
+        abs(level.value - levels[-1].value) < near
+        and abs(after.value - levels[baseline].value) < near
+        for level, after in pairwise(levels)
     )
 
 
@@ -205,10 +211,11 @@ def _control_moved(case: _Case, first: Level, last: Level) -> float | None:
     return noise.median(after) - noise.median(before) if len(before) and len(after) else None
 
 
-def _leap(case: _Case) -> tuple[Level, ...]:
+def _overwhelming_step(case: _Case) -> tuple[Level, ...]:
     """An overwhelming slowdown, seen in several processes, that needs no estimate of noise.
 
-    One run is enough only where there is next to no history to call it an outlier against.
+    One slow run is enough only if at most two came before it. With a longer history, a single run
+    is taken for an outlier.
     """
     count = len(case.logs)
     for cut in sorted({1, 2, *range(count - LAST_RUNS, count - 1)} & set(range(1, count))):
@@ -219,7 +226,7 @@ def _leap(case: _Case) -> tuple[Level, ...]:
     return ()
 
 
-def _young(case: _Case) -> Row:
+def _short_history(case: _Case) -> Row:
     after = case.points[-1].seconds
     if len(case.logs) == 1:
         return replace(case.row, verdict=Verdict.NEW, after=after)
@@ -229,8 +236,8 @@ def _young(case: _Case) -> Row:
     )
 
 
-def _quiet(case: _Case, fit: Fit) -> Row:
-    """No regression stands."""
+def _without_regression(case: _Case, fit: Fit) -> Row:
+    """The row of a series with no standing regression: improved, inconclusive or unchanged."""
     level, count = fit.levels[-1], len(case.logs)
     if len(fit.levels) > 1 and count - level.start <= RECENT:
         if _worse(level, fit.levels[-2], case.limit):
@@ -240,10 +247,10 @@ def _quiet(case: _Case, fit: Fit) -> Row:
             return row
     start = level.start if count - level.start >= FEWEST_RUNS else count - FEWEST_RUNS
     usual = noise.median(case.logs[start:])
-    strays = case.logs[-(SHORTEST_LEVEL - 1) :] - usual > max(case.limit, STRAY_Z * fit.sigma)
+    outlying = case.logs[-(SHORTEST_LEVEL - 1) :] - usual > max(case.limit, MENTION_Z * fit.sigma)
     cut = count - min(LAST_RUNS, (count - start) // 2)
-    if strays[-1]:
-        cut = count - int(strays.sum())
+    if outlying[-1]:
+        cut = count - int(outlying.sum())
     elif fit.suspect is not None and fit.suspect > start:
         cut = fit.suspect
     before, after = noise.median(case.logs[start:cut]), noise.median(case.logs[cut:])
@@ -255,7 +262,7 @@ def _quiet(case: _Case, fit: Fit) -> Row:
         after=math.exp(after),
         interval=relative_interval(after - before, half),
     )
-    if strays[-1] or (cut == fit.suspect and abs(after - before) > case.limit):
+    if outlying[-1] or (cut == fit.suspect and abs(after - before) > case.limit):
         runs = "run" if cut == count - 1 else f"{count - cut} runs"
         reason = f"{format_change(row.change)} in the last {runs}: more runs will tell"
         return replace(row, reason=reason, onset=Onset.between(case.runs[cut - 1], case.runs[cut]))

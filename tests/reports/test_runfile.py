@@ -76,7 +76,7 @@ def test_a_run_that_would_not_read_back_leaves_the_old_file(tmp_path):
 
 def test_a_kill_in_mid_write_leaves_no_part_of_a_run(tmp_path):
     script = (
-        "import os, sys; from kernelgauge.reports import runfile, schema;"
+        "import os, sys; from kernelgauge.reports.store import runfile, schema;"
         "os.fsync = lambda _: os._exit(9); runfile.record(schema.Run(), sys.argv[1])"
     )
     kept = record(night_run(0), tmp_path)
