@@ -14,7 +14,8 @@ from triton.testing import do_bench
 from kernelgauge.generate.build import build_workload
 from kernelgauge.model.op import Op, Workload, format_params
 from kernelgauge.runner.bench.subjects import Subjects
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 from kernelgauge.timing.cuda import CudaClock
 from kernelgauge.timing.measure import measure_on_device
 from kernelgauge.timing.stopping import Rule
@@ -27,7 +28,7 @@ TURNS = 3  # each timer goes in turn, since a card that heats up slows down
 def both_medians(op: Op, workload: Workload, clock: CudaClock) -> tuple[float, float, float]:
     """Ours, do_bench's and the host's time to launch, in seconds, for the forward pass."""
     subjects = Subjects(op, build_workload(op, workload.params, workload.dtypes[0], "cuda"))
-    trial, arguments = subjects.forward(op.kernel), subjects.passes.arguments()
+    trial, arguments = subjects.forward(op.kernel), subjects.passes.call().arguments
     clock.time([trial] * 2)
     launch_s = clock.hide_launch(trial)
     ours, theirs = [], []

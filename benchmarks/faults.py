@@ -20,16 +20,18 @@ from pathlib import Path
 import torch
 
 import kernelgauge as kg
-from kernelgauge.cli.common import default_jobs
+from kernelgauge.cli.common import cores
 from kernelgauge.generate import build_workload, private_copy
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Size
+from kernelgauge.model.status import Status
 from kernelgauge.runner.check import wording
-from kernelgauge.runner.check.results import OpResult, Status
-from kernelgauge.runner.check.scheduler import Check
+from kernelgauge.runner.check.results import OpResult
+from kernelgauge.runner.check.scheduler import CheckRun
 from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import targets
+from kernelgauge.runner.process import modules, targets
+from kernelgauge.runner.process.catalog import OpSummary
 
 ROOT = Path(__file__).parents[1]
 FAULTS = sorted((ROOT / "tests/faults").glob("*.py"))
@@ -41,7 +43,7 @@ USUAL_TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-
 
 
 def check(refs: list[OpRef], settings: CheckSettings) -> list[OpResult]:
-    run = Check(refs, settings)
+    run = CheckRun([OpSummary.of(ref, modules.load(ref)) for ref in refs], settings)
     run.run()
     return run.results
 
@@ -97,7 +99,7 @@ def detection(settings: CheckSettings, seeds: int) -> bool:
             [result] = check([ref], replace(settings, seed=seed))
             own.append(startup + time.monotonic() - started)
             kinds += [str(failure.finding.kind) for failure in result.failures[:1]]
-        usual[verdict := usual_test(targets.load(ref))] += 1
+        usual[verdict := usual_test(modules.load(ref))] += 1
         times, misses = times + own, misses + (len(kinds) < seeds)
         row = f"{file.stem:<34}{len(kinds):>4}/{seeds}{statistics.median(own):>10.1f}"
         print(f"{row}  {statistics.mode(kinds or ['']):<16}{verdict}", flush=True)
@@ -167,7 +169,7 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        settings = CheckSettings(jobs=default_jobs("cpu"), bundles=Path(folder))
+        settings = CheckSettings(jobs=cores(), bundles=Path(folder))
         met = [
             parts[name](settings, options.seeds) for name in parts if options.only in (None, name)
         ]

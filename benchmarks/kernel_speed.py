@@ -17,7 +17,8 @@ from kernelgauge.model.op import format_params
 from kernelgauge.reports.store.schema import KERNEL, Run, Timing
 from kernelgauge.runner.bench.plan import INFO, BenchSettings
 from kernelgauge.runner.bench.scheduler import bench
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 
 FORWARD, BACKWARD = ("forward",), ("backward",)
 

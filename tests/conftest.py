@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-# Half of these ops must fail: test_faults.py runs them.
-collect_ignore = ["faults"]
+# Many of the ops in these folders must fail, so other tests run them.
+collect_ignore = ["faults", "released", "verdicts"]
 
 
 def pytest_runtest_setup(item):

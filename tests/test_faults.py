@@ -8,7 +8,7 @@ from checking import FAULTS, load, search
 
 from kernelgauge.runner.repro.bundle import read_bundle
 from kernelgauge.runner.repro.replay import rerun
-from kernelgauge.runner.trial.run import Platform
+from kernelgauge.runner.trial.platform import Platform
 
 FILES = sorted(path.stem for path in FAULTS.glob("*.py"))
 ONLY_IN_HALF = {
@@ -45,12 +45,12 @@ def test_broken_fails_and_its_bundle_tells_broken_from_fixed(name, in_tmp):
     failure = search(broken, dtype_for(name), examples=60).failures[0]
     assert failure.finding.kind == KIND_OF.get(name, "mismatch")
 
-    stage = Platform(torch.device("cpu"))
-    with stage.host(broken):
-        again = rerun(broken, read_bundle(Path(failure.bundle)), stage)
-        mended = rerun(fixed, read_bundle(Path(failure.bundle)), stage)
+    platform = Platform(torch.device("cpu"))
+    with platform.host(broken):
+        again = rerun(broken, read_bundle(Path(failure.bundle)), platform)
+        mended = rerun(fixed, read_bundle(Path(failure.bundle)), platform)
     assert again.findings[0].message == failure.finding.message
-    assert (mended.findings, mended.unchecked) == ([], None)
+    assert (mended.findings, mended.unchecked) == ((), None)
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import kernelgauge as kg
@@ -20,6 +22,12 @@ def test_every_source_file_is_installed():
         installed = Path(package.__file__).parent
         assert files
         assert [f for f in files if not (installed / f.relative_to(ROOT / folder)).exists()] == []
+
+
+def test_no_two_classes_share_a_name():
+    files = [file for folder in ("harness", "reports") for file in (ROOT / folder).rglob("*.py")]
+    names = Counter(n for f in files for n in re.findall(r"^class (\w+)", f.read_text(), re.M))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_public_names_resolve():

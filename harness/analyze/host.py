@@ -7,9 +7,9 @@ from dataclasses import replace
 from kernelgauge import bridge
 from kernelgauge.analyze.compiles import is_count
 from kernelgauge.analyze.growth import Growth, Profile, fit_runs, fit_seconds, profile
-from kernelgauge.analyze.passes import BACKWARD, FORWARD
 from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.trace import Tracer
+from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.options import Size
 
@@ -38,12 +38,12 @@ def _profiles(plan: DryRunPlan, timer: Timer | None = None, repeats: int = 1) ->
             tracer.run(passes, counts=False)
 
         def once() -> Profiles:
-            arguments = passes.arguments()
-            result, forward = profile(lambda: plan.op.kernel(**arguments), timer)
-            roots = passes.roots(arguments, result)
+            call = passes.call()
+            _, forward = profile(lambda: call.forward(plan.op.kernel), timer)
+            roots = passes.roots(call)
             if roots is None:
                 return {FORWARD: forward}
-            return {FORWARD: forward, BACKWARD: profile(lambda: passes.backward(roots), timer)[1]}
+            return {FORWARD: forward, BACKWARD: profile(lambda: call.backward(*roots), timer)[1]}
 
         return [once() for _ in range(repeats)]
 

@@ -1,35 +1,19 @@
-"""Run a function's forward and backward passes apart, on one workload's inputs."""
+"""The inputs and upstream gradients of one workload, shared by every call that is measured."""
 
 import contextlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
+from kernelgauge.call import Call, differentiable
 from kernelgauge.generate.build import written_inputs
-from kernelgauge.generate.copies import dress_like, map_tensors, tensors, view_like
+from kernelgauge.generate.copies import dress_like, map_tensors, tensors
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.op import Op
 
-FORWARD: Final = "forward"
-BACKWARD: Final = "backward"
 
-
-class Writable(torch.autograd.Function):
-    """The same memory, but no leaf: autograd refuses an update in place of a leaf."""
-
-    @staticmethod
-    def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
-        return view_like(leaf, leaf)
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
-        return grad
-
-
-@dataclass(frozen=True)
-class Roots:
+class Roots(NamedTuple):
     """Where a backward pass starts."""
 
     outputs: list[torch.Tensor]
@@ -37,44 +21,30 @@ class Roots:
 
 
 class Passes:
-    def __init__(self, op: Op, inputs: Mapping[str, Any]) -> None:
+    def __init__(self, op: Op, inputs: dict[str, Any]) -> None:
         self._op = op
         self.inputs = map_tensors(lambda _, one: dress_like(one.detach(), one), inputs)
         self.written = written_inputs(op, self.inputs)
-        self.leaves = list(dict.fromkeys(filter(_has_grad, tensors(self.inputs).values())))
+        self.leaves = list(differentiable(self.inputs).values())
         self.upstream: dict[tuple[Any, ...], torch.Tensor] = {}  # made once, for all functions
-        self._in_place = {
-            path
-            for path, one in self.written.items()
-            if one.requires_grad and not isinstance(one, torch.nn.Parameter)
-        }
         self._selected: dict[tuple[str, ...], set[str]] = {}
 
-    def arguments(self) -> Mapping[str, Any]:
-        """The keywords for one forward call."""
-        if not self._in_place:
-            return self.inputs
-        return map_tensors(
-            lambda path, one: Writable.apply(one) if path in self._in_place else one, self.inputs
-        )
+    def call(self) -> Call:
+        return Call(self._op, self.inputs)
 
-    def roots(self, arguments: Mapping[str, Any], result: Any) -> Roots | None:
-        """None if the call has nothing to differentiate."""
+    def roots(self, call: Call) -> Roots | None:
+        """Where the backward pass of `call` starts, or None if it has nothing to differentiate."""
+        result = call.result
         found = {path: one for path, one in tensors(result).items() if one.grad_fn is not None}
         if found and self._op.select is not None:
             paths = tuple(found)
             if paths not in self._selected:
                 self._selected[paths] = self._reached_by_select(self._op.select, result)
             found = {path: found[path] for path in paths if path in self._selected[paths]}
-        if not found and self._in_place:
-            updated = {path: tensors(arguments)[path] for path in sorted(self._in_place)}
-            found = {path: one for path, one in updated.items() if not _is_untouched(one)}
+        found = found or call.updated()
         if not found or not self.leaves:
             return None
         return Roots(list(found.values()), [self._upstream(*item) for item in found.items()])
-
-    def backward(self, roots: Roots) -> tuple[torch.Tensor | None, ...]:
-        return torch.autograd.grad(roots.outputs, self.leaves, roots.upstream, allow_unused=True)
 
     def _upstream(self, path: str, like: torch.Tensor) -> torch.Tensor:
         key = (path, like.shape, like.dtype, like.device)
@@ -99,7 +69,3 @@ class Passes:
 
 def _has_grad(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad
-
-
-def _is_untouched(tensor: torch.Tensor) -> bool:
-    return tensor.grad_fn is None or Writable.__name__ in tensor.grad_fn.name()

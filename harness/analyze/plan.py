@@ -1,4 +1,4 @@
-"""The records of the dry run: what to rehearse, and the figures that come of it."""
+"""The records of the dry run: what to run, and the figures that come of it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from kernelgauge import bridge
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.gpus import DEFAULT_GPU
 from kernelgauge.model.op import Op
+from kernelgauge.model.options import holds
 
 T = TypeVar("T")
 
@@ -33,16 +34,14 @@ class DryRunPlan:
     op: Op
     params: Mapping[str, Any]
     dtype: torch.dtype
-    gpu: str = bridge.DEFAULT_GPU
+    gpu: str = DEFAULT_GPU
     pick: int = 0  # of each autotuner's configs
     guess: Guess | None = None  # with none, asking for a value ends the dry run
 
     def at(self, param: str, value: int) -> "DryRunPlan | None":
         """With one param changed, or None if the declaration rules that out."""
         params = {**self.params, param: value}
-        if self.op.where is not None and not self.op.where(**params):
-            return None
-        return replace(self, params=params)
+        return replace(self, params=params) if holds(self.op.where, params) else None
 
     def guessing(self, attempt: Callable[["DryRunPlan"], T]) -> T:
         """Try made-up values until the wrapper accepts some."""

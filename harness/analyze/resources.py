@@ -9,6 +9,8 @@ from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.trace import Tracer
 from kernelgauge.bridge.triton import aot
 from kernelgauge.bridge.triton.aot_binary import Resources
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.gpus import GPUS, TARGETS
 
 # Only this many variants of a kernel are compiled. A loop over tensors whose size is a constexpr
@@ -31,6 +33,11 @@ class _Launch:
 class TargetFit:
     figures: list[Figure] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # a sentence, by kernel
+    unchecked: str | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [Finding(Kind.COMPILE, text, kernel) for kernel, text in self.problems.items()]
 
 
 def _launches(plan: DryRunPlan) -> tuple[list[_Launch], bool]:
@@ -44,6 +51,16 @@ def _launches(plan: DryRunPlan) -> tuple[list[_Launch], bool]:
     tracer = Tracer(plan, on_launch)
     tracer.trace()
     return found, any(traced.guessed for traced in tracer.passes.values())
+
+
+def fit_target(plan: DryRunPlan, arch: str, on_compile: Callable[[str], None]) -> TargetFit:
+    """`measure_resources`, with made-up values if the wrapper needs any. It does not raise."""
+    try:
+        return plan.guessing(lambda guessed: measure_resources(guessed, arch, on_compile))
+    except bridge.COMPILE_ERRORS as error:  # the wrapper compiled it, to choose its launch
+        return TargetFit([], {"": f"on {arch}, a kernel does not compile: {aot.describe(error)}"})
+    except (Unsupported, KernelFault) as reason:
+        return TargetFit(unchecked=f"not compiled for {arch}: {reason}")
 
 
 def measure_resources(

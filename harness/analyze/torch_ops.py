@@ -45,7 +45,7 @@ def distinct_bytes(tensor: torch.Tensor) -> int:
     return math.prod(sizes) * tensor.element_size()
 
 
-def tells_the_host(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+def syncs_with_host(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
     """Whether the host must wait for the op, because a value or a shape comes from the data."""
     if name_of(op) == "index":
         return any(index is not None and index.dtype == torch.bool for index in args[1])

@@ -13,8 +13,9 @@ import torch
 from kernelgauge import bridge
 from kernelgauge.analyze import torch_ops
 from kernelgauge.analyze.growth import is_users
-from kernelgauge.analyze.passes import BACKWARD, FORWARD, Passes
+from kernelgauge.analyze.passes import Passes
 from kernelgauge.analyze.plan import DryRunPlan, Guess, NeedsValues
+from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
@@ -50,7 +51,7 @@ class Pass:
 
 
 class Tracer:
-    """Observes a dry run. With `records`, it fills `passes`; without, it only answers for values."""
+    """Observes a dry run, and answers requests for values. `records` fills `passes`."""
 
     def __init__(
         self,
@@ -99,17 +100,17 @@ class Tracer:
     def run(self, passes: Passes, counts: bool = True) -> None:
         """Call the kernel, forward and then backward."""
         op = self._plan.op
-        arguments = passes.arguments()
+        call = passes.call()
         with self._during(FORWARD if counts else ""):
-            result = op.kernel(**arguments)
-        roots = passes.roots(arguments, result)
+            result = call.forward(op.kernel)
+        roots = passes.roots(call)
         if self._records and counts:
             found = passes.written.items()
             mutated = [one for at, one in found if any(is_under(at, root) for root in op.mutates)]
             self._bound(FORWARD, passes.inputs, (result, mutated))
         if roots is not None:
             with self._during(BACKWARD if counts else ""):
-                grads = passes.backward(roots)
+                grads = call.backward(*roots)
             if self._records and counts:
                 self._bound(BACKWARD, (passes.inputs, result, roots.upstream), grads)
 
@@ -154,7 +155,7 @@ class Tracer:
     ) -> Any:
         if op.is_view:
             return run()
-        waits = torch_ops.tells_the_host(op, args, kwargs)
+        waits = torch_ops.syncs_with_host(op, args, kwargs)
         if waits or _downloads(op, args, kwargs):
             asked = torch_ops.flat(args[1:] if torch_ops.name_of(op) == "index" else args)
             if waits and not all(map(self._is_on_host, asked)):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from kernelgauge.bridge.triton.autotune import Tuner, Tuning
-from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import Gpu
 
@@ -31,7 +31,7 @@ class LaunchMode:
         self.problem: KernelFault | Unsupported | None = None
         self.notes: list[str] = []
 
-    def launch(self, call: Call) -> Any:
+    def launch(self, call: KernelCall) -> Any:
         raise NotImplementedError
 
     def allocate(

@@ -10,6 +10,7 @@ import typer
 
 import kernelgauge
 from kernelgauge.cli.common import console, errors
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 
 COMMANDS = ("check", "repro", "bench", "compare", "report", "run", "list", "accept", "export")
@@ -53,4 +54,4 @@ def main() -> None:
         if os.environ.get("KERNELGAUGE_TRACEBACK"):
             raise
         errors.print(f"error: {error}", style="red")
-        raise SystemExit(2) from None
+        raise SystemExit(ExitCode.ERROR) from None

@@ -11,13 +11,11 @@ import typer
 
 from kernelgauge.cli import common
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import TARGETS
 
 if TYPE_CHECKING:
-    from kernelgauge.model.op import OpRef
     from kernelgauge.reports.store.schema import Run
-    from kernelgauge.runner.bench.plan import BenchSettings
-
-_INTERRUPTED = 130
+    from kernelgauge.runner.process.catalog import Catalog
 
 Workloads = Annotated[
     list[str] | None,
@@ -32,7 +30,7 @@ Architectures = Annotated[
     typer.Option(
         "--arch",
         metavar="NAME",
-        help="Compile only for sm_80, sm_90, sm_100 or gfx942, or for none. May be repeated.",
+        help=f"Compile only for {', '.join(TARGETS)} or none. May be repeated.",
     ),
 ]
 Processes = Annotated[
@@ -40,41 +38,39 @@ Processes = Annotated[
 ]
 
 
-def settings_from(
-    device: str | None,
-    dtypes: Sequence[str] | None = None,
-    workloads: Sequence[str] | None = None,
-    architectures: Sequence[str] | None = None,
-    processes: int | None = None,
-    jobs: int | None = None,
-) -> BenchSettings:
-    from kernelgauge.runner.bench.plan import BenchSettings
-
-    defaults = BenchSettings()
-    names = [name.strip() for given in architectures or () for name in given.split(",")]
+def parse_architectures(given: Sequence[str] | None) -> tuple[str, ...]:
+    names = [name.strip() for one in given or () for name in one.split(",")]
     for name in names:
-        if name not in (*defaults.targets, "none"):
-            raise UsageError(f"--arch must be {', '.join(defaults.targets)} or none, not {name}")
-    return BenchSettings(
-        device=common.resolve_device(device),
-        dtypes=common.parse_dtypes(dtypes),
-        workloads=tuple(workloads or ()),
-        targets=tuple(name for name in defaults.targets if name in names or not names),
-        processes=processes or defaults.processes,
-        jobs=jobs or common.default_jobs("cpu"),
-    )
+        if name not in (*TARGETS, "none"):
+            raise UsageError(f"--arch must be {', '.join(TARGETS)} or none, not {name}")
+    return tuple(name for name in TARGETS if name in names or not names)
 
 
-def measure(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[Run, int]:
-    """Benchmark with a progress bar and print the summary. Returns the run and the exit code."""
+def measure(
+    catalog: Catalog,
+    workloads: Sequence[str] | None,
+    architectures: tuple[str, ...],
+    processes: int | None,
+    jobs: int | None,
+) -> Run:
+    """Benchmark with a progress bar, and print the summary."""
     from kernelgauge.cli.bench_summary import print_summary
-    from kernelgauge.runner.bench.scheduler import INTERRUPTED, bench, exit_code
+    from kernelgauge.model.declare import parse_dtypes
+    from kernelgauge.runner.bench.plan import BenchSettings
+    from kernelgauge.runner.bench.scheduler import bench
 
+    settings = BenchSettings(
+        device=catalog.device,
+        dtypes=parse_dtypes(catalog.dtypes),
+        workloads=tuple(workloads or ()),
+        targets=architectures,
+        processes=processes or BenchSettings.processes,
+        jobs=jobs or common.cores(),
+    )
     with common.progress_bar("bench", 1.0) as bar:
-        run = bench(refs, settings, bar.update)
+        run = bench(catalog.refs, settings, bar.update, catalog.broken)
     print_summary(run)
-    interrupted = any(note.kind == INTERRUPTED for note in run.notes)
-    return run, _INTERRUPTED if interrupted else exit_code(run)
+    return run
 
 
 def command(
@@ -91,26 +87,26 @@ def command(
     jobs: common.Jobs = None,
 ) -> None:
     """Measure ops at their workloads: exact costs anywhere, and device time on a GPU."""
-    from kernelgauge.cli.check import with_defaults
     from kernelgauge.runner.process import pool
+    from kernelgauge.runner.process.catalog import read_catalog
 
-    options = with_defaults(targets=targets, device=device, dtype=dtype, jobs=jobs)
-    common.take_shard([], shard)  # refuse a bad one before the slow imports
+    options = common.with_defaults(targets=targets, device=device, dtype=dtype, jobs=jobs)
+    common.take_shard([], shard)  # refuse bad options before the slow imports
+    architectures = parse_architectures(arch)
     common.require_writable(out)
     pool.warm_up()
 
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import write_run
-    from kernelgauge.runner.process.targets import discover
+    from kernelgauge.runner.bench.scheduler import exit_code
 
-    settings = settings_from(
-        options.get("device"), options.get("dtype"), workload, arch, processes, options.get("jobs")
-    )
-    run, code = measure(common.take_shard(discover(options.get("targets")), shard), settings)
+    catalog = read_catalog(options.get("targets"), options.get("device"), options.get("dtype"))
+    catalog = replace(catalog, ops=common.take_shard(catalog.ops, shard))
+    run = measure(catalog, workload, architectures, processes, options.get("jobs"))
     if out is not None:
         try:
             write_run(replace(run, shard=shard or ""), out)
         except ReportError as error:
             raise UsageError(str(error)) from None
         common.console.print(f"wrote {out}")
-    raise typer.Exit(code)
+    raise typer.Exit(exit_code(run))

@@ -8,6 +8,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,14 +17,15 @@ from rich.text import Text
 
 from kernelgauge.cli import common
 from kernelgauge.cli.common import console
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import DEFAULT_GPU, EMULATED, find_gpu
 
 if TYPE_CHECKING:
-    from kernelgauge.model.op import OpRef
     from kernelgauge.runner.check.results import OpResult
     from kernelgauge.runner.check.settings import CheckSettings
+    from kernelgauge.runner.process.catalog import Catalog
 
-INTERRUPTED = 130
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "skipped": "dim"}
 
 Examples = Annotated[
@@ -53,44 +55,33 @@ Bundles = Annotated[
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")]
 Gpu = Annotated[
     str | None,
-    typer.Option(metavar="h100|a100", help="The GPU that a CPU passes for. Default: h100."),
+    typer.Option(
+        metavar="|".join(EMULATED), help=f"The GPU that a CPU passes for. Default: {DEFAULT_GPU}."
+    ),
 ]
 
 
-def with_defaults(**given: Any) -> dict[str, Any]:
-    """The options that were given, over those in pyproject.toml."""
-    from kernelgauge.runner.check.settings import project_defaults
-
-    stated = {name: value for name, value in given.items() if value not in (None, [])}
-    return project_defaults(Path.cwd()) | stated
-
-
-def prepare(options: dict[str, Any]) -> tuple[list[OpRef], CheckSettings]:
-    from kernelgauge.runner.process import pool
-
-    common.take_shard([], options.get("shard"))  # refuse a bad one before the slow imports
-    pool.warm_up()
-
-    from kernelgauge import bridge
-    from kernelgauge.model.op import dtype_name
+def prepare(options: dict[str, Any]) -> tuple[Catalog, CheckSettings]:
+    """Find the ops of this shard, and settle the options."""
     from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process import targets
+    from kernelgauge.runner.process.catalog import read_catalog
+    from kernelgauge.runner.process.modules import import_as_on
 
-    device = common.resolve_device(options.get("device"))
-    dtypes = common.parse_dtypes(options.get("dtype"))
-    plain = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
-    settings = CheckSettings(
-        device=device,
-        dtypes=tuple(map(dtype_name, dtypes)) if dtypes else None,
-        jobs=options.get("jobs") or common.default_jobs(device),
-        **{name: options[name] for name in plain if name in options},
+    common.take_shard([], options.get("shard"))  # refuse bad options before the slow imports
+    find_gpu(gpu := options.get("gpu", DEFAULT_GPU))
+    import_as_on(gpu)
+    catalog = read_catalog(options.get("targets"), options.get("device"), options.get("dtype"))
+    declared = {dtype for op in catalog.ops for dtype in op.dtypes}
+    if catalog.dtypes and not catalog.broken and declared.isdisjoint(catalog.dtypes):
+        raise UsageError(f"--dtype: no op is declared for {' or '.join(catalog.dtypes)}")
+    settings = CheckSettings.from_options(
+        options,
+        device=catalog.device,
+        cards=catalog.cards,
+        dtypes=catalog.dtypes,
+        jobs=options.get("jobs") or catalog.cards or common.cores(),
     )
-    bridge.find_gpu(settings.gpu)
-    targets.import_as_on(settings.gpu)
-    refs = targets.discover(options.get("targets"))
-    if dtypes and not any(set(dtypes) & set(targets.load(ref).dtypes) for ref in refs):
-        raise UsageError(f"--dtype: no op is declared for {' or '.join(map(dtype_name, dtypes))}")
-    return common.take_shard(refs, options.get("shard")), settings
+    return replace(catalog, ops=common.take_shard(catalog.ops, options.get("shard"))), settings
 
 
 @contextlib.contextmanager
@@ -112,11 +103,13 @@ def _show(result: OpResult) -> None:
     console.print(status + Text(report(result), "not bold default"))
 
 
-def run_checks(refs: Sequence[OpRef], settings: CheckSettings) -> tuple[list[OpResult], bool]:
-    """Check with a progress bar, printing each op. Also tells whether Ctrl-C cut it short."""
-    from kernelgauge.runner.check.scheduler import Check
+def run_checks(catalog: Catalog, settings: CheckSettings) -> tuple[list[OpResult], ExitCode]:
+    """Check with a progress bar, printing each op."""
+    from kernelgauge.runner.check.results import exit_code
+    from kernelgauge.runner.check.scheduler import CheckRun, result_of_broken
 
-    check, started = Check(refs, settings), time.monotonic()
+    check, started = CheckRun(catalog.ops, settings), time.monotonic()
+    broken = list(map(result_of_broken, catalog.broken))
     shown: list[OpResult] = []
     interrupted: list[bool] = []
 
@@ -124,16 +117,18 @@ def run_checks(refs: Sequence[OpRef], settings: CheckSettings) -> tuple[list[OpR
         shown.append(result)
         _show(result)
 
+    for result in broken:
+        show(result)
     with _until_interrupted(interrupted), common.progress_bar("checking", len(check.jobs)) as bar:
         check.run(bar.update, show)
-    results = check.results
+    results = [*broken, *check.results]
     for result in results[len(shown) :]:
         _show(result)
     counts = Counter(result.status for result in results)
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common()) or "no ops"
     ending = "interrupted after" if interrupted else "in"
     console.print(f"\n{summary} {ending} {time.monotonic() - started:.0f} s (seed {settings.seed})")
-    return results, bool(interrupted)
+    return results, ExitCode.INTERRUPTED if interrupted else exit_code(results)
 
 
 def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
@@ -165,9 +160,7 @@ def command(
     bundles: Bundles = None,
 ) -> None:
     """Search each op for a case where its kernel is wrong."""
-    from kernelgauge.runner.check.results import exit_code
-
-    options = with_defaults(
+    options = common.with_defaults(
         targets=targets,
         device=device,
         examples=examples,
@@ -184,7 +177,6 @@ def command(
         bundles=bundles,
     )
     common.require_writable(options.get("json"), options.get("junit"))
-    results, interrupted = run_checks(*prepare(options))
+    results, code = run_checks(*prepare(options))
     write_results(results, options)
-    code = exit_code(results, allow_unchecked=options.get("allow_unchecked", False))
-    raise typer.Exit(INTERRUPTED if interrupted else code)
+    raise typer.Exit(ExitCode.worst([code], allow_unchecked=options.get("allow_unchecked", False)))

@@ -8,16 +8,14 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
 
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner.check.settings import resolve_device as resolve_device
-
-if TYPE_CHECKING:
-    import torch
+from kernelgauge.model.project import project_defaults
+from kernelgauge.reports.store.files import is_stream
 
 T = TypeVar("T")
 
@@ -56,30 +54,24 @@ Timeout = Annotated[
 _LOG_EVERY_S = 10.0  # between progress lines where there is no terminal to redraw
 
 
-def default_jobs(device: str) -> int:
-    if device == "cuda":
-        import torch
+def with_defaults(**given: Any) -> dict[str, Any]:
+    """The options that were given, over those in pyproject.toml."""
+    stated = {name: value for name, value in given.items() if value not in (None, [])}
+    return project_defaults(Path.cwd()) | stated
 
-        return torch.cuda.device_count()
+
+def cores() -> int:
     return len(os.sched_getaffinity(0))
-
-
-def parse_dtypes(names: Sequence[str] | None) -> tuple[torch.dtype, ...] | None:
-    from kernelgauge.model.declare import parse_dtype
-
-    split = [name.strip() for given in names or () for name in given.split(",")]
-    try:
-        return tuple(map(parse_dtype, split)) or None
-    except UsageError as error:
-        raise UsageError(f"--dtype: {error}") from None
 
 
 def require_writable(*files: Path | None) -> None:
     """Before the work, so that a mistyped path does not lose it."""
     for file in filter(None, files):
-        folder = next(parent for parent in file.absolute().parents if parent.exists())
         if file.is_dir():
             raise UsageError(f"cannot write {file}: it is a folder, so name a file in it")
+        if is_stream(file):
+            continue
+        folder = next(one for one in Path(os.path.realpath(file)).parents if one.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise UsageError(f"cannot write {file}: {folder} is not a writable folder")
 

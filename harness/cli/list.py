@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import typer
+
 from kernelgauge.cli import common
-from kernelgauge.cli.check import with_defaults
-from kernelgauge.cli.common import console
+from kernelgauge.cli.common import console, errors
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.op import dtype_name
 from kernelgauge.model.options import Size
 
@@ -19,10 +21,13 @@ def _range(spec: Any) -> str:
 def command(targets: common.Targets = None) -> None:
     """Show the ops that the targets declare."""
     from kernelgauge.runner.check.wording import shorten
-    from kernelgauge.runner.process.targets import discover, load
+    from kernelgauge.runner.process.modules import load
+    from kernelgauge.runner.process.targets import find_ops
 
-    for op in map(load, discover(with_defaults(targets=targets).get("targets"))):
-        console.print(op.name, style="bold", end="  ")
+    refs, broken = find_ops(common.with_defaults(targets=targets).get("targets"))
+    for ref in refs:
+        op = load(ref)
+        console.print(ref.label, style="bold", end="  ")
         console.print(shorten(f"{op.file}:{op.line}"), style="dim")
         facts = {
             "params": ", ".join(f"{name}={_range(spec)}" for name, spec in op.params.items()),
@@ -34,3 +39,6 @@ def command(targets: common.Targets = None) -> None:
         for label, fact in facts.items():
             if fact:
                 console.print(f"  {label:<10} {fact}")
+    for module in broken:
+        errors.print(f"error: {shorten(module.message)}", style="red")
+    raise typer.Exit(ExitCode.ERROR if broken else ExitCode.OK)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelgauge.cli.common import console
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports import ReportError
 
@@ -49,7 +50,7 @@ def publish(
     threshold: float | None = None,
     branch: str | None = None,
     shards_pending: bool = False,
-) -> int:
+) -> ExitCode:
     """Print the verdict, write the report and return the exit code."""
     from kernelgauge.reports.verdicts.assess import assess_folder
 
@@ -57,7 +58,7 @@ def publish(
         return show(assess_folder(history, threshold, branch, out, shards_pending), out)
 
 
-def show(outcome: Outcome, out: Path | None) -> int:
+def show(outcome: Outcome, out: Path | None) -> ExitCode:
     from kernelgauge.reports.render.terminal import lines
 
     for text, style in lines(outcome):

@@ -10,15 +10,15 @@ from rich.text import Text
 
 from kernelgauge.cli import common, errormap
 from kernelgauge.cli.common import console
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.model.op import OpRef, dtype_name, format_params
+from kernelgauge.model.op import dtype_name, format_params
+from kernelgauge.model.status import Status
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.check.results import Failure
+    from kernelgauge.model.status import Failure
     from kernelgauge.runner.repro.bundle import Bundle
     from kernelgauge.runner.repro.replay import Replay
-    from kernelgauge.runner.trial.run import Platform
 
 _PICTURES = (".png", ".svg", ".pdf")
 _PICTURE_CELLS = (512, 1024)
@@ -26,7 +26,7 @@ _PICTURE_CELLS = (512, 1024)
 
 def _recorded(bundle: Bundle) -> Failure:
     from kernelgauge.judge import explain
-    from kernelgauge.runner.check.results import Failure
+    from kernelgauge.model.status import Failure
     from kernelgauge.runner.trial.failures import circumstances
 
     case, seen = bundle.sample.case, bundle.seen
@@ -70,22 +70,7 @@ def _draw(bundle: Bundle, file: Path) -> None:
     console.print(f"Error map: {file}")
 
 
-def _replay(bundle: Bundle, order: tuple[Path, OpRef, Platform], timeout: float) -> Replay:
-    from kernelgauge.runner.check.results import Failure
-    from kernelgauge.runner.process import pool
-    from kernelgauge.runner.repro.replay import Replay, replay
-
-    if bundle.finding.kind not in (Kind.CRASH, Kind.HANG) and order[2].device.type == "cpu":
-        return replay(order)
-    [(_, outcome)] = pool.run_jobs(replay, [order], stall_s=timeout)
-    if not isinstance(outcome, pool.Lost):
-        return outcome
-    if outcome.kind is Kind.EXCEPTION:
-        raise UsageError(outcome.message)
-    return Replay([Failure(Finding(outcome.kind, outcome.message), "")], None, 0.0)
-
-
-def _verdict(result: Replay, recorded: Failure, where: str) -> int:
+def _show_verdict(result: Replay, recorded: Failure, where: str) -> None:
     if result.failures:
         first = result.failures[0]
         same = (first.finding.message, first.worst) == (recorded.finding.message, recorded.worst)
@@ -96,12 +81,14 @@ def _verdict(result: Replay, recorded: Failure, where: str) -> int:
         for verdict, labels in result.nearby.items():
             if labels:
                 console.print(f"  nearby, it {verdict} with: {'; '.join(labels)}")
-        return 1
-    if result.unchecked:
+    elif result.unchecked:
         console.print(f"It could not be checked {where}: {result.unchecked}", style="bold yellow")
-        return 3
-    console.print(f"It passes now {where}.", style="bold green")
-    return 0
+    elif result.known:
+        console.print(f"Only a known fault shows {where}:", style="bold yellow")
+    else:
+        console.print(f"It passes now {where}.", style="bold green")
+    for failure in result.known:
+        console.print(f"  known {failure.finding.kind}: {failure.known}")
 
 
 def command(
@@ -135,14 +122,15 @@ def command(
 
     from kernelgauge.reports.store.files import write_atomically
     from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process import targets
+    from kernelgauge.runner.process import modules, targets
+    from kernelgauge.runner.process.devices import resolve_device
     from kernelgauge.runner.repro import replay
     from kernelgauge.runner.repro.bundle import read_bundle
     from kernelgauge.runner.repro.script import to_script
-    from kernelgauge.runner.trial.run import Platform
+    from kernelgauge.runner.trial.platform import Platform
 
     bundle = read_bundle(path)
-    stage = Platform(torch.device(common.resolve_device(device)), bundle.environment["gpu"])
+    platform = Platform(torch.device(resolve_device(device)), bundle.environment["gpu"])
     recorded = _recorded(bundle)
     console.print(_origin(bundle), style="bold")
     _show(recorded)
@@ -155,25 +143,25 @@ def command(
     place, _, name = (target or "").partition("::")
     source = place or str(replay.find_source(bundle, path))
     console.print(f"\nImporting {source}")
-    targets.import_as_on(stage.gpu)
+    modules.import_as_on(platform.gpu)
     bundled = not place and bundle.module.startswith(f"{targets.BUNDLED}.")
     [ref, *_] = targets.discover([f"{bundle.module if bundled else source}::{name or bundle.op}"])
-    op = targets.load(ref)
+    op = modules.load(ref)
     if script:
         if script.resolve() == op.file.resolve():
             raise UsageError(f"--export would overwrite {script}, which declares the op")
         write_atomically(script, to_script(op, bundle))
         console.print(f"Script: {script}")
-    if op.devices is not None and stage.device.type not in op.devices:
+    if op.devices is not None and platform.device.type not in op.devices:
         console.print(f"It could not be checked: the op runs on {' or '.join(op.devices)} only")
-        raise typer.Exit(3)
+        raise typer.Exit(ExitCode.UNCHECKED)
 
-    result = _replay(bundle, (path, ref, stage), timeout or CheckSettings.timeout)
-    code = _verdict(
-        result, recorded, "on the GPU" if stage.device.type == "cuda" else "on this CPU"
+    result = replay.replay(path, ref, platform, timeout or CheckSettings.timeout)
+    _show_verdict(
+        result, recorded, "on the GPU" if platform.device.type == "cuda" else "on this CPU"
     )
-    if not code and bundle.environment["device"] != stage.device.type:
+    if result.status is Status.PASSED and bundle.environment["device"] != platform.device.type:
         console.print("It was found on another kind of device, so the fault may still be there.")
     if pdb:
-        replay.debug(path, ref, stage)
-    raise typer.Exit(code)
+        replay.debug(path, ref, platform)
+    raise typer.Exit(result.status.exit_code)

@@ -8,6 +8,7 @@ import typer
 
 from kernelgauge.cli import bench, check, common, report
 from kernelgauge.cli.common import console
+from kernelgauge.exit_codes import ExitCode
 
 _HISTORY = Path(".kernelgauge/history")
 _OUT = Path(".kernelgauge/report")
@@ -33,6 +34,10 @@ def command(
     allow_unchecked: check.AllowUnchecked = None,
     gpu: check.Gpu = None,
     timeout: common.Timeout = None,
+    bundles: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where failing cases go. Default: OUT/bundles."),
+    ] = None,
     workload: bench.Workloads = None,
     arch: bench.Architectures = None,
     processes: bench.Processes = None,
@@ -40,9 +45,8 @@ def command(
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
     from kernelgauge.reports.store.runfile import record
-    from kernelgauge.runner.check.results import exit_code
 
-    options = check.with_defaults(
+    options = common.with_defaults(
         targets=targets,
         history=history,
         out=out,
@@ -58,36 +62,32 @@ def command(
         allow_unchecked=allow_unchecked,
         gpu=gpu,
         timeout=timeout,
+        bundles=bundles,
     )
     folder, report_folder = options.get("history", _HISTORY), options.get("out", _OUT)
     options.setdefault("bundles", report_folder / "bundles")
     least_change = report.parse_threshold(threshold)
     files = (folder / "run.json", report_folder / "index.html")
     common.require_writable(*files, options.get("json"), options.get("junit"))
-    refs, settings = check.prepare(options)
-    measuring = bench.settings_from(
-        settings.device, options.get("dtype"), workload, arch, processes, options.get("jobs")
-    )
-
-    from kernelgauge.runner.bench.record import empty_run
-    from kernelgauge.runner.check.records import with_checks
-    from kernelgauge.runner.process.targets import series_names
-
-    results, interrupted = check.run_checks(refs, settings)
+    architectures = bench.parse_architectures(arch)
+    catalog, settings = check.prepare(options)
+    results, checked = check.run_checks(catalog, settings)
     check.write_results(results, options)
     console.print()
-    run, measured = (
-        (empty_run(None), check.INTERRUPTED) if interrupted else bench.measure(refs, measuring)
-    )
-    if measured == 3 and not any(note.level == "unchecked" for note in run.notes):
-        measured = 0  # no op declares workloads: the check was all that there was to do
-    run = replace(with_checks(run, series_names(refs), results), shard=shard or "")
+
+    from kernelgauge.runner.bench.record import empty_run
+    from kernelgauge.runner.bench.scheduler import exit_code
+    from kernelgauge.runner.check.records import with_checks
+
+    if checked is ExitCode.INTERRUPTED:
+        run = empty_run(None)
+    else:  # the modules that cannot be imported are among the checks already
+        catalog = replace(catalog, broken=())
+        run = bench.measure(catalog, workload, architectures, processes, options.get("jobs"))
+    measured = exit_code(run, needs_figures=False)
+    run = replace(with_checks(run, results), shard=shard or "")
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")
-    codes = {
-        exit_code(results),
-        measured,
-        report.publish(folder, report_folder, least_change, shards_pending=shard is not None),
-    }
-    codes -= {3} if options.get("allow_unchecked") else set()
-    raise typer.Exit(next((code for code in (check.INTERRUPTED, 2, 1, 3) if code in codes), 0))
+    reported = report.publish(folder, report_folder, least_change, shards_pending=shard is not None)
+    allowed = options.get("allow_unchecked", False)
+    raise typer.Exit(ExitCode.worst([checked, measured, reported], allow_unchecked=allowed))

@@ -73,29 +73,29 @@ def _call_builder(op: Op, params: Mapping[str, Any], make: Make) -> dict[str, An
 def _build_step(
     op: Op, case: Case, device: torch.device, step: int, stream: int
 ) -> tuple[dict[str, Any], dict[str, TensorSpec]]:
-    """The inputs and their looks. A layout that the builder or the op cannot take is dropped."""
+    """The inputs and their specs. A layout that the builder or the op cannot take is dropped."""
 
     def without(*layouts: str) -> tuple[TensorSpec, ...]:
         plain = PLAIN.layout
-        return tuple(replace(k, layout=plain) if k.layout in layouts else k for k in case.looks)
+        return tuple(replace(k, layout=plain) if k.layout in layouts else k for k in case.specs)
 
-    plainest = without(*(look.layout for look in case.looks))
-    for looks in dict.fromkeys([case.looks, without("expanded"), plainest]):
-        make = Make(case.dtype, device, step, (case.seed, stream), looks)
+    plainest = without(*(spec.layout for spec in case.specs))
+    for specs in dict.fromkeys([case.specs, without("expanded"), plainest]):
+        make = Make(case.dtype, device, step, (case.seed, stream), specs)
         try:
             inputs = _call_builder(op, case.params, make)
         except DeclarationError:
-            if looks == plainest:
+            if specs == plainest:
                 raise
             continue  # `.view()` and the like need a contiguous tensor
         edited = [made for made, _ in make._made if made._version]
         if not any(map(overlaps_itself, [*edited, *written_inputs(op, inputs).values()])):
             break
-    look_of = {made.untyped_storage(): look for made, look in make._made}
+    spec_of = {made.untyped_storage(): spec for made, spec in make._made}
     return inputs, {
-        path: look_of[tensor.untyped_storage()]
+        path: spec_of[tensor.untyped_storage()]
         for path, tensor in tensors(inputs).items()
-        if tensor.layout == torch.strided and tensor.untyped_storage() in look_of
+        if tensor.layout == torch.strided and tensor.untyped_storage() in spec_of
     }
 
 
@@ -107,18 +107,18 @@ def build_earlier(op: Op, case: Case, device: torch.device) -> dict[str, Any]:
 def build_sample(op: Op, case: Case, device: torch.device) -> Sample:
     built = [_build_step(op, case, device, step, _INPUTS) for step in range(1, op.steps + 1)]
     earlier = build_earlier(op, case, device) if case.second_call else None
-    return Sample(case, [inputs for inputs, _ in built], earlier, looks=built[0][1])
+    return Sample(case, [inputs for inputs, _ in built], earlier, specs=built[0][1])
 
 
 def build_upstream(case: Case, step: int, index: int, like: torch.Tensor) -> torch.Tensor:
     """The gradient that arrives at the `index`-th differentiable result."""
-    look = case.upstream[index % len(case.upstream)]
+    spec = case.upstream[index % len(case.upstream)]
     rng = np.random.default_rng([case.seed, _UPSTREAM, step, index])
     shape, dtype = tuple(like.shape), like.dtype.to_real()
-    values = fill(look.values, shape, dtype, rng)
+    values = fill(spec.values, shape, dtype, rng)
     if like.is_complex():
-        values = torch.complex(values, fill(look.values, shape, dtype, rng))
-    return lay_out(values.to(like.device), look.layout, rng)
+        values = torch.complex(values, fill(spec.values, shape, dtype, rng))
+    return lay_out(values.to(like.device), spec.layout, rng)
 
 
 def build_workload(

@@ -9,6 +9,8 @@ from kernelgauge.model.tree import leaves, map_leaves
 
 Tree = TypeVar("Tree")
 
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 def tensors(tree: Any, path: str = "") -> dict[str, torch.Tensor]:
     return {at: leaf for at, leaf in leaves(tree, path).items() if isinstance(leaf, torch.Tensor)}
@@ -18,6 +20,14 @@ def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """All of the memory that `tensor` lies in, gaps included."""
     empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
     return empty.set_(tensor.untyped_storage())
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    bits = _BITS.get(first.dtype.itemsize)
+    first, second = first.detach().resolve_conj(), second.detach().resolve_conj()
+    return bits is None or torch.equal(first.view(bits), second.view(bits))
 
 
 def view_like(memory: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

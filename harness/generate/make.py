@@ -44,11 +44,11 @@ class Make:
         device: torch.device,
         step: int,
         seed: Sequence[int],
-        looks: Sequence[TensorSpec] | None,
+        specs: Sequence[TensorSpec] | None,
     ) -> None:
-        """Internal. With no `looks`, the tensors are typical ones, for a workload."""
+        """Internal. With no `specs`, the tensors are typical ones, for a workload."""
         self.dtype, self.device, self.step = dtype, device, step
-        self._seed, self._looks = seed, looks
+        self._seed, self._specs = seed, specs
         self._calls = 0
         self._made: list[tuple[torch.Tensor, TensorSpec]] = []
 
@@ -67,15 +67,15 @@ class Make:
             raise DeclarationError(f"make.tensor makes floats: use make.integers for {dtype}")
         if contiguous not in (True, False, "rows"):
             raise DeclarationError("make.tensor: contiguous must be True, False or 'rows'")
-        if self._looks is None:
+        if self._specs is None:
             return self._typical(dims, dtype, low, high).requires_grad_(grad)
-        look = self._looks[len(self._made) % len(self._looks)]
+        spec = self._specs[len(self._made) % len(self._specs)]
         if contiguous and contiguous != "rows":
-            look = replace(look, layout=PLAIN.layout)
+            spec = replace(spec, layout=PLAIN.layout)
         rng = self._rng()
-        made = values.fill(look.values, dims, dtype, rng, low, high).to(self.device)
-        made = lay_out(made, look.layout, rng, whole_rows=contiguous == "rows")
-        self._made.append((made, look))
+        made = values.fill(spec.values, dims, dtype, rng, low, high).to(self.device)
+        made = lay_out(made, spec.layout, rng, whole_rows=contiguous == "rows")
+        self._made.append((made, spec))
         return made.requires_grad_(grad)
 
     def integers(
@@ -109,7 +109,7 @@ class Make:
         rng = self._rng()
         drawn = rng.integers(low, high, count) if count else np.zeros(0, np.int64)
         kind = rng.random()
-        if self._looks is None or not count or kind < 0.5:
+        if self._specs is None or not count or kind < 0.5:
             return drawn
         if kind < 0.7:  # the two ends of the range, often
             return np.where(rng.random(count) < 0.5, rng.choice([low, high - 1], count), drawn)

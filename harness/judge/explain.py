@@ -54,7 +54,7 @@ def locate(wrong: torch.Tensor, blocks: Collection[int] = ()) -> str:
     return "everywhere" if len(at) >= _MOSTLY * wrong.numel() else "scattered"
 
 
-def _likeness(actual: torch.Tensor, expected: torch.Tensor) -> str:
+def _pattern(actual: torch.Tensor, expected: torch.Tensor) -> str:
     """What the wrong values have in common, if anything."""
     if not expected.isfinite().any():
         return "The oracle is not finite there: if that is undefined, leave it out with `select`."
@@ -89,8 +89,8 @@ def summary(comparison: Comparison, blocks: Collection[int] = ()) -> str:
             f" Median error {_count(float(errors.median()))} ulp; "
             f"the worst is {_count(comparison.margin, 1)} times its allowance."
         )
-    likeness = _likeness(comparison.actual[wrong].double(), comparison.expected[wrong].double())
-    return f"{text} {likeness}".strip()
+    pattern = _pattern(comparison.actual[wrong].double(), comparison.expected[wrong].double())
+    return f"{text} {pattern}".strip()
 
 
 def worst_elements(comparison: Comparison, count: int = 4) -> list[str]:

@@ -15,6 +15,7 @@ import torch
 from kernelgauge.dispatch.mode import DispatchMode
 from kernelgauge.dispatch.operators import Operator, operator
 from kernelgauge.judge.attention import Trail
+from kernelgauge.model.errors import KernelFault, Unsupported, describe, is_out_of_memory
 
 WIDER: Final = {
     torch.float16: torch.float64,
@@ -86,6 +87,25 @@ def has_shadow(tensor: torch.Tensor) -> bool:
     return tensor.dtype in WIDER and tensor.layout == torch.strided and not tensor.is_meta
 
 
+class _Refused(Exception):
+    """An operator raised, and its arguments are as they were before."""
+
+
+def _attempt(
+    func: Any, args: Sequence[Any], kwargs: dict[str, Any], written: Sequence[torch.Tensor] = ()
+) -> Any:
+    """Call an operator that may refuse float64. What it wrote to a shadow is replaced later."""
+    saved = [(tensor, tensor.clone()) for tensor in written if not has_shadow(tensor)]
+    try:
+        return func(*args, **kwargs)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        for tensor, before in saved:
+            tensor.copy_(before)
+        raise _Refused from error
+
+
 class Oracle(DispatchMode):
     """While active, torch computes in float64. `wide` reads the full-precision values."""
 
@@ -94,6 +114,7 @@ class Oracle(DispatchMode):
         self.in_backward = False
         self.operators = self.elements = 0  # a measure of the work that is the same in every run
         self.products = 0
+        self.not_widened: set[str] = set()  # operators that have no float64 form
         self._shadows: weakref.WeakKeyDictionary[torch.UntypedStorage, Shadow]
         self._shadows = weakref.WeakKeyDictionary()
 
@@ -154,12 +175,19 @@ class Oracle(DispatchMode):
         self.elements += max((tensor.numel() for tensor in given), default=0)
         floats = any(map(has_shadow, given)) or kwargs.get("dtype") in WIDER
         # An `out=` tensor that is still to be resized has no shadow to write to.
-        if floats and not op.is_random and all(tensor.numel() for tensor in written):
+        widens = floats and not op.is_random and all(tensor.numel() for tensor in written)
+        if widens:
             try:
                 return self._in_float64(func, op, args, kwargs, written)
-            except Exception:  # it has no float64 form; or the error comes again, as the user's
-                pass
+            except _Refused:
+                pass  # If the reference is at fault, the call below raises too.
+            except Exception as error:
+                if isinstance(error, KernelFault | Unsupported) or is_out_of_memory(error):
+                    raise
+                raise Unsupported(f"the oracle failed on {func} with {describe(error)}") from error
         result = func(*args, **kwargs)
+        if widens:
+            self.not_widened.add(str(func))
         for tensor in written:
             if has_shadow(tensor):
                 self.wide(tensor).copy_(tensor)
@@ -193,7 +221,7 @@ class Oracle(DispatchMode):
             wide_args = (*wide_args[:2], False)  # `half_to_float` refuses float64
         wide_kwargs = {name: _map(widen, value) for name, value in kwargs.items()}
         if written:
-            result = func(*wide_args, **wide_kwargs)
+            result = _attempt(func, wide_args, wide_kwargs, written)
             for tensor in filter(has_shadow, written):
                 wide = targets[id(tensor)]
                 tensor.copy_(wide.copy_(self.disturb_result(op, args, wide, tensor.dtype)))
@@ -203,8 +231,8 @@ class Oracle(DispatchMode):
 
         key = (func, _signature(args), tuple(kwargs), _signature(list(kwargs.values())))
         if key not in _result_dtypes:
-            _result_dtypes[key] = [tensor.dtype for tensor in flatten(func(*args, **kwargs))]
-        result = func(*wide_args, **wide_kwargs)
+            _result_dtypes[key] = [tensor.dtype for tensor in flatten(_attempt(func, args, kwargs))]
+        result = _attempt(func, wide_args, wide_kwargs)
         dtypes = _result_dtypes[key]
         if len(dtypes) != len(flatten(result)):  # as many results as the values call for
             dtypes = [tensor.dtype for tensor in flatten(func(*args, **kwargs))]

@@ -30,7 +30,7 @@ class Case:
     params: Mapping[str, Any]
     dtype: torch.dtype
     seed: int = 0
-    looks: tuple[TensorSpec, ...] = (PLAIN,)  # for the builder's tensors in the order made; cycled
+    specs: tuple[TensorSpec, ...] = (PLAIN,)  # for the builder's tensors in the order made; cycled
     upstream: tuple[TensorSpec, ...] = (PLAIN,)  # likewise for the upstream gradients
     frozen: int = 0  # bit i set: the i-th input that requires grad does not
     unused: int = 0  # bit i set: no gradient arrives at the i-th differentiable result
@@ -49,6 +49,4 @@ class Sample:
     earlier: dict[str, Any] | None = None  # the inputs of the call before, for `second_call`
     # By step and result name. Filled by the first run, since only the results give their shapes.
     upstream: dict[tuple[int, str], torch.Tensor] = field(default_factory=dict)
-    looks: Mapping[str, TensorSpec] = field(
-        default_factory=dict
-    )  # by input path, where it is known
+    specs: Mapping[str, TensorSpec] = field(default_factory=dict)  # by input path, where known

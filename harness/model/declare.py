@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.op import Op, Workload, dtype_name
 from kernelgauge.model.options import Known, Predicate, Rejects, Size, Tolerance
 
@@ -110,6 +110,15 @@ def parse_dtype(dtype: torch.dtype | str) -> torch.dtype:
     if not isinstance(found, torch.dtype):
         raise DeclarationError(f"{dtype!r} is not a dtype, such as bfloat16")
     return found
+
+
+def parse_dtypes(names: Sequence[str] | None) -> tuple[torch.dtype, ...] | None:
+    """The values of `--dtype`, each of which may be a comma-separated list."""
+    split = [name.strip() for given in names or () for name in given.split(",")]
+    try:
+        return tuple(map(parse_dtype, split)) or None
+    except UsageError as error:
+        raise UsageError(f"--dtype: {error}") from None
 
 
 def _declaring_module() -> tuple[dict[str, Any], int]:

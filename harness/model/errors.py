@@ -58,6 +58,19 @@ def finding_of(fault: KernelFault) -> Finding:
     return Finding(fault.kind, str(fault), fault.argument, fault.source)
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    while error is not None:
+        if isinstance(error, MemoryError) or tells_of_no_memory(str(error)):
+            return True
+        error = error.__cause__
+    return False
+
+
+def tells_of_no_memory(message: str) -> bool:
+    """SIGKILL is how Linux answers a process when the machine has no memory left."""
+    return any(words in message for words in ("out of memory", "allocate memory", "by SIGKILL"))
+
+
 def raised_at(error: BaseException) -> SourceLine | None:
     """The innermost line of the user's own code that the error passed through."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

@@ -5,18 +5,21 @@ from enum import StrEnum
 
 
 class Kind(StrEnum):
-    """The kinds of finding. The values are public: JSON results and `kg.known` use them."""
+    """The kinds of finding, in the order in which those of one call are reported.
 
+    The values are public: JSON results and `kg.known` use them.
+    """
+
+    UNINITIALIZED = "uninitialized"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    DEVICE = "device"
     MISMATCH = "mismatch"
     GRADIENT = "gradient"
-    DTYPE = "dtype"
-    SHAPE = "shape"
-    DEVICE = "device"
-    PROPERTY = "property"
     INPUT_MODIFIED = "input_modified"
     OUT_OF_BOUNDS = "out_of_bounds"
+    PROPERTY = "property"
     MISALIGNED = "misaligned"
-    UNINITIALIZED = "uninitialized"
     RACE = "race"
     OVERFLOW = "overflow"
     GRID_LIMIT = "grid_limit"

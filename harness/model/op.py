@@ -63,3 +63,9 @@ class OpRef:
     name: str
     file: str
     module: str | None = None  # set if the file is imported by its module name
+    prefix: str = ""  # as much of the file's path as tells the op from others of its name
+
+    @property
+    def label(self) -> str:
+        """The name that results and run files show, which no other op of the run has."""
+        return f"{self.prefix}::{self.name}" if self.prefix else self.name

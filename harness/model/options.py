@@ -36,7 +36,7 @@ class Tolerance:
         return f"{', '.join(parts) or 'the default'} ({self.reason or 'no reason given'})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Known:
     reason: str
     kind: Kind | None

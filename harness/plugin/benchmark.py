@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from kernelgauge.model.declare import DECLARED
+from kernelgauge.model.declare import DECLARED, parse_dtypes
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef
 
@@ -42,13 +42,16 @@ def _is_asked(config: pytest.Config) -> bool:
 
 
 def _settings(config: pytest.Config) -> BenchSettings:
+    from kernelgauge.model.project import project_defaults
     from kernelgauge.runner.bench.plan import BenchSettings
-    from kernelgauge.runner.check.settings import project_defaults, resolve_device
+    from kernelgauge.runner.process.devices import resolve_device
 
     processes = config.getoption("kg_processes")
     try:
-        device = config.getoption("kg_device") or project_defaults(config.rootpath).get("device")
-        settings = BenchSettings(device=resolve_device(device), targets=(), sweeps=False)
+        defaults = project_defaults(config.rootpath)
+        device = resolve_device(config.getoption("kg_device") or defaults.get("device"))
+        dtypes = parse_dtypes(defaults.get("dtype"))
+        settings = BenchSettings(device=device, dtypes=dtypes, targets=(), sweeps=False)
         if processes is not None and processes < 1:
             raise UsageError(f"--kg-processes must be at least 1, not {processes}")
     except UsageError as error:
@@ -108,7 +111,7 @@ def _test(cell: Cell, phase: str, subject: str, timer: _Replay) -> Any:
             problems = [note.message for note in notes if note.level != "info"]
             if problems and subject == "kernel":
                 pytest.fail("\n".join(problems), pytrace=False)
-            reasons = [note.message for note in notes if note.kind == subject] + problems
+            reasons = [note.message for note in notes if note.kind in (subject, "known")] + problems
             absent = "without a GPU, only the host time of a Triton op is measured"
             pytest.skip(next(iter(reasons), absent if subject != "kernel" else "no such pass"))
         timing = next((one for one in timings if one.clock != "host"), timings[0])
@@ -138,7 +141,7 @@ def _items(collector: pytest.Module, op: Op) -> Iterator[pytest.Item]:
     from kernelgauge.runner.bench.subjects import phases_of, subjects_of
 
     ref = OpRef(op.name, str(collector.path))
-    cells, reason = plan_op(ref, op, op.name, _settings(collector.config))
+    cells, reason = plan_op(ref, op, _settings(collector.config))
     if reason is not None:
         item = pytest.Function.from_parent(
             collector, name=f"{op.name}[benchmark]", callobj=lambda benchmark: None
@@ -169,6 +172,6 @@ def pytest_pycollect_makeitem(
         return None
     if not _is_asked(collector.config):
         return None
-    from kernelgauge.runner.process.targets import ops_of
+    from kernelgauge.runner.process.modules import ops_of
 
     return [item for op in ops_of(collector.obj) for item in _items(collector, op)]

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-from kernelgauge.model.declare import DECLARED
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.model.declare import DECLARED, parse_dtypes
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.op import Op, dtype_name
-from kernelgauge.runner.process import targets
-
-if TYPE_CHECKING:
-    from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.model.op import Op, OpRef, dtype_name
+from kernelgauge.model.project import project_defaults
+from kernelgauge.model.status import Status
+from kernelgauge.runner.check.scheduler import CheckRun
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.check.wording import report
+from kernelgauge.runner.process import modules, targets
+from kernelgauge.runner.process.catalog import OpSummary
+from kernelgauge.runner.process.devices import resolve_device
+from kernelgauge.runner.process.pool import Start
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -60,44 +67,50 @@ def pytest_make_collect_report(
         return (yield)
     if not targets.may_declare_ops(path):
         return (yield)
-    with targets.as_on_a_gpu():
+    with modules.as_on_a_gpu():
         return (yield)
 
 
-def _options(config: pytest.Config) -> tuple[CheckSettings, bool]:
-    from kernelgauge.runner.check.settings import CheckSettings, project_defaults, resolve_device
-
+def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
+    """Those of `kernelgauge check`, for one test. Also whether an op may go unchecked."""
+    config = request.config
     names = ("device", "examples", "seed", "allow_unchecked")
     given = {name: config.getoption(f"kg_{name}") for name in names}
     options = project_defaults(config.rootpath) | {k: v for k, v in given.items() if v is not None}
-    plain = {k: options[k] for k in ("gpu", "examples", "seed", "bundles") if k in options}
-    device = resolve_device(options.get("device"))
-    return CheckSettings(device=device, **plain), options.get("allow_unchecked", False)
+    if "time_budget" in options:
+        options["time_budget"] /= sum(isinstance(one, _OpTest) for one in request.session.items)
+    dtypes = parse_dtypes(options.get("dtype"))
+    settings = CheckSettings.from_options(
+        options,
+        device=resolve_device(options.get("device")),
+        dtypes=dtypes and tuple(map(dtype_name, dtypes)),
+    )
+    return settings, options.get("allow_unchecked", False)
 
 
-def _test(op: Op, dtype: Any, config: pytest.Config) -> Callable[[], None]:
-    def test() -> None:
-        from kernelgauge.runner.check.results import Status
-        from kernelgauge.runner.check.scheduler import plan
-        from kernelgauge.runner.check.search import Search
-        from kernelgauge.runner.check.wording import report
+def _test(op: OpSummary, collector: pytest.Module) -> Callable[..., None]:
+    """`op` has just the test's own dtype."""
 
+    def test(request: pytest.FixtureRequest) -> None:
         try:
-            settings, allow_unchecked = _options(config)
+            settings, allow_unchecked = _settings(request)
         except UsageError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
-        result, _ = plan(op, settings)
-        if not result.skipped:
-            result.parts.append(Search(op, dtype, settings).run())
+        if settings.dtypes and op.dtypes[0] not in settings.dtypes:
+            pytest.skip(f"`dtype` in pyproject.toml leaves out {op.dtypes[0]}")
+        modules.adopt(collector.obj, collector.path)
+        debugging = any(request.config.getoption(name, False) for name in ("usepdb", "trace"))
+        check = CheckRun([op], settings)
+        check.run(start=Start.HERE if debugging else Start.like_this_process())
+        [result] = check.results
         text = f"{result.status.upper()} {report(result)}"
-        if result.status is Status.PASSED:
-            print(text)
-        elif result.status is Status.KNOWN:
-            pytest.xfail(result.known[0].known)
-        elif result.skipped or (result.status is Status.UNCHECKED and allow_unchecked):
-            pytest.skip(text)
-        else:
+        if ExitCode.worst([result.status.exit_code], allow_unchecked=allow_unchecked):
             pytest.fail(text, pytrace=False)
+        if result.status is Status.KNOWN:
+            pytest.xfail(result.known[0].known)
+        if result.status is not Status.PASSED:
+            pytest.skip(text)
+        print(text)
 
     return test
 
@@ -118,12 +131,11 @@ def pytest_pycollect_makeitem(
     if name != DECLARED or not isinstance(collector, pytest.Module):
         return others
     items = []
-    for op in targets.ops_of(collector.obj):
-        for dtype in op.dtypes:
-            test = _test(op, dtype, collector.config)
-            item = _OpTest.from_parent(
-                collector, name=f"{op.name}[{dtype_name(dtype)}]", callobj=test
-            )
+    for op in modules.ops_of(collector.obj):
+        summary = OpSummary.of(OpRef(op.name, str(collector.path)), op)
+        for dtype in summary.dtypes:
+            test = _test(replace(summary, dtypes=(dtype,)), collector)
+            item = _OpTest.from_parent(collector, name=f"{op.name}[{dtype}]", callobj=test)
             item.op = op
             item.add_marker("kernelgauge")
             items.append(item)

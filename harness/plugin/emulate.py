@@ -8,6 +8,7 @@ from collections.abc import Generator
 import pytest
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import DEFAULT_GPU, EMULATED
 
 _LAUNCHES = "kernelgauge_launches"
 _REMARK = "kernelgauge_remark"
@@ -22,9 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption(
         "--kg-gpu",
-        default="h100",
+        default=DEFAULT_GPU,
         metavar="NAME",
-        help="the GPU that --kg-emulate impersonates: h100 (default), a100 or b200",
+        help=f"the GPU that --kg-emulate fakes: {', '.join(EMULATED)} (default: {DEFAULT_GPU})",
     )
 
 

@@ -8,7 +8,8 @@ from scaling import build, declare, scale
 
 from kernelgauge.analyze import check_workloads
 from kernelgauge.model.findings import Kind
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 
 FAULT = Path(__file__).parents[1] / "faults" / "int32_offset_overflow.py"
 HUGE = {"rows": 1 << 20, "cols": 4096}

@@ -16,7 +16,8 @@ from kernelgauge.reports.store.schema import Cost, Note, Run
 from kernelgauge.runner.bench.plan import BenchSettings, Cell, Sampled, cells_of
 from kernelgauge.runner.bench.record import Card, empty_run, timings_of
 from kernelgauge.runner.bench.scheduler import bench, exit_code
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 from kernelgauge.timing.measure import BELOW_ROOFLINE, Measured
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.stopping import Rule
@@ -163,7 +164,7 @@ def test_the_filters_pick_whole_values(tmp_path):
         [write(tmp_path, 'declare("a", scale, (16, 160), dtypes=["float32", "float16"])')]
     )
     settings = BenchSettings(workloads=("cols=64,rows=16",), dtypes=(torch.float16,))
-    cells = cells_of(ref, load(ref), "a", settings)
+    cells = cells_of(ref, load(ref), settings)
     assert [cell.key for cell in cells] == [("a", "rows=16, cols=64", "float16")]
 
 
@@ -196,7 +197,7 @@ def test_bad_options_are_refused_before_any_work(options, message):
 
 
 def test_device_times_get_rates_and_a_flag_below_the_roofline(capsys):
-    cell = Cell(OpRef("a", "a.py"), "a", 0, "n=1", torch.bfloat16, swept=False)
+    cell = Cell(OpRef("a", "a.py"), 0, "n=1", torch.bfloat16, swept=False)
     costs = [
         Cost(**cell.place(), metric=metric, value=value, least=least)
         for metric, value, least in [

@@ -12,7 +12,7 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.runner.bench import scheduler, times, verify, worker
 from kernelgauge.runner.bench.plan import BenchSettings
 from kernelgauge.runner.bench.spot_check import spot_check
-from kernelgauge.runner.process.pool import Lost
+from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.targets import discover
 from kernelgauge.timing.measure import CACHED_OUTPUT
 from kernelgauge.timing.roofline import Roofline

@@ -11,7 +11,8 @@ from kernelgauge.reports.store.runfile import write_run
 from kernelgauge.reports.store.schema import Cost, Run
 from kernelgauge.runner.bench import costs
 from kernelgauge.runner.bench.plan import BenchSettings, cells_of
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "bench_regressions.py"))
 # Timing single lines takes seconds, and test_host.py covers it.
@@ -22,7 +23,7 @@ def costs_file(source, name, folder):
     (folder / "ops.py").write_text(source)
     (ref,) = discover([f"{folder / 'ops.py'}::{name}"])
     op, records = load(ref), []
-    (cell,) = cells_of(ref, op, name, BenchSettings())
+    (cell,) = cells_of(ref, op, BenchSettings())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("kernelgauge.analyze.host._TIMED_SIZES", ())
         costs.count_costs(op, cell, records.append)

@@ -67,7 +67,7 @@ declare("exits", lambda x: os._exit(0))
     ]
     assert ops[3]["status"] == "passed"
     code, output = cli("repro", ops[0]["findings"][0]["bundle"])
-    assert (code, output.count("SIGSEGV")) == (1, 2)
+    assert (code, "SIGSEGV" in output, "in the same way" in output) == (1, True, True)
 
 
 def test_ctrl_c_keeps_the_results_so_far(in_tmp):
@@ -150,6 +150,27 @@ def test_the_real_command_prints_one_line_for_a_missing_gpu():
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("error: --device cuda: no GPU")
     assert done.stderr.count("\n") == 1
+
+
+def test_the_parent_of_a_check_imports_no_torch(in_tmp):
+    """Importing it beside the fork server would nearly double the time to the first result."""
+    code = (
+        "import atexit, sys, kernelgauge.cli as cli\n"
+        "atexit.register(lambda: print({'torch', 'triton', 'numpy'} & set(sys.modules)))\n"
+        "cli.main()"
+    )
+    file = write_ops(in_tmp / "ops.py", OPS + 'declare("bad", abs)')
+    done = subprocess.run(
+        [sys.executable, "-c", code, "check", file], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "set()")
+
+
+def test_run_takes_a_folder_for_bundles(in_tmp):
+    assert (
+        cli("run", write_ops(in_tmp / "ops.py", OPS + 'declare("bad", abs)'), "--bundles=b")[0] == 1
+    )
+    assert len(list((in_tmp / "b").glob("bad-*.kgb"))) == 1
 
 
 def test_list_shows_bundled_ops_by_name():

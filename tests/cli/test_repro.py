@@ -4,9 +4,9 @@ import sys
 
 import pytest
 import triton
-from checking import FAULTS, cli, load, search
+from checking import FAULTS, cli, load, search, write_ops
 
-from kernelgauge.runner.process import targets
+from kernelgauge.runner.process import modules
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -26,7 +26,7 @@ def failing(in_tmp, monkeypatch):
 def mend(file):
     text = file.read_text().replace("faulty=True", "faulty=False")
     file.write_text(text.replace('("broken", True)', '("broken", False)'))
-    targets._by_file.clear()
+    modules._by_file.clear()
     del sys.modules[file.stem]
 
 
@@ -86,3 +86,18 @@ def test_an_exported_script_fails_until_the_kernel_is_mended(name, failing, in_t
 
 def tuners_of(module):
     return [v for v in vars(sys.modules[module]).values() if type(v) is triton.runtime.Autotuner]
+
+
+@pytest.mark.parametrize("faulty", ["x.mul_(w + 1e-2)", "x.mul_(w.detach())"])
+def test_an_exported_script_can_update_an_input_that_requires_grad(faulty, in_tmp):
+    text = """
+    @kg.op(kernel=lambda x, w: {}, reference=lambda x, w: x.mul_(w), mutates=["x"], steps=2)
+    def scale(make):
+        return {{"x": make.tensor(5, grad=True), "w": make.tensor(5, grad=True)}}
+    """
+    file = write_ops(in_tmp / "in_place.py", text.format(faulty))
+    assert cli("repro", search(load(file)).failures[0].bundle, "--export", "script.py")[0] == 1
+    with pytest.raises(SystemExit, match="elements are wrong"):
+        runpy.run_path("script.py", run_name="__main__")
+    write_ops(file, text.format("x.mul_(w * 1.0 + 0.0)"))
+    runpy.run_path("script.py", run_name="__main__")

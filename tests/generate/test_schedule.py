@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import kernelgauge as kg
 from kernelgauge.generate.layouts import LAYOUTS
 from kernelgauge.generate.schedule import Schedule
+from kernelgauge.generate.sizes import edges
 from kernelgauge.generate.values import VALUES
 from kernelgauge.model.errors import DeclarationError
 
@@ -29,9 +30,9 @@ def test_a_search_covers_each_kind_of_case(seed):
     assert {0, 1, 31, 33, 64} <= {c.params["m"] for c in drawn}
     assert {c.params["mode"] for c in drawn} == set("abcde")
     for tensor in range(3):
-        looks = [case.looks[tensor % len(case.looks)] for case in drawn]
-        assert {look.values for look in looks} == set(VALUES)
-        assert {look.layout for look in looks} == set(LAYOUTS)
+        specs = [case.specs[tensor % len(case.specs)] for case in drawn]
+        assert {spec.values for spec in specs} == set(VALUES)
+        assert {spec.layout for spec in specs} == set(LAYOUTS)
     assert {case.upstream[0].layout for case in drawn} == set(LAYOUTS)
     assert {case.frozen for case in drawn} == set(range(8))
     assert {case.config % 24 for case in drawn} == set(range(24))
@@ -63,3 +64,7 @@ def test_where_holds_in_every_case():
 def test_a_where_that_never_holds_is_a_faulty_declaration():
     with pytest.raises(DeclarationError, match="rejects every case"):
         cases(1, params={"n": [1, 2]}, where=lambda n: n > 2)
+
+
+def test_sizes_aim_at_the_sm_count_of_every_gpu():
+    assert {108, 132, 147, 148, 149} <= set(edges(kg.size(1, 200)))

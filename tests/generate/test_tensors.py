@@ -21,8 +21,8 @@ ranges = st.sampled_from(
 )
 
 
-def maker(*looks, seed=0):
-    return Make(torch.float32, CPU, 1, (seed,), looks or [TensorSpec()])
+def maker(*specs, seed=0):
+    return Make(torch.float32, CPU, 1, (seed,), specs or [TensorSpec()])
 
 
 @seed(0)
@@ -107,7 +107,7 @@ def test_plain_torch_calls_are_seeded_and_leave_the_callers_generator_alone():
     ],
 )
 def test_a_layout_that_cannot_work_is_dropped(layout, builder, options):
-    case = Case({"n": 3}, torch.float32, looks=(TensorSpec(layout=layout),))
+    case = Case({"n": 3}, torch.float32, specs=(TensorSpec(layout=layout),))
     assert build_sample(declare(abs, abs, builder, **options), case, CPU).steps[0][
         "x"
     ].stride() == (1,)

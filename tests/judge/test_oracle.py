@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import kernelgauge as kg
 from kernelgauge.judge.noise import NoisyOracle
 from kernelgauge.judge.oracle import Oracle
 
@@ -83,3 +84,35 @@ def test_noise_has_the_size_of_the_dtype_that_the_reference_uses():
     assert 1e-8 < error[0] < 1e-6
     assert 1e-3 < error[1] < 1e-1
     assert torch.equal(noisy.wide(moved), x.flip(0).relu().double())
+
+
+@torch.library.custom_op("oracle_test::count", mutates_args=["x", "calls"])
+def count(x: torch.Tensor, calls: torch.Tensor, error: str) -> None:
+    calls += 1
+    x += 1
+    if x.dtype == torch.float64:
+        raise RuntimeError(error)
+
+
+def test_an_operator_that_refuses_float64_runs_once_and_is_named():
+    x, calls = torch.zeros(2), torch.tensor(0)
+    with Oracle() as oracle:
+        count(x, calls, "float32 only")
+    assert (oracle.wide(x).tolist(), int(calls)) == ([1, 1], 1)
+    assert oracle.not_widened == {"oracle_test.count.default"}
+
+
+def test_a_lack_of_memory_is_no_reason_to_run_in_less_precision():
+    with Oracle(), pytest.raises(RuntimeError, match="allocate memory"):
+        count(torch.zeros(2), torch.tensor(0), "DefaultCPUAllocator: can't allocate memory")
+
+
+def test_an_error_of_the_oracles_own_is_reported_and_nothing_runs_twice():
+    class Faulty(Oracle):
+        def trace(self, op, args, result):
+            raise KeyError
+
+    x = torch.zeros(2)
+    with Faulty(), pytest.raises(kg.Unsupported, match="the oracle failed on aten"):
+        x.add_(1)
+    assert x.tolist() == [1, 1]

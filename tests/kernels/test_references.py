@@ -10,7 +10,8 @@ from torch.nn.attention.bias import causal_lower_right
 from kernelgauge import bridge, kernels, reference
 from kernelgauge.generate import build_workload, private_copy
 from kernelgauge.model.options import Size
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 
 
 @pytest.mark.parametrize("name", reference.__all__)

@@ -8,7 +8,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from kernelgauge import bridge, kernels, reference
 from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.runner.process.targets import discover, load
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
 
 MATRIX_OPS = ("attention", "linear", "moe", "transformer_layer")
 

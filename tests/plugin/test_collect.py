@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from checking import HEADER
 
 DECLARATIONS = (
@@ -29,3 +31,34 @@ def test_declarations_are_tests_with_no_conftest(pytester):
     result.assert_outcomes(passed=4, failed=1, xfailed=1, skipped=1)
     result.stdout.fnmatch_lines(["my_ops.py::good?bfloat16? PASSED*", "*kernelgauge repro *.kgb"])
     result.stdout.no_fnmatch_line("*Traceback*")
+
+
+def test_a_kernel_that_exits_cannot_turn_a_failing_run_green(pytester):
+    file = Path(__file__).parents[1] / "verdicts/exit_zero.py"
+    result = pytester.runpytest_subprocess(pytester.makepyfile(ops=file.read_text()))
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(["*crash: the kernel crashed: the process ended with exit code 0"])
+
+
+def test_the_defaults_of_pyproject_hold_and_so_do_fixtures(pytester):
+    pytester.makepyprojecttoml('[tool.kernelgauge]\ndtype = "fp32"\nexamples = 3\ndevice = "cpu"')
+    kernel = "lambda x: x * (FACTOR if x.dtype == torch.float32 else 9)"
+    fixture = """
+import pytest
+FACTOR = 5
+
+@pytest.fixture(autouse=True)
+def mend(monkeypatch):
+    monkeypatch.setitem(globals(), "FACTOR", 2)
+"""
+    good = DECLARATIONS.partition("for name")[0].replace("lambda x: x + x", kernel)
+    pytester.makepyfile(ops=good + fixture)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1, skipped=2)
+
+
+def test_under_pdb_the_kernel_runs_in_pytests_own_process(pytester):
+    kernel = "lambda x, pid=os.getpid(): x * (2 if os.getpid() == pid else 3)"
+    pytester.makepyfile(
+        ops=DECLARATIONS.partition("for name")[0].replace("lambda x: x + x", kernel)
+    )
+    pytester.runpytest_subprocess("--pdb", "--kg-examples=2").assert_outcomes(passed=3)

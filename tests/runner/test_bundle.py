@@ -10,7 +10,7 @@ from checking import FAULTS, declare, load, search
 from kernelgauge.model.errors import UsageError
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
 from kernelgauge.runner.repro.replay import rerun
-from kernelgauge.runner.trial.run import Platform
+from kernelgauge.runner.trial.platform import Platform
 
 SAMPLE = Path(__file__).with_name("samples") / "version-1.kgb"
 CPU = torch.device("cpu")

@@ -1,5 +1,6 @@
 """Declares and checks small ops inside the test's own process."""
 
+import sys
 import textwrap
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from kernelgauge.cli import app
 from kernelgauge.model.errors import UsageError
 from kernelgauge.runner.check.search import Search
 from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import targets
+from kernelgauge.runner.process import modules, targets
 
 FAULTS = Path(__file__).parents[1] / "faults"
 HEADER = "import os, time\nimport torch\nimport kernelgauge as kg\n"
@@ -37,14 +38,20 @@ def kinds(result):
 
 def load(target):
     [ref] = targets.discover([str(target)])
-    return targets.load(ref)
+    return modules.load(ref)
 
 
 def write_ops(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(HEADER + textwrap.dedent(text))
-    targets._by_file.pop(path.resolve(), None)
+    forget(path)
     return path
+
+
+def forget(path):
+    """So that the file is imported anew."""
+    modules._by_file.pop(path.resolve(), None)
+    sys.modules.pop(path.stem, None)
 
 
 def cli(*arguments, stdin=None):

@@ -10,7 +10,7 @@ from triton.backends.nvidia.driver import ty_to_cpp
 
 from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
 from kernelgauge.bridge.launch_mode import CUDA, current
-from kernelgauge.bridge.triton.binding import Call, Specialization, target_of
+from kernelgauge.bridge.triton.binding import KernelCall, Specialization, target_of
 from kernelgauge.model import gpus
 from kernelgauge.model.errors import Unsupported
 
@@ -88,7 +88,7 @@ class CompiledStandIn:
     n_max_threads = gpus.THREADS_PER_BLOCK
     function = module = packed_metadata = None
 
-    def __init__(self, call: Call, specialization: Specialization | None = None) -> None:
+    def __init__(self, call: KernelCall, specialization: Specialization | None = None) -> None:
         self.name = call.function.__name__
         self._jitted = call.function
         parameters = call.function.arg_names
@@ -114,7 +114,7 @@ class CompiledStandIn:
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:
-            current().launch(Call(self._jitted, grid, args, self._options, warmup=False))
+            current().launch(KernelCall(self._jitted, grid, args, self._options, warmup=False))
 
         return launch
 

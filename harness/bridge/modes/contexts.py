@@ -15,7 +15,7 @@ from kernelgauge.bridge.modes.mixed import MixedTensors
 from kernelgauge.bridge.modes.sessions import EmulatedSession, NativeSession, Session
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning
-from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 _FIRST_CONFIG = Tuning()
@@ -76,5 +76,5 @@ def stubbed(
 def ttir_text(function: Any, /, *args: Any, **kwargs: Any) -> str:
     """The generic-form TTIR that a launch of a `@triton.jit` function would run."""
     with impersonate():
-        call = Call(function, None, args, kwargs, warmup=True)
+        call = KernelCall(function, None, args, kwargs, warmup=True)
         return binding.bind(call, find_gpu(DEFAULT_GPU))[1].lowered.text

@@ -17,7 +17,7 @@ from kernelgauge.bridge.launch_mode import CPU, META, LaunchMode
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning, label_of
-from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import Gpu
 
@@ -47,7 +47,7 @@ class DryLaunch:
     @property
     def kernel(self) -> emulator.Kernel:
         """Lowered on demand, inside the dry run or after it."""
-        call = Call(self.function, self.grid, self.call_args, self.call_kwargs, warmup=True)
+        call = KernelCall(self.function, self.grid, self.call_args, self.call_kwargs, warmup=True)
         with activate(Stubbed(self.gpu, False, META, Tuning())):  # a kernel may ask for its target
             return binding.bind(call, self.gpu)[1].kernel
 
@@ -141,7 +141,7 @@ class DryRun(LaunchMode):
             return self._by_address[at]
         return None
 
-    def launch(self, call: Call) -> Any:
+    def launch(self, call: KernelCall) -> Any:
         try:
             if not call.warmup:
                 keep = self.observer.launch if self.observer else self.launches.append
@@ -150,7 +150,7 @@ class DryRun(LaunchMode):
             self.fail(problem)
         return CompiledStandIn(call)
 
-    def _describe(self, call: Call) -> DryLaunch:
+    def _describe(self, call: KernelCall) -> DryLaunch:
         name, choice = call.function.__name__, self.tuner.choice
         candidates = choice.candidates if choice else ()
         if len(candidates) > 1 and not self.gpu.amd_arch:
@@ -205,7 +205,7 @@ class Stubbed(LaunchMode):
         super().__init__(*args)
         self._keys: dict[Any, str] = {}
 
-    def launch(self, call: Call) -> Any:
+    def launch(self, call: KernelCall) -> Any:
         named, specialization, options = binding.bind_exactly(call, self.gpu)
         compute_cache_key(self._keys, specialization, options)
         if callable(call.grid):

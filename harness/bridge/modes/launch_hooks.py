@@ -14,7 +14,7 @@ from triton.runtime.jit import JITCallable, JITFunction
 
 from kernelgauge.bridge.fake_cuda.patching import Patch, without_overrides
 from kernelgauge.bridge.launch_mode import STACK, current
-from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.dispatch.tracing import untraced
 from kernelgauge.model.errors import UsageError
 
@@ -32,7 +32,7 @@ _real_make_ir = ASTSource.make_ir
 def _run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     if not STACK:  # a reference to `kernel.run` outlived the launch mode
         return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
-    return STACK[-1].launch(Call(function, grid, args, kwargs, warmup))
+    return STACK[-1].launch(KernelCall(function, grid, args, kwargs, warmup))
 
 
 @untraced

@@ -14,7 +14,7 @@ from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.launch_mode import LaunchMode
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import label_of
-from kernelgauge.bridge.triton.binding import Call
+from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import SourceLine
 
@@ -45,7 +45,7 @@ class Session(LaunchMode):
     def left_unwritten(self, tensor: torch.Tensor) -> None:
         memory.mark_unwritten(tensor)
 
-    def _describe(self, call: Call, named: dict[str, Any], grid: emulator.Grid) -> Launch:
+    def _describe(self, call: KernelCall, named: dict[str, Any], grid: emulator.Grid) -> Launch:
         name, constants = call.function.__name__, binding.constants_of(call.function, named)
         choice = self.tuner.choice
         if choice is None:
@@ -56,7 +56,7 @@ class Session(LaunchMode):
 class NativeSession(Session):
     native = True
 
-    def launch(self, call: Call) -> Any:
+    def launch(self, call: KernelCall) -> Any:
         seen: list[Launch] = []
 
         def grid(named: dict[str, Any]) -> emulator.Grid:
@@ -77,7 +77,7 @@ class EmulatedSession(Session):
         memory.expose(tensor)
         return tensor.data_ptr()
 
-    def launch(self, call: Call) -> Any:
+    def launch(self, call: KernelCall) -> Any:
         try:
             named, specialization = binding.bind(call, self.gpu)
             if not call.warmup:
@@ -88,7 +88,7 @@ class EmulatedSession(Session):
         return CompiledStandIn(call, specialization)
 
     def _emulate(
-        self, call: Call, named: dict[str, Any], specialization: binding.Specialization
+        self, call: KernelCall, named: dict[str, Any], specialization: binding.Specialization
     ) -> None:
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
         args = binding.flatten(specialization.types, named, _Pointers())

@@ -29,7 +29,7 @@ Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, An
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     """One `function[grid](*args, **kwargs)`, below any autotuner and heuristics."""
 
     function: Any
@@ -102,12 +102,12 @@ def _binders_of(function: Any, gpu: Gpu) -> _Binders:
     return by_target[gpu.capability]
 
 
-def bind_exactly(call: Call, gpu: Gpu) -> tuple[dict[str, Any], list[tuple[Any, Any]], Any]:
+def bind_exactly(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], list[tuple[Any, Any]], Any]:
     """The arguments by name, and the specialisation and options that a GPU would compile for."""
     return _binders_of(call.function, gpu).exact(*call.args, **call.kwargs)
 
 
-def bind(call: Call, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
+def bind(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
     """The arguments by name, and their kernel. Raises what Triton raises on a GPU."""
     function = call.function
     if function.is_gluon():
@@ -133,7 +133,11 @@ def bind(call: Call, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
 
 
 def _specialize(
-    call: Call, gpu: Gpu, named: dict[str, Any], specialization: list[Any], extra: dict[str, Any]
+    call: KernelCall,
+    gpu: Gpu,
+    named: dict[str, Any],
+    specialization: list[Any],
+    extra: dict[str, Any],
 ) -> Specialization:
     function, backend = call.function, backend_of(gpu)
     # Fusion happens after TTIR, so the value is irrelevant, but Triton 3.9 warns if it is unset.

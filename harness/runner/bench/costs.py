@@ -1,4 +1,4 @@
-"""The stages of `bench` that need no clock and no GPU: each takes one cell, in a worker."""
+"""The tasks of `bench` that need no clock and no GPU: each takes one cell, in a worker."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -7,14 +7,15 @@ from kernelgauge import bridge
 from kernelgauge.analyze.compiles import count_compiles
 from kernelgauge.analyze.host import measure_host
 from kernelgauge.analyze.plan import DryRunPlan, Figure
-from kernelgauge.analyze.resources import measure_resources
+from kernelgauge.analyze.resources import fit_target
 from kernelgauge.analyze.traffic import measure_traffic
 from kernelgauge.bridge.triton import aot
-from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
+from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.schema import Cost
-from kernelgauge.runner.bench.plan import FINDING, INFO, UNCHECKED, Cell, Emit
+from kernelgauge.runner.bench.findings import note_findings
+from kernelgauge.runner.bench.plan import INFO, UNCHECKED, Cell, Emit, Verified
 from kernelgauge.timing.clock import thread_timer
 
 
@@ -27,21 +28,27 @@ def _publish(cell: Cell, figures: Iterable[Figure], emit: Emit) -> None:
         emit(Cost(**cell.place(), **dataclasses.asdict(figure)))
 
 
+def _found_faulty(op: Op, cell: Cell, findings: Iterable[Finding], emit: Emit) -> None:
+    """Known or not, a fault at this size leaves nothing to time."""
+    note_findings(op, cell, findings, emit)
+    emit(Verified(cell, subjects=(), launched=True))
+
+
 def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
     plan = dry_run_plan(op, cell)
     try:
         traffic = plan.guessing(measure_traffic)
     except KernelFault as fault:
-        return emit(cell.note(FINDING, str(fault), fault.kind))
+        return _found_faulty(op, cell, [finding_of(fault)], emit)
     except bridge.COMPILE_ERRORS as error:
         message = f"a kernel does not compile: {aot.describe(error)}"
-        return emit(cell.note(FINDING, message, Kind.COMPILE))
+        return _found_faulty(op, cell, [Finding(Kind.COMPILE, message)], emit)
     except Unsupported as reason:
         return emit(cell.note(UNCHECKED, f"no costs, as the dry run stopped: {reason}", "costs"))
 
     _publish(cell, traffic.figures, emit)
-    for found in traffic.faults:
-        emit(cell.note(FINDING, str(found), found.kind))
+    if traffic.faults:
+        _found_faulty(op, cell, map(finding_of, traffic.faults), emit)
     for sentence in traffic.unchecked:
         emit(cell.note(UNCHECKED, sentence, "costs"))
     if not traffic.launched:
@@ -65,16 +72,8 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
 
 
 def compile_for(op: Op, cell: Cell, arch: str, emit: Emit) -> None:
-    def measure(plan: DryRunPlan) -> None:
-        fit = measure_resources(plan, arch, lambda name: emit(f"{name} for {arch}"))
-        _publish(cell, fit.figures, emit)
-        for kernel, problem in fit.problems.items():
-            emit(cell.note(FINDING, problem, f"{Kind.COMPILE} {kernel} {arch}"))
-
-    try:
-        dry_run_plan(op, cell).guessing(measure)
-    except bridge.COMPILE_ERRORS as error:  # the wrapper compiled it, to choose its launch
-        message = f"on {arch}, a kernel does not compile: {aot.describe(error)}"
-        emit(cell.note(FINDING, message, f"{Kind.COMPILE} {arch}"))
-    except (Unsupported, KernelFault) as reason:
-        emit(cell.note(UNCHECKED, f"not compiled for {arch}: {reason}", arch))
+    fit = fit_target(dry_run_plan(op, cell), arch, lambda name: emit(f"{name} for {arch}"))
+    _publish(cell, fit.figures, emit)
+    note_findings(op, cell, fit.findings, emit, arch=arch)
+    if fit.unchecked:
+        emit(cell.note(UNCHECKED, fit.unchecked, arch))

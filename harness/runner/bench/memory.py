@@ -47,12 +47,3 @@ def input_bytes(plan: DryRunPlan) -> int | None:
     with contextlib.suppress(Unsupported), Tracer(plan).dry_run() as passes:
         return sum(one.numel() * one.element_size() for one in tensors(passes.inputs).values())
     return None
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    while error is not None:
-        text = str(error)
-        if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
-            return True
-        error = error.__cause__
-    return False

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import torch
 
+from kernelgauge.model.case import Case
 from kernelgauge.model.gpus import TARGETS
 from kernelgauge.model.op import Op, OpRef, dtype_name, format_params
 from kernelgauge.reports.store.schema import Note
@@ -17,6 +18,7 @@ FINDING: Final = "finding"
 UNCHECKED: Final = "unchecked"
 ERROR: Final = "error"
 INFO: Final = "info"
+KNOWN: Final = "known"  # the kind of a note about a finding that `kg.known` expects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +38,6 @@ class Cell:
     """One workload of one op in one dtype."""
 
     ref: OpRef
-    op: str  # as the run file names it
     index: int  # among the op's workloads
     workload: str
     dtype: torch.dtype
@@ -44,7 +45,10 @@ class Cell:
 
     @property
     def key(self) -> tuple[str, str, str]:
-        return self.op, self.workload, dtype_name(self.dtype)
+        return self.ref.label, self.workload, dtype_name(self.dtype)
+
+    def case(self, op: Op) -> Case:
+        return Case(op.workloads[self.index].params, self.dtype)
 
     def place(self) -> dict[str, Any]:
         return dict(zip(("op", "workload", "dtype"), self.key, strict=True))
@@ -55,7 +59,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Verified:
-    """Which of a cell's subjects gave the right result."""
+    """Which of a cell's subjects may be timed. A later one of these replaces an earlier one."""
 
     cell: Cell
     subjects: tuple[str, ...]
@@ -74,10 +78,10 @@ class Sampled:
 
 
 # Sends a record to `bench`. A string says what is going on, and shows that the worker lives.
-Emit = Callable[[object], None]
+Emit = Callable[[Any], None]
 
 
-def cells_of(ref: OpRef, op: Op, name: str, settings: BenchSettings) -> list[Cell]:
+def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:
     cells: dict[tuple[str, torch.dtype], Cell] = {}
     for index, workload in enumerate(op.workloads):
         # Addresses in a param's repr would make each run's series a new one.
@@ -86,9 +90,7 @@ def cells_of(ref: OpRef, op: Op, name: str, settings: BenchSettings) -> list[Cel
             continue
         dtypes = [one for one in workload.dtypes if one in (settings.dtypes or workload.dtypes)]
         for dtype in dtypes:
-            cell = Cell(
-                ref, name, index, label, dtype, swept=settings.sweeps and dtype == dtypes[0]
-            )
+            cell = Cell(ref, index, label, dtype, swept=settings.sweeps and dtype == dtypes[0])
             cells.setdefault((label, dtype), cell)
     return list(cells.values())
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from kernelgauge.analyze.passes import FORWARD, Passes
+from kernelgauge.analyze.passes import Passes
+from kernelgauge.call import FORWARD
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import is_under
@@ -15,10 +16,10 @@ from kernelgauge.timing.clock import TimedCall
 # Far above any rounding, 8-bit included, and above a few tokens routed differently on a tie.
 GROSS_ERROR = 0.25
 
-Glance = Mapping[str, torch.Tensor]
+SampledValues = Mapping[str, torch.Tensor]
 
 
-def glance(op: Op, passes: Passes, phase: str, trial: TimedCall) -> Glance:
+def sample_values(op: Op, passes: Passes, phase: str, trial: TimedCall) -> SampledValues:
     """A sample of each float result, or of the largest gradient: a small one may be all noise."""
     torch.manual_seed(0)  # for an op that draws random numbers as its reference does
     trial.prepare()
@@ -34,7 +35,7 @@ def glance(op: Op, passes: Passes, phase: str, trial: TimedCall) -> Glance:
     return {path: fingerprint(one) for path, one in found.items() if one.is_floating_point()}
 
 
-def gross_difference(actual: Glance, expected: Glance) -> str | None:
+def gross_difference(actual: SampledValues, expected: SampledValues) -> str | None:
     """The name of the first part that is far from the reference's."""
     for name, wanted in expected.items():
         if name in actual and actual[name].shape == wanted.shape:

@@ -1,18 +1,20 @@
 """Benchmark ops: check that they are right, count their costs, then time them.
 
-Each stage of each op has a worker process of its own, which reports cell by cell. So a crash, a
+Each task of each op has a worker process of its own, which reports cell by cell. So a crash, a
 hang or a lack of memory costs one workload in one dtype, and the rest goes on.
 """
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, OpRef
+from kernelgauge.model.status import Status
 from kernelgauge.reports.store.schema import KERNEL, Cost, Note, Run
+from kernelgauge.runner.bench.findings import note_findings
 from kernelgauge.runner.bench.plan import (
     ERROR,
     FINDING,
@@ -26,8 +28,9 @@ from kernelgauge.runner.bench.plan import (
 )
 from kernelgauge.runner.bench.record import Card, empty_run, timings_of
 from kernelgauge.runner.bench.worker import BenchJob, Finished, Task, measure_card, work
-from kernelgauge.runner.process import targets
-from kernelgauge.runner.process.pool import Lost, run_jobs
+from kernelgauge.runner.process.isolation import Lost
+from kernelgauge.runner.process.modules import BrokenModule, load
+from kernelgauge.runner.process.pool import Restarted, Start, run_jobs
 
 OnProgress = Callable[[float, str], None]  # the share that is done, and what is going on
 
@@ -42,26 +45,24 @@ _CPU_RUN_STALL_S = 90.0
 _MILESTONES = {"cpu": (0.1, 0.85, 0.95, 1.0), "cuda": (0.25, 0.5, 0.55, 1.0)}
 
 
-def plan_op(
-    ref: OpRef, op: Op, name: str, settings: BenchSettings
-) -> tuple[list[Cell], Note | None]:
+def plan_op(ref: OpRef, op: Op, settings: BenchSettings) -> tuple[list[Cell], Note | None]:
     """The cells to measure, or a note that says why there are none."""
     if op.devices is not None and settings.device not in op.devices:
         kind, message = SKIPPED, f"skipped: it is declared for {', '.join(op.devices)} only"
     elif not op.workloads:
         kind, message = NOT_MEASURED, "not measured: it declares no `workloads`"
-    elif cells := cells_of(ref, op, name, settings):
+    elif cells := cells_of(ref, op, settings):
         return cells, None
     else:
         kind, message = NOT_MEASURED, "not measured: the filters leave none of its workloads"
-    return [], Note(level=INFO, message=message, kind=kind, op=name)
+    return [], Note(level=INFO, message=message, kind=kind, op=ref.label)
 
 
 def _plan(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[list[Cell], list[Note]]:
     cells: list[Cell] = []
     notes: list[Note] = []
-    for ref, name in zip(refs, targets.series_names(refs), strict=True):
-        found, reason = plan_op(ref, targets.load(ref), name, settings)
+    for ref in refs:
+        found, reason = plan_op(ref, load(ref), settings)
         cells += found
         notes += [reason] if reason else []
     return cells, notes
@@ -91,14 +92,9 @@ class _Bench:
         self._step(jobs, workers=settings.jobs)
 
         # The dry run may have found a fault that only this size shows.
-        faulty = {
-            (note.op, note.workload, note.dtype)
-            for note in self.notes
-            if note.level == FINDING and note.kind in set(Kind)
-        }
-        right = [v for v in verdicts if v.subjects and v.cell.key not in faulty]
-        rehearsed = {(cost.op, cost.workload, cost.dtype) for cost in self.costs}
-        hosts = [v.cell for v in right if v.cell.key in rehearsed]
+        right = [self._verdicts[one.cell] for one in verdicts if self._verdicts[one.cell].subjects]
+        dry_run = {(cost.op, cost.workload, cost.dtype) for cost in self.costs}
+        hosts = [v.cell for v in right if v.cell.key in dry_run]
         self._step(self._jobs(Task.HOST, hosts) * settings.processes, workers=settings.jobs)
 
         runnable = [verdict.cell for verdict in right if on_gpu or not verdict.launched]
@@ -108,26 +104,27 @@ class _Bench:
         self._step(self._jobs(Task.RUN, runnable) * settings.processes, workers=1)
 
     def _measure_card(self) -> None:
-        for _, card in run_jobs(measure_card, [None], fresh=True):
+        for _, card in run_jobs(measure_card, [None], start=Start.FRESH):
             if isinstance(card, Lost):
                 raise UsageError(f"the card's roofline could not be measured: {card.message}")
             self.card = card
 
-    def _jobs(self, stage: Task, cells: Iterable[Cell]) -> list[BenchJob]:
+    def _jobs(self, task: Task, cells: Iterable[Cell]) -> list[BenchJob]:
         by_op: dict[str, list[tuple[Cell, tuple[str, ...]]]] = {}
         for cell in cells:
-            subjects = self._verdicts[cell].subjects if stage == Task.RUN else (KERNEL,)
-            by_op.setdefault(cell.op, []).append((cell, subjects))
-        return [BenchJob(stage, tuple(found), self.settings) for found in by_op.values()]
+            subjects = self._verdicts[cell].subjects if task == Task.RUN else (KERNEL,)
+            by_op.setdefault(cell.ref.label, []).append((cell, subjects))
+        return [BenchJob(task, tuple(found), self.settings) for found in by_op.values()]
 
     def _step(self, jobs: list[BenchJob], workers: int) -> None:
         start, end = self._milestones.pop(0), self._milestones[0]
         total, done = sum(len(job.cells) for job in jobs), 0
         finished: Counter[int] = Counter()  # cells, by the job's id
+        samples: defaultdict[int, list[Sampled]] = defaultdict(list)
 
         def receive(job: BenchJob, message: object) -> None:
             nonlocal done
-            doing = f"{job.stage} {job.cells[0][0].op}"
+            doing = f"{job.task} {job.cells[0][0].ref.label}"
             match message:
                 case Note():
                     self.notes.append(message)
@@ -135,25 +132,32 @@ class _Bench:
                     self.costs.append(message)
                 case Sampled():
                     self.sampled.append(message)
+                    samples[id(job)].append(message)
+                case Restarted():
+                    done -= finished.pop(id(job), 0)
+                    for repeated in samples.pop(id(job), []):
+                        self.sampled.remove(repeated)
                 case Verified():
                     self._verdicts[message.cell] = message
                 case Finished(cell, failed):
                     done, finished[id(job)] = done + 1, finished[id(job)] + 1
-                    self._failed |= {(job.stage, cell)} if failed else set()
+                    self._failed |= {(job.task, cell)} if failed else set()
                 case _:
                     self._on_progress(start + (end - start) * done / total, f"{doing}: {message}")
 
         while jobs:
-            stage, on_gpu = jobs[0].stage, self.settings.device == "cuda"
+            task, on_gpu = jobs[0].task, self.settings.device == "cuda"
             batch, jobs = [replace(job) for job in jobs], []  # copies, each with its own id
             finished.clear()
+            samples.clear()
+            # A fork shares its parent's hash seed and memory layout, and may not use CUDA.
+            fresh = task == Task.RUN or (task == Task.VERIFY and on_gpu)
             for job, result in run_jobs(
                 work,
                 batch,
                 workers=workers,
-                stall_s=_CPU_RUN_STALL_S if stage == Task.RUN and not on_gpu else _STALL_S,
-                # A fork shares its parent's hash seed and memory layout, and may not use CUDA.
-                fresh=stage == Task.RUN or (stage == Task.VERIFY and on_gpu),
+                stall_s=_CPU_RUN_STALL_S if task == Task.RUN and not on_gpu else _STALL_S,
+                start=Start.FRESH if fresh else Start.SERVER,
                 on_progress=receive,
                 wanted=functools.partial(self._is_wanted, later=jobs),
             ):
@@ -164,9 +168,9 @@ class _Bench:
 
     def _is_wanted(self, job: BenchJob, later: list[BenchJob]) -> bool:
         """A cell whose timing failed is not tried in another process; its job's others wait."""
-        if job.stage not in (Task.HOST, Task.RUN):
+        if job.task not in (Task.HOST, Task.RUN):
             return True
-        cells = tuple(one for one in job.cells if (job.stage, one[0]) not in self._failed)
+        cells = tuple(one for one in job.cells if (job.task, one[0]) not in self._failed)
         if cells and cells != job.cells:
             later.append(replace(job, cells=cells))
         return cells == job.cells
@@ -174,17 +178,17 @@ class _Bench:
     def _after_loss(self, job: BenchJob, lost: Lost) -> list[BenchJob]:
         """Note that the job's one cell failed, or return another way to try it."""
         settings, cell = job.settings, job.cells[0][0]
-        if job.stage == Task.RUN and settings.device == "cuda" and settings.rule.graphs:
+        if job.task == Task.RUN and settings.device == "cuda" and settings.rule.graphs:
             # A capture that fails can spoil the process, through no fault of the kernel's.
             rule = replace(settings.rule, graphs=False)
             return [replace(job, settings=replace(settings, rule=rule))]
-        self._failed.add((job.stage, cell))
-        # Only the check runs the kernel at sizes at which it surely should neither crash nor hang.
-        is_fault = job.stage == Task.VERIFY and lost.kind != Kind.EXCEPTION
-        is_fault &= "SIGKILL" not in lost.message  # that is how a machine out of memory answers
-        stage = f"{job.stage} for {job.target}" if job.target else job.stage
-        message = f"stopped while {stage}: {lost.message}"
-        self.notes.append(cell.note(FINDING if is_fault else UNCHECKED, message, lost.kind))
+        self._failed.add((job.task, cell))
+        if job.task == Task.VERIFY and lost.key is not None:  # in a kernel, and not met again
+            note_findings(load(cell.ref), cell, [lost.finding], self.notes.append)
+            return []
+        task = f"{job.task} for {job.target}" if job.target else job.task
+        message = f"stopped while {task}: {lost.message}"
+        self.notes.append(cell.note(UNCHECKED, message, lost.kind))
         return []
 
 
@@ -192,9 +196,11 @@ def bench(
     refs: Sequence[OpRef],
     settings: BenchSettings,
     on_progress: OnProgress = lambda done, doing: None,
+    broken: Sequence[BrokenModule] = (),
 ) -> Run:
     """After Ctrl-C, the run holds what was measured so far, and a note that says so."""
     cells, notes = _plan(refs, settings)
+    notes += [Note(level=ERROR, message=one.message, kind="import", op=one.label) for one in broken]
     return bench_cells(cells, settings, on_progress, notes)
 
 
@@ -223,10 +229,11 @@ def bench_cells(
     )
 
 
-def exit_code(run: Run) -> int:
+def exit_code(run: Run, *, needs_figures: bool = True) -> ExitCode:
+    """With `needs_figures`, a run is unchecked if no op gave it anything to measure."""
+    if any(note.kind == INTERRUPTED for note in run.notes):
+        return ExitCode.INTERRUPTED
     levels = {note.level for note in run.notes}
-    for level, code in ((ERROR, 2), (FINDING, 1), (UNCHECKED, 3)):
-        if level in levels:
-            return code
-    nothing = not run.timings and not run.costs
-    return 3 if nothing and any(note.kind == NOT_MEASURED for note in run.notes) else 0
+    idle = not (run.timings or run.costs) and any(note.kind == NOT_MEASURED for note in run.notes)
+    unchecked = UNCHECKED in levels or (idle and needs_figures)
+    return Status.of(error=ERROR in levels, failed=FINDING in levels, unchecked=unchecked).exit_code

@@ -1,6 +1,8 @@
 """A quick answer to "is it right?", for a benchmark to ask before it publishes a time."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
@@ -11,19 +13,25 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case
 from kernelgauge.model.findings import Finding
-from kernelgauge.model.op import Op
-from kernelgauge.model.options import holds
-from kernelgauge.runner.trial.run import Platform, run_trial
+from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.model.options import Known
+from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.triage import required_rejection, triage
 
 _SMALL_CASES: Final = 8
 _MOST_DRAWN: Final = 200
 
 
 @dataclass(frozen=True)
-class Spot:
-    findings: list[Finding]  # without those that the declaration knows of
+class SpotCheck:
+    findings: list[Finding]  # the new ones
+    known: dict[Known, Finding]
     unchecked: list[str]
     launched: bool  # a Triton kernel
+    returned: bool  # some case ran to its end
 
 
 def spot_check(
@@ -31,22 +39,29 @@ def spot_check(
     dtype: torch.dtype,
     device: torch.device | str,
     params: Mapping[str, Any] | None = None,
-) -> Spot:
-    """Judge plain inputs at `params`, or at a few sizes within the declared ranges."""
-    stage = Platform(torch.device(device))
-    with stage.host(op):
+) -> SpotCheck:
+    """Judge plain inputs at `params`, or a few cases within the declared ranges."""
+    platform = Platform(torch.device(device))
+    trials: list[Trial] = []
+    with platform.host(op):
         scheduled = itertools.islice(Schedule(op, dtype, 0), _MOST_DRAWN)
-        taken = (c for c in scheduled if not any(holds(r.when, c.params) for r in op.rejects))
-        drawn = itertools.islice(taken, _SMALL_CASES)
-        cases = [Case(params, dtype)] if params is not None else list(drawn)
-        trials = [run_trial(op, build_sample(op, c, stage.device), stage, closest=1) for c in cases]
-    findings = [
-        finding
-        for trial in trials
-        for finding in trial.findings
-        if not any(
-            rule.covers(finding) and holds(rule.when, trial.sample.case.params) for rule in op.known
-        )
-    ]
+        accepted = (case for case in scheduled if not required_rejection(op, case.params))
+        drawn = itertools.islice(accepted, _SMALL_CASES)
+        for case in drawn if params is None else [Case(params, dtype)]:
+            trials.append(run_trial(op, build_sample(op, case, platform.device), platform))
+            if triage(op, trials[-1]).new:
+                break
+    verdicts = [triage(op, trial) for trial in trials]
+    findings = [finding for verdict in verdicts for finding in verdict.new]
+    known = {rule: one for verdict in verdicts for rule, one in verdict.known.items()}
     unchecked = list({trial.unchecked: 0 for trial in trials if trial.unchecked})
-    return Spot(findings, unchecked, any(trial.launches for trial in trials))
+    evidence = functools.reduce(operator.or_, (trial.evidence for trial in trials), Evidence())
+    if params is None and not (findings or known or unchecked):
+        unchecked += filter(None, [evidence.gap(op, dtype_name(dtype))])
+    return SpotCheck(
+        findings,
+        known,
+        unchecked,
+        launched=any(trial.launches for trial in trials),
+        returned=any(trial.called and not trial.error for trial in trials),
+    )

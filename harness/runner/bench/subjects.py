@@ -1,13 +1,15 @@
 """Turn an op's kernel, reference and baselines into trials on one shared set of inputs."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from kernelgauge.analyze.passes import BACKWARD, FORWARD, Passes, Roots
+from kernelgauge.analyze.passes import Passes
 from kernelgauge.analyze.trace import Tracer
+from kernelgauge.call import BACKWARD, FORWARD, Call
 from kernelgauge.generate.copies import raw_bytes, tensors
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.op import Op
@@ -51,7 +53,7 @@ class Subjects:
     def __init__(
         self,
         op: Op,
-        inputs: Mapping[str, Any],
+        inputs: dict[str, Any],
         restores: bool = True,
         beat: Callable[[], object] = lambda: None,
     ) -> None:
@@ -76,27 +78,28 @@ class Subjects:
             torch._foreach_copy_(memories, pristine)
 
     def forward(self, function: Callable[..., Any]) -> TimedCall:
-        ready: list[Mapping[str, Any]] = []
+        ready: list[Call] = []
 
         def prepare() -> None:
             self._restore()
-            ready[:] = [self.passes.arguments()]
+            ready[:] = [self.passes.call()]
 
-        return TimedCall(lambda: function(**ready.pop()), prepare)
+        return TimedCall(lambda: ready.pop().forward(function), prepare)
 
     def backward(self, function: Callable[..., Any]) -> TimedCall | None:
         """Each run has a forward pass of its own, since a backward pass may use up what it saved.
 
         None if there is nothing to differentiate.
         """
-        ready: list[Roots] = []
+        ready: list[Callable[[], object]] = []
 
         def prepare() -> None:
             ready.clear()
             self._restore()
-            arguments = self.passes.arguments()
-            if (roots := self.passes.roots(arguments, function(**arguments))) is not None:
-                ready.append(roots)
+            call = self.passes.call()
+            call.forward(function)
+            if (roots := self.passes.roots(call)) is not None:
+                ready.append(functools.partial(call.backward, *roots))
                 for one in roots.upstream if self._clobbers_upstream else ():
                     self._remember(one)
 
@@ -105,7 +108,7 @@ class Subjects:
         if not ready:
             return None
         ready.clear()
-        return TimedCall(lambda: self.passes.backward(ready.pop()), prepare)
+        return TimedCall(lambda: ready.pop()(), prepare)
 
     def _main_output(self, trial: TimedCall) -> torch.Tensor | None:
         """The largest result of a run that is not simply memory that the run was given."""

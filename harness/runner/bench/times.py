@@ -1,4 +1,4 @@
-"""The stages of `bench` that read a clock: each takes one cell, in a worker."""
+"""The tasks of `bench` that read a clock: each takes one cell, in a worker."""
 
 import contextlib
 import functools
@@ -11,19 +11,23 @@ from typing import Any
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.analyze.passes import BACKWARD, FORWARD
 from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.trace import Tracer
+from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_workload
-from kernelgauge.model.errors import Unsupported, describe
-from kernelgauge.model.findings import Kind
+from kernelgauge.generate.copies import tensors
+from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory, tells_of_no_memory
+from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE
 from kernelgauge.runner.bench.costs import dry_run_plan
-from kernelgauge.runner.bench.memory import is_out_of_memory
-from kernelgauge.runner.bench.plan import FINDING, INFO, UNCHECKED, Cell, Emit, Sampled
-from kernelgauge.runner.bench.sampled_values import GROSS_ERROR, glance, gross_difference
+from kernelgauge.runner.bench.findings import note_findings, note_known, triage_at
+from kernelgauge.runner.bench.plan import INFO, UNCHECKED, Cell, Emit, Sampled
+from kernelgauge.runner.bench.sampled_values import GROSS_ERROR, gross_difference, sample_values
 from kernelgauge.runner.bench.subjects import Subjects, subjects_of
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.kernel_run import finding_of_error
+from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.timing.clock import TimedCall, host_clock, wall_clock
 from kernelgauge.timing.cuda import CudaClock
 from kernelgauge.timing.measure import CACHED_OUTPUT, Measured, measure_on_cpu, measure_on_device
@@ -50,7 +54,7 @@ def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
     """Time the Python path of a Triton op, on tensors with no data and launches that do nothing."""
     clock = host_clock()
 
-    def measure(inputs: Mapping[str, Any]) -> dict[str, Measured]:
+    def measure(inputs: dict[str, Any]) -> dict[str, Measured]:
         subjects = Subjects(op, inputs, restores=False)
         trials = {FORWARD: subjects.forward(op.kernel), BACKWARD: subjects.backward(op.kernel)}
         ready = {phase: trial for phase, trial in trials.items() if trial is not None}
@@ -120,16 +124,59 @@ def _subjects(op: Op, cell: Cell, device: str, emit: Emit) -> Subjects:
 
 def _grossly_wrong(
     op: Op, subjects: Subjects, trials: Mapping[str, Mapping[str, TimedCall]]
-) -> dict[str, str]:
-    """The part that is wrong, by subject."""
-    wrong: dict[str, str] = {}
+) -> dict[str, Finding]:
+    """By subject."""
+    wrong: dict[str, Finding] = {}
     for phase, ready in trials.items():
         if REFERENCE in ready:
-            seen = {name: glance(op, subjects.passes, phase, one) for name, one in ready.items()}
+            seen = {
+                name: sample_values(op, subjects.passes, phase, one) for name, one in ready.items()
+            }
             for name in seen:
                 if name != REFERENCE and (part := gross_difference(seen[name], seen[REFERENCE])):
-                    wrong.setdefault(name, part)
+                    why = f"{part} is over {GROSS_ERROR:.0%} from the reference's at this workload"
+                    kind = Kind.MISMATCH if phase == FORWARD else Kind.GRADIENT
+                    wrong.setdefault(name, Finding(kind, why))
     return wrong
+
+
+def _try_subject(
+    op: Op,
+    cell: Cell,
+    name: str,
+    subjects: Subjects,
+    try_out: Callable[[TimedCall], object],
+    trials: dict[str, dict[str, TimedCall]],
+    emit: Emit,
+) -> bool:
+    """Run a subject's passes for the first time, and add those that work to `trials`."""
+    key, function = f"{cell.key} {name}", subjects_of(op)[name]
+    if lost := isolation.loss_at(key):
+        if name != KERNEL:
+            emit(cell.note(INFO, f"{name} was not timed: {lost.message}", name))
+        elif lost.kind is Kind.HANG or tells_of_no_memory(lost.message):
+            raise Unsupported(lost.message)  # a workload may simply be too large for the machine
+        else:
+            note_findings(op, cell, [lost.finding], emit, prefix="not timed: ")
+        return False
+    with isolation.guard(key):
+        try:
+            for phase, make in ((FORWARD, subjects.forward), (BACKWARD, subjects.backward)):
+                if (trial := make(function)) is not None:
+                    try_out(trial)
+                    trials[phase][name] = trial
+            return True
+        except Exception as error:
+            if any(one.is_cuda for one in tensors(subjects.passes.inputs).values()):
+                Platform(torch.device("cuda")).context_lost(error)
+            if name != KERNEL:
+                why = "out of memory" if is_out_of_memory(error) else describe(error)
+                emit(cell.note(INFO, f"{name} was not timed in the {phase} pass: {why}", name))
+            elif known := triage_at(op, cell, [finding_of_error(error)]).known:
+                note_known(cell, known, emit)
+            else:
+                raise
+            return False
 
 
 def _time_passes(
@@ -142,27 +189,18 @@ def _time_passes(
 ) -> None:
     """`timer` is the clock's name, what compiles and vets a trial, and what measures them."""
     clock, try_out, measure = timer
-    functions = subjects_of(op)
     trials: dict[str, dict[str, TimedCall]] = {FORWARD: {}, BACKWARD: {}}
     for name in names:
-        try:
-            for phase, make in ((FORWARD, subjects.forward), (BACKWARD, subjects.backward)):
-                if (trial := make(functions[name])) is not None:
-                    try_out(trial)
-                    trials[phase][name] = trial
-        except Exception as error:
-            if name == KERNEL:
-                raise
-            why = "out of memory" if is_out_of_memory(error) else describe(error)
-            emit(cell.note(INFO, f"{name} was not timed in the {phase} pass: {why}", name))
+        if not _try_subject(op, cell, name, subjects, try_out, trials, emit) and name == KERNEL:
+            return None
 
-    for name, part in _grossly_wrong(op, subjects, trials).items():
-        why = f"{part} is over {GROSS_ERROR:.0%} from the reference's at this workload"
-        if name == KERNEL:
-            return emit(cell.note(FINDING, f"not timed, as it is wrong: {why}", Kind.MISMATCH))
-        emit(cell.note(INFO, f"{name} was not timed: {why}", name))
-        for ready in trials.values():
-            ready.pop(name, None)
+    for name, finding in _grossly_wrong(op, subjects, trials).items():
+        if name != KERNEL:
+            emit(cell.note(INFO, f"{name} was not timed: {finding.message}", name))
+            for ready in trials.values():
+                ready.pop(name, None)
+        elif note_findings(op, cell, [finding], emit, prefix="not timed, as it is wrong: "):
+            return None
     if op.reference is not None and REFERENCE not in trials[FORWARD]:
         message = "the reference does not run at this size, so only small cases were checked"
         emit(cell.note(INFO, message, "small_cases"))

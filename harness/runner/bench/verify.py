@@ -1,4 +1,4 @@
-"""The first stage of `bench`: no time is published for a wrong result."""
+"""The first task of `bench`: no time is published for a wrong result."""
 
 import functools
 from collections.abc import Mapping
@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
-from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.errors import DeclarationError, is_out_of_memory, tells_of_no_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
-from kernelgauge.model.options import Size
+from kernelgauge.model.options import Size, holds
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE
 from kernelgauge.runner.bench.costs import dry_run_plan
-from kernelgauge.runner.bench.memory import input_bytes, is_out_of_memory, memory_budget
+from kernelgauge.runner.bench.findings import note_known
+from kernelgauge.runner.bench.memory import input_bytes, memory_budget
 from kernelgauge.runner.bench.plan import ERROR, FINDING, INFO, UNCHECKED, Cell, Emit, Verified
-from kernelgauge.runner.bench.spot_check import Spot, spot_check
+from kernelgauge.runner.bench.spot_check import SpotCheck, spot_check
 from kernelgauge.runner.bench.subjects import subjects_of
 
 # Results, saved tensors, gradients and the copies that restore inputs come on top of the inputs.
@@ -26,25 +27,26 @@ _MOST_JUDGED_IN_FULL = 16 << 20
 _SMALL_SIZE = 64  # a multiple of what matrix libraries ask for
 
 
-def _spot(
+def _check_subject(
     op: Op, subject: str, dtype: torch.dtype, device: str, params: Mapping[str, Any] | None = None
-) -> Spot:
+) -> SpotCheck:
     if subject != KERNEL:
-        op = replace(op, kernel=subjects_of(op)[subject], known=(), rejects=())
+        kernel = subjects_of(op)[subject]
+        op = replace(op, name=f"{op.name}, {subject}", kernel=kernel, known=(), rejects=())
     return spot_check(op, dtype, device, params)
 
 
-_on_small_cases = functools.cache(_spot)
+_on_small_cases = functools.cache(_check_subject)
 
 
-def _reasons(spot: Spot) -> list[str]:
+def _reasons(spot: SpotCheck) -> list[str]:
     return [*(finding.message for finding in spot.findings), *spot.unchecked]
 
 
-def _at_workload(op: Op, subject: str, cell: Cell, device: str) -> Spot | None:
+def _at_workload(op: Op, subject: str, cell: Cell, device: str) -> SpotCheck | None:
     """None if there is not the memory to judge it."""
     try:
-        spot = _spot(op, subject, cell.dtype, device, op.workloads[cell.index].params)
+        spot = _check_subject(op, subject, cell.dtype, device, op.workloads[cell.index].params)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -52,7 +54,7 @@ def _at_workload(op: Op, subject: str, cell: Cell, device: str) -> Spot | None:
     finally:
         if device == "cuda":
             torch.cuda.empty_cache()
-    return None if any(is_out_of_memory(RuntimeError(text)) for text in _reasons(spot)) else spot
+    return None if any(map(tells_of_no_memory, _reasons(spot))) else spot
 
 
 def verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
@@ -64,8 +66,9 @@ def verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
 
 def _verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
     spot = _on_small_cases(op, KERNEL, cell.dtype, device)
+    note_known(cell, spot.known, emit)
     launched, in_full = spot.launched, False
-    if (device == "cuda" or not launched) and not spot.findings:
+    if (device == "cuda" or not launched) and spot.returned and not _reasons(spot):
         size = input_bytes(dry_run_plan(op, cell))
         if device == "cpu" and size is not None and _PEAK_OVER_INPUTS * size > memory_budget():
             message = f"not timed: {size / 1e9:.1f} GB of inputs are too much for this machine"
@@ -73,12 +76,13 @@ def _verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
         modest = size is not None and size <= _MOST_JUDGED_IN_FULL
         if modest and (full := _at_workload(op, KERNEL, cell, device)) is not None:
             spot, launched, in_full = full, launched or full.launched, True
+            note_known(cell, spot.known, emit)
 
     for finding in spot.findings[:1]:
         emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))
     for reason in spot.unchecked[:1]:
         emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
-    right = [] if _reasons(spot) else [KERNEL]
+    right = [KERNEL] if spot.returned and not _reasons(spot) else []
     if right and (device == "cuda" or not launched):
         others = [name for name in subjects_of(op) if name != KERNEL]
         right += [name for name in others if _is_right(op, name, cell, device, in_full, emit)]
@@ -92,7 +96,7 @@ def _cut_down(op: Op, cell: Cell) -> dict[str, Any] | None:
         if isinstance(domain, Size):
             small = max(domain.low, _SMALL_SIZE + -_SMALL_SIZE % domain.multiple_of)
             params[name] = min(params[name], small)
-    return params if op.where is None or op.where(**params) else None
+    return params if holds(op.where, params) else None
 
 
 def _is_right(op: Op, subject: str, cell: Cell, device: str, in_full: bool, emit: Emit) -> bool:
@@ -101,7 +105,7 @@ def _is_right(op: Op, subject: str, cell: Cell, device: str, in_full: bool, emit
         return True
     emit(subject)
     spot = _at_workload(op, subject, cell, device) if in_full else None
-    spot = spot or _spot(op, subject, cell.dtype, device, _cut_down(op, cell))
+    spot = spot or _check_subject(op, subject, cell.dtype, device, _cut_down(op, cell))
     # All inputs are restored for each run when there are baselines, so one may use them as scratch.
     findings = [one for one in spot.findings if one.kind != Kind.INPUT_MODIFIED]
     reasons = _reasons(replace(spot, findings=findings))

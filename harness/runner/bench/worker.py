@@ -1,18 +1,18 @@
-"""What a worker process of `bench` does: one stage, for the cells of one op."""
+"""What a worker process of `bench` does: one task, for the cells of one op."""
 
 import os
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
 from kernelgauge.model.gpus import TARGETS
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.runner.bench import costs, times
-from kernelgauge.runner.bench.memory import cap_memory, is_out_of_memory
+from kernelgauge.runner.bench.memory import cap_memory
 from kernelgauge.runner.bench.plan import UNCHECKED, BenchSettings, Cell, Emit
 from kernelgauge.runner.bench.record import Card
 from kernelgauge.runner.bench.verify import verify
-from kernelgauge.runner.process import targets
+from kernelgauge.runner.process import modules
 
 
 class Task(StrEnum):
@@ -25,7 +25,7 @@ class Task(StrEnum):
 
 @dataclass(frozen=True)
 class BenchJob:
-    stage: Task
+    task: Task
     cells: tuple[tuple[Cell, tuple[str, ...]], ...]  # each with the subjects to time
     settings: BenchSettings
     target: str = ""
@@ -39,32 +39,32 @@ class Finished:
 
 def work(job: BenchJob, emit: Emit) -> None:
     """An error that might have spoilt the process ends it, and `bench` starts another."""
-    on_card = job.settings.device == "cuda" and job.stage in (Task.VERIFY, Task.RUN)
+    on_card = job.settings.device == "cuda" and job.task in (Task.VERIFY, Task.RUN)
     if not on_card:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that costs are the same on any machine
     if job.target:
-        targets.import_as_on(TARGETS[job.target])  # config lists are often chosen at import
-    op = targets.load(job.cells[0][0].ref)
-    if not on_card and job.stage != Task.COMPILE:  # a starved compiler would blame the kernel
+        modules.import_as_on(TARGETS[job.target])  # config lists are often chosen at import
+    op = modules.load(job.cells[0][0].ref)
+    if not on_card and job.task != Task.COMPILE:  # a starved compiler would blame the kernel
         cap_memory()
     for cell, subjects in job.cells:
         emit(f"workload {cell.index + 1} in {dtype_name(cell.dtype)}")
         try:
-            _stage(job, op, cell, subjects, emit)
+            _run_task(job, op, cell, subjects, emit)
         except Exception as error:
             if not (is_out_of_memory(error) or isinstance(error, Unsupported)):
                 raise
             why = str(error) if isinstance(error, Unsupported) else describe(error)
             why = "out of memory" if is_out_of_memory(error) else why
-            emit(cell.note(UNCHECKED, f"stopped while {job.stage}: {why}", job.stage.name.lower()))
+            emit(cell.note(UNCHECKED, f"stopped while {job.task}: {why}", job.task.name.lower()))
             emit(Finished(cell, failed=True))
         else:
             emit(Finished(cell))
 
 
-def _stage(job: BenchJob, op: Op, cell: Cell, subjects: tuple[str, ...], emit: Emit) -> None:
+def _run_task(job: BenchJob, op: Op, cell: Cell, subjects: tuple[str, ...], emit: Emit) -> None:
     device, rule = job.settings.device, job.settings.rule
-    match job.stage:
+    match job.task:
         case Task.VERIFY:
             verify(op, cell, device, emit)
         case Task.COSTS:

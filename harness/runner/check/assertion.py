@@ -1,6 +1,7 @@
 """`kg.assert_matches`: judge one concrete case."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,9 +12,19 @@ from kernelgauge.judge.oracle import WIDER
 from kernelgauge.model.case import Case
 from kernelgauge.model.declare import FixedInputs, op
 from kernelgauge.model.errors import DeclarationError, Unsupported
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import Known, holds
+from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import failure_lines
+from kernelgauge.runner.process import pool
+from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.trial.failures import failure_of
-from kernelgauge.runner.trial.run import Platform, run_trial
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.triage import triage
+
+_Assertion = tuple[Op, torch.dtype, Platform]
 
 
 def assert_matches(
@@ -35,28 +46,56 @@ def assert_matches(
     floats = [tensor.dtype for tensor in given if tensor.dtype in WIDER and not tensor.is_complex()]
     dtype = min(floats, key=lambda one: one.itemsize, default=torch.float32)
     on_gpu = next((tensor.device for tensor in given if tensor.is_cuda), None)
-    stage = Platform(on_gpu or torch.device("cpu"))
     options = {"name": getattr(kernel, "__name__", "kernel"), **op_options}
     declared = op(kernel=kernel, reference=reference, **options)(FixedInputs(inputs))
+    rules = [replace(rule, when=None) for rule in declared.known if _applies(rule, inputs)]
+    assertion = (
+        replace(declared, known=tuple(rules)),
+        dtype,
+        Platform(on_gpu or torch.device("cpu")),
+    )
 
-    config, configs, known = 0, 1, set()
+    error: BaseException | Lost | None
+    fatal = any(rule.kind in (Kind.CRASH, Kind.HANG) for rule in rules)
+    if fatal and pool.Start.like_this_process() is pool.Start.FORK:
+        error = pool.run_one(
+            _judge, assertion, start=pool.Start.FORK, stall_s=CheckSettings.timeout
+        )
+    else:  # in the caller's process, whose caches and mocks the kernel may rely on
+        error = _judge(assertion)
+    if isinstance(error, Lost):
+        raise (DeclarationError if error.kind is Kind.EXCEPTION else Unsupported)(error.message)
+    if error is not None:
+        raise error
+
+
+def _applies(rule: Known, inputs: Mapping[str, Any]) -> bool:
+    """There are no params, so `when` is given the inputs. One that needs a param is not asked."""
+    try:
+        return holds(rule.when, inputs)
+    except DeclarationError:
+        return True
+
+
+def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException | None:
+    """What to raise, if anything."""
+    declared, dtype, platform = assertion
+    config, configs, reproduced = 0, 1, set[Known]()
     while config < configs:
         case = Case({}, dtype, config=config, first_call=config == 0)
-        with stage.host(declared):
-            trial = run_trial(
-                declared, build_sample(declared, case, stage.device), stage, closest=1
-            )
-        for finding in trial.findings:
-            rules = {rule for rule in declared.known if rule.covers(finding)}
-            if not rules:
-                failure = failure_of(declared, trial, finding, stage, None)
-                raise AssertionError("\n".join(failure_lines(failure))) from trial.error
-            known |= rules
-        if trial.unchecked:
-            raise Unsupported(trial.unchecked)
-        if not (trial.names or trial.rejected or trial.findings or declared.properties):
-            raise Unsupported("nothing was compared: the op returns None and has no `mutates`")
+        with platform.host(declared):
+            trial = run_trial(declared, build_sample(declared, case, platform.device), platform)
+        verdict = triage(declared, trial)
+        if verdict.new:
+            error = AssertionError("\n".join(failure_lines(failure_of(trial, verdict.new[0]))))
+            error.__cause__ = trial.error
+            return error
+        if verdict.unchecked:
+            return Unsupported(verdict.unchecked)
+        if not (trial.evidence.names or verdict.rejected or verdict.known or declared.properties):
+            return Unsupported("nothing was compared: the op returns None and has no `mutates`")
+        reproduced.update(verdict.known)
         configs = max((len(launch.configs) for launch in trial.launches), default=1)
         config += 1
-    for rule in set(declared.known) - known:
-        raise AssertionError(f"the known fault no longer shows: {rule.reason}")
+    stale = [rule.reason for rule in declared.known if rule not in reproduced]
+    return AssertionError(f"the known fault no longer shows: {stale[0]}") if stale else None

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from kernelgauge.runner.check.results import OpResult, Status
+from kernelgauge.model.status import Status
+from kernelgauge.runner.check.results import OpResult
 from kernelgauge.runner.check.wording import detail_lines, report
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -25,7 +26,7 @@ def to_junit(results: Sequence[OpResult], *, allow_unchecked: bool) -> str:
     suite = ElementTree.SubElement(root, "testsuite", name="kernelgauge")
     for result in results:
         for one in [replace(result, parts=[part]) for part in result.parts] or [result]:
-            name = one.name + "".join(f"[{part.dtype}]" for part in one.parts)
+            name = one.label + "".join(f"[{part.dtype}]" for part in one.parts)
             seconds = f"{sum(part.seconds for part in one.parts):.3f}"
             case = ElementTree.SubElement(
                 suite,

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kernelgauge.model.status import Failure, Status
 from kernelgauge.reports.store import schema
-from kernelgauge.runner.check.results import Failure, OpResult, Status
+from kernelgauge.runner.check.results import OpResult
 from kernelgauge.runner.check.wording import shorten
 
 
@@ -22,9 +23,12 @@ def _finding(failure: Failure) -> schema.FindingRecord:
     )
 
 
-def _checks(name: str, result: OpResult) -> list[schema.CheckRecord]:
+def _checks(result: OpResult) -> list[schema.CheckRecord]:
     whole = schema.CheckRecord(
-        op=name, file=shorten(result.file), status=str(result.status), tolerances=result.tolerances
+        op=result.label,
+        file=shorten(result.file),
+        status=str(result.status),
+        tolerances=result.tolerances,
     )
     return [
         replace(
@@ -38,12 +42,12 @@ def _checks(name: str, result: OpResult) -> list[schema.CheckRecord]:
             findings=tuple(map(_finding, [*part.failures, *part.known])),
         )
         for part in result.parts
-    ] or [replace(whole, unchecked=(result.skipped,))]
+    ] or [replace(whole, unchecked=(result.skipped or shorten(result.import_error),))]
 
 
-def with_checks(run: schema.Run, names: Sequence[str], results: Sequence[OpResult]) -> schema.Run:
+def with_checks(run: schema.Run, results: Sequence[OpResult]) -> schema.Run:
     """No time is kept for an op in a dtype that it is wrong in."""
-    checks = [check for pair in zip(names, results, strict=True) for check in _checks(*pair)]
+    checks = [check for result in results for check in _checks(result)]
     wrong = {(check.op, check.dtype) for check in checks if check.status == Status.FAILED}
     timings = tuple(timing for timing in run.timings if (timing.op, timing.dtype) not in wrong)
     return replace(run, checks=tuple(checks), timings=timings)

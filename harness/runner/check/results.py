@@ -1,46 +1,14 @@
 """What a check found. Plain records: they travel from workers, and need no torch."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from pathlib import Path
 from typing import Any, Final
 
-from kernelgauge.model.findings import Finding, SourceLine
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.status import Failure, Status
 
 JSON_VERSION: Final = 1
-
-
-class Status(StrEnum):
-    """Worst first."""
-
-    ERROR = "error"
-    FAILED = "failed"
-    UNCHECKED = "unchecked"
-    KNOWN = "known"
-    PASSED = "passed"
-    SKIPPED = "skipped"
-
-
-@dataclass(frozen=True)
-class Failure:
-    finding: Finding
-    dtype: str
-    case: str = ""  # the params of the smallest failing case
-    circumstances: tuple[str, ...] = ()  # what else it takes to fail
-    worst: tuple[str, ...] = ()  # a table of the worst elements
-    error_map: tuple[tuple[float | None, ...], ...] = ()
-    bundle: str | None = None
-    known: str = ""  # the reason, if the declaration expects it
-
-    @property
-    def repro(self) -> str:
-        if not self.bundle:
-            return ""
-        path, here = Path(self.bundle), Path.cwd()
-        shown = path.relative_to(here) if path.is_relative_to(here) else path
-        return f"kernelgauge repro {shlex.quote(str(shown))}"
 
 
 @dataclass
@@ -59,19 +27,14 @@ class DtypeResult:
     configs: set[str] = field(default_factory=set)
     configs_reached: set[str] = field(default_factory=set)
     workloads: int = 0  # those that the dry run covered
+    lost_process: bool = False  # it failed by a crash or a timeout
     seconds: float = 0.0
 
     @property
     def status(self) -> Status:
-        for status, applies in (
-            (Status.ERROR, self.error),
-            (Status.FAILED, self.failures),
-            (Status.UNCHECKED, self.unchecked),
-            (Status.KNOWN, self.known),
-        ):
-            if applies:
-                return status
-        return Status.PASSED
+        return Status.of(
+            error=self.error, failed=self.failures, unchecked=self.unchecked, known=self.known
+        )
 
 
 def _once(groups: Iterable[Iterable[str]]) -> list[str]:
@@ -81,14 +44,16 @@ def _once(groups: Iterable[Iterable[str]]) -> list[str]:
 @dataclass
 class OpResult:
     name: str
+    label: str  # see `OpRef.label`
     file: str
     parts: list[DtypeResult] = field(default_factory=list)
     tolerances: tuple[str, ...] = ()  # those that the declaration loosened
     skipped: str = ""  # why, if it was
+    import_error: str = ""  # set if this stands for a module, which could not be imported
 
     @property
     def status(self) -> Status:
-        found = {part.status for part in self.parts}
+        found = {Status.ERROR} if self.import_error else {part.status for part in self.parts}
         return next((status for status in Status if status in found), Status.SKIPPED)
 
     @property
@@ -113,7 +78,8 @@ class OpResult:
 
     @property
     def errors(self) -> list[str]:
-        return _once([part.error] for part in self.parts if part.error)
+        errors = [self.import_error, *(part.error for part in self.parts)]
+        return _once([error] for error in errors if error)
 
     @property
     def unchecked(self) -> list[str]:
@@ -135,13 +101,9 @@ class OpResult:
         return sorted(configs - {config for part in self.parts for config in part.configs_reached})
 
 
-def exit_code(results: Sequence[OpResult], *, allow_unchecked: bool = False) -> int:
-    statuses = {result.status for result in results}
-    if Status.ERROR in statuses:
-        return 2
-    if Status.FAILED in statuses:
-        return 1
-    return 3 if Status.UNCHECKED in statuses and not allow_unchecked else 0
+def exit_code(results: Sequence[OpResult], *, allow_unchecked: bool = False) -> ExitCode:
+    codes = (result.status.exit_code for result in results)
+    return ExitCode.worst(codes, allow_unchecked=allow_unchecked)
 
 
 def _failure_json(failure: Failure) -> dict[str, Any]:
@@ -163,6 +125,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
     ops = [
         {
             "name": result.name,
+            "label": result.label,
             "file": result.file,
             "status": str(result.status),
             "findings": [_failure_json(failure) for failure in result.failures],

@@ -1,47 +1,51 @@
-"""Check many ops, each dtype of each in a process of its own."""
+"""Check many ops, each dtype of each in a process of its own. Nothing here imports torch."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-import torch
-
-from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.model.op import Op, OpRef, dtype_name
-from kernelgauge.runner.check.job import CheckJob, Heartbeat, bundle_fatal_case, search
-from kernelgauge.runner.check.results import DtypeResult, Failure, OpResult
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import OpRef
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.check.job import CheckJob, Heartbeat, search
+from kernelgauge.runner.check.results import DtypeResult, OpResult
 from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import pool, targets
+from kernelgauge.runner.process import pool
+from kernelgauge.runner.process.catalog import OpSummary
+from kernelgauge.runner.process.isolation import Lost
+from kernelgauge.runner.process.modules import BrokenModule
 
 
-def plan(op: Op, settings: CheckSettings) -> tuple[OpResult, list[str]]:
+def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[str]]:
     """An empty result for `op`, and the dtypes to fill it with."""
-    tolerances = tuple(f"{name or 'all results'}: {tol}" for name, tol in op.tolerance.items())
-    result = OpResult(op.name, str(op.file), tolerances=tolerances)
-    declared = [dtype_name(dtype) for dtype in op.dtypes]
-    dtypes = [name for name in declared if settings.dtypes is None or name in settings.dtypes]
+    result = OpResult(op.ref.name, op.ref.label, op.file, tolerances=op.tolerances)
+    dtypes = [name for name in op.dtypes if settings.dtypes is None or name in settings.dtypes]
     if op.devices is not None and settings.device not in op.devices:
         result.skipped = f"it runs on {' or '.join(op.devices)} only"
     elif not dtypes:
-        result.skipped = f"its dtypes are {', '.join(declared)}"
+        result.skipped = f"its dtypes are {', '.join(op.dtypes)}"
     return result, [] if result.skipped else dtypes
 
 
-class Check:
+def result_of_broken(module: BrokenModule) -> OpResult:
+    """Stands for the ops that the module would have declared."""
+    name = Path(module.source).name
+    return OpResult(name, module.label, module.source, import_error=module.message)
+
+
+class CheckRun:
     """`results` has every op at all times: what is not finished is `unchecked`."""
 
-    def __init__(self, refs: Sequence[OpRef], settings: CheckSettings) -> None:
+    def __init__(self, ops: Sequence[OpSummary], settings: CheckSettings) -> None:
         self._settings = settings
-        planned = {ref: plan(targets.load(ref), settings) for ref in refs}
+        planned = {op.ref: _plan(op, settings) for op in ops}
         self._results = {ref: result for ref, (result, _) in planned.items()}
-        count = sum(len(dtypes) for _, dtypes in planned.values())
-        if settings.time_budget is not None and count:
-            rounds = math.ceil(count / settings.jobs)
+        wanted = [(ref, dtype) for ref, (_, dtypes) in planned.items() for dtype in dtypes]
+        if settings.time_budget is not None and wanted:
+            rounds = math.ceil(len(wanted) / settings.jobs)
             settings = replace(settings, time_budget=settings.time_budget / rounds)
-        self.jobs = [
-            CheckJob(ref, d, settings) for ref, (_, dtypes) in planned.items() for d in dtypes
-        ]
-        self._beats: dict[CheckJob, Heartbeat] = {}
+        self.jobs = [CheckJob(ref, dtype, settings) for ref, dtype in wanted]
         self._so_far: dict[CheckJob, DtypeResult] = {}
         self._done: dict[CheckJob, DtypeResult] = {}
         self._given_up: set[OpRef] = set()
@@ -65,17 +69,21 @@ class Check:
         self,
         on_progress: Callable[[float, str], None] = lambda done, doing: None,
         on_result: Callable[[OpResult], None] = lambda result: None,
+        start: pool.Start = pool.Start.SERVER,
     ) -> None:
         """`on_progress` hears how many of `jobs` are done; `on_result` each op, in order."""
         settings, unreported = self._settings, list(self._results)
         dropped: set[CheckJob] = set()
+        shares: dict[CheckJob, float] = {}
 
-        def hear(job: CheckJob, beat: Heartbeat) -> None:
-            self._beats[job] = beat
+        def hear(job: CheckJob, beat: Heartbeat | pool.Restarted) -> None:
+            if isinstance(beat, pool.Restarted):
+                return
+            shares[job] = beat.share
             if beat.so_far:
                 self._so_far[job] = beat.so_far
-            running = sum(b.share for one, b in self._beats.items() if one not in self._done)
-            doing = f"{job.ref.name} {job.dtype}" + ", shrinking" * beat.shrinking
+            running = sum(share for one, share in shares.items() if one not in self._done)
+            doing = f"{job.ref.label} {job.dtype}" + ", shrinking" * beat.shrinking
             on_progress(len(self._done) + len(dropped) + running, doing)
 
         def wanted(job: CheckJob) -> bool:
@@ -93,28 +101,25 @@ class Check:
             self.jobs,
             workers=settings.jobs,
             stall_s=settings.timeout,
-            gpus=torch.cuda.device_count() if settings.device == "cuda" else 0,
+            start=start,
+            gpus=settings.cards,
             on_progress=hear,
             wanted=wanted,
         ):
-            if isinstance(outcome, pool.Lost):
+            if isinstance(outcome, Lost) or outcome.lost_process:
                 self._given_up.add(job.ref)  # each further dtype might cost another timeout
-                outcome = self._mourn(job, outcome)
-            self._done[job] = outcome
+            self._done[job] = (
+                self._after_loss(job, outcome) if isinstance(outcome, Lost) else outcome
+            )
             report_finished()
         report_finished()
 
-    def _mourn(self, job: CheckJob, lost: pool.Lost) -> DtypeResult:
-        part, beat = self._so_far.get(job, DtypeResult(job.dtype)), self._beats.get(job)
+    def _after_loss(self, job: CheckJob, lost: Lost) -> DtypeResult:
+        """For a loss that the job could not turn into a finding by starting again."""
+        part = self._so_far.get(job, DtypeResult(job.dtype))
         if lost.kind is Kind.EXCEPTION:
             return replace(part, error=lost.message)
-        hint = " (--timeout sets the limit)" if lost.kind is Kind.HANG else ""
-        if beat is None or beat.in_kernel is None:
-            message = f"outside the kernel, in the builder, reference or dry run: {lost.message}"
-            return replace(part, unchecked=[message + hint])
-        verb = "did not return" if lost.kind is Kind.HANG else "crashed"
-        finding = Finding(lost.kind, f"the kernel {verb}: {lost.message}{hint}")
-        order = (job, beat.in_kernel, finding)
-        [(_, stored)] = pool.run_jobs(bundle_fatal_case, [order], stall_s=job.settings.timeout)
-        failure = stored if isinstance(stored, Failure) else Failure(finding, job.dtype)
-        return replace(part, failures=[*part.failures, failure])
+        if lost.key is None:
+            message = f"outside the kernel, in the builder, reference or dry run: {lost.reason}"
+            return replace(part, unchecked=[message])
+        return replace(part, failures=[*part.failures, Failure(lost.finding, job.dtype)])

@@ -1,49 +1,40 @@
 """Search one op in one dtype for a failing case."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Final
 
 import torch
 
-from kernelgauge.generate.build import build_earlier, build_sample
-from kernelgauge.generate.schedule import Schedule
-from kernelgauge.model.case import Case, Sample
-from kernelgauge.model.declare import parse_dtype
-from kernelgauge.model.errors import DeclarationError, Unsupported, UsageError
+from kernelgauge.generate.build import build_earlier
+from kernelgauge.model.case import Case
+from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op, dtype_name
-from kernelgauge.model.options import holds
-from kernelgauge.runner.check.results import DtypeResult, Failure
+from kernelgauge.model.options import Known
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.check import stale
+from kernelgauge.runner.check.cases import CaseRunner
+from kernelgauge.runner.check.coverage import SearchCoverage
+from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.shrink import Shrinker
-from kernelgauge.runner.check.tally import Tally
-from kernelgauge.runner.repro.bundle import read_bundle, sample_for
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
-from kernelgauge.runner.trial.run import Platform, Trial, run_trial
-from kernelgauge.runner.trial.sides import differentiable
-from kernelgauge.runner.trial.workloads import check_workloads
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.triage import triage
 
-_PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
-_LARGE_CASE: Final = 20_000_000  # elements that the reference touches; such a case runs once
 _PROBES: Final = 4  # cases in each other dtype, to learn whether those launch a kernel
-_LOUD: Final = 2.0  # shrinking keeps this margin, so that the case fails on other machines too
-
-FALLBACK: Final = Finding(
-    Kind.FALLBACK,
-    "no Triton kernel was launched for this case, though it is not empty and other cases launch "
-    "one. If that is meant, declare it with kg.known(reason, kind='fallback', when=...).",
-)
+# Shrinking keeps this many times the allowance, so that the case fails on other machines too.
+_CLEAR_MARGIN: Final = 2.0
 
 
 @dataclass(frozen=True)
 class Progress:
     share: float  # of the search, from 0 to 1
     shrinking: bool = False
-    in_kernel: Case | None = None  # the case that the kernel has just been called on
 
 
 class Search:
@@ -55,139 +46,96 @@ class Search:
         report: Callable[[Progress], None] = lambda _: None,
     ) -> None:
         self._op, self._dtype, self._settings, self._report = op, dtype, settings, report
-        self._stage = Platform(torch.device(settings.device), settings.gpu)
-        self._schedule = Schedule(op, dtype, settings.seed)
         self._progress = Progress(0.0)
-        self._without_launch: list[Case] = []  # not empty, and no kernel was launched
-        self._launches = False
-        self._reproduced: set[int] = set()  # indices into `op.known`
-        self._applied: set[int] = set()  # those whose `when` held in some case
+        self._cases = CaseRunner(op, dtype, settings, self._beat)
+        self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
+        self._reproduced: set[Known] = set()
+        self._applied: set[Known] = set()  # those that some case could have reproduced
         self.result = DtypeResult(dtype_name(dtype))
-        self.tally = Tally(op, self.result, settings)
+        self._coverage = SearchCoverage(op, self.result)
+
+    def _beat(self) -> None:
+        self._report(self._progress)
 
     def run(self) -> DtypeResult:
-        result, started = self.result, time.monotonic()
-        if self._stage.device.type == "cuda":
+        result, started, platform = self.result, time.monotonic(), self._cases.platform
+        if platform.device.type == "cuda":
             result.mode = "hardware"
         try:
-            with self._stage.host(self._op):
-                for part in (self._explore, self._dry_run, self._other_dtypes, self.tally.conclude):
+            with platform.host(self._op):
+                for part in (self._explore, self._dry_run, self._find_fallback, self._find_stale):
                     if not result.failures:
                         part()
+                if not result.failures:
+                    self._coverage.conclude(self._cases.budget)
         except UsageError as error:
             result.error = str(error)
         result.seconds = time.monotonic() - started
         return result
 
-    def _trial(self, source: Case | Sample, closest: float = 0.0) -> Trial:
-        case = source if isinstance(source, Case) else source.case
-
-        def on_kernel(running: bool) -> None:
-            self._report(replace(self._progress, in_kernel=case if running else None))
-
-        try:
-            device = self._stage.device
-            sample = build_sample(self._op, case, device) if source is case else source
-        except (Unsupported, torch.OutOfMemoryError) as error:
-            return Trial(Sample(case, []), unchecked=f"the builder could not run: {error}")
-        assert isinstance(sample, Sample)
-        trial = run_trial(self._op, sample, self._stage, closest=closest, on_kernel=on_kernel)
-        if self._launches and trial.falls_back:
-            trial.findings.append(FALLBACK)
-        return trial
-
-    def _pinned(self) -> Iterator[Case | Sample]:
-        op, dtype = self._op, self._dtype
-        for entry in op.cases:
-            if isinstance(entry, Path):
-                bundle = read_bundle(entry, self._stage.device)
-                own = bundle.sample.case.dtype
-                if bundle.sample.steps and dtype == (own if own in op.dtypes else op.dtypes[0]):
-                    yield sample_for(op, bundle, self._stage.device)
-                continue
-            params = dict(entry)
-            if "dtype" in op.params or parse_dtype(params.pop("dtype", dtype)) == dtype:
-                before = self.tally.elements
-                yield Case(params, dtype, self._settings.seed % (1 << 32))
-                if self.tally.elements - before < _LARGE_CASE:
-                    yield from (self._schedule.vary(at, params) for at in range(_PINNED_VARIATIONS))
-
     def _explore(self) -> None:
-        for source in self._pinned():
-            if not self._examine(source, pinned=True):
+        for trial, can_shrink in self._cases.trials():
+            self._coverage.add(trial, triage(self._op, trial))
+            self._progress = Progress(self._cases.budget.share_spent())
+            if self._fails(trial, shrink=can_shrink):
                 return
-        for case in self._schedule:
-            if self.tally.share_done() >= 1 or not self._examine(case):
+            if trial.launched_nothing and not self._cases.expects_launch:
+                self._without_launch.append(trial.sample.case)
+            if trial.forward_launches and self._expect_launches():
                 return
-
-    def _examine(self, source: Case | Sample, *, pinned: bool = False) -> bool:
-        """Whether the search goes on."""
-        trial = self._trial(source, self.result.margin)
-        self.tally.add(trial, pinned=pinned)
-        self._progress = Progress(self.tally.share_done())
-        inputs = trial.sample.steps[0] if trial.sample.steps else {}
-        self._schedule.learn(trial.blocks, len(differentiable(inputs)))
-        if self._fails(trial, shrink=isinstance(source, Case)):
-            return False
-        if trial.falls_back and not self._launches:
-            self._without_launch.append(trial.sample.case)
-        return not (trial.forward_launches and self._expect_launches())
 
     def _expect_launches(self) -> bool:
         """The op does launch kernels. Whether that makes a failure of an earlier case."""
-        self._launches, earlier, self._without_launch = True, self._without_launch, []
-        return any(self._fails(self._trial(case)) for case in earlier)
-
-    def _rule_for(self, finding: Finding, case: Case) -> int | None:
-        for index, rule in enumerate(self._op.known):
-            if rule.covers(finding) and holds(rule.when, case.params):
-                return index
-        return None
-
-    def _new_findings(self, trial: Trial) -> list[Finding]:
-        case = trial.sample.case
-        return [finding for finding in trial.findings if self._rule_for(finding, case) is None]
+        self._cases.expects_launch, earlier, self._without_launch = True, self._without_launch, []
+        return any(self._fails(self._cases.run(case)) for case in earlier)
 
     def _fails(self, trial: Trial, *, shrink: bool = True) -> bool:
         """Record what the trial found. Whether any of it was not known."""
-        op, case = self._op, trial.sample.case
-        for index, rule in enumerate(op.known):
-            if not holds(rule.when, case.params):
-                continue
-            self._applied.add(index)
-            found = [one for one in trial.findings if rule.covers(one)]
-            if found and index not in self._reproduced:
-                self._reproduced.add(index)
-                failure = failure_of(op, trial, found[0], self._stage, None, rule.reason)
-                self.result.known.append(failure)
-        if not (findings := self._new_findings(trial)):
+        verdict = triage(self._op, trial)
+        self._applied.update(rule for rule in verdict.applicable if stale.could_show(rule, trial))
+        for rule, finding in verdict.known.items():
+            if rule not in self._reproduced:
+                self._reproduced.add(rule)
+                self.result.known.append(failure_of(trial, finding, rule.reason))
+        if not verdict.new:
             return False
-        if shrink:
-            self.result.failures = [failure_of(op, trial, findings[0], self._stage, None)]
-            trial = self._shrink(trial, findings[0].kind)
-        first_of_kind = {one.kind: one for one in reversed(self._new_findings(trial))}
-        self.result.failures = [
-            failure_of(op, trial, finding, self._stage, self._settings.bundles)
-            for finding in sorted(first_of_kind.values(), key=trial.findings.index)
-        ]
+        self.result.lost_process = trial.fatal
+        if shrink and not trial.fatal:  # each attempt at a crash would cost a process
+            self.result.failures = [failure_of(trial, verdict.new[0])]  # in case of Ctrl-C
+            trial = self._shrink(trial, verdict.new[0].kind)
+        first_of_kind: dict[Kind, Finding] = {}
+        for finding in triage(self._op, trial).new:
+            first_of_kind.setdefault(finding.kind, finding)
+        self.result.failures = [self._bundled(trial, one) for one in first_of_kind.values()]
         return True
 
-    def _shrink(self, first: Trial, kind: Kind) -> Trial:
-        def loudness(trial: Trial) -> float:
-            found = [one for one in self._new_findings(trial) if one.kind == kind]
-            margins = (
-                trial.mismatches[f].margin if f in trial.mismatches else _LOUD for f in found
-            )
-            return min(_LOUD, max(margins, default=0.0))
+    def _bundled(self, trial: Trial, finding: Finding) -> Failure:
+        """A bundle that cannot be written loses nothing else."""
+        failure, folder = failure_of(trial, finding), self._settings.bundles
+        try:
+            path = write_bundle(self._op, trial, finding, self._cases.platform, folder)
+        except OSError as error:
+            said = (*failure.circumstances, f"no bundle was written: {error}")
+            return replace(failure, circumstances=said)
+        return replace(failure, bundle=str(path.absolute()))
 
-        needed, trials = loudness(first), {repr(first.sample.case): first}
+    def _shrink(self, first: Trial, kind: Kind) -> Trial:
+        def margin(trial: Trial) -> float:
+            found = [one for one in triage(self._op, trial).new if one.kind == kind]
+            seen = (trial.mismatches.get(finding) for finding in found)
+            margins = (one.margin if one else _CLEAR_MARGIN for one in seen)
+            return min(_CLEAR_MARGIN, max(margins, default=0.0))
+
+        needed, trials = margin(first), {repr(first.sample.case): first}
 
         def fails(case: Case) -> bool:
+            if isolation.losses_to_avoid() and not isolation.pending():
+                return False
             try:
-                trial = self._trial(case)
+                trial = self._cases.run(case, closest=1.0)
             except DeclarationError:  # the search goes by the failure that it has in hand
                 return False
-            if loudness(trial) >= needed:
+            if margin(trial) >= needed:
                 trials[repr(case)] = trial
             return repr(case) in trials
 
@@ -196,14 +144,12 @@ class Search:
         # A cache keyed by address may have been hit by the allocator's chance. A bundle must not
         # rely on that, so it always holds a call to make first.
         if trial.sample.earlier is None and self._op.steps == 1:
-            trial.sample.earlier = build_earlier(self._op, trial.sample.case, self._stage.device)
+            device = self._cases.platform.device
+            trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
         return trial
 
     def _dry_run(self) -> None:
-        if not self.tally.launches:  # only a Triton kernel can be run without its data
-            return
-        for trial in check_workloads(self._op, self._dtype, self._stage):
-            self._report(self._progress)
+        for trial in self._cases.dry_runs():
             if trial.unchecked:
                 self.result.unchecked.append(trial.unchecked)
             else:
@@ -211,51 +157,30 @@ class Search:
             if self._fails(trial, shrink=False):
                 return
 
-    def _other_dtypes(self) -> None:
-        """Two verdicts need the other dtypes: a fallback in all of this one; a stale `known`."""
-        op = self._op
-        quiet = replace(self._settings, examples=None)
-        beat = Progress(self._progress.share)
-        others = [Search(op, one, quiet, lambda _: self._report(beat)) for one in op.dtypes]
-        others = [other for other in others if other._dtype != self._dtype]
-        if self._without_launch:
-            probes = (o._trial(c) for o in others for c in itertools.islice(o._schedule, _PROBES))
-            if any(trial.forward_launches for trial in probes) and self._expect_launches():
+    def _other_dtypes(self) -> list[torch.dtype]:
+        return [dtype for dtype in self._op.dtypes if dtype != self._dtype]
+
+    def _find_fallback(self) -> None:
+        """If no case of this dtype launched a kernel, only the other dtypes can tell why."""
+        settings = replace(self._settings, examples=_PROBES)
+        for dtype in self._other_dtypes() if self._without_launch else ():
+            probes = CaseRunner(replace(self._op, cases=()), dtype, settings, self._beat).trials()
+            if any(trial.forward_launches for trial, _ in probes):
+                self._expect_launches()
                 return
-        for index, rule in enumerate(op.known):
-            if index in self._reproduced:
-                continue
-            again = Search(op, self._dtype, quiet, lambda _: self._report(beat))
-            wider = [*others, *([again] if self._settings.examples else [])]
-            if any(other._reproduces(index) for other in wider):
-                continue
-            searches = [self, *wider]
-            applied = any(index in search._applied for search in searches)
-            if not applied or any(s.tally.cut_short or s.result.unchecked for s in searches):
-                self.result.unchecked.append(f"no case could show the known fault: {rule.reason}")
-                continue
-            message = f"the known fault no longer shows, so remove its kg.known: {rule.reason}"
-            self.result.failures.append(
-                Failure(Finding(Kind.STALE_KNOWN, message), self.result.dtype)
-            )
 
-    def _reproduces(self, index: int) -> bool:
-        """Search until a known fault shows. Other findings are left to this dtype's own run."""
-        rule = self._op.known[index]
-
-        def shows(trial: Trial) -> bool:
-            if not holds(rule.when, trial.sample.case.params):
-                return False
-            self._applied.add(index)
-            falls_back = trial.falls_back and rule.kind is Kind.FALLBACK
-            return falls_back or any(rule.covers(one) for one in trial.findings)
-
-        for source in itertools.chain(self._pinned(), self._schedule):
-            trial = self._trial(source, 1.0)
-            self.tally.add(trial)
-            if shows(trial):
-                return True
-            if self.tally.share_done() >= 1:
-                break
-        dry = check_workloads(self._op, self._dtype, self._stage) if self.tally.launches else ()
-        return any(map(shows, dry))
+    def _find_stale(self) -> None:
+        op, result, settings = self._op, self.result, self._settings
+        dtypes = self._other_dtypes() + [self._dtype] * (settings.examples is not None)
+        for rule in (rule for rule in op.known if rule not in self._reproduced):
+            found = stale.search_for(rule, op, dtypes, settings, self._beat)
+            if found.trial and found.finding:
+                if found.trial.sample.case.dtype == self._dtype:
+                    result.known.append(failure_of(found.trial, found.finding, rule.reason))
+                continue
+            complete = found.complete and not (self._cases.budget.cut_short or result.unchecked)
+            if complete and (found.applied or rule in self._applied):
+                message = f"the known fault no longer shows, so remove its kg.known: {rule.reason}"
+                result.failures.append(Failure(Finding(Kind.STALE_KNOWN, message), result.dtype))
+            else:
+                result.unchecked.append(f"no case could show the known fault: {rule.reason}")

@@ -1,6 +1,6 @@
 """Make a failing case small and plain, so that what is left of it explains the failure.
 
-Hypothesis shrinks only cases that it drew itself, and the rota has changed most of them since.
+Hypothesis shrinks only cases that it drew itself, and the schedule has changed most of them since.
 So it shrinks the params that have a strategy of their own, and the rest goes by the moves here.
 """
 
@@ -21,13 +21,13 @@ _MOST_SECONDS: Final = 30.0
 _BISECTIONS: Final = 8
 
 
-def _plainer_looks(count: int) -> Iterator[Callable[..., Any]]:
-    """Edits of a tuple of looks: all at once, then one by one."""
+def _plainer_specs(count: int) -> Iterator[Callable[..., Any]]:
+    """Edits of a tuple of specs: all at once, then one by one."""
     for change in ({"layout": PLAIN.layout}, {"values": PLAIN.values}):
         for at in (None, *range(count)):
             yield lambda now, at=at, change=change: tuple(
-                replace(look, **change) if at in (None, index) else look
-                for index, look in enumerate(now)
+                replace(spec, **change) if at in (None, index) else spec
+                for index, spec in enumerate(now)
             )
 
 
@@ -70,9 +70,9 @@ class Shrinker:
         plain = Case(self.case.params, self.case.dtype)
         for name in ("unused", "frozen", "first_call", "second_call", "resync", "config"):
             self._try_with(name, getattr(plain, name))
-        for name in ("upstream", "looks"):
+        for name in ("upstream", "specs"):
             if not self._try_with(name, (PLAIN,)):
-                for edit in _plainer_looks(len(getattr(self.case, name))):
+                for edit in _plainer_specs(len(getattr(self.case, name))):
                     self._try_with(name, edit(getattr(self.case, name)))
 
     def _params(self) -> None:

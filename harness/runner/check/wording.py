@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelgauge.model.findings import SourceLine
-from kernelgauge.runner.check.results import Failure, OpResult, Status
+from kernelgauge.model.status import Failure, Status
+from kernelgauge.runner.check.results import OpResult
 
 _WHERE = {"emulated": "emulated", "hardware": "on the GPU", "native": "on the CPU"}
 _MOST_LISTED = 8
@@ -89,4 +90,5 @@ def detail_lines(result: OpResult) -> list[str]:
 
 def report(result: OpResult) -> str:
     details = textwrap.indent("\n".join(detail_lines(result)), "  ")
-    return f"{result.name}: {headline(result)}\n{details}".rstrip()
+    title = result.label if result.import_error else f"{result.label}: {headline(result)}"
+    return f"{title}\n{details}".rstrip()

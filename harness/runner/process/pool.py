@@ -1,44 +1,66 @@
 """Run each job in a process of its own, so that a crash or a hang costs that job alone."""
 
 import contextlib
+import faulthandler
+import functools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 from multiprocessing.connection import Connection, wait
+from types import ModuleType
 from typing import Any, Final, Generic, TypeVar
 
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.findings import Kind
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.process.devices import count_gpus
+from kernelgauge.runner.process.isolation import Done, Guarded, Lost
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-Progress = Callable[[Any], None]
+Emit = Callable[[Any], None]
 
-# Imported once by the server that workers are forked from. It never touches CUDA.
-_PRELOADED: Final = ["kernelgauge.runner.process.preload"]
-_STARTUP_S: Final = 300.0  # imports on a loaded machine are no hang, however short `stall_s` is
+_PRELOAD: Final = "kernelgauge.runner.process.preload"
+STARTUP_S: Final = 300.0  # imports on a loaded machine are no hang, however short `stall_s` is
+
+_servers_to_extend: set[int] = set()  # see `preload`
 
 
-@dataclass(frozen=True)
-class Lost:
-    """A job that gave no result."""
+class Start(Enum):
+    """Where a job runs."""
 
-    kind: Kind  # CRASH or HANG; EXCEPTION if `work` raised
-    message: str
+    SERVER = "forkserver"  # in a fork of a server that has imported torch and never uses CUDA
+    FRESH = "spawn"  # in a new interpreter, with a hash seed and a memory layout of its own
+    FORK = "fork"  # in a fork of this process, with all that it has imported and patched
+    HERE = None  # in this process, with no isolation, for a debugger
+
+    @classmethod
+    def like_this_process(cls) -> "Start":
+        """A fork, but for a machine with a GPU: CUDA does not survive one."""
+        return cls.SERVER if count_gpus() else cls.FORK
+
+
+class Restarted:
+    """Passed to `on_progress` when a job starts again, and so will repeat what it has sent."""
 
 
 @dataclass
 class _Worker(Generic[Job]):
     job: Job
+    losses: dict[str, Lost]
     process: Any
     pipe: Connection
     slot: int
     deadline: float
+    key: str | None = None
 
 
 def _die_with_parent() -> None:
@@ -48,22 +70,38 @@ def _die_with_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _attempt(work: Callable[[Job, Emit], Result], job: Job, emit: Emit) -> Result | Lost:
+    try:
+        return work(job, emit)
+    except Exception as error:
+        if os.environ.get("KERNELGAUGE_TRACEBACK"):
+            raise
+        return Lost(
+            Kind.EXCEPTION, str(error) if isinstance(error, UsageError) else describe(error)
+        )
+
+
 def _serve(
-    work: Callable[[Job, Progress], Any], job: Job, pipe: Connection, environment: dict[str, str]
+    work: Callable[[Job, Emit], Any],
+    job: Job,
+    losses: dict[str, Lost],
+    pipe: Connection,
+    environment: dict[str, str],
+    start: Start,
 ) -> None:
     os.setpgid(0, 0)  # out of Ctrl-C's reach, and killed together with whatever it starts
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
-    try:
-        result = work(job, lambda event: pipe.send((False, event)))
-    except UsageError as error:
-        result = Lost(Kind.EXCEPTION, str(error))
-    except Exception as error:
-        if os.environ.get("KERNELGAUGE_TRACEBACK"):
-            raise
-        result = Lost(Kind.EXCEPTION, describe(error))
-    pipe.send((True, result))
+    if start is Start.FORK:
+        faulthandler.disable()  # pytest's would print a traceback for a crash that is reported
+        sys.modules["torch"].set_num_threads(1)  # the parent's OpenMP threads are not here
+    isolation.connect(pipe.send, losses)
+    result = _attempt(work, job, pipe.send)
+    # A loss that the job did not get back to must not be forgotten.
+    result = isolation.pending() or result
+    used_dynamo = _PRELOAD in sys.modules and "torch._dynamo" in sys.modules
+    pipe.send(Done(result, os.getppid() if used_dynamo and start is Start.SERVER else None))
 
 
 def _stop(worker: _Worker[Any], grace_s: float = 0.0) -> None:
@@ -83,19 +121,35 @@ def _cause_of_death(worker: _Worker[Any]) -> Lost:
     return Lost(Kind.CRASH, f"the process ended with exit code {code}")
 
 
-def _context(fresh: bool) -> Any:
-    context = multiprocessing.get_context("spawn" if fresh else "forkserver")
-    if not fresh:
-        context.set_forkserver_preload(_PRELOADED)
+def _context(start: Start) -> Any:
+    context = multiprocessing.get_context(start.value)
+    if start is Start.SERVER:
+        context.set_forkserver_preload([_PRELOAD])
     return context
 
 
 def warm_up() -> None:
-    """Start the fork server now, so that it imports torch while the caller does."""
+    """Start the fork server now, so that it imports torch while the caller does other work."""
     from multiprocessing import forkserver
 
-    _context(fresh=False)
+    _context(Start.SERVER)
     forkserver.ensure_running()
+
+
+def _launch(process: Any, start: Start) -> None:
+    while start is Start.SERVER and _servers_to_extend:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(_servers_to_extend.pop(), signal.SIGUSR1)
+    # multiprocessing would run the main script again in the worker, which needs nothing of it.
+    main = sys.modules["__main__"]
+    if start is not Start.FORK:
+        sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        # Python warns of a fork beside other threads, such as xdist's. The worker uses none.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            process.start()
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _environment(slot: int, gpus: int) -> dict[str, str]:
@@ -106,64 +160,87 @@ def _environment(slot: int, gpus: int) -> dict[str, str]:
     return environment
 
 
+def _poll(worker: _Worker[Job], stall_s: float, on_progress: Callable[[Job, Any], None]) -> Any:
+    """`Done` if the worker's job is over, and otherwise None."""
+    if not worker.pipe.poll():
+        if not worker.process.is_alive() and not worker.pipe.poll():
+            return Done(_cause_of_death(worker))
+        late = time.monotonic() > worker.deadline
+        return Done(Lost(Kind.HANG, f"no progress for {stall_s:g} s")) if late else None
+    try:
+        message = worker.pipe.recv()
+    except (EOFError, OSError):
+        return Done(_cause_of_death(worker))
+    worker.deadline = time.monotonic() + max(stall_s, getattr(message, "patience_s", 0))
+    if isinstance(message, Done):
+        return message
+    if isinstance(message, Guarded):
+        worker.key = message.key
+    else:
+        on_progress(worker.job, message)
+    return None
+
+
 def run_jobs(
-    work: Callable[[Job, Progress], Result],
+    work: Callable[[Job, Emit], Result],
     jobs: Iterable[Job],
     *,
     workers: int = 1,
-    stall_s: float = 300.0,
-    fresh: bool = False,
+    stall_s: float = STARTUP_S,
+    start: Start = Start.SERVER,
     gpus: int = 0,
-    on_progress: Callable[[Job, Any], None] | None = None,
-    wanted: Callable[[Job], bool] = lambda _: True,
+    on_progress: Callable[[Job, Any], None] = lambda job, message: None,
+    wanted: Callable[[Job], bool] = lambda job: True,
 ) -> Iterator[tuple[Job, Result | Lost]]:
     """Yield each job with its result, as they finish.
 
-    `work(job, progress)` is a module-level function. A job that calls `progress` less often than
-    every `stall_s` seconds is killed. `fresh` starts a new interpreter for each job, where the
-    default is a fork. With `gpus`, each worker sees one of that many cards. A job that is not
-    `wanted` when its turn comes is dropped. Leaving the loop kills the jobs that still run.
+    `work(job, emit)` is a module-level function. A worker that is silent for `stall_s` seconds is
+    killed. A job whose worker is lost under a guard starts again: see `isolation`. With `gpus`,
+    each worker sees one of that many cards. A job that is not `wanted` when its turn comes is
+    dropped. Leaving the loop kills the jobs that still run.
     """
-    context, waiting = _context(fresh), deque(jobs)
+    if start is Start.HERE:
+        for job in filter(wanted, jobs):
+            yield job, _attempt(work, job, functools.partial(on_progress, job))
+        return
+    context, waiting = _context(start), deque(jobs)
     running: list[_Worker[Job]] = []
 
-    def start(job: Job) -> None:
+    def begin(job: Job, losses: dict[str, Lost]) -> None:
         slot = min(set(range(workers)) - {worker.slot for worker in running})
         ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_serve, args=(work, job, theirs, _environment(slot, gpus)))
-        process.start()
+        arguments = (work, job, losses, theirs, _environment(slot, gpus), start)
+        process = context.Process(target=_serve, args=arguments)
+        _launch(process, start)
         theirs.close()
-        deadline = time.monotonic() + max(stall_s, _STARTUP_S)
-        running.append(_Worker(job, process, ours, slot, deadline))
-
-    def poll(worker: _Worker[Job]) -> tuple[bool, Any]:
-        """Whether the job is over, and with what."""
-        if not worker.pipe.poll():
-            if not worker.process.is_alive() and not worker.pipe.poll():
-                return True, _cause_of_death(worker)
-            late = time.monotonic() > worker.deadline
-            return late, Lost(Kind.HANG, f"no progress for {stall_s:g} s")
-        try:
-            over, message = worker.pipe.recv()
-        except (EOFError, OSError):
-            return True, _cause_of_death(worker)
-        worker.deadline = time.monotonic() + stall_s
-        if not over and on_progress:
-            on_progress(worker.job, message)
-        return over, message
+        deadline = time.monotonic() + max(stall_s, STARTUP_S)
+        running.append(_Worker(job, losses, process, ours, slot, deadline))
 
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 if wanted(job := waiting.popleft()):
-                    start(job)
+                    begin(job, {})
             wait([worker.pipe for worker in running], timeout=0.25 if running else 0)
             for worker in list(running):
-                over, result = poll(worker)
-                if over:
-                    running.remove(worker)
-                    _stop(worker, 0 if isinstance(result, Lost) else 2)  # time to flush its output
-                    yield worker.job, result
+                if (done := _poll(worker, stall_s, on_progress)) is None:
+                    continue
+                running.remove(worker)
+                result = done.result
+                _servers_to_extend.update(filter(None, [done.used_dynamo_in]))
+                _stop(worker, 0 if isinstance(result, Lost) else 2)  # time to flush its output
+                if isinstance(result, Lost) and worker.key is not None:
+                    result = replace(result, key=worker.key)
+                    if isolation.cost_of(worker.losses) < 2 * isolation.LOSS_BUDGET:
+                        on_progress(worker.job, Restarted())
+                        begin(worker.job, worker.losses | {worker.key: result})
+                        continue
+                yield worker.job, result
     finally:
         for worker in running:
             _stop(worker)
+
+
+def run_one(work: Callable[[Job, Emit], Result], job: Job, **options: Any) -> Result | Lost:
+    [(_, result)] = run_jobs(work, [job], **options)
+    return result

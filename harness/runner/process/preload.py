@@ -5,21 +5,39 @@ import contextlib
 import gc
 import importlib
 import os
+import signal
+
+# Triton's first launch imports Gluon.
+_AT_ONCE = (
+    "triton.experimental.gluon.nvidia.hopper",
+    "kernelgauge.runner.process.catalog",
+    "kernelgauge.runner.check.job",
+    "kernelgauge.runner.check.search",
+)
+# The first operator on a meta tensor imports Dynamo, which takes as long as torch itself. A check
+# that fails never gets to its dry run, so these wait for SIGUSR1. The pool sends that before it
+# starts a worker, once an earlier one has needed them.
+_ON_REQUEST = ("torch._dynamo", "kernelgauge.runner.bench.worker")
+
+
+def _load(names: tuple[str, ...]) -> None:
+    for name in names:
+        with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
+            importlib.import_module(name)
+    gc.freeze()  # a collection in a worker would otherwise copy every page of the libraries
+
+
+def _load_more(*_: object) -> None:
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    _load(_ON_REQUEST)
+
 
 # Workers run side by side, one a core. The libraries read these once, at import.
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[_variable] = "1"
 
-# The first operator on a meta tensor imports dynamo, which takes as long as torch itself, and
-# Triton's first launch imports Gluon.
-for _name in (
-    "torch._dynamo",
-    "triton.experimental.gluon.nvidia.hopper",
-    "kernelgauge.runner.check.job",
-    "kernelgauge.runner.bench.worker",
-):
-    with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
-        importlib.import_module(_name)
-
-gc.freeze()  # a collection in a worker would otherwise copy every page of the libraries
+gc.disable()  # imports make next to no garbage, and collecting takes a fifth of their time
+_load(_AT_ONCE)
+gc.enable()
+signal.signal(signal.SIGUSR1, _load_more)
 atexit.register(gc.unfreeze)  # or Triton's bindings report the frozen objects as leaked

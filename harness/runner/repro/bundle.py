@@ -2,13 +2,13 @@
 
 import json
 import os
-import platform
 import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
+from platform import python_version
 from typing import Any, Final
 
 import safetensors
@@ -40,7 +40,8 @@ from kernelgauge.runner.repro.codec import (
     revive_inputs,
     revive_params,
 )
-from kernelgauge.runner.trial.run import Platform, Trial
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
 
 _ENVIRONMENT: Final = ("device", "card", "gpu", "python", "torch", "triton", "kernelgauge")
 
@@ -59,13 +60,13 @@ class Bundle:
     environment: Mapping[str, str]
 
 
-def _environment(stage: Platform) -> dict[str, str]:
-    on_gpu = stage.device.type == "cuda"
+def _environment(platform: Platform) -> dict[str, str]:
+    on_gpu = platform.device.type == "cuda"
     return {
-        "device": stage.device.type,
+        "device": platform.device.type,
         "card": torch.cuda.get_device_name() if on_gpu else "",
-        "gpu": stage.gpu,
-        "python": platform.python_version(),
+        "gpu": platform.gpu,
+        "python": python_version(),
         "torch": str(torch.__version__),
         "triton": metadata.version("triton"),
         "kernelgauge": kernelgauge.__version__,
@@ -79,7 +80,7 @@ def _checksum(memories: Mapping[str, torch.Tensor]) -> int:
     return total
 
 
-def write_bundle(op: Op, trial: Trial, finding: Finding, stage: Platform, folder: Path) -> Path:
+def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path) -> Path:
     encode, sample = Encoder(), trial.sample
     seen = trial.mismatches.get(finding)
     source = finding.source
@@ -99,7 +100,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, stage: Platform, folder
         "steps": [encode(inputs) for inputs in sample.steps],
         "earlier": encode(sample.earlier),
         "upstream": [[step, name, encode(grad)] for (step, name), grad in sample.upstream.items()],
-        "looks": {path: [look.values, look.layout] for path, look in sample.looks.items()},
+        "looks": {path: [spec.values, spec.layout] for path, spec in sample.specs.items()},
         "seen": seen
         and {
             "name": seen.name,
@@ -108,7 +109,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, stage: Platform, folder
         },
         "blocks": sorted(trial.blocks),
         "configs": trial.configs,
-        "environment": _environment(stage),
+        "environment": _environment(platform),
         "views": encode.views,
         "checksum": _checksum(encode.memories),
     }

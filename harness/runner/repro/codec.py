@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Final
 
 import torch
@@ -21,6 +21,9 @@ from kernelgauge.model.tree import leaves, map_leaves
 
 MOST_ELEMENTS: Final = 1 << 28  # in one view: a few expanded bytes could otherwise fill the memory
 _SEARCHED_FOR_A_PARAM: Final = 500
+# Fields of a case that are stored under their own names.
+_INTEGERS: Final = ("seed", "frozen", "unused", "config")
+_FLAGS: Final = ("first_call", "second_call", "resync")
 
 
 class Opaque:
@@ -97,11 +100,11 @@ class Encoder:
             if isinstance(value, dict) and "opaque" in value and isinstance(op.params[name], tuple):
                 matches = (at for at, one in enumerate(op.params[name]) if one is case.params[name])
                 value["choice"] = next(matches, None)
-        return {field.name: getattr(case, field.name) for field in fields(case)} | {
+        return {name: getattr(case, name) for name in (*_INTEGERS, *_FLAGS)} | {
             "params": params,
             "dtype": dtype_name(case.dtype),
-            "looks": [[look.values, look.layout] for look in case.looks],
-            "upstream": [[look.values, look.layout] for look in case.upstream],
+            "looks": [[spec.values, spec.layout] for spec in case.specs],
+            "upstream": [[spec.values, spec.layout] for spec in case.upstream],
         }
 
 
@@ -165,21 +168,20 @@ class Decoder:
         raise ValueError(f"unknown value {str(node)[:60]}")
 
     def case(self, node: Mapping[str, Any]) -> Case:
-        def looks(pairs: Any) -> tuple[TensorSpec, ...]:
+        def specs(pairs: Any) -> tuple[TensorSpec, ...]:
             if not pairs or not all(v in VALUES and layout in LAYOUTS for v, layout in pairs):
                 raise ValueError("unknown kind of values or layout")
             return tuple(TensorSpec(*pair) for pair in pairs)
 
+        plain: dict[str, Any] = {name: int(node[name]) for name in _INTEGERS}
+        plain |= {name: bool(node[name]) for name in _FLAGS}
         return Case(
             params={name: self(value) for name, value in node["params"].items()},
             dtype=named_dtype(node["dtype"]),
-            looks=looks(node["looks"]),
-            upstream=looks(node["upstream"]),
-            **{name: int(node[name]) for name in ("seed", "frozen", "unused", "config")},
-            first_call=bool(node["first_call"]),
-            second_call=bool(node["second_call"]),
-            resync=bool(node["resync"]),
-        )  # fmt: skip
+            specs=specs(node["looks"]),
+            upstream=specs(node["upstream"]),
+            **plain,
+        )
 
 
 def has_opaque(tree: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import importlib.util
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
@@ -12,29 +12,36 @@ import torch
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy
 from kernelgauge.generate.sizes import around
-from kernelgauge.model.case import PLAIN, Case
+from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Size, holds
-from kernelgauge.runner.check.results import Failure
-from kernelgauge.runner.check.search import FALLBACK
-from kernelgauge.runner.process import pool, targets
+from kernelgauge.model.status import Failure, Status
+from kernelgauge.runner.process import isolation, pool, targets
+from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.codec import has_opaque, revive_params
 from kernelgauge.runner.trial.failures import failure_of
-from kernelgauge.runner.trial.run import Platform, Trial, run_trial
-from kernelgauge.runner.trial.workloads import check_workload
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.triage import triage
+from kernelgauge.runner.trial.workloads import dry_run
 
 _NEARBY_S: Final = 20.0
 
 
-@dataclass
+@dataclass(frozen=True)
 class Replay:
-    failures: list[Failure]
-    unchecked: str | None
-    margin: float
-    nearby: dict[str, list[str]] = field(default_factory=dict)  # "passes" and "fails"
+    failures: Sequence[Failure] = ()
+    known: Sequence[Failure] = ()
+    unchecked: str | None = None
+    nearby: Mapping[str, Sequence[str]] = field(default_factory=dict)  # "passes" and "fails"
+
+    @property
+    def status(self) -> Status:
+        return Status.of(failed=self.failures, unchecked=self.unchecked, known=self.known)
 
 
 def find_source(bundle: Bundle, path: Path) -> Path:
@@ -56,23 +63,22 @@ def find_source(bundle: Bundle, path: Path) -> Path:
     )
 
 
-def rerun(op: Op, bundle: Bundle, stage: Platform) -> Trial:
-    """Call this inside `stage.host(op)`."""
+def rerun(op: Op, bundle: Bundle, platform: Platform) -> Trial:
+    """Call this inside `platform.host(op)`."""
     if not bundle.sample.steps:
         case = bundle.sample.case
-        return check_workload(op, replace(case, params=revive_params(op, case.params)), stage)
-    sample = sample_for(op, bundle, stage.device)
-    trial = run_trial(op, sample, stage)
-    if not trial.findings and sample.earlier and not sample.case.second_call:
+        return dry_run(op, replace(case, params=revive_params(op, case.params)), platform.gpu)
+    sample = sample_for(op, bundle, platform.device)
+    trial = _run(op, sample, bundle, platform)
+    if not triage(op, trial).new and sample.earlier and not sample.case.second_call:
         second = replace(sample, case=replace(sample.case, second_call=True))
-        trial = again if (again := run_trial(op, second, stage)).findings else trial
-    return _with_fallback(trial, bundle)
-
-
-def _with_fallback(trial: Trial, bundle: Bundle) -> Trial:
-    if bundle.finding.kind is Kind.FALLBACK and trial.falls_back:
-        trial.findings.append(FALLBACK)
+        again = _run(op, second, bundle, platform)
+        return again if triage(op, again).new else trial
     return trial
+
+
+def _run(op: Op, sample: Sample, bundle: Bundle, platform: Platform) -> Trial:
+    return run_trial(op, sample, platform, expects_launch=bundle.finding.kind is Kind.FALLBACK)
 
 
 def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[str, Case]]:
@@ -88,8 +94,8 @@ def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[st
     ):
         yield label, replace(case, **{field_name: getattr(plain, field_name)})
     for label, change in (("contiguous inputs", "layout"), ("normal values", "values")):
-        looks = tuple(replace(look, **{change: getattr(PLAIN, change)}) for look in case.looks)
-        yield label, replace(case, looks=looks)
+        specs = tuple(replace(spec, **{change: getattr(PLAIN, change)}) for spec in case.specs)
+        yield label, replace(case, specs=specs)
     for name, spec in op.params.items():
         now = case.params[name]
         if isinstance(spec, Size):
@@ -103,7 +109,7 @@ def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[st
         yield dtype_name(dtype), replace(case, dtype=dtype)
 
 
-def _nearby(op: Op, bundle: Bundle, case: Case, stage: Platform) -> dict[str, list[str]]:
+def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str, list[str]]:
     verdicts: dict[str, list[str]] = {"passes": [], "fails": []}
     if has_opaque(dict(case.params)) or set(case.params) != set(op.params):
         return verdicts
@@ -111,37 +117,63 @@ def _nearby(op: Op, bundle: Bundle, case: Case, stage: Platform) -> dict[str, li
     for label, other in _neighbours(op, case, bundle.blocks):
         if repr(other) == repr(case) or not holds(op.where, other.params):
             continue
-        if time.monotonic() > deadline:
+        if (time.monotonic() > deadline or isolation.losses_to_avoid()) and not isolation.pending():
             break
         try:
-            trial = run_trial(op, build_sample(op, other, stage.device), stage, closest=1)
+            trial = _run(op, build_sample(op, other, platform.device), bundle, platform)
         except UsageError:
             continue
-        if not trial.unchecked and not (trial.empty and not trial.findings):
-            verdicts["fails" if _with_fallback(trial, bundle).findings else "passes"].append(label)
+        status = triage(op, trial).status
+        if status is Status.FAILED or (status is Status.PASSED and not trial.empty):
+            verdicts["fails" if status is Status.FAILED else "passes"].append(label)
     return verdicts
 
 
-def replay(order: tuple[Path, OpRef, Platform], beat: pool.Progress = lambda _: None) -> Replay:
-    path, ref, stage = order
-    op, bundle = targets.load(ref), read_bundle(path, stage.device)
-    beat(None)
-    with stage.host(op):
-        trial = rerun(op, bundle, stage)
-        failures = [failure_of(op, trial, finding, stage, None) for finding in trial.findings]
-        result = Replay(failures, trial.unchecked, trial.margin)
-        if failures and bundle.sample.steps:
-            result.nearby = _nearby(op, bundle, trial.sample.case, stage)
-    return result
+def _replay(job: tuple[Path, OpRef, Platform], emit: pool.Emit) -> Replay:
+    path, ref, platform = job
+    op, bundle = load(ref), read_bundle(path, platform.device)
+    with platform.host(op):
+        trial = rerun(op, bundle, platform)
+        verdict = triage(op, trial)
+        result = Replay(
+            [failure_of(trial, finding) for finding in verdict.new],
+            [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
+            verdict.unchecked,
+        )
+        if not verdict.new or not bundle.sample.steps or trial.fatal:
+            return result
+        emit(result)  # the verdict stands, whatever the nearby cases do to this process
+        return replace(result, nearby=_nearby(op, bundle, trial.sample.case, platform))
 
 
-def debug(path: Path, ref: OpRef, stage: Platform) -> None:
+def replay(path: Path, ref: OpRef, platform: Platform, timeout: float) -> Replay:
+    """In a worker, since today's kernel may crash or hang whatever the bundle's finding was."""
+    sent: list[object] = []
+    outcome = pool.run_one(
+        _replay,
+        (path, ref, platform),
+        start=pool.Start.like_this_process(),
+        stall_s=timeout,
+        on_progress=lambda _, message: sent.append(message),
+    )
+    if not isinstance(outcome, isolation.Lost):
+        return outcome
+    if verdicts := [one for one in sent if isinstance(one, Replay)]:
+        return verdicts[0]
+    if outcome.kind is Kind.EXCEPTION:
+        raise UsageError(outcome.message)
+    if outcome.key is None:
+        return Replay(unchecked=f"outside the kernel: {outcome.reason}")
+    return Replay([Failure(outcome.finding, "")])
+
+
+def debug(path: Path, ref: OpRef, platform: Platform) -> None:
     """Open pdb where the kernel raised, or else with the case's tensors in hand."""
     import pdb
 
-    op, bundle = targets.load(ref), read_bundle(path, stage.device)
-    with stage.host(op):
-        trial = rerun(op, bundle, stage)
+    op, bundle = load(ref), read_bundle(path, platform.device)
+    with platform.host(op):
+        trial = rerun(op, bundle, platform)
         if trial.error is not None and trial.findings and trial.findings[0].kind is Kind.EXCEPTION:
             pdb.post_mortem(trial.error.__traceback__)
             return

@@ -7,24 +7,25 @@ from typing import Final
 import torch
 
 from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
-from kernelgauge.judge.allowance import allowance, as_numbers
+from kernelgauge.judge.allowance import allowance, as_numbers, ulp
 from kernelgauge.judge.compare import Comparison, compare
 from kernelgauge.judge.noise import NoisyOracle
 from kernelgauge.judge.oracle import WIDER, Oracle, QuickProducts
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import DeclarationError, Unsupported, describe
+from kernelgauge.model.errors import DeclarationError, Unsupported, describe, is_out_of_memory
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import Tolerance
 from kernelgauge.model.tree import is_under
 from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
-# only a verdict of "wrong" needs many. The last stage is for what may be a flipped near tie.
-_STAGES: Final = ((1, 0.5), (4, 0.75), (16, 1.0))
-_NEAR_TIE_STAGE: Final = (64, 1.0)
+# only a verdict of "wrong" needs many. The last round is for what may be a flipped near tie.
+_ROUNDS: Final = ((1, 0.5), (4, 0.75), (16, 1.0))
+_NEAR_TIE_ROUND: Final = (64, 1.0)
 # In a stack of layers, real rounding can make a row exactly constant, and the next norm's gradient
-# explodes. Errors that are made too large never do, so a stack's last runs have their true size.
-_STACK_STAGE: Final = (40, 1.0)
+# explodes. The exaggerated errors of a noisy run never leave a row constant, so the last runs of a
+# stack add errors of the real size.
+_STACK_ROUND: Final = (40, 1.0)
 _FEW_WRONG: Final = 0.01
 # Attention or an MLP has up to this many matrix products, forward and backward; a stack has more.
 _MOST_PRODUCTS_OF_ONE_LAYER: Final = 12
@@ -43,6 +44,13 @@ def names_result(key: str, name: str) -> bool:
 def tolerance_of(op: Op, name: str) -> Tolerance:
     keys = [key for key in op.tolerance if key and names_result(key, name)]
     return op.tolerance.get(max(keys, key=len, default=""), Tolerance())
+
+
+def coarseness(dtype: torch.dtype, standard: torch.dtype) -> float:
+    """How many times larger the rounding errors of `dtype` are. It is at least 1."""
+    if not (dtype.is_floating_point and standard.is_floating_point):
+        return 1.0
+    return max(1.0, torch.finfo(dtype).eps / torch.finfo(standard).eps)
 
 
 class Expectation:
@@ -72,7 +80,9 @@ class Expectation:
         side.contiguous_upstream = self._contiguous
         return side
 
-    def _fault(self, error: Exception, how: str) -> DeclarationError:
+    def _fault(self, error: Exception, how: str) -> Exception:
+        if is_out_of_memory(error):
+            return Unsupported(f"the reference ran out of memory{how}: {describe(error)}")
         params = format_params(self.sample.case.params)
         place = f" for {params}" if params else ""
         return DeclarationError(f"the reference raised{how}{place}: {describe(error)}")
@@ -91,7 +101,7 @@ class Expectation:
                     steps[at + 1] = carry(self._op, steps[at + 1], runs[-1].inputs)
             self.sample = self._own = replace(self._own, steps=steps)
             return runs
-        except (DeclarationError, Unsupported, torch.OutOfMemoryError):
+        except (DeclarationError, Unsupported):
             raise
         except Exception as error:
             raise self._fault(error, "") from error
@@ -99,7 +109,7 @@ class Expectation:
     def _run(self, oracle: Oracle) -> list[Outputs]:
         try:
             return self._side(oracle).run(carried=not self.sample.case.resync)
-        except (DeclarationError, Unsupported, torch.OutOfMemoryError):
+        except (DeclarationError, Unsupported):
             raise
         except Exception as error:
             raise self._fault(error, " in float64") from error
@@ -107,7 +117,7 @@ class Expectation:
     def _noisy_runs(self, precision: str | None, count: int) -> Sequence[list[Outputs]]:
         runs, case = self._noisy.setdefault(precision, []), self.sample.case
         while len(runs) < count:
-            true_size = self._deep and len(runs) >= _STAGES[-1][0]
+            true_size = self._deep and len(runs) >= _ROUNDS[-1][0]
             noisy = NoisyOracle(case.seed + len(runs), case.dtype, precision, true_size=true_size)
             try:
                 runs.append(self._run(noisy))
@@ -115,11 +125,19 @@ class Expectation:
                 runs.append([])
         return [run for run in runs[:count] if run]
 
-    def compare(self, step: int, name: str, actual: torch.Tensor, closest: float) -> Comparison:
-        """`closest` is the largest margin so far: one that may beat it is worked out with care."""
+    def compare(
+        self, step: int, name: str, actual: torch.Tensor, closest: float, slack: float = 1.0
+    ) -> Comparison:
+        """`closest` is the largest margin so far: one that may beat it is worked out with care.
+
+        `slack` multiplies the allowance. A result in a coarser dtype than the reference's may also
+        be off by the rounding to that dtype.
+        """
         at, tolerance = step - 1, tolerance_of(self._op, name)
-        dtype = self.exact[at].live[name].dtype.to_real()
-        expected, actual = as_numbers(self.exact[at].values[name]), as_numbers(actual)
+        dtype, own_dtype = self.exact[at].live[name].dtype.to_real(), actual.dtype.to_real()
+        expected = as_numbers(self.exact[at].values[name])
+        actual = as_numbers(actual).to(expected.device).reshape(expected.shape)
+        is_coarser = coarseness(own_dtype, dtype) > 1
 
         def values_of(outputs: Outputs) -> torch.Tensor | None:
             values = outputs.values.get(name)
@@ -127,15 +145,24 @@ class Expectation:
             return numbers if numbers is not None and numbers.shape == expected.shape else None
 
         own = values_of(self.reference[at])
-        for count, enough in (*_STAGES, _STACK_STAGE if self._deep else _NEAR_TIE_STAGE):
+        for count, enough in (*_ROUNDS, _STACK_ROUND if self._deep else _NEAR_TIE_ROUND):
             runs = [run[at] for run in self._noisy_runs(tolerance.precision, count)]
             noisy = [values for values in map(values_of, runs) if values is not None]
-            room = allowance(expected, dtype, own, noisy, tolerance.scale, deep=self._deep)
+            room = allowance(expected, dtype, own, noisy, tolerance.scale * slack, deep=self._deep)
+            if is_coarser:
+                room = replace(room, width=room.width + ulp(expected, own_dtype))
             overflows = any(name in run.overflowed for run in runs)
-            comparison = compare(name, dtype, actual, expected, room, overflows=overflows)
+            comparison = compare(
+                name,
+                own_dtype if is_coarser else dtype,
+                actual,
+                expected,
+                room,
+                overflows=overflows,
+            )
             if comparison.margin <= (min(enough, closest) if count == 1 else enough):
                 break
-            if count == _STAGES[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
+            if count == _ROUNDS[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
                 break
         return comparison
 

@@ -1,16 +1,13 @@
 """Turn a trial's finding into a failure that a person can read and rerun."""
 
-from pathlib import Path
-
+from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge import explain
 from kernelgauge.model.case import PLAIN, Sample
 from kernelgauge.model.findings import Finding
-from kernelgauge.model.op import Op, dtype_name, format_params
-from kernelgauge.runner.check.results import Failure
-from kernelgauge.runner.repro.bundle import write_bundle
-from kernelgauge.runner.trial.run import Platform, Trial
-from kernelgauge.runner.trial.sides import differentiable
+from kernelgauge.model.op import dtype_name, format_params
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.trial.records import Trial
 
 _MOST_LISTED = 6
 
@@ -20,15 +17,15 @@ def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
     case, said = sample.case, []
     inputs = sample.steps[0] if sample.steps else {}
     for path, tensor in tensors(inputs).items():
-        look = sample.looks.get(path, PLAIN)
-        if look != PLAIN and tensor.numel():
+        spec = sample.specs.get(path, PLAIN)
+        if spec != PLAIN and tensor.numel():
             strides = f" (strides {tensor.stride()})" if not tensor.is_contiguous() else ""
-            said.append(f"{path}: {look}{strides}")
+            said.append(f"{path}: {spec}{strides}")
     said = said[:_MOST_LISTED] + ["..."] * (len(said) > _MOST_LISTED)
     for (step, name), grad in sample.upstream.items():
         if step == 1 and not grad.is_contiguous():
             said.append(f"upstream gradient of {name}: strides {grad.stride()}")
-    if values := {look.values for look in case.upstream} - {PLAIN.values}:
+    if values := {spec.values for spec in case.upstream} - {PLAIN.values}:
         said += [f"upstream gradient: {', '.join(sorted(values))}"] * bool(sample.upstream)
     if frozen := [p for at, p in enumerate(differentiable(inputs)) if case.frozen >> at & 1]:
         said.append(f"frozen: {', '.join(frozen[:_MOST_LISTED])}")
@@ -42,24 +39,14 @@ def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
     return tuple(said)
 
 
-def failure_of(
-    op: Op, trial: Trial, finding: Finding, stage: Platform, folder: Path | None, known: str = ""
-) -> Failure:
-    """With a `folder`, a bundle is written there. A failure to write it loses nothing else."""
+def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
     case, mismatch = trial.sample.case, trial.mismatches.get(finding)
-    said, bundle = circumstances(trial.sample, trial.configs), None
-    if folder is not None:
-        try:
-            bundle = str(write_bundle(op, trial, finding, stage, folder).absolute())
-        except OSError as error:
-            said += (f"no bundle was written: {error}",)
     return Failure(
         finding,
         dtype_name(case.dtype),
         format_params(case.params),
-        said,
+        circumstances(trial.sample, trial.configs),
         tuple(explain.worst_elements(mismatch)) if mismatch else (),
         explain.error_map(mismatch) if mismatch else (),
-        bundle,
-        known,
+        known=known,
     )

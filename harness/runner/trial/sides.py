@@ -1,4 +1,4 @@
-"""Call one side of a case, the kernel or the reference, forward and backward, step by step."""
+"""Run one side of a comparison, the kernel or the reference, on a sample, and keep what it gave."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +9,9 @@ from typing import Any, Final
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelgauge.analyze.passes import Writable
+from kernelgauge.call import Call, differentiable, mutated
 from kernelgauge.dispatch.mode import DispatchMode
-from kernelgauge.generate.build import build_upstream, seeded, written_inputs
+from kernelgauge.generate.build import build_upstream, seeded
 from kernelgauge.generate.copies import (
     map_tensors,
     private_copy,
@@ -21,9 +21,8 @@ from kernelgauge.generate.copies import (
 from kernelgauge.judge.oracle import Oracle
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
-from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
-from kernelgauge.model.tree import is_under, leaves, map_leaves
+from kernelgauge.model.tree import leaves, map_leaves
 
 RESULT: Final = "result"
 GRAD: Final = ".grad"
@@ -41,23 +40,11 @@ class Outputs:
     gradients: set[str] = field(default_factory=set)  # the names that are gradients
     missing: set[str] = field(default_factory=set)  # gradients that were None, and count as zeros
     overflowed: set[str] = field(default_factory=set)  # made after a noisy oracle overflowed
-    findings: list[Finding] = field(
-        default_factory=list
-    )  # seen before a later step could hide them
 
-
-def differentiable(inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """The inputs that require grad, each under the first of its paths."""
-    found: dict[int, tuple[str, torch.Tensor]] = {}
-    for path, tensor in tensors(inputs).items():
-        if tensor.requires_grad:
-            found.setdefault(id(tensor), (path, tensor))
-    return dict(found.values())
-
-
-def mutated(op: Op, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    found = leaves(inputs).items() if op.mutates else ()
-    return {path: leaf for path, leaf in found if any(is_under(path, at) for at in op.mutates)}
+    def drop_gradients(self) -> None:
+        for name in self.gradients:
+            del self.values[name], self.live[name]
+        self.gradients, self.missing = set(), set()
 
 
 def carry(op: Op, inputs: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,6 +72,16 @@ def refill(inputs: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
 def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
     size = tensor.untyped_storage().nbytes()
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), size
+
+
+def alike_in_shape(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether their elements pair up: the shapes are equal, but for dimensions of size 1."""
+    sizes = [[n for n in tensor.shape if n != 1] for tensor in (first, second)]
+    return sizes[0] == sizes[1] and first.is_complex() == second.is_complex()
+
+
+def _fitted(grad: torch.Tensor, end: torch.Tensor) -> torch.Tensor:
+    return (grad if grad.shape == end.shape else grad.reshape(end.shape)).to(end.device, end.dtype)
 
 
 class Side:
@@ -120,40 +117,22 @@ class Side:
 
     def call(self, inputs: dict[str, Any], step: int) -> Outputs:
         op, case = self._op, self._sample.case
-        wanted = {}
-        for index, (path, tensor) in enumerate(differentiable(inputs).items()):
+        for index, tensor in enumerate(differentiable(inputs).values()):
             if case.frozen >> index & 1:
                 tensor.requires_grad_(False)
-            else:
-                wanted[path] = tensor
         outputs = Outputs(inputs=inputs)
         with seeded(case.seed + step, self._device), torch.enable_grad():
-            passed = self._writable(inputs) if wanted else inputs
-            starts = {path: tensor.grad_fn for path, tensor in tensors(mutated(op, passed)).items()}
+            call = Call(op, inputs)
             with self._mode(backward=False):
-                outputs.result = self._function(**passed)
-                selected = self._select(outputs.result, passed, step)
+                outputs.result = call.forward(self._function)
+                selected = self._select(outputs.result, call.arguments, step)
             named = {} if selected is None else leaves(selected, RESULT)
-            self._keep(outputs, named | mutated(op, passed))
+            self._keep(outputs, named | mutated(op, call.arguments))
             self.after_forward(outputs)
-            ends = {
-                name: leaf
-                for name, leaf in tensors(outputs.live).items()
-                if leaf.requires_grad and not (name in starts and leaf.grad_fn is starts[name])
-            }
-            if wanted:
-                self._backward(outputs, ends, wanted, step)
+            if call.leaves:
+                ends = {name: one for name, one in tensors(named).items() if one.requires_grad}
+                self._backward(outputs, call, ends | call.updated(), step)
         return outputs
-
-    def _writable(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        written = {
-            id(tensor)
-            for tensor in written_inputs(self._op, inputs).values()
-            if tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter)
-        }
-        if not written:
-            return inputs
-        return map_tensors(lambda _, t: Writable.apply(t) if id(t) in written else t, inputs)
 
     @contextlib.contextmanager
     def _mode(self, backward: bool) -> Iterator[None]:
@@ -193,11 +172,7 @@ class Side:
                 outputs.overflowed.add(name)
 
     def _backward(
-        self,
-        outputs: Outputs,
-        ends: Mapping[str, torch.Tensor],
-        wanted: Mapping[str, torch.Tensor],
-        step: int,
+        self, outputs: Outputs, call: Call, ends: Mapping[str, torch.Tensor], step: int
     ) -> None:
         sample = self._sample
         if self._leads:
@@ -205,23 +180,18 @@ class Side:
         given = {name: grad for (at, name), grad in sample.upstream.items() if at == step}
         if not given:
             return
-        outputs.upstream = {
-            name: grad.clone(memory_format=torch.contiguous_format)
-            if self.contiguous_upstream
-            else private_copy(grad)
-            for name, grad in given.items()
-            if name in ends and (ends[name].shape, ends[name].dtype) == (grad.shape, grad.dtype)
-        }
-        grads: tuple[torch.Tensor | None, ...] = (None,) * len(wanted)
-        if outputs.upstream:
-            with self._mode(backward=True):
-                grads = torch.autograd.grad(
-                    [ends[name] for name in outputs.upstream],
-                    list(wanted.values()),
-                    list(outputs.upstream.values()),
-                    allow_unused=True,
+        for name, stored in given.items():
+            if name in ends and alike_in_shape(ends[name], stored):
+                outputs.upstream[name] = (
+                    stored.clone(memory_format=torch.contiguous_format)
+                    if self.contiguous_upstream
+                    else private_copy(stored)
                 )
-        for (path, leaf), grad in zip(wanted.items(), grads, strict=True):
+        # A result of the wrong dtype or rank is a finding of its own, which must not hide others.
+        upstream = [_fitted(grad, ends[name]) for name, grad in outputs.upstream.items()]
+        with self._mode(backward=True):
+            grads = call.backward([ends[name] for name in outputs.upstream], upstream)
+        for (path, leaf), grad in zip(call.leaves.items(), grads, strict=True):
             outputs.gradients.add(path + GRAD)
             if grad is None:
                 outputs.missing.add(path + GRAD)

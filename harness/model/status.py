@@ -1,0 +1,57 @@
+"""What an op's findings come to, and a finding as it is shown to a person."""
+
+import shlex
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.model.findings import Finding
+
+
+class Status(StrEnum):
+    """Worst first."""
+
+    ERROR = "error"
+    FAILED = "failed"
+    UNCHECKED = "unchecked"
+    KNOWN = "known"
+    PASSED = "passed"
+    SKIPPED = "skipped"
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        error: object = None,
+        failed: object = None,
+        unchecked: object = None,
+        known: object = None,
+    ) -> "Status":
+        """The worst status whose argument is true, or not empty."""
+        reasons = zip(cls, (error, failed, unchecked, known), strict=False)
+        return next((status for status, reason in reasons if reason), cls.PASSED)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.__members__.get(self.name, ExitCode.OK)
+
+
+@dataclass(frozen=True)
+class Failure:
+    finding: Finding
+    dtype: str
+    case: str = ""  # the params of the smallest failing case
+    circumstances: tuple[str, ...] = ()  # what else it takes to fail
+    worst: tuple[str, ...] = ()  # a table of the worst elements
+    error_map: tuple[tuple[float | None, ...], ...] = ()
+    bundle: str | None = None
+    known: str = ""  # the reason, if the declaration expects it
+
+    @property
+    def repro(self) -> str:
+        if not self.bundle:
+            return ""
+        path, here = Path(self.bundle), Path.cwd()
+        shown = path.relative_to(here) if path.is_relative_to(here) else path
+        return f"kernelgauge repro {shlex.quote(str(shown))}"

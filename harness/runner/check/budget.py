@@ -1,0 +1,62 @@
+"""Decide when a search has run enough cases."""
+
+import time
+from typing import Final
+
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.records import Trial
+
+# Without --examples a dtype gets between these numbers of cases. The fewest go three times through
+# the kinds of value. Where it stops depends on counted work and not on a clock, so that the same
+# seed gives the same cases. A unit of work is a second or two of one core.
+FEWEST_CASES: Final = 54
+MOST_CASES: Final = 200
+_WORK: Final = 4.5
+_WORK_PER_OPERATOR: Final = 6e-4
+_WORK_PER_ELEMENT: Final = 3e-8
+_WORK_PER_LAUNCH: Final = 3e-3
+_CASES_PER_CONFIG: Final = 4
+_MOST_UNCHECKED: Final = 20  # with no checked case among them, there is no point in going on
+
+
+class Budget:
+    def __init__(self, settings: CheckSettings) -> None:
+        self._settings = settings
+        self._started = time.monotonic()
+        self.drawn = 0  # the cases so far, but for the declaration's own
+        self.cut_short = False  # by the time budget
+        self._configs = self._checked = self._unchecked = 0
+        self._work = 0.0
+
+    def spend(self, trial: Trial, *, drawn: bool) -> None:
+        self.drawn += drawn
+        self._unchecked += bool(trial.unchecked)
+        self._checked += not trial.unchecked
+        self._configs = max([self._configs, *(len(launch.configs) for launch in trial.launches)])
+        self._work += (
+            trial.operators * _WORK_PER_OPERATOR
+            + trial.elements * _WORK_PER_ELEMENT
+            + len(trial.launches) * _WORK_PER_LAUNCH
+        )
+
+    def share_spent(self) -> float:
+        settings = self._settings
+        if not self._checked and self._unchecked >= _MOST_UNCHECKED:
+            return 1.0
+        if settings.examples is not None:
+            share = self.drawn / settings.examples
+        else:
+            fewest = max(FEWEST_CASES, self._configs * _CASES_PER_CONFIG)
+            share = min(self.drawn / fewest, max(self.drawn / MOST_CASES, self._work / _WORK))
+        # A search that was started again must get back to its crash, however long that takes.
+        if (
+            settings.time_budget is not None
+            and self.drawn
+            and share < 1
+            and not isolation.pending()
+        ):
+            spent = (time.monotonic() - self._started) / max(settings.time_budget, 1e-9)
+            self.cut_short = spent >= 1
+            share = max(share, spent)
+        return min(share, 1.0)

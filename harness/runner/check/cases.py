@@ -1,0 +1,92 @@
+"""Run the cases of one op in one dtype, in order, until the budget is spent."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Final
+
+import torch
+
+from kernelgauge.call import differentiable
+from kernelgauge.generate.build import build_sample
+from kernelgauge.generate.schedule import Schedule
+from kernelgauge.model.case import Case, Sample
+from kernelgauge.model.declare import parse_dtype
+from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.op import Op
+from kernelgauge.runner.check.budget import Budget
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.repro.bundle import read_bundle, sample_for
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.workloads import dry_run, workload_cases
+
+_PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
+_LARGE_CASE: Final = 20_000_000  # elements that the reference touches; such a case runs once
+
+
+class CaseRunner:
+    def __init__(
+        self, op: Op, dtype: torch.dtype, settings: CheckSettings, beat: Callable[[], None]
+    ) -> None:
+        """`beat` is called before each trial, to show that the process is alive."""
+        self._op, self._dtype, self._settings, self._beat = op, dtype, settings, beat
+        self.platform = Platform(torch.device(settings.device), settings.gpu)
+        self.budget = Budget(settings)
+        self.expects_launch = False
+        self._schedule = Schedule(op, dtype, settings.seed)
+        self._margin = 0.0
+        self._launches = False
+        self._last_elements = 0
+
+    def run(self, source: Case | Sample, closest: float = 0.0) -> Trial:
+        self._beat()
+        if isinstance(case := source, Case):
+            try:
+                source = build_sample(self._op, case, self.platform.device)
+            except (Unsupported, torch.OutOfMemoryError) as error:
+                return Trial(Sample(case, []), unchecked=f"the builder could not run: {error}")
+        assert isinstance(source, Sample)
+        return run_trial(
+            self._op, source, self.platform, closest=closest, expects_launch=self.expects_launch
+        )
+
+    def trials(self) -> Iterator[tuple[Trial, bool]]:
+        """The declaration's `cases`, then drawn ones. Each says if it can be built again."""
+        for source in self._pinned():
+            yield self._counted(source, drawn=False), isinstance(source, Case)
+        for case in self._schedule:
+            if self.budget.share_spent() >= 1:
+                return
+            yield self._counted(case, drawn=True), True
+
+    def dry_runs(self) -> Iterator[Trial]:
+        """After `trials`, since only a Triton kernel can be run without its data."""
+        for case in workload_cases(self._op, self._dtype) if self._launches else ():
+            self._beat()
+            yield dry_run(self._op, case, self.platform.gpu)
+
+    def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
+        trial = self.run(source, self._margin)
+        self.budget.spend(trial, drawn=drawn)
+        self._margin = max(self._margin, trial.evidence.margin)
+        self._launches |= bool(trial.launches)
+        self._last_elements = trial.elements
+        inputs = trial.sample.steps[0] if trial.sample.steps else {}
+        self._schedule.learn(trial.blocks, len(differentiable(inputs)))
+        return trial
+
+    def _pinned(self) -> Iterator[Case | Sample]:
+        op, dtype, device = self._op, self._dtype, self.platform.device
+        for entry in op.cases:
+            if isinstance(entry, Path):
+                bundle = read_bundle(entry, device)
+                own = bundle.sample.case.dtype
+                if bundle.sample.steps and dtype == (own if own in op.dtypes else op.dtypes[0]):
+                    yield sample_for(op, bundle, device)
+                continue
+            params = dict(entry)
+            if "dtype" in op.params or parse_dtype(params.pop("dtype", dtype)) == dtype:
+                yield Case(params, dtype, self._settings.seed % (1 << 32))
+                if self._last_elements < _LARGE_CASE:
+                    yield from (self._schedule.vary(at, params) for at in range(_PINNED_VARIATIONS))

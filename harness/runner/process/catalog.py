@@ -1,0 +1,63 @@
+"""Find the ops of a run in a worker, so that the parent imports neither torch nor users' code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelgauge.model.declare import parse_dtypes
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.op import Op, OpRef, dtype_name
+from kernelgauge.runner.process import pool
+from kernelgauge.runner.process.devices import count_gpus, resolve_device
+from kernelgauge.runner.process.isolation import Lost
+from kernelgauge.runner.process.modules import BrokenModule, load
+from kernelgauge.runner.process.targets import find_ops
+
+
+@dataclass(frozen=True)
+class OpSummary:
+    """What it takes to plan an op's check."""
+
+    ref: OpRef
+    file: str
+    dtypes: tuple[str, ...]
+    devices: tuple[str, ...] | None
+    tolerances: tuple[str, ...]
+
+    @classmethod
+    def of(cls, ref: OpRef, op: Op) -> "OpSummary":
+        tolerances = tuple(f"{name or 'all results'}: {tol}" for name, tol in op.tolerance.items())
+        return cls(ref, str(op.file), tuple(map(dtype_name, op.dtypes)), op.devices, tolerances)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    ops: Sequence[OpSummary]
+    broken: Sequence[BrokenModule]
+    device: str  # "cpu" or "cuda"
+    cards: int  # the GPUs in use
+    dtypes: tuple[str, ...] | None  # those that were asked for, by their full names
+
+    @property
+    def refs(self) -> list[OpRef]:
+        return [op.ref for op in self.ops]
+
+
+_Query = tuple[Sequence[str] | None, str | None, Sequence[str] | None]
+
+
+def _read(query: _Query, _: pool.Emit) -> Catalog:
+    targets, asked_device, asked_dtypes = query
+    device = resolve_device(asked_device)
+    dtypes = tuple(map(dtype_name, parse_dtypes(asked_dtypes) or ()))
+    refs, broken = find_ops(targets)
+    ops = [OpSummary.of(ref, load(ref)) for ref in refs]
+    return Catalog(ops, broken, device, count_gpus() if device == "cuda" else 0, dtypes or None)
+
+
+def read_catalog(
+    targets: Sequence[str] | None, device: str | None, dtypes: Sequence[str] | None
+) -> Catalog:
+    catalog = pool.run_one(_read, (targets, device, dtypes))
+    if isinstance(catalog, Lost):
+        raise UsageError(catalog.message)
+    return catalog

@@ -1,0 +1,113 @@
+"""A worker's side of crash isolation: a crash or a hang becomes a value that its job can handle.
+
+A job runs users' code under `guard(key)`. If the worker dies there, the pool starts the job again
+in a new worker, where `loss_at(key)` returns what happened, so that the job need not make the same
+call. Jobs are deterministic, so the new worker gets back to that key. Outside a worker, nothing
+here has any effect.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from kernelgauge.model.findings import Finding, Kind
+
+# A job may lose this many workers to crashes before it should avoid more. A hang costs a whole
+# timeout, so it counts as several crashes.
+LOSS_BUDGET: Final = 12
+_CRASHES_PER_HANG: Final = 6
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Why a worker gave no result."""
+
+    kind: Kind  # CRASH or HANG; EXCEPTION if the job raised
+    message: str
+    key: str | None = None  # of the guard that it was under
+
+    @property
+    def reason(self) -> str:
+        return self.message + " (--timeout sets the limit)" * (self.kind is Kind.HANG)
+
+    @property
+    def finding(self) -> Finding:
+        """For a loss under the guard of a kernel's call."""
+        verb = "did not return" if self.kind is Kind.HANG else "crashed"
+        return Finding(self.kind, f"the kernel {verb}: {self.reason}")
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Tells the pool that the worker enters a guard, or with no key that it leaves one."""
+
+    key: str | None
+    patience_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Done:
+    result: Any
+    used_dynamo_in: int | None = None  # the process id of the fork server, if so
+
+
+@dataclass
+class _Link:
+    send: Callable[[Any], None] | None = None
+    losses: Mapping[str, Lost] = field(default_factory=dict)
+    met: set[str] = field(default_factory=set)
+
+
+_link = _Link()
+
+
+def connect(send: Callable[[Any], None], losses: Mapping[str, Lost]) -> None:
+    """Called once in each new worker, with the losses of the job's earlier ones."""
+    _link.send, _link.losses, _link.met = send, losses, set()
+
+
+def cost_of(losses: Mapping[str, Lost]) -> int:
+    return sum(_CRASHES_PER_HANG if one.kind is Kind.HANG else 1 for one in losses.values())
+
+
+def loss_at(key: str) -> Lost | None:
+    if key in _link.losses:
+        _link.met.add(key)
+    return _link.losses.get(key)
+
+
+def pending() -> Lost | None:
+    """The loss that this worker was started for, until the job has got back to it."""
+    key = next(reversed(list(_link.losses)), None)
+    return None if key is None or key in _link.met else _link.losses[key]
+
+
+def losses_to_avoid() -> list[Lost]:
+    """The earlier losses, once they have used up the budget."""
+    return list(_link.losses.values()) if cost_of(_link.losses) >= LOSS_BUDGET else []
+
+
+@contextlib.contextmanager
+def guard(key: str, patience_s: float = 0.0) -> Iterator[None]:
+    """`patience_s` is the least time allowed, for work that is slow whatever the timeout."""
+    send = _link.send or (lambda message: None)
+    send(Guarded(key, patience_s))
+    try:
+        yield
+    finally:
+        send(Guarded(None))
+
+
+def expect_silence(seconds: float) -> None:
+    """Allow that long until the next message, outside any guard."""
+    if _link.send is not None:
+        _link.send(Guarded(None, seconds))
+
+
+def abandon(message: str) -> None:
+    """End this worker as a crash would, because nothing more can run in it."""
+    if _link.send is not None:
+        _link.send(Done(Lost(Kind.CRASH, message)))
+        os._exit(1)

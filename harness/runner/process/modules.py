@@ -1,0 +1,160 @@
+"""Import the files and modules that declare ops."""
+
+import contextlib
+import importlib
+import os
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Final
+
+from kernelgauge.model.declare import DECLARED
+from kernelgauge.model.errors import UsageError, describe
+from kernelgauge.model.gpus import DEFAULT_GPU
+from kernelgauge.model.op import Op, OpRef
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.process.pool import STARTUP_S
+
+_GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
+
+_by_file: dict[Path, ModuleType] = {}
+_roots: set[Path] = set()  # the folders that were put on `sys.path` for a file's own imports
+
+
+class BrokenModule(UsageError):
+    """A file or module cannot be imported. That is an error, but the other targets still run."""
+
+    def __init__(self, source: str, message: str) -> None:
+        super().__init__(source, message)
+        self.source, self.message = source, message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def label(self) -> str:
+        """What stands for the names of its ops in results and run files."""
+        path = Path(self.source)
+        return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def import_as_on(gpu: str) -> None:
+    """Name the GPU that modules see at import, in this process and in its workers."""
+    os.environ[_GPU_VARIABLE] = gpu
+
+
+def as_on_a_gpu() -> contextlib.AbstractContextManager[object]:
+    """The setting in which to import a user's module: kernel libraries query the GPU then."""
+    import torch
+
+    from kernelgauge import bridge
+
+    if torch.cuda.is_available():
+        return contextlib.nullcontext()
+    return bridge.impersonate(os.environ.get(_GPU_VARIABLE, DEFAULT_GPU))
+
+
+@contextlib.contextmanager
+def _importing(what: str) -> Iterator[None]:
+    key = f"import {what}"
+    if lost := isolation.loss_at(key):
+        raise BrokenModule(what, f"importing {what} did not end: {lost.message}")
+    with as_on_a_gpu(), isolation.guard(key, STARTUP_S):
+        try:
+            yield
+        except SyntaxError as error:
+            place = f"{error.filename or what}:{error.lineno}"
+            raise BrokenModule(what, f"{place}: syntax error: {error.msg}") from None
+        except UsageError as error:
+            raise BrokenModule(what, f"{what}: {error}") from None
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # `sys.exit` and `pytest.skip` raise no Exception
+            raise BrokenModule(what, f"importing {what} raised {describe(error)}") from None
+
+
+def _prefer(root: Path) -> None:
+    """Let imports find the modules in `root`, even if another target has some of their names."""
+    for folder in (str(Path.cwd()), str(root)):  # what `python -m` and `python FILE` would see
+        if folder not in sys.path:
+            sys.path.insert(0, folder)
+            _roots.add(Path(folder))
+    if root not in _roots:
+        return
+    sys.path.insert(0, sys.path.pop(sys.path.index(str(root))))
+    for name in {path.stem for path in root.iterdir() if path.suffix == ".py" or path.is_dir()}:
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        home = file.parent.parent if file.stem == "__init__" else file.parent
+        here = (root / f"{name}.py").exists() or (root / name / "__init__.py").exists()
+        if here and home != root and home in _roots:
+            for loaded in [one for one in sys.modules if one.partition(".")[0] == name]:
+                del sys.modules[loaded]
+
+
+def import_file(file: Path) -> ModuleType:
+    file = file.resolve()
+    if file in _by_file:
+        return _by_file[file]
+    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    _prefer(root)
+    name = ".".join(parts)
+    module = sys.modules.get(name)
+    with _importing(str(file)):
+        if module is None and len(parts) > 1:
+            module = importlib.import_module(name)
+        if module is None or Path(getattr(module, "__file__", None) or "").resolve() != file:
+            unique = f"{file.stem}_{zlib.crc32(bytes(file)):08x}".replace(".", "_")
+            module = _execute(file, unique if module or "." in name else name)
+    _by_file[file] = module
+    return module
+
+
+def _execute(file: Path, name: str) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    try:
+        # From source: cached bytecode misses an edit of the same size within the same second.
+        exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def import_module(name: str) -> ModuleType:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    with _importing(name):
+        return importlib.import_module(name)
+
+
+def adopt(module: ModuleType, file: Path) -> None:
+    """Have `load` use a module that pytest has imported in its own way."""
+    _by_file[file.resolve()] = module
+
+
+def ops_of(module: ModuleType, *, imported: bool = False) -> list[Op]:
+    """The ops that `module` declares, and on request those that it imports."""
+    ops = list(vars(module).get(DECLARED, ()))
+    if imported:
+        ops += [one for one in vars(module).values() if isinstance(one, Op) and one not in ops]
+    for name, count in Counter(op.name for op in ops).items():
+        if count > 1:
+            problem = f"{count} ops are named {name}; give each a `name=` of its own"
+            raise BrokenModule(str(module.__file__), f"{module.__file__}: {problem}")
+    return ops
+
+
+def load(ref: OpRef) -> Op:
+    module = import_module(ref.module) if ref.module else import_file(Path(ref.file))
+    ops = ops_of(module, imported=True)
+    for op in ops:
+        if op.name == ref.name:
+            return op
+    names = ", ".join(op.name for op in ops) or "none"
+    raise UsageError(f"{ref.file} has no op named {ref.name}; it has {names}")

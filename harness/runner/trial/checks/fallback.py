@@ -1,0 +1,17 @@
+"""A case that goes round the Triton kernel, so that it would pass without checking it."""
+
+from collections.abc import Iterator
+
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.runner.trial.records import CallRecord
+
+_MESSAGE = (
+    "no Triton kernel was launched for this case, though it is not empty and other cases launch "
+    "one. If that is meant, declare it with kg.known(reason, kind='fallback', when=...)."
+)
+
+
+def check(record: CallRecord) -> Iterator[Finding]:
+    expected = record.expects_launch and record.step == 1 and not record.is_empty
+    if expected and not record.forward_launches:
+        yield Finding(Kind.FALLBACK, _MESSAGE)

@@ -1,0 +1,54 @@
+"""The declaration's own `properties`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from kernelgauge.generate.copies import (
+    map_tensors,
+    private_copy,
+)
+from kernelgauge.model.errors import (
+    DeclarationError,
+    KernelFault,
+    Unsupported,
+    describe,
+    finding_of,
+)
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.op import Op
+from kernelgauge.runner.trial.records import CallRecord
+from kernelgauge.runner.trial.sides import carry
+
+
+def check(record: CallRecord) -> Iterator[Finding]:
+    return broken_properties(record.op, record.outputs.result, record.outputs.inputs, record.before)
+
+
+def rejects_zeros(record: CallRecord) -> bool:
+    zeros = map_tensors(lambda _, tensor: torch.zeros_like(tensor), record.outputs.result)
+    return any(broken_properties(record.op, zeros, private_copy(record.before), record.before))
+
+
+def broken_properties(
+    op: Op, result: Any, after: Mapping[str, Any], before: Mapping[str, Any]
+) -> Iterator[Finding]:
+    """Properties see the inputs as they were passed, but the `mutates` ones as they are now."""
+    for check in op.properties:
+        name = getattr(check, "__name__", "property")
+        inputs = private_copy(dict(before))
+        try:
+            with torch.no_grad():
+                verdict = check(carry(op, inputs, after), result)
+        except Unsupported:
+            raise
+        except KernelFault as fault:  # the property launched a kernel itself
+            yield finding_of(fault)
+        except (NameError, TypeError, AttributeError, KeyError, ImportError) as error:
+            raise DeclarationError(f"property {name} raised {describe(error)}") from error
+        except Exception as error:
+            yield Finding(Kind.PROPERTY, f"property {name} failed: {describe(error)}", name)
+        else:
+            if verdict is not None and not bool(torch.as_tensor(verdict).all()):
+                yield Finding(Kind.PROPERTY, f"property {name} is false", name)

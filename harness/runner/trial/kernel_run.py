@@ -1,0 +1,131 @@
+"""The kernel's side of a trial: its calls, step by step, with their launches and what it raised."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelgauge import bridge
+from kernelgauge.generate.copies import private_copy
+from kernelgauge.model.case import Sample
+from kernelgauge.model.errors import (
+    KernelFault,
+    Unsupported,
+    UsageError,
+    describe,
+    finding_of,
+    raised_at,
+)
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.op import Op
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.sides import Outputs, Side, carry, refill
+
+
+def at_step(op: Op, sample: Sample, finding: Finding, step: int) -> Finding:
+    if op.steps == 1:
+        return finding
+    state = "the reference's" if sample.case.resync else "its own"
+    message = f"step {step} is the first bad one (from {state} state). {finding.message}"
+    return replace(finding, message=message, step=step)
+
+
+def finding_of_error(error: BaseException) -> Finding:
+    if isinstance(error, KernelFault):
+        return finding_of(error)
+    if isinstance(error, bridge.COMPILE_ERRORS):
+        return Finding(Kind.COMPILE, f"the kernel does not compile: {describe(error)}")
+    message = f"the kernel raised {describe(error)}"
+    return Finding(Kind.EXCEPTION, message, type(error).__name__, raised_at(error))
+
+
+class KernelRun:
+    def __init__(self, op: Op, sample: Sample, platform: Platform, key: str) -> None:
+        """`key` names the case to the pool, should the kernel take the process down."""
+        self._op, self._platform, self._key = op, platform, key
+        self.sample = sample
+        self.earlier: Outputs | None = None
+        self.launches: list[bridge.Launch] = []
+        self.forward_launches = 0
+        self._step = 0
+        self._error: BaseException | None = None
+        self._context_lost: str | None = None
+        self._session: bridge.Session
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """One session for all steps, so that an autotuner keeps its choice between them."""
+        case, platform = self.sample.case, self._platform
+        tuning = bridge.Tuning(pick=case.config, first_call=case.first_call)
+        with bridge.session(platform.device, platform.gpu_for(self._op), tuning) as self._session:
+            yield
+
+    def calls(self) -> Iterator[tuple[int, Outputs]]:
+        """Each step whose forward pass returned, even if its backward pass then raised."""
+        op, sample = self._op, self.sample
+        if sample.case.second_call and sample.earlier is not None:
+            self.earlier = self._call(private_copy(sample.earlier), 1)
+        outputs = None
+        for step, given in enumerate(() if self._error else sample.steps, 1):
+            inputs = private_copy(given)
+            if self.earlier and outputs is None:
+                inputs = refill(self.earlier.inputs, inputs)
+            if outputs is not None and not sample.case.resync:
+                inputs = carry(op, inputs, outputs.inputs)
+            outputs = self._call(inputs, step)
+            if outputs is not None and not self._context_lost:
+                yield step, outputs
+            if self._error:
+                return
+
+    def _call(self, inputs: dict[str, object], step: int) -> Outputs | None:
+        op, session, returned = self._op, self._session, []
+        self._step, already = step, len(session.launches)
+
+        def after_forward(outputs: Outputs) -> None:
+            if session.problem:  # the wrapper swallowed it
+                raise session.problem
+            if step == 1:
+                self.forward_launches = len(session.launches) - already
+            returned.append(outputs)
+
+        side = Side(op, op.kernel, self.sample, self._platform.device, leads=op.reference is None)
+        side.after_forward = after_forward
+        with isolation.guard(self._key):
+            try:
+                side.call(inputs, step)
+                self._platform.synchronize()
+                if session.problem:
+                    raise session.problem
+            except UsageError:
+                raise
+            except (Exception, SystemExit) as error:
+                self._context_lost = self._platform.context_lost(error)
+                self._error = session.problem or error
+                for outputs in returned:
+                    outputs.drop_gradients()
+        self.launches += session.launches[already:]
+        return returned[0] if returned else None
+
+    def completing(self, trial: Trial) -> Trial:
+        """`trial`, with the launches and with whatever stopped the kernel."""
+        error = self._error
+        trial = replace(
+            trial,
+            called=not self._context_lost,
+            fatal=bool(self._context_lost),
+            error=error,
+            launches=tuple(self.launches),
+            forward_launches=self.forward_launches,
+            notes=(*trial.notes, *self._session.notes),
+        )
+        if error is None:
+            return trial
+        if self._context_lost:
+            finding = isolation.Lost(Kind.CRASH, self._context_lost).finding
+        elif isinstance(error, Unsupported):
+            return replace(trial, unchecked=str(error))
+        else:
+            finding = at_step(self._op, self.sample, finding_of_error(error), self._step)
+        return replace(trial, findings=(*trial.findings, finding))

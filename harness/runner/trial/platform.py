@@ -1,0 +1,45 @@
+"""Where ops run: on a real GPU, or on a CPU that passes for one."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelgauge import bridge
+from kernelgauge.model.errors import describe
+from kernelgauge.model.gpus import DEFAULT_GPU
+from kernelgauge.model.op import Op
+from kernelgauge.runner.process import isolation
+
+
+@dataclass(frozen=True)
+class Platform:
+    device: torch.device
+    gpu: str = DEFAULT_GPU  # the one that a CPU passes for
+
+    def gpu_for(self, op: Op) -> str | None:
+        return None if op.devices == ("cpu",) else self.gpu
+
+    def host(self, op: Op) -> contextlib.AbstractContextManager[Any]:
+        """The setting in which to call any of the user's code."""
+        if self.device.type == "cuda" or self.gpu_for(op) is None:
+            return contextlib.nullcontext()
+        return bridge.impersonate(self.gpu)
+
+    def synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def context_lost(self, error: BaseException) -> str | None:
+        """Call this when a kernel has raised. A lost CUDA context counts as a crash.
+
+        A worker ends here, since nothing more can run in it. Elsewhere this says what happened.
+        """
+        try:
+            self.synchronize()
+        except RuntimeError:
+            message = f"the CUDA context is unusable after {describe(error)}"
+            isolation.abandon(message)
+            return message
+        return None

@@ -1,0 +1,155 @@
+"""What a check is given, and what a trial comes to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kernelgauge import bridge
+from kernelgauge.generate.copies import tensors
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.model.case import Sample
+from kernelgauge.model.findings import Finding
+from kernelgauge.model.op import Op
+from kernelgauge.model.tree import is_under
+from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.expectation import Expectation, coarseness
+from kernelgauge.runner.trial.sides import RESULT, Outputs, alike_in_shape
+
+
+def block_sizes(launches: Iterable[bridge.Launch]) -> set[int]:
+    """The compile-time integers of the launches, among which are the sizes of their blocks."""
+    constants = (value for launch in launches for value in launch.constants.values())
+    return {value for value in constants if type(value) is int and value > 1}
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One call of the kernel whose forward pass returned. Every check takes one."""
+
+    op: Op
+    sample: Sample
+    step: int  # from 1
+    outputs: Outputs  # with no gradients if the backward pass raised
+    earlier: Outputs | None  # of the call that was made first, for a `second_call` case
+    expectation: Expectation | None  # None if the op has no reference
+    launches: tuple[bridge.Launch, ...]  # of the trial so far
+    forward_launches: int  # in the first step
+    expects_launch: bool  # other cases of the op launch a Triton kernel
+    closest: float  # the largest margin of the search so far
+
+    @property
+    def before(self) -> dict[str, Any]:
+        """The inputs as they were built, which no kernel has seen."""
+        return self.sample.steps[self.step - 1]
+
+    @property
+    def reference(self) -> Outputs | None:
+        """What the reference gave as it is."""
+        return self.expectation.reference[self.step - 1] if self.expectation else None
+
+    @property
+    def oracle(self) -> Outputs | None:
+        """What the reference gave in float64."""
+        return self.expectation.exact[self.step - 1] if self.expectation else None
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether there is no result, or an input or a result has no elements."""
+        results = tensors(self.outputs.values).values()
+        return not (results and all(t.numel() for t in (*tensors(self.before).values(), *results)))
+
+    def expected_names(self, expected: Outputs) -> list[str]:
+        """The outputs that the kernel must have. An op in place may return None on either side."""
+        state = {id(leaf) for name, leaf in expected.live.items() if not is_under(name, RESULT)}
+        optional = bool(self.op.mutates) and self.outputs.result is None
+        return [
+            name
+            for name, leaf in expected.live.items()
+            if not (optional and is_under(name, RESULT) and id(leaf) in state)
+        ]
+
+    @cached_property
+    def unwritten(self) -> dict[str, torch.Tensor]:
+        """For each output that has any, a mask of the elements that only the reference wrote."""
+        masks = {}
+        for name, values in tensors(self.outputs.values).items():
+            mask, theirs = (
+                bridge.unwritten(values),
+                self.reference and self.reference.values.get(name),
+            )
+            if mask is not None and isinstance(theirs, torch.Tensor) and theirs.shape == mask.shape:
+                also = bridge.unwritten(theirs)
+                mask = mask if also is None else mask & ~also
+            if mask is not None and mask.any():
+                masks[name] = mask
+        return masks
+
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        """Each output beside the oracle's, wherever their elements can be paired up."""
+        oracle, reference, values = self.oracle, self.reference, self.outputs.values
+        if self.expectation is None or oracle is None or reference is None:
+            return {}
+        # Gradients say nothing if a result could not take the upstream gradient that it was due.
+        due = [name for name in oracle.upstream if name in self.expected_names(oracle)]
+        differentiated = all(_pair_up(values.get(name), oracle.values[name]) for name in due)
+        dtypes = [(values[name].dtype, oracle.live[name].dtype) for name in due if differentiated]
+        slack = max((coarseness(*pair) for pair in dtypes), default=1.0)
+        found: dict[str, Comparison] = {}
+        for name in self.expected_names(oracle):
+            actual, is_gradient = values.get(name), name in oracle.gradients
+            if not _pair_up(actual, oracle.values[name]) or (is_gradient and not differentiated):
+                continue
+            assert actual is not None
+            if name in self.unwritten:  # those are reported as such; the others are still judged
+                right = reference.values[name].reshape(actual.shape).to(actual)
+                actual = torch.where(self.unwritten[name], right, actual)
+            if actual.numel():
+                closest = max(self.closest, *(one.margin for one in found.values()), 0)
+                found[name] = self.expectation.compare(
+                    self.step, name, actual, min(closest, 1), slack if is_gradient else 1.0
+                )
+        return found
+
+
+def _pair_up(actual: Any, expected: Any) -> bool:
+    both = isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)
+    return both and alike_in_shape(actual, expected) and not actual.is_meta
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What came of one sample. `triage` says what that means for the op."""
+
+    sample: Sample
+    findings: tuple[Finding, ...] = ()
+    unchecked: str | None = None
+    called: bool = False  # the kernel was given the sample's tensors, and its process lived
+    fatal: bool = False  # it crashed or timed out
+    error: BaseException | None = None  # what it raised
+    mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
+    launches: tuple[bridge.Launch, ...] = ()
+    forward_launches: int = 0
+    empty: bool = False  # see `CallRecord.is_empty`
+    notes: tuple[str, ...] = ()
+    evidence: Evidence = field(default_factory=Evidence)
+    operators: int = 0  # in the reference; with `elements`, a measure of the work
+    elements: int = 0
+
+    @property
+    def blocks(self) -> set[int]:
+        return block_sizes(self.launches)
+
+    @property
+    def configs(self) -> dict[str, str]:
+        """The config that each autotuned kernel ran with."""
+        return {launch.kernel: launch.config for launch in self.launches if launch.config}
+
+    @property
+    def launched_nothing(self) -> bool:
+        """It ran to its end on inputs that are not empty, with no launch in its forward pass."""
+        ended = self.called and not (self.error or self.unchecked)
+        return ended and not (self.forward_launches or self.empty)

@@ -1,0 +1,99 @@
+"""What users stored with the first release still works.
+
+All but `user_ops.py` in `released/` was written by commit b9e593f, and must never be made anew.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from checking import cli, forget
+
+from kernelgauge.reports import history_frame
+
+RELEASED = Path(__file__).with_name("released")
+KINDS = {
+    "tail": "mismatch",
+    "gradient": "gradient",
+    "steps": "mismatch",
+    "crash": "crash",
+    "grid": "grid_limit",
+}
+
+
+@pytest.fixture(autouse=True)
+def project(in_tmp):
+    shutil.copytree(RELEASED, in_tmp, dirs_exist_ok=True)
+    forget(in_tmp / "user_ops.py")
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_bundle_fails_until_the_kernel_is_mended(name, in_tmp, monkeypatch):
+    [bundle] = (in_tmp / "bundles").glob(f"{name}-*.kgb")
+    code, output = cli("repro", bundle, "--device", "cpu")
+    assert (code, f"  {KINDS[name]}: " in output, "still fails" in output) == (1, True, True)
+    monkeypatch.setenv("MENDED", "1")
+    forget(in_tmp / "user_ops.py")
+    assert cli("repro", bundle, "--device", "cpu")[0] == 0
+
+
+@pytest.mark.parametrize("name", ["tail", "gradient", "steps"])
+def test_an_exported_script_fails_until_the_kernel_is_mended(name):
+    command = [sys.executable, f"{name}.script"]
+    failing = subprocess.run(command, capture_output=True, text=True)
+    assert (failing.returncode, "elements are wrong" in failing.stderr) == (1, True)
+    mended = subprocess.run(command, capture_output=True, env=os.environ | {"MENDED": "1"})
+    assert (mended.returncode, mended.stdout) == (0, b"It passes.\n")
+
+
+def test_the_acceptance_still_covers_the_regression_between_the_run_files(in_tmp):
+    assert cli("compare", *sorted((in_tmp / "history").glob("*.json")))[0] == 1
+    assert cli("report", "history")[0] == 0
+    assert "The copy is needed" in (in_tmp / "kernelgauge-report/report.json").read_text()
+    assert len(history_frame("history")) == 42
+    shutil.rmtree("history/accepted")
+    assert cli("report", "history")[0] == 1
+
+
+def test_a_new_run_has_the_same_costs_under_the_same_names(in_tmp):
+    cli(
+        "bench",
+        "user_ops.py::right",
+        "--device=cpu",
+        "--arch=none",
+        "--processes=1",
+        "--out=n.json",
+    )
+    runs = [min((in_tmp / "history").glob("*.json")), in_tmp / "n.json"]
+    old, new = (
+        {
+            (cost["op"], cost["workload"], cost["phase"], cost["metric"]): cost["value"]
+            for cost in json.loads(run.read_text())["costs"]
+            if not cost["target"]
+        }
+        for run in runs
+    )
+    assert old == new
+
+
+def keys(node, path=""):
+    if isinstance(node, list):
+        return {key for item in node for key in keys(item, path)}
+    if isinstance(node, dict):
+        return {path}.union(*(keys(value, f"{path}.{key}") for key, value in node.items()))
+    return {path}
+
+
+def test_check_json_keeps_its_keys_and_verdicts(in_tmp):
+    cli("check", "user_ops.py", "--device", "cpu", "--examples", 20, "--json", "new.json")
+    old, new = (json.loads((in_tmp / name).read_text()) for name in ("check.json", "new.json"))
+    assert keys(old) <= keys(new)
+    old, new = (
+        [(op["name"], op["status"], [f["kind"] for f in op["findings"]]) for op in one["ops"]]
+        for one in (old, new)
+    )
+    assert old == new
