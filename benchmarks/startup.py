@@ -17,7 +17,7 @@ TARGETS = [
     "tests/faults/inner_tail_dropped.py::broken",
 ]
 MOST_RATIO = 2.0
-ROUNDS = 5
+ROUNDS = 3
 
 
 def seconds(command: list[str], folder: str, code: int) -> float:

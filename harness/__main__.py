@@ -1,4 +1,18 @@
-from kernelgauge.cli import main
+"""The entry point of the `kernelgauge` command."""
+
+import sys
+
+
+def main() -> None:
+    if sys.argv[1:2] in (["check"], ["run"], ["bench"]) and {"-h", "--help"}.isdisjoint(sys.argv):
+        from kernelgauge.runner.process import pool
+
+        pool.warm_up()  # its imports are the longest wait, so they start before all else
+
+    from kernelgauge import cli
+
+    cli.main()
+
 
 if __name__ == "__main__":
     main()

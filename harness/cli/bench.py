@@ -87,14 +87,12 @@ def command(
     jobs: common.Jobs = None,
 ) -> None:
     """Measure ops at their workloads: exact costs anywhere, and device time on a GPU."""
-    from kernelgauge.runner.process import pool
     from kernelgauge.runner.process.catalog import read_catalog
 
     options = common.with_defaults(targets=targets, device=device, dtype=dtype, jobs=jobs)
     common.take_shard([], shard)  # refuse bad options before the slow imports
     architectures = parse_architectures(arch)
     common.require_writable(out)
-    pool.warm_up()
 
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import write_run

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Final
 
+import numpy as np
 import torch
 
 from kernelgauge.judge.allowance import distance, ulp
@@ -101,7 +102,8 @@ def worst_elements(comparison: Comparison, count: int = 4) -> list[str]:
     allowed = _ulps(comparison, comparison.allowed).flatten()
     rows = [("index", "actual", "expected", "error (ulp)", "allowed (ulp)")]
     for flat in order.tolist():
-        index = [int(i) for i in torch.unravel_index(torch.tensor(flat), comparison.ratio.shape)]
+        # torch's own `unravel_index` would spend a second importing SymPy.
+        index = [int(i) for i in np.unravel_index(flat, comparison.ratio.shape)]
         values = (comparison.actual.flatten()[flat], comparison.expected.flatten()[flat])
         shown = [f"{v.item():.8g}" if v.is_floating_point() else str(v.item()) for v in values]
         sizes = [_count(float(n)) for n in (errors[flat], allowed[flat])]

@@ -7,9 +7,10 @@ import importlib
 import os
 import signal
 
-# Triton's first launch imports Gluon.
+# Triton's first launch imports Gluon, and torch's first backward pass imports SymPy.
 _AT_ONCE = (
     "triton.experimental.gluon.nvidia.hopper",
+    "torch.fx.experimental.symbolic_shapes",
     "kernelgauge.runner.process.catalog",
     "kernelgauge.runner.check.job",
     "kernelgauge.runner.check.search",
@@ -36,8 +37,9 @@ def _load_more(*_: object) -> None:
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[_variable] = "1"
 
-gc.disable()  # imports make next to no garbage, and collecting takes a fifth of their time
+gc.disable()  # imports make next to no garbage, and collections would slow them down
 _load(_AT_ONCE)
 gc.enable()
 signal.signal(signal.SIGUSR1, _load_more)
-atexit.register(gc.unfreeze)  # or Triton's bindings report the frozen objects as leaked
+# Taking torch apart would hold the command's output pipe open for most of a second.
+atexit.register(os._exit, 0)
