@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, setup
 
 BESIDE_THE_HARNESS = ("reference", "kernels", "suites", "reports")
 FOLDERS = {"kernelgauge": "harness"} | {f"kernelgauge.{name}": name for name in BESIDE_THE_HARNESS}
@@ -29,5 +29,10 @@ if "editable_wheel" in sys.argv:
     setup(package_dir={"": ".editable"}, packages=["kernelgauge"])
 else:
     # Discovered, because a written list silently drops a new sub-package from the wheel.
-    nested = [f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)]
+    nested = [
+        f"{name}.{sub}"
+        for name, folder in FOLDERS.items()
+        for sub in find_namespace_packages(folder)
+    ]
+    shutil.rmtree("build/lib", ignore_errors=True)  # or files that were removed stay in the wheel
     setup(package_dir=FOLDERS, packages=[*FOLDERS, *nested])

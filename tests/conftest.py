@@ -5,6 +5,33 @@ import pytest
 # Many of the ops in these folders must fail, so other tests run them.
 collect_ignore = ["faults", "released", "verdicts"]
 
+# What the quick tier leaves out: these start processes, compile, or search many ops in full.
+SLOW = (
+    "tests/analyze/test_resources.py",
+    "tests/bench/test_bench.py",
+    "tests/bench/test_regressions.py",
+    "tests/bridge/test_plugin.py",
+    "tests/cli/",
+    "tests/judge/test_verdicts.py",
+    "tests/kernels/",
+    "tests/plugin/",
+    "tests/reports/test_browser.py",
+    "tests/runner/test_isolation.py",
+    "tests/runner/test_known.py",
+    "tests/test_examples.py",
+    "tests/test_faults.py",
+    "tests/test_liger.py",
+    "tests/test_one_verdict.py",
+    "tests/test_released.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
