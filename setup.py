@@ -30,9 +30,7 @@ if "editable_wheel" in sys.argv:
 else:
     # Discovered, because a written list silently drops a new sub-package from the wheel.
     nested = [
-        f"{name}.{sub}"
-        for name, folder in FOLDERS.items()
-        for sub in find_namespace_packages(folder)
+        f"{name}.{sub}" for name, at in FOLDERS.items() for sub in find_namespace_packages(at)
     ]
     shutil.rmtree("build/lib", ignore_errors=True)  # or files that were removed stay in the wheel
     setup(package_dir=FOLDERS, packages=[*FOLDERS, *nested])

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 # Many of the ops in these folders must fail, so other tests run them.
-collect_ignore = ["faults", "released", "verdicts"]
+collect_ignore = ["faults", "judge/cases", "released", "verdicts"]
 
 # What the quick tier leaves out: these start processes, compile, or search many ops in full.
 SLOW = (

@@ -9,12 +9,14 @@ from kernelgauge.bridge.memory import unwritten
 from kernelgauge.bridge.modes.contexts import (
     dry_run,
     emulate,
+    exact_session,
     impersonate,
     session,
     stubbed,
     ttir_text,
 )
 from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
+from kernelgauge.bridge.modes.exact import ExactRunHooks
 from kernelgauge.bridge.modes.sessions import Launch, Session
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
@@ -27,6 +29,7 @@ __all__ = [
     "GPUS",
     "DryLaunch",
     "DryRun",
+    "ExactRunHooks",
     "Gpu",
     "Launch",
     "Observer",
@@ -34,6 +37,7 @@ __all__ = [
     "Tuning",
     "dry_run",
     "emulate",
+    "exact_session",
     "find_gpu",
     "impersonate",
     "session",

@@ -2,7 +2,7 @@
 
 import bisect
 import gc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from weakref import WeakSet
 
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from kernelgauge.emulator import UNWRITTEN, Buffer, Pointer
+
+BufferMaker = Callable[[torch.UntypedStorage], Buffer]
 
 _SAME_WIDTH_INTEGER = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _TRACKED_INTEGERS = (torch.int32, torch.int64, torch.uint32, torch.uint64)
@@ -89,7 +91,8 @@ def expose(tensor: torch.Tensor) -> None:
 class AddressResolver:
     """Finds, for one launch, the live allocation that holds an address from a pointer table."""
 
-    def __init__(self) -> None:
+    def __init__(self, make_buffer: BufferMaker = buffer_of) -> None:
+        self._make_buffer = make_buffer
         self._starts: list[int] = []
         self._storages: list[torch.UntypedStorage] = []
         self._buffers: dict[int, Buffer] = {}
@@ -106,7 +109,7 @@ class AddressResolver:
             return None
         _exposed.add(storage)
         if storage.data_ptr() not in self._buffers:
-            self._buffers[storage.data_ptr()] = buffer_of(storage)
+            self._buffers[storage.data_ptr()] = self._make_buffer(storage)
         return self._buffers[storage.data_ptr()]
 
     def _holder(self, address: int) -> torch.UntypedStorage | None:

@@ -1,11 +1,17 @@
 """What the oracle needs to know of torch's operators, which only private attributes tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import torch
+
+# Torch's own operators, as opposed to a library's. They have real kernels for the CPU.
+TORCH_NAMESPACES = frozenset(
+    {"aten", "prim", "prims", "inductor", "symm_mem", "_native", "c10d", "_c10d_functional"}
+    | {"rngprims", "profiler", "quantized", "debugprims", "streams"}
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,22 @@ def operator(func: Any) -> Operator:
             (at, a.name) for at, a in arguments if a.alias_info and a.alias_info.is_write
         ),
     )
+
+
+def is_custom(func: Any) -> bool:
+    return func.namespace not in TORCH_NAMESPACES
+
+
+def has_python_body(func: Any, keys: tuple[str, ...] = ("CUDA",)) -> bool:
+    entry = func.name().replace("::", "/")
+    return any(
+        f"{entry}/{key}" in torch.library._impls for key in (*keys, "CompositeExplicitAutograd")
+    )
+
+
+def run_body(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a custom operator's CPU kernel, so that an active mode sees what that does."""
+    return func.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
 
 
 @cache

@@ -14,6 +14,14 @@ def dynamo_is_loaded() -> bool:
     return hasattr(sys.modules.get("torch._dynamo"), "reset")
 
 
+def is_under_compile() -> bool:
+    """Whether a function that `torch.compile` wrapped is on the stack."""
+    frame = sys._getframe() if dynamo_is_loaded() else None
+    while frame is not None and frame.f_code.co_name != "compile_wrapper":
+        frame = frame.f_back
+    return frame is not None
+
+
 def untraced(function: F) -> F:
     """Keep `torch.compile` out of a function and all that it calls, without importing Dynamo."""
     skip = eval_frame._FrameAction.SKIP

@@ -13,6 +13,7 @@ from kernelgauge.emulator.records import (
     Resolver,
     Survey,
     Traffic,
+    Written,
 )
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Resolver",
     "Survey",
     "Traffic",
+    "Written",
     "launch",
     "survey",
 ]

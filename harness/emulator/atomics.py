@@ -27,6 +27,10 @@ def _compare_and_swap(old: np.ndarray, expected: np.ndarray, new: np.ndarray) ->
     return np.where(bits(old) == bits(expected), new, old)
 
 
+def _rounded_sum(rounds: Update) -> Update:
+    return lambda old, new: rounds(old + new)
+
+
 # By Triton's RMWOp. The flag says that the operands are read as unsigned.
 _UPDATES: Final[dict[int, tuple[Update, bool]]] = {
     1: (np.bitwise_and, False),
@@ -64,8 +68,10 @@ def _in_turn(
     return found
 
 
-def _apply(runs: Runs, update: Update, operands: Sequence[np.ndarray], returns: bool) -> np.ndarray:
-    data, dtype = runs.region.storage.data, operands[0].dtype
+def _apply(
+    data: np.ndarray, runs: Runs, update: Update, operands: Sequence[np.ndarray], returns: bool
+) -> np.ndarray:
+    dtype = operands[0].dtype
     if len(runs.starts) * runs.length == 1 or runs.are_disjoint():
         old = runs.gather(data, dtype)
         runs.scatter(data, update(old, *operands))
@@ -93,6 +99,8 @@ def _atomic(op: Operation, planner: Planner) -> Effect:
     update, unsigned = (
         (_compare_and_swap, False) if is_swap else _UPDATES[op.attributes["atomic_rmw_op"]]
     )
+    if rounds_sum := op.attributes.get("rounds_sum"):  # in an exact run
+        update = _rounded_sum(rounds_sum)
     sources = planner.slots_of(op.operands[1 : 3 if is_swap else 2])
     acquires, releases = planner.flow.orders(op)
     returns = planner.is_used(op.results[0])
@@ -112,12 +120,15 @@ def _atomic(op: Operation, planner: Planner) -> Effect:
             if returns or update is not _exchange:
                 _require_written(site, access, runs)
             track(Use.ATOMIC, access, runs)
-            old = _apply(runs, update, [piece_of(table, runs) for table in tables], returns)
+            old = _apply(
+                site.memory(runs), runs, update, [piece_of(t, runs) for t in tables], returns
+            )
+            site.wrote(access, runs)
             pieces.append(old.view(site.dtype))
             changed = (
                 changed
                 or not returns
-                or old.tobytes() != runs.gather(runs.region.storage.data, old.dtype).tobytes()
+                or old.tobytes() != runs.gather(site.memory(runs), old.dtype).tobytes()
             )
         machine.version += changed
         # An atomic that changed nothing, such as a poll, is no release, because no other program

@@ -149,6 +149,10 @@ class Flow:
                 for label, passed in zip(end.successors, branch_arguments(end), strict=True):
                     self._link(by_label[label].arguments, passed, *steering(ends))
 
+    def sources(self, value: Value) -> list[Value]:
+        """The values that `value` is computed from directly."""
+        return self._sources.get(value, [])
+
     def upstream(
         self, values: Iterable[Value], through: Callable[[Value], bool] = lambda value: True
     ) -> set[Value]:

@@ -10,7 +10,7 @@ from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.machine import Frame, Machine, Waiting, finish
 from kernelgauge.emulator.memory import Memory
 from kernelgauge.emulator.ordering import MOST_EPOCHS, Ordering, VectorClock
-from kernelgauge.emulator.records import Argument, LaunchStats, Resolver
+from kernelgauge.emulator.records import Argument, LaunchStats, Resolver, Written
 from kernelgauge.model import gpus
 from kernelgauge.model.findings import Kind
 
@@ -24,14 +24,23 @@ Start = Callable[[np.ndarray], Waiting]
 
 
 def launch(
-    kernel: Kernel, grid: Sequence[int], args: Sequence[Argument], resolve: Resolver | None = None
+    kernel: Kernel,
+    grid: Sequence[int],
+    args: Sequence[Argument],
+    resolve: Resolver | None = None,
+    *,
+    races: bool = True,
+    writes: list[Written] | None = None,
 ) -> LaunchStats:
-    """Run every program. Raises KernelFault or Unsupported, with memory left half written."""
+    """Run every program. Raises KernelFault or Unsupported, with memory left half written.
+
+    `races=False` turns that check off. What is stored is listed in `writes`, if that is given.
+    """
     machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve))
-    programs = math.prod(machine.grid)
+    machine.writes, programs = writes, math.prod(machine.grid)
     try:
         with np.errstate(all="ignore"):
-            arguments = kernel.bind(args, machine.memory, shared=programs > 1)
+            arguments = kernel.bind(args, machine.memory, shared=races and programs > 1)
             plan = kernel.plan(machine.memory)
 
             def start(ids: np.ndarray) -> Waiting:

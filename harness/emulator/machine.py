@@ -11,7 +11,7 @@ import numpy as np
 from kernelgauge.emulator.marks import apply_marked
 from kernelgauge.emulator.memory import Memory, Storage
 from kernelgauge.emulator.ordering import Ordering
-from kernelgauge.emulator.records import Grid
+from kernelgauge.emulator.records import Grid, Written
 from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import Marked, take
 from kernelgauge.model.errors import KernelFault
@@ -94,6 +94,7 @@ class Machine:
         self.stale_loads: dict[tuple[Operation, int], int] = {}  # (load, region) -> code
         self.ordering: Ordering | None = None  # set if programs take turns, one at a time
         self.trackers: dict[Storage, Any] = {}  # used only by the race check
+        self.writes: list[Written] | None = None  # set if the launch's stores are to be listed
         self.printed = 0  # lines
         self.waiting_at: Operation  # where a program last gave way to the others
         self.waiting_work = 0  # steps spent waiting since a wait last ended

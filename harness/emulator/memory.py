@@ -12,6 +12,7 @@ from kernelgauge.emulator.numerics import UNSIGNED
 from kernelgauge.emulator.ops.pointers import retype
 from kernelgauge.emulator.records import UNWRITTEN, Buffer, Pointer, Resolver
 from kernelgauge.emulator.values import Address
+from kernelgauge.model.errors import Unsupported
 
 NOWHERE: Final = 0
 """The region of a pointer into no tensor. Its offsets are whole addresses."""
@@ -30,12 +31,21 @@ class Storage:
     written: bool = False  # whether the kernel may store to it
     signals: bool = False  # whether programs may wait on it
     _allowed: np.ndarray | None = None
+    _shadow: tuple[np.dtype, np.ndarray] | None = None
 
     @property
     def data(self) -> np.ndarray:
         if self.buffer.data is None:
             raise ValueError("a buffer without data can be surveyed, but not launched on")
         return self.buffer.data
+
+    def shadow(self, dtype: np.dtype) -> np.ndarray:
+        if self._shadow is None:
+            assert self.buffer.shadow is not None
+            self._shadow = dtype, self.buffer.shadow(dtype)
+        if self._shadow[0] != dtype:
+            raise Unsupported("it keeps floats of several types in one buffer")
+        return self._shadow[1]
 
     def add(self, region: Region) -> None:
         self.regions.append(region)

@@ -227,8 +227,9 @@ class Planner:
         return BUILDERS[op.name](op)
 
     def _fold(self, op: Operation, function: Callable[..., Any], reads: tuple[int, ...]) -> bool:
+        """Compute `op` now if it has only constants. What a rounding site does varies by run."""
         operands = [self.slots[at] for at in reads]
-        if any(value is None for value in operands):
+        if any(value is None for value in operands) or "site" in op.attributes:
             return False
         with np.errstate(all="ignore"):
             results = function(*operands)

@@ -24,6 +24,8 @@ class Buffer:
     nbytes: int
     data: np.ndarray | None  # writable uint8, over all of it; None in a dry run
     fresh: bool = True  # False if it cannot hold UNWRITTEN words, which saves looking for them
+    # For an exact run: gives a float64 for each of its elements, when they are read as that dtype.
+    shadow: Callable[[np.dtype], np.ndarray] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,17 @@ Argument = Pointer | int | float | bool | None
 Grid = tuple[int, int, int]
 Resolver = Callable[[int], Buffer | Pointer | None]
 """Finds the allocation that holds an address which a kernel made from an integer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """Runs of consecutive elements that one execution of a store or an atomic wrote."""
+
+    source: SourceLine | None
+    address: int  # of the buffer
+    starts: np.ndarray  # in elements
+    length: int
+    programs: np.ndarray  # each run's place in the grid, with x running fastest
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ import numpy as np
 
 from kernelgauge.emulator.bounds import Access, locate, pointee_dtype
 from kernelgauge.emulator.flow import mask_of
-from kernelgauge.emulator.footprint import piece_of
+from kernelgauge.emulator.footprint import Runs, piece_of
 from kernelgauge.emulator.machine import MARK_SHIFT, Effect, Frame
 from kernelgauge.emulator.memory import unwritten_pattern
-from kernelgauge.emulator.numerics import bits
+from kernelgauge.emulator.numerics import F32, F64, bits, round_to
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.races import Use, track
+from kernelgauge.emulator.records import Written
 from kernelgauge.emulator.values import Address, Marked, unmark, with_mark
 from kernelgauge.ttir import Operation
 
@@ -24,11 +25,14 @@ class Site:
 
     def __init__(self, op: Operation, planner: Planner) -> None:
         self.op = op
-        self.dtype = pointee_dtype(op)
-        self.size = self.dtype.itemsize
+        self.pointee = pointee_dtype(op)
+        self.size = self.pointee.itemsize
+        self.shadowed = op.attributes.get("shadowed", False)  # floats, in an exact run
+        self.dtype = F64 if self.shadowed else self.pointee
         self.zero = np.zeros(1, self.dtype)
         # Narrow integers and fp8 have no spare bit pattern with which to mark unwritten memory.
-        self.sees_unwritten = self.size > 2 or (self.size == 2 and self.dtype.kind != "i")
+        spare = self.size > 2 or (self.size == 2 and self.dtype.kind != "i")
+        self.sees_unwritten = spare and not self.shadowed
         self._address = planner.slot(op.operands[0])
         self._mask = planner.slot(mask) if (mask := mask_of(op)) else None
 
@@ -40,11 +44,27 @@ class Site:
             address = frame.machine.trusted(address, frame, self.op, "an address", mask)
         return address, mask
 
+    def memory(self, runs: Runs) -> np.ndarray:
+        storage = runs.region.storage
+        return storage.shadow(self.pointee) if self.shadowed else storage.data
+
+    def wrote(self, access: Access, runs: Runs) -> None:
+        """Call this after writing to `memory`. It keeps a buffer and its shadow alike."""
+        storage, log = runs.region.storage, access.frame.machine.writes
+        if self.shadowed:
+            runs.scatter(storage.data, round_to(runs.gather(self.memory(runs), F64), self.pointee))
+        elif self.op.attributes.get("refreshes_shadow"):
+            runs.scatter(storage.shadow(F32), runs.gather(storage.data, F32).astype(F64))
+        if log is not None:
+            programs = access.frame.ids[access.footprint.programs(runs)]
+            address = storage.buffer.address
+            log.append(Written(self.op.source, address, runs.starts, runs.length, programs))
+
     def fetch(self, access: Access, fill: np.ndarray) -> Any:
         """The tensor that the access reads, marked where nobody wrote it."""
         pieces, stale = [], False
         for runs in access.footprint.groups:
-            pieces.append(runs.gather(runs.region.storage.data, self.dtype))
+            pieces.append(runs.gather(self.memory(runs), self.dtype))
             stale = stale or (self.sees_unwritten and runs.region.may_be_unwritten(self.size))
         value = access.footprint.tensor(pieces, fill)
         return with_mark(value, self._marks(access, pieces)) if stale else value
@@ -128,7 +148,8 @@ def _store(op: Operation, planner: Planner) -> Effect:
                 track(Use.ATOMIC, access, runs)
             elif not signals:
                 track(Use.WRITE, access, runs, piece)
-            runs.scatter(runs.region.storage.data, piece)
+            runs.scatter(site.memory(runs), piece)
+            site.wrote(access, runs)
         machine.version += 1
         if machine.ordering is not None and signals:
             machine.ordering.release(signals)

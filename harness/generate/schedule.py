@@ -9,6 +9,7 @@ import itertools
 import random
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Final, TypeVar
 
 import torch
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 from kernelgauge.generate import sizes
 from kernelgauge.generate.layouts import LAYOUTS
-from kernelgauge.generate.values import UPSTREAM_VALUES, VALUES
+from kernelgauge.generate.values import FAN_IN_SCALED, UPSTREAM_VALUES, VALUES
 from kernelgauge.model.case import PLAIN, Case, TensorSpec
 from kernelgauge.model.errors import DeclarationError, describe
 from kernelgauge.model.op import Op, dtype_name
@@ -29,6 +30,9 @@ Params = dict[str, Any]
 # Tensor specs in a case. A prime, so that repeating groups of tensors get different specs.
 SPECS: Final = 7
 _UPSTREAM_SPECS: Final = 3
+# A reference with this many matrix products gets weights that it can bear in every few cases.
+_DEEP_PRODUCTS: Final = 8
+_SCALED_EVERY: Final = 4
 _BATCH: Final = 64
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
 
@@ -69,11 +73,13 @@ class Schedule:
         }
         self._blocks: set[int] = set()
         self._differentiable = 0
+        self._deep = False
         self._freezes = itertools.count()
         self._first_config = rng.randrange(1 << 16)
 
-    def learn(self, constants: Iterable[object], differentiable: int) -> None:
-        """Note a case's compile-time constants, and how many of its inputs require grad."""
+    def learn(self, constants: Iterable[object], differentiable: int, products: int = 0) -> None:
+        """Note a case's compile-time constants, inputs that require grad and matrix products."""
+        self._deep |= products >= _DEEP_PRODUCTS
         self._blocks.update(n for n in constants if type(n) is int and n >= 4)
         self._differentiable = max(self._differentiable, differentiable)
 
@@ -176,7 +182,9 @@ class Schedule:
 
     def _case(self, index: int, params: Params, drawn: Sequence[TensorSpec]) -> Case:
         rng = self._rng
-        values, layout = next(self._value_cycle), next(self._layout_cycle)
+        scaled = self._deep and index % _SCALED_EVERY == 0
+        values = FAN_IN_SCALED if scaled else next(self._value_cycle)
+        layout = next(self._layout_cycle)
         upstream_layout = next(self._upstream_cycle)
 
         def mix(focus: str, own: str, plain: str) -> str:
@@ -189,6 +197,8 @@ class Schedule:
             )
             for spec in drawn
         ]
+        if scaled:
+            specs = [replace(spec, values=FAN_IN_SCALED) for spec in specs]
         upstream = [
             TensorSpec(
                 rng.choice(UPSTREAM_VALUES), mix(upstream_layout, upstream_layout, PLAIN.layout)

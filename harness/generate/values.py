@@ -112,6 +112,14 @@ def _rising(d: _Draw) -> Array:
     return np.sort(d.centre + d.noise() * d.power(0.3, 1.5), axis=-1)
 
 
+def _fan_in_scaled(d: _Draw) -> Array:
+    rows, cols = d.shape
+    return d.centre + d.noise() / math.sqrt(cols if rows > 1 else 1)
+
+
+# As a network's weights are initialised. On unit normal ones a deep reference is chaotic.
+FAN_IN_SCALED: Final = "fan-in scaled"
+
 VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
     "normal": _normal,
     "tiny": _tiny,  # a misplaced epsilon, underflow
@@ -127,6 +135,8 @@ VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
     "mixed scales": _mixed_scales,  # a statistic taken from the wrong row
     "rising": _rising,  # a maximum that changes in every block
 }
+
+ALL_VALUES: Final = VALUES | {FAN_IN_SCALED: _fan_in_scaled}
 
 UPSTREAM_VALUES: Final = ("normal", "normal", "normal", "positive", "constant", "zeros")
 """Upstream gradients keep unit scale: a larger one overflows float16 in any implementation."""
@@ -171,7 +181,7 @@ def fill(
         return torch.zeros(shape, dtype=dtype)
     flat = (math.prod(shape[:-1]), shape[-1] if shape else 1)
     smallest = max(-9.0, math.log10(torch.finfo(dtype).tiny) - 1.5)
-    values = VALUES[kind](_Draw(rng, flat, first, last, smallest))
+    values = ALL_VALUES[kind](_Draw(rng, flat, first, last, smallest))
     # Reflected first, so that a one-sided range does not pile half of the values on its bound.
     values = np.where(values < first, 2 * first - values, values)
     values = np.where(values > last, 2 * last - values, values)

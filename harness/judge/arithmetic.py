@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.judge.oracle import flatten
+from kernelgauge.judge.oracle import flatten, has_shadow
 
 
 def _names(text: str) -> frozenset[str]:
@@ -51,6 +51,12 @@ def is_exact(name: str, args: Sequence[Any]) -> bool:
     if name in ("index_put", "_index_put_impl"):
         return not (len(args) > 3 and args[3])  # unless it accumulates
     return name in EXACT or name in CASTS
+
+
+def narrows(source: Any, dtype: torch.dtype) -> bool:
+    if not isinstance(source, torch.Tensor) or not has_shadow(source):
+        return isinstance(source, torch.Tensor) and source.dtype.itemsize > 1
+    return source.dtype.to_real() != dtype and source.dtype.to_real().itemsize >= dtype.itemsize
 
 
 def operands(name: str, args: Sequence[Any]) -> list[torch.Tensor]:

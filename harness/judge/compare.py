@@ -7,6 +7,7 @@ import torch
 
 from kernelgauge.judge.allowance import Allowance, distance
 from kernelgauge.judge.oracle import WIDER
+from kernelgauge.model.findings import Cause, SourceLine
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,13 @@ class Comparison:
     allowed: torch.Tensor
     ratio: torch.Tensor  # error / allowance; infinite for a NaN or an infinity out of place
     excused: int = 0  # elements that could not be judged, since rounding alone overflows there
+    cause: Cause | None = None  # of a failure
+    # It takes an exact run to see this failure. For logic, `actual` is what that run gave.
+    needs_exact_run: bool = False
+    logic: "Comparison | None" = None  # of the exact run with the oracle, if that passed
+    is_measured: bool = True  # False if it passed at once, within less than its whole allowance
+    diagnosis: str = ""  # sentences on where the failure comes from
+    source: SourceLine | None = None
 
     @cached_property
     def margin(self) -> float:
@@ -26,6 +34,12 @@ class Comparison:
     @property
     def wrong(self) -> torch.Tensor:
         return self.ratio > 1
+
+    @property
+    def sharpness(self) -> float:
+        """The least relative error of the whole result that would fail."""
+        shares = (self.allowed / self.expected.abs()).nan_to_num_(torch.inf, torch.inf)
+        return float(shares.masked_fill_(~self.expected.isfinite(), torch.inf).min())
 
     def would_reject(self, values: torch.Tensor | int) -> bool:
         """Whether a kernel that gave `values` would fail on a finite element."""

@@ -9,6 +9,7 @@ import torch
 
 from kernelgauge.judge.allowance import distance, ulp
 from kernelgauge.judge.compare import Comparison
+from kernelgauge.model.findings import Cause
 
 MAP_SHAPE: Final = (32, 64)
 _MOSTLY: Final = 0.6  # some elements of a wrong result are always right by luck
@@ -66,7 +67,7 @@ def _pattern(actual: torch.Tensor, expected: torch.Tensor) -> str:
     factor = actual / expected
     middle = float(factor.median())
     if len(factor) > 2 and float((factor - middle).abs().max()) < 0.02 * abs(middle - 1):
-        return f"They are {middle:.6g} times the expected values."
+        return f"They are {middle:.7g} times the expected values."
     return ""
 
 
@@ -78,6 +79,14 @@ def _ulps(comparison: Comparison, values: torch.Tensor) -> torch.Tensor:
     return values / ulp(comparison.expected, comparison.dtype)
 
 
+def _shares(comparison: Comparison, values: torch.Tensor) -> torch.Tensor:
+    return values / comparison.expected.abs()
+
+
+def _is_of_exact_run(comparison: Comparison) -> bool:
+    return comparison.needs_exact_run and comparison.cause is Cause.LOGIC
+
+
 def summary(comparison: Comparison, blocks: Collection[int] = ()) -> str:
     wrong = comparison.wrong
     errors = _ulps(comparison, distance(comparison.actual, comparison.expected))[wrong]
@@ -85,7 +94,13 @@ def summary(comparison: Comparison, blocks: Collection[int] = ()) -> str:
         f"{comparison.name}: {int(wrong.sum()):,} of {wrong.numel():,} elements wrong, "
         f"{locate(wrong, blocks)}."
     )
-    if math.isfinite(comparison.margin) and comparison.dtype.is_floating_point:
+    if _is_of_exact_run(comparison):
+        relative = _shares(comparison, distance(comparison.actual, comparison.expected))[wrong]
+        text += (
+            " That is in float64, with no rounding to hide it: "
+            f"the median relative error is {float(relative.median()):.1e}."
+        )
+    elif math.isfinite(comparison.margin) and comparison.dtype.is_floating_point:
         text += (
             f" Median error {_count(float(errors.median()))} ulp; "
             f"the worst is {_count(comparison.margin, 1)} times its allowance."
@@ -98,15 +113,17 @@ def worst_elements(comparison: Comparison, count: int = 4) -> list[str]:
     """A small table, line by line."""
     ratio = comparison.ratio.flatten()
     order = ratio.topk(min(count, int((ratio > 1).sum()))).indices
-    errors = _ulps(comparison, distance(comparison.actual, comparison.expected)).flatten()
-    allowed = _ulps(comparison, comparison.allowed).flatten()
-    rows = [("index", "actual", "expected", "error (ulp)", "allowed (ulp)")]
+    exact = _is_of_exact_run(comparison)
+    measure, unit, show = (_shares, "rel", "{:.1e}".format) if exact else (_ulps, "ulp", _count)
+    errors = measure(comparison, distance(comparison.actual, comparison.expected)).flatten()
+    allowed = measure(comparison, comparison.allowed).flatten()
+    rows = [("index", "actual", "expected", f"error ({unit})", f"allowed ({unit})")]
     for flat in order.tolist():
         # torch's own `unravel_index` would spend a second importing SymPy.
         index = [int(i) for i in np.unravel_index(flat, comparison.ratio.shape)]
         values = (comparison.actual.flatten()[flat], comparison.expected.flatten()[flat])
         shown = [f"{v.item():.8g}" if v.is_floating_point() else str(v.item()) for v in values]
-        sizes = [_count(float(n)) for n in (errors[flat], allowed[flat])]
+        sizes = [show(float(n)) for n in (errors[flat], allowed[flat])]
         rows.append((str(index), shown[0], shown[1], sizes[0], sizes[1]))
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     return ["  ".join(map(str.rjust, row, widths)) for row in rows]

@@ -52,6 +52,8 @@ class _Nudged(float):
 
 
 class NoisyOracle(Oracle):
+    audits = False
+
     def __init__(
         self, seed: int, dtype: torch.dtype, precision: str | None, *, true_size: bool = False
     ) -> None:
@@ -165,7 +167,7 @@ class NoisyOracle(Oracle):
         dtype = dtype.to_real()
         if op.name in arithmetic.CASTS:
             source = args[op.name == "copy"]
-            return self._store(wide, dtype) if _narrows(source, dtype) else wide
+            return self._store(wide, dtype) if arithmetic.narrows(source, dtype) else wide
         if arithmetic.is_exact(op.name, args) or not wide.numel():
             return wide
         if op.name in arithmetic.FLUSHING and self._rng.random() < 0.5:
@@ -212,12 +214,6 @@ class NoisyOracle(Oracle):
             with self:
                 return parts(*args, **kwargs)
         return super().__torch_dispatch__(func, types, args, kwargs)
-
-
-def _narrows(source: Any, dtype: torch.dtype) -> bool:
-    if not isinstance(source, torch.Tensor) or not has_shadow(source):
-        return isinstance(source, torch.Tensor) and source.dtype.itemsize > 1
-    return source.dtype.to_real() != dtype and source.dtype.to_real().itemsize >= dtype.itemsize
 
 
 def _shrinkage(args: Sequence[Any], result: torch.Tensor) -> int:

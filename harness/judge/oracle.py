@@ -6,7 +6,7 @@ computed from the shadows, and the visible tensor only gets a rounded copy of th
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -45,6 +45,8 @@ _NO_ARITHMETIC: Final = frozenset(
         "resize_as",
     ]
 )
+
+_DRAWS: Final = ("rand", "normal", "uniform", "bernoulli")  # both sides draw the same values
 
 # The dtypes that an operator returns, by `_signature`: learnt by running it once as it was called.
 _result_dtypes: dict[tuple[Any, ...], list[torch.dtype]] = {}
@@ -87,6 +89,11 @@ def has_shadow(tensor: torch.Tensor) -> bool:
     return tensor.dtype in WIDER and tensor.layout == torch.strided and not tensor.is_meta
 
 
+def _is_rounded(values: torch.Tensor) -> bool:
+    """Zeros, ones, masks and memory that nobody wrote are not."""
+    return bool((values * 16).frac_().nan_to_num_(0).any())
+
+
 class _Refused(Exception):
     """An operator raised, and its arguments are as they were before."""
 
@@ -109,8 +116,13 @@ def _attempt(
 class Oracle(DispatchMode):
     """While active, torch computes in float64. `wide` reads the full-precision values."""
 
+    audits = True  # whether it keeps `rounded_storages` and `reads_bits`
+
     def __init__(self) -> None:
         super().__init__()
+        # Floats that came from outside the run, already rounded: a cached table, or native code's.
+        self.rounded_storages: set[torch.UntypedStorage] = set()
+        self.reads_bits = False  # of a float that it computed, which were rounded for that
         self.in_backward = False
         self.operators = self.elements = 0  # a measure of the work that is the same in every run
         self.products = 0
@@ -119,15 +131,31 @@ class Oracle(DispatchMode):
         self._shadows = weakref.WeakKeyDictionary()
 
     def shadow(self, tensor: torch.Tensor) -> Shadow:
-        storage, dtype = tensor.untyped_storage(), tensor.dtype.to_real()
+        return self.shadow_of(tensor.untyped_storage(), tensor.dtype.to_real())
+
+    def shadow_of(
+        self, storage: torch.UntypedStorage, dtype: torch.dtype, *, trusted: bool = False
+    ) -> Shadow:
         shadow = self._shadows.get(storage)
         count = storage.nbytes() // dtype.itemsize
         if shadow is None or shadow.dtype != dtype or len(shadow.memory) != count:
-            whole = torch.empty(0, dtype=dtype, device=tensor.device).set_(
+            whole = torch.empty(0, dtype=dtype, device=storage.device).set_(
                 storage, 0, (count,), (1,)
             )
             shadow = self._shadows[storage] = Shadow(whole.to(torch.float64, copy=True), dtype)
+            if (
+                self.audits
+                and not trusted
+                and dtype != torch.float64
+                and _is_rounded(shadow.memory)
+            ):
+                self.rounded_storages.add(storage)
         return shadow
+
+    def trust(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Their values are exact by definition, as those of an input are."""
+        for tensor in filter(has_shadow, tensors):
+            self.shadow_of(tensor.untyped_storage(), tensor.dtype.to_real(), trusted=True)
 
     def wide(self, tensor: torch.Tensor) -> torch.Tensor:
         """A float64 view of the shadow. Call it while the mode is not active."""
@@ -167,7 +195,7 @@ class Oracle(DispatchMode):
             with self:
                 return op.composite(*args, **kwargs)
         if op.is_view or op.name in _NO_ARITHMETIC:
-            return func(*args, **kwargs)
+            return self._without_arithmetic(func, op, args, kwargs)
         given = flatten([*args, *kwargs.values()])
         written = flatten([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
         self.operators += 1
@@ -188,12 +216,45 @@ class Oracle(DispatchMode):
         result = func(*args, **kwargs)
         if widens:
             self.not_widened.add(str(func))
+        elif op.is_random:
+            self.trust(flatten(result) if op.name.startswith(_DRAWS) else [])
+        elif not written and isinstance(result, torch.Tensor) and has_shadow(result):
+            return self._from_integers(func, op, args, kwargs, result)
         for tensor in written:
             if has_shadow(tensor):
                 self.wide(tensor).copy_(tensor)
             elif tensor.layout == torch.strided:
                 self._shadows.pop(tensor.untyped_storage(), None)  # written through a bit cast
         return result
+
+    def _without_arithmetic(
+        self, func: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        result = func(*args, **kwargs)
+        if op.name == "lift_fresh":  # from `torch.tensor`; NumPy's memory is not resizable
+            if result.dtype == torch.float32 and result.untyped_storage().resizable():
+                self.trust([result])
+        elif self.audits and func is torch.ops.aten.view.dtype and has_shadow(args[0]):
+            visible = args[0].detach()
+            differs = (self.wide(visible) != visible) & ~visible.isnan()
+            self.reads_bits |= result.dtype != visible.dtype and bool(differs.any())
+        return result
+
+    def _from_integers(
+        self, func: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any], result: Any
+    ) -> torch.Tensor:
+        """A float in torch's default dtype, as `arange(n) / n` and `full` give."""
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            wide = func(*args, **kwargs)
+        finally:
+            torch.set_default_dtype(default)
+        if wide.dtype != WIDER[result.dtype]:
+            return result
+        tensor = self._show(self.disturb_result(op, args, wide, result.dtype), result.dtype)
+        self.trace(op, args, tensor)
+        return tensor
 
     def _in_float64(
         self,
@@ -203,6 +264,7 @@ class Oracle(DispatchMode):
         kwargs: dict[str, Any],
         written: list[torch.Tensor],
     ) -> Any:
+        self.trust(written)
         targets = {id(tensor): self.wide(tensor) for tensor in written}
 
         def widen(value: Any) -> Any:

@@ -74,10 +74,13 @@ def tells_of_no_memory(message: str) -> bool:
 def raised_at(error: BaseException) -> SourceLine | None:
     """The innermost line of the user's own code that the error passed through."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = frame.filename
-        if not file.startswith(_HARNESS) and not any(part in file for part in _LIBRARIES):
-            return SourceLine(file, frame.lineno or 0)
+        if is_users_file(frame.filename):
+            return SourceLine(frame.filename, frame.lineno or 0)
     return None
+
+
+def is_users_file(file: str) -> bool:
+    return not file.startswith(_HARNESS) and not any(part in file for part in _LIBRARIES)
 
 
 def describe(error: BaseException) -> str:

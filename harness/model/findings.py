@@ -33,6 +33,13 @@ class Kind(StrEnum):
     STALE_KNOWN = "stale_known"
 
 
+class Cause(StrEnum):
+    """Why values are wrong. The values are public, like those of `Kind`."""
+
+    LOGIC = "logic"  # they are wrong in float64 too
+    ROUNDING = "rounding"  # they are right in float64
+
+
 @dataclass(frozen=True)
 class SourceLine:
     file: str
@@ -49,3 +56,4 @@ class Finding:
     subject: str = ""  # the result, input or kernel argument concerned
     source: SourceLine | None = None
     step: int | None = None  # the first bad step of an op with several
+    cause: Cause | None = None  # of a mismatch or a gradient, where an exact run could tell

@@ -29,10 +29,12 @@ class Tolerance:
     scale: float = 1.0
     precision: str | None = None
     reason: str = ""
+    approximates: float = 0.0
 
     def __str__(self) -> str:
         parts = [f"{self.scale:g} times the allowance"] if self.scale != 1 else []
         parts += [f"{self.precision} matrix products"] if self.precision else []
+        parts += [f"approximates to {self.approximates:g}"] if self.approximates else []
         return f"{', '.join(parts) or 'the default'} ({self.reason or 'no reason given'})"
 
 
@@ -79,15 +81,21 @@ def size(low: int, high: int, multiple_of: int = 1) -> Size:
     return Size(first, last, multiple_of)
 
 
-def tol(scale: float = 1.0, precision: str | None = None, reason: str = "") -> Tolerance:
-    """Loosen the derived allowance by `scale`, or declare narrower matrix products."""
+def tol(
+    scale: float = 1.0, precision: str | None = None, reason: str = "", *, approximates: float = 0.0
+) -> Tolerance:
+    """Loosen the allowance by `scale`, or declare narrower products or an approximate formula."""
+    if not (isinstance(approximates, int | float) and 0 <= approximates < 1):
+        raise DeclarationError(
+            f"kg.tol: approximates must be from 0 to below 1, not {approximates!r}"
+        )
     if not (isinstance(scale, int | float) and math.isfinite(scale) and scale > 0):
         raise DeclarationError(f"kg.tol: scale must be a positive number, not {scale!r}")
     if precision is not None and precision not in PRECISIONS:
         raise DeclarationError(
             f"kg.tol: precision must be one of {', '.join(PRECISIONS)}, not {precision!r}"
         )
-    return Tolerance(float(scale), precision, reason)
+    return Tolerance(float(scale), precision, reason, float(approximates))
 
 
 def known(reason: str, kind: str | None = None, when: Predicate | None = None) -> Known:

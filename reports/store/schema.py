@@ -88,6 +88,7 @@ class FindingRecord:
     case: str = ""  # the params of the smallest failing case
     known: str = ""  # the reason, if the declaration expects this finding
     bundle: str | None = None
+    cause: str = ""  # "logic" or "rounding", of wrong values
     repro: str = ""  # a shell command, already quoted
     error_map: tuple[tuple[float | None, ...], ...] = ()  # error / allowance; None: not finite
 
@@ -103,6 +104,7 @@ class CheckRecord:
     mode: str = "emulated"  # or "hardware" (a GPU), or "native" (a CPU, with no Triton launch)
     cases: int = 0
     margin: float | None = None  # the largest error / allowance; over 1 fails
+    sharpness: float | None = None  # a relative error of this size would fail in every output
     tolerances: tuple[str, ...] = ()  # those the declaration loosened, with their reasons
     unchecked: tuple[str, ...] = ()  # what was not covered, or why the op was skipped
     findings: tuple[FindingRecord, ...] = ()

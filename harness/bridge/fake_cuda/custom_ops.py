@@ -8,13 +8,9 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 
 from kernelgauge.bridge.fake_cuda.patching import Patches
+from kernelgauge.dispatch.operators import TORCH_NAMESPACES
 from kernelgauge.dispatch.tracing import untraced
 
-# Torch's own ops have real CPU kernels, and their CUDA ones need a GPU.
-TORCH_NAMESPACES = frozenset(
-    {"aten", "prim", "prims", "inductor", "symm_mem", "_native", "c10d", "_c10d_functional"}
-    | {"rngprims", "profiler", "quantized", "debugprims", "streams"}
-)
 _CPU_KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU", "AutocastCUDA": "AutocastCPU"}
 
 _real_impl = torch.library.Library.impl

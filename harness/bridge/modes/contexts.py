@@ -11,6 +11,7 @@ import torch
 from kernelgauge.bridge.launch_mode import CPU, META, STACK
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.dry import DryRun, Observer, Stubbed
+from kernelgauge.bridge.modes.exact import ExactRunHooks, ExactSession
 from kernelgauge.bridge.modes.mixed import MixedTensors
 from kernelgauge.bridge.modes.sessions import EmulatedSession, NativeSession, Session
 from kernelgauge.bridge.triton import binding
@@ -33,6 +34,14 @@ def session(
     if device.type == "cpu":
         return activate(EmulatedSession(target, gpu is not None, CPU, tuning))
     return activate(NativeSession(target, False, device, tuning))
+
+
+def exact_session(
+    gpu: str | None, tuning: Tuning, hooks: ExactRunHooks
+) -> AbstractContextManager[Session]:
+    """Like `session` on "cpu", but launches run in float64 on the shadows that `hooks` gives."""
+    target = find_gpu(gpu or DEFAULT_GPU, emulated=True)
+    return activate(ExactSession(target, gpu is not None, CPU, tuning, hooks=hooks))
 
 
 @contextlib.contextmanager

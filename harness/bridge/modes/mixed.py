@@ -7,10 +7,10 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kernelgauge.bridge.fake_cuda.custom_ops import TORCH_NAMESPACES
 from kernelgauge.bridge.launch_mode import CPU, META
 from kernelgauge.bridge.modes.dry import SMALL_ELEMENTS, DryRun
 from kernelgauge.dispatch.mode import DispatchMode
+from kernelgauge.dispatch.operators import has_python_body, is_custom
 from kernelgauge.model.errors import Unsupported
 
 _VALUE_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -27,7 +27,7 @@ class MixedTensors(DispatchMode):
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if op.namespace not in TORCH_NAMESPACES and _has_python_body(op):
+        if is_custom(op) and has_python_body(op):
             with self:
                 return op.redispatch(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
         if self.dry_run.observer is None:
@@ -71,12 +71,6 @@ class MixedTensors(DispatchMode):
                     if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
                         self.dry_run.stale.add(tensor.untyped_storage())
         return tree_map_only(torch.Tensor, lambda out: originals.get(id(out), out), result)
-
-
-def _has_python_body(op: Any) -> bool:
-    entry = op.name().replace("::", "/")
-    keys = ("CUDA", "CompositeExplicitAutograd")
-    return any(f"{entry}/{key}" in torch.library._impls for key in keys)
 
 
 def _as_meta(tensor: torch.Tensor) -> torch.Tensor:

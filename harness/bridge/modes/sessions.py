@@ -91,7 +91,7 @@ class EmulatedSession(Session):
         self, call: KernelCall, named: dict[str, Any], specialization: binding.Specialization
     ) -> None:
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
-        args = binding.flatten(specialization.types, named, _Pointers())
+        args = binding.flatten(specialization.types, named, PointerArguments())
         programs = math.prod(launch.grid)
         if specialization.lowered.makes_descriptors and programs > 0:
             if self.gpu.capability >= _FIRST_CAPABILITY_WITH_TMA:
@@ -109,10 +109,11 @@ class EmulatedSession(Session):
             self.note(sentence)
 
 
-class _Pointers:
+class PointerArguments:
     """Makes the pointer arguments of one launch. Views of one storage share a buffer."""
 
-    def __init__(self) -> None:
+    def __init__(self, buffer_of: memory.BufferMaker = memory.buffer_of) -> None:
+        self._buffer_of = buffer_of
         self._buffers: dict[torch.UntypedStorage, emulator.Buffer] = {}
 
     def __call__(self, name: str, value: Any) -> emulator.Argument:
@@ -126,5 +127,5 @@ class _Pointers:
                 "on plain CPU tensors"
             )
         if storage not in self._buffers:
-            self._buffers[storage] = memory.buffer_of(storage)
+            self._buffers[storage] = self._buffer_of(storage)
         return memory.view_of(name, tensor, self._buffers[storage])

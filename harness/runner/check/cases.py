@@ -16,6 +16,8 @@ from kernelgauge.model.op import Op
 from kernelgauge.runner.check.budget import Budget
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
+from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
@@ -35,11 +37,11 @@ class CaseRunner:
         self.budget = Budget(settings)
         self.expects_launch = False
         self._schedule = Schedule(op, dtype, settings.seed)
-        self._margin = 0.0
+        self._evidence = Evidence()
         self._launches = False
         self._last_elements = 0
 
-    def run(self, source: Case | Sample, closest: float = 0.0) -> Trial:
+    def run(self, source: Case | Sample, effort: Effort, so_far: Evidence | None = None) -> Trial:
         self._beat()
         if isinstance(case := source, Case):
             try:
@@ -48,7 +50,12 @@ class CaseRunner:
                 return Trial(Sample(case, []), unchecked=f"the builder could not run: {error}")
         assert isinstance(source, Sample)
         return run_trial(
-            self._op, source, self.platform, closest=closest, expects_launch=self.expects_launch
+            self._op,
+            source,
+            self.platform,
+            effort=effort,
+            so_far=so_far,
+            expects_launch=self.expects_launch,
         )
 
     def trials(self) -> Iterator[tuple[Trial, bool]]:
@@ -67,13 +74,13 @@ class CaseRunner:
             yield dry_run(self._op, case, self.platform.gpu)
 
     def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
-        trial = self.run(source, self._margin)
+        trial = self.run(source, Effort.SURE, self._evidence)
         self.budget.spend(trial, drawn=drawn)
-        self._margin = max(self._margin, trial.evidence.margin)
+        self._evidence |= trial.evidence
         self._launches |= bool(trial.launches)
         self._last_elements = trial.elements
         inputs = trial.sample.steps[0] if trial.sample.steps else {}
-        self._schedule.learn(trial.blocks, len(differentiable(inputs)))
+        self._schedule.learn(trial.blocks, len(differentiable(inputs)), trial.products)
         return trial
 
     def _pinned(self) -> Iterator[Case | Sample]:

@@ -5,7 +5,7 @@ from typing import Final
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op
 from kernelgauge.runner.check.budget import FEWEST_CASES, Budget
-from kernelgauge.runner.check.results import DtypeResult
+from kernelgauge.runner.check.results import DtypeResult, OutputCoverage
 from kernelgauge.runner.trial.evidence import PROPERTIES, Evidence
 from kernelgauge.runner.trial.expectation import names_result
 from kernelgauge.runner.trial.records import Trial
@@ -13,6 +13,11 @@ from kernelgauge.runner.trial.triage import Triage
 
 _MOST_REASONS: Final = 3
 _MOST_NAMES: Final = 6
+
+
+def _rounded_up(sharpness: float | None) -> float | None:
+    """To one digit, with a factor of two for the further runs that a failure would be given."""
+    return float(f"{2 * sharpness:.0e}") if sharpness else sharpness
 
 
 class SearchCoverage:
@@ -42,6 +47,12 @@ class SearchCoverage:
         result.configs_reached.update(
             f"{launch.kernel}: {launch.config}" for launch in trial.launches if not launch.trial
         )
+        for name in trial.evidence.compared - {PROPERTIES}:
+            output = result.outputs.setdefault(name, OutputCoverage())
+            output.cases += 1
+            output.judged += name in trial.evidence.judged
+            output.exact += name in trial.evidence.exact
+            output.sharpness = _rounded_up(self._evidence.sharpness.get(name))
         self._excused += trial.evidence.excused
         self._rejected += verdict.rejected
         self._stopped += bool(verdict.known and not (trial.evidence.compared or trial.empty))

@@ -19,6 +19,7 @@ def _finding(failure: Failure) -> schema.FindingRecord:
         known=failure.known,
         bundle=failure.bundle and shorten(failure.bundle),
         repro=failure.repro,
+        cause=failure.finding.cause or "",
         error_map=failure.error_map,
     )
 
@@ -37,6 +38,7 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
             status=str(part.status),
             mode=part.mode,
             cases=part.cases,
+            sharpness=None if part.failures else part.sharpness,
             margin=part.margin if part.cases and not part.failures else None,
             unchecked=tuple(map(shorten, filter(None, [part.error, *part.unchecked]))),
             findings=tuple(map(_finding, [*part.failures, *part.known])),

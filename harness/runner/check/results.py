@@ -1,7 +1,7 @@
 """What a check found. Plain records: they travel from workers, and need no torch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Final
 
 from kernelgauge.exit_codes import ExitCode
@@ -9,6 +9,16 @@ from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.status import Failure, Status
 
 JSON_VERSION: Final = 1
+
+
+@dataclass
+class OutputCoverage:
+    """How sharply one result, mutated input or gradient was judged."""
+
+    cases: int = 0  # in which it had elements
+    judged: int = 0  # those in which it was not wholly set aside
+    exact: int = 0  # those in which an exact run judged it
+    sharpness: float | None = None  # the least relative error that would have failed
 
 
 @dataclass
@@ -22,6 +32,7 @@ class DtypeResult:
     unchecked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
+    outputs: dict[str, OutputCoverage] = field(default_factory=dict)
     lines: set[SourceLine] = field(default_factory=set)
     lines_reached: set[SourceLine] = field(default_factory=set)
     configs: set[str] = field(default_factory=set)
@@ -29,6 +40,11 @@ class DtypeResult:
     workloads: int = 0  # those that the dry run covered
     lost_process: bool = False  # it failed by a crash or a timeout
     seconds: float = 0.0
+
+    @property
+    def sharpness(self) -> float | None:
+        """That of the output which was judged least sharply."""
+        return max(filter(None, (one.sharpness for one in self.outputs.values())), default=None)
 
     @property
     def status(self) -> Status:
@@ -118,6 +134,7 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
         "subject": finding.subject,
         "source": str(finding.source) if finding.source else None,
         "step": finding.step,
+        "cause": finding.cause,
     }
 
 
@@ -141,7 +158,12 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "lines_never_reached": [str(line) for line in result.lines_never_reached],
             "configs_never_reached": result.configs_never_reached,
             "dtypes": {
-                part.dtype: {"status": str(part.status), "cases": part.cases, "margin": part.margin}
+                part.dtype: {
+                    "status": str(part.status),
+                    "cases": part.cases,
+                    "margin": part.margin,
+                    "outputs": {name: asdict(one) for name, one in part.outputs.items()},
+                }
                 for part in result.parts
             },
             "seconds": round(sum(part.seconds for part in result.parts), 3),

@@ -23,6 +23,7 @@ from kernelgauge.runner.check.shrink import Shrinker
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
+from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
 
@@ -87,7 +88,7 @@ class Search:
     def _expect_launches(self) -> bool:
         """The op does launch kernels. Whether that makes a failure of an earlier case."""
         self._cases.expects_launch, earlier, self._without_launch = True, self._without_launch, []
-        return any(self._fails(self._cases.run(case)) for case in earlier)
+        return any(self._fails(self._cases.run(case, Effort.SURE)) for case in earlier)
 
     def _fails(self, trial: Trial, *, shrink: bool = True) -> bool:
         """Record what the trial found. Whether any of it was not known."""
@@ -103,11 +104,20 @@ class Search:
         if shrink and not trial.fatal:  # each attempt at a crash would cost a process
             self.result.failures = [failure_of(trial, verdict.new[0])]  # in case of Ctrl-C
             trial = self._shrink(trial, verdict.new[0].kind)
+        else:
+            trial = self._diagnosed(trial) or trial
         first_of_kind: dict[Kind, Finding] = {}
         for finding in triage(self._op, trial).new:
             first_of_kind.setdefault(finding.kind, finding)
         self.result.failures = [self._bundled(trial, one) for one in first_of_kind.values()]
         return True
+
+    def _diagnosed(self, trial: Trial) -> Trial | None:
+        """Wrong values judged once more, with all care. None if they pass then."""
+        if not trial.mismatches:
+            return trial
+        again = self._cases.run(trial.sample, Effort.DIAGNOSED)
+        return again if triage(self._op, again).new else None
 
     def _bundled(self, trial: Trial, finding: Finding) -> Failure:
         """A bundle that cannot be written loses nothing else."""
@@ -132,7 +142,7 @@ class Search:
             if isolation.losses_to_avoid() and not isolation.pending():
                 return False
             try:
-                trial = self._cases.run(case, closest=1.0)
+                trial = self._cases.run(case, Effort.HASTY)
             except DeclarationError:  # the search goes by the failure that it has in hand
                 return False
             if margin(trial) >= needed:
@@ -140,7 +150,8 @@ class Search:
             return repr(case) in trials
 
         self._progress = Progress(self._progress.share, shrinking=True)
-        trial = trials[repr(Shrinker(self._op, first.sample.case, fails).run())]
+        smallest = trials[repr(Shrinker(self._op, first.sample.case, fails).run())]
+        trial = self._diagnosed(smallest) or self._diagnosed(first) or first
         # A cache keyed by address may have been hit by the allocator's chance. A bundle must not
         # rely on that, so it always holds a call to make first.
         if trial.sample.earlier is None and self._op.steps == 1:

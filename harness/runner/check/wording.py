@@ -1,6 +1,7 @@
 """Results as plain lines of text, for the terminal, pytest and JUnit alike."""
 
 import itertools
+import math
 import os
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -59,6 +60,24 @@ def headline(result: OpResult) -> str:
     return f"{text}; largest error {result.margin:.0%} of the allowance"
 
 
+def _sharpness_lines(result: OpResult) -> list[str]:
+    """Outputs that were judged alike share a line, which has the bluntest of their dtypes."""
+    groups: dict[tuple[float, bool], list[str]] = {}
+    for name in sorted({name for part in result.parts for name in part.outputs}):
+        found = [part.outputs[name] for part in result.parts if name in part.outputs]
+        if sharpness := max(one.sharpness or 0 for one in found):
+            judged = sum(one.judged for one in found) / sum(one.cases for one in found)
+            share = f" (judged in {math.floor(100 * judged)}% of its cases)" * (judged < 1)
+            power = 10.0 ** math.ceil(math.log10(sharpness))
+            groups.setdefault((power, all(one.exact for one in found)), []).append(name + share)
+    return [
+        f"a relative error of {power:g}, {'in float64' if exact else 'as it is'}: "
+        + ", ".join(names[:_MOST_LISTED])
+        + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
+        for (power, exact), names in sorted(groups.items())
+    ]
+
+
 def detail_lines(result: OpResult) -> list[str]:
     lines = [line for error in result.errors[:1] for line in shorten(error).splitlines()]
     alike: dict[object, list[Failure]] = {}
@@ -75,6 +94,7 @@ def detail_lines(result: OpResult) -> list[str]:
         more = [f"and {len(configs) - _MOST_LISTED} more"] * (len(configs) > _MOST_LISTED)
         sections |= {
             "unchecked": result.unchecked,
+            "catches": _sharpness_lines(result),
             "not run": [
                 *(f"lines {span}" for span in _line_ranges(result.lines_never_reached)),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),

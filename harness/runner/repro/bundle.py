@@ -20,7 +20,7 @@ from kernelgauge.generate.build import build_earlier, build_sample
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.case import Sample, TensorSpec
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Finding, Kind, SourceLine
+from kernelgauge.model.findings import Cause, Finding, Kind, SourceLine
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.reports.store.files import write_atomically
 from kernelgauge.runner.repro.bundle_header import (
@@ -95,6 +95,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
             "subject": finding.subject,
             "source": source and [source.file, source.line],
             "step": finding.step,
+            "cause": finding.cause,
         },
         "case": encode.case(op, sample.case),
         "steps": [encode(inputs) for inputs in sample.steps],
@@ -104,6 +105,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
         "seen": seen
         and {
             "name": seen.name,
+            "needs_exact_run": seen.needs_exact_run,
             "dtype": dtype_name(seen.dtype),
             "tensors": encode([seen.actual, seen.expected, seen.allowed, seen.ratio]),
         },
@@ -142,6 +144,11 @@ def _decode(
     environment = {key: str(manifest["environment"][key]) for key in _ENVIRONMENT}
     decode = Decoder(manifest["views"], memories, device, environment["device"])
     found, seen = manifest["finding"], manifest["seen"]
+    cause = Cause(found["cause"]) if found.get("cause") else None
+    if seen:
+        exactly = bool(seen.get("needs_exact_run"))
+        seen = Comparison(seen["name"], named_dtype(seen["dtype"]), *decode(seen["tensors"]))
+        seen = replace(seen, cause=cause, needs_exact_run=exactly)
     return Bundle(
         op=str(manifest["op"]),
         file=str(manifest["file"]),
@@ -153,6 +160,7 @@ def _decode(
             str(found["subject"]),
             found["source"] and SourceLine(*found["source"]),
             found["step"],
+            cause,
         ),
         sample=Sample(
             decode.case(manifest["case"]),
@@ -161,8 +169,7 @@ def _decode(
             {(int(step), str(name)): decode(grad) for step, name, grad in manifest["upstream"]},
             {path: TensorSpec(*pair) for path, pair in manifest["looks"].items()},
         ),
-        seen=seen
-        and Comparison(seen["name"], named_dtype(seen["dtype"]), *decode(seen["tensors"])),
+        seen=seen,
         blocks=frozenset(map(int, manifest["blocks"])),
         configs=dict(manifest["configs"]),
         environment=environment,

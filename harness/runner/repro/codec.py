@@ -11,7 +11,7 @@ import torch
 
 from kernelgauge.generate.copies import raw_bytes
 from kernelgauge.generate.layouts import LAYOUTS
-from kernelgauge.generate.values import VALUES
+from kernelgauge.generate.values import ALL_VALUES
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, dtype_name
@@ -169,7 +169,7 @@ class Decoder:
 
     def case(self, node: Mapping[str, Any]) -> Case:
         def specs(pairs: Any) -> tuple[TensorSpec, ...]:
-            if not pairs or not all(v in VALUES and layout in LAYOUTS for v, layout in pairs):
+            if not pairs or not all(v in ALL_VALUES and layout in LAYOUTS for v, layout in pairs):
                 raise ValueError("unknown kind of values or layout")
             return tuple(TensorSpec(*pair) for pair in pairs)
 

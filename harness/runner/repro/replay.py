@@ -23,6 +23,7 @@ from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.codec import has_opaque, revive_params
 from kernelgauge.runner.trial.failures import failure_of
+from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
@@ -77,8 +78,11 @@ def rerun(op: Op, bundle: Bundle, platform: Platform) -> Trial:
     return trial
 
 
-def _run(op: Op, sample: Sample, bundle: Bundle, platform: Platform) -> Trial:
-    return run_trial(op, sample, platform, expects_launch=bundle.finding.kind is Kind.FALLBACK)
+def _run(
+    op: Op, sample: Sample, bundle: Bundle, platform: Platform, effort: Effort = Effort.DIAGNOSED
+) -> Trial:
+    expects_launch = bundle.finding.kind is Kind.FALLBACK
+    return run_trial(op, sample, platform, effort=effort, expects_launch=expects_launch)
 
 
 def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[str, Case]]:
@@ -120,7 +124,9 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
         if (time.monotonic() > deadline or isolation.losses_to_avoid()) and not isolation.pending():
             break
         try:
-            trial = _run(op, build_sample(op, other, platform.device), bundle, platform)
+            trial = _run(
+                op, build_sample(op, other, platform.device), bundle, platform, Effort.SURE
+            )
         except UsageError:
             continue
         status = triage(op, trial).status

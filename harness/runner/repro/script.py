@@ -71,6 +71,8 @@ def to_script(op: Op, bundle: Bundle) -> str:
         {name: grad for (at, name), grad in sample.upstream.items() if at == step}
         for step in range(1, last + 1)
     ]
+    needs_judge = bool(seen and seen.needs_exact_run)
+    seen = None if needs_judge else seen
     values = {
         "steps": sample.steps[:last],
         "upstream": upstream,
@@ -90,6 +92,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
     return environment.from_string(template.read_text()).render(
         sources,
         op=op,
+        needs_judge=needs_judge,
         about=[line for part in about.splitlines() for line in textwrap.wrap(part, 96)],
         root=str(op.file.parents[len(parts) - 1]),
         module=".".join(parts),

@@ -16,7 +16,7 @@ from kernelgauge.model.errors import DeclarationError, Unsupported, describe, is
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import Tolerance
 from kernelgauge.model.tree import is_under
-from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry
+from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry, numbers_of
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
 # only a verdict of "wrong" needs many. The last round is for what may be a flipped near tie.
@@ -69,7 +69,7 @@ class Expectation:
             self._own, self._contiguous = plain, True
             self.reference = self._run_plain()
         self.oracle = Oracle()
-        self.exact = self._run(self.oracle)
+        self.exact = self.run(self.oracle)
         self._deep = self.oracle.products > _MOST_PRODUCTS_OF_ONE_LAYER * len(self.exact)
         self._noisy: dict[str | None, list[list[Outputs]]] = {}
 
@@ -106,7 +106,8 @@ class Expectation:
         except Exception as error:
             raise self._fault(error, "") from error
 
-    def _run(self, oracle: Oracle) -> list[Outputs]:
+    def run(self, oracle: Oracle) -> list[Outputs]:
+        """The reference's outputs at each step, under `oracle`."""
         try:
             return self._side(oracle).run(carried=not self.sample.case.resync)
         except (DeclarationError, Unsupported):
@@ -120,18 +121,27 @@ class Expectation:
             true_size = self._deep and len(runs) >= _ROUNDS[-1][0]
             noisy = NoisyOracle(case.seed + len(runs), case.dtype, precision, true_size=true_size)
             try:
-                runs.append(self._run(noisy))
+                runs.append(self.run(noisy))
             except DeclarationError:  # the noise tripped an assertion of the reference's
                 runs.append([])
         return [run for run in runs[:count] if run]
 
     def compare(
-        self, step: int, name: str, actual: torch.Tensor, closest: float, slack: float = 1.0
+        self,
+        step: int,
+        name: str,
+        actual: torch.Tensor,
+        closest: float,
+        slack: float = 1.0,
+        *,
+        extra: torch.Tensor | float = 0.0,
+        most_runs: int | None = None,
     ) -> Comparison:
         """`closest` is the largest margin so far: one that may beat it is worked out with care.
 
         `slack` multiplies the allowance. A result in a coarser dtype than the reference's may also
-        be off by the rounding to that dtype.
+        be off by the rounding to that dtype. `extra` is added to the allowance. With `most_runs`, a
+        failure is not sure.
         """
         at, tolerance = step - 1, tolerance_of(self._op, name)
         dtype, own_dtype = self.exact[at].live[name].dtype.to_real(), actual.dtype.to_real()
@@ -139,19 +149,16 @@ class Expectation:
         actual = as_numbers(actual).to(expected.device).reshape(expected.shape)
         is_coarser = coarseness(own_dtype, dtype) > 1
 
-        def values_of(outputs: Outputs) -> torch.Tensor | None:
-            values = outputs.values.get(name)
-            numbers = as_numbers(values) if isinstance(values, torch.Tensor) else None
-            return numbers if numbers is not None and numbers.shape == expected.shape else None
-
-        own = values_of(self.reference[at])
+        own = numbers_of(self.reference, step, name, expected)
         for count, enough in (*_ROUNDS, _STACK_ROUND if self._deep else _NEAR_TIE_ROUND):
-            runs = [run[at] for run in self._noisy_runs(tolerance.precision, count)]
-            noisy = [values for values in map(values_of, runs) if values is not None]
+            runs = self._noisy_runs(tolerance.precision, count)
+            found = (numbers_of(run, step, name, expected) for run in runs)
+            noisy = [values for values in found if values is not None]
             room = allowance(expected, dtype, own, noisy, tolerance.scale * slack, deep=self._deep)
             if is_coarser:
                 room = replace(room, width=room.width + ulp(expected, own_dtype))
-            overflows = any(name in run.overflowed for run in runs)
+            room = replace(room, width=room.width + extra)
+            overflows = any(name in run[at].overflowed for run in runs)
             comparison = compare(
                 name,
                 own_dtype if is_coarser else dtype,
@@ -161,6 +168,8 @@ class Expectation:
                 overflows=overflows,
             )
             if comparison.margin <= (min(enough, closest) if count == 1 else enough):
+                break
+            if most_runs is not None and count >= most_runs:
                 break
             if count == _ROUNDS[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
                 break

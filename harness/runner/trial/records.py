@@ -15,7 +15,8 @@ from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import is_under
 from kernelgauge.runner.trial.evidence import Evidence
-from kernelgauge.runner.trial.expectation import Expectation, coarseness
+from kernelgauge.runner.trial.expectation import coarseness
+from kernelgauge.runner.trial.judgement import Judgement
 from kernelgauge.runner.trial.sides import RESULT, Outputs, alike_in_shape
 
 
@@ -34,11 +35,10 @@ class CallRecord:
     step: int  # from 1
     outputs: Outputs  # with no gradients if the backward pass raised
     earlier: Outputs | None  # of the call that was made first, for a `second_call` case
-    expectation: Expectation | None  # None if the op has no reference
+    judgement: Judgement | None  # None if the op has no reference
     launches: tuple[bridge.Launch, ...]  # of the trial so far
     forward_launches: int  # in the first step
     expects_launch: bool  # other cases of the op launch a Triton kernel
-    closest: float  # the largest margin of the search so far
 
     @property
     def before(self) -> dict[str, Any]:
@@ -48,12 +48,12 @@ class CallRecord:
     @property
     def reference(self) -> Outputs | None:
         """What the reference gave as it is."""
-        return self.expectation.reference[self.step - 1] if self.expectation else None
+        return self.judgement.expectation.reference[self.step - 1] if self.judgement else None
 
     @property
     def oracle(self) -> Outputs | None:
         """What the reference gave in float64."""
-        return self.expectation.exact[self.step - 1] if self.expectation else None
+        return self.judgement.expectation.exact[self.step - 1] if self.judgement else None
 
     @cached_property
     def is_empty(self) -> bool:
@@ -91,7 +91,7 @@ class CallRecord:
     def comparisons(self) -> dict[str, Comparison]:
         """Each output beside the oracle's, wherever their elements can be paired up."""
         oracle, reference, values = self.oracle, self.reference, self.outputs.values
-        if self.expectation is None or oracle is None or reference is None:
+        if self.judgement is None or oracle is None or reference is None:
             return {}
         # Gradients say nothing if a result could not take the upstream gradient that it was due.
         due = [name for name in oracle.upstream if name in self.expected_names(oracle)]
@@ -108,9 +108,8 @@ class CallRecord:
                 right = reference.values[name].reshape(actual.shape).to(actual)
                 actual = torch.where(self.unwritten[name], right, actual)
             if actual.numel():
-                closest = max(self.closest, *(one.margin for one in found.values()), 0)
-                found[name] = self.expectation.compare(
-                    self.step, name, actual, min(closest, 1), slack if is_gradient else 1.0
+                found[name] = self.judgement.compare(
+                    self.step, name, actual, slack if is_gradient else 1.0
                 )
         return found
 
@@ -131,6 +130,7 @@ class Trial:
     fatal: bool = False  # it crashed or timed out
     error: BaseException | None = None  # what it raised
     mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
+    comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of the last step
     launches: tuple[bridge.Launch, ...] = ()
     forward_launches: int = 0
     empty: bool = False  # see `CallRecord.is_empty`
@@ -138,6 +138,7 @@ class Trial:
     evidence: Evidence = field(default_factory=Evidence)
     operators: int = 0  # in the reference; with `elements`, a measure of the work
     elements: int = 0
+    products: int = 0  # the matrix products among those operators, in one step
 
     @property
     def blocks(self) -> set[int]:

@@ -5,9 +5,6 @@ from dataclasses import replace
 
 import torch
 
-from kernelgauge.call import mutated
-from kernelgauge.judge.allowance import as_numbers
-from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import (
     Unsupported,
@@ -16,12 +13,14 @@ from kernelgauge.model.errors import (
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation
-from kernelgauge.runner.trial.checks import properties, run_checks
-from kernelgauge.runner.trial.evidence import PROPERTIES, Evidence
+from kernelgauge.runner.trial.checks import run_checks
+from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.expectation import Expectation
+from kernelgauge.runner.trial.judgement import Effort, Judgement
 from kernelgauge.runner.trial.kernel_run import KernelRun, at_step
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import CallRecord, Trial
+from kernelgauge.runner.trial.strength import evidence_of
 from kernelgauge.runner.trial.triage import required_rejection, triage
 
 
@@ -30,21 +29,23 @@ def run_trial(
     sample: Sample,
     platform: Platform,
     *,
-    closest: float = 1.0,
+    effort: Effort = Effort.DIAGNOSED,
+    so_far: Evidence | None = None,
     expects_launch: bool = False,
 ) -> Trial:
     """Call this inside `platform.host(op)`.
 
-    A margin below `closest` is of no interest to the caller, and so is worked out roughly. With
-    `expects_launch`, a case that launches no Triton kernel is a finding.
+    A search passes its evidence `so_far`, so that only what would add to that is worked out with
+    care. With `expects_launch`, a case that launches no Triton kernel is a finding.
     """
     key = re.sub(r" at 0x[0-9a-f]+", "", f"{op.name} {sample.case}")
-    trial, expectation = Trial(sample), None
+    trial, expectation, judgement = Trial(sample), None, None
     is_judged = required_rejection(op, sample.case.params) is None
     try:
         if op.reference is not None and is_judged:
             expectation = Expectation(op, sample, platform.device)
             trial = _with_reference(trial, expectation)
+            judgement = Judgement(op, expectation, platform, key, effort, so_far)
         if fatal := _without_calling(op, trial, key):
             return fatal
         kernel = KernelRun(op, expectation.sample if expectation else sample, platform, key)
@@ -58,16 +59,18 @@ def run_trial(
                     step=step,
                     outputs=outputs,
                     earlier=kernel.earlier,
-                    expectation=expectation,
+                    judgement=judgement,
                     launches=tuple(kernel.launches),
                     forward_launches=kernel.forward_launches,
                     expects_launch=expects_launch,
-                    closest=max(closest, trial.evidence.margin),
                 )
                 with platform.host(op):  # launches of the reference are not the kernel's
                     trial = _with_checks(trial, record)
                 if triage(op, trial).new:  # later steps would only repeat it
                     break
+        if judgement and judgement.no_exact_run:
+            note = f"no exact run, so only the noise allowance holds: {judgement.no_exact_run}"
+            trial = replace(trial, notes=(*trial.notes, note))
         return kernel.completing(trial)
     except Unsupported as error:
         return replace(trial, unchecked=str(error))
@@ -81,7 +84,13 @@ def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
         f"{name} has no float64 form, so the oracle ran it in the reference's own precision"
         for name in sorted(oracle.not_widened)
     )
-    return replace(trial, operators=oracle.operators, elements=oracle.elements, notes=notes)
+    return replace(
+        trial,
+        operators=oracle.operators,
+        elements=oracle.elements,
+        products=oracle.products // len(expectation.exact),
+        notes=notes,
+    )
 
 
 def _without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
@@ -109,36 +118,7 @@ def _with_checks(trial: Trial, record: CallRecord) -> Trial:
         trial,
         findings=tuple(findings),
         mismatches=mismatches,
+        comparisons=record.comparisons,
         empty=trial.empty or record.is_empty,
-        evidence=trial.evidence | _evidence_of(record, trial.evidence),
+        evidence=trial.evidence | evidence_of(record, trial.evidence),
     )
-
-
-def _evidence_of(record: CallRecord, so_far: Evidence) -> Evidence:
-    comparisons, before = record.comparisons, mutated(record.op, record.before)
-    compared = set(comparisons)
-    rejects_zeros = {
-        name
-        for name, comparison in comparisons.items()
-        if name not in so_far.rejects_zeros and _rejects_zeros(comparison, before.get(name))
-    }
-    if record.op.properties and not record.is_empty:
-        compared.add(PROPERTIES)
-        if not (rejects_zeros or so_far.rejects_zeros) and properties.rejects_zeros(record):
-            rejects_zeros.add(PROPERTIES)
-    return Evidence(
-        max((one.margin for one in comparisons.values() if one.margin <= 1), default=0.0),
-        frozenset(record.outputs.values),
-        frozenset(compared),
-        frozenset(rejects_zeros),
-        any(one.excused for one in comparisons.values()),
-    )
-
-
-def _rejects_zeros(comparison: Comparison, before: object) -> bool:
-    """A mutated input, which was `before`, must also fail if it is left as it was."""
-    if isinstance(before, torch.Tensor):
-        unchanged = as_numbers(before.detach())
-        if unchanged.shape == comparison.expected.shape and not comparison.would_reject(unchanged):
-            return False
-    return comparison.would_reject(0)

@@ -1,7 +1,7 @@
 """Run one side of a comparison, the kernel or the reference, on a sample, and keep what it gave."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any, Final
@@ -18,6 +18,7 @@ from kernelgauge.generate.copies import (
     raw_bytes,
     tensors,
 )
+from kernelgauge.judge.allowance import as_numbers
 from kernelgauge.judge.oracle import Oracle
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
@@ -74,6 +75,19 @@ def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), size
 
 
+def numbers_of(
+    steps: Sequence[Outputs], step: int, name: str, like: torch.Tensor
+) -> torch.Tensor | None:
+    """An output of some run, in the shape of the oracle's. None if that run has no such one."""
+    values = steps[step - 1].values.get(name)
+    numbers = as_numbers(values) if isinstance(values, torch.Tensor) else None
+    return (
+        numbers.reshape(like.shape)
+        if numbers is not None and alike_in_shape(numbers, like)
+        else None
+    )
+
+
 def alike_in_shape(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether their elements pair up: the shapes are equal, but for dimensions of size 1."""
     sizes = [[n for n in tensor.shape if n != 1] for tensor in (first, second)]
@@ -121,11 +135,14 @@ class Side:
             if case.frozen >> index & 1:
                 tensor.requires_grad_(False)
         outputs = Outputs(inputs=inputs)
+        intact = self._sample.steps[step - 1] if op.select else {}
+        scratch = {name: private_copy(intact[name]) for name in op.clobbers if name in intact}
+        self._trust([inputs, scratch])
         with seeded(case.seed + step, self._device), torch.enable_grad():
             call = Call(op, inputs)
             with self._mode(backward=False):
                 outputs.result = call.forward(self._function)
-                selected = self._select(outputs.result, call.arguments, step)
+                selected = self._select(outputs.result, call.arguments | scratch)
             named = {} if selected is None else leaves(selected, RESULT)
             self._keep(outputs, named | mutated(op, call.arguments))
             self.after_forward(outputs)
@@ -133,6 +150,10 @@ class Side:
                 ends = {name: one for name, one in tensors(named).items() if one.requires_grad}
                 self._backward(outputs, call, ends | call.updated(), step)
         return outputs
+
+    def _trust(self, given: Any) -> None:
+        if self._oracle is not None:
+            self._oracle.trust(tensors(given).values())
 
     @contextlib.contextmanager
     def _mode(self, backward: bool) -> Iterator[None]:
@@ -145,14 +166,12 @@ class Side:
         with sdpa_kernel(SDPBackend.MATH), self._oracle:
             yield
 
-    def _select(self, result: Any, inputs: dict[str, Any], step: int) -> Any:
+    def _select(self, result: Any, inputs: dict[str, Any]) -> Any:
         op = self._op
         if op.select is None:
             return result
-        intact = self._sample.steps[step - 1]
-        scratch = {name: private_copy(intact[name]) for name in op.clobbers if name in intact}
         try:
-            return op.select(result, inputs | scratch)
+            return op.select(result, inputs)
         except (KernelFault, Unsupported):
             raise
         except Exception as error:
@@ -189,6 +208,7 @@ class Side:
                 )
         # A result of the wrong dtype or rank is a finding of its own, which must not hide others.
         upstream = [_fitted(grad, ends[name]) for name, grad in outputs.upstream.items()]
+        self._trust(upstream)
         with self._mode(backward=True):
             grads = call.backward([ends[name] for name in outputs.upstream], upstream)
         for (path, leaf), grad in zip(call.leaves.items(), grads, strict=True):

@@ -14,7 +14,14 @@ def check(record: CallRecord) -> Iterator[Finding]:
         message = explain.summary(comparison, block_sizes(record.launches))
         if name in record.outputs.missing:
             message = (
-                f"{name} is missing: no gradient reached this input, but the reference has one"
+                f"{name} is missing: no gradient reached this input, but the reference has one."
             )
+        message = f"{message} {comparison.diagnosis}".strip()
         is_gradient = name in record.outputs.gradients
-        yield Finding(Kind.GRADIENT if is_gradient else Kind.MISMATCH, message, name)
+        yield Finding(
+            Kind.GRADIENT if is_gradient else Kind.MISMATCH,
+            message,
+            name,
+            comparison.source,
+            cause=comparison.cause,
+        )

@@ -1,0 +1,74 @@
+"""The launch mode of an exact run: kernels are widened to float64, and run on shadows."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Final
+
+import numpy as np
+import torch
+
+from kernelgauge import emulator, ttir
+from kernelgauge.bridge import memory
+from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerArguments
+from kernelgauge.bridge.triton import binding
+from kernelgauge.emulator import exact
+from kernelgauge.model.rounding import Rounder, RoundingSite
+
+_WIDENED_KERNELS: Final = 512
+
+
+@dataclass
+class ExactRunHooks:
+    """What an exact run is given, and what it leaves."""
+
+    shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
+    rounder: Rounder | None = None
+    writes: list[tuple[Launch, list[emulator.Written]]] | None = None  # filled, if it is a list
+    sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
+
+
+@lru_cache(_WIDENED_KERNELS)
+def _widened(text: str, with_sites: bool) -> tuple[emulator.Kernel, frozenset[RoundingSite]]:
+    module = ttir.parse(text)
+    sites = exact.widen_module(module, with_sites=with_sites)
+    return emulator.Kernel(module), sites
+
+
+class ExactSession(EmulatedSession):
+    """The usual run has looked for races and unwritten memory, so this one does not."""
+
+    def __init__(self, *args: Any, hooks: ExactRunHooks) -> None:
+        super().__init__(*args)
+        self._hooks = hooks
+
+    def _buffer(self, storage: torch.UntypedStorage) -> emulator.Buffer:
+        def shadow(dtype: np.dtype) -> np.ndarray:
+            with torch._C._DisableTorchDispatch():
+                values = self._hooks.shadow_of(storage, getattr(torch, dtype.name))
+                return values.numpy()
+
+        return replace(memory.buffer_of(storage), fresh=False, shadow=shadow)
+
+    def _emulate(
+        self,
+        call: binding.KernelCall,
+        named: dict[str, Any],
+        specialization: binding.Specialization,
+    ) -> None:
+        hooks, rounder = self._hooks, self._hooks.rounder
+        launch = self._describe(call, named, binding.grid_of(call.grid, named))
+        args = binding.flatten(specialization.types, named, PointerArguments(self._buffer))
+        writes: list[emulator.Written] | None = None
+        if hooks.writes is not None:
+            hooks.writes.append((launch, writes := []))
+        with (
+            binding.emulator_errors_as_unsupported(),
+            exact.rounding_with(rounder) if rounder else contextlib.nullcontext(),
+        ):
+            kernel, sites = _widened(specialization.lowered.text, rounder is not None)
+            resolve = memory.AddressResolver(self._buffer)
+            emulator.launch(kernel, launch.grid, args, resolve, races=False, writes=writes)
+        hooks.sites |= sites
+        self.launches.append(launch)

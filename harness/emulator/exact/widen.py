@@ -1,0 +1,225 @@
+"""Rewrite a kernel's IR to compute in float64, and mark the places where it used to round."""
+
+import re
+from dataclasses import replace
+from typing import Any, Final
+
+from kernelgauge.emulator.exact.constants import as_written, is_short
+from kernelgauge.emulator.exact.ops import NARROW, REFUSE, ROUND, at_site
+from kernelgauge.emulator.flow import ACCESSES, Flow
+from kernelgauge.emulator.ops import BUILDERS
+from kernelgauge.emulator.ops.floats import FUNCTIONS
+from kernelgauge.model.rounding import Rounded, RoundingSite
+from kernelgauge.ttir import Block, Module, Operation, Type, Value
+
+# 8-bit floats are missing, as in the oracle: their rounding is what an op means.
+_FORMATS: Final = {"f16": "float16", "bf16": "bfloat16", "f32": "float32"}
+_SHADOWED: Final = {*_FORMATS, "f64"}
+_CHOOSING: Final = re.compile(r"arith\.(max|min)|math\.(ceil|floor)")
+_ARITHMETIC: Final = {
+    *(name for name in FUNCTIONS if not _CHOOSING.match(name)),
+    *("math.fma", "tt.dot", "tt.dot_scaled", "tt.extern_elementwise", "tt.elementwise_inline_asm"),
+}
+_CASTS: Final = {"arith.truncf", "tt.fp_to_fp", "arith.sitofp", "arith.uitofp"}
+_READS_BITS: Final = re.compile(r"_as_|nextafter")  # among libdevice's functions
+# PTX that does more to a float than float32 arithmetic, whose error the judge allows for.
+_PTX_ON_BITS: Final = re.compile(r"\bcvt\.|\.(b|u|s)(8|16|32|64)\b|\.b?f16")
+_TF32: Final = 0  # of Triton's InputPrecision
+_FLOAT_ADD, _INTEGER_EXTREMA = 5, range(6, 10)  # of its RMWOp
+
+
+def widen_module(module: Module, *, with_sites: bool) -> frozenset[RoundingSite]:
+    """Rewrite `module` in place, and return where it rounded.
+
+    `with_sites` puts an operation at each of those places, which hands the value to a `Rounder`.
+    What has no float64 form becomes an operation that raises Unsupported if it is reached.
+    """
+    widener = _Widener(Flow(module), with_sites)
+    for function in module.functions.values():
+        for owner in [function, *function.walk()]:
+            for block in (block for region in owner.regions for block in region):
+                widener.rewrite(block, is_entry=block is module.entry.regions[0][0])
+    widener.retype(module)
+    return frozenset(widener.sites)
+
+
+class _Widener:
+    """All types stay as they were until `retype`, so that `rewrite` can read them."""
+
+    def __init__(self, flow: Flow, with_sites: bool) -> None:
+        self._with_sites = with_sites
+        self.sites: set[RoundingSite] = set()
+        self._native: set[Value] = set()
+        self._accumulating = _accumulating(flow)
+        # Triton lowers a float's atomic maximum to integer ones on its bits.
+        self._has_float_extrema = any(map(_is_float_extremum, flow.operations))
+
+    def retype(self, module: Module) -> None:
+        for function in module.functions.values():
+            for op in [function, *function.walk()]:
+                blocks = (block for region in op.regions for block in region)
+                for value in (*op.results, *(one for block in blocks for one in block.arguments)):
+                    if value.type.element in _FORMATS and value not in self._native:
+                        value.type = replace(value.type, element="f64")
+
+    def rewrite(self, block: Block, is_entry: bool) -> None:
+        operations: list[Operation] = []
+        for at, argument in enumerate(block.arguments if is_entry else ()):
+            if argument.type.element in _FORMATS and self._with_sites:  # a Python float
+                block.arguments[at] = Value(argument.name, argument.type)
+                site = RoundingSite(None, _FORMATS[argument.type.element], Rounded.CAST)
+                operations.append(_operation(ROUND, block.arguments[at], argument, None, site=site))
+        for op in block.operations:
+            operations += self._rewritten(op)
+        block.operations = operations
+
+    def _rewritten(self, op: Operation) -> list[Operation]:
+        before: list[Operation] = []
+        after: list[Operation] = []
+        floats = [one for one in (*op.operands, *op.results) if one.type.element in _FORMATS]
+        if op.name == "arith.constant" and floats:
+            return [op, *self._constant(op)]
+        if op.name in ACCESSES:
+            self._access(op)
+        elif op.name == "tt.dot":
+            before = self._product_operands(op)
+        elif op.name.endswith(".bitcast") and op.results[0].type.pointee:
+            pointees = {op.operands[0].type.pointee, op.results[0].type.pointee}
+            if len(pointees) > 1 and pointees & _SHADOWED and not self._has_float_extrema:
+                return [_refusal(op, "it casts a pointer to floats to another type")]
+        elif op.name == "tt.elementwise_inline_asm" and floats:
+            if _PTX_ON_BITS.search(op.attributes["asm_string"]):
+                return [_refusal(op, "it has inline PTX that converts floats, or uses their bits")]
+            before, after = self._natively(op, strict=False)
+        elif op.name.endswith(".bitcast") or _READS_BITS.search(op.attributes.get("symbol", "")):
+            before, after = self._natively(op, strict=not self._has_float_extrema)
+        elif op.name == "tt.dot_scaled":
+            before = self._narrowed(op, range(2), strict=True)
+        if op.name in _ARITHMETIC or op.name in _CASTS:
+            rounded = Rounded.CAST if op.name in _CASTS else Rounded.RESULT
+            for last in list(after) or [op]:
+                is_narrow = last.results[0].type.element != "f32"
+                accumulates = is_narrow and op in self._accumulating
+                after += self._after(last, Rounded.ACCUMULATOR if accumulates else rounded)
+        return [*before, op, *after]
+
+    def _site(self, op: Operation, format_: str, rounded: Rounded) -> RoundingSite:
+        self.sites.add(site := RoundingSite(op.source, format_, rounded))
+        return site
+
+    def _after(self, op: Operation, rounded: Rounded) -> list[Operation]:
+        result = op.results[0]
+        if result.type.element not in _FORMATS:
+            return []
+        site = self._site(op, _FORMATS[result.type.element], rounded)
+        if not self._with_sites:
+            return []
+        op.results[0] = Value(result.name, result.type, op)
+        return [_operation(ROUND, op.results[0], result, op, site=site)]
+
+    def _constant(self, op: Operation) -> list[Operation]:
+        values = BUILDERS[op.name](op)()
+        op.attributes["value"] = as_written(values).tobytes()
+        return [] if is_short(values) else self._after(op, Rounded.CONSTANT)
+
+    def _access(self, op: Operation) -> None:
+        """Tell `transfers.Site` which memory the access goes to."""
+        pointee = op.operands[0].type.pointee
+        op.attributes["shadowed"] = pointee in _SHADOWED
+        op.attributes["refreshes_shadow"] = _is_float_extremum(op)
+        if pointee in _FORMATS and op.attributes.get("atomic_rmw_op") == _FLOAT_ADD:
+            rounded = Rounded.RESULT if pointee == "f32" else Rounded.ACCUMULATOR
+            site = self._site(op, _FORMATS[pointee], rounded)
+            op.attributes["rounds_sum"] = at_site(site) if self._with_sites else None
+
+    def _product_operands(self, op: Operation) -> list[Operation]:
+        added = []
+        for at, operand in enumerate(op.operands[:2]):
+            element = operand.type.element
+            wide = Value(operand.name, replace(operand.type, element="f64"))
+            if element.startswith("f8"):
+                added.append(_operation("tt.fp_to_fp", operand, wide, op))
+            elif element in _FORMATS:
+                is_tf32 = element == "f32" and op.attributes.get("inputPrecision") == _TF32
+                site = self._site(op, "tf32" if is_tf32 else _FORMATS[element], Rounded.OPERAND)
+                if not self._with_sites:
+                    continue
+                added.append(_operation(ROUND, operand, wide, op, site=site))
+            else:
+                continue
+            op.operands[at] = wide
+        return added
+
+    def _narrowed(self, op: Operation, positions: range, strict: bool) -> list[Operation]:
+        added = []
+        for at in positions:
+            if (operand := op.operands[at]).type.element in _FORMATS:
+                op.operands[at] = self._native_value(operand.type)
+                added.append(_operation(NARROW, operand, op.operands[at], op, strict=strict))
+        return added
+
+    def _natively(self, op: Operation, strict: bool) -> tuple[list[Operation], list[Operation]]:
+        """What goes before and after an operation that keeps its own types."""
+        after = []
+        for at, result in enumerate(op.results):
+            if result.type.element in _FORMATS:
+                op.results[at] = self._native_value(result.type)
+                op.results[at].op = op
+                after.append(_operation("arith.extf", op.results[at], result, op))
+        return self._narrowed(op, range(len(op.operands)), strict), after
+
+    def _native_value(self, type_: Type) -> Value:
+        self._native.add(value := Value("%native", type_))
+        return value
+
+
+def _operation(
+    name: str, operand: Value, result: Value, beside: Operation | None, **attributes: Any
+) -> Operation:
+    source = beside.source if beside else None
+    result.op = Operation(name, [operand], attributes, [], [result], [], source)
+    return result.op
+
+
+def _refusal(op: Operation, reason: str) -> Operation:
+    op.name, op.attributes = REFUSE, {"reason": reason}
+    return op
+
+
+def _is_float_extremum(op: Operation) -> bool:
+    if op.name != "tt.atomic_rmw" or op.attributes["atomic_rmw_op"] not in _INTEGER_EXTREMA:
+        return False
+    cast = op.operands[1].op
+    return bool(cast and cast.name.endswith(".bitcast") and cast.operands[0].type.element == "f32")
+
+
+def _accumulating(flow: Flow) -> set[Operation]:
+    """The narrow operations whose error builds up: in a sum, or from one loop trip to the next.
+
+    A value that comes round only as the operand of a matrix product is narrow for that product.
+    """
+    found: set[Operation] = set()
+    for op in flow.operations:
+        if op.name in ("tt.reduce", "tt.scan"):
+            found.update(flow.inside(op))
+        elif op.name in ("scf.for", "scf.while"):
+            narrow = (one for one in flow.inside(op) if one not in found and _is_narrow(one))
+            found.update([one for one in narrow if _feeds_itself(one, flow)])
+        elif op.name == "tt.dot":
+            found.add(op)
+    return found
+
+
+def _is_narrow(op: Operation) -> bool:
+    rounds = op.name in _ARITHMETIC or op.name in _CASTS
+    return rounds and op.results[0].type.element in ("f16", "bf16")
+
+
+def _feeds_itself(op: Operation, flow: Flow) -> bool:
+    seen, waiting = set[Value](), list(op.operands)
+    while waiting and op.results[0] not in seen:
+        if (value := waiting.pop()) not in seen:
+            seen.add(value)
+            is_product = value.op is not None and value.op.name.startswith("tt.dot")
+            waiting += value.op.operands[2:3] if value.op and is_product else flow.sources(value)
+    return op.results[0] in seen

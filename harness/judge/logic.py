@@ -1,0 +1,68 @@
+"""The first question: with rounding taken out, does the kernel compute what the reference does?
+
+Both ran in float64. They may still differ by constants that were rounded to float32, and by
+cancellation in float64. Perturbed runs of each side show what that does to each element, so an
+element's allowance follows the sizes of its own terms, and never another element's.
+"""
+
+from collections.abc import Iterator
+from typing import Final
+
+import torch
+
+from kernelgauge.judge.allowance import distance
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.oracle import WIDER
+from kernelgauge.model.findings import Cause
+
+_RELATIVE: Final = 2.0**-20  # a constant that was written with seven digits is this far off
+_DEVIATIONS: Final = 8.0  # times the largest change that a perturbed run made
+# A near tie flips in about half of the runs, so these many miss one in 65,000. A result in which
+# few elements are wrong may hold many ties, and gets more runs.
+RUNS: Final = 16
+RUNS_FOR_TIES: Final = 64
+_FEW_WRONG: Final = 0.01
+
+
+def compare_exact(
+    name: str,
+    dtype: torch.dtype,
+    exact: torch.Tensor,
+    expected: torch.Tensor,
+    changes: Iterator[torch.Tensor],
+    *,
+    approximation: torch.Tensor | float = 0.0,
+    least_runs: int = 0,
+    most_runs: int = RUNS_FOR_TIES,
+) -> Comparison:
+    """`changes` gives how far each perturbed run moved each element. It is read only as needed.
+
+    An element that is not finite on either side is left to the comparison of the kernel as it is.
+    """
+    error = distance(exact, expected)
+    width = torch.zeros_like(error) + approximation
+    if dtype in WIDER:
+        info = torch.finfo(dtype)
+        # No input can show a difference that is below the result's least subnormal.
+        width += expected.abs() * _RELATIVE + info.tiny * info.eps / 2
+        if not (error + width).sum().isfinite():
+            width.masked_fill_(~(exact.isfinite() & expected.isfinite()), torch.inf)
+    allowed, runs = width, 0
+    while runs < most_runs:
+        wrong = int((error > allowed).sum())
+        may_be_ties = dtype not in WIDER or wrong <= _FEW_WRONG * error.numel()
+        if (not wrong and runs >= least_runs) or (runs >= RUNS and not may_be_ties):
+            break
+        allowed, runs = torch.maximum(allowed, width + next(changes) * _DEVIATIONS), runs + 1
+    ratio = (error / allowed).nan_to_num_(0, torch.inf)
+    return Comparison(
+        name,
+        dtype,
+        exact,
+        expected,
+        allowed,
+        ratio,
+        cause=Cause.LOGIC,
+        needs_exact_run=True,
+        is_measured=runs >= least_runs > 0,
+    )

@@ -1,0 +1,133 @@
+"""The second question: is the kernel's rounding of the ordinary sort?
+
+The exact run is repeated with some of the kernel's own roundings switched on, which shows how much
+error each sort makes on this very input. Each rule is a function here, with its reason.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Final
+
+import torch
+
+from kernelgauge.judge.allowance import distance, ulp
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.model.findings import Cause
+from kernelgauge.model.rounding import Rounded, RoundingSite
+
+# Two samples of one error differ by a small factor, and errors add in quadrature: three times the
+# ordinary error leaves that about a tenth of the variance.
+_OUTWEIGHS: Final = 3.0
+_AMPLIFIED: Final = 8.0  # 64 narrow roundings in a row, none amplified, give this much
+_UNSTABLE: Final = 2.0**-10  # of the result's size: float32 has lost over half of its digits
+_SAMPLES: Final = 4  # one error, as constant inputs give, may be small by chance
+_ENOUGH_ERRORS: Final = 32  # distinct ones, for their RMS to be sure within a third
+_UNIFORM_RMS: Final = 12**-0.5  # of one rounding, in ulps
+
+
+@dataclass(frozen=True)
+class Roundings:
+    """A set of rounding sites, for a case whose narrowest dtype has `bits` significant bits."""
+
+    name: str
+    bits: int
+
+    def __call__(self, site: RoundingSite) -> bool:
+        is_float32 = site.format == "float32"
+        is_ordinary = site.bits >= self.bits and site.rounded is not Rounded.ACCUMULATOR
+        return {
+            "float32": is_float32,
+            "unavoidable": is_float32 or (is_ordinary and site.rounded is Rounded.OPERAND),
+            "ordinary": is_ordinary,
+        }[self.name]
+
+
+def rms(values: torch.Tensor) -> float:
+    return float(values.nan_to_num(0, 0, 0).square().mean().sqrt())
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The errors of one result: as the kernel is, and with only some of its roundings."""
+
+    seen: Comparison  # the kernel as it is, against the oracle and the noise allowance
+    bits: int
+    with_only: Callable[[Roundings, int], torch.Tensor]  # the n-th sample of that error
+    size: Callable[[], float]  # an RMS below which the result hardly matters, or 0
+
+    @cached_property
+    def _actual(self) -> torch.Tensor:
+        return distance(self.seen.actual, self.seen.expected)
+
+    @cached_property
+    def _unit(self) -> torch.Tensor:
+        """Errors count in these, so that the rounding of a huge mask value drowns no other."""
+        wrong = self._actual[self.seen.wrong]
+        return self.seen.allowed.clamp(min=float(wrong.mean()) if len(wrong) else 1e-300)
+
+    def norm(self, errors: torch.Tensor) -> float:
+        return rms(errors / self._unit)
+
+    @cached_property
+    def actual(self) -> float:
+        return self.norm(self._actual)
+
+    @cached_property
+    def least(self) -> float:
+        """That of rounding the exact result once."""
+        return self.norm(ulp(self.seen.expected, self.seen.dtype) * _UNIFORM_RMS)
+
+    def _within(self, factor: float, name: str) -> bool:
+        """Whether the actual error is within `factor` of what those roundings alone make."""
+        roundings = Roundings(name, self.bits)
+        samples = (self.norm(self.with_only(roundings, at)) for at in range(_SAMPLES))
+        return self.actual <= factor * self.least or any(self.actual <= factor * s for s in samples)
+
+    def narrow_sum(self, reference_error: torch.Tensor) -> Comparison | None:
+        """A failure, if a rounding that is not ordinary outweighs all others and the reference's.
+
+        The noise allowance bounds each element, and so lets an error pass that is several times
+        too large in all of them.
+        """
+        if self.actual <= _OUTWEIGHS * max(self.least, self.norm(reference_error)):
+            return None
+        if len(self._actual.unique()) < _ENOUGH_ERRORS or self._within(_OUTWEIGHS, "ordinary"):
+            return None
+        ordinary = self.norm(self.with_only(Roundings("ordinary", self.bits), 0))
+        allowed = self._unit * (_OUTWEIGHS * max(self.least, ordinary))
+        ratio = (self._actual / allowed).nan_to_num_(0, 0)
+        failure = replace(self.seen, allowed=allowed, ratio=ratio, needs_exact_run=True)
+        return replace(failure, cause=Cause.ROUNDING)
+
+    def as_ordinary(self) -> Comparison | None:
+        """A pass for a result beyond the noise allowance, if ordinary roundings explain that.
+
+        The noise follows the reference's operators, and a right kernel may round elsewhere.
+        """
+        if not self._actual[self.seen.wrong].isfinite().all():  # an overflow is never ordinary
+            return None
+        ordinary, allowed = Roundings("ordinary", self.bits), self.seen.allowed
+        for sample in range(_SAMPLES):
+            largest = (self.with_only(ordinary, sample) / self._unit).nan_to_num(0, 0).max()
+            allowed = torch.maximum(allowed, self._unit * (_OUTWEIGHS * largest))
+            ratio = torch.minimum((self._actual / allowed).nan_to_num_(0, 0), self.seen.ratio)
+            if ratio.max() <= 1:
+                break
+        explained = ratio.max() <= 1 and self._within(_OUTWEIGHS, "ordinary")
+        if not explained or self._is_amplified() or self.is_unstable():
+            return None
+        return replace(self.seen, allowed=allowed, ratio=ratio)
+
+    def _is_amplified(self) -> bool:
+        """A narrow value may be stored, but not where a later cancellation makes much of that."""
+        return not self._within(_AMPLIFIED, "unavoidable")
+
+    def is_unstable(self) -> bool:
+        """A formula may cancel more than the reference's, so long as float32 bears that."""
+        size = torch.full_like(self._unit, self.size())
+        limit = _UNSTABLE * max(self.norm(self.seen.expected), self.norm(size))
+        if self.actual <= limit:
+            return False
+        in_float32 = self.with_only(Roundings("float32", self.bits), 0)
+        return self.norm(in_float32) > limit and bool((in_float32 > self.seen.allowed).any())

@@ -1,0 +1,69 @@
+"""What may be done at the rounding sites of a run in float64."""
+
+import random
+from collections.abc import Callable
+from typing import Final
+
+import numpy as np
+
+from kernelgauge.emulator.numerics import BF16, F16, F32, F64, round_to, widen
+from kernelgauge.model.rounding import Rounded, RoundingSite
+
+_DTYPES: Final = {"float32": F32, "float16": F16, "bfloat16": BF16}
+_FLOAT64_BITS: Final = 53
+_FLOAT32_BITS: Final = 24
+
+
+def _to_bits(x: np.ndarray, bits: int, *, truncate: bool = False) -> np.ndarray:
+    """Keep that many significant bits, and float64's range."""
+    lost = np.uint64((1 << _FLOAT64_BITS - bits) - 1)
+    raw = np.asarray(x).view(np.uint64)
+    return np.asarray((raw if truncate else raw + (lost >> np.uint64(1))) & ~lost).view(F64)
+
+
+def rounded(site: RoundingSite, x: np.ndarray) -> np.ndarray:
+    """As the kernel itself rounds there."""
+    if site.format == "tf32":
+        return _to_bits(x, site.bits, truncate=True)
+    return widen(round_to(np.asarray(x), _DTYPES[site.format])).astype(F64)
+
+
+class Perturbation:
+    """Errors of float32's size after all arithmetic, to learn how much each element amplifies them.
+
+    It rounds on a grid that is stretched at random. Equal values get equal errors, so ties stay.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._rng = random.Random(seed)
+        self._stretches: dict[RoundingSite, float] = {}
+
+    def __call__(self, site: RoundingSite, x: np.ndarray) -> np.ndarray:
+        if site.rounded is Rounded.CAST:
+            return x
+        stretch = self._stretches.get(site) or self._rng.uniform(0.5, 1.0)
+        if site.source is not None:  # a loop must keep the ties between its trips
+            self._stretches[site] = stretch
+        if site.rounded is Rounded.CONSTANT:  # the number that was meant is within its rounding
+            return x * (1 + stretch * 2.0 ** -(site.bits + 1) * self._rng.choice([-1, 1]))
+        return _to_bits(x * stretch, _FLOAT32_BITS) / stretch
+
+
+class SomeRoundings:
+    """The kernel's own roundings, at the sites that are `on`.
+
+    With a seed, each error is another one of the same size, so that runs are independent samples.
+    """
+
+    def __init__(self, on: Callable[[RoundingSite], bool], seed: int | None = None) -> None:
+        self._on = on
+        self._rng = None if seed is None else random.Random(seed)
+
+    def __call__(self, site: RoundingSite, x: np.ndarray) -> np.ndarray:
+        if not self._on(site):
+            return x
+        short = rounded(site, x)
+        if self._rng is None or site.format == "tf32":
+            return short
+        stretch = self._rng.uniform(0.5, 1.0)
+        return np.where(short == x, x, rounded(site, x * stretch) / stretch)

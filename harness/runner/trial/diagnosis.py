@@ -1,0 +1,177 @@
+"""Trace a wrong result to its source line, by watching and changing the kernel's exact run."""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+import torch
+
+from kernelgauge.judge.allowance import distance, ulp
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.precision import Roundings, rms
+from kernelgauge.judge.rounders import SomeRoundings, rounded
+from kernelgauge.model.findings import Cause, SourceLine
+from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
+from kernelgauge.runner.trial.exact import ExactRuns, WideRun
+from kernelgauge.runner.trial.sides import numbers_of
+
+_MOST_SUSPECTS: Final = 8  # lines with a NaN or an infinity, each of which costs a run to rule out
+_EXPLAINS: Final = 0.25  # of the actual error, which the roundings must make to be its cause
+_SMALL: Final = 1e-2  # a difference up to this share of the result may be an approximation
+_ADVICE: Final = {
+    Rounded.ACCUMULATOR: "accumulates in {format}: keep the sum in float32, and round it once",
+    Rounded.OPERAND: "multiplies in {format}: use wider operands (input_precision='ieee' for "
+    "float32), or declare kg.tol(precision='{format}')",
+    Rounded.CONSTANT: "has a constant in {format}: compute in float32 there",
+}
+_NARROW_ADVICE: Final = "rounds to {format}, which matters later: keep that value in float32"
+_UNSTABLE_ADVICE: Final = "rounds to float32, and the formula amplifies that: use a stabler one"
+
+
+class Diagnosis:
+    def __init__(self, runs: ExactRuns, step: int, name: str, exact: torch.Tensor) -> None:
+        self._runs, self._step, self._name, self._exact = runs, step, name, exact
+
+    def _attempt(self, rounder: Rounder | None) -> tuple[WideRun | None, torch.Tensor]:
+        """A run that fails gives the exact values: a diagnosis must never lose the finding."""
+        with contextlib.suppress(Exception):
+            run = self._runs.run(rounder, locates=True)
+            if (values := numbers_of(run.steps, self._step, self._name, self._exact)) is not None:
+                return run, values
+        return None, self._exact
+
+    def of_logic(self, exact: Comparison, seen: Comparison) -> Comparison:
+        """What the kernel gave as it is makes the better evidence, if it shows the fault."""
+        shown = replace(seen, cause=Cause.LOGIC) if seen.margin > 1 else exact
+        source, writer = self._writer(exact.wrong)
+        said = ["It is wrong in float64 too." * (shown is not exact), writer, _approximation(exact)]
+        return replace(shown, diagnosis=" ".join(filter(None, said)), source=source)
+
+    def of_rounding(self, seen: Comparison, bits: int) -> Comparison:
+        """For a result whose finite elements are right in the exact run."""
+        wrong = seen.wrong
+        if not seen.actual[wrong].isfinite().all():
+            return self._of_non_finite(seen)
+        in_float64 = distance(self._exact, seen.expected)[wrong]
+        if not (in_float64 <= seen.allowed[wrong]).any():
+            source, writer = self._writer(wrong)
+            diagnosis = f"It is wrong in float64 too. {writer}".strip()
+            return replace(seen, cause=Cause.LOGIC, diagnosis=diagnosis, source=source)
+
+        def error_with(on: Callable[[RoundingSite], bool]) -> float:
+            return rms(distance(self._attempt(SomeRoundings(on))[1], self._exact)[wrong])
+
+        met: dict[RoundingSite, None] = {}
+        whole = error_with(lambda site: met.setdefault(site) is None)
+        actual = rms(distance(seen.actual, seen.expected)[wrong])
+        if whole <= _EXPLAINS * actual:  # such as state that an earlier call left
+            return seen
+        unusual = [site for site in met if not Roundings("ordinary", bits)(site)]
+        is_unusual = unusual and error_with(unusual.__contains__) > _EXPLAINS * whole
+        suspects = unusual if is_unusual else list(met)
+        while len(suspects) > 1:  # independent errors add in quadrature, so the larger half leads
+            halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+            suspects = max(halves, key=lambda half: error_with(half.__contains__))
+        [site] = suspects
+        own = error_with(lambda other: other == site)
+        share = own**2 / max(own**2 + error_with(lambda other: other != site) ** 2, 1e-300)
+        least = rms(ulp(seen.expected, seen.dtype)[wrong]) / math.sqrt(12)
+        plain = _UNSTABLE_ADVICE if site.format == "float32" else _NARROW_ADVICE
+        advice = _ADVICE.get(site.rounded, plain) if site.format != "float32" else plain
+        diagnosis = (
+            f"It is right in float64, so this is rounding: {actual / least:,.0f} times the error "
+            f"of rounding once. {share:.0%} of that is from {_place(site)}, which "
+            f"{advice.format(format=site.format)}."
+        )
+        return replace(seen, cause=Cause.ROUNDING, diagnosis=diagnosis, source=site.source)
+
+    def _of_non_finite(self, seen: Comparison) -> Comparison:
+        lost = seen.wrong & ~seen.actual.isfinite()
+        in_float64 = not self._exact[lost].isfinite().all()
+        wanted = np.isnan if seen.actual[lost].isnan().any() else np.isinf
+        holders: dict[RoundingSite, None] = {}
+        overflows: list[RoundingSite] = []
+
+        def watch(site: RoundingSite, x: np.ndarray) -> np.ndarray:
+            short = rounded(site, x)
+            if (np.isinf(short) & np.isfinite(x)).any():
+                overflows.append(site)
+            if wanted(short).any():
+                holders[site] = None
+            return short
+
+        def is_origin(suspect: RoundingSite) -> bool:
+            """Lanes that are masked off hold NaN too, but replacing theirs changes nothing."""
+
+            def mend(site: RoundingSite, x: np.ndarray) -> np.ndarray:
+                short = rounded(site, x)
+                return np.where(wanted(short), 1.0, short) if site == suspect else short
+
+            run, values = self._attempt(mend)
+            return run is not None and not wanted(values[lost].numpy()).all()
+
+        if self._attempt(watch)[1][lost].isfinite().all() and not in_float64:
+            return seen
+        origin = next(filter(is_origin, list(holders)[:_MOST_SUSPECTS]), None)
+        said = ["It is not finite in float64 either." if in_float64 else "It is finite in float64."]
+        if origin is not None:
+            what = "NaN" if wanted is np.isnan else "infinity"
+            said.append(f"The {what} is born at {_place(origin)}.")
+        if overflows and not in_float64:
+            origin = overflows[0]
+            said.append(f"A value overflows {origin.format} at {_place(origin)}.")
+        cause = Cause.LOGIC if in_float64 else Cause.ROUNDING
+        source = origin.source if origin else None
+        return replace(seen, cause=cause, diagnosis=" ".join(said), source=source)
+
+    def _writer(self, wrong: torch.Tensor) -> tuple[SourceLine | None, str]:
+        """The store that last wrote most of the wrong elements, if a Triton kernel wrote them."""
+        run, _ = self._attempt(None)
+        live = run.steps[self._step - 1].live[self._name] if run else None
+        if run is None or live is None or live.layout != torch.strided or live.is_complex():
+            return None, ""
+        storage = live.untyped_storage()
+        places = torch.arange(storage.nbytes() // live.element_size())
+        places = places.as_strided(live.shape, live.stride(), live.storage_offset())
+        wanted = places.reshape(wrong.shape)[wrong].numpy()
+        writers: dict[int, tuple[int, SourceLine | None, int]] = {}
+        launches = run.hooks.writes or []
+        for index, (_, writes) in enumerate(launches):
+            for one in (one for one in writes if one.address == storage.data_ptr()):
+                elements = one.starts[:, None] + np.arange(one.length)
+                for row, column in zip(*np.isin(elements, wanted).nonzero(), strict=True):
+                    writers[elements[row, column]] = index, one.source, int(one.programs[row])
+        if not writers:
+            return None, ""
+        [((index, source), count)] = Counter(one[:2] for one in writers.values()).most_common(1)
+        launch = launches[index][0]
+        programs = sorted({one[2] for one in writers.values() if one[:2] == (index, source)})
+        first, last = (
+            tuple(map(int, np.unravel_index(at, launch.grid, order="F")))
+            for at in (programs[0], programs[-1])
+        )
+        who = (
+            f"{len(programs)} programs, {first} to {last}," if programs[1:] else f"program {first}"
+        )
+        which = "They were" if count == len(wanted) else f"{count:,} of them were"
+        place = f"{launch.kernel} (launch {index + 1} of {len(launches)})"
+        return source, f"{which} stored at {source} by {who} of {place}."
+
+
+def _place(site: RoundingSite) -> str:
+    return str(site.source or "a scalar argument or one of autograd's own formulas")
+
+
+def _approximation(exact: Comparison) -> str:
+    """A hint for a difference that is small, and in most elements."""
+    expected = exact.expected.double()
+    size = expected.abs().clamp(min=rms(expected))
+    share = float((distance(exact.actual, exact.expected) / size)[exact.wrong].max())
+    if share > _SMALL or exact.wrong.double().mean() < 0.5:
+        return ""
+    bound = 10.0 ** math.ceil(math.log10(share))
+    return f"If the kernel approximates on purpose, declare kg.tol(approximates={bound:g})."

@@ -1,0 +1,207 @@
+"""Put the two questions to each output of a sample: is its logic right, and is it precise?"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import Enum
+from functools import cached_property, partial
+from typing import Final
+
+import torch
+
+from kernelgauge.generate.build import build_sample
+from kernelgauge.generate.copies import tensors
+from kernelgauge.judge import logic
+from kernelgauge.judge.allowance import as_numbers, distance
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.oracle import WIDER
+from kernelgauge.judge.precision import Errors, Roundings, rms
+from kernelgauge.judge.rounders import Perturbation, SomeRoundings
+from kernelgauge.judge.sited import SitedOracle
+from kernelgauge.model.case import Case
+from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.model.rounding import SIGNIFICANT_BITS
+from kernelgauge.runner.trial.diagnosis import Diagnosis
+from kernelgauge.runner.trial.evidence import Evidence, family
+from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
+from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.sides import GRAD, Outputs, numbers_of
+
+_HASTY_RUNS: Final = 4
+_MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
+
+
+class Effort(Enum):
+    HASTY = "a failure may be a near tie: for shrinking, whose outcome is judged again"
+    SURE = "a failure is sure"
+    DIAGNOSED = "a failure is also traced to its source line"
+
+
+class Judgement:
+    def __init__(
+        self,
+        op: Op,
+        expectation: Expectation,
+        platform: Platform,
+        key: str,
+        effort: Effort,
+        so_far: Evidence | None,
+    ) -> None:
+        """With the search's evidence `so_far`, margins and sharpness are worked out as needed."""
+        self._op, self._platform, self._effort, self._so_far = op, platform, effort, so_far
+        self.expectation = expectation
+        self._runs = ExactRuns(op, expectation.sample, platform, key)
+        self._perturbed_oracles: dict[int, list[Outputs] | None] = {}
+        self._margin = so_far.margin if so_far else 1.0
+        self._measured = set(so_far.sharpness) if so_far else None
+        self.no_exact_run: str | None = None  # why, as a clause
+
+    @cached_property
+    def _exact(self) -> WideRun:
+        if self.expectation.sample.case.dtype.to_real() == torch.float64:
+            raise NoExactRun("it computes in float64 as it is")
+        return self._runs.first(self.expectation.oracle)
+
+    def compare(self, step: int, name: str, actual: torch.Tensor, slack: float = 1.0) -> Comparison:
+        extra = self._approximation(step, name)
+        by_noise = partial(
+            self.expectation.compare, step, name, actual, self._margin, slack, extra=extra
+        )
+        most_runs = _HASTY_RUNS if self._effort is Effort.HASTY else None
+        comparison = None
+        if self.no_exact_run is None:
+            try:
+                comparison = self._with_exact_run(step, name, by_noise, extra)
+            except NoExactRun as reason:
+                self.no_exact_run = str(reason)
+        comparison = comparison or by_noise(most_runs=most_runs)
+        if comparison.margin <= 1:
+            self._margin = max(self._margin, comparison.margin)
+        return comparison
+
+    def _with_exact_run(
+        self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
+    ) -> Comparison | None:
+        oracle, tolerance = self.expectation.exact[step - 1], tolerance_of(self._op, name)
+        expected, dtype = as_numbers(oracle.values[name]), oracle.live[name].dtype.to_real()
+        if (exact := numbers_of(self._exact.steps, step, name, expected)) is None:
+            return None  # rounding decides its shape
+        hasty = self._effort is Effort.HASTY
+        diagnosis = Diagnosis(self._runs, step, name, exact)
+        by_logic = None
+        if tolerance.scale <= 1:  # a larger one may stand for any difference, in logic too
+            measures = (
+                self._measured is not None and family(name) not in self._measured and expected.any()
+            )
+            by_logic = logic.compare_exact(
+                name,
+                dtype,
+                exact,
+                expected,
+                self._changes(step, name, exact, expected),
+                approximation=extra,
+                least_runs=_MEASURING_RUNS if measures else 0,
+                most_runs=_HASTY_RUNS if hasty else logic.RUNS_FOR_TIES,
+            )
+            if by_logic.margin > 1:
+                diagnosed = self._effort is Effort.DIAGNOSED
+                return diagnosis.of_logic(by_logic, by_noise()) if diagnosed else by_logic
+            if self._measured is not None and by_logic.is_measured and by_logic.would_reject(0):
+                self._measured.add(family(name))
+
+        seen = replace(by_noise(most_runs=1), logic=by_logic)
+        # Ordinary roundings are tried first, since they cost fewer runs than the whole allowance.
+        may_excuse = dtype in WIDER and tolerance.scale >= 1
+        errors = partial(self._errors, step, name, exact=exact)
+        if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
+            return passed
+        if seen.margin > 0.5:  # one noisy run is too few to say
+            seen = replace(by_noise(most_runs=_HASTY_RUNS if hasty else None), logic=by_logic)
+            if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
+                return passed
+        if seen.margin <= 1 and dtype in WIDER and tolerance.scale <= 1 and not tolerance.precision:
+            seen = self._narrow_sum(step, name, errors(seen)) or seen
+        if seen.margin <= 1:
+            return seen
+        if self._effort is not Effort.DIAGNOSED:
+            return seen
+        return diagnosis.of_rounding(seen, self._bits(name))
+
+    def _changes(
+        self, step: int, name: str, exact: torch.Tensor, expected: torch.Tensor
+    ) -> Iterator[torch.Tensor]:
+        """How far each perturbed run moves each element: the reference's and kernel's in turn."""
+        seed = self.expectation.sample.case.seed
+        for index in itertools.count():
+            if index % 2:
+                run = self._runs.repeat(index, Perturbation(seed + index))
+                steps, before = run and run.steps, exact
+            else:
+                steps, before = self._perturbed_oracle(index), expected
+            values = numbers_of(steps, step, name, expected) if steps else None
+            yield distance(before if values is None else values, before)
+
+    def _perturbed_oracle(self, index: int) -> list[Outputs] | None:
+        if index not in self._perturbed_oracles:
+            oracle = SitedOracle(Perturbation(self.expectation.sample.case.seed + index))
+            try:
+                self._perturbed_oracles[index] = self.expectation.run(oracle)
+            except DeclarationError:  # the errors tripped an assertion of the reference's
+                self._perturbed_oracles[index] = None
+        return self._perturbed_oracles[index]
+
+    def _bits(self, name: str) -> int:
+        """The significant bits of the narrowest type that the op may round to with no remark."""
+        sample = self.expectation.sample
+        dtypes = [sample.case.dtype, *(one.dtype for one in tensors(sample.steps[0]).values())]
+        formats = ["float32", *map(dtype_name, dtypes), tolerance_of(self._op, name).precision]
+        return min(SIGNIFICANT_BITS[one] for one in formats if one in SIGNIFICANT_BITS)
+
+    def _errors(self, step: int, name: str, seen: Comparison, exact: torch.Tensor) -> Errors:
+        def with_only(roundings: Roundings, sample: int) -> torch.Tensor:
+            run = self._runs.repeat((roundings, sample), SomeRoundings(roundings, sample or None))
+            values = numbers_of(run.steps, step, name, exact) if run else None
+            return distance(exact if values is None else values, exact)
+
+        return Errors(seen, self._bits(name), with_only, partial(self._gradient_size, step, name))
+
+    def _narrow_sum(self, step: int, name: str, errors: Errors) -> Comparison | None:
+        expected = errors.seen.expected
+        own = numbers_of(self.expectation.reference, step, name, expected)
+        if own is None or all(map(Roundings("ordinary", errors.bits), self._exact.hooks.sites)):
+            return None
+        return errors.narrow_sum(distance(own, expected))
+
+    def _gradient_size(self, step: int, name: str) -> float:
+        """The gradient at which scaling the input would move the loss by its own size.
+
+        A gradient far below that is one of an input that hardly matters, like a closed gate's.
+        """
+        oracle = self.expectation.exact[step - 1]
+        given = tensors(self.expectation.sample.steps[step - 1]).get(name.removesuffix(GRAD))
+        if name not in oracle.gradients or given is None or not given.any():
+            return 0.0
+        terms = (as_numbers(oracle.values[at] * grad) for at, grad in oracle.upstream.items())
+        loss = math.hypot(*(rms(one) * math.sqrt(one.numel()) for one in terms if one.numel()))
+        return loss / float(as_numbers(given.detach()).norm())
+
+    @cached_property
+    def _typical(self) -> Expectation:
+        case, device = self.expectation.sample.case, self._platform.device
+        sample = build_sample(self._op, Case(case.params, case.dtype, case.seed), device)
+        return Expectation(self._op, sample, device)
+
+    def _approximation(self, step: int, name: str) -> torch.Tensor | float:
+        """`approximates` is relative to the result's size, and at least to that on normal inputs.
+
+        An approximation's error does not shrink where the function vanishes, as in GELU's tail.
+        """
+        if not (share := tolerance_of(self._op, name).approximates):
+            return 0.0
+        expected = as_numbers(self.expectation.exact[step - 1].values[name]).double()
+        typical = self._typical.exact[step - 1].values.get(name, expected)
+        size = max(rms(expected), rms(as_numbers(typical).double()))
+        return expected.abs().nan_to_num_(0, 0).clamp_(min=size).mul_(share)
