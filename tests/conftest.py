@@ -12,6 +12,8 @@ SLOW = (
     "tests/bench/test_regressions.py",
     "tests/bridge/test_plugin.py",
     "tests/cli/",
+    "tests/judge/test_cases.py",
+    "tests/judge/test_exact_run.py",
     "tests/judge/test_verdicts.py",
     "tests/kernels/",
     "tests/plugin/",

@@ -132,6 +132,16 @@ def _print_kernels(op: str, costs: Sequence[Cost]) -> None:
     _table([*header, "float64 ops"], rows, labels=1)
 
 
+def _print_errors(op: str, costs: Sequence[Cost]) -> None:
+    dtypes = list(dict.fromkeys(cost.dtype for cost in costs))
+    rows = []
+    for name, found in _grouped(costs, lambda cost: cost.kernel).items():
+        values = {cost.dtype: f"{cost.value:.1f}x" for cost in found}
+        rows.append([name, *(values.get(dtype, "") for dtype in dtypes)])
+    console.print(Text.assemble((op, "bold"), "  RMS error, over that of rounding once"))
+    _table(["output", *dtypes], rows, labels=1)
+
+
 def _print_notes(run: Run) -> None:
     flagged = [
         Note(
@@ -164,16 +174,19 @@ def print_summary(run: Run) -> None:
         for workload in dict.fromkeys([*whole, *timed]):
             console.print(Text.assemble((op, "bold"), f"  {workload}"))
             _print_workload(whole[workload], timed[workload])
-        if compiled := [cost for cost in costs[op] if cost.target]:
+        if compiled := [cost for cost in costs[op] if cost.target and cost.metric != "rms_error"]:
             _print_kernels(op, compiled)
+        if errors := [cost for cost in costs[op] if cost.metric == "rms_error"]:
+            _print_errors(op, errors)
         console.print()
     _print_notes(run)
 
     clocks = {timing.clock for timing in run.timings}
-    kinds = ["costs from a dry run"] if run.costs else []
+    dry_run = any(not cost.target for cost in run.costs)
+    kinds = ["costs from a dry run"] if dry_run else []
     kinds += [text.format(gpu=run.machine.gpu) for name, text in _CLOCKS.items() if name in clocks]
     sentences = [f"{plural(len(ops), 'op')} measured" + f": {', '.join(kinds)}" * bool(kinds)]
-    if run.costs and not run.machine.gpu:
+    if dry_run and not run.machine.gpu:
         sentences.append("No GPU was used, so there is no device time")
     if any(cost.estimate for cost in run.costs):
         sentences.append("~ marks an estimate")

@@ -102,7 +102,7 @@ class Region:
 
 
 def as_elements(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return np.ndarray(len(data) // dtype.itemsize, dtype, data)
+    return np.ndarray(data.nbytes // dtype.itemsize, dtype, data)
 
 
 @lru_cache(maxsize=1024)

@@ -23,7 +23,7 @@ class Comparison:
     # It takes an exact run to see this failure. For logic, `actual` is what that run gave.
     needs_exact_run: bool = False
     logic: "Comparison | None" = None  # of the exact run with the oracle, if that passed
-    is_measured: bool = True  # False if it passed at once, within less than its whole allowance
+    is_measured: bool = True  # False if only the part of the allowance that costs no run was used
     diagnosis: str = ""  # sentences on where the failure comes from
     source: SourceLine | None = None
 

@@ -16,7 +16,12 @@ from kernelgauge.judge.oracle import WIDER
 from kernelgauge.model.findings import Cause
 
 _RELATIVE: Final = 2.0**-20  # a constant that was written with seven digits is this far off
-_DEVIATIONS: Final = 8.0  # times the largest change that a perturbed run made
+# An element's rounding error tells the size of its terms at no cost. This share of it is far above
+# float64's own error, and even in bfloat16 it is no more than a perturbed run's.
+_OF_ROUNDING: Final = 2.0**-16
+# Times the largest change that a perturbed run made. That leaves room for a polynomial which is
+# good to a few float32 ulps, like the usual one for erf.
+DEVIATIONS: Final = 32.0
 # A near tie flips in about half of the runs, so these many miss one in 65,000. A result in which
 # few elements are wrong may hold many ties, and gets more runs.
 RUNS: Final = 16
@@ -31,12 +36,14 @@ def compare_exact(
     expected: torch.Tensor,
     changes: Iterator[torch.Tensor],
     *,
+    as_they_are: tuple[torch.Tensor, torch.Tensor],
     approximation: torch.Tensor | float = 0.0,
     least_runs: int = 0,
     most_runs: int = RUNS_FOR_TIES,
 ) -> Comparison:
     """`changes` gives how far each perturbed run moved each element. It is read only as needed.
 
+    `as_they_are` has what the kernel and the reference gave with their roundings.
     An element that is not finite on either side is left to the comparison of the kernel as it is.
     """
     error = distance(exact, expected)
@@ -45,6 +52,8 @@ def compare_exact(
         info = torch.finfo(dtype)
         # No input can show a difference that is below the result's least subnormal.
         width += expected.abs() * _RELATIVE + info.tiny * info.eps / 2
+        for rounded, wide in zip(as_they_are, (exact, expected), strict=True):
+            width.add_((rounded - wide).abs_().nan_to_num_(0, 0), alpha=_OF_ROUNDING)
         if not (error + width).sum().isfinite():
             width.masked_fill_(~(exact.isfinite() & expected.isfinite()), torch.inf)
     allowed, runs = width, 0
@@ -53,7 +62,7 @@ def compare_exact(
         may_be_ties = dtype not in WIDER or wrong <= _FEW_WRONG * error.numel()
         if (not wrong and runs >= least_runs) or (runs >= RUNS and not may_be_ties):
             break
-        allowed, runs = torch.maximum(allowed, width + next(changes) * _DEVIATIONS), runs + 1
+        allowed, runs = torch.maximum(allowed, width + next(changes) * DEVIATIONS), runs + 1
     ratio = (error / allowed).nan_to_num_(0, torch.inf)
     return Comparison(
         name,

@@ -143,12 +143,7 @@ class Oracle(DispatchMode):
                 storage, 0, (count,), (1,)
             )
             shadow = self._shadows[storage] = Shadow(whole.to(torch.float64, copy=True), dtype)
-            if (
-                self.audits
-                and not trusted
-                and dtype != torch.float64
-                and _is_rounded(shadow.memory)
-            ):
+            if self.audits and not trusted and _is_rounded(shadow.memory):
                 self.rounded_storages.add(storage)
         return shadow
 
@@ -232,7 +227,7 @@ class Oracle(DispatchMode):
     ) -> Any:
         result = func(*args, **kwargs)
         if op.name == "lift_fresh":  # from `torch.tensor`; NumPy's memory is not resizable
-            if result.dtype == torch.float32 and result.untyped_storage().resizable():
+            if result.dtype.itemsize >= 4 and result.untyped_storage().resizable():
                 self.trust([result])
         elif self.audits and func is torch.ops.aten.view.dtype and has_shadow(args[0]):
             visible = args[0].detach()

@@ -40,11 +40,17 @@ class Roundings:
             "float32": is_float32,
             "unavoidable": is_float32 or (is_ordinary and site.rounded is Rounded.OPERAND),
             "ordinary": is_ordinary,
+            "all": True,
         }[self.name]
 
 
 def rms(values: torch.Tensor) -> float:
     return float(values.nan_to_num(0, 0, 0).square().mean().sqrt())
+
+
+def least_error(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The RMS error of rounding each exact element once."""
+    return (ulp(expected, dtype) * _UNIFORM_RMS).masked_fill_(~expected.isfinite(), 0)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,9 @@ class Errors:
     seen: Comparison  # the kernel as it is, against the oracle and the noise allowance
     bits: int
     with_only: Callable[[Roundings, int], torch.Tensor]  # the n-th sample of that error
-    size: Callable[[], float]  # an RMS below which the result hardly matters, or 0
+    # For a gradient, two RMS sizes that its errors are also held against. For a result they are 0.
+    usual_size: Callable[[], float]  # with a random upstream gradient, which cancels nothing
+    mattering_size: Callable[[], float]  # below which its input hardly matters to the loss
 
     @cached_property
     def _actual(self) -> torch.Tensor:
@@ -75,14 +83,19 @@ class Errors:
 
     @cached_property
     def least(self) -> float:
-        """That of rounding the exact result once."""
-        return self.norm(ulp(self.seen.expected, self.seen.dtype) * _UNIFORM_RMS)
+        return self.norm(least_error(self.seen.expected, self.seen.dtype))
 
     def _within(self, factor: float, name: str) -> bool:
-        """Whether the actual error is within `factor` of what those roundings alone make."""
+        """Whether the actual error is within `factor` of what those roundings alone make.
+
+        It is never held to less than rounding a result of the usual size once.
+        """
         roundings = Roundings(name, self.bits)
         samples = (self.norm(self.with_only(roundings, at)) for at in range(_SAMPLES))
-        return self.actual <= factor * self.least or any(self.actual <= factor * s for s in samples)
+        if self.actual <= factor * self.least or any(self.actual <= factor * s for s in samples):
+            return True
+        usual = torch.full_like(self._unit, self.usual_size())
+        return self.actual <= factor * self.norm(least_error(usual, self.seen.dtype))
 
     def narrow_sum(self, reference_error: torch.Tensor) -> Comparison | None:
         """A failure, if a rounding that is not ordinary outweighs all others and the reference's.
@@ -107,15 +120,15 @@ class Errors:
         """
         if not self._actual[self.seen.wrong].isfinite().all():  # an overflow is never ordinary
             return None
-        ordinary, allowed = Roundings("ordinary", self.bits), self.seen.allowed
+        every, allowed = Roundings("all", self.bits), self.seen.allowed
         for sample in range(_SAMPLES):
-            largest = (self.with_only(ordinary, sample) / self._unit).nan_to_num(0, 0).max()
+            largest = (self.with_only(every, sample) / self._unit).nan_to_num(0, 0).max()
             allowed = torch.maximum(allowed, self._unit * (_OUTWEIGHS * largest))
             ratio = torch.minimum((self._actual / allowed).nan_to_num_(0, 0), self.seen.ratio)
             if ratio.max() <= 1:
                 break
         explained = ratio.max() <= 1 and self._within(_OUTWEIGHS, "ordinary")
-        if not explained or self._is_amplified() or self.is_unstable():
+        if not explained or self._is_amplified() or self._is_unstable():
             return None
         return replace(self.seen, allowed=allowed, ratio=ratio)
 
@@ -123,9 +136,9 @@ class Errors:
         """A narrow value may be stored, but not where a later cancellation makes much of that."""
         return not self._within(_AMPLIFIED, "unavoidable")
 
-    def is_unstable(self) -> bool:
+    def _is_unstable(self) -> bool:
         """A formula may cancel more than the reference's, so long as float32 bears that."""
-        size = torch.full_like(self._unit, self.size())
+        size = torch.full_like(self._unit, max(self.usual_size(), self.mattering_size()))
         limit = _UNSTABLE * max(self.norm(self.seen.expected), self.norm(size))
         if self.actual <= limit:
             return False

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from kernelgauge.emulator.numerics import BF16, F16, F32, F64, round_to, widen
+from kernelgauge.judge.logic import DEVIATIONS
 from kernelgauge.model.rounding import Rounded, RoundingSite
 
 _DTYPES: Final = {"float32": F32, "float16": F16, "bfloat16": BF16}
@@ -44,8 +45,11 @@ class Perturbation:
         stretch = self._stretches.get(site) or self._rng.uniform(0.5, 1.0)
         if site.source is not None:  # a loop must keep the ties between its trips
             self._stretches[site] = stretch
-        if site.rounded is Rounded.CONSTANT:  # the number that was meant is within its rounding
-            return x * (1 + stretch * 2.0 ** -(site.bits + 1) * self._rng.choice([-1, 1]))
+        if site.rounded is Rounded.CONSTANT:
+            # The number that was meant is within half an ulp, and the allowance covers twice that.
+            return x * (
+                1 + stretch * 2.0 ** (2 - site.bits) / DEVIATIONS * self._rng.choice([-1, 1])
+            )
         return _to_bits(x * stretch, _FLOAT32_BITS) / stretch
 
 

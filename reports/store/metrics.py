@@ -31,6 +31,7 @@ METRICS = {
     "access_width": Metric("load width in bits", worse="loads are less vectorised"),
     "store_width": Metric("store width in bits", worse="stores are less vectorised"),
     "registers": Metric("registers", worse="more registers a thread"),
+    "rms_error": Metric("RMS error over the least", worse="less accurate on fixed inputs"),
     "shared_memory": Metric("shared memory", "B", "more shared memory a block"),
 }
 

@@ -89,7 +89,8 @@ def test_state_is_carried_from_each_side_and_from_the_reference():
         return {"total": torch.zeros(3), "x": make.step}
 
     def kernel(total, x):
-        starts.append((x, float(total[0])))
+        if not torch._C._len_torch_dispatch_stack():  # as it is, and not in its exact run
+            starts.append((x, float(total[0])))
         total += x + 2e-7 * (x == 1)
 
     op = declare(kernel, lambda total, x: total.add_(x), build, mutates=["total"], steps=3)

@@ -81,11 +81,15 @@ class Sampled:
 Emit = Callable[[Any], None]
 
 
+def without_addresses(label: str) -> str:
+    """An address in a param's repr would make each run's series a new one."""
+    return re.sub(r" at 0x[0-9a-f]+", "", label)
+
+
 def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:
     cells: dict[tuple[str, torch.dtype], Cell] = {}
     for index, workload in enumerate(op.workloads):
-        # Addresses in a param's repr would make each run's series a new one.
-        label = re.sub(r" at 0x[0-9a-f]+", "", format_params(workload.params))
+        label = without_addresses(format_params(workload.params))
         if settings.workloads and not any(_mentions(label, text) for text in settings.workloads):
             continue
         dtypes = [one for one in workload.dtypes if one in (settings.dtypes or workload.dtypes)]

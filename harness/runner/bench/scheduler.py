@@ -93,7 +93,7 @@ class _Bench:
 
         # The dry run may have found a fault that only this size shows.
         right = [self._verdicts[one.cell] for one in verdicts if self._verdicts[one.cell].subjects]
-        dry_run = {(cost.op, cost.workload, cost.dtype) for cost in self.costs}
+        dry_run = {(c.op, c.workload, c.dtype) for c in self.costs if not c.target}
         hosts = [v.cell for v in right if v.cell.key in dry_run]
         self._step(self._jobs(Task.HOST, hosts) * settings.processes, workers=settings.jobs)
 
@@ -120,7 +120,7 @@ class _Bench:
         start, end = self._milestones.pop(0), self._milestones[0]
         total, done = sum(len(job.cells) for job in jobs), 0
         finished: Counter[int] = Counter()  # cells, by the job's id
-        samples: defaultdict[int, list[Sampled]] = defaultdict(list)
+        results: defaultdict[int, list[Cost | Sampled]] = defaultdict(list)
 
         def receive(job: BenchJob, message: object) -> None:
             nonlocal done
@@ -130,13 +130,15 @@ class _Bench:
                     self.notes.append(message)
                 case Cost():
                     self.costs.append(message)
+                    results[id(job)].append(message)
                 case Sampled():
                     self.sampled.append(message)
-                    samples[id(job)].append(message)
+                    results[id(job)].append(message)
                 case Restarted():
                     done -= finished.pop(id(job), 0)
-                    for repeated in samples.pop(id(job), []):
-                        self.sampled.remove(repeated)
+                    repeated = set(map(id, results.pop(id(job), [])))
+                    self.costs = [one for one in self.costs if id(one) not in repeated]
+                    self.sampled = [one for one in self.sampled if id(one) not in repeated]
                 case Verified():
                     self._verdicts[message.cell] = message
                 case Finished(cell, failed):
@@ -149,7 +151,7 @@ class _Bench:
             task, on_gpu = jobs[0].task, self.settings.device == "cuda"
             batch, jobs = [replace(job) for job in jobs], []  # copies, each with its own id
             finished.clear()
-            samples.clear()
+            results.clear()
             # A fork shares its parent's hash seed and memory layout, and may not use CUDA.
             fresh = task == Task.RUN or (task == Task.VERIFY and on_gpu)
             for job, result in run_jobs(

@@ -1,5 +1,6 @@
 """The first task of `bench`: no time is published for a wrong result."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE
+from kernelgauge.runner.bench.accuracy import measure_accuracy
 from kernelgauge.runner.bench.costs import dry_run_plan
 from kernelgauge.runner.bench.findings import note_known
 from kernelgauge.runner.bench.memory import input_bytes, memory_budget
@@ -83,6 +85,10 @@ def _verify(op: Op, cell: Cell, device: str, emit: Emit) -> None:
     for reason in spot.unchecked[:1]:
         emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
     right = [KERNEL] if spot.returned and not _reasons(spot) else []
+    if right and cell.index == 0 and (small := _cut_down(op, cell)) is not None:
+        with contextlib.suppress(DeclarationError):  # the builder may refuse these sizes
+            for cost in measure_accuracy(op, cell, small, device):
+                emit(cost)
     if right and (device == "cuda" or not launched):
         others = [name for name in subjects_of(op) if name != KERNEL]
         right += [name for name in others if _is_right(op, name, cell, device, in_full, emit)]

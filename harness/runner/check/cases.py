@@ -74,7 +74,8 @@ class CaseRunner:
             yield dry_run(self._op, case, self.platform.gpu)
 
     def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
-        trial = self.run(source, Effort.SURE, self._evidence)
+        # Sharpness is measured once, which costs least on the small case that is drawn first.
+        trial = self.run(source, Effort.SURE, self._evidence if drawn else None)
         self.budget.spend(trial, drawn=drawn)
         self._evidence |= trial.evidence
         self._launches |= bool(trial.launches)

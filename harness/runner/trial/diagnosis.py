@@ -10,9 +10,9 @@ from typing import Final
 import numpy as np
 import torch
 
-from kernelgauge.judge.allowance import distance, ulp
+from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
-from kernelgauge.judge.precision import Roundings, rms
+from kernelgauge.judge.precision import Roundings, least_error, rms
 from kernelgauge.judge.rounders import SomeRoundings, rounded
 from kernelgauge.model.findings import Cause, SourceLine
 from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
@@ -79,7 +79,7 @@ class Diagnosis:
         [site] = suspects
         own = error_with(lambda other: other == site)
         share = own**2 / max(own**2 + error_with(lambda other: other != site) ** 2, 1e-300)
-        least = rms(ulp(seen.expected, seen.dtype)[wrong]) / math.sqrt(12)
+        least = rms(least_error(seen.expected, seen.dtype)[wrong])
         plain = _UNSTABLE_ADVICE if site.format == "float32" else _NARROW_ADVICE
         advice = _ADVICE.get(site.rounded, plain) if site.format != "float32" else plain
         diagnosis = (

@@ -150,7 +150,8 @@ class Expectation:
         is_coarser = coarseness(own_dtype, dtype) > 1
 
         own = numbers_of(self.reference, step, name, expected)
-        for count, enough in (*_ROUNDS, _STACK_ROUND if self._deep else _NEAR_TIE_ROUND):
+        rounds = (*_ROUNDS, _STACK_ROUND if self._deep else _NEAR_TIE_ROUND)
+        for count, enough in [(0, 1.0)] if most_runs == 0 else rounds:
             runs = self._noisy_runs(tolerance.precision, count)
             found = (numbers_of(run, step, name, expected) for run in runs)
             noisy = [values for values in found if values is not None]
@@ -173,7 +174,7 @@ class Expectation:
                 break
             if count == _ROUNDS[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
                 break
-        return comparison
+        return replace(comparison, is_measured=count > 0)
 
 
 def _may_be_a_near_tie(comparison: Comparison) -> bool:

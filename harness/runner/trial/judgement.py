@@ -19,7 +19,7 @@ from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.precision import Errors, Roundings, rms
 from kernelgauge.judge.rounders import Perturbation, SomeRoundings
 from kernelgauge.judge.sited import SitedOracle
-from kernelgauge.model.case import Case
+from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.rounding import SIGNIFICANT_BITS
@@ -55,6 +55,7 @@ class Judgement:
         self.expectation = expectation
         self._runs = ExactRuns(op, expectation.sample, platform, key)
         self._perturbed_oracles: dict[int, list[Outputs] | None] = {}
+        self._most_runs = _HASTY_RUNS if effort is Effort.HASTY else None
         self._margin = so_far.margin if so_far else 1.0
         self._measured = set(so_far.sharpness) if so_far else None
         self.no_exact_run: str | None = None  # why, as a clause
@@ -70,65 +71,85 @@ class Judgement:
         by_noise = partial(
             self.expectation.compare, step, name, actual, self._margin, slack, extra=extra
         )
-        most_runs = _HASTY_RUNS if self._effort is Effort.HASTY else None
         comparison = None
         if self.no_exact_run is None:
             try:
                 comparison = self._with_exact_run(step, name, by_noise, extra)
             except NoExactRun as reason:
                 self.no_exact_run = str(reason)
-        comparison = comparison or by_noise(most_runs=most_runs)
-        if comparison.margin <= 1:
+        comparison = comparison or by_noise(most_runs=self._most_runs)
+        if comparison.margin <= 1 and comparison.is_measured:
             self._margin = max(self._margin, comparison.margin)
         return comparison
 
     def _with_exact_run(
         self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
     ) -> Comparison | None:
-        oracle, tolerance = self.expectation.exact[step - 1], tolerance_of(self._op, name)
-        expected, dtype = as_numbers(oracle.values[name]), oracle.live[name].dtype.to_real()
-        if (exact := numbers_of(self._exact.steps, step, name, expected)) is None:
+        seen = by_noise(most_runs=0)
+        if (exact := numbers_of(self._exact.steps, step, name, seen.expected)) is None:
             return None  # rounding decides its shape
-        hasty = self._effort is Effort.HASTY
         diagnosis = Diagnosis(self._runs, step, name, exact)
+        diagnosed = self._effort is Effort.DIAGNOSED
         by_logic = None
-        if tolerance.scale <= 1:  # a larger one may stand for any difference, in logic too
-            measures = (
-                self._measured is not None and family(name) not in self._measured and expected.any()
-            )
-            by_logic = logic.compare_exact(
-                name,
-                dtype,
-                exact,
-                expected,
-                self._changes(step, name, exact, expected),
-                approximation=extra,
-                least_runs=_MEASURING_RUNS if measures else 0,
-                most_runs=_HASTY_RUNS if hasty else logic.RUNS_FOR_TIES,
-            )
+        if tolerance_of(self._op, name).scale <= 1:  # more may stand for a difference in logic too
+            by_logic = self._logic(step, name, seen, exact, extra)
             if by_logic.margin > 1:
-                diagnosed = self._effort is Effort.DIAGNOSED
                 return diagnosis.of_logic(by_logic, by_noise()) if diagnosed else by_logic
-            if self._measured is not None and by_logic.is_measured and by_logic.would_reject(0):
-                self._measured.add(family(name))
+        # An error that is hardly above the reference's own passes with no noisy run.
+        if seen.margin > 1 or by_logic is None or by_logic.is_measured:
+            seen = by_noise(most_runs=1)
+        seen = replace(self._precision(step, name, seen, exact, by_noise), logic=by_logic)
+        if seen.margin > 1 and diagnosed:
+            return diagnosis.of_rounding(seen, self._bits(name))
+        return seen
 
-        seen = replace(by_noise(most_runs=1), logic=by_logic)
-        # Ordinary roundings are tried first, since they cost fewer runs than the whole allowance.
-        may_excuse = dtype in WIDER and tolerance.scale >= 1
+    def _logic(
+        self,
+        step: int,
+        name: str,
+        seen: Comparison,
+        exact: torch.Tensor,
+        extra: torch.Tensor | float,
+    ) -> Comparison:
+        expected = seen.expected
+        is_new = self._measured is not None and family(name) not in self._measured
+        own = numbers_of(self.expectation.reference, step, name, expected)
+        comparison = logic.compare_exact(
+            name,
+            self.expectation.exact[step - 1].live[name].dtype.to_real(),
+            exact,
+            expected,
+            self._changes(step, name, exact, expected),
+            as_they_are=(seen.actual, expected if own is None else own),
+            approximation=extra,
+            least_runs=_MEASURING_RUNS if is_new and expected.any() else 0,
+            most_runs=self._most_runs or logic.RUNS_FOR_TIES,
+        )
+        if self._measured is not None and comparison.is_measured and comparison.would_reject(0):
+            self._measured.add(family(name))
+        return comparison
+
+    def _precision(
+        self,
+        step: int,
+        name: str,
+        seen: Comparison,
+        exact: torch.Tensor,
+        by_noise: partial[Comparison],
+    ) -> Comparison:
+        """Ordinary roundings are tried early, since they cost fewer runs than the whole noise."""
+        tolerance, is_float = tolerance_of(self._op, name), seen.dtype in WIDER
         errors = partial(self._errors, step, name, exact=exact)
+        may_excuse = is_float and tolerance.scale >= 1
         if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
             return passed
-        if seen.margin > 0.5:  # one noisy run is too few to say
-            seen = replace(by_noise(most_runs=_HASTY_RUNS if hasty else None), logic=by_logic)
+        if seen.margin > 0.5 and seen.is_measured:  # one noisy run is too few to say
+            seen = by_noise(most_runs=self._most_runs)
             if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
                 return passed
-        if seen.margin <= 1 and dtype in WIDER and tolerance.scale <= 1 and not tolerance.precision:
-            seen = self._narrow_sum(step, name, errors(seen)) or seen
-        if seen.margin <= 1:
-            return seen
-        if self._effort is not Effort.DIAGNOSED:
-            return seen
-        return diagnosis.of_rounding(seen, self._bits(name))
+        if seen.margin <= 1 and is_float and tolerance.scale <= 1 and not tolerance.precision:
+            return self._narrow_sum(step, name, errors(seen)) or seen
+        return seen
 
     def _changes(
         self, step: int, name: str, exact: torch.Tensor, expected: torch.Tensor
@@ -166,7 +187,13 @@ class Judgement:
             values = numbers_of(run.steps, step, name, exact) if run else None
             return distance(exact if values is None else values, exact)
 
-        return Errors(seen, self._bits(name), with_only, partial(self._gradient_size, step, name))
+        return Errors(
+            seen,
+            self._bits(name),
+            with_only,
+            partial(self._usual_size, step, name),
+            partial(self._mattering_size, step, name),
+        )
 
     def _narrow_sum(self, step: int, name: str, errors: Errors) -> Comparison | None:
         expected = errors.seen.expected
@@ -175,7 +202,21 @@ class Judgement:
             return None
         return errors.narrow_sum(distance(own, expected))
 
-    def _gradient_size(self, step: int, name: str) -> float:
+    @cached_property
+    def _with_random_upstream(self) -> Expectation:
+        sample = self.expectation.sample
+        if sample.case.upstream == (PLAIN,):
+            return self.expectation
+        plain = replace(sample, case=replace(sample.case, upstream=(PLAIN,)), upstream={})
+        return Expectation(self._op, plain, self._platform.device)
+
+    def _usual_size(self, step: int, name: str) -> float:
+        """A constant upstream gradient cancels all of a softmax's or a norm's, but for rounding."""
+        if name not in self.expectation.exact[step - 1].gradients:
+            return 0.0
+        return rms(as_numbers(self._with_random_upstream.exact[step - 1].values[name]))
+
+    def _mattering_size(self, step: int, name: str) -> float:
         """The gradient at which scaling the input would move the loss by its own size.
 
         A gradient far below that is one of an input that hardly matters, like a closed gate's.

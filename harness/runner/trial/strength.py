@@ -28,7 +28,7 @@ def evidence_of(record: CallRecord, so_far: Evidence) -> Evidence:
         if not (rejects_zeros or so_far.rejects_zeros) and properties.rejects_zeros(record):
             rejects_zeros.add(PROPERTIES)
     return Evidence(
-        margin=max((one.margin for one in passed.values()), default=0.0),
+        margin=max((one.margin for one in passed.values() if one.is_measured), default=0.0),
         names=frozenset(record.outputs.values),
         compared=frozenset(compared),
         rejects_zeros=frozenset(rejects_zeros),

@@ -1,0 +1,37 @@
+"""Kernels on which one allowance for both logic and rounding gave the wrong verdict."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from checking import load, search
+
+pytestmark = pytest.mark.usefixtures("in_tmp")
+
+CASES = Path(__file__).with_name("cases")
+CAUSES = {
+    "chunked_scan_alarm": "logic",
+    "scaled_product_accumulator": "rounding",
+    "scan_weight_grad_lost": "logic",
+    "small_elements_unchecked": "logic",
+    "two_masks_hide_scores": "logic",
+}
+
+
+@pytest.fixture(autouse=True)
+def brief_shrinking(monkeypatch):
+    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 4)
+
+
+@pytest.mark.parametrize("name", CAUSES)
+def test_broken_fails_for_its_cause_and_fixed_passes(name):
+    broken, fixed = (load(f"{CASES / name}.py::{op}") for op in ("broken", "fixed"))
+    assert search(broken, broken.dtypes[0], examples=54).failures[0].finding.cause == CAUSES[name]
+    assert search(fixed, fixed.dtypes[0], examples=20).status == "passed"
+
+
+def test_the_line_that_rounds_the_sum_is_named():
+    file = CASES / "scaled_product_accumulator.py"
+    [failure] = search(load(f"{file}::broken"), torch.bfloat16).failures
+    assert "total.to(tl.bfloat16)" in file.read_text().splitlines()[failure.finding.source.line - 1]
+    assert "accumulates in bfloat16" in failure.finding.message
