@@ -17,7 +17,7 @@ def test_example_passes(name, dtype, in_tmp):
 def test_the_quickstart_fails_as_the_readme_shows(in_tmp):
     [failure] = search(load(EXAMPLES / "quickstart.py")).failures
     readme = (EXAMPLES.parent / "README.md").read_text()
-    assert failure.finding.message in readme
+    assert failure.finding.message.replace(f"{EXAMPLES.parent}/", "") in " ".join(readme.split())
     assert failure.case in readme
 
 

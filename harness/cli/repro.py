@@ -12,6 +12,7 @@ from kernelgauge.cli import common, errormap
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.op import dtype_name, format_params
 from kernelgauge.model.status import Status
 
@@ -30,11 +31,12 @@ def _recorded(bundle: Bundle) -> Failure:
     from kernelgauge.runner.trial.failures import circumstances
 
     case, seen = bundle.sample.case, bundle.seen
+    configs = {name: one for name, one in bundle.configs.items() if name not in bundle.any_config}
     return Failure(
         bundle.finding,
         dtype_name(case.dtype),
         format_params(case.params),
-        circumstances(bundle.sample, dict(bundle.configs)),
+        circumstances(bundle.sample, configs),
         tuple(explain.worst_elements(seen)) if seen else (),
         explain.error_map(seen) if seen else (),
     )
@@ -87,6 +89,8 @@ def _show_verdict(result: Replay, recorded: Failure, where: str) -> None:
         console.print(f"Only a known fault shows {where}:", style="bold yellow")
     else:
         console.print(f"It passes now {where}.", style="bold green")
+    for sentence in result.remarks:
+        console.print(sentence)
     for failure in result.known:
         console.print(f"  known {failure.finding.kind}: {failure.known}")
 
@@ -108,6 +112,10 @@ def command(
         Path | None,
         typer.Option("--export", metavar="FILE.py", help="Write a script that holds the case."),
     ] = None,
+    line: Annotated[
+        str | None,
+        typer.Option("--print", metavar="FILE:LINE", help="Print the floats that a line computes."),
+    ] = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Open a debugger on the case.")] = False,
     timeout: common.Timeout = None,
 ) -> None:
@@ -116,6 +124,9 @@ def command(
 
     if picture and picture.suffix not in _PICTURES:
         raise UsageError(f"--map: the file's name must end in {', '.join(_PICTURES)}")
+    file, _, number = (line or "").rpartition(":")
+    if line is not None and not (file and number.isdecimal()):
+        raise UsageError(f"--print must be FILE:LINE, such as kernel.py:24, not {line}")
     read_manifest(path)  # refuse a wrong file before the slow imports
 
     import torch
@@ -156,7 +167,10 @@ def command(
         console.print(f"It could not be checked: the op runs on {' or '.join(op.devices)} only")
         raise typer.Exit(ExitCode.UNCHECKED)
 
-    result = replay.replay(path, ref, platform, timeout or CheckSettings.timeout)
+    result = replay.replay(
+        replay.ReplayJob(path, ref, platform, SourceLine(file, int(number)) if line else None),
+        timeout or CheckSettings.timeout,
+    )
     _show_verdict(
         result, recorded, "on the GPU" if platform.device.type == "cuda" else "on this CPU"
     )

@@ -22,7 +22,7 @@ _OUTWEIGHS: Final = 3.0
 _AMPLIFIED: Final = 8.0  # 64 narrow roundings in a row, none amplified, give this much
 _UNSTABLE: Final = 2.0**-10  # of the result's size: float32 has lost over half of its digits
 _SAMPLES: Final = 4  # one error, as constant inputs give, may be small by chance
-_ENOUGH_ERRORS: Final = 32  # distinct ones, for their RMS to be sure within a third
+_ENOUGH_ERRORS: Final = 10  # of comparable size, for their RMS to be sure within a third
 _UNIFORM_RMS: Final = 12**-0.5  # of one rounding, in ulps
 
 
@@ -57,12 +57,12 @@ def least_error(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 class Errors:
     """The errors of one result: as the kernel is, and with only some of its roundings."""
 
-    seen: Comparison  # the kernel as it is, against the oracle and the noise allowance
+    seen: Comparison  # the kernel as it is, with the noise allowance
     bits: int
     with_only: Callable[[Roundings, int], torch.Tensor]  # the n-th sample of that error
-    # For a gradient, two RMS sizes that its errors are also held against. For a result they are 0.
-    usual_size: Callable[[], float]  # with a random upstream gradient, which cancels nothing
-    mattering_size: Callable[[], float]  # below which its input hardly matters to the loss
+    # An RMS that a gradient's errors are also held against, as it may cancel to nothing. 0 for a
+    # result.
+    usual_size: Callable[[], float]
 
     @cached_property
     def _actual(self) -> torch.Tensor:
@@ -105,7 +105,10 @@ class Errors:
         """
         if self.actual <= _OUTWEIGHS * max(self.least, self.norm(reference_error)):
             return None
-        if len(self._actual.unique()) < _ENOUGH_ERRORS or self._within(_OUTWEIGHS, "ordinary"):
+        # A few large errors, or one that repeats, count as few samples.
+        squares = (self._actual / self._unit).nan_to_num_(0, 0).unique().square_()
+        samples = squares.sum() ** 2 / squares.square().sum()
+        if samples < _ENOUGH_ERRORS or self._within(_OUTWEIGHS, "ordinary"):
             return None
         ordinary = self.norm(self.with_only(Roundings("ordinary", self.bits), 0))
         allowed = self._unit * (_OUTWEIGHS * max(self.least, ordinary))
@@ -138,7 +141,7 @@ class Errors:
 
     def _is_unstable(self) -> bool:
         """A formula may cancel more than the reference's, so long as float32 bears that."""
-        size = torch.full_like(self._unit, max(self.usual_size(), self.mattering_size()))
+        size = torch.full_like(self._unit, self.usual_size())
         limit = _UNSTABLE * max(self.norm(self.seen.expected), self.norm(size))
         if self.actual <= limit:
             return False

@@ -1,12 +1,15 @@
+import json
 import runpy
 import shutil
 import sys
 
 import pytest
+import safetensors.torch
 import triton
 from checking import FAULTS, cli, load, search, write_ops
 
 from kernelgauge.runner.process import modules
+from kernelgauge.runner.repro.bundle import read_bundle
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -101,3 +104,23 @@ def test_an_exported_script_can_update_an_input_that_requires_grad(faulty, in_tm
         runpy.run_path("script.py", run_name="__main__")
     write_ops(file, text.format("x.mul_(w * 1.0 + 0.0)"))
     runpy.run_path("script.py", run_name="__main__")
+
+
+def test_the_values_of_a_line_are_printed(failing, in_tmp):
+    bundle = failing("zero_row_divides")
+    line = read_bundle(in_tmp / bundle).finding.source.line
+    code, output = cli("repro", bundle, "--print", f"my_zero_row_divides.py:{line}")
+    assert (code, "nan" in output.partition("the result of arithmetic")[2]) == (1, True)
+    assert "computes 0 floats" in cli("repro", bundle, "--print", "other.py:1")[1]
+    assert cli("repro", bundle, "--print", "24")[0] == 2
+
+
+def test_a_gpus_bundle_is_set_beside_the_emulator(failing, in_tmp):
+    bundle = in_tmp / failing("variance_padding")
+    content = bundle.read_bytes()
+    about = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+    about["manifest"] = about["manifest"].replace('"device": "cpu"', '"device": "cuda"')
+    bundle.write_bytes(safetensors.torch.save(safetensors.torch.load(content), about))
+    assert "gives the same wrong values as the GPU" in cli("repro", bundle, "--device=cpu")[1]
+    mend(in_tmp / "my_variance_padding.py")
+    assert "does not give the wrong values" in cli("repro", bundle, "--device=cpu")[1]

@@ -1,6 +1,7 @@
 """The exact run sees a tiny fault of logic in any kernel, and says so where it cannot be had."""
 
 import ctypes
+import dataclasses
 import json
 import runpy
 
@@ -234,3 +235,9 @@ def test_compare_shows_a_kernel_that_got_less_accurate_and_still_passes(in_tmp):
         assert cli("bench", file, "--device=cpu", "--processes=1", f"--out={name}.json")[0] == 0
     code, output = cli("compare", "base.json", "new.json")
     assert (code, "RMS error" in output) == (1, True)
+
+
+def test_a_config_is_named_only_if_the_failure_needs_it():
+    op = load(f"{FAULTS}/one_config_of_twelve.py::fixed")
+    always = dataclasses.replace(op, kernel=lambda **inputs: op.kernel(**inputs) * 2)
+    assert search(always).failures[0].circumstances == ()

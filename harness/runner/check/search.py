@@ -28,6 +28,7 @@ from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
 
 _PROBES: Final = 4  # cases in each other dtype, to learn whether those launch a kernel
+_OTHER_CONFIGS: Final = 3  # that a failure is tried with, to learn whose config it needs
 # Shrinking keeps this many times the allowance, so that the case fails on other machines too.
 _CLEAR_MARGIN: Final = 2.0
 
@@ -152,6 +153,12 @@ class Search:
         self._progress = Progress(self._progress.share, shrinking=True)
         smallest = trials[repr(Shrinker(self._op, first.sample.case, fails).run())]
         trial = self._diagnosed(smallest) or self._diagnosed(first) or first
+        # A kernel's config is no part of the failure if that shows with every other one tried.
+        picks = range(1, _OTHER_CONFIGS + 1) if trial.configs else ()
+        others = [replace(trial.sample.case, config=trial.sample.case.config + at) for at in picks]
+        if others and all(map(fails, others)):
+            changed = (trials[repr(one)].configs.items() - trial.configs.items() for one in others)
+            trial = replace(trial, any_config=frozenset().union(*map(dict, changed)))
         # A cache keyed by address may have been hit by the allocator's chance. A bundle must not
         # rely on that, so it always holds a call to make first.
         if trial.sample.earlier is None and self._op.steps == 1:

@@ -57,6 +57,7 @@ class Bundle:
     seen: Comparison | None  # the result that was wrong
     blocks: frozenset[int]
     configs: Mapping[str, str]  # the autotune config that each kernel ran with
+    any_config: frozenset[str]  # the kernels whose config the failure does not need
     environment: Mapping[str, str]
 
 
@@ -111,6 +112,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
         },
         "blocks": sorted(trial.blocks),
         "configs": trial.configs,
+        "any_config": sorted(trial.any_config),
         "environment": _environment(platform),
         "views": encode.views,
         "checksum": _checksum(encode.memories),
@@ -172,6 +174,7 @@ def _decode(
         seen=seen,
         blocks=frozenset(map(int, manifest["blocks"])),
         configs=dict(manifest["configs"]),
+        any_config=frozenset(map(str, manifest.get("any_config", ()))),
         environment=environment,
     )
 

@@ -5,16 +5,17 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import torch
 
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy
 from kernelgauge.generate.sizes import around
+from kernelgauge.judge.allowance import distance
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.status import Failure, Status
@@ -22,6 +23,7 @@ from kernelgauge.runner.process import isolation, pool, targets
 from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.codec import has_opaque, revive_params
+from kernelgauge.runner.repro.line_values import values_at
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
@@ -31,6 +33,14 @@ from kernelgauge.runner.trial.triage import triage
 from kernelgauge.runner.trial.workloads import dry_run
 
 _NEARBY_S: Final = 20.0
+_SAME_SHARE: Final = 0.1  # of the GPU's error, by which the same wrong value may differ from it
+
+
+class ReplayJob(NamedTuple):
+    path: Path
+    ref: OpRef
+    platform: Platform
+    line: SourceLine | None = None  # whose values to print
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Replay:
     failures: Sequence[Failure] = ()
     known: Sequence[Failure] = ()
     unchecked: str | None = None
+    remarks: Sequence[str] = ()
     nearby: Mapping[str, Sequence[str]] = field(default_factory=dict)  # "passes" and "fails"
 
     @property
@@ -135,16 +146,33 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
     return verdicts
 
 
-def _replay(job: tuple[Path, OpRef, Platform], emit: pool.Emit) -> Replay:
-    path, ref, platform = job
+def _beside_the_gpu(bundle: Bundle, trial: Trial) -> str:
+    """Whether the emulator shows what a GPU did, and so can be used to study it."""
+    seen = bundle.seen
+    assert seen is not None
+    ours = trial.comparisons.get(seen.name)
+    if ours is None or ours.actual.shape != seen.actual.shape:
+        return f"The emulator gave no {seen.name} to set beside the GPU's."
+    near = seen.allowed + _SAME_SHARE * distance(seen.actual, seen.expected).nan_to_num(0, 0)
+    if (distance(ours.actual, seen.actual) <= near)[seen.wrong].all():
+        return "The emulator gives the same wrong values as the GPU did."
+    return "The emulator does not give the wrong values that the GPU gave."
+
+
+def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
+    path, ref, platform, line = job
     op, bundle = load(ref), read_bundle(path, platform.device)
     with platform.host(op):
         trial = rerun(op, bundle, platform)
         verdict = triage(op, trial)
+        remarks = values_at(op, trial.sample, platform, line) if line and not trial.fatal else []
+        if bundle.seen and (bundle.environment["device"], platform.device.type) == ("cuda", "cpu"):
+            remarks.append(_beside_the_gpu(bundle, trial))
         result = Replay(
             [failure_of(trial, finding) for finding in verdict.new],
             [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
             verdict.unchecked,
+            remarks,
         )
         if not verdict.new or not bundle.sample.steps or trial.fatal:
             return result
@@ -152,12 +180,12 @@ def _replay(job: tuple[Path, OpRef, Platform], emit: pool.Emit) -> Replay:
         return replace(result, nearby=_nearby(op, bundle, trial.sample.case, platform))
 
 
-def replay(path: Path, ref: OpRef, platform: Platform, timeout: float) -> Replay:
+def replay(job: ReplayJob, timeout: float) -> Replay:
     """In a worker, since today's kernel may crash or hang whatever the bundle's finding was."""
     sent: list[object] = []
     outcome = pool.run_one(
         _replay,
-        (path, ref, platform),
+        job,
         start=pool.Start.like_this_process(),
         stall_s=timeout,
         on_progress=lambda _, message: sent.append(message),

@@ -45,7 +45,7 @@ def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
         finding,
         dtype_name(case.dtype),
         format_params(case.params),
-        circumstances(trial.sample, trial.configs),
+        circumstances(trial.sample, trial.needed_configs),
         tuple(explain.worst_elements(mismatch)) if mismatch else (),
         explain.error_map(mismatch) if mismatch else (),
         known=known,

@@ -148,7 +148,7 @@ class Judgement:
             if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
                 return passed
         if seen.margin <= 1 and is_float and tolerance.scale <= 1 and not tolerance.precision:
-            return self._narrow_sum(step, name, errors(seen)) or seen
+            return self._narrow_sum(step, name, seen, exact) or seen
         return seen
 
     def _changes(
@@ -192,15 +192,18 @@ class Judgement:
             self._bits(name),
             with_only,
             partial(self._usual_size, step, name),
-            partial(self._mattering_size, step, name),
         )
 
-    def _narrow_sum(self, step: int, name: str, errors: Errors) -> Comparison | None:
-        expected = errors.seen.expected
-        own = numbers_of(self.expectation.reference, step, name, expected)
-        if own is None or all(map(Roundings("ordinary", errors.bits), self._exact.hooks.sites)):
+    def _narrow_sum(
+        self, step: int, name: str, seen: Comparison, exact: torch.Tensor
+    ) -> Comparison | None:
+        own = numbers_of(self.expectation.reference, step, name, exact)
+        if own is None or all(
+            map(Roundings("ordinary", self._bits(name)), self._exact.hooks.sites)
+        ):
             return None
-        return errors.narrow_sum(distance(own, expected))
+        errors = self._errors(step, name, replace(seen, expected=exact), exact)
+        return errors.narrow_sum(distance(own, seen.expected))
 
     @cached_property
     def _with_random_upstream(self) -> Expectation:
@@ -211,23 +214,21 @@ class Judgement:
         return Expectation(self._op, plain, self._platform.device)
 
     def _usual_size(self, step: int, name: str) -> float:
-        """A constant upstream gradient cancels all of a softmax's or a norm's, but for rounding."""
-        if name not in self.expectation.exact[step - 1].gradients:
-            return 0.0
-        return rms(as_numbers(self._with_random_upstream.exact[step - 1].values[name]))
+        """The RMS that a gradient would have if nothing cancelled in it: the larger of two sizes.
 
-    def _mattering_size(self, step: int, name: str) -> float:
-        """The gradient at which scaling the input would move the loss by its own size.
-
-        A gradient far below that is one of an input that hardly matters, like a closed gate's.
+        One is its own with a random upstream gradient, since a constant one cancels all of a
+        softmax's. The other is that at which scaling the input would move the loss by its own size.
         """
         oracle = self.expectation.exact[step - 1]
-        given = tensors(self.expectation.sample.steps[step - 1]).get(name.removesuffix(GRAD))
-        if name not in oracle.gradients or given is None or not given.any():
+        if name not in oracle.gradients:
             return 0.0
+        own = rms(as_numbers(self._with_random_upstream.exact[step - 1].values[name]))
+        given = tensors(self.expectation.sample.steps[step - 1]).get(name.removesuffix(GRAD))
+        if given is None or not given.any():
+            return own
         terms = (as_numbers(oracle.values[at] * grad) for at, grad in oracle.upstream.items())
         loss = math.hypot(*(rms(one) * math.sqrt(one.numel()) for one in terms if one.numel()))
-        return loss / float(as_numbers(given.detach()).norm())
+        return max(own, loss / float(as_numbers(given.detach()).norm()))
 
     @cached_property
     def _typical(self) -> Expectation:

@@ -135,6 +135,7 @@ class Trial:
     forward_launches: int = 0
     empty: bool = False  # see `CallRecord.is_empty`
     notes: tuple[str, ...] = ()
+    any_config: frozenset[str] = frozenset()  # kernels with another config of which it fails too
     evidence: Evidence = field(default_factory=Evidence)
     operators: int = 0  # in the reference; with `elements`, a measure of the work
     elements: int = 0
@@ -148,6 +149,10 @@ class Trial:
     def configs(self) -> dict[str, str]:
         """The config that each autotuned kernel ran with."""
         return {launch.kernel: launch.config for launch in self.launches if launch.config}
+
+    @property
+    def needed_configs(self) -> dict[str, str]:
+        return {name: one for name, one in self.configs.items() if name not in self.any_config}
 
     @property
     def launched_nothing(self) -> bool:

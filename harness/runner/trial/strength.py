@@ -38,7 +38,7 @@ def evidence_of(record: CallRecord, so_far: Evidence) -> Evidence:
         ),
         exact=frozenset(family(name) for name, one in passed.items() if one.logic),
         sharpness={name: share for name, share in measured.items() if share < 1},
-        excused=any(one.excused and not one.logic for one in passed.values()),
+        excused=any(one.excused for one in passed.values()),
     )
 
 

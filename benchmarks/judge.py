@@ -1,0 +1,102 @@
+"""The judge's sharpness on the bundled ops, and its verdicts on kernels that once misled it.
+
+`--only cases` needs fla-core.
+"""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+
+from kernelgauge.cli.common import cores
+from kernelgauge.generate.copies import map_tensors, tensors
+from kernelgauge.model.op import Op
+from kernelgauge.model.status import Status
+from kernelgauge.runner.check import shrink
+from kernelgauge.runner.check.search import Search
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.targets import discover
+
+CASES = Path(__file__).parents[1] / "tests/judge/cases"
+SLIP = 1.0001
+
+
+class _ScaledGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * SLIP
+
+
+def with_scaled_result(op: Op) -> Op:
+    def kernel(**inputs):
+        result = op.kernel(**inputs)
+        for state in tensors([inputs[name] for name in op.mutates[:1]]).values():
+            state.detach().mul_(SLIP)
+        return map_tensors(lambda _, one: one.detach() * (SLIP - 1) + one, result)
+
+    return replace(op, kernel=kernel)
+
+
+def with_scaled_gradient(op: Op) -> Op:
+    """That of the first input."""
+
+    def kernel(**inputs):
+        name, first = next(iter(inputs.items()))
+        return op.kernel(**inputs | {name: _ScaledGradient.apply(first)})
+
+    return replace(op, kernel=kernel)
+
+
+def verdict(job: tuple) -> tuple[bool, str]:
+    ref, plant, seed = job
+    shrink._MOST_TRIALS = 0  # only the verdict counts here
+    torch.set_num_threads(1)
+    op = plant(load(ref)) if plant else load(ref)
+    wanted = Status.FAILED if plant or op.name == "broken" else Status.PASSED
+    with tempfile.TemporaryDirectory() as folder:
+        settings = CheckSettings(seed=seed, bundles=Path(folder))
+        results = [
+            Search(op, dtype, settings).run()
+            for dtype in ([torch.bfloat16] if plant else op.dtypes)
+        ]
+    found = [f"{f.finding.cause} in {f.finding.subject}" for one in results for f in one.failures]
+    right = all(one.status is wanted for one in results)
+    label = f"{Path(ref.file).stem}::{op.name} {plant.__name__ if plant else ''}"
+    return right, f"{'right' if right else 'WRONG'}  seed {seed}  {label}  {', '.join(found[:1])}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["sharpness", "cases"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="for the cases")
+    parser.add_argument(
+        "--skip", default="?", help="leave out the case files with this in their name"
+    )
+    options = parser.parse_args()
+    jobs = []
+    for ref in discover([]) if options.only != "cases" else ():
+        jobs += [(ref, with_scaled_result, 0)]
+        jobs += [] if load(ref).mutates else [(ref, with_scaled_gradient, 0)]
+    files = [str(file) for file in sorted(CASES.glob("*.py")) if options.skip not in file.name]
+    for ref in discover(files) if options.only != "sharpness" else ():
+        jobs += [(ref, None, seed) for seed in options.seeds]
+    right = 0
+    with get_context("spawn").Pool(cores()) as pool:
+        for is_right, line in pool.imap(verdict, jobs):
+            right += is_right
+            print(line, flush=True)
+    print(f"{right} of {len(jobs)} right")
+    return int(right < len(jobs))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
