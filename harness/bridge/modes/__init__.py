@@ -1,1 +1,1 @@
-"""The launch modes (emulated, native, dry and stubbed), and how one is entered and left."""
+"""The launch modes (emulated, exact, native, dry and stubbed), and how one is entered and left."""

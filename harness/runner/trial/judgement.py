@@ -51,7 +51,7 @@ class Judgement:
         so_far: Evidence | None,
     ) -> None:
         """With the search's evidence `so_far`, margins and sharpness are worked out as needed."""
-        self._op, self._platform, self._effort, self._so_far = op, platform, effort, so_far
+        self._op, self._platform, self._effort = op, platform, effort
         self.expectation = expectation
         self._runs = ExactRuns(op, expectation.sample, platform, key)
         self._perturbed_oracles: dict[int, list[Outputs] | None] = {}
@@ -85,8 +85,8 @@ class Judgement:
     def _with_exact_run(
         self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
     ) -> Comparison | None:
-        seen = by_noise(most_runs=0)
-        if (exact := numbers_of(self._exact.steps, step, name, seen.expected)) is None:
+        steps, seen = self._exact.steps, by_noise(most_runs=0)
+        if (exact := numbers_of(steps, step, name, seen.expected)) is None:
             return None  # rounding decides its shape
         diagnosis = Diagnosis(self._runs, step, name, exact)
         diagnosed = self._effort is Effort.DIAGNOSED
@@ -187,12 +187,7 @@ class Judgement:
             values = numbers_of(run.steps, step, name, exact) if run else None
             return distance(exact if values is None else values, exact)
 
-        return Errors(
-            seen,
-            self._bits(name),
-            with_only,
-            partial(self._usual_size, step, name),
-        )
+        return Errors(seen, self._bits(name), with_only, partial(self._usual_size, step, name))
 
     def _narrow_sum(
         self, step: int, name: str, seen: Comparison, exact: torch.Tensor
@@ -226,7 +221,9 @@ class Judgement:
         given = tensors(self.expectation.sample.steps[step - 1]).get(name.removesuffix(GRAD))
         if given is None or not given.any():
             return own
-        terms = (as_numbers(oracle.values[at] * grad) for at, grad in oracle.upstream.items())
+        terms = (
+            as_numbers(oracle.values[at]) * as_numbers(grad) for at, grad in oracle.upstream.items()
+        )
         loss = math.hypot(*(rms(one) * math.sqrt(one.numel()) for one in terms if one.numel()))
         return max(own, loss / float(as_numbers(given.detach()).norm()))
 

@@ -6,10 +6,7 @@ from dataclasses import replace
 import torch
 
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import (
-    Unsupported,
-    describe,
-)
+from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation

@@ -33,13 +33,15 @@ def evidence_of(record: CallRecord, so_far: Evidence) -> Evidence:
         compared=frozenset(compared),
         rejects_zeros=frozenset(rejects_zeros),
         significant=frozenset(map(family, significant)),
-        judged=frozenset(
-            family(name) for name, one in sharpest.items() if one.allowed.isfinite().any()
-        ),
+        judged=frozenset(family(name) for name, one in passed.items() if _is_judged(one)),
         exact=frozenset(family(name) for name, one in passed.items() if one.logic),
         sharpness={name: share for name, share in measured.items() if share < 1},
         excused=any(one.excused for one in passed.values()),
     )
+
+
+def _is_judged(comparison: Comparison) -> bool:
+    return any(one.allowed.isfinite().any() for one in (comparison, comparison.logic) if one)
 
 
 def _rejects_zeros(comparison: Comparison, before: object) -> bool:
