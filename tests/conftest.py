@@ -14,6 +14,7 @@ SLOW = (
     "tests/cli/",
     "tests/judge/test_cases.py",
     "tests/judge/test_exact_run.py",
+    "tests/judge/test_precision.py",
     "tests/judge/test_verdicts.py",
     "tests/kernels/",
     "tests/plugin/",

@@ -13,17 +13,18 @@ _DEVIATIONS: Final = 8.0
 _ULPS: Final = 2.0
 _REFERENCE_ERRORS: Final = 2.0
 _JUMP: Final = 1.1  # a near tie that flipped in any noisy run may flip in the kernel
-# Elements lend each other their errors, but a mask value lends none: the rounding of -1e30 says
-# nothing about the scores beside it. It is large, and far above all else in the result.
+# A few runs may by chance leave one element unmoved, so no allowance is below the result's
+# typical error. Mask values are left out of that error, since the rounding of -1e30 says nothing
+# about the scores beside it. They are known by being large, and far above all else in the result.
 _LEAST_MASK_VALUE: Final = 8192.0
 _MASK_GAP: Final = 256.0
-# Where the noise is as large as the result, it has stopped growing with its cause: errors that are
-# made too large wash a signal out, while real rounding may leave a spike. Only gross errors count.
+# Once the noise is as large as the result, it no longer predicts the error: the exaggerated errors
+# of a noisy run saturate, while real rounding may give an outlier. Then only gross errors count.
 _NO_DIGITS_LEFT: Final = 0.5
 _GROSS: Final = 64.0
-# In a long chain of operators errors multiply, and a few runs miss the tails of their spread. The
-# more they were amplified, the more room is added; with no digits left, nothing can be said.
-_CALM_ULPS: Final = 2.0
+# In a long chain of operators errors multiply, so they have tails that a few runs miss.
+# The allowance grows with how far the noise exceeds this many ulps, up to a limit.
+_UNAMPLIFIED_ULPS: Final = 2.0
 _MOST_FOR_TAILS: Final = 4.0
 _EXPONENT_BITS: Final = 0x7FF << 52
 
@@ -108,16 +109,18 @@ def allowance(
         return Allowance(torch.maximum(largest, own) * scale, overflows, chaotic)
 
     masked = _mask_values(expected)
-    lent_errors, lent_squares = (t if masked is None else t[~masked] for t in (own, squares))
-    noise, ulps = float(lent_squares.mean().sqrt()), ulp(expected, dtype)
+    unmasked_errors, unmasked_squares = (
+        t if masked is None else t[~masked] for t in (own, squares)
+    )
+    noise, ulps = float(unmasked_squares.mean().sqrt()), ulp(expected, dtype)
     spread = squares.clamp(min=noise * noise).sqrt_().mul_(_DEVIATIONS / GAIN)
     spread = torch.maximum(spread, largest * _JUMP).add_(ulps, alpha=_ULPS)
-    width = torch.maximum(spread, own.clamp(min=lent_errors.max()) * _REFERENCE_ERRORS)
+    width = torch.maximum(spread, own.clamp(min=unmasked_errors.max()) * _REFERENCE_ERRORS)
     size = float(expected.square().nan_to_num_(0, 0).mean().sqrt())
     if noise > _NO_DIGITS_LEFT * size:
         scale *= _GROSS
         chaotic = torch.ones_like(width, dtype=torch.bool) if deep and size else chaotic
     elif deep and size:
         amplified = noise / GAIN / (size * torch.finfo(dtype).eps)
-        scale *= min(max(amplified / _CALM_ULPS, 1.0), _MOST_FOR_TAILS)
+        scale *= min(max(amplified / _UNAMPLIFIED_ULPS, 1.0), _MOST_FOR_TAILS)
     return Allowance(width.mul_(scale).nan_to_num_(), overflows, chaotic)

@@ -100,7 +100,7 @@ class NoisyOracle(Oracle):
     def disturb_scalar(self, value: float) -> float:
         """Likewise where `beta` is a constant of the reference's, and no input.
 
-        Python's `1 - beta` gives itself away: it is small, yet a multiple of the spacing below 1.
+        Python's `1 - beta` is known by being small, yet a multiple of float64's spacing below 1.
         """
         complement = 0 < value < 0.25 and (value * 2.0**53).is_integer() and self._rounds(value)
         return value + self._scalar_error(value) / 2 if complement else value
@@ -140,8 +140,9 @@ class NoisyOracle(Oracle):
             return wide
         working = torch.float64 if shadow.dtype == torch.float64 else torch.float32
         if op.name == "sub" and tensor is args[0] and self._is_statistic(args[1]):
-            # A constant row less its mean is pure rounding error. If that stayed constant here,
-            # the reference's backward would cancel it, which the usual closed form does not.
+            # A constant row less its mean is pure rounding error. If every element had the same
+            # error here, the reference's backward would cancel it, while a kernel's closed form
+            # would not. So each element gets its own.
             return wide * self._uniform(wide, wide.shape, GAIN * torch.finfo(working).eps).add_(1)
         return self._round(wide, working, math.sqrt(arithmetic.terms(op.name, args)))
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final
 
+import numpy as np
 import torch
 
 from kernelgauge.judge.allowance import distance, ulp
 from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.rounders import SomeRoundings
 from kernelgauge.model.findings import Cause
-from kernelgauge.model.rounding import Rounded, RoundingSite
+from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 
 # Two samples of one error differ by a small factor, and errors add in quadrature: three times the
 # ordinary error leaves that about a tenth of the variance.
@@ -23,6 +25,7 @@ _AMPLIFIED: Final = 8.0  # 64 narrow roundings in a row, none amplified, give th
 _UNSTABLE: Final = 2.0**-10  # of the result's size: float32 has lost over half of its digits
 _SAMPLES: Final = 4  # one error, as constant inputs give, may be small by chance
 _ENOUGH_ERRORS: Final = 10  # of comparable size, for their RMS to be sure within a third
+_NARROW_FORMATS: Final = {8: "bfloat16", 11: "float16"}
 _UNIFORM_RMS: Final = 12**-0.5  # of one rounding, in ulps
 
 
@@ -42,6 +45,17 @@ class Roundings:
             "ordinary": is_ordinary,
             "all": True,
         }[self.name]
+
+    def rounder(self, seed: int | None) -> Rounder:
+        """Any product's operands may be narrowed, so that is unavoidable wherever the cast is."""
+        chosen = SomeRoundings(self, seed)
+        narrow = _NARROW_FORMATS.get(self.bits) if self.name == "unavoidable" else None
+
+        def at_site(site: RoundingSite, x: np.ndarray) -> np.ndarray:
+            narrows = narrow and site.rounded is Rounded.OPERAND and site.bits > self.bits
+            return chosen(replace(site, format=str(narrow)) if narrows else site, x)
+
+        return at_site
 
 
 def rms(values: torch.Tensor) -> float:

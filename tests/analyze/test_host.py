@@ -2,7 +2,7 @@ import time
 
 import pytest
 import torch
-from scaling import by_metric, rehearse, scale
+from scaling import by_metric, plan_for, scale
 
 from kernelgauge.analyze.compiles import count_compiles, nearby
 from kernelgauge.analyze.growth import Profile, fit_seconds
@@ -16,7 +16,7 @@ def host(work, rows=200, timer=None, **options):
         work(len(x))
         return scale(x, weight)
 
-    plan = rehearse(kernel, workload={"rows": rows, "cols": 64}, **options)
+    plan = plan_for(kernel, workload={"rows": rows, "cols": 64}, **options)
     return by_metric(measure_host(plan, timer))
 
 
@@ -99,7 +99,7 @@ def test_steps_count_the_ops_own_lines_and_not_torchs():
 
 
 def test_a_kernel_with_runtime_sizes_compiles_for_each_alignment_only():
-    assert by_metric(count_compiles(rehearse(scale)))["compiles"].parts == {"scale_kernel": 2}
+    assert by_metric(count_compiles(plan_for(scale)))["compiles"].parts == {"scale_kernel": 2}
 
 
 def test_nearby_sizes_keep_to_the_domain():

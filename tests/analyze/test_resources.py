@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from scaling import by_metric, rehearse, scale
+from scaling import by_metric, plan_for, scale
 
 from kernelgauge.analyze.resources import measure_resources
 from kernelgauge.bridge.triton import aot, aot_binary
@@ -33,7 +33,7 @@ def product(kernel, **options):
     def wrapper(x, weight):
         kernel[(1,)](x.half(), torch.empty_like(x), x.shape[1], **options)
 
-    return rehearse(wrapper)
+    return plan_for(wrapper)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_a_matrix_product_on_each_target(name, instruction):
 @pytest.mark.parametrize("target", [SM_90, GFX942])
 def test_an_odd_row_length_narrows_the_accesses(target):
     for cols, bits in ((1024, 128), (1023, 32)):
-        fit = measure_resources(rehearse(scale, workload={"rows": 8, "cols": cols}), target)
+        fit = measure_resources(plan_for(scale, workload={"rows": 8, "cols": cols}), target)
         found = by_metric(fit.figures)
         assert found["store_width"].value == bits
         assert found["tensor_cores"].value == 0
@@ -70,7 +70,7 @@ def test_a_kernel_that_does_not_fit_is_a_problem_unless_another_config_does():
 
 
 def test_a_kernel_that_does_not_compile_for_one_target():
-    plan = rehearse(lambda x, weight: _needs_hopper[(1,)](x))
+    plan = plan_for(lambda x, weight: _needs_hopper[(1,)](x))
     problem = measure_resources(plan, "sm_80").problems["_needs_hopper"]
     assert problem.startswith("on sm_80, _needs_hopper does not compile")
     assert "fp8e4nv" in problem
@@ -84,26 +84,26 @@ def test_the_wrapper_sees_the_target_that_it_is_compiled_for():
         seen.append((torch.cuda.get_device_capability(x.device)[0], bool(torch.version.hip)))
 
     for target in TARGETS:
-        measure_resources(rehearse(wrapper), target)
+        measure_resources(plan_for(wrapper), target)
     assert seen == [(8, False), (9, False), (10, False), (9, True)]
 
 
 def test_a_second_build_comes_from_the_disk(monkeypatch):
-    first = measure_resources(rehearse(scale), SM_90)
+    first = measure_resources(plan_for(scale), SM_90)
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("compiled again"))
-    assert measure_resources(rehearse(scale), SM_90) == first
+    assert measure_resources(plan_for(scale), SM_90) == first
 
 
 def test_a_compiler_that_aborts_or_hangs_leaves_this_process_alone(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(triton, "compile", lambda *_: (os.write(2, b"LLVM ERROR: x"), os.abort()))
-    problem = measure_resources(rehearse(scale), SM_90).problems["scale_kernel"]
+    problem = measure_resources(plan_for(scale), SM_90).problems["scale_kernel"]
     assert "the compiler crashed (LLVM ERROR: x)" in problem
 
     monkeypatch.setattr(triton, "compile", lambda *_: os.read(os.pipe()[0], 1))
     monkeypatch.setattr(aot, "COMPILE_LIMIT_S", 0.1)
     with pytest.raises(Unsupported, match="the compiler took more than"):
-        measure_resources(rehearse(scale), SM_90)
+        measure_resources(plan_for(scale), SM_90)
 
 
 def test_the_main_width_is_the_one_that_carries_most_bytes():

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 import torch
-from scaling import COLS, TENSOR, build, by_metric, rehearse, scale
+from scaling import COLS, TENSOR, build, by_metric, plan_for, scale
 
 from kernelgauge.analyze.traffic import measure_traffic
 
@@ -10,7 +10,7 @@ WEIGHT = COLS * 4
 
 
 def costs(kernel, builder=build, phase="forward", **options):
-    return by_metric(rehearse(kernel, builder, **options).guessing(measure_traffic).figures, phase)
+    return by_metric(plan_for(kernel, builder, **options).guessing(measure_traffic).figures, phase)
 
 
 def test_a_fused_kernel_moves_the_least_and_a_shared_weight_counts_once():

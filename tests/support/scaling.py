@@ -43,7 +43,7 @@ def declare(kernel, builder=build, workload=None, **options):
     )(builder)
 
 
-def rehearse(kernel, builder=build, workload=None, **options):
+def plan_for(kernel, builder=build, workload=None, **options):
     op = declare(kernel, builder, workload, **options)
     return DryRunPlan(op, op.workloads[0].params, torch.float32)
 

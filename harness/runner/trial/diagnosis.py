@@ -52,12 +52,12 @@ class Diagnosis:
         return replace(shown, diagnosis=" ".join(filter(None, said)), source=source)
 
     def of_rounding(self, seen: Comparison, bits: int) -> Comparison:
-        """For a result whose finite elements are right in the exact run."""
+        """For a result in which the check of logic found nothing, or was turned off."""
         wrong = seen.wrong
         if not seen.actual[wrong].isfinite().all():
             return self._of_non_finite(seen)
-        in_float64 = distance(self._exact, seen.expected)[wrong]
-        if not (in_float64 <= seen.allowed[wrong]).any():
+        actual = rms(distance(seen.actual, seen.expected)[wrong])
+        if rms(distance(self._exact, seen.expected)[wrong]) > (1 - _EXPLAINS) * actual:
             source, writer = self._writer(wrong)
             diagnosis = f"It is wrong in float64 too. {writer}".strip()
             return replace(seen, cause=Cause.LOGIC, diagnosis=diagnosis, source=source)
@@ -67,7 +67,6 @@ class Diagnosis:
 
         met: dict[RoundingSite, None] = {}
         whole = error_with(lambda site: met.setdefault(site) is None)
-        actual = rms(distance(seen.actual, seen.expected)[wrong])
         if whole <= _EXPLAINS * actual:  # such as state that an earlier call left
             return seen
         unusual = [site for site in met if not Roundings("ordinary", bits)(site)]

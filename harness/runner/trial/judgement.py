@@ -17,7 +17,7 @@ from kernelgauge.judge.allowance import as_numbers, distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.precision import Errors, Roundings, rms
-from kernelgauge.judge.rounders import Perturbation, SomeRoundings
+from kernelgauge.judge.rounders import Perturbation
 from kernelgauge.judge.sited import SitedOracle
 from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.errors import DeclarationError
@@ -183,7 +183,7 @@ class Judgement:
 
     def _errors(self, step: int, name: str, seen: Comparison, exact: torch.Tensor) -> Errors:
         def with_only(roundings: Roundings, sample: int) -> torch.Tensor:
-            run = self._runs.repeat((roundings, sample), SomeRoundings(roundings, sample or None))
+            run = self._runs.repeat((roundings, sample), roundings.rounder(sample or None))
             values = numbers_of(run.steps, step, name, exact) if run else None
             return distance(exact if values is None else values, exact)
 

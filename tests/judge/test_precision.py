@@ -1,0 +1,81 @@
+"""Which roundings are ordinary. Each pass here is beyond the noise allowance of its reference."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from checking import declare, load, search
+
+import kernelgauge as kg
+from kernelgauge.judge.precision import Errors
+
+pytestmark = pytest.mark.usefixtures("in_tmp")
+
+
+def pair(make, n):
+    return {name: make.tensor(n, 8) for name in "kv"}
+
+
+def one_row(make, n):
+    return {"x": make.tensor(n, grad=True)}
+
+
+@pytest.mark.parametrize("outer", [torch.mul, torch.matmul])
+def test_narrow_operands_are_ordinary_however_the_reference_is_spelled(outer, monkeypatch):
+    def kernel(k, v):
+        return (k.float() * 0.3).to(k.dtype).float().T @ v.float() / 0.3
+
+    def reference(k, v):
+        rows = zip(k.float()[..., None], v.float()[:, None], strict=True)
+        return sum(outer(*row) for row in rows)
+
+    op = declare(kernel, reference, pair, params={"n": kg.size(1, 6)})
+    assert search(op, torch.bfloat16, examples=60).status == "passed"
+    monkeypatch.setattr(Errors, "as_ordinary", lambda self: None)
+    assert search(op, torch.bfloat16, examples=60).status == "failed"
+
+
+def saved_softmax():
+    """It keeps its output, and sums, in float16. A constant upstream gradient cancels its own."""
+    liger = pytest.importorskip("liger_kernel.transformers.functional")
+    return declare(
+        lambda x: liger.liger_softmax(x.contiguous()[None])[0],
+        lambda x: x.float().softmax(0).to(x.dtype),
+        one_row,
+        params={"n": kg.size(2, 300)},
+    )
+
+
+def closed_gates():
+    return load(f"{Path(__file__).parent}/cases/chunked_scan_alarm.py::fixed")
+
+
+@pytest.mark.parametrize("make_op", [saved_softmax, closed_gates])
+def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, monkeypatch):
+    with kg.emulate():
+        op = make_op()
+    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
+    assert search(op, torch.float16, examples=40).status == "passed"
+    monkeypatch.setattr("kernelgauge.runner.trial.judgement.Judgement._usual_size", lambda *_: 0.0)
+    assert search(op, torch.float16, examples=100).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "dtype"),
+    [
+        (lambda x: (x * 0.3).half().float(), lambda x: x * 0.3, torch.float32),
+        (lambda x: x.exp() - 1, lambda x: x.expm1(), torch.float32),
+        (
+            lambda x: x * 0.3 - x.flip(0) * 0.3,
+            lambda x: ((x.float() - x.flip(0)) * 0.3).to(x.dtype),
+            torch.bfloat16,
+        ),
+    ],
+    ids=["coarser than the case", "unstable", "amplified"],
+)
+def test_these_roundings_are_findings(kernel, reference, dtype):
+    def build(make, n):
+        return {"x": make.tensor(n, low=-50, high=50)}
+
+    finding = search(declare(kernel, reference, build), dtype, examples=60).failures[0].finding
+    assert (finding.cause, finding.source.file) == ("rounding", __file__)
