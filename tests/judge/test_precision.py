@@ -50,14 +50,16 @@ def closed_gates():
     return load(f"{Path(__file__).parent}/cases/chunked_scan_alarm.py::fixed")
 
 
-@pytest.mark.parametrize("make_op", [saved_softmax, closed_gates])
-def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, monkeypatch):
+@pytest.mark.parametrize(
+    ("make_op", "dtype"), [(saved_softmax, torch.float16), (closed_gates, torch.float32)]
+)
+def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, monkeypatch):
     with kg.emulate():
         op = make_op()
     monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
-    assert search(op, torch.float16, examples=40).status == "passed"
+    assert search(op, dtype, examples=40).status == "passed"
     monkeypatch.setattr("kernelgauge.runner.trial.judgement.Judgement._usual_size", lambda *_: 0.0)
-    assert search(op, torch.float16, examples=100).status == "failed"
+    assert search(op, dtype, examples=100).status == "failed"
 
 
 @pytest.mark.parametrize(
