@@ -82,7 +82,7 @@ def test_a_new_run_has_the_same_costs_under_the_same_names(in_tmp):
 
 def keys(node, path=""):
     if isinstance(node, list):
-        return {key for item in node for key in keys(item, path)}
+        return {path}.union(*(keys(item, path) for item in node))
     if isinstance(node, dict):
         return {path}.union(*(keys(value, f"{path}.{key}") for key, value in node.items()))
     return {path}

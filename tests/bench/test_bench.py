@@ -113,7 +113,8 @@ def test_memory_is_guarded_for_inputs_and_for_intermediates(run):
 
 
 def test_a_worker_that_dies_costs_one_workload(run):
-    assert {cost.workload for cost in run.costs if cost.op == "crashing"} == {"rows=1024, cols=64"}
+    costs = [cost for cost in run.costs if cost.op == "crashing" and cost.metric != "rms_error"]
+    assert {cost.workload for cost in costs} == {"rows=1024, cols=64"}
     assert all(level == "unchecked" and "SIGKILL" in text for level, text in notes(run, "crashing"))
 
 

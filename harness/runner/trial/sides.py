@@ -206,10 +206,10 @@ class Side:
                     if self.contiguous_upstream
                     else private_copy(stored)
                 )
-        # A result of the wrong dtype or rank is a finding of its own, which must not hide others.
-        upstream = [_fitted(grad, ends[name]) for name, grad in outputs.upstream.items()]
-        self._trust(upstream)
+        self._trust(outputs.upstream)
         with self._mode(backward=True):
+            # A result of the wrong dtype or rank is a finding of its own, and must hide no other.
+            upstream = [_fitted(grad, ends[name]) for name, grad in outputs.upstream.items()]
             grads = call.backward([ends[name] for name in outputs.upstream], upstream)
         for (path, leaf), grad in zip(call.leaves.items(), grads, strict=True):
             outputs.gradients.add(path + GRAD)
