@@ -1,12 +1,13 @@
 """Operators that cancel inside. Noise on their results would miss that, so they are taken apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import Operator, decomposition
+from kernelgauge.dispatch.operators import Operator, decomposition, operator
+from kernelgauge.judge.oracle import flatten
 
 _AS_TORCH_HAS_THEM: Final = frozenset(
     {
@@ -20,7 +21,15 @@ _AS_TORCH_HAS_THEM: Final = frozenset(
 )
 
 
-def in_parts(func: Any, op: Operator) -> Callable[..., Any] | None:
+def in_parts(func: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
+    """What computes this call step by step, or None if it is to be left whole."""
+    parts = _parts_of(func, operator(func))
+    if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flatten(args)):
+        return parts
+    return None
+
+
+def _parts_of(func: Any, op: Operator) -> Callable[..., Any] | None:
     if op.written:
         return None
     if op.name in _AS_TORCH_HAS_THEM or func.namespace == "prims":

@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 import torch
 
-from kernelgauge.dispatch.operators import Operator, operator
+from kernelgauge.dispatch.operators import Operator
 from kernelgauge.judge import arithmetic
 from kernelgauge.judge.attention import follow_elementwise, follow_product
 from kernelgauge.judge.fused import in_parts
@@ -209,9 +209,8 @@ class NoisyOracle(Oracle):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        op, kwargs = operator(func), kwargs or {}
-        parts = in_parts(func, op)
-        if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flatten(args)):
+        kwargs = kwargs or {}
+        if parts := in_parts(func, args):
             with self:
                 return parts(*args, **kwargs)
         return super().__torch_dispatch__(func, types, args, kwargs)

@@ -65,8 +65,7 @@ class SitedOracle(Oracle):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        parts = in_parts(func, operator(func)) if self._perturbs else None
-        if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flatten(args)):
+        if self._perturbs and (parts := in_parts(func, args)):
             with self:
                 return parts(*args, **(kwargs or {}))
         return super().__torch_dispatch__(func, types, args, kwargs)

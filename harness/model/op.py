@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,11 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def format_params(params: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in params.items())
+
+
+def without_addresses(label: str) -> str:
+    """An address in an object's repr would make the label a new one in each process."""
+    return re.sub(r" at 0x[0-9a-f]+", "", label)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.precision import least_error, rms
 from kernelgauge.model.case import Case, TensorSpec
-from kernelgauge.model.op import Op, dtype_name, format_params
+from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
 from kernelgauge.reports.store.schema import Cost
-from kernelgauge.runner.bench.plan import Cell, without_addresses
+from kernelgauge.runner.bench.plan import Cell
 from kernelgauge.runner.trial.evidence import family
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform

@@ -9,7 +9,7 @@ import torch
 
 from kernelgauge.model.case import Case
 from kernelgauge.model.gpus import TARGETS
-from kernelgauge.model.op import Op, OpRef, dtype_name, format_params
+from kernelgauge.model.op import Op, OpRef, dtype_name, format_params, without_addresses
 from kernelgauge.reports.store.schema import Note
 from kernelgauge.timing.measure import Measured
 from kernelgauge.timing.stopping import Rule
@@ -79,11 +79,6 @@ class Sampled:
 
 # Sends a record to `bench`. A string says what is going on, and shows that the worker lives.
 Emit = Callable[[Any], None]
-
-
-def without_addresses(label: str) -> str:
-    """An address in a param's repr would make each run's series a new one."""
-    return re.sub(r" at 0x[0-9a-f]+", "", label)
 
 
 def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:

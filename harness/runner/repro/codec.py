@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
@@ -14,7 +13,7 @@ from kernelgauge.generate.layouts import LAYOUTS
 from kernelgauge.generate.values import ALL_VALUES
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.model.op import Op, dtype_name, without_addresses
 from kernelgauge.model.options import Size
 from kernelgauge.model.strategies import draw
 from kernelgauge.model.tree import leaves, map_leaves
@@ -37,7 +36,7 @@ class Opaque:
 
 
 def _label(value: Any) -> str:
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))[:200]
+    return without_addresses(repr(value))[:200]
 
 
 def named_dtype(name: str) -> torch.dtype:

@@ -1,6 +1,5 @@
 """Run one sample through the reference and the kernel, and check each of the kernel's calls."""
 
-import re
 from dataclasses import replace
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.findings import Kind
-from kernelgauge.model.op import Op
+from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.checks import run_checks
 from kernelgauge.runner.trial.evidence import Evidence
@@ -35,7 +34,7 @@ def run_trial(
     A search passes its evidence `so_far`, so that only what would add to that is worked out with
     care. With `expects_launch`, a case that launches no Triton kernel is a finding.
     """
-    key = re.sub(r" at 0x[0-9a-f]+", "", f"{op.name} {sample.case}")
+    key = without_addresses(f"{op.name} {sample.case}")
     trial, expectation, judgement = Trial(sample), None, None
     is_judged = required_rejection(op, sample.case.params) is None
     try:
