@@ -2,100 +2,116 @@
 
 import torch
 import torch.nn.functional as F
-from conch.ops.activation.gelu_tanh_and_mul import gelu_tanh_and_mul
-from conch.ops.normalization.gemma_rms_norm import gemma_rms_norm
-from declaring import EVEN, HEAD, SEQUENCE, declare, gated, heads, rms, tensors
+from declaring import HEAD, SEQUENCE, declare, heads, rms, tensors
 from fla.modules import activations
-from fla.modules.norm.fused_norm_gate import rms_norm_gated
-from fla.modules.norm.layernorm import layer_norm
-from fla.ops.attn import parallel_attn
-from fla.ops.delta_rule import chunk_delta_rule
-from fla.ops.retention import chunk_retention
+from fla.modules.causal_conv1d import causal_conv1d
+from fla.modules.token_shift import token_shift
+from fla.ops.forgetting_attn import parallel_forgetting_attn
+from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+from fla.ops.gla import fused_recurrent_gla
 from liger_kernel.transformers import functional as liger
 
 
-def causal_attention(q, k, v):
-    return F.scaled_dot_product_attention(
-        *(x.transpose(1, 2) for x in (q, k, v)), is_causal=True
-    ).transpose(1, 2)
+def log_gates(make, *shape):
+    return make.tensor(*shape, low=-5, high=0, grad=True, contiguous=True)
 
 
-def retention(q, k, v):
-    """The first head decays by 1 - 2 ** -5 a token."""
-    at = torch.arange(q.shape[1])
-    decay = ((1 - 2**-5) ** (at[:, None] - at).clamp(min=0)).tril()
-    return torch.einsum(
-        "bhts,bshd->bthd", torch.einsum("bthd,bshd->bhts", q, k) * HEAD**-0.5 * decay, v
-    )
+def forgetting_attention(q, k, v, g):
+    total = g.cumsum(1).mT
+    scores = torch.einsum("bthd,bshd->bhts", q, k) * HEAD**-0.5
+    scores = scores + total[..., None] - total[..., None, :]
+    future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+    return torch.einsum("bhts,bshd->bthd", scores.masked_fill(future, -torch.inf).softmax(-1), v)
 
 
-def delta_rule(q, k, v, beta):
+def gated_linear_attention(q, k, v, g):
+    state, outputs = q.new_zeros(1, 1, HEAD, HEAD), []
+    for t in range(q.shape[1]):
+        state = state * g[:, t, :, :, None].exp() + k[:, t, :, :, None] * v[:, t, :, None]
+        outputs.append((q[:, t, :, :, None] * state).sum(-2) * HEAD**-0.5)
+    return torch.stack(outputs, 1)
+
+
+def gated_delta_rule(q, k, v, g, beta):
     q, k = (x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6) for x in (q, k))
     state, outputs = q.new_zeros(1, 1, HEAD, HEAD), []
     for t in range(q.shape[1]):
-        key = k[:, t, :, :, None]
+        key, state = k[:, t, :, :, None], state * g[:, t, :, None, None].exp()
         state = state + key * (beta[:, t, :, None] * (v[:, t] - (state * key).sum(-2)))[:, :, None]
         outputs.append((q[:, t, :, :, None] * state).sum(-2) * HEAD**-0.5)
     return torch.stack(outputs, 1)
 
 
-def with_beta(make, length):
-    return heads(make, length) | {"beta": make.tensor(1, length, 1, low=0, high=1, grad=True)}
+def short_convolution(x, weight):
+    padded = F.pad(x, (0, 0, weight.shape[1] - 1, 0))
+    return F.silu((padded.unfold(1, weight.shape[1], 1) * weight).sum(-1))
 
 
-def with_alpha(make, rows, cols):
-    return tensors("x", "weight", "bias")(make, rows, cols) | {
-        "alpha": make.tensor(1, grad=True, contiguous=True)
+def sequence(make, rows, cols):
+    return {"x": make.tensor(1, rows, cols, grad=True, contiguous=True)}
+
+
+def log_probabilities(make, rows, cols):
+    return tensors("x", low=-12, high=0)(make, rows, cols) | {
+        "target": make.tensor(rows, cols, low=-12, high=0, contiguous=True)
     }
 
 
+declare("fla_swish", activations.swish, F.silu, tensors("x"))
+declare("fla_sigmoidglu", activations.sigmoidglu, lambda a, b: a.sigmoid() * b, tensors("a", "b"))
+declare("fla_token_shift", token_shift, lambda x: F.pad(x, (0, 0, 1, -1)) - x, sequence)
 declare(
-    "conch_gelu_and_mul",
-    gelu_tanh_and_mul,
-    gated(lambda x: F.gelu(x, approximate="tanh")),
-    tensors("x", grad=False),
-    EVEN,
+    "fla_causal_conv1d",
+    lambda x, weight: causal_conv1d(x, weight, activation="silu")[0],
+    short_convolution,
+    lambda make, rows, cols: (
+        sequence(make, rows, cols) | {"weight": make.tensor(cols, 4, grad=True, contiguous=True)}
+    ),
 )
 declare(
-    "conch_gemma_rms_norm",
-    lambda x, weight: gemma_rms_norm(x.clone(), weight, 1e-6),
-    lambda x, weight: rms(x) * (1 + weight),
-    tensors("x", "weight", grad=False),
-)
-declare("fla_swiglu", activations.swiglu, lambda a, b: F.silu(a) * b, tensors("a", "b"))
-declare(
-    "fla_layer_norm",
-    lambda x, weight, bias: layer_norm(x, weight, bias, eps=1e-5),
-    lambda x, weight, bias: F.layer_norm(x, x.shape[-1:], weight, bias),
-    tensors("x", "weight", "bias"),
-)
-declare(
-    "fla_gated_rms_norm",
-    lambda x, gate, weight: rms_norm_gated(x, gate, weight, None, eps=1e-6),
-    lambda x, gate, weight: rms(x) * weight * F.silu(gate),
-    tensors("x", "gate", "weight"),
-)
-declare("fla_attention", parallel_attn, causal_attention, heads, **SEQUENCE)
-declare("fla_retention", lambda q, k, v: chunk_retention(q, k, v)[0], retention, heads, **SEQUENCE)
-declare(
-    "fla_delta_rule",
-    lambda *given: chunk_delta_rule(*given, use_qk_l2norm_in_kernel=True)[0],
-    delta_rule,
-    with_beta,
+    "fla_forgetting_attention",
+    parallel_forgetting_attn,
+    forgetting_attention,
+    lambda make, length: heads(make, length) | {"g": log_gates(make, 1, length, 1)},
     **SEQUENCE,
 )
 declare(
-    "liger_dyt",
-    lambda x, weight, bias, alpha: liger.liger_dyt(x, alpha, weight, bias),
-    lambda x, weight, bias, alpha: weight * torch.tanh(alpha * x) + bias,
-    with_alpha,
+    "fla_recurrent_gla",
+    lambda *given: fused_recurrent_gla(*given)[0],
+    gated_linear_attention,
+    lambda make, length: heads(make, length) | {"g": log_gates(make, 1, length, 1, HEAD)},
+    **SEQUENCE,
 )
-declare("liger_relu_squared", liger.liger_relu_squared, lambda x: x.relu().square(), tensors("x"))
 declare(
-    "liger_add_rms_norm",
-    lambda x, residual, weight: liger.liger_fused_add_rms_norm(
-        x, residual, weight, 1e-6, in_place=False
+    "fla_gated_delta_rule",
+    lambda *given: chunk_gated_delta_rule(*given, use_qk_l2norm_in_kernel=True)[0],
+    gated_delta_rule,
+    lambda make, length: (
+        heads(make, length)
+        | {"g": log_gates(make, 1, length, 1)}
+        | {"beta": make.tensor(1, length, 1, low=0, high=1, grad=True)}
     ),
-    lambda x, residual, weight: (rms(x + residual) * weight, x + residual),
-    tensors("x", "residual", "weight"),
+    **SEQUENCE,
+)
+declare(
+    "liger_kl_div",
+    lambda x, target: liger.liger_kl_div(x, target, reduction="batchmean", log_target=True),
+    lambda x, target: F.kl_div(x, target, reduction="batchmean", log_target=True),
+    log_probabilities,
+)
+declare(
+    "liger_poly_norm",
+    lambda x, weights, bias: liger.liger_poly_norm(x, weights, bias, in_place=False),
+    lambda x, w, bias: w[0] * rms(x**3) + w[1] * rms(x**2) + w[2] * rms(x) + bias,
+    lambda make, rows, cols: (
+        tensors("x")(make, rows, cols)
+        | {"weights": make.tensor(3, grad=True, contiguous=True)}
+        | {"bias": make.tensor(grad=True, contiguous=True)}
+    ),
+)
+declare(
+    "liger_modulated_rms_norm",
+    lambda x, weight, scale: liger.liger_modulated_rms_norm(x, weight, scale, in_place=False),
+    lambda x, weight, scale: rms(x) * weight * (1 + scale),
+    tensors("x", "weight", "scale"),
 )

@@ -57,16 +57,16 @@ def dress_like(copy: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
     return copy.requires_grad_(original.requires_grad)
 
 
-def private_copy(inputs: Tree) -> Tree:
+def private_copy(inputs: Tree, device: torch.device | None = None) -> Tree:
     """Fresh memory for every tensor. Each that requires grad becomes a leaf of its own."""
     memories: dict[torch.UntypedStorage, torch.Tensor] = {}
 
     def copy(_: str, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided or tensor.is_quantized:
-            return dress_like(tensor.detach().clone(), tensor)
+            return dress_like(tensor.detach().to(device, copy=True), tensor)
         storage = tensor.untyped_storage()
         if storage not in memories:
-            memories[storage] = raw_bytes(tensor).clone()
+            memories[storage] = raw_bytes(tensor).to(device, copy=True)
         return dress_like(view_like(memories[storage], tensor), tensor)
 
     return map_tensors(copy, inputs)

@@ -1,31 +1,22 @@
 """How far each element of a result may lie from the oracle."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Final
 
 import torch
 
-from kernelgauge.judge.noise import GAIN
+from kernelgauge.judge.noise.draw import GAIN
 from kernelgauge.judge.oracle import WIDER
 
 _DEVIATIONS: Final = 8.0
 _ULPS: Final = 2.0
 _REFERENCE_ERRORS: Final = 2.0
 _JUMP: Final = 1.1  # a near tie that flipped in any noisy run may flip in the kernel
-# A few runs may by chance leave one element unmoved, so no allowance is below the result's
-# typical error. Mask values are left out of that error, since the rounding of -1e30 says nothing
-# about the scores beside it. They are known by being large, and far above all else in the result.
-_LEAST_MASK_VALUE: Final = 8192.0
-_MASK_GAP: Final = 256.0
-# Once the noise is as large as the result, it no longer predicts the error: the exaggerated errors
-# of a noisy run saturate, while real rounding may give an outlier. Then only gross errors count.
-_NO_DIGITS_LEFT: Final = 0.5
-_GROSS: Final = 64.0
-# In a long chain of operators errors multiply, so they have tails that a few runs miss.
-# The allowance grows with how far the noise exceeds this many ulps, up to a limit.
-_UNAMPLIFIED_ULPS: Final = 2.0
-_MOST_FOR_TAILS: Final = 4.0
+_OUTLIER: Final = 256.0  # times the size that most of a result stays below
+_SAMPLED: Final = 512  # elements, from which that size is taken
 _EXPONENT_BITS: Final = 0x7FF << 52
 
 
@@ -60,17 +51,9 @@ def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 class Allowance:
     width: torch.Tensor  # finite
     overflows: torch.Tensor | None  # where the reference and the oracle differ on being finite
-    chaotic: torch.Tensor | None  # where rounding alone decides the value: any value may be right
-
-
-def _mask_values(expected: torch.Tensor) -> torch.Tensor | None:
-    sizes = expected.abs().nan_to_num_(0, 0)
-    top = float(sizes.max())
-    if top < _LEAST_MASK_VALUE:
-        return None
-    high = sizes > 0.99 * top
-    rest = float(sizes.masked_fill_(high, 0).max())
-    return high if 0 < rest < top / _MASK_GAP else None
+    chaotic: torch.Tensor | None  # where rounding alone decides whether the value is finite
+    noise: float = 0.0  # the RMS of what the noisy runs changed
+    any_finite: bool = False  # every finite value may be right
 
 
 def _finite_distance(
@@ -84,43 +67,70 @@ def _finite_distance(
     return apart.masked_fill_(unlike, 0), unlike
 
 
+def _outliers(expected: torch.Tensor) -> torch.Tensor | None:
+    """The elements that are far larger than most, whose errors say nothing of the others'.
+
+    Nearly equal values count once, so that a mask's level is an outlier however often it occurs.
+    """
+    sizes = expected.abs()
+    sampled = sizes.flatten()[:: sizes.numel() // _SAMPLED | 1].bfloat16().unique()
+    limit = _OUTLIER * float(sampled[(len(sampled) - 1) * 3 // 4])
+    return sizes > limit if 0 < limit < sizes.max() else None
+
+
+def _typical(errors: torch.Tensor, outliers: torch.Tensor | None) -> torch.Tensor:
+    """The errors that set a floor for all elements, since a few runs may leave one unmoved."""
+    return errors if outliers is None else errors[~outliers]
+
+
+def _tails(sizes: Sequence[float]) -> float:
+    """How many times the largest noisy run's error exceeds the middle one's.
+
+    That is about 1 where errors add up. Where they multiply, as in a stack of layers, they have
+    tails that a few runs miss.
+    """
+    middle = statistics.median_high(sizes) if sizes else 0.0
+    return min(max(sizes) / middle, GAIN) if middle else 1.0
+
+
 def allowance(
     expected: torch.Tensor,
     dtype: torch.dtype,
     reference: torch.Tensor | None,
     noisy: Sequence[torch.Tensor],
     scale: float = 1.0,
-    *,
-    deep: bool = False,
 ) -> Allowance:
-    """From the oracle's values, the reference's own and those of noisy runs, all `as_numbers`.
-
-    `deep` says that the reference is a long chain of operators.
-    """
+    """From the oracle's values, the reference's own and those of noisy runs, all `as_numbers`."""
     own, overflows = _finite_distance(expected if reference is None else reference, expected)
-    largest, squares, chaotic = torch.zeros_like(own), torch.zeros_like(own), None
-    for values in noisy:
-        apart, unlike = _finite_distance(values, expected)
-        torch.maximum(largest, apart, out=largest)
-        squares.addcmul_(apart, apart, value=1 / len(noisy))
-        if unlike is not None:
-            chaotic = unlike if chaotic is None else chaotic | unlike
+    runs = [_finite_distance(values, expected) for values in noisy]
+    errors = [apart for apart, _ in runs]
+    unlike = [mask for _, mask in runs if mask is not None]
+    chaotic = reduce(torch.logical_or, unlike) if unlike else None
     if dtype not in WIDER:  # discrete: only what a near tie was seen to change
-        return Allowance(torch.maximum(largest, own) * scale, overflows, chaotic)
+        return Allowance(reduce(torch.maximum, errors, own) * scale, overflows, chaotic)
 
-    masked = _mask_values(expected)
-    unmasked_errors, unmasked_squares = (
-        t if masked is None else t[~masked] for t in (own, squares)
-    )
-    noise, ulps = float(unmasked_squares.mean().sqrt()), ulp(expected, dtype)
-    spread = squares.clamp(min=noise * noise).sqrt_().mul_(_DEVIATIONS / GAIN)
-    spread = torch.maximum(spread, largest * _JUMP).add_(ulps, alpha=_ULPS)
-    width = torch.maximum(spread, own.clamp(min=unmasked_errors.max()) * _REFERENCE_ERRORS)
-    size = float(expected.square().nan_to_num_(0, 0).mean().sqrt())
-    if noise > _NO_DIGITS_LEFT * size:
-        scale *= _GROSS
-        chaotic = torch.ones_like(width, dtype=torch.bool) if deep and size else chaotic
-    elif deep and size:
-        amplified = noise / GAIN / (size * torch.finfo(dtype).eps)
-        scale *= min(max(amplified / _UNAMPLIFIED_ULPS, 1.0), _MOST_FOR_TAILS)
-    return Allowance(width.mul_(scale).nan_to_num_(), overflows, chaotic)
+    outliers, noise = _outliers(expected), 0.0
+    width = ulp(expected, dtype).mul_(_ULPS)
+    if errors:
+        squares = reduce(torch.add, (apart.square() for apart in errors)).div_(len(errors))
+        noise = float(_typical(squares, outliers).mean().sqrt())
+        tails = _tails([float(_typical(apart, outliers).norm()) for apart in errors])
+        spread = squares.clamp_(min=noise * noise).sqrt_().mul_(tails * _DEVIATIONS / GAIN)
+        width += torch.maximum(spread, reduce(torch.maximum, errors) * _JUMP)
+    own.clamp_(min=_typical(own, outliers).max()).mul_(_REFERENCE_ERRORS)
+    return Allowance(torch.maximum(width, own).mul_(scale).nan_to_num_(), overflows, chaotic, noise)
+
+
+def without_sure_digits(
+    room: Allowance, expected: torch.Tensor, usual_size: Callable[[], float]
+) -> Allowance | None:
+    """The allowance for a result whose noise is as large as itself. None for any other.
+
+    Noise predicts no error there: its exaggerated errors saturate, while real rounding may give an
+    outlier. A result that has merely cancelled must still be small beside its usual size.
+    """
+    if not room.noise or room.noise <= expected.square().nan_to_num_(0, 0).mean().sqrt() / 2:
+        return None
+    if room.noise * _OUTLIER < (usual := usual_size()):
+        return replace(room, width=room.width.clamp(min=usual / 2))
+    return replace(room, any_finite=True)

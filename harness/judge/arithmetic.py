@@ -43,8 +43,6 @@ SCATTERS: Final = _names("""
     index_add index_reduce scatter_add scatter_reduce index_put _index_put_impl
     embedding_dense_backward
 """)
-FLUSHING: Final = _names("exp exp2 sigmoid")
-"""A GPU's exponential gives zero where the true value is a float32 subnormal."""
 
 
 def is_exact(name: str, args: Sequence[Any]) -> bool:

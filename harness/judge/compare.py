@@ -18,7 +18,7 @@ class Comparison:
     expected: torch.Tensor
     allowed: torch.Tensor
     ratio: torch.Tensor  # error / allowance; infinite for a NaN or an infinity out of place
-    excused: int = 0  # elements that could not be judged, since rounding alone overflows there
+    excused: int = 0  # elements that could not be judged, since rounding alone decides them
     cause: Cause | None = None  # of a failure
     # It takes an exact run to see this failure. For logic, `actual` is what that run gave.
     needs_exact_run: bool = False
@@ -70,6 +70,9 @@ def compare(
         if allowance.overflows is not None:
             lost |= unlike & allowance.overflows
         undecided = lost if undecided is None else undecided | lost
+    if allowance.any_finite:
+        finite = error.isfinite()
+        undecided = finite if undecided is None else undecided | finite
     excused, allowed = 0, allowance.width
     if undecided is not None:
         excused = int((undecided & (ratio > 1)).sum())

@@ -34,14 +34,14 @@ def compare_exact(
     dtype: torch.dtype,
     exact: torch.Tensor,
     expected: torch.Tensor,
-    changes: Iterator[torch.Tensor],
+    changes: tuple[Iterator[torch.Tensor], Iterator[torch.Tensor]],
     *,
     as_they_are: tuple[torch.Tensor, torch.Tensor],
     approximation: torch.Tensor | float = 0.0,
     least_runs: int = 0,
     most_runs: int = RUNS_FOR_TIES,
 ) -> Comparison:
-    """`changes` gives how far each perturbed run moved each element. It is read only as needed.
+    """`changes` gives, for each side, how far its perturbed runs move each element.
 
     `as_they_are` has what the kernel and the reference gave with their roundings.
     An element that is not finite on either side is left to the comparison of the kernel as it is.
@@ -56,13 +56,15 @@ def compare_exact(
             width.add_((rounded - wide).abs_().nan_to_num_(0, 0), alpha=_OF_ROUNDING)
         if not (error + width).sum().isfinite():
             width.masked_fill_(~(exact.isfinite() & expected.isfinite()), torch.inf)
-    allowed, runs = width, 0
+    allowed, runs, side = width, 0, 0
+    wrong = int((error > allowed).sum())
     while runs < most_runs:
-        wrong = int((error > allowed).sum())
         may_be_ties = dtype not in WIDER or wrong <= _FEW_WRONG * error.numel()
         if (not wrong and runs >= least_runs) or (runs >= RUNS and not may_be_ties):
             break
-        allowed, runs = torch.maximum(allowed, width + next(changes) * DEVIATIONS), runs + 1
+        allowed, runs = torch.maximum(allowed, width + next(changes[side]) * DEVIATIONS), runs + 1
+        before, wrong = wrong, int((error > allowed).sum())
+        side ^= 4 * wrong >= before  # the other side's turn, unless this one explained most
     ratio = (error / allowed).nan_to_num_(0, torch.inf)
     return Comparison(
         name,

@@ -14,7 +14,6 @@ import torch
 
 from kernelgauge.dispatch.mode import DispatchMode
 from kernelgauge.dispatch.operators import Operator, operator
-from kernelgauge.judge.attention import Trail
 from kernelgauge.model.errors import KernelFault, Unsupported, describe, is_out_of_memory
 
 WIDER: Final = {
@@ -50,6 +49,16 @@ _DRAWS: Final = ("rand", "normal", "uniform", "bernoulli")  # both sides draw th
 
 # The dtypes that an operator returns, by `_signature`: learnt by running it once as it was called.
 _result_dtypes: dict[tuple[Any, ...], list[torch.dtype]] = {}
+
+
+@dataclass
+class Trail:
+    """A tensor's part in attention, as the rules of noise have followed it."""
+
+    shift: float = 0.0  # 1 plus the size of what was subtracted to make it, if anything was
+    scores: float = 0.0  # it is made of exponentials of scores that were this large
+    weights: torch.Tensor | None = None  # it is V, and was multiplied by this P
+    drift: torch.Tensor | None = None  # it comes from dP, and dS is off by this
 
 
 @dataclass

@@ -15,17 +15,19 @@ _FLOAT64_BITS: Final = 53
 _FLOAT32_BITS: Final = 24
 
 
-def _to_bits(x: np.ndarray, bits: int, *, truncate: bool = False) -> np.ndarray:
+def _to_bits(x: np.ndarray, bits: int, *, out: np.ndarray, truncate: bool = False) -> np.ndarray:
     """Keep that many significant bits, and float64's range."""
     lost = np.uint64((1 << _FLOAT64_BITS - bits) - 1)
-    raw = np.asarray(x).view(np.uint64)
-    return np.asarray((raw if truncate else raw + (lost >> np.uint64(1))) & ~lost).view(F64)
+    raw = out.view(np.uint64)
+    np.add(x.view(np.uint64), np.uint64(0) if truncate else lost >> np.uint64(1), out=raw)
+    raw &= ~lost
+    return out
 
 
 def rounded(site: RoundingSite, x: np.ndarray) -> np.ndarray:
     """As the kernel itself rounds there."""
     if site.format == "tf32":
-        return _to_bits(x, site.bits, truncate=True)
+        return _to_bits(x, site.bits, out=np.empty_like(x), truncate=True)
     return widen(round_to(np.asarray(x), _DTYPES[site.format])).astype(F64)
 
 
@@ -50,7 +52,8 @@ class Perturbation:
             return x * (
                 1 + stretch * 2.0 ** (2 - site.bits) / DEVIATIONS * self._rng.choice([-1, 1])
             )
-        return _to_bits(x * stretch, _FLOAT32_BITS) / stretch
+        stretched = np.asarray(x * stretch)
+        return np.divide(_to_bits(stretched, _FLOAT32_BITS, out=stretched), stretch, out=stretched)
 
 
 class SomeRoundings:

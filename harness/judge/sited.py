@@ -36,8 +36,9 @@ class SitedOracle(Oracle):
             return wide
         site = RoundingSite(_users_line() if self._locates else None, format_, rounded)
         with np.errstate(all="ignore"):
-            values = self._rounder(site, wide.numpy())
-        return torch.empty_like(wide).copy_(torch.from_numpy(np.asarray(values)))
+            values = self._rounder(site, given := wide.numpy())
+        rounded_values = torch.from_numpy(np.asarray(values))
+        return wide if values is given else torch.empty_like(wide).copy_(rounded_values)
 
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
@@ -47,7 +48,8 @@ class SitedOracle(Oracle):
         if op.name in arithmetic.PRODUCTS:
             if any(tensor is factor for factor in arithmetic.operands(op.name, args)):
                 return self._at_site(wide, tensor.dtype, Rounded.OPERAND)
-        if self._perturbs and not arithmetic.is_exact(op.name, args):
+        keeps_error = op.name in arithmetic.RELATIVE or arithmetic.is_exact(op.name, args)
+        if self._perturbs and not keeps_error:
             return self._at_site(wide, tensor.dtype, Rounded.RESULT)  # it may cancel inside
         return wide
 

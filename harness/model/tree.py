@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 
@@ -14,8 +15,17 @@ def _is_module(node: Any) -> bool:
     return hasattr(type(node), "named_parameters") and hasattr(type(node), "named_buffers")
 
 
+@lru_cache(maxsize=256)
+def _is_leaf(kind: type) -> bool:
+    nests = issubclass(kind, Mapping | list | tuple) or dataclasses.is_dataclass(kind)
+    return not (nests or hasattr(kind, "named_parameters"))
+
+
 def _children(node: Any, path: str) -> list[tuple[Any, str, Any]] | None:
     """The key, path and value of each child, or None for a leaf."""
+    kind: type = type(node)
+    if _is_leaf(kind):
+        return None
     dot = f"{path}." if path else ""
     if isinstance(node, Mapping):
         return [(key, f"{dot}{key}", value) for key, value in node.items()]

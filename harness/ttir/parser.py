@@ -1,7 +1,7 @@
 """A parser for MLIR's generic form, which prints one operation or block label a line."""
 
 import re
-from collections import ChainMap
+from functools import lru_cache
 from typing import Final
 
 from kernelgauge.ttir.ir import Block, Module, Operation, ParseError, Region, Type, Value
@@ -38,11 +38,20 @@ def parse(text: str) -> Module:
     return Module({str(op.attributes.get("sym_name")): op for op in functions})
 
 
+@lru_cache(maxsize=4096)
+def _result_types(text: str) -> tuple[Type, ...]:
+    if not text.startswith(": ("):
+        raise ValueError("expected the operation's type")
+    returned = text[closing(text, 2) :].removeprefix(" -> ")
+    types = split_list(returned[1:-1]) if returned.startswith("(") else [returned]
+    return tuple(map(parse_type, types))
+
+
 class _Parser:
     def __init__(self, lines: list[str], at: int) -> None:
         self.lines = lines
         self.at = at
-        self.scope: ChainMap[str, Value] = ChainMap()
+        self.scope: dict[str, Value] = {}
         self.awaited: dict[str, Value] = {}  # used in a block that is printed before its definition
         aliases = (_ALIAS.fullmatch(line) for line in lines if line.startswith("#loc"))
         self.locations = Locations({match[1]: match[2] for match in aliases if match})
@@ -92,10 +101,8 @@ class _Parser:
 
     def signature(self, op: Operation, results: str, text: str) -> None:
         """Read `: (operand types) -> result types loc(...)` and define the results."""
-        if not text.startswith(": ("):
-            raise ValueError("expected the operation's type")
-        returned, _, location = text[closing(text, 2) :].removeprefix(" -> ").partition(" loc(")
-        types = split_list(returned[1:-1]) if returned.startswith("(") else [returned]
+        text, _, location = text.partition(" loc(")
+        types = _result_types(text)
         names = []
         for group in split_list(results):
             name, _, count = group.partition(":")
@@ -103,13 +110,12 @@ class _Parser:
                 raise ValueError("more results than types")
             names += [f"{name}#{at}" for at in range(int(count))] if count else [name]
         op.results = [
-            self.define(name, parse_type(type_), op)
-            for name, type_ in zip(names, types, strict=True)
+            self.define(name, type_, op) for name, type_ in zip(names, types, strict=True)
         ]
         op.source = self.locations.source(location)
 
     def region(self) -> Region:
-        self.scope = self.scope.new_child()
+        outer, self.scope = self.scope, self.scope.copy()
         blocks: Region = []
         while not (line := self.peek()).startswith("}"):
             if line.startswith("^"):
@@ -118,7 +124,7 @@ class _Parser:
             if not blocks:
                 blocks.append(Block("^bb0", [], []))
             blocks[-1].operations.append(self.operation())
-        self.scope = self.scope.parents
+        self.scope = outer
         return blocks
 
     def block_header(self) -> Block:

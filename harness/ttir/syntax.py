@@ -9,6 +9,7 @@ from kernelgauge.ttir.ir import Bits, Type
 
 STRING: Final = r'"(?:[^"\\]|\\.)*"'
 _PUNCTUATION: Final = re.compile(rf"{STRING}|->|[(\[{{<>}}\]),]")
+_NESTING: Final = re.compile(r'["(\[{<]')
 _ESCAPE: Final = re.compile(rb"\\([0-9A-Fa-f]{2}|.)", re.DOTALL)
 _NAMED_ESCAPES: Final = {b"n": b"\n", b"t": b"\t"}
 _TENSOR: Final = re.compile(r"tensor<((?:\d+x)*)(.*)>")
@@ -19,6 +20,7 @@ _FRAME: Final = re.compile(rf"(#loc\d*)|({STRING})(?::(\d+))?")
 _LIBRARY: Final = re.compile(r"[/\\]triton[/\\]language[/\\]")
 
 
+@lru_cache(maxsize=1024)
 def unquote(literal: str) -> str:
     def unescape(match: re.Match[bytes]) -> bytes:
         code = match[1]
@@ -42,6 +44,8 @@ def closing(text: str, start: int) -> int:
 
 def split_list(text: str) -> list[str]:
     """Split at the commas that lie outside all brackets and strings."""
+    if not _NESTING.search(text):
+        return [item.strip() for item in text.split(",") if item.strip()]
     items, depth, start = [], 0, 0
     for match in _PUNCTUATION.finditer(text):
         if match[0] in "([{<":

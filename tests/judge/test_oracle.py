@@ -3,7 +3,8 @@ import torch
 import torch.nn.functional as F
 
 import kernelgauge as kg
-from kernelgauge.judge.noise import NoisyOracle
+from kernelgauge.judge.noise.draw import Draw
+from kernelgauge.judge.noise.oracle import NoisyOracle
 from kernelgauge.judge.oracle import Oracle
 
 
@@ -78,7 +79,7 @@ def test_what_depends_on_the_dtype_is_as_it_was(function):
 
 def test_noise_has_the_size_of_the_dtype_that_the_reference_uses():
     x = normal(1000)
-    with NoisyOracle(0, x.dtype, None) as noisy:
+    with NoisyOracle(Draw(0, x.dtype, None, true_size=False)) as noisy:
         wide, narrow, moved = x.float() / 3, x / 3, x.flip(0).relu()
     error = [(noisy.wide(r) * 3 / x.double() - 1).abs().max() for r in (wide, narrow)]
     assert 1e-8 < error[0] < 1e-6

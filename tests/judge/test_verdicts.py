@@ -6,29 +6,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 from checking import declare, kinds, search
+from twins import LOG2E, Flash, spelled_out, two_pass_norm, widened
 
 import kernelgauge as kg
 from kernelgauge.judge.explain import locate
 
 ROWS = {"rows": kg.size(0, 6), "cols": kg.size(1, 200)}
-LOG2E = math.log2(math.e)
 
 
 def rows_of(make, rows, cols):
     return {"x": make.tensor(rows, cols, grad=True)}
-
-
-def widened(function):
-    def call(**inputs):
-        dtype = next(iter(inputs.values())).dtype
-        return function(*(tensor.float() for tensor in inputs.values())).to(dtype)
-
-    return call
-
-
-def two_pass_norm(x):
-    centred = x - x.flip(-1).sum(-1, keepdim=True) * (1 / x.shape[-1])
-    return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
 
 
 def base_two_softmax(x):
@@ -53,34 +40,6 @@ def test_rounding_passes_and_a_small_bias_fails(name, dtype, error, in_tmp):
     wrong = declare(widened(lambda x: ours(x) * (1 + error)), widened(theirs), rows_of, params=ROWS)
     assert search(right, dtype).status == "passed"
     assert search(wrong, dtype).status == "failed"
-
-
-class Flash(torch.autograd.Function):
-    """The arithmetic of flash attention, with its narrow operands and its recomputation."""
-
-    @staticmethod
-    def forward(ctx, q, k, v, share):
-        scores = q.float() @ k.float().T * (LOG2E / 4)
-        top = scores.amax(-1, keepdim=True)
-        weights = (scores - top).exp2()
-        total = weights.sum(-1, keepdim=True)
-        out = (weights.to(q.dtype).float() @ v.float() / total).to(q.dtype)
-        ctx.save_for_backward(q, k, v, out, top + total.log2())
-        ctx.share = share
-        return out
-
-    @staticmethod
-    def backward(ctx, up):
-        q, k, v, out, lse, wide_up = (t.float() for t in (*ctx.saved_tensors, up))
-        p = (q @ k.T * (LOG2E / 4) - lse).exp2()
-        delta = (out * wide_up).sum(-1, keepdim=True) * ctx.share
-        ds = (p * (wide_up @ v.T - delta)).to(up.dtype).float()
-        return ds @ k / 4, ds.T @ q / 4, p.to(up.dtype).float().T @ wide_up, None
-
-
-def spelled_out(q, k, v):
-    weights = (q @ k.T / 4 - (q @ k.T / 4).amax(-1, keepdim=True)).exp()
-    return weights / weights.sum(-1, keepdim=True) @ v
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])

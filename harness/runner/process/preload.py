@@ -40,6 +40,7 @@ for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 gc.disable()  # imports make next to no garbage, and collections would slow them down
 _load(_AT_ONCE)
 gc.enable()
+gc.set_threshold(30_000)  # parsed kernels are many small objects that stay, and need no walking
 signal.signal(signal.SIGUSR1, _load_more)
 # Taking torch apart would hold the command's output pipe open for most of a second.
 atexit.register(os._exit, 0)

@@ -36,7 +36,7 @@ class ExactRuns:
 
     def first(self, reference: Oracle) -> WideRun:
         """With no rounding at all. `reference` is the oracle that the reference ran under."""
-        if self._platform.device.type != "cpu":
+        if self._platform.is_hardware:
             raise NoExactRun("it ran on a GPU")
         if reference.not_widened or reference.reads_bits:
             raise NoExactRun("the reference cannot run wholly in float64")

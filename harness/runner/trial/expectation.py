@@ -1,16 +1,19 @@
 """What the reference says of a sample, and how much room it leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 import torch
 
 from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
-from kernelgauge.judge.allowance import allowance, as_numbers, ulp
+from kernelgauge.judge.allowance import allowance, as_numbers, ulp, without_sure_digits
 from kernelgauge.judge.compare import Comparison, compare
-from kernelgauge.judge.noise import NoisyOracle
+from kernelgauge.judge.noise.draw import Draw
+from kernelgauge.judge.noise.oracle import NoisyOracle
 from kernelgauge.judge.oracle import WIDER, Oracle, QuickProducts
+from kernelgauge.judge.precision import rms
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, Unsupported, describe, is_out_of_memory
 from kernelgauge.model.op import Op, format_params
@@ -19,16 +22,11 @@ from kernelgauge.model.tree import is_under
 from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry, numbers_of
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
-# only a verdict of "wrong" needs many. The last round is for what may be a flipped near tie.
-_ROUNDS: Final = ((1, 0.5), (4, 0.75), (16, 1.0))
-_NEAR_TIE_ROUND: Final = (64, 1.0)
-# In a stack of layers, real rounding can make a row exactly constant, and the next norm's gradient
-# explodes. The exaggerated errors of a noisy run never leave a row constant, so the last runs of a
-# stack add errors of the real size.
-_STACK_ROUND: Final = (40, 1.0)
+# only a verdict of "wrong" needs many. The last round is for what rare events may explain.
+_ROUNDS: Final = ((1, 0.5), (4, 0.75), (16, 1.0), (64, 1.0))
+_SURE_RUNS: Final = 16
 _FEW_WRONG: Final = 0.01
-# Attention or an MLP has up to this many matrix products, forward and backward; a stack has more.
-_MOST_PRODUCTS_OF_ONE_LAYER: Final = 12
+_NOISY: Final = 0.05  # of a result's size: more than a few exaggerated roundings to bfloat16 make
 
 
 def names_result(key: str, name: str) -> bool:
@@ -70,7 +68,6 @@ class Expectation:
             self.reference = self._run_plain()
         self.oracle = Oracle()
         self.exact = self.run(self.oracle)
-        self._deep = self.oracle.products > _MOST_PRODUCTS_OF_ONE_LAYER * len(self.exact)
         self._noisy: dict[str | None, list[list[Outputs]]] = {}
 
     def _side(self, mode: Oracle | QuickProducts | None) -> Side:
@@ -118,10 +115,12 @@ class Expectation:
     def _noisy_runs(self, precision: str | None, count: int) -> Sequence[list[Outputs]]:
         runs, case = self._noisy.setdefault(precision, []), self.sample.case
         while len(runs) < count:
-            true_size = self._deep and len(runs) >= _ROUNDS[-1][0]
-            noisy = NoisyOracle(case.seed + len(runs), case.dtype, precision, true_size=true_size)
+            # Real rounding can leave a row exactly constant, and a norm's gradient then explodes.
+            # Exaggerated errors never do, so some of the last runs have errors of the real size.
+            true_size = len(runs) >= _SURE_RUNS and len(runs) % 2 == 0
+            draw = Draw(case.seed + len(runs), case.dtype, precision, true_size=true_size)
             try:
-                runs.append(self.run(noisy))
+                runs.append(self.run(NoisyOracle(draw)))
             except DeclarationError:  # the noise tripped an assertion of the reference's
                 runs.append([])
         return [run for run in runs[:count] if run]
@@ -134,6 +133,7 @@ class Expectation:
         closest: float,
         slack: float = 1.0,
         *,
+        usual_size: Callable[[], float],
         extra: torch.Tensor | float = 0.0,
         most_runs: int | None = None,
     ) -> Comparison:
@@ -150,36 +150,43 @@ class Expectation:
         is_coarser = coarseness(own_dtype, dtype) > 1
 
         own = numbers_of(self.reference, step, name, expected)
-        rounds = (*_ROUNDS, _STACK_ROUND if self._deep else _NEAR_TIE_ROUND)
-        for count, enough in [(0, 1.0)] if most_runs == 0 else rounds:
+        for count, enough in [(0, 1.0)] if most_runs == 0 else _ROUNDS:
             runs = self._noisy_runs(tolerance.precision, count)
             found = (numbers_of(run, step, name, expected) for run in runs)
             noisy = [values for values in found if values is not None]
-            room = allowance(expected, dtype, own, noisy, tolerance.scale * slack, deep=self._deep)
+            room = allowance(expected, dtype, own, noisy, tolerance.scale * slack)
             if is_coarser:
                 room = replace(room, width=room.width + ulp(expected, own_dtype))
             room = replace(room, width=room.width + extra)
             overflows = any(name in run[at].overflowed for run in runs)
-            comparison = compare(
+            held_to = partial(
+                compare,
                 name,
                 own_dtype if is_coarser else dtype,
                 actual,
                 expected,
-                room,
                 overflows=overflows,
             )
+            comparison = held_to(room)
+            if comparison.margin > enough and (
+                wider := without_sure_digits(room, expected, usual_size)
+            ):
+                comparison = held_to(wider)
             if comparison.margin <= (min(enough, closest) if count == 1 else enough):
                 break
             if most_runs is not None and count >= most_runs:
                 break
-            if count == _ROUNDS[-1][0] and not (self._deep or _may_be_a_near_tie(comparison)):
+            if count == _SURE_RUNS and not _may_be_a_rare_event(comparison, room.noise):
                 break
         return replace(comparison, is_measured=count > 0)
 
 
-def _may_be_a_near_tie(comparison: Comparison) -> bool:
+def _may_be_a_rare_event(comparison: Comparison, noise: float) -> bool:
+    """Such as a near tie that flipped, or an outlier where errors are much amplified."""
     wrong = comparison.wrong
-    return comparison.dtype not in WIDER or int(wrong.sum()) <= _FEW_WRONG * wrong.numel()
+    if comparison.dtype not in WIDER or int(wrong.sum()) <= _FEW_WRONG * wrong.numel():
+        return True
+    return noise > _NOISY * rms(comparison.expected)
 
 
 def _contiguous(sample: Sample) -> Sample | None:

@@ -24,6 +24,7 @@ from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.rounding import SIGNIFICANT_BITS
 from kernelgauge.runner.trial.diagnosis import Diagnosis
+from kernelgauge.runner.trial.emulated_twin import EmulatedTwin, Judge
 from kernelgauge.runner.trial.evidence import Evidence, family
 from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
@@ -51,7 +52,7 @@ class Judgement:
         so_far: Evidence | None,
     ) -> None:
         """With the search's evidence `so_far`, margins and sharpness are worked out as needed."""
-        self._op, self._platform, self._effort = op, platform, effort
+        self._op, self._platform, self._key, self._effort = op, platform, key, effort
         self.expectation = expectation
         self._runs = ExactRuns(op, expectation.sample, platform, key)
         self._perturbed_oracles: dict[int, list[Outputs] | None] = {}
@@ -66,10 +67,27 @@ class Judgement:
             raise NoExactRun("it computes in float64 as it is")
         return self._runs.first(self.expectation.oracle)
 
-    def compare(self, step: int, name: str, actual: torch.Tensor, slack: float = 1.0) -> Comparison:
+    @cached_property
+    def _twin(self) -> EmulatedTwin:
+        def judge_of(expectation: Expectation, platform: Platform) -> Judge:
+            return Judgement(self._op, expectation, platform, self._key, self._effort, None).compare
+
+        return EmulatedTwin(self._op, self.expectation, self._platform.gpu, judge_of)
+
+    def compare(
+        self, step: int, name: str, actual: torch.Tensor, slack: float, *, triton: bool = False
+    ) -> Comparison:
+        """With `triton`, the kernel launched Triton kernels, and so may run in the emulator too."""
         extra = self._approximation(step, name)
         by_noise = partial(
-            self.expectation.compare, step, name, actual, self._margin, slack, extra=extra
+            self.expectation.compare,
+            step,
+            name,
+            actual,
+            self._margin,
+            slack,
+            extra=extra,
+            usual_size=partial(self._plain_size, step, name),
         )
         comparison = None
         if self.no_exact_run is None:
@@ -78,6 +96,8 @@ class Judgement:
             except NoExactRun as reason:
                 self.no_exact_run = str(reason)
         comparison = comparison or by_noise(most_runs=self._most_runs)
+        if comparison.margin > 1 and triton and self._platform.is_hardware:
+            comparison = self._twin.reviewing(comparison, step, slack)
         if comparison.margin <= 1 and comparison.is_measured:
             self._margin = max(self._margin, comparison.margin)
         return comparison
@@ -119,7 +139,7 @@ class Judgement:
             self.expectation.exact[step - 1].live[name].dtype.to_real(),
             exact,
             expected,
-            self._changes(step, name, exact, expected),
+            (self._changes(step, name, expected, False), self._changes(step, name, exact, True)),
             as_they_are=(seen.actual, expected if own is None else own),
             approximation=extra,
             least_runs=_MEASURING_RUNS if is_new and expected.any() else 0,
@@ -152,17 +172,17 @@ class Judgement:
         return seen
 
     def _changes(
-        self, step: int, name: str, exact: torch.Tensor, expected: torch.Tensor
+        self, step: int, name: str, before: torch.Tensor, of_kernel: bool
     ) -> Iterator[torch.Tensor]:
-        """How far each perturbed run moves each element: the reference's and kernel's in turn."""
+        """How far each perturbed run of one side moves each element from where it was `before`."""
         seed = self.expectation.sample.case.seed
-        for index in itertools.count():
-            if index % 2:
+        for index in itertools.count(int(of_kernel), 2):
+            if of_kernel:
                 run = self._runs.repeat(index, Perturbation(seed + index))
-                steps, before = run and run.steps, exact
+                steps = run.steps if run else None
             else:
-                steps, before = self._perturbed_oracle(index), expected
-            values = numbers_of(steps, step, name, expected) if steps else None
+                steps = self._perturbed_oracle(index)
+            values = numbers_of(steps, step, name, before) if steps else None
             yield distance(before if values is None else values, before)
 
     def _perturbed_oracle(self, index: int) -> list[Outputs] | None:
@@ -233,6 +253,11 @@ class Judgement:
         sample = build_sample(self._op, Case(case.params, case.dtype, case.seed), device)
         return Expectation(self._op, sample, device)
 
+    def _plain_size(self, step: int, name: str) -> float:
+        """The result's RMS on normal inputs of the same sizes."""
+        values = self._typical.exact[step - 1].values.get(name)
+        return rms(as_numbers(values).double()) if isinstance(values, torch.Tensor) else 0.0
+
     def _approximation(self, step: int, name: str) -> torch.Tensor | float:
         """`approximates` is relative to the result's size, and at least to that on normal inputs.
 
@@ -241,6 +266,5 @@ class Judgement:
         if not (share := tolerance_of(self._op, name).approximates):
             return 0.0
         expected = as_numbers(self.expectation.exact[step - 1].values[name]).double()
-        typical = self._typical.exact[step - 1].values.get(name, expected)
-        size = max(rms(expected), rms(as_numbers(typical).double()))
+        size = max(rms(expected), self._plain_size(step, name))
         return expected.abs().nan_to_num_(0, 0).clamp_(min=size).mul_(share)

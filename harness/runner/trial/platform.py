@@ -18,6 +18,10 @@ class Platform:
     device: torch.device
     gpu: str = DEFAULT_GPU  # the one that a CPU passes for
 
+    @property
+    def is_hardware(self) -> bool:
+        return self.device.type == "cuda"
+
     def gpu_for(self, op: Op) -> str | None:
         return None if op.devices == ("cpu",) else self.gpu
 

@@ -109,7 +109,11 @@ class CallRecord:
                 actual = torch.where(self.unwritten[name], right, actual)
             if actual.numel():
                 found[name] = self.judgement.compare(
-                    self.step, name, actual, slack if is_gradient else 1.0
+                    self.step,
+                    name,
+                    actual,
+                    slack if is_gradient else 1.0,
+                    triton=bool(self.launches),
                 )
         return found
 
