@@ -1,6 +1,5 @@
 """How far each element of a result may lie from the oracle."""
 
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -83,16 +82,6 @@ def _typical(errors: torch.Tensor, outliers: torch.Tensor | None) -> torch.Tenso
     return errors if outliers is None else errors[~outliers]
 
 
-def _tails(sizes: Sequence[float]) -> float:
-    """How many times the largest noisy run's error exceeds the middle one's.
-
-    That is about 1 where errors add up. Where they multiply, as in a stack of layers, they have
-    tails that a few runs miss.
-    """
-    middle = statistics.median_high(sizes) if sizes else 0.0
-    return min(max(sizes) / middle, GAIN) if middle else 1.0
-
-
 def allowance(
     expected: torch.Tensor,
     dtype: torch.dtype,
@@ -114,8 +103,7 @@ def allowance(
     if errors:
         squares = reduce(torch.add, (apart.square() for apart in errors)).div_(len(errors))
         noise = float(_typical(squares, outliers).mean().sqrt())
-        tails = _tails([float(_typical(apart, outliers).norm()) for apart in errors])
-        spread = squares.clamp_(min=noise * noise).sqrt_().mul_(tails * _DEVIATIONS / GAIN)
+        spread = squares.clamp_(min=noise * noise).sqrt_().mul_(_DEVIATIONS / GAIN)
         width += torch.maximum(spread, reduce(torch.maximum, errors) * _JUMP)
     own.clamp_(min=_typical(own, outliers).max()).mul_(_REFERENCE_ERRORS)
     return Allowance(torch.maximum(width, own).mul_(scale).nan_to_num_(), overflows, chaotic, noise)
