@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.gpus import DEFAULT_TARGETS
 from kernelgauge.reports.store.schema import Cost
 from kernelgauge.runner.bench.plan import INFO, BenchSettings
 from kernelgauge.runner.bench.scheduler import bench
@@ -38,7 +38,9 @@ def on_hopper(costs: list[Cost], metric: str) -> list[Cost]:
 
 def fitting_targets(costs: list[Cost]) -> list[str]:
     """Those for which every kernel that any target has was built."""
-    kernels = {target: {c.kernel for c in costs if c.target == target} for target in TARGETS}
+    kernels = {
+        target: {c.kernel for c in costs if c.target == target} for target in DEFAULT_TARGETS
+    }
     every = set().union(*kernels.values())
     return [target for target, built in kernels.items() if every and built == every]
 
@@ -76,7 +78,7 @@ def bytes_cell(op: str, costs: list[Cost], phase: str) -> tuple[str, bool]:
 def cells(op: str, costs: list[Cost]) -> Iterator[tuple[str, bool]]:
     """The text of each column after the workload, and whether it meets its target."""
     fitting = fitting_targets(costs)
-    yield f"{len(fitting)} of {len(TARGETS)}", len(fitting) == len(TARGETS)
+    yield f"{len(fitting)} of {len(DEFAULT_TARGETS)}", len(fitting) == len(DEFAULT_TARGETS)
     yield f"{max((c.value for c in on_hopper(costs, 'registers')), default=0):.0f}", True
     spills = sum(cost.value for cost in on_hopper(costs, "spills"))
     yield f"{spills:.0f}", spills == 0

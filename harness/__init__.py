@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernelgauge.generate.make import Make
     from kernelgauge.model.declare import op
     from kernelgauge.model.errors import KernelFault, Unsupported
+    from kernelgauge.model.guarantees import batch_invariant
     from kernelgauge.model.options import UPSTREAM, known, rejects, size, tol
     from kernelgauge.runner.check.assertion import assert_matches
 
@@ -23,6 +24,7 @@ __all__ = [
     "Make",
     "Unsupported",
     "assert_matches",
+    "batch_invariant",
     "emulate",
     "known",
     "op",
@@ -38,6 +40,7 @@ _HOMES = {
     "Make": "generate.make",
     "Unsupported": "model.errors",
     "assert_matches": "runner.check.assertion",
+    "batch_invariant": "model.guarantees",
     "emulate": "bridge",
     "known": "model.options",
     "op": "model.declare",

@@ -7,6 +7,7 @@ from torch.optim.adamw import adamw as functional_adamw
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import ALWAYS
 
 SKIPPED_STEPS = (1, 4)
 
@@ -54,6 +55,7 @@ def torch_adamw(
         # Rank-16 LoRA adapters: here the host's work counts most.
         {"tensors": 1000, "rows": 16, "cols": 4096, "dtype": "float32"},
     ],
+    guarantees=ALWAYS,
     baselines=baselines(torch_adamw),
 )
 def adamw(

@@ -7,6 +7,7 @@ import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
 from kernelgauge.suites._padding import KINDS, padding_mask
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def torch_attention(
@@ -54,6 +55,7 @@ def model(
         model(2, 24, 24, 8192, 128, dtype="bfloat16"),  # FLUX.1's heads
         model(64, 16, 16, 512, 64, padding="trailing", dtype="float16"),  # BERT large
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(torch_attention),
 )
 def attention(

@@ -6,6 +6,7 @@ from torch import Tensor
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def liger_cross_entropy(liger: Any, logits: Tensor, target: Tensor, **options: Any) -> Tensor:
@@ -40,6 +41,7 @@ def case(rows: int, classes: int, label_smoothing: float, minus_inf: bool) -> di
         # Gemma 3: more elements than an int32 offset reaches.
         {"rows": 10240, "classes": 262144, "label_smoothing": 0.1, "dtype": "bfloat16"},
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(reference.cross_entropy, liger_cross_entropy),
 )
 def cross_entropy(

@@ -6,6 +6,7 @@ from torch import Tensor
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def torch_layer_norm(
@@ -45,6 +46,7 @@ def liger_layer_norm(
         {"rows": 32768, "cols": 1024, "residual": True, "dtype": "float16"},  # BERT large
         {"rows": 16384, "cols": 6144, "dtype": "bfloat16"},  # GPT-NeoX 20B
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(torch_layer_norm, liger_layer_norm),
 )
 def layer_norm(

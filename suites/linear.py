@@ -3,6 +3,7 @@ from typing import Any
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 @kg.op(
@@ -34,6 +35,7 @@ from kernelgauge.suites._baselines import baselines
             "dtype": "bfloat16",
         },
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(reference.linear),
 )
 def linear(

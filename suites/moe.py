@@ -8,6 +8,7 @@ from torch import Tensor
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def over_ranks(function: Any) -> Any:
@@ -103,6 +104,7 @@ def sizes(
         sizes(32768, 128, 8, 2048, 768, dtype="bfloat16"),  # Qwen3 30B-A3B
         sizes(8192, 8, 2, 4096, 14336, dtype="bfloat16"),  # Mixtral 8x7B
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(torch_moe),
 )
 def moe(

@@ -6,6 +6,7 @@ from torch import Tensor
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def torch_rms_norm(x: Tensor, weight: Tensor, eps: float, residual: Tensor | None) -> Any:
@@ -43,6 +44,7 @@ def liger_rms_norm(
         {"rows": 16384, "cols": 4096, "dtype": "bfloat16"},  # Llama 3 8B
         {"rows": 16384, "cols": 8192, "residual": True, "dtype": "bfloat16"},  # Llama 3 70B
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(torch_rms_norm, liger_rms_norm),
 )
 def rms_norm(

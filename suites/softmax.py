@@ -6,6 +6,7 @@ from torch import Tensor
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def liger_softmax(liger: Any, x: Tensor, dim: int) -> Tensor:
@@ -31,6 +32,7 @@ def liger_softmax(liger: Any, x: Tensor, dim: int) -> Tensor:
         {"rows": 65536, "cols": 2048, "dtype": "bfloat16"},  # the scores of 32 heads, 2k tokens
         {"rows": 2048, "cols": 128256, "dtype": "bfloat16"},  # Llama 3's vocabulary
     ],
+    guarantees=[*IN_A_MODEL, "nonfinite_inputs"],
     baselines=baselines(reference.softmax, liger_softmax),
 )
 def softmax(make: kg.Make, rows: int, cols: int, dim: int, minus_inf: str) -> dict[str, Any]:

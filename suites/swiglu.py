@@ -6,6 +6,7 @@ from torch import Tensor
 import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def torch_swiglu(gate: Tensor, up: Tensor) -> Tensor:
@@ -25,6 +26,7 @@ def liger_swiglu(liger: Any, gate: Tensor, up: Tensor) -> Tensor:
         {"rows": 16384, "cols": 14336, "dtype": "bfloat16"},  # Llama 3 8B
         {"rows": 262144, "cols": 768, "dtype": "bfloat16"},  # the experts of Qwen3 30B-A3B
     ],
+    guarantees=IN_A_MODEL,
     baselines=baselines(torch_swiglu, liger_swiglu),
 )
 def swiglu(make: kg.Make, rows: int, cols: int, packed: bool) -> dict[str, Any]:

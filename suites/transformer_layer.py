@@ -8,6 +8,7 @@ import kernelgauge as kg
 from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
 from kernelgauge.suites._padding import KINDS, padding_mask
+from kernelgauge.suites._promises import IN_A_MODEL
 
 
 def stacked(layer: Any) -> Any:
@@ -87,6 +88,7 @@ def as_torch_layers(run: Any) -> Any:
             "dtype": "bfloat16",
         },
     ],
+    guarantees=IN_A_MODEL,
     baselines={
         name: as_torch_layers(run) for name, run in baselines(torch.func.functional_call).items()
     },

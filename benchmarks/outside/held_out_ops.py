@@ -95,7 +95,9 @@ declare(
 )
 declare(
     "liger_kl_div",
-    lambda x, target: liger.liger_kl_div(x, target, reduction="batchmean", log_target=True),
+    lambda x, target: liger.liger_kl_div(x, target, reduction="batchmean", log_target=True).to(
+        x.dtype
+    ),
     lambda x, target: F.kl_div(x, target, reduction="batchmean", log_target=True),
     log_probabilities,
 )

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from kernelgauge import bridge
 from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.bridge.triton import aot
+from kernelgauge.bridge.triton import aot, child
 from kernelgauge.bridge.triton.aot_binary import Resources
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.model.gpus import GPUS, TARGETS
+from kernelgauge.model.gpus import GPUS, targets_of
 
 # Only this many variants of a kernel are compiled. A loop over tensors whose size is a constexpr
 # can have a thousand, and the `compiles` metric already reports that.
@@ -58,7 +58,7 @@ def fit_target(plan: DryRunPlan, arch: str, on_compile: Callable[[str], None]) -
     try:
         return plan.guessing(lambda guessed: measure_resources(guessed, arch, on_compile))
     except bridge.COMPILE_ERRORS as error:  # the wrapper compiled it, to choose its launch
-        return TargetFit([], {"": f"on {arch}, a kernel does not compile: {aot.describe(error)}"})
+        return TargetFit([], {"": f"on {arch}, a kernel does not compile: {child.describe(error)}"})
     except (Unsupported, KernelFault) as reason:
         return TargetFit(unchecked=f"not compiled for {arch}: {reason}")
 
@@ -71,7 +71,7 @@ def measure_resources(
     An autotuned kernel fits if any of its configs does. Its figures are those of the first config
     that fits.
     """
-    plan = replace(plan, gpu=TARGETS[arch])
+    plan = replace(plan, gpu=targets_of(plan.op.gpus, [arch])[arch])
     launches, guessed = _launches(plan)
     by_pick = [launches]
 

@@ -9,7 +9,7 @@ from kernelgauge import bridge
 from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.surveys import Surveyor
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.bridge.triton import aot
+from kernelgauge.bridge.triton import child
 from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op, dtype_name, format_params
@@ -55,7 +55,7 @@ def _check(plan: DryRunPlan) -> tuple[Finding | None, list[str]]:
     except KernelFault as fault:
         finding = finding_of(fault)
     except bridge.COMPILE_ERRORS as error:
-        finding = Finding(Kind.COMPILE, f"a kernel does not compile: {aot.describe(error)}")
+        finding = Finding(Kind.COMPILE, f"a kernel does not compile: {child.describe(error)}")
     except Unsupported as reason:
         reasons.append(str(reason))
     return finding, list(dict.fromkeys(reasons))

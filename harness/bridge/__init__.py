@@ -7,6 +7,8 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernelgauge.bridge.memory import unwritten
 from kernelgauge.bridge.modes.contexts import (
+    cuda_module,
+    default_device,
     dry_run,
     emulate,
     exact_session,
@@ -17,7 +19,8 @@ from kernelgauge.bridge.modes.contexts import (
 )
 from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
 from kernelgauge.bridge.modes.exact import ExactRunHooks
-from kernelgauge.bridge.modes.sessions import Launch, Session
+from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
+from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
@@ -29,17 +32,22 @@ __all__ = [
     "GPUS",
     "DryLaunch",
     "DryRun",
+    "Emulation",
     "ExactRunHooks",
     "Gpu",
     "Launch",
     "Observer",
+    "OutOfResources",
     "Session",
     "Tuning",
+    "cuda_module",
+    "default_device",
     "dry_run",
     "emulate",
     "exact_session",
     "find_gpu",
     "impersonate",
+    "on_second_fake_gpu",
     "session",
     "stubbed",
     "ttir_text",

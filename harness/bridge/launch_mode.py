@@ -3,7 +3,7 @@
 Launch modes nest, and the innermost one applies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from kernelgauge.bridge.triton.autotune import Tuner, Tuning
 from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import Gpu
 
 CPU = torch.device("cpu")
@@ -30,6 +31,8 @@ class LaunchMode:
         self.tuner = Tuner(tuning)
         self.problem: KernelFault | Unsupported | None = None
         self.notes: list[str] = []
+        self.gaps: list[str] = []  # what ran, and was not checked
+        self.waived: Mapping[Kind, str] = {}  # with the reason for each
 
     def launch(self, call: KernelCall) -> Any:
         raise NotImplementedError
@@ -59,6 +62,15 @@ class LaunchMode:
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
+
+    def report(self, fault: KernelFault) -> None:
+        """For a fault after which the work can go on. Raises it, unless its kind is waived."""
+        if fault.kind not in self.waived:
+            self.fail(fault)
+        self.note(f"Waived, since {self.waived[fault.kind]}: {fault}")
+
+    def close(self) -> None:
+        self.tuner.restore()
 
     def fail(self, problem: KernelFault | Unsupported) -> NoReturn:
         """Raise, and remember the first problem in case the user's wrapper swallows it."""

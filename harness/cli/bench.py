@@ -11,7 +11,7 @@ import typer
 
 from kernelgauge.cli import common
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.gpus import DEFAULT_TARGETS, TARGETS
 
 if TYPE_CHECKING:
     from kernelgauge.reports.store.schema import Run
@@ -43,7 +43,7 @@ def parse_architectures(given: Sequence[str] | None) -> tuple[str, ...]:
     for name in names:
         if name not in (*TARGETS, "none"):
             raise UsageError(f"--arch must be {', '.join(TARGETS)} or none, not {name}")
-    return tuple(name for name in TARGETS if name in names or not names)
+    return tuple(name for name in TARGETS if name in names) if names else DEFAULT_TARGETS
 
 
 def measure(

@@ -78,6 +78,7 @@ def prepare(options: dict[str, Any]) -> tuple[Catalog, CheckSettings]:
         options,
         device=catalog.device,
         cards=catalog.cards,
+        arch=catalog.arch,
         dtypes=catalog.dtypes,
         jobs=options.get("jobs") or catalog.cards or common.cores(),
     )

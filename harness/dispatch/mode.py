@@ -33,3 +33,19 @@ class DispatchMode(TorchDispatchMode):
     def __exit__(self, *exception: Any) -> None:
         super().__exit__(*exception)
         vars(self)["_stances"].pop().close()
+
+
+class PassiveMode(DispatchMode):
+    """A dispatch mode under which `torch.compile` works as usual."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __enter__(self) -> Self:
+        return TorchDispatchMode.__enter__(self)
+
+    def __exit__(self, *exception: Any) -> None:
+        TorchDispatchMode.__exit__(self, *exception)

@@ -3,17 +3,19 @@
 from kernelgauge.emulator.dry import survey
 from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.launcher import launch
+from kernelgauge.emulator.ops.tensor_cores import TensorCores
 from kernelgauge.emulator.records import (
     UNWRITTEN,
     Argument,
     Buffer,
     Grid,
+    LaunchOptions,
     LaunchStats,
     Pointer,
     Resolver,
     Survey,
+    Touched,
     Traffic,
-    Written,
 )
 
 __all__ = [
@@ -22,12 +24,14 @@ __all__ = [
     "Buffer",
     "Grid",
     "Kernel",
+    "LaunchOptions",
     "LaunchStats",
     "Pointer",
     "Resolver",
     "Survey",
+    "TensorCores",
+    "Touched",
     "Traffic",
-    "Written",
     "launch",
     "survey",
 ]

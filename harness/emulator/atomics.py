@@ -7,14 +7,14 @@ import numpy as np
 
 from kernelgauge.emulator.bounds import Access, locate
 from kernelgauge.emulator.footprint import Runs, piece_of
-from kernelgauge.emulator.machine import Effect, Frame, Waiting
+from kernelgauge.emulator.machine import Effect, Frame, Machine, Waiting
 from kernelgauge.emulator.memory import as_elements, unwritten_pattern
 from kernelgauge.emulator.numerics import UNSIGNED, bits
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.races import Use, track
 from kernelgauge.emulator.transfers import Site, signal_addresses
 from kernelgauge.model.findings import Kind
-from kernelgauge.ttir import Operation
+from kernelgauge.ttir import Operation, markers
 
 Update = Callable[..., np.ndarray]
 
@@ -45,6 +45,12 @@ _UPDATES: Final[dict[int, tuple[Update, bool]]] = {
     10: (_exchange, False),
 }
 
+# Triton has no such atomics through pointers, so the front end writes a marked sum for them.
+_MARKED_UPDATES: Final[dict[str, Update]] = {
+    markers.FLOAT_MAXIMUM: np.fmax,
+    markers.FLOAT_MINIMUM: np.fmin,
+}
+
 
 def _in_turn(
     cells: np.ndarray, where: np.ndarray, update: Update, operands: Sequence[np.ndarray]
@@ -69,19 +75,32 @@ def _in_turn(
 
 
 def _apply(
-    data: np.ndarray, runs: Runs, update: Update, operands: Sequence[np.ndarray], returns: bool
+    data: np.ndarray,
+    runs: Runs,
+    update: Update,
+    operands: Sequence[np.ndarray],
+    returns: bool,
+    order: np.ndarray | slice,
 ) -> np.ndarray:
+    """`order` is that in which the elements of `runs` take their turns."""
     dtype = operands[0].dtype
     if len(runs.starts) * runs.length == 1 or runs.are_disjoint():
         old = runs.gather(data, dtype)
         runs.scatter(data, update(old, *operands))
         return old
-    where = (runs.starts[:, None] + np.arange(runs.length)).ravel()
+    where, flat = runs.elements().ravel()[order], [x.ravel()[order] for x in operands]
     if not returns and isinstance(update, np.ufunc):
-        update.at(as_elements(data, dtype), where, operands[0].ravel())
+        update.at(as_elements(data, dtype), where, flat[0])
         return operands[0]
-    found = _in_turn(as_elements(data, dtype), where, update, [x.ravel() for x in operands])
+    found = np.empty(len(where), dtype)
+    found[order] = _in_turn(as_elements(data, dtype), where, update, flat)
     return found.reshape(-1, runs.length)
+
+
+def _order(machine: Machine, runs: Runs) -> np.ndarray | slice:
+    if (seed := machine.options.shuffle) is None:
+        return slice(None)
+    return np.random.default_rng(seed).permutation(len(runs.starts) * runs.length)
 
 
 def _require_written(site: Site, access: Access, runs: Runs) -> None:
@@ -90,7 +109,8 @@ def _require_written(site: Site, access: Access, runs: Runs) -> None:
         if np.count_nonzero(stale := words == unwritten_pattern(site.size)):
             run, element = runs.first(stale)
             why = "which nobody wrote"
-            raise access.fault(Kind.UNINITIALIZED, runs, run, element * site.size, why)
+            fault = access.fault(Kind.UNINITIALIZED, runs, run, element * site.size, why)
+            access.frame.machine.report(fault)
 
 
 def _atomic(op: Operation, planner: Planner) -> Effect:
@@ -99,7 +119,9 @@ def _atomic(op: Operation, planner: Planner) -> Effect:
     update, unsigned = (
         (_compare_and_swap, False) if is_swap else _UPDATES[op.attributes["atomic_rmw_op"]]
     )
-    if rounds_sum := op.attributes.get("rounds_sum"):  # in an exact run
+    if (marker := op.operands[1].op) is not None:
+        update = _MARKED_UPDATES.get(marker.attributes.get("symbol", ""), update)
+    if update is np.add and (rounds_sum := op.attributes.get("rounds_sum")):  # in an exact run
         update = _rounded_sum(rounds_sum)
     sources = planner.slots_of(op.operands[1 : 3 if is_swap else 2])
     acquires, releases = planner.flow.orders(op)
@@ -120,9 +142,8 @@ def _atomic(op: Operation, planner: Planner) -> Effect:
             if returns or update is not _exchange:
                 _require_written(site, access, runs)
             track(Use.ATOMIC, access, runs)
-            old = _apply(
-                site.memory(runs), runs, update, [piece_of(t, runs) for t in tables], returns
-            )
+            operands, order = [piece_of(table, runs) for table in tables], _order(machine, runs)
+            old = _apply(site.memory(runs), runs, update, operands, returns, order)
             site.wrote(access, runs)
             pieces.append(old.view(site.dtype))
             changed = (

@@ -61,7 +61,20 @@ def locate(
         if not (region.dense and region.low <= runs.low * size and runs.high * size <= region.high):
             faults += _check_each_element(access, runs)
     if faults:
-        raise min(faults, key=lambda fault: (fault.program or ())[::-1])
+        frame.machine.report(min(faults, key=lambda fault: (fault.program or ())[::-1]))
+        return _within_storages(access, address.expanded(), mask, extent)
+    return access
+
+
+def _within_storages(
+    access: Access, address: Address, mask: np.ndarray | None, extent: Shape | None
+) -> Access:
+    """For a waived fault: the lanes that leave their allocation are masked off."""
+    memory, ratio = access.frame.machine.memory, access.size // address.unit
+    counts = np.array([one.storage.buffer.nbytes // access.size for one in memory.regions])
+    address = Address(address.origin, address.offset // ratio, access.size)
+    inside = (address.offset >= 0) & (address.offset < counts[address.origin])
+    access.footprint = footprint(memory, address, inside if mask is None else inside & mask, extent)
     return access
 
 
@@ -83,7 +96,7 @@ def _check_each_element(access: Access, runs: Runs) -> list[KernelFault]:
     if runs.low >= 0 and runs.high <= count:
         stray = runs.gather(storage.allowed(), UNSIGNED[size]) != whole
     else:
-        elements = runs.starts[:, None] + np.arange(runs.length)
+        elements = runs.elements()
         stray = (elements < 0) | (elements >= count)
         stray[~stray] = (
             storage.allowed()[: count * size].view(UNSIGNED[size])[elements[~stray]] != whole

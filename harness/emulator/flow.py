@@ -65,6 +65,7 @@ class Flow:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.entry = module.entry
+        self.name: str = self.entry.attributes["sym_name"]
         self.parameters = self.entry.regions[0][0].arguments
         self.operations = list(dict.fromkeys(self.inside(self.entry)))
         self._sources: dict[Value, list[Value]] = defaultdict(list)
@@ -177,6 +178,12 @@ class Flow:
             [at for at, one in enumerate(self.parameters) if wild or one in pointers]
             + [ANY_MEMORY] * wild
         )
+
+    @cached_property
+    def repeated(self) -> frozenset[Operation]:
+        """The operations that one program may run more than once."""
+        loops = (op for op in self.operations if op.name in ("scf.for", "scf.while", "tt.call"))
+        return frozenset(op for loop in loops for op in self.inside(loop))
 
     def orders(self, atomic: Operation) -> tuple[bool, bool]:
         """Whether an atomic acquires, and whether it releases. In a kernel with a fence, both."""

@@ -35,6 +35,7 @@ class Runs:
     rows: np.ndarray | None  # which rows of the footprint they are; None for all
     low: int = 0  # the first element of any
     high: int = 0  # just past the last
+    _disjoint: bool | None = None
 
     def __post_init__(self) -> None:
         if len(self.starts) <= _FEW_RUNS:
@@ -64,6 +65,15 @@ class Runs:
         self._windows(data, size)[self.starts] = values.view(_blob(self.length * size))[:, 0]
 
     def are_disjoint(self) -> bool:
+        if self._disjoint is None:
+            self._disjoint = len(self.starts) == 1 or self._test_disjoint()
+        return self._disjoint
+
+    def elements(self) -> np.ndarray:
+        """In an array like `gather`'s."""
+        return self.starts[:, None] + np.arange(self.length)
+
+    def _test_disjoint(self) -> bool:
         starts = self.starts
         if len(starts) * self.length > self.high - self.low:
             return False

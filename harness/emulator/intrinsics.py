@@ -11,7 +11,7 @@ from kernelgauge.emulator.numerics import bits, dtype_of, widen
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.values import Address, spread, unmark, with_mark
 from kernelgauge.model.findings import Kind
-from kernelgauge.ttir import Operation
+from kernelgauge.ttir import Operation, markers
 
 _MOST_PRINTED_LINES: Final = 10_000  # a GPU's printf buffer overflows too
 
@@ -22,8 +22,9 @@ def _program_id(op: Operation, planner: Planner) -> Effect:
     def program_id(frame: Frame) -> None:
         grid, ids = frame.machine.grid, frame.ids
         stride = math.prod(grid[:axis])
-        # Ids ascend, so the batch agrees on this axis if its first and last programs do.
-        if grid[axis] == 1 or ids[0] // stride == ids[-1] // stride:
+        # Where ids ascend, the batch agrees on this axis if its first and last programs do.
+        ascend = frame.machine.options.shuffle is None
+        if grid[axis] == 1 or (ascend and ids[0] // stride == ids[-1] // stride):
             ids = ids[:1]
         frame.slots[result] = (ids // stride % grid[axis]).astype(np.int32)
 
@@ -37,6 +38,22 @@ def _program_count(op: Operation, planner: Planner) -> Effect:
         frame.slots[result] = np.array([frame.machine.grid[axis]], np.int32)
 
     return program_count
+
+
+def _special_register(op: Operation, planner: Planner) -> Effect:
+    """Programs go round the multiprocessors in turn, and time is the work done so far."""
+    result, type_ = planner.slot(op.results[0]), op.results[0].type
+
+    def read(frame: Frame) -> None:
+        machine, is_clock = frame.machine, op.name == markers.CLOCK
+        value = (
+            np.array([machine.work]) if is_clock else frame.ids % machine.options.multiprocessors
+        )
+        frame.slots[result] = value.astype(dtype_of(type_.element)).reshape(
+            -1, *[1] * len(type_.shape)
+        )
+
+    return read
 
 
 def _convert_pointer(op: Operation, planner: Planner) -> Effect:
@@ -54,16 +71,22 @@ def _convert_pointer(op: Operation, planner: Planner) -> Effect:
 
 
 def _assert(op: Operation, planner: Planner) -> Effect:
-    source = planner.slot(op.operands[0])
+    source, message = planner.slot(op.operands[0]), op.attributes["message"]
+    kind, what = Kind.DEVICE_ASSERT, f"fails a device_assert: {message}"
+    if message.startswith(markers.MISALIGNED):
+        kind, what = Kind.MISALIGNED, message.removeprefix(markers.MISALIGNED)
 
     def check(frame: Frame) -> None:
         holds = frame.machine.trusted(frame.slots[source], frame, op, "an assertion")
         if not holds.all():
             place, _ = first_marked(~holds, frame)
-            what = f"fails a device_assert: {op.attributes['message']}"
-            raise frame.machine.fault(Kind.DEVICE_ASSERT, op, place, what)
+            frame.machine.report(frame.machine.fault(kind, op, place, what))
 
     return check
+
+
+def _barrier(op: Operation, planner: Planner) -> Effect:
+    return lambda frame: frame.threads.barrier(frame.ids) if frame.threads else None
 
 
 def _print(op: Operation, planner: Planner) -> Effect:
@@ -107,6 +130,9 @@ EFFECTS: dict[str, EffectBuilder] = {
     "tt.get_num_programs": _program_count,
     "tt.int_to_ptr": _convert_pointer,
     "tt.ptr_to_int": _convert_pointer,
+    markers.MULTIPROCESSOR_ID: _special_register,
+    markers.CLOCK: _special_register,
     "tt.assert": _assert,
     "tt.print": _print,
+    **dict.fromkeys(("gpu.barrier", "ttg.barrier", "ttg.local_barrier"), _barrier),
 }

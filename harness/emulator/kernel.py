@@ -2,32 +2,43 @@
 
 import operator
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Final
 
 import numpy as np
 
-from kernelgauge.emulator import atomics, control, intrinsics, numerics, transfers
-from kernelgauge.emulator.flow import ANY_MEMORY, WRITES, Flow, lines_of
+from kernelgauge.emulator import atomics, audits, control, intrinsics, numerics, transfers
+from kernelgauge.emulator.flow import ANY_MEMORY, ATOMICS, WRITES, Flow, lines_of
 from kernelgauge.emulator.memory import Memory
 from kernelgauge.emulator.ops.pointers import retype
+from kernelgauge.emulator.ops.tensor_cores import TensorCores
 from kernelgauge.emulator.planner import EffectBuilder, Plan, Planner
 from kernelgauge.emulator.records import Argument, Grid, Pointer
+from kernelgauge.emulator.threads.pairs import Pairs
 from kernelgauge.emulator.values import Address
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.ttir import Module, Type
 
 EFFECTS: Final[dict[str, EffectBuilder]] = (
-    atomics.EFFECTS | control.EFFECTS | intrinsics.EFFECTS | transfers.EFFECTS
+    atomics.EFFECTS | audits.EFFECTS | control.EFFECTS | intrinsics.EFFECTS | transfers.EFFECTS
 )
 _INT32_REACH: Final = 2**31
 _GRID_LIMITS: Final = (2**31 - 1, 65535, 65535)  # CUDA's, on every architecture
 
 
 class Kernel:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, cores: TensorCores | None = None) -> None:
+        """With no `cores`, matrix products are summed as well as their type allows."""
         self.flow = flow = Flow(module)
-        self.name: str = flow.entry.attributes["sym_name"]
+        self.dots = [op for op in flow.operations if op.name == "tt.dot"]
+        modelled = [op for op in self.dots if cores and cores.computes(op)]
+        for op in modelled:
+            assert cores is not None
+            cores.take_over(op)
+        self.modelled_dots = lines_of(modelled)
+        self.atomics = lines_of(op for op in flow.accesses if op.name in ATOMICS)
+        self.name: str = flow.name
         self.lines: frozenset[SourceLine] = lines_of(flow.operations)
         self._written = flow.pointed_to(op for op in flow.accesses if op.name in WRITES)
         self._signalled = flow.pointed_to(flow.signals)
@@ -35,6 +46,10 @@ class Kernel:
         """The parameters that a store or an atomic may go through, by position."""
 
         self._plans: dict[bool, Plan] = {}
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return Pairs(self.flow)
 
     def plan(self, memory: Memory) -> Plan:
         """The plan for a launch on `memory`, which splits offset sums if all tensors are small.
@@ -44,7 +59,9 @@ class Kernel:
         """
         small = all(region.high <= _INT32_REACH for region in memory.regions)
         if small not in self._plans:
-            self._plans[small] = Planner(self.flow, EFFECTS, splits_sums=small).plan()
+            self._plans[small] = Planner(
+                self.flow, EFFECTS, splits_sums=small, audit_of=audits.audit_of
+            ).plan()
         return self._plans[small]
 
     def check_grid(self, grid: Sequence[int]) -> Grid:
@@ -71,6 +88,7 @@ class Kernel:
             if isinstance(arg, Pointer):
                 region = memory.add(arg)
                 region.storage.written |= shared and at in self._written
+                region.storage.parameters |= {at}
                 region.storage.signals |= at in self._signalled
                 size = numerics.dtype_of(parameters[at].type.pointee).itemsize
                 unit = 1 if arg.offset % size else size

@@ -10,7 +10,9 @@ from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.machine import Frame, Machine, Waiting, finish
 from kernelgauge.emulator.memory import Memory
 from kernelgauge.emulator.ordering import MOST_EPOCHS, Ordering, VectorClock
-from kernelgauge.emulator.records import Argument, LaunchStats, Resolver, Written
+from kernelgauge.emulator.records import Argument, LaunchOptions, LaunchStats, Resolver
+from kernelgauge.emulator.threads.confirm import Confirmer
+from kernelgauge.emulator.threads.watch import ThreadWatch
 from kernelgauge.model import gpus
 from kernelgauge.model.findings import Kind
 
@@ -28,23 +30,26 @@ def launch(
     grid: Sequence[int],
     args: Sequence[Argument],
     resolve: Resolver | None = None,
-    *,
-    races: bool = True,
-    writes: list[Written] | None = None,
+    options: LaunchOptions | None = None,
 ) -> LaunchStats:
-    """Run every program. Raises KernelFault or Unsupported, with memory left half written.
-
-    `races=False` turns that check off. What is stored is listed in `writes`, if that is given.
-    """
-    machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve))
-    machine.writes, programs = writes, math.prod(machine.grid)
+    """Run every program. Raises KernelFault or Unsupported, with memory left half written."""
+    options = options or LaunchOptions()
+    machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve), options)
+    programs, confirmer = math.prod(machine.grid), None
+    order = None
+    if options.shuffle is not None:
+        order = np.random.default_rng(options.shuffle).permutation(programs)
+    elif options.audits and options.compiler:
+        confirmer = Confirmer(kernel.pairs, options.compiler)
     try:
         with np.errstate(all="ignore"):
-            arguments = kernel.bind(args, machine.memory, shared=races and programs > 1)
+            arguments = kernel.bind(args, machine.memory, shared=options.audits and programs > 1)
             plan = kernel.plan(machine.memory)
 
             def start(ids: np.ndarray) -> Waiting:
-                return plan.body(Frame(machine, plan.slots.copy(), ids), arguments)
+                ids = ids if order is None else order[ids]
+                threads = ThreadWatch(confirmer, ids) if confirmer else None
+                return plan.body(Frame(machine, plan.slots.copy(), ids, threads), arguments)
 
             if kernel.flow.signals:
                 _take_turns(machine, start, programs)
@@ -60,7 +65,7 @@ def launch(
             f"had synchronised {MOST_EPOCHS:,} times."
         )
     reached = frozenset().union(*(routine.lines for routine in machine.reached))
-    return LaunchStats(reached, tuple(notes))
+    return LaunchStats(reached, tuple(notes), tuple(machine.waived.values()))
 
 
 def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> None:

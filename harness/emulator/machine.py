@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import numpy as np
 
 from kernelgauge.emulator.marks import apply_marked
 from kernelgauge.emulator.memory import Memory, Storage
 from kernelgauge.emulator.ordering import Ordering
-from kernelgauge.emulator.records import Grid, Written
+from kernelgauge.emulator.records import Grid, LaunchOptions
 from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import Marked, take
 from kernelgauge.model.errors import KernelFault
@@ -21,7 +21,9 @@ from kernelgauge.ttir import Operation
 # A mark's low bits hold an offset in bytes. The bits from here up hold the number of the load in
 # `Machine.stale_loads`.
 MARK_SHIFT: Final = 44
+ORDER_MARK: Final = -1  # in place of a region: the mark is a reduction's, and no load's
 _NO_MEMORY: Final = Memory(None)
+_USUAL_OPTIONS: Final = LaunchOptions()
 
 Waiting = Generator[bool, None, Any]
 """Work that can be suspended. It yields when it waits: True if nothing changed since last time."""
@@ -57,6 +59,16 @@ class Routine:
         return self.steps + self.elements * programs // _ELEMENTS_PER_STEP
 
 
+class ThreadObserver(Protocol):
+    """Follows one batch, to find races between the threads of each of its programs."""
+
+    trail: list[tuple[Routine, np.ndarray]]  # the blocks entered, and by which programs
+
+    def barrier(self, ids: np.ndarray) -> None: ...
+
+    def note(self, use: Any, access: Any, runs: Any, values: np.ndarray | None) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class Frame:
     """A batch of programs that are all at the same place in the kernel."""
@@ -64,13 +76,14 @@ class Frame:
     machine: Machine
     slots: list[Any]
     ids: np.ndarray  # the programs' places in the grid, with x running fastest
+    threads: ThreadObserver | None = None
 
     def subset(self, rows: np.ndarray, live: Iterable[int]) -> Frame:
         """Some of the programs. Only the `live` slots may be read before they are written."""
         slots, size = self.slots.copy(), len(self.ids)
         for at in live:
             slots[at] = take(slots[at], rows, size)
-        return Frame(self.machine, slots, self.ids[rows])
+        return Frame(self.machine, slots, self.ids[rows], self.threads)
 
     def assign(self, targets: Iterable[int], values: Iterable[Any]) -> None:
         slots = self.slots
@@ -82,8 +95,14 @@ class Machine:
     """What all the batches of one launch share."""
 
     def __init__(
-        self, name: str = "", grid: Grid = (1, 1, 1), memory: Memory | None = None
+        self,
+        name: str = "",
+        grid: Grid = (1, 1, 1),
+        memory: Memory | None = None,
+        options: LaunchOptions = _USUAL_OPTIONS,
     ) -> None:
+        self.options = options
+        self.waived: dict[Kind, KernelFault] = {}
         self.name = name
         self.grid = grid
         self.memory = memory or _NO_MEMORY
@@ -94,7 +113,6 @@ class Machine:
         self.stale_loads: dict[tuple[Operation, int], int] = {}  # (load, region) -> code
         self.ordering: Ordering | None = None  # set if programs take turns, one at a time
         self.trackers: dict[Storage, Any] = {}  # used only by the race check
-        self.writes: list[Written] | None = None  # set if the launch's stores are to be listed
         self.printed = 0  # lines
         self.waiting_at: Operation  # where a program last gave way to the others
         self.waiting_work = 0  # steps spent waiting since a wait last ended
@@ -102,6 +120,8 @@ class Machine:
     def enter(self, routine: Routine, frame: Frame) -> None:
         self.reached.add(routine)
         self.work += routine.cost(len(frame.ids))
+        if frame.threads is not None:
+            frame.threads.trail.append((routine, frame.ids))
 
     def apply(self, step: Step, slots: list[Any]) -> None:
         apply_marked(step, slots)
@@ -124,6 +144,17 @@ class Machine:
         message = f"program {program} of {self.name} {what}"
         return KernelFault(kind, message, op.source, program, argument, offset)
 
+    def report(self, fault: KernelFault) -> None:
+        """For a fault after which the launch can go on. Raises it, unless its kind is waived."""
+        if fault.kind not in self.options.waived:
+            raise fault
+        self.waived.setdefault(fault.kind, fault)
+
+    def mark_code(self, op: Operation, region: int) -> int:
+        """What to mark the values with that `op` made and that cannot be trusted."""
+        self.marking = True
+        return self.stale_loads.setdefault((op, region), len(self.stale_loads) + 1) << MARK_SHIFT
+
     def trusted(
         self, value: Any, frame: Frame, op: Operation, use: str, mask: np.ndarray | None = None
     ) -> Any:
@@ -138,11 +169,17 @@ class Machine:
     def distrust(self, mark: np.ndarray, frame: Frame, op: Operation, use: str) -> None:
         place, code = first_marked(mark, frame)
         load, index = list(self.stale_loads)[(code >> MARK_SHIFT) - 1]
+        where = f" at {op.source}" if op.source and op.source != load.source else ""
+        if index == ORDER_MARK:
+            what = (
+                f"reduces with a function whose result depends on the order of its operands, and "
+                f"that reaches {use}{where}. A GPU combines them in another order in each thread"
+            )
+            return self.report(self.fault(Kind.REDUCE_ORDER, load, place, what))
         region = self.memory.regions[index]
         offset = region.element(code & (1 << MARK_SHIFT) - 1)
-        where = f" at {op.source}" if op.source and op.source != load.source else ""
         what = f"reads {region.name}[{offset}], which nobody wrote, and it reaches {use}{where}"
-        raise self.fault(Kind.UNINITIALIZED, load, place, what, region.name, offset)
+        self.report(self.fault(Kind.UNINITIALIZED, load, place, what, region.name, offset))
 
     def partition(self, condition: Any, frame: Frame, op: Operation) -> bool | Sequence[np.ndarray]:
         """The condition if all programs agree; else the rows where it holds, and the others."""

@@ -30,6 +30,7 @@ class Storage:
     regions: list[Region] = field(default_factory=list)
     written: bool = False  # whether the kernel may store to it
     signals: bool = False  # whether programs may wait on it
+    parameters: frozenset[int] = frozenset()  # the positions of those that point into it
     _allowed: np.ndarray | None = None
     _shadow: tuple[np.dtype, np.ndarray] | None = None
 

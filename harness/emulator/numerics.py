@@ -127,7 +127,10 @@ def integer_to_float(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def float_to_integer(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Truncate as PTX's `cvt` does: NaN gives 0, and what is out of range saturates."""
+    """Truncate as PTX's `cvt` does: what is out of range saturates.
+
+    NaN gives 0, or the top bit alone if either type has 64 bits.
+    """
     x = widen(x)
     limits = np.iinfo(dtype)
     low, high = float(limits.min), float(limits.max + 1)
@@ -136,4 +139,6 @@ def float_to_integer(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     result = np.where((x >= low) & (x < high), x, 0).astype(dtype)
     result[x < low] = limits.min
     result[x >= high] = limits.max
+    if 8 in (x.itemsize, dtype.itemsize):
+        result[np.isnan(x)] = limits.min or limits.max // 2 + 1
     return result

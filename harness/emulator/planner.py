@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, NoReturn
 
@@ -31,19 +31,11 @@ EffectBuilder = Callable[[Operation, "Planner"], Effect]
 Body = Callable[[Frame, Sequence[Any]], Waiting]
 """Runs a region on arguments, and returns its results."""
 
-# Hints and barriers inside one program, whose threads the emulator runs as one.
-_IGNORED: Final = frozenset(
-    {
-        "gpu.barrier",
-        "ttg.barrier",
-        "ttg.local_barrier",
-        "llvm.intr.assume",
-        "tt.grid_dependency_wait",
-        "tt.grid_dependency_launch_dependents",
-    }
-)
+# Launches run one after another, so these have nothing to do.
+_IGNORED: Final = frozenset({"tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"})
 _STEPS_PER_ACCESS: Final = 16  # what a load, store or atomic costs beside an addition
 _SPLIT_DEPTH: Final = 4  # an unrolled loop makes long chains of sums
+_IN_COMBINERS: Final = ("tt.call", "tt.assert", "llvm.intr.assume")
 _ALIASES: Final = frozenset({"tt.broadcast"})
 
 
@@ -62,11 +54,13 @@ class Planner:
         *,
         splits_sums: bool,
         wanted: set[Value] | None = None,
+        audit_of: Callable[[Operation], EffectBuilder | None] = lambda op: None,
     ) -> None:
         """Prepare to plan a kernel. If `wanted` is given, only those values are computed.
 
         With `splits_sums`, the terms of an offset are added to the pointer one by one, so that
-        their sum is never materialised. That sum then cannot wrap.
+        their sum is never materialised. That sum then cannot wrap. An operation's audit runs right
+        after it, and may read its operands and results.
         """
         self._splits_sums = splits_sums
         self.flow = flow
@@ -81,6 +75,9 @@ class Planner:
             if op.name not in _ALIASES
             for value in self._operands(op)
         )
+        self._audits = {op: audit for op in flow.operations if (audit := audit_of(op))}
+        for op in self._audits:
+            self._uses.update(map(_original, (*op.operands, *op.results)))
         for op in reversed(flow.operations):
             if op.name == "arith.addi" and not self._uses[op.results[0]]:
                 self._uses.subtract(self._operands(op))
@@ -169,7 +166,11 @@ class Planner:
         # frees its array while the memory is still in the CPU's cache.
         uses_left: dict[Value, int] = {}
         vacant: list[int] = []
-        for op in filter(self._is_needed, ops):
+        for op, is_audit in self._schedule(ops):
+            if is_audit:
+                segments.append(_segment(steps, self._audits[op](op, self)))
+                steps = []
+                continue
             operands = self._operands(op)
             reads = self.slots_of(operands)
             try:
@@ -208,6 +209,13 @@ class Planner:
             sum(value.type.size for op in ops for value in op.results),
         )
 
+    def _schedule(self, ops: Iterable[Operation]) -> Iterator[tuple[Operation, bool]]:
+        for op in ops:
+            if self._is_needed(op):
+                yield op, False
+            if op in self._audits:
+                yield op, True
+
     def _is_needed(self, op: Operation) -> bool:
         if op.name in _IGNORED or op.name in _ALIASES:
             return False
@@ -221,7 +229,7 @@ class Planner:
         if op.name in WITH_COMBINER:
             if any(value.type.pointee for value in op.operands):
                 raise Unsupported(f"{op.name} over pointers is not modelled")
-            return WITH_COMBINER[op.name](op, self._combiner(op))
+            return WITH_COMBINER[op.name](op, self.combiner(op))
         if op.name not in BUILDERS:
             raise Unsupported(f"the operation {op.name} is not modelled")
         return BUILDERS[op.name](op)
@@ -239,10 +247,10 @@ class Planner:
             self.slots[self.slot(value)] = result
         return True
 
-    def _combiner(self, op: Operation) -> Combiner:
+    def combiner(self, op: Operation) -> Combiner:
         """Vectorise a region of scalar operations, by running each element as a program."""
         for inner in self.flow.inside(op):
-            if inner.name in self.effects and not inner.regions and inner.name != "tt.call":
+            if inner.name in self.effects and not inner.regions and inner.name not in _IN_COMBINERS:
                 raise Unsupported(f"{inner.name} inside {op.name} is not modelled")
         if self.captured(op):
             raise Unsupported(f"{op.name} with a function that reads outer values is not modelled")
@@ -250,7 +258,7 @@ class Planner:
 
         def combiner(*xs: np.ndarray) -> list[np.ndarray]:
             shape, size = xs[0].shape, xs[0].size
-            frame = Frame(Machine(), constants.copy(), np.empty(size, np.int8))
+            frame = Frame(Machine(self.flow.name), constants.copy(), np.zeros(size, np.int8))
             results = finish(body(frame, [x.reshape(size) for x in xs]))
             return [spread(result, (size,)).reshape(shape) for result in results]
 

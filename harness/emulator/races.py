@@ -32,7 +32,7 @@ class Use(Enum):
     ATOMIC = "atomically updates"
 
 
-_CONFLICTS: Final = {
+CONFLICTS: Final = {
     Use.READ: (Use.WRITE, Use.ATOMIC),
     Use.WRITE: (Use.WRITE, Use.READ, Use.ATOMIC),
     Use.ATOMIC: (Use.WRITE, Use.READ),
@@ -124,7 +124,7 @@ class Tracker:
         """Whether a cheap test of ranges rules out a conflict with another program's access."""
         if self._deferred_runs > _MOST_DEFERRED_RUNS:
             return False
-        conflicts = _CONFLICTS[entry.use]
+        conflicts = CONFLICTS[entry.use]
         low, high = entry.runs.low * entry.access.size, entry.runs.high * entry.access.size
         for use, (first, end) in self._older.items():
             if use in conflicts and low < end and first < high:
@@ -180,7 +180,7 @@ class Tracker:
     ) -> np.ndarray | None:
         """Raise on a race. For a write, return where another program wrote the same value."""
         tokens, joined = entry.tokens(self._dtype), None
-        for use in _CONFLICTS[entry.use]:
+        for use in CONFLICTS[entry.use]:
             if use not in self._shadows:
                 continue
             seen = grains.gather(self._shadows[use], self._dtype)
@@ -249,11 +249,13 @@ class Tracker:
             f"which {other} {use.value}{' with another value' * both_write}"
             f"{f' at line {lines}' * bool(lines)}, and nothing orders the two"
         )
-        raise entry.access.fault(Kind.RACE, entry.runs, run, grain * self._grain, why)
+        machine.report(entry.access.fault(Kind.RACE, entry.runs, run, grain * self._grain, why))
 
 
 def track(use: Use, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
     storage, machine = runs.region.storage, access.frame.machine
+    if access.frame.threads is not None:
+        access.frame.threads.note(use, access, runs, values)
     if not storage.written or (machine.ordering is not None and machine.ordering.exhausted):
         return
     if storage not in machine.trackers:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Protocol
 
 import numpy as np
 
-from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.errors import KernelFault
+from kernelgauge.model.findings import Kind, SourceLine
 
 UNWRITTEN: Final = 0x7FFA
 """The 16-bit word that fills memory nobody wrote.
@@ -47,20 +48,44 @@ Resolver = Callable[[int], Buffer | Pointer | None]
 
 
 @dataclass(frozen=True, eq=False)
-class Written:
-    """Runs of consecutive elements that one execution of a store or an atomic wrote."""
+class Touched:
+    """Runs of consecutive elements that one execution of a load, store or atomic touched."""
 
     source: SourceLine | None
     address: int  # of the buffer
     starts: np.ndarray  # in elements
     length: int
     programs: np.ndarray  # each run's place in the grid, with x running fastest
+    itemsize: int
+    is_atomic: bool
+
+
+class Compiler(Protocol):
+    """Compiles the launch for its GPU. That is slow, so it is asked only to confirm a suspect."""
+
+    def assembly(self) -> tuple[str, str]:
+        """The TTGIR and the PTX."""
+
+    def relies_on_hint(self, line: int) -> bool:
+        """Whether the PTX would differ without the hints on that line."""
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    audits: bool = True  # look for races, false hints and reductions that depend on their order
+    compiler: Compiler | None = None  # without one, races between threads are not looked for
+    waived: frozenset[Kind] = frozenset()  # faults after which the launch goes on
+    multiprocessors: int = 1
+    shuffle: int | None = None  # a seed for another order of programs and of their atomics
+    writes: list[Touched] | None = None  # each is filled, if it is a list
+    reads: list[Touched] | None = None
 
 
 @dataclass(frozen=True)
 class LaunchStats:
     lines_reached: frozenset[SourceLine]
     notes: tuple[str, ...] = ()  # checks that were off, as sentences
+    waived: tuple[KernelFault, ...] = ()  # the first of each kind
 
 
 @dataclass(frozen=True)

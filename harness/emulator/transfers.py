@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from kernelgauge.emulator.bounds import Access, locate, pointee_dtype
-from kernelgauge.emulator.flow import mask_of
+from kernelgauge.emulator.flow import ATOMICS, mask_of
 from kernelgauge.emulator.footprint import Runs, piece_of
-from kernelgauge.emulator.machine import MARK_SHIFT, Effect, Frame
+from kernelgauge.emulator.machine import Effect, Frame
 from kernelgauge.emulator.memory import unwritten_pattern
 from kernelgauge.emulator.numerics import F32, F64, bits, round_to
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.races import Use, track
-from kernelgauge.emulator.records import Written
+from kernelgauge.emulator.records import Touched
 from kernelgauge.emulator.values import Address, Marked, unmark, with_mark
 from kernelgauge.ttir import Operation
 
@@ -50,21 +50,29 @@ class Site:
 
     def wrote(self, access: Access, runs: Runs) -> None:
         """Call this after writing to `memory`. It keeps a buffer and its shadow alike."""
-        storage, log = runs.region.storage, access.frame.machine.writes
+        storage = runs.region.storage
         if self.shadowed:
             runs.scatter(storage.data, round_to(runs.gather(self.memory(runs), F64), self.pointee))
         elif self.op.attributes.get("refreshes_shadow"):
             runs.scatter(storage.shadow(F32), runs.gather(storage.data, F32).astype(F64))
+        self._list(access, runs, access.frame.machine.options.writes)
+
+    def _list(self, access: Access, runs: Runs, log: list[Touched] | None) -> None:
         if log is not None:
             programs = access.frame.ids[access.footprint.programs(runs)]
-            address = storage.buffer.address
-            log.append(Written(self.op.source, address, runs.starts, runs.length, programs))
+            place = self.op.source, runs.region.storage.buffer.address
+            log.append(
+                Touched(
+                    *place, runs.starts, runs.length, programs, self.size, self.op.name in ATOMICS
+                )
+            )
 
     def fetch(self, access: Access, fill: np.ndarray) -> Any:
         """The tensor that the access reads, marked where nobody wrote it."""
         pieces, stale = [], False
         for runs in access.footprint.groups:
             pieces.append(runs.gather(self.memory(runs), self.dtype))
+            self._list(access, runs, access.frame.machine.options.reads)
             stale = stale or (self.sees_unwritten and runs.region.may_be_unwritten(self.size))
         value = access.footprint.tensor(pieces, fill)
         return with_mark(value, self._marks(access, pieces)) if stale else value
@@ -74,11 +82,9 @@ class Site:
         if not any(map(np.count_nonzero, found)):
             return None
         machine, marks = access.frame.machine, []
-        machine.marking = True
         for runs, stale in zip(access.footprint.groups, found, strict=True):
-            loads = machine.stale_loads
-            code = loads.setdefault((self.op, runs.region.index), len(loads) + 1) << MARK_SHIFT
-            offsets = (runs.starts[:, None] + np.arange(runs.length)) * self.size
+            code = machine.mark_code(self.op, runs.region.index)
+            offsets = runs.elements() * self.size
             marks.append((code + offsets) * (stale & runs.region.storage.buffer.fresh))
         return access.footprint.tensor(marks, _SOUND)
 

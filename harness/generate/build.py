@@ -1,6 +1,7 @@
 """Run an op's builder."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,15 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernelgauge import bridge
 from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.layouts import lay_out, overlaps_itself
 from kernelgauge.generate.make import Make
 from kernelgauge.generate.values import fill
 from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
 from kernelgauge.model.errors import DeclarationError, Unsupported, describe
+from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import UPSTREAM
-from kernelgauge.model.tree import is_under
+from kernelgauge.model.tree import is_under, map_leaves
 
 # Streams of random numbers, kept apart: an upstream gradient equal to an input hides faults.
 _INPUTS, _EARLIER, _UPSTREAM = range(3)
@@ -49,7 +52,7 @@ def written_inputs(op: Op, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]
 def _call_builder(op: Op, params: Mapping[str, Any], make: Make) -> dict[str, Any]:
     seed = int(np.random.default_rng([*make._seed, make.step]).integers(1 << 62))
     try:
-        with seeded(seed, make.device), torch.enable_grad():
+        with seeded(seed, make.device), torch.enable_grad(), bridge.default_device(make.device):
             inputs = op.builder(make, **params)
     except (Unsupported, torch.OutOfMemoryError):
         raise
@@ -91,12 +94,35 @@ def _build_step(
         edited = [made for made, _ in make._made if made._version]
         if not any(map(overlaps_itself, [*edited, *written_inputs(op, inputs).values()])):
             break
+    if case.guarantee is Guarantee.ALIASED_INPUTS:
+        inputs = _with_one_tensor_twice(op, inputs, make, case.seed)
     spec_of = {made.untyped_storage(): spec for made, spec in make._made}
     return inputs, {
         path: spec_of[tensor.untyped_storage()]
         for path, tensor in tensors(inputs).items()
         if tensor.layout == torch.strided and tensor.untyped_storage() in spec_of
     }
+
+
+def _with_one_tensor_twice(op: Op, inputs: dict[str, Any], make: Make, seed: int) -> dict[str, Any]:
+    """One of two float inputs that have the same form and range takes the other's place too."""
+    given = {
+        path: one
+        for path, one in tensors(inputs).items()
+        if one.is_floating_point() and one.layout == torch.strided and one.numel()
+        if not any(is_under(path, root) for root in op.mutates)
+    }
+
+    def form(one: torch.Tensor) -> tuple[Any, ...]:
+        return one.shape, one.dtype, one.requires_grad, make._ranges.get(one.untyped_storage())
+
+    pairs = [
+        (a, b) for a, b in itertools.combinations(given, 2) if form(given[a]) == form(given[b])
+    ]
+    if not pairs:
+        return inputs
+    kept, replaced = pairs[seed % len(pairs)]
+    return map_leaves(lambda path, leaf: given[kept] if path == replaced else leaf, inputs)
 
 
 def build_earlier(op: Op, case: Case, device: torch.device) -> dict[str, Any]:

@@ -31,6 +31,12 @@ def _shape(call: str, dims: Sequence[Any]) -> tuple[int, ...]:
     return shape
 
 
+def _require_room(call: str, dtype: torch.dtype, low: int, high: int) -> None:
+    if dtype != torch.bool and not dtype.is_floating_point:
+        if low < torch.iinfo(dtype).min or high - 1 > torch.iinfo(dtype).max:
+            raise DeclarationError(f"{call}: {dtype} cannot hold [{low}, {high})")
+
+
 class Make:
     """Makes a builder's tensors. The harness chooses their values and layouts."""
 
@@ -51,6 +57,7 @@ class Make:
         self._seed, self._specs = seed, specs
         self._calls = 0
         self._made: list[tuple[torch.Tensor, TensorSpec]] = []
+        self._ranges: dict[torch.UntypedStorage, tuple[float | None, float | None]] = {}
 
     def tensor(
         self,
@@ -76,6 +83,7 @@ class Make:
         made = values.fill(spec.values, dims, dtype, rng, low, high).to(self.device)
         made = lay_out(made, spec.layout, rng, whole_rows=contiguous == "rows")
         self._made.append((made, spec))
+        self._ranges[made.untyped_storage()] = low, high
         return made.requires_grad_(grad)
 
     def integers(
@@ -86,9 +94,7 @@ class Make:
         count = math.prod(dims)
         if low >= high and count:
             raise DeclarationError(f"make.integers: no integer has {low} <= v < {high}")
-        if dtype != torch.bool and not dtype.is_floating_point:
-            if low < torch.iinfo(dtype).min or high - 1 > torch.iinfo(dtype).max:
-                raise DeclarationError(f"make.integers: {dtype} cannot hold [{low}, {high})")
+        _require_room("make.integers", dtype, low, high)
         if self.device.type == "meta" and count > REAL_INTEGERS:
             return torch.empty(dims, dtype=dtype, device=self.device)
         return self._place(self._integers(count, low, high).reshape(dims), dtype)
@@ -99,6 +105,62 @@ class Make:
             raise DeclarationError(f"make.offsets: {segments} segments cannot hold {total} items")
         cuts = np.sort(self._integers(max(segments - 1, 0), 0, total + 1))
         return self._place(np.concatenate([[0], cuts, [total]])[: segments + 1], torch.int64)
+
+    def indices(
+        self, count: int, high: int, padding: int | None = None, dtype: torch.dtype = torch.int64
+    ) -> torch.Tensor:
+        """Distinct values in `[0, high)`, both ends often. With `padding`, some are that."""
+        count, high = _shape("make.indices", (count, high))
+        if count > high and padding is None:
+            raise DeclarationError(f"make.indices: [0, {high}) has no {count} distinct values")
+        _require_room("make.indices", dtype, min(padding or 0, 0), max(high, (padding or 0) + 1))
+        rng, chosen = self._rng(), self._distinct(min(count, high), high)
+        if padding is not None:
+            chosen = np.append(chosen, np.full(count - len(chosen), padding))
+            if self._specs is not None:
+                share = rng.choice([0, 0.25, 0.25, 0.5, 1], p=[0.2, 0.25, 0.25, 0.2, 0.1])
+                chosen = np.where(rng.random(count) < share, padding, rng.permutation(chosen))
+        return self._place(chosen, dtype)
+
+    def block_table(
+        self,
+        lengths: torch.Tensor | Sequence[int],
+        block_size: int,
+        blocks: int,
+        width: int | None = None,
+        padding: int = -1,
+        dtype: torch.dtype = torch.int32,
+    ) -> torch.Tensor:
+        """A row for each sequence: the distinct blocks that hold its tokens, then `padding`."""
+        sizes = _shape(
+            "make.block_table",
+            lengths.tolist() if isinstance(lengths, torch.Tensor) else list(lengths),
+        )
+        if block_size < 1:
+            raise DeclarationError(f"make.block_table: a block cannot hold {block_size} tokens")
+        needed = -(-np.array(sizes, np.int64) // block_size)
+        total, most = int(needed.sum()), int(needed.max(initial=0))
+        if total > blocks:
+            raise DeclarationError(
+                f"make.block_table: the sequences need {total} blocks, of {blocks}"
+            )
+        if width is not None and width < most:
+            raise DeclarationError(f"make.block_table: a sequence needs {most} blocks, of {width}")
+        _require_room("make.block_table", dtype, min(padding, 0), max(blocks, padding + 1))
+        table = np.full((len(sizes), most if width is None else width), padding)
+        table[np.arange(table.shape[1]) < needed[:, None]] = self._distinct(total, blocks)
+        return self._place(table, dtype)
+
+    def _distinct(self, count: int, high: int) -> np.ndarray:
+        """A workload has the ends first and last, where a dry run's sample of programs looks."""
+        rng = self._rng()
+        chosen = rng.choice(high, count, replace=False)
+        places = (-1, 0) if self._specs is None else rng.permutation(count)[:2]
+        for place, end in reversed(list(zip(places, (high - 1, 0), strict=False))):
+            if count and (self._specs is None or rng.random() < 0.6):
+                chosen[chosen == end] = chosen[place]
+                chosen[place] = end
+        return chosen
 
     def _rng(self) -> np.random.Generator:
         # One stream a call, so that shrinking one tensor leaves the others as they were.

@@ -186,6 +186,7 @@ class Schedule:
         values = FAN_IN_SCALED if scaled else next(self._value_cycle)
         layout = next(self._layout_cycle)
         upstream_layout = next(self._upstream_cycle)
+        upstream_layout = PLAIN.layout if self._op.contiguous_upstream else upstream_layout
 
         def mix(focus: str, own: str, plain: str) -> str:
             # Most faults need one unusual tensor among plain ones, but some need all to be alike.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 import torch
@@ -136,7 +136,11 @@ VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
     "rising": _rising,  # a maximum that changes in every block
 }
 
-ALL_VALUES: Final = VALUES | {FAN_IN_SCALED: _fan_in_scaled}
+# Only a guarantee asks for these. Each has its value in stretches of normal ones.
+MINUS_INFINITY, INFINITY, NAN, ZERO_BLOCKS = "some -inf", "some inf", "some NaN", "blocks of zeros"
+_SPECIAL: Final = {MINUS_INFINITY: -math.inf, INFINITY: math.inf, NAN: math.nan, ZERO_BLOCKS: 0.0}
+
+ALL_VALUES: Final = VALUES | {FAN_IN_SCALED: _fan_in_scaled} | dict.fromkeys(_SPECIAL, _normal)
 
 UPSTREAM_VALUES: Final = ("normal", "normal", "normal", "positive", "constant", "zeros")
 """Upstream gradients keep unit scale: a larger one overflows float16 in any implementation."""
@@ -167,6 +171,23 @@ def bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[f
     return first, last
 
 
+def _stretches(rng: np.random.Generator, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """Row by row: most of its start, all of it, nothing, most of its end, one element, or half."""
+    rows, cols = shape
+    column, cut = np.arange(cols), rng.integers(cols // 2, cols, (rows, 1))
+    start, one = column < np.maximum(cut, 1), column == rng.integers(cols, size=(rows, 1))
+    patterns: list[Any] = [start, True, False, start[:, ::-1], one, rng.random(shape) < 0.5]
+    chosen = (np.arange(rows)[:, None] + rng.integers(2 if rows > 1 else 6)) % len(patterns)
+    return np.choose(chosen, patterns).astype(bool)
+
+
+def _may_hold(value: float, dtype: torch.dtype, low: float | None, high: float | None) -> bool:
+    if math.isnan(value):
+        return low is None and high is None
+    inside = (low is None or low <= value) and (high is None or value <= high)
+    return inside and (value == 0 or dtype.itemsize > 1)
+
+
 def fill(
     kind: str,
     shape: tuple[int, ...],
@@ -175,7 +196,7 @@ def fill(
     low: float | None = None,
     high: float | None = None,
 ) -> torch.Tensor:
-    """A contiguous CPU tensor of finite values in [low, high]."""
+    """A contiguous CPU tensor of values in [low, high]."""
     first, last = bounds(dtype, low, high)
     if 0 in shape:
         return torch.zeros(shape, dtype=dtype)
@@ -185,4 +206,7 @@ def fill(
     # Reflected first, so that a one-sided range does not pile half of the values on its bound.
     values = np.where(values < first, 2 * first - values, values)
     values = np.where(values > last, 2 * last - values, values)
-    return torch.from_numpy(values.clip(first, last)).to(dtype, copy=True).reshape(shape)
+    values = values.clip(first, last)
+    if kind in _SPECIAL and _may_hold(_SPECIAL[kind], dtype, low, high):
+        values[_stretches(rng, flat)] = _SPECIAL[kind]
+    return torch.from_numpy(values).to(dtype, copy=True).reshape(shape)

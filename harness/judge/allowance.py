@@ -117,7 +117,8 @@ def without_sure_digits(
     Noise predicts no error there: its exaggerated errors saturate, while real rounding may give an
     outlier. A result that has merely cancelled must still be small beside its usual size.
     """
-    if not room.noise or room.noise <= expected.square().nan_to_num_(0, 0).mean().sqrt() / 2:
+    squares = _typical(expected.square().nan_to_num_(0, 0), _outliers(expected))  # as the noise is
+    if not room.noise or room.noise <= squares.mean().sqrt() / 2:
         return None
     if room.noise * _OUTLIER < (usual := usual_size()):
         return replace(room, width=room.width.clamp(min=usual / 2))

@@ -77,6 +77,7 @@ class Errors:
     # An RMS that a gradient's errors are also held against, as it may cancel to nothing. 0 for a
     # result.
     usual_size: Callable[[], float]
+    plain_size: Callable[[], float]  # its RMS on normal inputs
 
     @cached_property
     def _actual(self) -> torch.Tensor:
@@ -150,8 +151,14 @@ class Errors:
         return replace(self.seen, allowed=allowed, ratio=ratio)
 
     def _is_amplified(self) -> bool:
-        """A narrow value may be stored, but not where a later cancellation makes much of that."""
-        return not self._within(_AMPLIFIED, "unavoidable")
+        """A narrow value may be stored, but not where a later cancellation makes much of that.
+
+        The tail of an exponential amplifies a relative error too, but only as the result vanishes.
+        """
+        if self._within(_AMPLIFIED, "unavoidable"):
+            return False
+        plain = torch.full_like(self._unit, self.plain_size())
+        return self.actual > self.norm(least_error(plain, self.seen.dtype))
 
     def _is_unstable(self) -> bool:
         """A formula may cancel more than the reference's, so long as float32 bears that."""

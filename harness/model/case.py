@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kernelgauge.model.guarantees import Guarantee
+
 if TYPE_CHECKING:
     import torch
 
@@ -38,6 +40,7 @@ class Case:
     first_call: bool = False  # autotuners first time their configs, as when they are cold
     second_call: bool = False  # the kernel has already run on other values at the same addresses
     resync: bool = False  # each step starts from the reference's state, not the kernel's own
+    guarantee: Guarantee | None = None  # the one that this case puts to the test
 
 
 @dataclass

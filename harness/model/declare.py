@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 from kernelgauge.model.errors import DeclarationError, UsageError
+from kernelgauge.model.gpus import GPUS
+from kernelgauge.model.guarantees import BatchInvariant, guarantee_of
 from kernelgauge.model.op import Op, Workload, dtype_name
 from kernelgauge.model.options import Known, Predicate, Rejects, Size, Tolerance
 
@@ -53,6 +55,9 @@ def op(
     known: Sequence[Known] = (),
     rejects: Sequence[Rejects] = (),
     devices: Sequence[str] | None = None,
+    guarantees: Sequence[str | BatchInvariant] = (),
+    gpus: Sequence[str] | None = None,
+    contiguous_upstream: bool = False,
 ) -> Callable[[Callable[..., Mapping[str, Any]]], Op]:
     """Declare an op. The decorated `builder(make, **params)` returns the inputs, by name.
 
@@ -66,6 +71,7 @@ def op(
         try:
             space = {key: _param(key, spec) for key, spec in _dict("params", params).items()}
             precisions = tuple(dict.fromkeys(map(parse_dtype, _several(dtypes))))
+            promises = _several(guarantees)
             declared = Op(
                 name=label,
                 file=file,
@@ -89,6 +95,10 @@ def op(
                 known=_all_of("known", known, Known),
                 rejects=_all_of("rejects", rejects, Rejects),
                 devices=None if devices is None else _all_of("devices", devices, str),
+                guarantees=tuple(dict.fromkeys(map(guarantee_of, promises))),
+                batches=tuple(one for one in promises if isinstance(one, BatchInvariant)),
+                gpus=_gpus(gpus),
+                contiguous_upstream=bool(contiguous_upstream),
             )
             _validate(declared)
         except DeclarationError as error:
@@ -143,6 +153,13 @@ def _all_of(argument: str, value: Any, kind: type) -> tuple[Any, ...]:
         wanted = "names" if kind is str else f"kg.{argument}(...)"
         raise DeclarationError(f"`{argument}` must be a list of {wanted}, not {value!r}")
     return items
+
+
+def _gpus(given: Any) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.lower() for name in _all_of("gpus", given, str)))
+    if given is not None and (not names or not GPUS.keys() >= set(names)):
+        raise DeclarationError(f"`gpus` may hold {', '.join(GPUS)}, not {given!r}")
+    return names
 
 
 def _dict(argument: str, value: Any) -> dict[str, Any]:

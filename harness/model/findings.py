@@ -21,6 +21,8 @@ class Kind(StrEnum):
     PROPERTY = "property"
     MISALIGNED = "misaligned"
     RACE = "race"
+    FALSE_HINT = "false_hint"
+    REDUCE_ORDER = "reduce_order"
     OVERFLOW = "overflow"
     GRID_LIMIT = "grid_limit"
     DEVICE_ASSERT = "device_assert"
@@ -29,6 +31,7 @@ class Kind(StrEnum):
     EXCEPTION = "exception"
     COMPILE = "compile"
     FALLBACK = "fallback"
+    GUARANTEE = "guarantee"
     NOT_REJECTED = "not_rejected"
     STALE_KNOWN = "stale_known"
 

@@ -1,5 +1,6 @@
 """The one table of GPUs: those that can be faked, compiled for and aimed at by the search."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelgauge.model.errors import UsageError
@@ -22,6 +23,8 @@ class Gpu:
     memory_bus_bits: int
     amd_arch: str | None = None  # AMD GPUs serve in dry runs only: their kernels are not emulated
     warp_size: int = 32
+    threads_per_multiprocessor: int = 2048
+    is_default: bool = True  # an op that names no `gpus` is compiled for it, and sized by it
 
     @property
     def capability(self) -> int:
@@ -73,6 +76,36 @@ GPUS = {
         memory_clock_khz=3_996_000,
         memory_bus_bits=7680,
     ),
+    "l40s": Gpu(
+        name="NVIDIA L40S",
+        major=8,
+        minor=9,
+        multiprocessors=142,
+        memory=48 << 30,
+        l2_cache=96 << 20,
+        shared_per_block=99 << 10,
+        shared_per_multiprocessor=100 << 10,
+        clock_khz=2_520_000,
+        memory_clock_khz=9_001_000,
+        memory_bus_bits=384,
+        threads_per_multiprocessor=1536,
+        is_default=False,
+    ),
+    "rtx4090": Gpu(
+        name="NVIDIA GeForce RTX 4090",
+        major=8,
+        minor=9,
+        multiprocessors=128,
+        memory=24 << 30,
+        l2_cache=72 << 20,
+        shared_per_block=99 << 10,
+        shared_per_multiprocessor=100 << 10,
+        clock_khz=2_520_000,
+        memory_clock_khz=10_501_000,
+        memory_bus_bits=384,
+        threads_per_multiprocessor=1536,
+        is_default=False,
+    ),
     "mi300x": Gpu(
         name="AMD Instinct MI300X",
         major=9,
@@ -91,17 +124,21 @@ GPUS = {
 }
 
 EMULATED = tuple(key for key, gpu in GPUS.items() if not gpu.amd_arch)
-MULTIPROCESSOR_COUNTS = tuple(GPUS[key].multiprocessors for key in EMULATED)
+MULTIPROCESSOR_COUNTS = tuple(GPUS[key].multiprocessors for key in EMULATED if GPUS[key].is_default)
 
 TARGETS: dict[str, str] = {}
-"""The architectures that `bench` compiles for, each with the first GPU that has it."""
+"""The architectures that `bench` can compile for, each with the first GPU that has it."""
 for _key, _gpu in GPUS.items():
     TARGETS.setdefault(_gpu.arch, _key)
+DEFAULT_TARGETS = tuple(arch for arch, key in TARGETS.items() if GPUS[key].is_default)
+
+FIRST_CAPABILITY_WITH_TMA = 90
+TENSOR_MEMORY_COLUMNS = 512
+
+PROGRAMS_PER_MULTIPROCESSOR = 32  # at most
 
 # The same on every GPU above.
-PROGRAMS_PER_MULTIPROCESSOR = 32
 THREADS_PER_BLOCK = 1024
-THREADS_PER_MULTIPROCESSOR = 2048
 REGISTERS_PER_MULTIPROCESSOR = 65536
 STATIC_SHARED_PER_BLOCK = 48 << 10
 
@@ -111,3 +148,21 @@ def find_gpu(name: str, emulated: bool = False) -> Gpu:
     if str(name).lower() not in choices:
         raise UsageError(f"unknown GPU {name!r}: choose one of {', '.join(choices)}")
     return GPUS[name.lower()]
+
+
+def targets_of(gpus: Sequence[str], asked: Sequence[str] = DEFAULT_TARGETS) -> dict[str, str]:
+    """The architectures to compile an op with those `gpus` for, each with its card."""
+    if not gpus:
+        return {arch: TARGETS[arch] for arch in asked}
+    own = {GPUS[name].arch: name for name in reversed(gpus)}
+    return {
+        arch: own[arch]
+        for arch in TARGETS
+        if arch in own and (arch in asked or asked == DEFAULT_TARGETS)
+    }
+
+
+def default_among(gpus: Sequence[str]) -> str:
+    """The card that a CPU passes for, where one must do for an op with those `gpus`."""
+    emulated = [name for name in gpus if name in EMULATED]
+    return DEFAULT_GPU if DEFAULT_GPU in emulated or not emulated else emulated[0]

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kernelgauge.model.gpus import default_among
+from kernelgauge.model.guarantees import BatchInvariant, Guarantee
 from kernelgauge.model.options import Known, Predicate, Rejects, Tolerance
 
 if TYPE_CHECKING:
@@ -57,6 +59,14 @@ class Op:
     known: tuple[Known, ...]
     rejects: tuple[Rejects, ...]
     devices: tuple[str, ...] | None
+    guarantees: tuple[Guarantee, ...] = ()
+    batches: tuple[BatchInvariant, ...] = ()  # the details of that guarantee
+    gpus: tuple[str, ...] = ()  # the cards that it is for; empty for any
+    contiguous_upstream: bool = False
+
+    @property
+    def default_gpu(self) -> str:
+        return default_among(self.gpus)
 
     def __repr__(self) -> str:
         return f"<kernelgauge op {self.name}>"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from kernelgauge.model.errors import DeclarationError, describe
+from kernelgauge.model.errors import DeclarationError, UsageError, describe
 from kernelgauge.model.findings import Finding, Kind
 
 Predicate = Callable[..., object]
@@ -15,6 +15,11 @@ UPSTREAM: Final = "<upstream gradient>"
 """Stands for the upstream gradients in `clobbers`."""
 
 PRECISIONS: Final = ("tf32", "float16", "bfloat16")
+# The faults after which an emulated launch can go on.
+WAIVABLE: Final = (
+    *(Kind.RACE, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS, Kind.FALSE_HINT, Kind.REDUCE_ORDER),
+    *(Kind.DEVICE_ASSERT, Kind.DEVICE),
+)
 
 
 @dataclass(frozen=True)
@@ -117,3 +122,15 @@ def rejects(
     if not callable(when):
         raise DeclarationError("kg.rejects: when must be a function of the params")
     return Rejects(error, when)
+
+
+def waivers(given: Mapping[str, str]) -> dict[Kind, str]:
+    """The kinds of fault that are not to raise, each with its reason."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"waive takes a dict of reasons by kind of fault, not {given!r}")
+    for kind, reason in given.items():
+        if kind not in WAIVABLE:
+            raise UsageError(f"cannot waive {kind!r}: choose from {', '.join(WAIVABLE)}")
+        if not (isinstance(reason, str) and reason.strip()):
+            raise UsageError(f"give a reason for waiving {kind}")
+    return {Kind(kind): reason.strip() for kind, reason in given.items()}

@@ -21,7 +21,7 @@ from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import report
 from kernelgauge.runner.process import modules, targets
 from kernelgauge.runner.process.catalog import OpSummary
-from kernelgauge.runner.process.devices import resolve_device
+from kernelgauge.runner.process.devices import arch_of, resolve_device
 from kernelgauge.runner.process.pool import Start
 
 
@@ -88,8 +88,8 @@ def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
     return settings, options.get("allow_unchecked", False)
 
 
-def _test(op: OpSummary, collector: pytest.Module) -> Callable[..., None]:
-    """`op` has just the test's own dtype."""
+def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[..., None]:
+    """`op` has just the test's own dtype. That which `is_first` probes the guarantees."""
 
     def test(request: pytest.FixtureRequest) -> None:
         try:
@@ -100,6 +100,9 @@ def _test(op: OpSummary, collector: pytest.Module) -> Callable[..., None]:
             pytest.skip(f"`dtype` in pyproject.toml leaves out {op.dtypes[0]}")
         modules.adopt(collector.obj, collector.path)
         debugging = any(request.config.getoption(name, False) for name in ("usepdb", "trace"))
+        settings = replace(
+            settings, probes=is_first, arch=arch_of(settings.device) if op.gpus else ""
+        )
         check = CheckRun([op], settings)
         check.run(start=Start.HERE if debugging else Start.like_this_process())
         [result] = check.results
@@ -134,7 +137,7 @@ def pytest_pycollect_makeitem(
     for op in modules.ops_of(collector.obj):
         summary = OpSummary.of(OpRef(op.name, str(collector.path)), op)
         for dtype in summary.dtypes:
-            test = _test(replace(summary, dtypes=(dtype,)), collector)
+            test = _test(replace(summary, dtypes=(dtype,)), collector, dtype == summary.dtypes[0])
             item = _OpTest.from_parent(collector, name=f"{op.name}[{dtype}]", callobj=test)
             item.op = op
             item.add_marker("kernelgauge")

@@ -8,7 +8,9 @@ from collections.abc import Generator
 import pytest
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import DEFAULT_GPU, EMULATED
+from kernelgauge.model.options import waivers
 
 _LAUNCHES = "kernelgauge_launches"
 _REMARK = "kernelgauge_remark"
@@ -27,38 +29,48 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help=f"the GPU that --kg-emulate fakes: {', '.join(EMULATED)} (default: {DEFAULT_GPU})",
     )
+    group.addoption(
+        "--kg-waive",
+        action="append",
+        default=[],
+        metavar="KIND=REASON",
+        help="with --kg-emulate, list faults of this kind in the summary and do not raise them",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.kg_emulate:
-        _start(early_config, options.kg_gpu)
+        _start(early_config, options.kg_gpu, options.kg_waive)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """For a plugin that was loaded too late for the hook above, as from a conftest."""
     if config.getoption("kg_emulate") and not config.pluginmanager.has_plugin(_Emulation.NAME):
-        _start(config, config.getoption("kg_gpu"))
+        _start(config, config.getoption("kg_gpu"), config.getoption("kg_waive"))
 
 
-def _start(config: pytest.Config, gpu: str) -> None:
+def _start(config: pytest.Config, gpu: str, waive: list[str]) -> None:
     stack = contextlib.ExitStack()
     try:
         from kernelgauge import bridge
 
-        stack.enter_context(bridge.emulate(gpu))
+        waived = waivers(dict(one.partition("=")[::2] for one in waive))
+        stack.enter_context(
+            bridge.emulate(gpu, waive={str(kind): why for kind, why in waived.items()})
+        )
     except UsageError as error:
         raise pytest.UsageError(f"--kg-emulate: {error}") from None
     config.add_cleanup(stack.close)
-    config.pluginmanager.register(_Emulation(gpu), _Emulation.NAME)
+    config.pluginmanager.register(_Emulation(gpu, waived), _Emulation.NAME)
 
 
 class _Emulation:
     NAME = "kernelgauge-emulation"
 
-    def __init__(self, gpu: str) -> None:
-        self.gpu = gpu
+    def __init__(self, gpu: str, waived: dict[Kind, str]) -> None:
+        self.gpu, self.waived = gpu, waived
         self.launches = 0
         self.remarks: dict[str, list[str]] = {}  # the tests to which each applies
         self._observed: dict[str, object] = {}
@@ -71,15 +83,23 @@ class _Emulation:
         """A session for each test, so that autotuners start cold whatever the order of tests."""
         from kernelgauge import bridge
 
-        with bridge.session("cpu", self.gpu, bridge.Tuning(first_call=True)) as session:
+        emulation = bridge.Emulation(host_apart=True, waived=self.waived)
+        with bridge.session("cpu", self.gpu, bridge.Tuning(first_call=True), emulation) as session:
             try:
                 yield
                 if any(len(launch.configs) > 1 for launch in session.launches):
                     session.note("Autotuned kernels were tested with their first config only.")
                 if session.problem is not None:
                     session.note(f"A test passed after catching this: {session.problem}")
+            except BaseException as error:
+                if session.problem not in (None, error, error.__cause__):
+                    session.note(f"A test stopped after this was caught: {session.problem}")
+                raise
             finally:
-                self._observed = {_LAUNCHES: len(session.launches), _REMARK: session.notes}
+                self._observed = {
+                    _LAUNCHES: len(session.launches),
+                    _REMARK: [*session.notes, *set(session.gaps)],
+                }
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Final
 
+from kernelgauge.ttir import idioms
 from kernelgauge.ttir.ir import Block, Module, Operation, ParseError, Region, Type, Value
 from kernelgauge.ttir.syntax import (
     Locations,
@@ -34,6 +35,8 @@ def parse(text: str) -> Module:
         raise ParseError(f"cannot read line {parser.at} of the IR ({error}): {line}") from None
     if parser.awaited:
         raise ParseError(f"the IR uses {next(iter(parser.awaited))} and never defines it")
+    for op in module.walk():
+        idioms.rewrite(op)
     functions = (op for op in module.walk() if op.name == "tt.func" and any(op.walk()))
     return Module({str(op.attributes.get("sym_name")): op for op in functions})
 

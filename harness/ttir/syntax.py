@@ -29,6 +29,10 @@ def unquote(literal: str) -> str:
     return _ESCAPE.sub(unescape, literal[1:-1].encode()).decode(errors="replace")
 
 
+def is_tritons(file: str) -> bool:
+    return bool(_LIBRARY.search(file))
+
+
 def closing(text: str, start: int) -> int:
     """The index just past the bracket that closes the one at `start`."""
     depth = 0
@@ -133,6 +137,6 @@ class Locations:
         for alias, literal, line in _FRAME.findall(location):
             if alias and (found := self.source(self._aliases.get(alias, ""))):
                 return found
-            if line and not _LIBRARY.search(file := unquote(literal)):
+            if line and not is_tritons(file := unquote(literal)):
                 return SourceLine(file, int(line))
         return None

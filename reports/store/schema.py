@@ -106,6 +106,8 @@ class CheckRecord:
     margin: float | None = None  # the largest error / allowance; over 1 fails
     sharpness: float | None = None  # a relative error of this size would fail in every output
     tolerances: tuple[str, ...] = ()  # those the declaration loosened, with their reasons
+    guarantees: tuple[str, ...] = ()  # those that it declares, and that held
+    lacks: tuple[str, ...] = ()  # those that did not hold, declared or not
     unchecked: tuple[str, ...] = ()  # what was not covered, or why the op was skipped
     findings: tuple[FindingRecord, ...] = ()
 

@@ -7,7 +7,7 @@ import triton.language as tl
 from scaling import by_metric, plan_for, scale
 
 from kernelgauge.analyze.resources import measure_resources
-from kernelgauge.bridge.triton import aot, aot_binary
+from kernelgauge.bridge.triton import aot_binary, child
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.gpus import TARGETS
 
@@ -101,7 +101,7 @@ def test_a_compiler_that_aborts_or_hangs_leaves_this_process_alone(monkeypatch, 
     assert "the compiler crashed (LLVM ERROR: x)" in problem
 
     monkeypatch.setattr(triton, "compile", lambda *_: os.read(os.pipe()[0], 1))
-    monkeypatch.setattr(aot, "COMPILE_LIMIT_S", 0.1)
+    monkeypatch.setattr(child, "COMPILE_LIMIT_S", 0.1)
     with pytest.raises(Unsupported, match="the compiler took more than"):
         measure_resources(plan_for(scale), SM_90)
 

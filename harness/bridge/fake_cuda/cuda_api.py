@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from kernelgauge.bridge.fake_cuda import streams
+from kernelgauge.bridge.fake_cuda import graphs, streams
 from kernelgauge.bridge.fake_cuda.generators import DEFAULT_GENERATOR
 from kernelgauge.bridge.fake_cuda.patching import Patch, override_attributes
-from kernelgauge.bridge.fake_cuda.placement import check_ordinal
+from kernelgauge.bridge.fake_cuda.placement import ordinal_of
+from kernelgauge.bridge.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.launch_mode import cuda_is_faked, current
 from kernelgauge.dispatch.tracing import untraced
 from kernelgauge.model import gpus
@@ -35,7 +36,7 @@ _LEGACY_TYPES = (
 
 
 def _properties(device: Any = None) -> Any:
-    check_ordinal(device)
+    ordinal_of(device)
     return _properties_of(current().gpu)
 
 
@@ -55,7 +56,7 @@ def _properties_of(gpu: gpus.Gpu) -> Any:
         "shared_memory_per_multiprocessor": gpu.shared_per_multiprocessor,
         "regs_per_multiprocessor": gpus.REGISTERS_PER_MULTIPROCESSOR,
         "max_threads_per_block": gpus.THREADS_PER_BLOCK,
-        "max_threads_per_multi_processor": gpus.THREADS_PER_MULTIPROCESSOR,
+        "max_threads_per_multi_processor": gpu.threads_per_multiprocessor,
         "warp_size": gpu.warp_size,
         "clock_rate": gpu.clock_khz,
         "memory_clock_rate": gpu.memory_clock_khz,
@@ -70,17 +71,23 @@ def _properties_of(gpu: gpus.Gpu) -> Any:
     return collections.namedtuple("DeviceProperties", fields)(**fields)
 
 
+def set_device(device: Any) -> None:
+    index = ordinal_of(device)
+    if runtime := current_runtime():
+        runtime.current_device = index
+
+
 class _DeviceGuard:
     def __init__(self, device: Any = None) -> None:
-        if isinstance(device, int | str | torch.device):
-            check_ordinal(device)
-        self.idx = 0
+        self.idx = ordinal_of(device)
+        self._before = 0
 
     def __enter__(self) -> None:
-        pass
+        self._before = ordinal_of(None)
+        set_device(self.idx)
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        set_device(self._before)
 
 
 def _always(value: Any) -> Callable[..., Any]:
@@ -102,15 +109,20 @@ _NO_OPS = (
     *("set_per_process_memory_fraction", "seed", "seed_all"),
 )
 _ZEROS = (
-    *("current_device", "current_device_index", "current_device_idx", "get_sync_debug_mode"),
+    "get_sync_debug_mode",
     *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
 )
 _SHARED: dict[str, Any] = {
     **dict.fromkeys(_NO_OPS, _always(None)),
     **dict.fromkeys(_ZEROS, _always(0)),
     "is_available": _always(True),
-    "synchronize": lambda device=None: current().waits("torch.cuda.synchronize()"),
-    "device_count": _always(1),
+    "synchronize": lambda device=None: streams.host_waits(
+        "torch.cuda.synchronize()", everything=True
+    ),
+    "device_count": lambda: runtime.device_count if (runtime := current_runtime()) else 1,
+    **dict.fromkeys(
+        ("current_device", "current_device_index", "current_device_idx"), lambda: ordinal_of(None)
+    ),
     "memory_stats": lambda *args, **kwargs: collections.defaultdict(int),
     "current_stream": streams.current_stream,
     "set_stream": streams.set_stream,
@@ -120,13 +132,13 @@ _CUDA: dict[str, Any] = {
     "is_initialized": _always(True),
     "is_bf16_supported": _always(True),
     "is_tf32_supported": _always(True),
-    "is_current_stream_capturing": _always(False),
+    "is_current_stream_capturing": graphs.is_capturing,
     "get_device_properties": _properties,
     "get_device_name": lambda device=None: _properties(device).name,
     "get_device_capability": lambda device=None: (current().gpu.major, current().gpu.minor),
     "get_arch_list": lambda: [current().gpu.amd_arch or f"sm_{current().gpu.capability}"],
     "mem_get_info": lambda device=None: (current().gpu.memory,) * 2,
-    "set_device": check_ordinal,
+    "set_device": set_device,
     "device": _DeviceGuard,
     "device_of": _DeviceGuard,
     "_DeviceGuard": _DeviceGuard,
@@ -135,8 +147,9 @@ _CUDA: dict[str, Any] = {
     "Event": streams.Event,
     "stream": streams.on_stream,
     "default_stream": _always(streams.DEFAULT_STREAM),
-    "CUDAGraph": streams.Graph,
-    "graph": streams.Graph,
+    "CUDAGraph": graphs.Graph,
+    "graph": graphs.graph,
+    "graph_pool_handle": graphs.pool_handle,
     "manual_seed": _seed,
     "manual_seed_all": _seed,
     "initial_seed": torch.initial_seed,
@@ -150,8 +163,8 @@ _CUDA: dict[str, Any] = {
 _ACCELERATOR: dict[str, Any] = {
     **_SHARED,
     "current_accelerator": _always(torch.device("cuda")),
-    "set_device_index": check_ordinal,
-    "set_device_idx": check_ordinal,
+    "set_device_index": set_device,
+    "set_device_idx": set_device,
     "device_index": _DeviceGuard,
     "get_memory_info": _CUDA["mem_get_info"],
 }

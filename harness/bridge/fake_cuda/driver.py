@@ -8,8 +8,10 @@ import torch
 import triton
 from triton.backends.nvidia.driver import ty_to_cpp
 
-from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
+from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE, set_device
+from kernelgauge.bridge.fake_cuda.placement import ordinal_of
 from kernelgauge.bridge.launch_mode import CUDA, current
+from kernelgauge.bridge.triton.assembly import LaunchCompiler, Stage
 from kernelgauge.bridge.triton.binding import KernelCall, Specialization, target_of
 from kernelgauge.model import gpus
 from kernelgauge.model.errors import Unsupported
@@ -52,10 +54,10 @@ class Driver:
         return current().gpu.major, current().gpu.minor
 
     def get_current_device(self) -> int:
-        return 0
+        return ordinal_of(None)
 
     def set_current_device(self, device: Any) -> None:
-        pass
+        set_device(device)
 
     def get_current_stream(self, device: Any = 0) -> int:
         return 0
@@ -88,8 +90,14 @@ class CompiledStandIn:
     n_max_threads = gpus.THREADS_PER_BLOCK
     function = module = packed_metadata = None
 
-    def __init__(self, call: KernelCall, specialization: Specialization | None = None) -> None:
-        self.name = call.function.__name__
+    def __init__(
+        self,
+        call: KernelCall,
+        specialization: Specialization | None = None,
+        compiler: LaunchCompiler | None = None,
+    ) -> None:
+        self.name = specialization.name if specialization else call.function.__name__
+        self._compiler = compiler
         self._jitted = call.function
         parameters = call.function.arg_names
         self._options = {key: value for key, value in call.kwargs.items() if key not in parameters}
@@ -102,9 +110,11 @@ class CompiledStandIn:
 
     @property
     def asm(self) -> dict[str, str]:
-        return _Assembly(
+        assembly = _Assembly(
             {"ttir": self._specialization.lowered.text} if self._specialization else {}
         )
+        assembly.compiler = self._compiler
+        return assembly
 
     def _init_handles(self) -> None:
         pass
@@ -124,5 +134,9 @@ class CompiledStandIn:
 
 
 class _Assembly(dict[str, str]):
+    compiler: LaunchCompiler | None = None
+
     def __missing__(self, stage: str) -> str:
+        if self.compiler is not None and stage in ("ttgir", "ptx"):
+            return self.compiler.require(Stage.PTX)[stage]
         current().fail(Unsupported(f"an emulated kernel has no {stage}"))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.utils._triton
 from torch._dynamo import output_graph
-from torch._dynamo.backends.registry import lookup_backend
+from torch._dynamo.device_interface import CudaInterface
 from torch._dynamo.variables import (
     ConstantVariable,
     LambdaVariable,
@@ -16,11 +16,11 @@ from torch._dynamo.variables import (
     VariableTracker,
 )
 from torch._dynamo.variables.ctx_manager import NullContextVariable
-from torch._library.custom_ops import _maybe_get_opdef
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from kernelgauge.bridge.fake_cuda.autocast import QUERIES
 from kernelgauge.bridge.fake_cuda.callers import Role, role_of
+from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
+from kernelgauge.bridge.fake_cuda.inductor import inductor_patches
 from kernelgauge.bridge.fake_cuda.patching import Patch, shown_to_users
 from kernelgauge.bridge.fake_cuda.placement import names_cuda, real_device
 from kernelgauge.bridge.launch_mode import CPU, CUDA, cuda_is_faked, current
@@ -36,7 +36,6 @@ _real_call_method = TensorVariable.call_method
 _real_module_getattr = getattr(PythonModuleVariable, _GETATTR)
 _real_create_proxy = output_graph.SubgraphTracer.create_proxy
 _real_has_triton = torch.utils._triton.has_triton
-_real_inductor = torch._TorchCompileInductorWrapper.__call__
 
 
 def _role_in(tx: Any) -> Role:
@@ -100,28 +99,6 @@ def _create_proxy(
     return _real_create_proxy(tracer, kind, target, args, kwargs, *rest, **options)
 
 
-def _launches_triton(target: Any) -> bool:
-    if isinstance(target, torch._ops.HigherOrderOperator):
-        return target.name().startswith("triton_kernel_wrapper")
-    if isinstance(target, torch._ops.OpOverloadPacket):
-        return any(_launches_triton(getattr(target, name)) for name in target.overloads())
-    if isinstance(target, torch._ops.OpOverload):  # a `triton_op` is decomposed under this mode
-        definition = _maybe_get_opdef(target)
-        return definition is not None and FunctionalTensorMode in definition._torch_dispatch_fns
-    return False
-
-
-def _inductor(backend: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-    modules = [module for module in graph.modules() if isinstance(module, torch.fx.GraphModule)]
-    if not any(_launches_triton(node.target) for module in modules for node in module.graph.nodes):
-        return _real_inductor(backend, graph, inputs, **options)
-    current().note(
-        "Inductor cannot call a Triton kernel on a CPU, so a torch.compile graph that holds one "
-        "ran on the aot_eager backend."
-    )
-    return lookup_backend("aot_eager")(graph, inputs)
-
-
 def _has_triton() -> bool:
     """Claim that Triton is available, since Dynamo recognises a Triton launch only then.
 
@@ -129,6 +106,20 @@ def _has_triton() -> bool:
     """
     asker = sys._getframe(1).f_globals.get("__name__") or ""
     return (cuda_is_faked() and not asker.startswith("torch._inductor")) or _real_has_triton()
+
+
+def _empty_strided_cuda(size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
+    tensor = torch.empty_strided(size, stride, dtype=dtype, device=current().device)
+    current().left_unwritten(tensor)
+    return tensor
+
+
+_INTERFACE = {
+    "get_device_properties": CUDA_MODULE.get_device_properties,
+    "get_compute_capability": lambda device=None: (
+        current().gpu.amd_arch or current().gpu.capability
+    ),
+}
 
 
 def module_patches() -> list[Patch]:
@@ -140,6 +131,13 @@ def dynamo_patches() -> list[Patch]:
         (TensorVariable, _GETATTR, _tensor_getattr),
         (TensorVariable, "call_method", _tensor_call_method),
         (output_graph.SubgraphTracer, "create_proxy", _create_proxy),
-        (torch._TorchCompileInductorWrapper, "__call__", _inductor),
+        *inductor_patches(),
+        (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided_cuda),
+        *((CudaInterface, name, staticmethod(query)) for name, query in _INTERFACE.items()),
+        (
+            CudaInterface.Worker,
+            "get_device_properties",
+            staticmethod(CUDA_MODULE.get_device_properties),
+        ),
         (torch.utils._triton, "has_triton", _has_triton),
     ]

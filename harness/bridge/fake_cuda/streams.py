@@ -1,4 +1,4 @@
-"""Streams, events and graphs of the fake GPU. All work is done immediately, in order."""
+"""Streams and events of the fake GPU. All work is done at once, and the waits are only checked."""
 
 import contextlib
 import itertools
@@ -6,10 +6,18 @@ import time
 from collections.abc import Iterator
 from typing import Any, Self
 
+from kernelgauge.bridge.fake_cuda.runtime import current_runtime
+from kernelgauge.bridge.fake_cuda.timeline import Clock, Timeline
 from kernelgauge.bridge.launch_mode import CUDA, current
-from kernelgauge.model.errors import Unsupported
 
 _handles = itertools.count()
+
+
+def host_waits(what: str, until: Clock | None = None, *, everything: bool = False) -> None:
+    """The user's code is about to wait for the GPU: by default, for the current stream."""
+    current().waits(what)
+    if runtime := current_runtime():
+        runtime.host_waits(what, until, everything=everything)
 
 
 class Event:
@@ -18,17 +26,31 @@ class Event:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.cuda_event = next(_handles)
         self._recorded_at = 0.0
+        self._timeline: Timeline | None = None
+        self._clock: Clock = {}
 
     def record(self, stream: Any = None) -> None:
         self._recorded_at = time.perf_counter()
+        if runtime := current_runtime():
+            self._timeline = runtime.streams()
+            self._clock = self._timeline.now((stream or current_stream()).stream_id)
+
+    def _reached(self) -> Clock:
+        """An event of an earlier call says nothing of this one's work."""
+        runtime = current_runtime()
+        return self._clock if runtime and runtime.timeline is self._timeline else {}
 
     def wait(self, stream: Any = None) -> None:
-        pass
+        if runtime := current_runtime():
+            runtime.streams().wait((stream or current_stream()).stream_id, self._reached())
 
     def synchronize(self) -> None:
-        current().waits("Event.synchronize()")
+        host_waits("Event.synchronize()", self._reached())
 
     def query(self) -> bool:
+        """The work is always done, and whoever is told so may rely on it."""
+        if runtime := current_runtime():
+            runtime.host_waits("query()", self._reached())
         return True
 
     def elapsed_time(self, end: "Event") -> float:
@@ -51,6 +73,7 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         _entered.pop()
+        set_stream(_entered[-1])
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -58,16 +81,18 @@ class Stream:
         return event
 
     def wait_event(self, event: Event) -> None:
-        pass
+        event.wait(self)
 
     def wait_stream(self, stream: "Stream") -> None:
-        pass
+        self.wait_event(stream.record_event())
 
     def synchronize(self) -> None:
-        current().waits("Stream.synchronize()")
+        runtime = current_runtime()
+        timeline = runtime and runtime.timeline
+        host_waits("Stream.synchronize()", timeline.now(self.stream_id) if timeline else None)
 
     def query(self) -> bool:
-        return True
+        return self.record_event().query()
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -83,8 +108,9 @@ def current_stream(device: Any = None) -> Stream:
 
 
 def set_stream(stream: Stream) -> None:
-    if stream is not DEFAULT_STREAM:
-        current().note("Work on side streams ran in program order: waits were not checked.")
+    if (runtime := current_runtime()) and runtime.stream != stream.stream_id:
+        runtime.streams()
+        runtime.stream = stream.stream_id
     _entered[-1] = stream
 
 
@@ -92,10 +118,3 @@ def set_stream(stream: Stream) -> None:
 def on_stream(stream: Stream | None) -> Iterator[None]:
     with stream or contextlib.nullcontext():
         yield
-
-
-class Graph:
-    """Refuses `CUDAGraph` and `torch.cuda.graph`: a replay that did nothing could pass a test."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        current().fail(Unsupported("CUDA graphs are not emulated"))

@@ -1,12 +1,18 @@
 """What the top-level `torch` module shows to users' code."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils._device
 
-from kernelgauge.bridge.fake_cuda import autocast, cuda_api, generators, placement, streams
+from kernelgauge.bridge.fake_cuda import (
+    autocast,
+    cuda_api,
+    factories,
+    generators,
+    placement,
+    streams,
+)
 from kernelgauge.bridge.fake_cuda.patching import Patch, override_attributes
 from kernelgauge.bridge.launch_mode import CPU, cuda_is_faked
 
@@ -31,29 +37,28 @@ def _get_device_module(device: Any = None) -> Any:
     return torch.get_device_module("cuda" if device is None else device)
 
 
-def torch_patches(compile_: Callable[..., Any]) -> list[Patch]:
+def torch_patches() -> list[Patch]:
     for_users = {
         "Generator": generators.Generator,
         "Stream": streams.Stream,
         "Event": streams.Event,
         "load": _load,
-        "set_default_device": placement.set_default_device,
-        "get_default_device": placement.get_default_device,
+        "set_default_device": factories.set_default_device,
+        "get_default_device": factories.get_default_device,
         "get_device_module": _get_device_module,
     }
     for_relays_too = {
-        **placement.factories(torch),
+        **factories.stand_ins(torch),
         **cuda_api.while_faked(torch, autocast.QUERIES),
-        "compile": compile_,
     }
     return [
         override_attributes(torch, cuda_api.while_faked(torch, for_users), for_relays_too),
-        override_attributes(torch.fft, placement.factories(torch.fft, ("fftfreq", "rfftfreq"))),
+        override_attributes(torch.fft, factories.stand_ins(torch.fft, ("fftfreq", "rfftfreq"))),
         (torch._C, "_cuda_getCurrentRawStream", _raw_stream),
         (torch.utils._device.DeviceContext, "__init__", _default_device_init),
     ]
 
 
-def real_torch_patches(compile_: Callable[..., Any]) -> list[Patch]:
+def real_torch_patches() -> list[Patch]:
     """The patches for when CUDA is not faked: unwritten memory is marked on a real GPU too."""
-    return [override_attributes(torch, {**placement.factories(torch, ()), "compile": compile_})]
+    return [override_attributes(torch, factories.stand_ins(torch, ()))]

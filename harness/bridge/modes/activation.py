@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
-import importlib
+import sys
 import warnings
 from collections.abc import Iterator
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
 import triton
 
-from kernelgauge.bridge.fake_cuda import autocast, cuda_api, placement, torch_api
+from kernelgauge.bridge.fake_cuda import autocast, cuda_api, factories, tensor_api, torch_api
 from kernelgauge.bridge.fake_cuda.aten import CudaOnlyOps
 from kernelgauge.bridge.fake_cuda.custom_ops import CudaKernels
 from kernelgauge.bridge.fake_cuda.driver import Driver
@@ -37,11 +40,20 @@ def _dynamo_patches() -> tuple[Patches, Patches]:
     return Patches(dynamo.module_patches()), Patches(dynamo.dynamo_patches())
 
 
-@functools.wraps(torch.compile)
-def _compile(*args: Any, **kwargs: Any) -> Any:
-    importlib.import_module("torch._dynamo")
-    _patch_groups().set_for(STACK[-1] if STACK else None)
-    return torch.compile(*args, **kwargs)
+class _DynamoWatch(MetaPathFinder):
+    """Applies the Dynamo patches as soon as someone imports Dynamo inside a launch mode."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "torch._dynamo" else None
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                _patch_groups().set_for(STACK[-1] if STACK else None)
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
 
 
 class _SeparateGraphCache:
@@ -64,14 +76,14 @@ class _PatchGroups:
     """Every group of patches, each switched on only while the current launch mode needs it."""
 
     def __init__(self) -> None:
-        self.always = Patches([*launch_hooks(), *placement.allocating_methods()])
+        self.always = Patches([*launch_hooks(), *factories.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
-        self.addresses = Patches(placement.address_watch())
-        self.factories_alone = Patches(torch_api.real_torch_patches(_compile))
+        self.addresses = Patches(tensor_api.address_watch())
+        self.factories_alone = Patches(torch_api.real_torch_patches())
         self.fake_cuda = Patches(
             [
-                *torch_api.torch_patches(_compile),
-                *placement.tensor_patches(),
+                *torch_api.torch_patches(),
+                *tensor_api.tensor_patches(),
                 *cuda_api.cuda_patches(),
                 *autocast.autocast_patches(),
             ]
@@ -82,6 +94,7 @@ class _PatchGroups:
         self.cuda_only_ops = CudaOnlyOps()
         self.separate_graphs = _SeparateGraphCache()
         self.dynamo: tuple[Patches, Patches] | None = None
+        sys.meta_path.insert(0, _DynamoWatch())
 
     def set_for(self, mode: LaunchMode | None) -> None:
         fakes_cuda = mode is not None and mode.fakes_cuda
@@ -120,6 +133,6 @@ def activate(mode: S) -> Iterator[S]:
         groups.set_for(mode)
         yield mode
     finally:
-        mode.tuner.restore()
+        mode.close()
         STACK.remove(mode)
         groups.set_for(STACK[-1] if STACK else None)

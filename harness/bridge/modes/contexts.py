@@ -1,30 +1,37 @@
 """The context managers through which the rest of the harness enters a launch mode."""
 
 import contextlib
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from kernelgauge.bridge.launch_mode import CPU, META, STACK
+from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
+from kernelgauge.bridge.launch_mode import CPU, META, STACK, cuda_is_faked
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.dry import DryRun, Observer, Stubbed
 from kernelgauge.bridge.modes.exact import ExactRunHooks, ExactSession
 from kernelgauge.bridge.modes.mixed import MixedTensors
-from kernelgauge.bridge.modes.sessions import EmulatedSession, NativeSession, Session
+from kernelgauge.bridge.modes.sessions import EmulatedSession, Emulation, NativeSession, Session
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+from kernelgauge.model.options import waivers
 
 _FIRST_CONFIG = Tuning()
+_LENIENT = Emulation()
 COLD = Tuning(first_call=True)
 
 
 def session(
-    device: str | torch.device, gpu: str | None = DEFAULT_GPU, tuning: Tuning = _FIRST_CONFIG
+    device: str | torch.device,
+    gpu: str | None = DEFAULT_GPU,
+    tuning: Tuning = _FIRST_CONFIG,
+    emulation: Emulation = _LENIENT,
 ) -> AbstractContextManager[Session]:
     """Run and record launches: emulated on "cpu", real on "cuda".
 
@@ -32,7 +39,7 @@ def session(
     """
     device, target = torch.device(device), find_gpu(gpu or DEFAULT_GPU, emulated=True)
     if device.type == "cpu":
-        return activate(EmulatedSession(target, gpu is not None, CPU, tuning))
+        return activate(EmulatedSession(target, gpu is not None, CPU, tuning, emulation=emulation))
     return activate(NativeSession(target, False, device, tuning))
 
 
@@ -45,17 +52,49 @@ def exact_session(
 
 
 @contextlib.contextmanager
-def emulate(gpu: str = DEFAULT_GPU) -> Iterator[None]:
-    """Run code written for CUDA on the CPU, as if on `gpu` ("h100" or "a100").
+def emulate(
+    gpu: str = DEFAULT_GPU, *, exact_dot: bool = False, waive: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """Run code written for CUDA on the CPU, as if on `gpu`, such as "h100" or "a100".
 
-    Triton launches run in the emulator with all checks on, and a fault raises. A check that had
-    to be off is reported as a warning. Leaving restores torch and Triton.
+    Triton launches run in the emulator with all checks on, and a fault raises, unless `waive` gives
+    a reason for its kind. With `exact_dot`, every `tl.dot` has that card's own bits. A check that
+    had to be off, a waived fault and one that a library swallowed are reported as warnings. Leaving
+    restores torch and Triton.
     """
-    mode = EmulatedSession(find_gpu(gpu, emulated=True), True, CPU, COLD, keeps_launches=False)
+    emulation = Emulation(exact_dot=exact_dot, waived=waivers(waive or {}))
+    mode = EmulatedSession(
+        find_gpu(gpu, emulated=True), True, CPU, COLD, emulation=emulation, keeps_launches=False
+    )
     with activate(mode):
         yield
-    for sentence in mode.notes:
+    caught = mode.problem and mode.problem.__traceback__
+    if caught and caught.tb_frame.f_globals is not sys._getframe(2).f_globals:  # not by the caller
+        mode.note(f"{caught.tb_frame.f_code.co_filename} caught this fault: {mode.problem}")
+    for sentence in dict.fromkeys([*mode.notes, *mode.gaps]):
         warnings.warn(f"kernelgauge: {sentence}", stacklevel=3)
+
+
+@contextlib.contextmanager
+def default_device(device: torch.device) -> Iterator[None]:
+    """Plain torch calls make their tensors on the GPU, whether that is real or fake."""
+    if device.type == "cuda":
+        with device:
+            yield
+    elif device.type == "cpu" and STACK:
+        mode = STACK[-1]
+        before, mode.defaults_to_gpu = mode.defaults_to_gpu, True
+        try:
+            yield
+        finally:
+            mode.defaults_to_gpu = before
+    else:
+        yield
+
+
+def cuda_module() -> Any:
+    """`torch.cuda` as users' code sees it."""
+    return CUDA_MODULE if cuda_is_faked() else torch.cuda
 
 
 def impersonate(gpu: str = DEFAULT_GPU) -> AbstractContextManager[object]:

@@ -13,6 +13,7 @@ from kernelgauge import emulator, ttir
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerArguments
 from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.emulator import exact
 from kernelgauge.model.rounding import Rounder, RoundingSite
 
@@ -25,7 +26,7 @@ class ExactRunHooks:
 
     shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
     rounder: Rounder | None = None
-    writes: list[tuple[Launch, list[emulator.Written]]] | None = None  # filled, if it is a list
+    writes: list[tuple[Launch, list[emulator.Touched]]] | None = None  # filled, if it is a list
     sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
 
 
@@ -56,11 +57,12 @@ class ExactSession(EmulatedSession):
         call: binding.KernelCall,
         named: dict[str, Any],
         specialization: binding.Specialization,
+        compiler: LaunchCompiler,
     ) -> None:
         hooks, rounder = self._hooks, self._hooks.rounder
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
         args = binding.flatten(specialization.types, named, PointerArguments(self._buffer))
-        writes: list[emulator.Written] | None = None
+        writes: list[emulator.Touched] | None = None
         if hooks.writes is not None:
             hooks.writes.append((launch, writes := []))
         with (
@@ -69,6 +71,9 @@ class ExactSession(EmulatedSession):
         ):
             kernel, sites = _widened(specialization.lowered.text, rounder is not None)
             resolve = memory.AddressResolver(self._buffer)
-            emulator.launch(kernel, launch.grid, args, resolve, races=False, writes=writes)
+            options = emulator.LaunchOptions(
+                audits=False, multiprocessors=self.gpu.multiprocessors, writes=writes
+            )
+            emulator.launch(kernel, launch.grid, args, resolve, options)
         hooks.sites |= sites
         self.launches.append(launch)

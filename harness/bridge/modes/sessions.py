@@ -1,7 +1,9 @@
 """Launch modes in which kernels really run, in the emulator or on a GPU, and are recorded."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,16 +13,20 @@ from triton.runtime.jit import JITFunction
 from kernelgauge import emulator
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
-from kernelgauge.bridge.launch_mode import LaunchMode
+from kernelgauge.bridge.fake_cuda.runtime import Runtime, users_line
+from kernelgauge.bridge.launch_mode import LaunchMode, current
+from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
 from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.autotune import label_of
 from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.triton.fit import require_fit
 from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.findings import Kind, SourceLine
+from kernelgauge.model.gpus import FIRST_CAPABILITY_WITH_TMA
 
 _real_run = JITFunction.run
 
-_FIRST_CAPABILITY_WITH_TMA = 90
 _DESCRIPTOR_BYTES = 128  # the size and the alignment of one TMA descriptor
 
 
@@ -32,8 +38,10 @@ class Launch:
     config: str | None = None
     configs: tuple[str, ...] = ()  # the labels of all the autotuner's configs
     trial: bool = False  # one of a cold autotuner's timing runs
-    lines: frozenset[SourceLine] = frozenset()  # both are empty on a real GPU
+    lines: frozenset[SourceLine] = frozenset()  # all these are empty on a real GPU
     lines_reached: frozenset[SourceLine] = frozenset()
+    modelled_dots: frozenset[SourceLine] = frozenset()  # that had the card's own accumulation
+    atomics: frozenset[SourceLine] = frozenset()
 
 
 class Session(LaunchMode):
@@ -44,6 +52,9 @@ class Session(LaunchMode):
 
     def left_unwritten(self, tensor: torch.Tensor) -> None:
         memory.mark_unwritten(tensor)
+
+    def end_call(self) -> None:
+        """What follows is the harness's own work."""
 
     def _describe(self, call: KernelCall, named: dict[str, Any], grid: emulator.Grid) -> Launch:
         name, constants = call.function.__name__, binding.constants_of(call.function, named)
@@ -70,43 +81,132 @@ class NativeSession(Session):
         return compiled
 
 
+@dataclass(frozen=True)
+class Emulation:
+    """The choices that an emulated session leaves."""
+
+    host_apart: bool = False  # a kernel cannot be given a tensor that was made with no device
+    exact_dot: bool = False  # every product has the card's own bits
+    ideal_dot: bool = False  # none has, not even those of fp8
+    shuffle: int | None = None  # a seed for another order of programs
+    waived: Mapping[Kind, str] = field(default_factory=dict)
+
+
 class EmulatedSession(Session):
     watches_addresses = True
+
+    def __init__(self, *args: Any, emulation: Emulation | None = None, **kwargs: Any) -> None:
+        """With no `emulation` it serves a builder or a reference, and checks no host code."""
+        super().__init__(*args, **kwargs)
+        self._emulation = emulation or Emulation()
+        self.waived = self._emulation.waived
+        self.runtime = (
+            Runtime(self, emulation.host_apart) if emulation and self.fakes_cuda else None
+        )
+        self._cores = emulator.TensorCores(self.gpu.capability, self._emulation.exact_dot)
 
     def address_of(self, tensor: torch.Tensor) -> int:
         memory.expose(tensor)
         return tensor.data_ptr()
 
+    def end_call(self) -> None:
+        if self.runtime:
+            self.runtime.stop_watching()
+
+    def close(self) -> None:
+        self.end_call()
+        super().close()
+
     def launch(self, call: KernelCall) -> Any:
         try:
             named, specialization = binding.bind(call, self.gpu)
+            compiler = LaunchCompiler(call, self.gpu, specialization.lowered.text)
             if not call.warmup:
-                self._emulate(call, named, specialization)
+                require_fit(specialization, compiler, self.gpu)
+                self._emulate(call, named, specialization, compiler)
+        except HostPointer:  # a wrapper may catch this on a GPU too
+            raise
         except (KernelFault, Unsupported) as problem:
             self.problem = self.problem or problem
             raise
-        return CompiledStandIn(call, specialization)
+        return CompiledStandIn(call, specialization, compiler)
 
     def _emulate(
-        self, call: KernelCall, named: dict[str, Any], specialization: binding.Specialization
+        self,
+        call: KernelCall,
+        named: dict[str, Any],
+        specialization: binding.Specialization,
+        compiler: LaunchCompiler,
     ) -> None:
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
-        args = binding.flatten(specialization.types, named, PointerArguments())
-        programs = math.prod(launch.grid)
-        if specialization.lowered.makes_descriptors and programs > 0:
-            if self.gpu.capability >= _FIRST_CAPABILITY_WITH_TMA:
-                # Unused here, but on that GPU a launch with no allocator set is an error.
-                _allocation._allocator.get()(programs * _DESCRIPTOR_BYTES, _DESCRIPTOR_BYTES, 0)
+        pointers, runtime, emulation = PointerArguments(), self.runtime, self._emulation
+        args = binding.flatten(specialization.types, named, pointers)
+        if runtime and (fault := misplaced(runtime, launch.kernel, pointers.tensors)):
+            if fault.kind not in self.waived:
+                raise fault
+            self.report(fault)
+        scratch = (
+            math.prod(launch.grid) * specialization.lowered.descriptors_made * _DESCRIPTOR_BYTES
+        )
+        if scratch > 0 and self.gpu.capability >= FIRST_CAPABILITY_WITH_TMA:
+            # Unused here, but on that GPU a launch with no allocator set is an error.
+            _allocation._allocator.get()(scratch, _DESCRIPTOR_BYTES, 0)
+        if runtime and runtime.recording:
+            runtime.recording.will_write(pointers.storages.values())
+            arguments = (call.args, call.kwargs)
+            runtime.recording.add(
+                launch.kernel,
+                users_line(),
+                partial(_relaunch, call.function, launch.grid),
+                arguments,
+            )
+        resolve, logs = (
+            memory.AddressResolver(self._resolved(pointers)),
+            bool(runtime and runtime.timeline),
+        )
+        options = emulator.LaunchOptions(
+            compiler=compiler,
+            waived=frozenset(Kind if runtime and runtime.recording else self.waived),
+            multiprocessors=self.gpu.multiprocessors,
+            shuffle=emulation.shuffle,
+            writes=[] if logs else None,
+            reads=[] if logs else None,
+        )
         try:
-            kernel = specialization.kernel
+            kernel = specialization.kernel_on(None if emulation.ideal_dot else self._cores)
             with binding.emulator_errors_as_unsupported():
-                stats = emulator.launch(kernel, launch.grid, args, resolve=memory.AddressResolver())
-            launch = replace(launch, lines=kernel.lines, lines_reached=stats.lines_reached)
+                stats = emulator.launch(kernel, launch.grid, args, resolve, options)
+            launch = replace(
+                launch,
+                lines=kernel.lines,
+                lines_reached=stats.lines_reached,
+                modelled_dots=kernel.modelled_dots & stats.lines_reached,
+                atomics=kernel.atomics & stats.lines_reached,
+            )
         finally:
             if self._keeps_launches:
                 self.launches.append(launch)
         for sentence in stats.notes:
             self.note(sentence)
+        for fault in () if runtime and runtime.recording else stats.waived:  # a replay shows those
+            self.report(fault)
+        if runtime:
+            runtime.did(launch.kernel, list(uses_of(options, pointers.storages)))
+
+    def _resolved(self, pointers: "PointerArguments") -> memory.BufferMaker:
+        """For the storages that a kernel reaches through a table of addresses."""
+
+        def buffer_of(storage: torch.UntypedStorage) -> emulator.Buffer:
+            pointers.storages[storage.data_ptr()] = storage
+            if self.runtime and self.runtime.recording:
+                self.runtime.recording.will_write([storage])
+            return memory.buffer_of(storage)
+
+        return buffer_of
+
+
+def _relaunch(function: Any, grid: emulator.Grid, /, *args: Any, **kwargs: Any) -> None:
+    current().launch(KernelCall(function, grid, args, kwargs, warmup=False))
 
 
 class PointerArguments:
@@ -115,6 +215,8 @@ class PointerArguments:
     def __init__(self, buffer_of: memory.BufferMaker = memory.buffer_of) -> None:
         self._buffer_of = buffer_of
         self._buffers: dict[torch.UntypedStorage, emulator.Buffer] = {}
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.storages: dict[int, torch.UntypedStorage] = {}  # by address
 
     def __call__(self, name: str, value: Any) -> emulator.Argument:
         tensor = getattr(value, "base", value)  # `triton.reinterpret` wraps a tensor
@@ -128,4 +230,5 @@ class PointerArguments:
             )
         if storage not in self._buffers:
             self._buffers[storage] = self._buffer_of(storage)
+        self.tensors[name], self.storages[storage.data_ptr()] = tensor, storage
         return memory.view_of(name, tensor, self._buffers[storage])

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.errors import OutOfResources
-from triton.runtime.jit import create_function_from_signature
+from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
 
 from kernelgauge import emulator, ttir
 from kernelgauge.bridge.triton.frontend import Lowered
@@ -23,6 +24,7 @@ from kernelgauge.model.gpus import THREADS_PER_BLOCK, Gpu
 
 # A check meets a few hundred specialisations of an op; a prepared kernel takes up to a megabyte.
 _PREPARED_KERNELS = 512
+_HOOK_TAKES_TARGET = "target" in inspect.signature(JITFunction._call_hook).parameters
 
 PointerMaker = Callable[[str, Any], emulator.Argument]  # from an argument's name and its tensor
 Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
@@ -44,11 +46,18 @@ class Specialization:
     lowered: Lowered
     types: tuple[Any, ...]  # Triton's name for each parameter's type; a tuple for a tuple
     options: Any
+    name: str  # as a profiler would show it
 
     @property
     def kernel(self) -> emulator.Kernel:
+        return self.kernel_on(None)
+
+    def kernel_on(self, cores: emulator.TensorCores | None) -> emulator.Kernel:
+        """Most kernels have no product that `cores` would take over, and are prepared once."""
         with emulator_errors_as_unsupported():
-            return _prepare(self.lowered.text)
+            plain = _prepare(self.lowered.text, None)
+            differs = cores is not None and any(map(cores.computes, plain.dots))
+            return _prepare(self.lowered.text, cores) if differs else plain
 
 
 @dataclass(frozen=True)
@@ -75,8 +84,8 @@ def emulator_errors_as_unsupported() -> Iterator[None]:
 
 
 @lru_cache(_PREPARED_KERNELS)
-def _prepare(text: str) -> emulator.Kernel:
-    return emulator.Kernel(ttir.parse(text))
+def _prepare(text: str, cores: emulator.TensorCores | None) -> emulator.Kernel:
+    return emulator.Kernel(ttir.parse(text), cores)
 
 
 def target_of(gpu: Gpu) -> GPUTarget:
@@ -145,13 +154,18 @@ def _specialize(
     if not (kwargs.get("debug", function.debug) or knobs.runtime.debug):
         kwargs["sanitize_overflow"] = False
     kwargs["debug"] = True  # or `device_assert` is dropped
-    options, signature, constants, _ = function._pack_args(
+    options, signature, constants, attributes = function._pack_args(
         backend, kwargs, named, specialization, extra
     )
     if options.num_warps * gpu.warp_size > THREADS_PER_BLOCK:
         raise OutOfResources(options.num_warps * gpu.warp_size, THREADS_PER_BLOCK, "threads")
-    lowered = lower_cached(ASTSource(function, signature, constants), backend, options)
-    return Specialization(lowered, tuple(signature.values()), options)
+    key = compute_cache_key({}, specialization, extra)
+    event = [key, signature, *[backend.target] * _HOOK_TAKES_TARGET, 0, constants, options]
+    function._call_hook(knobs.runtime.jit_cache_hook, *event, [attributes], call.warmup)
+    source = ASTSource(function, signature, constants)
+    lowered = lower_cached(source, backend, options)
+    function._call_hook(knobs.runtime.jit_post_compile_hook, *event, [attributes], call.warmup)
+    return Specialization(lowered, tuple(signature.values()), options, function.repr(source))
 
 
 def grid_of(grid: Any, named: dict[str, Any]) -> emulator.Grid:

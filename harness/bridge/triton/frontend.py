@@ -6,6 +6,9 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.compiler.compiler import filter_traceback
 
+from kernelgauge.bridge.triton.annotations import annotating
+from kernelgauge.model.gpus import FIRST_CAPABILITY_WITH_TMA
+
 # Below 90, `make_ttir` lowers tensor descriptors to pointers, which the emulator can check.
 _CAPABILITY_WITHOUT_TMA = 80
 
@@ -20,7 +23,8 @@ SCHEDULING_OPTIONS = frozenset({"num_warps", "num_stages", "num_ctas", "maxnreg"
 class Lowered:
     text: str
     reads_scheduling: bool  # the TTIR holds only for these values of SCHEDULING_OPTIONS
-    makes_descriptors: bool  # on a GPU with TMA, that takes memory from `triton.set_allocator`
+    descriptors_made: int  # on a GPU with TMA, each takes memory from `triton.set_allocator`
+    uses_descriptors: bool
 
 
 class _WatchedOptions:
@@ -43,14 +47,22 @@ def lower(source: Any, backend: Any, options: Any) -> Lowered:
     watched = _WatchedOptions(options)
     codegen = backend.get_codegen_implementation(options)
     try:
-        module = source.make_ir(backend.target, watched, codegen, backend.get_module_map(), context)
+        with annotating(backend.target.arch >= FIRST_CAPABILITY_WITH_TMA):
+            module = source.make_ir(
+                backend.target, watched, codegen, backend.get_module_map(), context
+            )
     except Exception as error:
         filter_traceback(error)
         raise
-    makes_descriptors = "tt.make_tensor_descriptor" in module.str_nodebug()
+    as_written = module.str_nodebug()
     backend.make_ttir(module, {}, options, _CAPABILITY_WITHOUT_TMA)
     reads_scheduling = not SCHEDULING_OPTIONS.isdisjoint(watched.read)
-    return Lowered(_generic_form(module, context), reads_scheduling, makes_descriptors)
+    return Lowered(
+        _generic_form(module, context),
+        reads_scheduling,
+        as_written.count("tt.make_tensor_descriptor"),
+        "!tt.tensordesc" in as_written,
+    )
 
 
 def _generic_form(module: Any, context: Any) -> str:

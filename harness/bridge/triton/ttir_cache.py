@@ -15,7 +15,7 @@ from triton._C import libtriton
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.jit import JITCallable
 
-from kernelgauge.bridge.triton import frontend
+from kernelgauge.bridge.triton import annotations, frontend
 from kernelgauge.bridge.triton.frontend import SCHEDULING_OPTIONS, Lowered
 
 _FILE_NAME = "kernelgauge-ttir.json"
@@ -26,8 +26,8 @@ def lower_cached(source: Any, backend: Any, options: Any) -> Lowered:
     settings = vars(options)
     shared = {name: settings[name] for name in sorted(settings.keys() - SCHEDULING_OPTIONS)}
     constants = [(path, *_describe(value, set())) for path, value in source.constants.items()]
-    kernel = (_toolchain(), *_describe(source.fn, set()), source.signature, constants)
-    any_schedule, this_schedule = _digest(kernel, shared), _digest(kernel, settings)
+    kernel = (toolchain(), *_describe(source.fn, set()), source.signature, constants)
+    any_schedule, this_schedule = digest(kernel, shared), digest(kernel, settings)
     lowered = _read(any_schedule) or _read(this_schedule)
     if lowered is None:
         lowered = frontend.lower(source, backend, options)
@@ -45,19 +45,19 @@ def _read(key: str) -> Lowered | None:
         return None
 
 
-def _digest(*parts: Any) -> str:
+def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """A cache key for Triton and our front end.
 
     Triton's own key hashes its whole library, which takes a second in every process.
     """
     library = Path(libtriton.__file__).stat()
-    ours = Path(frontend.__file__).read_bytes()
-    return _digest(triton.__version__, triton.__file__, library.st_size, library.st_mtime_ns, ours)
+    ours = [Path(str(module.__file__)).read_bytes() for module in (frontend, annotations)]
+    return digest(triton.__version__, triton.__file__, library.st_size, library.st_mtime_ns, ours)
 
 
 def _describe(value: Any, seen: set[int]) -> Iterator[str]:

@@ -11,14 +11,32 @@ from kernelgauge.emulator.dry.machine import (
     is_huge,
     machine_of,
 )
-from kernelgauge.emulator.flow import ACCESSES, WRITES, mask_of, steering
+from kernelgauge.emulator.flow import ACCESSES, WRITES, Flow, mask_of, steering
 from kernelgauge.emulator.footprint import Runs, footprint
-from kernelgauge.emulator.machine import Frame
+from kernelgauge.emulator.machine import Frame, first_marked
 from kernelgauge.emulator.memory import NOWHERE
 from kernelgauge.emulator.planner import Planner
 from kernelgauge.emulator.values import Address, unmark, with_mark
 from kernelgauge.model.findings import Kind
 from kernelgauge.ttir import Operation
+
+
+def _narrow_product(flow: Flow, access: Operation) -> Operation | None:
+    """The int32 product of loaded data in an address, if no other term could reach far.
+
+    With such a term, the product may well be a small offset inside a row.
+    """
+    terms = flow.upstream(
+        [access.operands[0]], lambda one: not (one.op and one.op.name in ACCESSES)
+    )
+    ops = [value.op for value in terms if value.op]
+    products = [op for op in ops if op.name in ("arith.muli", "arith.shli")]
+    loads = [op for op in ops if op.name in ACCESSES]
+    is_advanced = any(value.type.pointee and not value.op for value in terms - set(flow.parameters))
+    of_data = [op for op in products if any(one.op in loads for one in flow.upstream(op.operands))]
+    if is_advanced or any(op.results[0].type.element == "i64" for op in (*products, *loads)):
+        return None
+    return min(of_data, key=flow.operations.index, default=None)
 
 
 class CountedAccess:
@@ -34,6 +52,7 @@ class CountedAccess:
         # may be out of date, because the earlier launches that would have written them did not run.
         inputs = planner.flow.upstream([op.operands[0], *steering(planner.flow.operations)])
         self.is_certain = not any(value.op and value.op.name in ACCESSES for value in inputs)
+        self.narrow_product = _narrow_product(planner.flow, op)
 
     def __call__(self, frame: Frame) -> None:
         machine, size = machine_of(frame), self.dtype.itemsize
@@ -70,6 +89,13 @@ class CountedAccess:
         region = machine.memory.regions[int(np.max(address.origin))]
         machine.require_no_wrap(doubt, frame, self.op, f"an address in {region.name}", region.name)
         if doubt.max() == UNKNOWN_PRODUCT and is_huge(region, self.dtype.itemsize):
+            if self.narrow_product is not None:
+                what = (
+                    f"multiplies loaded data in int32 for an offset into {region.name}, whose far "
+                    "end no int32 reaches. Convert to tl.int64 before this arithmetic"
+                )
+                place, _ = first_marked(doubt, frame)
+                raise machine.fault(Kind.OVERFLOW, self.narrow_product, place, what, region.name)
             machine.give_up_on(self.op, f"an offset into {region.name} is an int32 product of data")
         return doubt
 

@@ -35,6 +35,7 @@ _EFFECTS: Final[dict[str, EffectBuilder]] = {
     "scf.for": SampledLoop,
     "scf.while": BoundedWhile,
     "tt.assert": _nothing,
+    "llvm.intr.assume": _nothing,
     "tt.print": _nothing,
 }
 

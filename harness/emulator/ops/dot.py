@@ -1,12 +1,15 @@
 """Matrix products. They accumulate in the accumulator's type, as tensor cores do."""
 
+from collections.abc import Mapping
 from typing import Final
 
 import ml_dtypes
 import numpy as np
 
 from kernelgauge.emulator.numerics import BF16, F16, F32, F64, FLOATS, bits, round_to, widen
+from kernelgauge.emulator.ops.floats import fused_multiply_add
 from kernelgauge.emulator.ops.table import Function, builds, operand_dtype, result_dtype
+from kernelgauge.emulator.ops.tensor_cores import UNITS, Unit
 from kernelgauge.emulator.values import spread_tile
 from kernelgauge.ttir import Operation
 
@@ -67,9 +70,56 @@ def _accumulate_narrow(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.nd
     return total
 
 
+def _fused_chain(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+    for at in range(a.shape[-1]):
+        total = fused_multiply_add(a[..., at, None], b[..., None, at, :], total)
+    return total
+
+
+def _in_three_instructions(shorten: Function, unit: Unit) -> Function:
+    def multiply(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+        a_high, b_high = shorten(a), shorten(b)
+        small = unit.multiply(_to_tf32(a - a_high), b_high, np.zeros_like(total))
+        small = unit.multiply(a_high, _to_tf32(b - b_high), small)
+        return unit.multiply(a_high, b_high, np.where(np.isnan(small), 0, small)) + total
+
+    return multiply
+
+
+def _promoted_every(depth: int, unit: Unit) -> Function:
+    """`max_num_imprecise_acc`: partial sums start from zero, and are added in float32."""
+
+    def multiply(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+        zero = np.zeros_like(total)
+        for start in range(0, a.shape[-1], depth):
+            part = slice(start, start + depth)
+            total = total + unit.multiply(a[..., part], b[..., part, :], zero)
+        return total
+
+    return multiply
+
+
+def _on_tensor_cores(op: Operation, units: Mapping[int, Unit]) -> Function | None:
+    dtype, precision = operand_dtype(op), op.attributes.get("inputPrecision", _IEEE)
+    if dtype == F64 or (dtype == F32 and precision == _IEEE):
+        return _fused_chain
+    unit = units.get(dtype.itemsize, units[2])  # a card with no fp8 units converts to float16
+    if dtype == F32 and precision == _TF32:
+        return lambda a, b, total: unit.multiply(_to_tf32(a), _to_tf32(b), total)
+    if dtype == F32:
+        return _in_three_instructions(_nearest_tf32, unit) if precision == _TF32_X3 else None
+    depth, is_fp8 = op.attributes.get("maxNumImpreciseAcc", 0), dtype.itemsize == 1
+    if is_fp8 and units is UNITS[90] and result_dtype(op) == F32:  # Hopper alone heeds it
+        if depth <= op.operands[0].type.shape[-1]:
+            return _promoted_every(max(-(-depth // unit.terms), 1) * unit.terms, unit)
+    return unit.multiply
+
+
 @builds("tt.dot")
 def _dot(op: Operation) -> Function:
     a_shape, b_shape = op.operands[0].type.shape, op.operands[1].type.shape
+    if "units" in op.attributes and (modelled := _on_tensor_cores(op, op.attributes["units"])):
+        return lambda a, b, total: modelled(spread_tile(a, a_shape), spread_tile(b, b_shape), total)
     dtype = result_dtype(op)
     multiply: Function = _product
     if operand_dtype(op) == F32:

@@ -70,12 +70,32 @@ def round_half_away(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """As in the PTX, whose quotient is rounded: far from exact once that is large."""
+    return np.where(np.isinf(b), a, fused_multiply_add(-np.trunc(a / b), b, a))
+
+
+FLUSHING: Final = frozenset({"ceil", "exp2", "floor", "rsqrt", "sqrt"})
+"""The float32 functions whose instructions take a subnormal for zero, and give none."""
+
+_LEAST_NORMAL: Final = np.finfo(F32).tiny
+
+
+def flushing(function: Function) -> Function:
+    def flushed(x: np.ndarray) -> np.ndarray:
+        return x if x.min() >= _LEAST_NORMAL else x * (np.abs(x) >= _LEAST_NORMAL)
+
+    if function is np.exp2:
+        return lambda x: flushed(function(x))
+    return lambda x: flushed(function(flushed(x)))
+
+
 FUNCTIONS: Final[dict[str, Function]] = {
     "arith.addf": np.add,
     "arith.subf": np.subtract,
     "arith.mulf": np.multiply,
     "arith.divf": np.divide,
-    "arith.remf": np.fmod,
+    "arith.remf": _remainder,
     "arith.maximumf": np.maximum,
     "arith.minimumf": np.minimum,
     "arith.maxnumf": np.fmax,
@@ -127,7 +147,10 @@ def rounded(function: Function, dtype: np.dtype) -> Function:
 
 @builds(*FUNCTIONS)
 def _arithmetic(op: Operation) -> Function:
-    return rounded(FUNCTIONS[op.name], result_dtype(op))
+    function, dtype = FUNCTIONS[op.name], result_dtype(op)
+    if dtype == F32 and op.name.removeprefix("math.") in FLUSHING:
+        return flushing(function)
+    return rounded(function, dtype)
 
 
 @builds("math.fma")

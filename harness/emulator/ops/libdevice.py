@@ -14,6 +14,8 @@ from kernelgauge.emulator.numerics import (
     float_to_integer,
 )
 from kernelgauge.emulator.ops.floats import (
+    FLUSHING,
+    flushing,
     fused_multiply_add,
     in_double,
     reciprocal_root,
@@ -24,7 +26,7 @@ from kernelgauge.emulator.ops.floats import (
 from kernelgauge.emulator.ops.integers import multiply_high
 from kernelgauge.emulator.ops.table import Function, builds, result_dtype
 from kernelgauge.model.errors import Unsupported
-from kernelgauge.ttir import Operation
+from kernelgauge.ttir import Operation, markers
 
 _TO_WHOLE: Final[dict[str, Function]] = {
     "rn": np.rint,
@@ -222,7 +224,11 @@ def _find(name: str, dtype: np.dtype) -> Function | None:
 @builds("tt.extern_elementwise")
 def _external(op: Operation) -> Function:
     symbol, dtype = op.attributes["symbol"], result_dtype(op)
+    if symbol in (markers.FLOAT_MAXIMUM, markers.FLOAT_MINIMUM):
+        return lambda x: x
     function = _find(symbol.removeprefix("__nv_"), dtype) if symbol.startswith("__nv_") else None
     if function is None:
         raise Unsupported(f"the external function {symbol} is not modelled")
+    if dtype == F32 and symbol.removeprefix("__nv_").removesuffix("f") in FLUSHING:
+        function = flushing(function)
     return lambda *xs: function(*xs).astype(dtype, copy=False)

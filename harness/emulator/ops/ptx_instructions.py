@@ -55,7 +55,21 @@ _FLOAT: Final[dict[str, Function]] = {
     "rsqrt": reciprocal_root,
     "sqrt": np.sqrt,
 }
+
+
+def _funnel_shift(
+    low: np.ndarray, high: np.ndarray, by: np.ndarray, *, left: bool, wraps: bool
+) -> np.ndarray:
+    both, by = write(bits(high)) << 32 | write(bits(low)), by & 31 if wraps else np.minimum(by, 32)
+    return (both << by >> 32 if left else both >> by).astype(low.dtype)
+
+
 _INTEGER: Final[dict[str, Function]] = {
+    **{
+        f"shf.{side}.{mode}": partial(_funnel_shift, left=side == "l", wraps=mode == "wrap")
+        for side in "lr"
+        for mode in ("wrap", "clamp")
+    },
     "abs": np.abs,
     "add": np.add,
     "and": np.bitwise_and,

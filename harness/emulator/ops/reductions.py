@@ -44,7 +44,7 @@ def _cut(xs: Sequence[np.ndarray], axis: int, part: slice | int) -> list[np.ndar
     return [x[index] for x in xs]
 
 
-def _aligned(xs: Sequence[np.ndarray], axis: int, length: int) -> list[np.ndarray]:
+def aligned(xs: Sequence[np.ndarray], axis: int, length: int) -> list[np.ndarray]:
     shape = list(common_shape(*(x.shape for x in xs)))
     shape[axis] = length
     return [spread(x, tuple(shape)) for x in xs]
@@ -62,6 +62,20 @@ def _fold(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     return x[(*before, 0)]
 
 
+def in_a_tree(combiner: Combiner, xs: Sequence[np.ndarray], axis: int) -> list[np.ndarray]:
+    """Neighbours first, each with the one to its right."""
+    while xs[0].shape[axis] > 1:
+        xs = combiner(*_cut(xs, axis, slice(0, None, 2)), *_cut(xs, axis, slice(1, None, 2)))
+    return _cut(xs, axis, 0)
+
+
+def in_a_butterfly(combiner: Combiner, xs: Sequence[np.ndarray], axis: int) -> list[np.ndarray]:
+    """As the last lane of a warp sees it: the farthest first, each with the one to its left."""
+    while half := xs[0].shape[axis] // 2:
+        xs = combiner(*_cut(xs, axis, slice(half, None)), *_cut(xs, axis, slice(half)))
+    return _cut(xs, axis, 0)
+
+
 def build_reduction(op: Operation, combiner: Combiner) -> Function:
     axis = op.attributes["axis"] + 1
     shape = op.operands[0].type.shape
@@ -69,27 +83,24 @@ def build_reduction(op: Operation, combiner: Combiner) -> Function:
     is_last = axis == len(shape)
 
     def in_any_order(x: np.ndarray) -> np.ndarray:
-        (x,) = _aligned([x if dtype.kind == "i" else widen(x)], axis, length)
+        (x,) = aligned([x if dtype.kind == "i" else widen(x)], axis, length)
         ufunc = _ORDERLESS[name]
         x = ufunc.reduce(x, axis, x.dtype) if length > 2 else _fold(ufunc, x, axis)
         return round_to(x, dtype)
 
     def float_sum(x: np.ndarray) -> np.ndarray:
         # numpy sums pairwise only along a contiguous axis; elsewhere it would add in sequence.
-        (x,) = _aligned([x], axis, length)
+        (x,) = aligned([x], axis, length)
         if is_last and length > 2:
             return np.add.reduce(np.ascontiguousarray(x), axis)
         return _fold(np.add, x, axis)
 
-    def in_a_tree(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
-        xs: Sequence[np.ndarray] = _aligned(operands, axis, length)
-        while xs[0].shape[axis] > 1:
-            xs = combiner(*_cut(xs, axis, slice(0, None, 2)), *_cut(xs, axis, slice(1, None, 2)))
-        return one_or_all(_cut(xs, axis, 0))
+    def general(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
+        return one_or_all(in_a_tree(combiner, aligned(operands, axis, length), axis))
 
     if name in _ORDERLESS:
         return in_any_order
-    return float_sum if name == "arith.addf" and dtype in (F32, F64) else in_a_tree
+    return float_sum if name == "arith.addf" and dtype in (F32, F64) else general
 
 
 def _add(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
@@ -108,7 +119,7 @@ def build_scan(op: Operation, combiner: Combiner) -> Function:
         combiner = _add
 
     def scan(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
-        xs = _cut(_aligned(operands, axis, length), axis, direction)
+        xs = _cut(aligned(operands, axis, length), axis, direction)
         if name in _ORDERLESS and dtype.kind == "i":
             xs = [_ORDERLESS[name].accumulate(xs[0], axis, dtype)]
         else:
@@ -162,7 +173,7 @@ def _gather(op: Operation) -> Function:
     length = op.operands[0].type.shape[axis - 1]
 
     def gather(x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        (x,) = _aligned([x], axis, length)
+        (x,) = aligned([x], axis, length)
         return np.take_along_axis(x, indices.astype(np.int64).clip(0, length - 1), axis)
 
     return gather

@@ -31,7 +31,7 @@ _NARROW_SLACK: Final = 0.25
 
 def measure_accuracy(op: Op, cell: Cell, params: Mapping[str, Any], device: str) -> list[Cost]:
     """As multiples of the error of rounding the exact result once."""
-    platform = Platform(torch.device(device))
+    platform = Platform(torch.device(device), op.default_gpu)
     case = Case(params, cell.dtype, specs=(TensorSpec(FAN_IN_SCALED),))
     with platform.host(op):
         trial = run_trial(

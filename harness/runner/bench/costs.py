@@ -9,7 +9,7 @@ from kernelgauge.analyze.host import measure_host
 from kernelgauge.analyze.plan import DryRunPlan, Figure
 from kernelgauge.analyze.resources import fit_target
 from kernelgauge.analyze.traffic import measure_traffic
-from kernelgauge.bridge.triton import aot
+from kernelgauge.bridge.triton import child
 from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
@@ -20,7 +20,7 @@ from kernelgauge.timing.clock import thread_timer
 
 
 def dry_run_plan(op: Op, cell: Cell) -> DryRunPlan:
-    return DryRunPlan(op, op.workloads[cell.index].params, cell.dtype)
+    return DryRunPlan(op, op.workloads[cell.index].params, cell.dtype, op.default_gpu)
 
 
 def _publish(cell: Cell, figures: Iterable[Figure], emit: Emit) -> None:
@@ -41,7 +41,7 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
     except KernelFault as fault:
         return _found_faulty(op, cell, [finding_of(fault)], emit)
     except bridge.COMPILE_ERRORS as error:
-        message = f"a kernel does not compile: {aot.describe(error)}"
+        message = f"a kernel does not compile: {child.describe(error)}"
         return _found_faulty(op, cell, [Finding(Kind.COMPILE, message)], emit)
     except Unsupported as reason:
         return emit(cell.note(UNCHECKED, f"no costs, as the dry run stopped: {reason}", "costs"))

@@ -8,7 +8,7 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.model.case import Case
-from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.gpus import DEFAULT_TARGETS
 from kernelgauge.model.op import Op, OpRef, dtype_name, format_params, without_addresses
 from kernelgauge.reports.store.schema import Note
 from kernelgauge.timing.measure import Measured
@@ -26,7 +26,7 @@ class BenchSettings:
     device: str = "cpu"
     dtypes: tuple[torch.dtype, ...] | None = None
     workloads: tuple[str, ...] = ()  # keep those whose params, as printed, contain any of these
-    targets: tuple[str, ...] = tuple(TARGETS)  # to compile for
+    targets: tuple[str, ...] = DEFAULT_TARGETS  # to compile for
     sweeps: bool = True  # count compiles and fit the host's growth
     processes: int = 5  # that each time is measured in
     jobs: int = 1  # workers for whatever is not disturbed by its neighbours
@@ -42,6 +42,7 @@ class Cell:
     workload: str
     dtype: torch.dtype
     swept: bool  # over other sizes; a workload's first dtype stands for all
+    gpus: tuple[str, ...] = ()  # the op's
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -89,7 +90,9 @@ def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:
             continue
         dtypes = [one for one in workload.dtypes if one in (settings.dtypes or workload.dtypes)]
         for dtype in dtypes:
-            cell = Cell(ref, index, label, dtype, swept=settings.sweeps and dtype == dtypes[0])
+            cell = Cell(
+                ref, index, label, dtype, swept=settings.sweeps and dtype == dtypes[0], gpus=op.gpus
+            )
             cells.setdefault((label, dtype), cell)
     return list(cells.values())
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import TARGETS, targets_of
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Status
 from kernelgauge.reports.store.schema import KERNEL, Cost, Note, Run
@@ -87,8 +88,9 @@ class _Bench:
         verdicts = [self._verdicts[cell] for cell in cells if cell in self._verdicts]
         triton = [verdict.cell for verdict in verdicts if verdict.launched]
         jobs = self._jobs(Task.COSTS, triton)
-        for target in settings.targets:
-            jobs += [replace(job, target=target) for job in self._jobs(Task.COMPILE, triton)]
+        for target in TARGETS:
+            meant = [cell for cell in triton if target in targets_of(cell.gpus, settings.targets)]
+            jobs += [replace(job, target=target) for job in self._jobs(Task.COMPILE, meant)]
         self._step(jobs, workers=settings.jobs)
 
         # The dry run may have found a fault that only this size shows.

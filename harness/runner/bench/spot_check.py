@@ -41,7 +41,7 @@ def spot_check(
     params: Mapping[str, Any] | None = None,
 ) -> SpotCheck:
     """Judge plain inputs at `params`, or a few cases within the declared ranges."""
-    platform = Platform(torch.device(device))
+    platform = Platform(torch.device(device), op.default_gpu)
     trials: list[Trial] = []
     with platform.host(op):
         scheduled = itertools.islice(Schedule(op, dtype, 0), _MOST_DRAWN)

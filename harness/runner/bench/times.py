@@ -70,7 +70,7 @@ def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
     with Tracer(plan).dry_run() as built:
         inputs = built.inputs
     try:
-        with bridge.stubbed():
+        with bridge.stubbed(plan.gpu):
             measured = measure(inputs)
     except (RuntimeError, IndexError, TypeError, Unsupported):  # values, or real beside meta
         measured = plan.guessing(measure_in_dry_run)
@@ -88,7 +88,11 @@ def time_wall(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) 
         if min(clock.time([trial] * 2)) > _LONGEST_CPU_CALL_S:
             raise Unsupported(f"one call takes this CPU over {_LONGEST_CPU_CALL_S:g} s")
 
-    with contextlib.nullcontext() if op.devices == ("cpu",) else bridge.stubbed(device="cpu"):
+    with (
+        contextlib.nullcontext()
+        if op.devices == ("cpu",)
+        else bridge.stubbed(op.default_gpu, "cpu")
+    ):
         subjects = _subjects(op, cell, "cpu", emit)
         measure = functools.partial(measure_on_cpu, clock=clock, rule=rule)
         _time_passes(op, cell, names, subjects, (clock.name, try_out, measure), emit)

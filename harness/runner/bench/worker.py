@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
-from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.gpus import default_among, targets_of
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.runner.bench import costs, times
 from kernelgauge.runner.bench.memory import cap_memory
-from kernelgauge.runner.bench.plan import UNCHECKED, BenchSettings, Cell, Emit
+from kernelgauge.runner.bench.plan import INFO, UNCHECKED, BenchSettings, Cell, Emit
 from kernelgauge.runner.bench.record import Card
 from kernelgauge.runner.bench.verify import verify
 from kernelgauge.runner.process import modules
+from kernelgauge.runner.process.devices import arch_of
 
 
 class Task(StrEnum):
@@ -42,9 +43,17 @@ def work(job: BenchJob, emit: Emit) -> None:
     on_card = job.settings.device == "cuda" and job.task in (Task.VERIFY, Task.RUN)
     if not on_card:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that costs are the same on any machine
-    if job.target:
-        modules.import_as_on(TARGETS[job.target])  # config lists are often chosen at import
-    op = modules.load(job.cells[0][0].ref)
+    first = job.cells[0][0]
+    if job.target:  # config lists are often chosen at import
+        modules.import_as_on(targets_of(first.gpus, [job.target])[job.target])
+    elif first.gpus:
+        modules.import_as_on(default_among(first.gpus))
+    op = modules.load(first.ref)
+    if on_card and op.gpus and arch_of("cuda") not in targets_of(op.gpus):
+        for cell, _ in job.cells:
+            emit(cell.note(INFO, f"skipped: it is for {' or '.join(op.gpus)} only"))
+            emit(Finished(cell))
+        return
     if not on_card and job.task != Task.COMPILE:  # a starved compiler would blame the kernel
         cap_memory()
     for cell, subjects in job.cells:

@@ -20,6 +20,8 @@ from kernelgauge.runner.check.wording import failure_lines
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.trial.failures import failure_of
+from kernelgauge.runner.trial.guarantees import case_for, run_sample
+from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.triage import triage
@@ -52,7 +54,7 @@ def assert_matches(
     assertion = (
         replace(declared, known=tuple(rules)),
         dtype,
-        Platform(on_gpu or torch.device("cpu")),
+        Platform(on_gpu or torch.device("cpu"), declared.default_gpu),
     )
 
     error: BaseException | Lost | None
@@ -97,5 +99,18 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
         reproduced.update(verdict.known)
         configs = max((len(launch.configs) for launch in trial.launches), default=1)
         config += 1
+    for guarantee in declared.guarantees:
+        case = case_for(guarantee, declared, Case({}, dtype), 1)
+        with platform.host(declared):
+            sample = build_sample(declared, case, platform.device)
+            trial = run_sample(declared, sample, platform, effort=Effort.DIAGNOSED)
+        verdict = triage(declared, trial)
+        if verdict.new:
+            return AssertionError("\n".join(failure_lines(failure_of(trial, verdict.new[0]))))
+        if trial.moot or verdict.unchecked:
+            return Unsupported(
+                verdict.unchecked or f"these inputs cannot test the guarantee {guarantee}"
+            )
+        reproduced.update(verdict.known)
     stale = [rule.reason for rule in declared.known if rule not in reproduced]
     return AssertionError(f"the known fault no longer shows: {stale[0]}") if stale else None

@@ -17,6 +17,10 @@ _WORK_PER_OPERATOR: Final = 6e-4
 _WORK_PER_ELEMENT: Final = 3e-8
 _WORK_PER_LAUNCH: Final = 3e-3
 _CASES_PER_CONFIG: Final = 4
+# Each declared guarantee gets this share of the cases that the work allows, within these limits.
+_GUARANTEE_SHARE: Final = 0.05
+_FEWEST_GUARANTEE_CASES: Final = 2
+MOST_GUARANTEE_CASES: Final = 24
 _MOST_UNCHECKED: Final = 20  # with no checked case among them, there is no point in going on
 
 
@@ -40,6 +44,15 @@ class Budget:
             + len(trial.launches) * _WORK_PER_LAUNCH
         )
 
+    @property
+    def work_per_case(self) -> float:
+        return self._work / max(self._checked, 1)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether the fewest cases already take more than the work that a search is given."""
+        return self.work_per_case * FEWEST_CASES > _WORK
+
     def share_spent(self) -> float:
         settings = self._settings
         if not self._checked and self._unchecked >= _MOST_UNCHECKED:
@@ -60,3 +73,18 @@ class Budget:
             self.cut_short = spent >= 1
             share = max(share, spent)
         return min(share, 1.0)
+
+
+class GuaranteeBudget:
+    """Only a case that can put the guarantee to the test counts."""
+
+    def __init__(self, search: Budget) -> None:
+        allowed = _GUARANTEE_SHARE * _WORK / max(search.work_per_case, 1e-9)
+        allowed = min(max(allowed, _FEWEST_GUARANTEE_CASES), MOST_GUARANTEE_CASES)
+        self._left = 1 if search.cut_short else int(allowed)
+
+    def spend(self, trial: Trial) -> None:
+        self._left -= not trial.moot
+
+    def is_spent(self) -> bool:
+        return self._left <= 0

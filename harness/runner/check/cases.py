@@ -1,6 +1,8 @@
 """Run the cases of one op in one dtype, in order, until the budget is spent."""
 
+import itertools
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
@@ -12,15 +14,16 @@ from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
 from kernelgauge.model.op import Op
-from kernelgauge.runner.check.budget import Budget
+from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
 from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
@@ -37,9 +40,14 @@ class CaseRunner:
         self.budget = Budget(settings)
         self.expects_launch = False
         self._schedule = Schedule(op, dtype, settings.seed)
+        self._drawn: list[Case] = []
         self._evidence = Evidence()
         self._launches = False
         self._last_elements = 0
+
+    @cached_property
+    def _openers(self) -> list[Case]:
+        return list(itertools.islice(Schedule(self._op, self._dtype, self._settings.seed), 2))
 
     def run(self, source: Case | Sample, effort: Effort, so_far: Evidence | None = None) -> Trial:
         self._beat()
@@ -49,7 +57,7 @@ class CaseRunner:
             except (Unsupported, torch.OutOfMemoryError) as error:
                 return Trial(Sample(case, []), unchecked=f"the builder could not run: {error}")
         assert isinstance(source, Sample)
-        return run_trial(
+        return run_sample(
             self._op,
             source,
             self.platform,
@@ -65,7 +73,36 @@ class CaseRunner:
         for case in self._schedule:
             if self.budget.share_spent() >= 1:
                 return
+            self._drawn.append(case)
             yield self._counted(case, drawn=True), True
+
+    def guarantee_trials(self, *, early: bool) -> Iterator[Trial]:
+        """Those of the declared guarantees. An `early` one needs a process with no past."""
+        op = self._op
+        for guarantee in op.guarantees:
+            has_early = guarantee is Guarantee.CUDA_GRAPH
+            budget = GuaranteeBudget(self.budget)
+            for index, case in enumerate(self._drawn_for_guarantees()):
+                if (early and (index or not has_early)) or budget.is_spent():
+                    break
+                if early or index or not has_early:
+                    yield (trial := self.run(case_for(guarantee, op, case, index), Effort.SURE))
+                    budget.spend(trial)
+
+    def _drawn_for_guarantees(self) -> Iterator[Case]:
+        """A small case, a ragged one, and then some of those that the search has run."""
+        yield from self._openers
+        step = max(len(self._drawn) // MOST_GUARANTEE_CASES, 1)
+        yield from self._drawn[len(self._openers) + 1 :: step]
+
+    def probes(self) -> Iterator[Trial]:
+        """One or two cheap cases for each guarantee that is not declared."""
+        for guarantee in (one for one in BY_NAME_ALONE if one not in self._op.guarantees):
+            for case in self._openers:
+                trial = self.run(case_for(guarantee, self._op, case, 0), Effort.HASTY)
+                yield trial
+                if trial.findings or (not trial.moot and self.budget.is_costly):
+                    break
 
     def dry_runs(self) -> Iterator[Trial]:
         """After `trials`, since only a Triton kernel can be run without its data."""

@@ -9,7 +9,7 @@ from kernelgauge.model.op import OpRef
 from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process import pool
-from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.modules import import_as_on, load
 
 _SNAPSHOT_EVERY_S: Final = 1.0
 
@@ -19,6 +19,10 @@ class CheckJob:
     ref: OpRef
     dtype: str
     settings: CheckSettings
+    is_further_gpu: bool = False
+
+    def empty_result(self) -> DtypeResult:
+        return DtypeResult(self.dtype, gpu=self.settings.gpu * self.is_further_gpu)
 
 
 @dataclass(frozen=True)
@@ -42,5 +46,7 @@ def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
             sent = (time.monotonic(), len(run.result.failures))
         emit(Heartbeat(progress.share, progress.shrinking, run.result if due else None))
 
+    import_as_on(job.settings.gpu)
     run = Search(load(job.ref), parse_dtype(job.dtype), job.settings, report)
+    run.result.gpu = job.empty_result().gpu
     return run.run()

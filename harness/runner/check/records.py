@@ -34,7 +34,9 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
     return [
         replace(
             whole,
-            dtype=part.dtype,
+            dtype=part.label,
+            guarantees=tuple(name for name in result.promised if part.guarantees.get(name)),
+            lacks=tuple(str(name) for name, holds in part.guarantees.items() if not holds),
             status=str(part.status),
             mode=part.mode,
             cases=part.cases,

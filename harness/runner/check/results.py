@@ -37,9 +37,15 @@ class DtypeResult:
     lines_reached: set[SourceLine] = field(default_factory=set)
     configs: set[str] = field(default_factory=set)
     configs_reached: set[str] = field(default_factory=set)
+    guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held
+    gpu: str = ""  # set for an op's further `gpus`
     workloads: int = 0  # those that the dry run covered
     lost_process: bool = False  # it failed by a crash or a timeout
     seconds: float = 0.0
+
+    @property
+    def label(self) -> str:
+        return f"{self.dtype} on {self.gpu}" if self.gpu else self.dtype
 
     @property
     def sharpness(self) -> float | None:
@@ -64,6 +70,7 @@ class OpResult:
     file: str
     parts: list[DtypeResult] = field(default_factory=list)
     tolerances: tuple[str, ...] = ()  # those that the declaration loosened
+    promised: tuple[str, ...] = ()  # the guarantees that it declares
     skipped: str = ""  # why, if it was
     import_error: str = ""  # set if this stands for a module, which could not be imported
 
@@ -104,6 +111,12 @@ class OpResult:
     @property
     def notes(self) -> list[str]:
         return _once(part.notes for part in self.parts)
+
+    @property
+    def guarantees(self) -> dict[str, bool]:
+        """Whether each held wherever it was tried, declared or not."""
+        tried = [part.guarantees for part in self.parts]
+        return {name: all(one.get(name, True) for one in tried) for name in _once(tried)}
 
     @property
     def lines_never_reached(self) -> list[SourceLine]:
@@ -152,13 +165,17 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "skipped": result.skipped or None,
             "notes": result.notes,
             "tolerances": list(result.tolerances),
+            "guarantees": {
+                str(name): {"declared": name in result.promised, "holds": holds}
+                for name, holds in result.guarantees.items()
+            },
             "mode": result.mode,
             "cases": result.cases,
             "margin": result.margin,
             "lines_never_reached": [str(line) for line in result.lines_never_reached],
             "configs_never_reached": result.configs_never_reached,
             "dtypes": {
-                part.dtype: {
+                part.label: {
                     "status": str(part.status),
                     "cases": part.cases,
                     "margin": part.margin,

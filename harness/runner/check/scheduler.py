@@ -1,11 +1,13 @@
 """Check many ops, each dtype of each in a process of its own. Nothing here imports torch."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgauge.model.findings import Kind
+from kernelgauge.model.gpus import EMULATED, GPUS
 from kernelgauge.model.op import OpRef
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check.job import CheckJob, Heartbeat, search
@@ -17,15 +19,43 @@ from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.modules import BrokenModule
 
 
-def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[str]]:
-    """An empty result for `op`, and the dtypes to fill it with."""
-    result = OpResult(op.ref.name, op.ref.label, op.file, tolerances=op.tolerances)
+def _cards(op: OpSummary, settings: CheckSettings) -> list[str]:
+    """Those to check the op for. On a real GPU that is at most the one which it is like."""
+    if not op.gpus:
+        return [settings.gpu]
+    if settings.device == "cuda":
+        return [name for name in op.gpus if GPUS[name].arch == settings.arch][:1]
+    emulated = [name for name in op.gpus if name in EMULATED]
+    return [name for name in emulated if name == settings.gpu or not settings.only_that_gpu]
+
+
+def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[CheckJob]]:
+    """An empty result for `op`, and the jobs to fill it with."""
+    result = OpResult(
+        op.ref.name, op.ref.label, op.file, tolerances=op.tolerances, promised=op.guarantees
+    )
     dtypes = [name for name in op.dtypes if settings.dtypes is None or name in settings.dtypes]
+    cards = _cards(op, settings)
     if op.devices is not None and settings.device not in op.devices:
         result.skipped = f"it runs on {' or '.join(op.devices)} only"
+    elif not cards:
+        result.skipped = f"it is for {' or '.join(op.gpus)} only"
     elif not dtypes:
         result.skipped = f"its dtypes are {', '.join(op.dtypes)}"
-    return result, [] if result.skipped else dtypes
+    jobs = [
+        CheckJob(
+            op.ref,
+            dtype,
+            replace(
+                settings,
+                gpu=card if card in EMULATED else settings.gpu,
+                probes=settings.probes and not at,
+            ),
+            card != cards[0],
+        )
+        for at, (card, dtype) in enumerate(itertools.product(cards, dtypes))
+    ]
+    return result, [] if result.skipped else jobs
 
 
 def result_of_broken(module: BrokenModule) -> OpResult:
@@ -41,11 +71,12 @@ class CheckRun:
         self._settings = settings
         planned = {op.ref: _plan(op, settings) for op in ops}
         self._results = {ref: result for ref, (result, _) in planned.items()}
-        wanted = [(ref, dtype) for ref, (_, dtypes) in planned.items() for dtype in dtypes]
-        if settings.time_budget is not None and wanted:
-            rounds = math.ceil(len(wanted) / settings.jobs)
-            settings = replace(settings, time_budget=settings.time_budget / rounds)
-        self.jobs = [CheckJob(ref, dtype, settings) for ref, dtype in wanted]
+        self.jobs = [job for _, jobs in planned.values() for job in jobs]
+        if settings.time_budget is not None and self.jobs:
+            each = settings.time_budget / math.ceil(len(self.jobs) / settings.jobs)
+            self.jobs = [
+                replace(job, settings=replace(job.settings, time_budget=each)) for job in self.jobs
+            ]
         self._so_far: dict[CheckJob, DtypeResult] = {}
         self._done: dict[CheckJob, DtypeResult] = {}
         self._given_up: set[OpRef] = set()
@@ -57,9 +88,9 @@ class CheckRun:
         return replace(self._results[ref], parts=parts)
 
     def _unfinished(self, job: CheckJob) -> DtypeResult:
-        part = self._so_far.get(job, DtypeResult(job.dtype))
+        part = self._so_far.get(job, job.empty_result())
         why = "after the op failed" if job.ref in self._given_up else "before it was interrupted"
-        return replace(part, unchecked=[*part.unchecked, f"{job.dtype} was not finished {why}"])
+        return replace(part, unchecked=[*part.unchecked, f"{part.label} was not finished {why}"])
 
     @property
     def results(self) -> list[OpResult]:
@@ -116,7 +147,7 @@ class CheckRun:
 
     def _after_loss(self, job: CheckJob, lost: Lost) -> DtypeResult:
         """For a loss that the job could not turn into a finding by starting again."""
-        part = self._so_far.get(job, DtypeResult(job.dtype))
+        part = self._so_far.get(job, job.empty_result())
         if lost.kind is Kind.EXCEPTION:
             return replace(part, error=lost.message)
         if lost.key is None:

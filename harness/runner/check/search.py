@@ -1,8 +1,10 @@
 """Search one op in one dtype for a failing case."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Final
 
 import torch
@@ -65,7 +67,15 @@ class Search:
             result.mode = "hardware"
         try:
             with platform.host(self._op):
-                for part in (self._explore, self._dry_run, self._find_fallback, self._find_stale):
+                for part in (
+                    partial(self._test_guarantees, early=True),
+                    self._explore,
+                    partial(self._test_guarantees, early=False),
+                    self._probe,  # before a dry run leaves a tensor with no data in some cache
+                    self._dry_run,
+                    self._find_fallback,
+                    self._find_stale,
+                ):
                     if not result.failures:
                         part()
                 if not result.failures:
@@ -85,6 +95,34 @@ class Search:
                 self._without_launch.append(trial.sample.case)
             if trial.forward_launches and self._expect_launches():
                 return
+
+    def _test_guarantees(self, *, early: bool) -> None:
+        result = self.result
+        for trial in self._cases.guarantee_trials(early=early):
+            if self._fails(trial, shrink=not early):
+                result.guarantees |= {
+                    one.finding.subject: False
+                    for one in result.failures
+                    if one.finding.kind is Kind.GUARANTEE
+                }
+                return
+            if (name := trial.sample.case.guarantee) and trial.unchecked:
+                result.unchecked += {trial.unchecked} - set(result.unchecked)
+            elif name and not trial.moot:
+                result.guarantees[name] = result.guarantees.get(name, True) and not trial.findings
+        for name in () if early or result.unchecked or result.known else self._op.guarantees:
+            if name not in result.guarantees:
+                result.unchecked.append(f"no case could put the guarantee {name} to the test")
+
+    def _probe(self) -> None:
+        """What an op does not promise is no finding, and neither is a probe that cannot run."""
+        if not self._settings.probes or self.result.unchecked or self._cases.budget.cut_short:
+            return
+        with contextlib.suppress(DeclarationError):
+            for trial in self._cases.probes():
+                name = trial.sample.case.guarantee
+                if name and not (trial.moot or trial.unchecked):
+                    self.result.guarantees[name] = not trial.findings
 
     def _expect_launches(self) -> bool:
         """The op does launch kernels. Whether that makes a failure of an earlier case."""
@@ -161,7 +199,7 @@ class Search:
             trial = replace(trial, any_config=frozenset().union(*map(dict, changed)))
         # A cache keyed by address may have been hit by the allocator's chance. A bundle must not
         # rely on that, so it always holds a call to make first.
-        if trial.sample.earlier is None and self._op.steps == 1:
+        if trial.sample.earlier is None and self._op.steps == 1 and not trial.sample.case.guarantee:
             device = self._cases.platform.device
             trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
         return trial

@@ -13,6 +13,9 @@ class CheckSettings:
     device: str = "cpu"
     cards: int = 0  # the real GPUs that workers are spread over
     gpu: str = DEFAULT_GPU  # the one that a CPU passes for
+    only_that_gpu: bool = False  # it was asked for, so an op's other `gpus` are left out
+    arch: str = ""  # of the real GPUs
+    probes: bool = True  # try the guarantees that an op does not declare
     examples: int | None = None  # for each dtype; None: as many as the op's cost allows
     seed: int = 0
     dtypes: tuple[str, ...] | None = None
@@ -25,4 +28,5 @@ class CheckSettings:
     def from_options(cls, options: Mapping[str, Any], **resolved: Any) -> "CheckSettings":
         """`resolved` has the settings that take torch, or the machine, to work out."""
         plain = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
+        resolved = {"only_that_gpu": "gpu" in options, **resolved}
         return cls(**{name: options[name] for name in plain if name in options}, **resolved)

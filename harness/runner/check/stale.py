@@ -7,7 +7,7 @@ from typing import Final
 import torch
 
 from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.model.gpus import TARGETS
+from kernelgauge.model.gpus import targets_of
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, holds
 from kernelgauge.runner.check.cases import CaseRunner
@@ -51,11 +51,12 @@ def search_for(
         for runner in runners:
             runner.expects_launch = rule.kind is Kind.FALLBACK
             yield from (trial for trial, _ in runner.trials())
+            yield from runner.guarantee_trials(early=False)
             yield from runner.dry_runs()
         for dtype in op.dtypes if rule.kind in (None, Kind.COMPILE) else ():
             for case in workload_cases(op, dtype):
                 if holds(rule.when, case.params):
-                    yield from (compile_for(op, case, arch) for arch in TARGETS)
+                    yield from (compile_for(op, case, arch) for arch in targets_of(op.gpus))
 
     applied, complete = False, True
     for trial in trials():

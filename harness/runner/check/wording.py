@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernelgauge.model.findings import SourceLine
@@ -53,7 +53,7 @@ def headline(result: OpResult) -> str:
         return result.skipped
     if result.status in (Status.ERROR, Status.FAILED) or not result.cases:
         return shorten(result.file)
-    dtypes = ", ".join(part.dtype for part in result.parts if part.cases)
+    dtypes = ", ".join(part.label for part in result.parts if part.cases)
     text = f"{result.cases} case{'s' * (result.cases != 1)} {_WHERE[result.mode]} ({dtypes})"
     if workloads := sum(part.workloads for part in result.parts):
         text += f", {workloads} dry run{'s' * (workloads != 1)}"
@@ -78,6 +78,10 @@ def _sharpness_lines(result: OpResult) -> list[str]:
     ]
 
 
+def _listed(names: Iterable[str]) -> list[str]:
+    return list(filter(None, [", ".join(names)]))
+
+
 def detail_lines(result: OpResult) -> list[str]:
     lines = [line for error in result.errors[:1] for line in shorten(error).splitlines()]
     alike: dict[object, list[Failure]] = {}
@@ -95,6 +99,8 @@ def detail_lines(result: OpResult) -> list[str]:
         sections |= {
             "unchecked": result.unchecked,
             "catches": _sharpness_lines(result),
+            "keeps": _listed(name for name in result.promised if result.guarantees.get(name)),
+            "lacks": _listed(name for name, holds in result.guarantees.items() if not holds),
             "not run": [
                 *(f"lines {span}" for span in _line_ranges(result.lines_never_reached)),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),

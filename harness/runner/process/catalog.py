@@ -7,7 +7,7 @@ from kernelgauge.model.declare import parse_dtypes
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.runner.process import pool
-from kernelgauge.runner.process.devices import count_gpus, resolve_device
+from kernelgauge.runner.process.devices import arch_of, count_gpus, resolve_device
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.modules import BrokenModule, load
 from kernelgauge.runner.process.targets import find_ops
@@ -22,11 +22,21 @@ class OpSummary:
     dtypes: tuple[str, ...]
     devices: tuple[str, ...] | None
     tolerances: tuple[str, ...]
+    guarantees: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, ref: OpRef, op: Op) -> "OpSummary":
         tolerances = tuple(f"{name or 'all results'}: {tol}" for name, tol in op.tolerance.items())
-        return cls(ref, str(op.file), tuple(map(dtype_name, op.dtypes)), op.devices, tolerances)
+        return cls(
+            ref,
+            str(op.file),
+            tuple(map(dtype_name, op.dtypes)),
+            op.devices,
+            tolerances,
+            tuple(map(str, op.guarantees)),
+            op.gpus,
+        )
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Catalog:
     device: str  # "cpu" or "cuda"
     cards: int  # the GPUs in use
     dtypes: tuple[str, ...] | None  # those that were asked for, by their full names
+    arch: str = ""  # of the GPUs in use
 
     @property
     def refs(self) -> list[OpRef]:
@@ -51,7 +62,14 @@ def _read(query: _Query, _: pool.Emit) -> Catalog:
     dtypes = tuple(map(dtype_name, parse_dtypes(asked_dtypes) or ()))
     refs, broken = find_ops(targets)
     ops = [OpSummary.of(ref, load(ref)) for ref in refs]
-    return Catalog(ops, broken, device, count_gpus() if device == "cuda" else 0, dtypes or None)
+    return Catalog(
+        ops,
+        broken,
+        device,
+        count_gpus() if device == "cuda" else 0,
+        dtypes or None,
+        arch_of(device),
+    )
 
 
 def read_catalog(

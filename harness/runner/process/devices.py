@@ -23,3 +23,15 @@ def count_gpus() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def arch_of(device: str) -> str:
+    """The instruction set of the GPU in use, such as "sm_90". Empty on a CPU."""
+    if device != "cuda":
+        return ""
+    import torch
+
+    card = torch.cuda.get_device_properties(0)
+    return (
+        card.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{card.major}{card.minor}"
+    )

@@ -13,6 +13,7 @@ from kernelgauge.generate.layouts import LAYOUTS
 from kernelgauge.generate.values import ALL_VALUES
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, dtype_name, without_addresses
 from kernelgauge.model.options import Size
 from kernelgauge.model.strategies import draw
@@ -101,6 +102,7 @@ class Encoder:
                 value["choice"] = next(matches, None)
         return {name: getattr(case, name) for name in (*_INTEGERS, *_FLAGS)} | {
             "params": params,
+            "guarantee": case.guarantee,
             "dtype": dtype_name(case.dtype),
             "looks": [[spec.values, spec.layout] for spec in case.specs],
             "upstream": [[spec.values, spec.layout] for spec in case.upstream],
@@ -179,6 +181,7 @@ class Decoder:
             dtype=named_dtype(node["dtype"]),
             specs=specs(node["looks"]),
             upstream=specs(node["upstream"]),
+            guarantee=Guarantee(node["guarantee"]) if node.get("guarantee") else None,
             **plain,
         )
 
@@ -188,7 +191,7 @@ def has_opaque(tree: Any) -> bool:
 
 
 def revive_params(op: Op, params: Mapping[str, Any]) -> dict[str, Any]:
-    """TensorSpec up, among the op's choices, each param that could not be stored."""
+    """Look up, among the op's choices, each param that could not be stored."""
 
     def revive(name: str, value: Any) -> Any:
         spec = op.params.get(name)

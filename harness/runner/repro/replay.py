@@ -25,10 +25,10 @@ from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.codec import has_opaque, revive_params
 from kernelgauge.runner.repro.line_values import values_at
 from kernelgauge.runner.trial.failures import failure_of
+from kernelgauge.runner.trial.guarantees import run_sample
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.triage import triage
 from kernelgauge.runner.trial.workloads import dry_run
 
@@ -82,7 +82,8 @@ def rerun(op: Op, bundle: Bundle, platform: Platform) -> Trial:
         return dry_run(op, replace(case, params=revive_params(op, case.params)), platform.gpu)
     sample = sample_for(op, bundle, platform.device)
     trial = _run(op, sample, bundle, platform)
-    if not triage(op, trial).new and sample.earlier and not sample.case.second_call:
+    case = sample.case
+    if not (triage(op, trial).new or case.second_call or case.guarantee) and sample.earlier:
         second = replace(sample, case=replace(sample.case, second_call=True))
         again = _run(op, second, bundle, platform)
         return again if triage(op, again).new else trial
@@ -93,7 +94,7 @@ def _run(
     op: Op, sample: Sample, bundle: Bundle, platform: Platform, effort: Effort = Effort.DIAGNOSED
 ) -> Trial:
     expects_launch = bundle.finding.kind is Kind.FALLBACK
-    return run_trial(op, sample, platform, effort=effort, expects_launch=expects_launch)
+    return run_sample(op, sample, platform, effort=effort, expects_launch=expects_launch)
 
 
 def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[str, Case]]:
@@ -162,11 +163,12 @@ def _beside_the_gpu(bundle: Bundle, trial: Trial) -> str:
 def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
     path, ref, platform, line = job
     op, bundle = load(ref), read_bundle(path, platform.device)
+    from_a_gpu = (bundle.environment["device"], platform.device.type) == ("cuda", "cpu")
     with platform.host(op):
-        trial = rerun(op, bundle, platform)
+        trial = rerun(op, bundle, platform.emulating(exact_dot=from_a_gpu))
         verdict = triage(op, trial)
         remarks = values_at(op, trial.sample, platform, line) if line and not trial.fatal else []
-        if bundle.seen and (bundle.environment["device"], platform.device.type) == ("cuda", "cpu"):
+        if bundle.seen and from_a_gpu:
             remarks.append(_beside_the_gpu(bundle, trial))
         result = Replay(
             [failure_of(trial, finding) for finding in verdict.new],

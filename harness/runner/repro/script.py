@@ -60,7 +60,7 @@ def _allowed(seen: Comparison) -> torch.Tensor:
 
 def to_script(op: Op, bundle: Bundle) -> str:
     sample, finding, seen = bundle.sample, bundle.finding, bundle.seen
-    if not sample.steps or finding.kind is Kind.FALLBACK:
+    if not sample.steps or finding.kind in (Kind.FALLBACK, Kind.GUARANTEE):
         raise UsageError(f"only `kernelgauge repro` can show a finding of kind {finding.kind}")
     if has_opaque([sample.steps, sample.earlier]):
         raise UsageError(

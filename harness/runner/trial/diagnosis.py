@@ -55,7 +55,7 @@ class Diagnosis:
         """For a result in which the check of logic found nothing, or was turned off."""
         wrong = seen.wrong
         if not seen.actual[wrong].isfinite().all():
-            return self._of_non_finite(seen)
+            return self.of_non_finite(seen)
         actual = rms(distance(seen.actual, seen.expected)[wrong])
         if rms(distance(self._exact, seen.expected)[wrong]) > (1 - _EXPLAINS) * actual:
             source, writer = self._writer(wrong)
@@ -88,7 +88,7 @@ class Diagnosis:
         )
         return replace(seen, cause=Cause.ROUNDING, diagnosis=diagnosis, source=site.source)
 
-    def _of_non_finite(self, seen: Comparison) -> Comparison:
+    def of_non_finite(self, seen: Comparison) -> Comparison:
         lost = seen.wrong & ~seen.actual.isfinite()
         in_float64 = not self._exact[lost].isfinite().all()
         wanted = np.isnan if seen.actual[lost].isnan().any() else np.isinf

@@ -4,7 +4,7 @@ A GPU has no exact run, so the noise allowance alone would call a right kernel w
 rounds elsewhere than its reference. The emulator can tell what rounding to expect of it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Final
@@ -24,7 +24,7 @@ from kernelgauge.runner.trial.sides import Outputs, Side
 _MOST_ELEMENTS: Final = 200_000_000  # that the reference touches: some ten seconds of emulation
 _SAME_ORACLE: Final = 1e-6  # of its RMS; random numbers differ between devices
 
-Judge = Callable[[int, str, torch.Tensor, float], Comparison]
+Judge = Callable[[int, str, torch.Tensor, float, Sequence[bridge.Launch]], Comparison]
 
 
 class EmulatedTwin:
@@ -39,7 +39,7 @@ class EmulatedTwin:
         self._platform = Platform(torch.device("cpu"), gpu)
 
     @cached_property
-    def _run(self) -> tuple[list[Outputs], Judge] | None:
+    def _run(self) -> tuple[list[Outputs], list[bridge.Launch], Judge] | None:
         op, platform, sample = self._op, self._platform, self._on_gpu.sample
         if self._on_gpu.oracle.elements > _MOST_ELEMENTS:
             return None
@@ -49,19 +49,23 @@ class EmulatedTwin:
         try:
             expectation = Expectation(op, sample, platform.device)
             side = Side(op, op.kernel, expectation.sample, platform.device)
-            with bridge.session(platform.device, platform.gpu_for(op), tuning):
+            with bridge.session(platform.device, platform.gpu_for(op), tuning) as session:
                 outputs = side.run(carried=not sample.case.resync)
         except Exception:  # such as a tensor that the kernel keeps on the GPU
             return None
-        return outputs, self._judge_of(expectation, platform)
+        return outputs, session.launches, self._judge_of(expectation, platform)
 
     def _comparison(self, step: int, name: str, slack: float) -> Comparison | None:
         with self._platform.host(self._op):
             if self._run is None:
                 return None
-            steps, judge = self._run
+            steps, launches, judge = self._run
             values = steps[step - 1].values.get(name)
-            return judge(step, name, values, slack) if isinstance(values, torch.Tensor) else None
+            return (
+                judge(step, name, values, slack, launches)
+                if isinstance(values, torch.Tensor)
+                else None
+            )
 
     def reviewing(self, seen: Comparison, step: int, slack: float) -> Comparison:
         """The GPU's failure with the emulator's diagnosis, or held to the emulator's allowance."""

@@ -35,7 +35,10 @@ def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
     if case.first_call and configs:
         said.append("the first call, in which the autotuner times its configs")
     if case.second_call:
-        said.append("a second call, with new values at the same addresses")
+        between = "the op's largest call between capture and replay"
+        said.append(
+            between if case.guarantee else "a second call, with new values at the same addresses"
+        )
     return tuple(said)
 
 

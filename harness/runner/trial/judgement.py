@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property, partial
@@ -10,9 +10,10 @@ from typing import Final
 
 import torch
 
+from kernelgauge import bridge
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
-from kernelgauge.judge import logic
+from kernelgauge.judge import accumulation, logic
 from kernelgauge.judge.allowance import as_numbers, distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.oracle import WIDER
@@ -29,7 +30,7 @@ from kernelgauge.runner.trial.evidence import Evidence, family
 from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import GRAD, Outputs, numbers_of
+from kernelgauge.runner.trial.sides import GRAD, Outputs, Side, numbers_of
 
 _HASTY_RUNS: Final = 4
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
@@ -60,12 +61,30 @@ class Judgement:
         self._margin = so_far.margin if so_far else 1.0
         self._measured = set(so_far.sharpness) if so_far else None
         self.no_exact_run: str | None = None  # why, as a clause
+        self.notes: list[str] = []
 
     @cached_property
     def _exact(self) -> WideRun:
         if self.expectation.sample.case.dtype.to_real() == torch.float64:
             raise NoExactRun("it computes in float64 as it is")
         return self._runs.first(self.expectation.oracle)
+
+    @cached_property
+    def _with_ideal_products(self) -> dict[tuple[int, str], torch.Tensor]:
+        """What the kernel gives if its products are summed as well as their type allows."""
+        op, sample = self._op, self.expectation.sample
+        platform = self._platform.emulating(ideal_dot=True)
+        tuning, side = (
+            bridge.Tuning(sample.case.config),
+            Side(op, op.kernel, sample, platform.device),
+        )
+        try:
+            with bridge.session(platform.device, platform.gpu_for(op), tuning, platform.emulation):
+                steps = side.run(carried=not sample.case.resync)
+        except Exception:  # then it is judged as it is
+            return {}
+        named = (tensors(outputs.values) for outputs in steps)
+        return {(at, name): one[name] for at, one in enumerate(named, 1) for name in one}
 
     @cached_property
     def _twin(self) -> EmulatedTwin:
@@ -75,9 +94,20 @@ class Judgement:
         return EmulatedTwin(self._op, self.expectation, self._platform.gpu, judge_of)
 
     def compare(
-        self, step: int, name: str, actual: torch.Tensor, slack: float, *, triton: bool = False
+        self,
+        step: int,
+        name: str,
+        actual: torch.Tensor,
+        slack: float,
+        launches: Sequence[bridge.Launch] = (),
     ) -> Comparison:
-        """With `triton`, the kernel launched Triton kernels, and so may run in the emulator too."""
+        """`launches` are those that gave `actual`."""
+        lines = {line for launch in launches for line in launch.modelled_dots}
+        if lines and (ideal := self._with_ideal_products.get((step, name))) is not None:
+            judged = self.compare(step, name, ideal, slack)
+            widened, is_largest = accumulation.allowing(judged, actual)
+            self.notes += [accumulation.warning(lines, self._platform.gpu)] * is_largest
+            return widened
         extra = self._approximation(step, name)
         by_noise = partial(
             self.expectation.compare,
@@ -96,7 +126,7 @@ class Judgement:
             except NoExactRun as reason:
                 self.no_exact_run = str(reason)
         comparison = comparison or by_noise(most_runs=self._most_runs)
-        if comparison.margin > 1 and triton and self._platform.is_hardware:
+        if comparison.margin > 1 and launches and self._platform.is_hardware:
             comparison = self._twin.reviewing(comparison, step, slack)
         if comparison.margin <= 1 and comparison.is_measured:
             self._margin = max(self._margin, comparison.margin)
@@ -207,7 +237,13 @@ class Judgement:
             values = numbers_of(run.steps, step, name, exact) if run else None
             return distance(exact if values is None else values, exact)
 
-        return Errors(seen, self._bits(name), with_only, partial(self._usual_size, step, name))
+        return Errors(
+            seen,
+            self._bits(name),
+            with_only,
+            partial(self._usual_size, step, name),
+            partial(self._plain_size, step, name),
+        )
 
     def _narrow_sum(
         self, step: int, name: str, seen: Comparison, exact: torch.Tensor

@@ -35,7 +35,10 @@ def finding_of_error(error: BaseException) -> Finding:
     if isinstance(error, KernelFault):
         return finding_of(error)
     if isinstance(error, bridge.COMPILE_ERRORS):
-        return Finding(Kind.COMPILE, f"the kernel does not compile: {describe(error)}")
+        verb = "fit the GPU" if isinstance(error, bridge.OutOfResources) else "compile"
+        return Finding(
+            Kind.COMPILE, f"the kernel does not {verb}: {describe(error)}", source=raised_at(error)
+        )
     message = f"the kernel raised {describe(error)}"
     return Finding(Kind.EXCEPTION, message, type(error).__name__, raised_at(error))
 
@@ -58,7 +61,9 @@ class KernelRun:
         """One session for all steps, so that an autotuner keeps its choice between them."""
         case, platform = self.sample.case, self._platform
         tuning = bridge.Tuning(pick=case.config, first_call=case.first_call)
-        with bridge.session(platform.device, platform.gpu_for(self._op), tuning) as self._session:
+        with bridge.session(
+            platform.device, platform.gpu_for(self._op), tuning, platform.emulation
+        ) as self._session:
             yield
 
     def calls(self) -> Iterator[tuple[int, Outputs]]:
@@ -105,6 +110,8 @@ class KernelRun:
                 self._error = session.problem or error
                 for outputs in returned:
                     outputs.drop_gradients()
+            finally:
+                session.end_call()
         self.launches += session.launches[already:]
         return returned[0] if returned else None
 
@@ -119,6 +126,7 @@ class KernelRun:
             launches=tuple(self.launches),
             forward_launches=self.forward_launches,
             notes=(*trial.notes, *self._session.notes),
+            unchecked=trial.unchecked or next(iter(self._session.gaps), None),
         )
         if error is None:
             return trial

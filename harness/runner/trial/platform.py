@@ -1,7 +1,7 @@
 """Where ops run: on a real GPU, or on a CPU that passes for one."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -17,10 +17,14 @@ from kernelgauge.runner.process import isolation
 class Platform:
     device: torch.device
     gpu: str = DEFAULT_GPU  # the one that a CPU passes for
+    emulation: bridge.Emulation = field(default_factory=lambda: bridge.Emulation(host_apart=True))
 
     @property
     def is_hardware(self) -> bool:
         return self.device.type == "cuda"
+
+    def emulating(self, **choices: Any) -> "Platform":
+        return replace(self, emulation=replace(self.emulation, **choices))
 
     def gpu_for(self, op: Op) -> str | None:
         return None if op.devices == ("cpu",) else self.gpu

@@ -113,7 +113,7 @@ class CallRecord:
                     name,
                     actual,
                     slack if is_gradient else 1.0,
-                    triton=bool(self.launches),
+                    self.launches,
                 )
         return found
 
@@ -139,6 +139,7 @@ class Trial:
     forward_launches: int = 0
     empty: bool = False  # see `CallRecord.is_empty`
     notes: tuple[str, ...] = ()
+    moot: bool = False  # the case could not put its guarantee to the test
     any_config: frozenset[str] = frozenset()  # kernels with another config of which it fails too
     evidence: Evidence = field(default_factory=Evidence)
     operators: int = 0  # in the reference; with `elements`, a measure of the work

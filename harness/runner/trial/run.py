@@ -1,6 +1,8 @@
 """Run one sample through the reference and the kernel, and check each of the kernel's calls."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -20,6 +22,10 @@ from kernelgauge.runner.trial.strength import evidence_of
 from kernelgauge.runner.trial.triage import required_rejection, triage
 
 
+def key_of(op: Op, sample: Sample) -> str:
+    return without_addresses(f"{op.name} {sample.case}")
+
+
 def run_trial(
     op: Op,
     sample: Sample,
@@ -28,13 +34,15 @@ def run_trial(
     effort: Effort = Effort.DIAGNOSED,
     so_far: Evidence | None = None,
     expects_launch: bool = False,
+    calling: Callable[..., Any] | None = None,
 ) -> Trial:
     """Call this inside `platform.host(op)`.
 
     A search passes its evidence `so_far`, so that only what would add to that is worked out with
     care. With `expects_launch`, a case that launches no Triton kernel is a finding.
+    `calling` takes the kernel's place in the call that is judged, though not in the exact run.
     """
-    key = without_addresses(f"{op.name} {sample.case}")
+    key = key_of(op, sample)
     trial, expectation, judgement = Trial(sample), None, None
     is_judged = required_rejection(op, sample.case.params) is None
     try:
@@ -42,9 +50,10 @@ def run_trial(
             expectation = Expectation(op, sample, platform.device)
             trial = _with_reference(trial, expectation)
             judgement = Judgement(op, expectation, platform, key, effort, so_far)
-        if fatal := _without_calling(op, trial, key):
+        if fatal := without_calling(op, trial, key):
             return fatal
-        kernel = KernelRun(op, expectation.sample if expectation else sample, platform, key)
+        called = replace(op, kernel=calling) if calling else op
+        kernel = KernelRun(called, expectation.sample if expectation else sample, platform, key)
         with kernel.recording():
             for step, outputs in kernel.calls():
                 if not is_judged:
@@ -67,6 +76,8 @@ def run_trial(
         if judgement and judgement.no_exact_run:
             note = f"no exact run, so only the noise allowance holds: {judgement.no_exact_run}"
             trial = replace(trial, notes=(*trial.notes, note))
+        if judgement:
+            trial = replace(trial, notes=(*trial.notes, *judgement.notes))
         return kernel.completing(trial)
     except Unsupported as error:
         return replace(trial, unchecked=str(error))
@@ -89,7 +100,7 @@ def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
     )
 
 
-def _without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
+def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
     """The trial of a case that cost an earlier worker its life, or is declared to do so."""
     if lost := isolation.loss_at(key):
         return replace(trial, findings=(lost.finding,), fatal=True)

@@ -61,7 +61,7 @@ def refill(inputs: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
 
     def move(path: str, new: torch.Tensor) -> torch.Tensor:
         there = old.get(path)
-        if there is None or _form(there) != _form(new):
+        if there is None or form_of(there) != form_of(new):
             return new
         raw_bytes(there).copy_(raw_bytes(new))
         torch.autograd.graph.increment_version(there)  # as any in-place write of a user's would
@@ -70,7 +70,7 @@ def refill(inputs: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
     return map_tensors(move, values)
 
 
-def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
+def form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     size = tensor.untyped_storage().nbytes()
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), size
 

@@ -8,7 +8,7 @@ import torch
 from kernelgauge import analyze
 from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.resources import fit_target
-from kernelgauge.bridge.triton.aot import COMPILE_LIMIT_S
+from kernelgauge.bridge.triton.child import COMPILE_LIMIT_S
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op, Workload

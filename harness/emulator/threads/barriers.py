@@ -1,0 +1,90 @@
+"""Where a kernel's threads wait for one another, as the PTX says.
+
+Reductions, products and changes of layout have barriers of their own.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Final
+
+from kernelgauge.emulator.races import Use
+from kernelgauge.model.findings import SourceLine
+from kernelgauge.ttir.syntax import is_tritons
+
+Place = tuple[str, int]  # a file's name and a line
+
+BLOCK_WIDE, WARP_WIDE = "block", "warp"
+_KINDS: Final[dict[Use | str, re.Pattern[str]]] = {
+    Use.READ: re.compile(r"\b(ld(\.\w+)*\.global|cp\.async\.c[ag]\.)"),
+    Use.WRITE: re.compile(r"\bst(\.\w+)*\.global"),
+    Use.ATOMIC: re.compile(r"\b(atom|red)(\.\w+)*\.global"),
+    BLOCK_WIDE: re.compile(r"\b(bar|barrier)(\.cta)?\.(sync|red)"),
+    WARP_WIDE: re.compile(r"\b(bar\.warp|shfl|redux|vote|mma|ldmatrix)\.sync"),
+}
+_FILE: Final = re.compile(r'\.file\s+(\d+) "(.*)"')
+_LOCATION: Final = re.compile(r"\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?")
+_CALLER: Final = re.compile(r"@\[ (.+?):(\d+):")
+_LABEL: Final = re.compile(r"(\$L__BB\w+):")
+_BRANCH: Final = re.compile(r"(@\S+\s+)?(?:bra(?:\.uni)?\s+(\$L__BB\w+)|ret);")
+
+
+def place_of(source: SourceLine | None) -> Place | None:
+    return (PurePath(source.file).name, source.line) if source else None
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    kind: Use | str | None = None
+    place: Place | None = None
+    target: str | None = None  # of a branch
+    falls_through: bool = True
+
+
+class Barriers:
+    def __init__(self, ptx: str) -> None:
+        files = dict(_FILE.findall(ptx))
+        own = {at: PurePath(path).name for at, path in files.items() if not is_tritons(path)}
+        self._code: list[_Instruction] = []
+        self._labels: dict[str, int] = {}
+        callers: dict[str | None, Place | None] = {}
+        place: Place | None = None
+        for line in map(str.strip, ptx.splitlines()):
+            if match := _LOCATION.match(line):
+                file, number, _ = match[1].split()
+                frames = [(own.get(file, ""), number), *_CALLER.findall(line)]
+                users = [(name, int(at)) for name, at in frames if name in own.values()]
+                outer = (match[2] or "0 0").split()
+                users += [(own[outer[0]], int(outer[1]))] if outer[0] in own else []
+                place = callers[match[1]] = users[0] if users else callers.get(match[2])
+            elif match := _LABEL.match(line):
+                self._labels[match[1]] = len(self._code)
+            elif match := _BRANCH.match(line):
+                self._code.append(_Instruction(target=match[2], falls_through=bool(match[1])))
+            else:
+                found = (kind for kind, pattern in _KINDS.items() if pattern.search(line))
+                self._code += [_Instruction(kind, place) for kind in found]
+
+    def places(self, barriers: tuple[str, ...]) -> set[Place | None]:
+        return {one.place for one in self._code if one.kind in barriers}
+
+    def may_follow(
+        self,
+        first: tuple[Use, Place | None],
+        second: tuple[Use, Place | None],
+        barriers: tuple[str, ...],
+    ) -> bool:
+        """Whether some path leads from the first access to the second past no such barrier."""
+        waiting = [at + 1 for at, one in enumerate(self._code) if (one.kind, one.place) == first]
+        seen: set[int] = set()
+        while waiting:
+            if (at := waiting.pop()) in seen or at == len(self._code):
+                continue
+            seen.add(at)
+            one = self._code[at]
+            if (one.kind, one.place) == second:
+                return True
+            if one.kind not in barriers:
+                waiting += [at + 1] * one.falls_through
+                waiting += [self._labels[one.target]] if one.target else []
+        return False

@@ -1,0 +1,51 @@
+"""The promises that an op may make. Each is a fault for one op, and normal for another."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kernelgauge.model.errors import DeclarationError
+
+
+class Guarantee(StrEnum):
+    """The values are public: declarations, results and bundles use them."""
+
+    DETERMINISTIC = "deterministic"
+    BATCH_INVARIANT = "batch_invariant"
+    CUDA_GRAPH = "cuda_graph"
+    ANY_DEVICE = "any_device"
+    ALIASED_INPUTS = "aliased_inputs"
+    REPEATED_BACKWARD = "repeated_backward"
+    DOUBLE_BACKWARD = "double_backward"
+    NONFINITE_INPUTS = "nonfinite_inputs"
+    FINITE_RESULTS = "finite_results"
+
+
+BY_NAME_ALONE = tuple(one for one in Guarantee if one is not Guarantee.BATCH_INVARIANT)
+
+
+@dataclass(frozen=True)
+class BatchInvariant:
+    inputs: tuple[str, ...]
+    dim: int
+
+
+def batch_invariant(*inputs: str, dim: int = 0) -> BatchInvariant:
+    """A row's bits do not depend on the other rows, along `dim` of `inputs` and the results."""
+    if not inputs or not all(isinstance(name, str) for name in inputs):
+        raise DeclarationError(
+            "kg.batch_invariant takes the names of the inputs that have the rows"
+        )
+    if not isinstance(dim, int) or isinstance(dim, bool):
+        raise DeclarationError(f"kg.batch_invariant: dim must be a whole number, not {dim!r}")
+    return BatchInvariant(inputs, dim)
+
+
+def guarantee_of(given: object) -> Guarantee:
+    if isinstance(given, BatchInvariant):
+        return Guarantee.BATCH_INVARIANT
+    if given not in BY_NAME_ALONE:
+        raise DeclarationError(
+            f"`guarantees` may hold {', '.join(BY_NAME_ALONE)} and kg.batch_invariant(...), "
+            f"not {given!r}"
+        )
+    return Guarantee(str(given))

@@ -1,0 +1,98 @@
+"""What the test of a guarantee is given: one sample, and ways to run the kernel on it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kernelgauge.generate.copies import same_bits, tensors
+from kernelgauge.model.case import Case, Sample
+from kernelgauge.model.errors import KernelFault
+from kernelgauge.model.op import Op
+from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.kernel_run import KernelRun
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.run import key_of, run_trial
+from kernelgauge.runner.trial.sides import Outputs
+
+Function = Callable[..., Any]
+
+
+class PlainFault(Exception):
+    """The kernel fails the case in an ordinary call, which is no matter of a guarantee."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of the kernel, forward and backward, that nothing has judged."""
+
+    outputs: Outputs
+    trial: Trial  # its findings are only what it raised
+
+    @property
+    def values(self) -> dict[str, torch.Tensor]:
+        return tensors(self.outputs.values)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.trial.error is None
+
+    @property
+    def has_refused(self) -> bool:
+        """It raised of its own accord."""
+        trial = self.trial
+        return bool(trial.findings) and not (trial.fatal or isinstance(trial.error, KernelFault))
+
+
+def first_difference(
+    ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]
+) -> str | None:
+    for name in [*ours, *theirs]:
+        if name not in ours or name not in theirs or not same_bits(ours[name], theirs[name]):
+            return name
+    return None
+
+
+@dataclass(frozen=True)
+class Probe:
+    op: Op
+    sample: Sample  # of one step
+    platform: Platform
+    effort: Effort
+    case: Case  # as it was drawn
+
+    def run(self, calling: Function | None = None) -> Run:
+        """`calling` takes the kernel's place."""
+        op = replace(self.op, kernel=calling or self.op.kernel, reference=None)
+        kernel = KernelRun(op, self.sample, self.platform, key_of(op, self.sample))
+        with kernel.recording():
+            outputs = [outputs for _, outputs in kernel.calls()]
+        return Run(outputs[0] if outputs else Outputs(), kernel.completing(Trial(self.sample)))
+
+    @cached_property
+    def plain(self) -> Run:
+        run = self.run()
+        if not run.has_ended:
+            raise PlainFault(run.trial)
+        return run
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(one.numel() for one in self.plain.values.values())
+
+    def judged(self, calling: Function | None = None) -> Trial:
+        return run_trial(self.op, self.sample, self.platform, effort=self.effort, calling=calling)
+
+    def held_to_plain(self, calling: Function, run: Run) -> Trial:
+        """The search judges plain calls, so only other bits than theirs need the reference."""
+        if not run.has_ended or first_difference(self.plain.values, run.values) is None:
+            return run.trial
+        if (trial := self.judged(calling)).findings and (plain := self.judged()).findings:
+            raise PlainFault(plain)
+        return trial
