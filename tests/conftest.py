@@ -3,7 +3,15 @@ import sys
 import pytest
 
 # Many of the ops in these folders must fail, so other tests run them.
-collect_ignore = ["faults", "judge/cases", "released", "verdicts"]
+collect_ignore = [
+    "faults",
+    "judge/cases",
+    "emulator/cases",
+    "hardware/cases",
+    "hardware/more",
+    "released",
+    "verdicts",
+]
 
 # What the quick tier leaves out: these start processes, compile, or search many ops in full.
 SLOW = (
@@ -12,6 +20,7 @@ SLOW = (
     "tests/bench/test_regressions.py",
     "tests/bridge/test_plugin.py",
     "tests/cli/",
+    "tests/hardware/test_cases.py",
     "tests/judge/test_cases.py",
     "tests/judge/test_exact_run.py",
     "tests/judge/test_precision.py",

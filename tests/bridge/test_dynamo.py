@@ -2,7 +2,7 @@ import pytest
 import torch
 from host_kernels import add_one, add_one_kernel
 
-from kernelgauge.bridge import dry_run, session
+from kernelgauge.bridge import dry_run, impersonate, session
 
 
 @torch.library.triton_op("kg_bridge::opened", mutates_args=())
@@ -25,8 +25,7 @@ def test_a_graph_with_a_triton_kernel_runs_it_in_the_emulator(function, caplog):
     with session("cpu") as s:
         result = torch.compile(function, fullgraph=True)(torch.ones(4, device="cuda"))
     assert result.tolist() == [2] * 4
-    assert len(s.launches) == 1
-    assert "aot_eager" in s.notes[0]
+    assert (s.launches[0].kernel, s.gaps) == ("add_one_kernel", [])
     assert "Encountered an exception" not in caplog.text  # torch could read the kernel
 
 
@@ -51,3 +50,20 @@ def test_a_graph_made_on_one_side_is_not_reused_on_the_other():
     with session("cpu"):
         assert compiled(x) == 1
     assert compiled(x) == 0
+
+
+def test_inductors_kernels_are_emulated_forward_and_backward():
+    x = torch.linspace(-2, 2, 300, requires_grad=True)
+    with session("cpu") as s:
+        torch.compile(lambda x: x.sin().square().sum())(x).backward()
+    assert len(s.launches) == 2
+    torch.testing.assert_close(x.grad, (2 * x).sin())
+
+
+def test_code_that_was_compiled_for_the_cpu_is_not_taken_for_checked():
+    compiled = torch.compile(lambda x: x.cos() * 3)
+    with impersonate():
+        compiled(torch.ones(3))
+    with session("cpu") as s:
+        compiled(torch.ones(3))
+    assert "GPU code of a torch.compile graph was not checked" in s.gaps[0]

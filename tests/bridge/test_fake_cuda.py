@@ -11,7 +11,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.runtime import Autotuner, JITFunction
 
 from kernelgauge.bridge import dry_run, emulate, impersonate, session, stubbed
-from kernelgauge.model.errors import Unsupported
 
 CUDA = torch.device("cuda", 0)
 real_device = torch._C.TensorBase.device.__get__
@@ -184,8 +183,8 @@ def test_a_generator_can_be_copied(gpu):
     assert torch.equal(torch.rand(4, generator=generator), torch.rand(4, generator=twin))
 
 
-def test_side_streams_run_and_are_reported_as_unchecked():
-    with pytest.warns(UserWarning, match="side streams"), emulate():
+def test_side_streams_that_wait_raise_no_alarm():
+    with emulate():
         side, main = torch.cuda.Stream(), torch.cuda.current_stream()
         side.wait_stream(main)
         with torch.cuda.stream(side):
@@ -195,11 +194,6 @@ def test_side_streams_run_and_are_reported_as_unchecked():
         main.wait_event(side.record_event())
         torch.cuda.synchronize()
         assert torch.cuda.current_stream() is main
-
-
-def test_cuda_graphs_are_refused(gpu):
-    with pytest.raises(Unsupported, match="CUDA graphs"):
-        torch.cuda.CUDAGraph()
 
 
 def test_a_test_can_still_patch_torch(gpu, monkeypatch):

@@ -199,8 +199,8 @@ def test_a_warmed_up_kernel_launches_later():
         assert not s.launches
         assert compiled.metadata.num_warps == 4
         compiled[(2, 1, 1)](x, out, 20, 16)
-        with pytest.raises(Unsupported, match="no ptx"):
-            compiled.asm["ptx"]
+        with pytest.raises(Unsupported, match="no cubin"):
+            compiled.asm["cubin"]
     assert out.tolist() == [2] * 20
 
 

@@ -60,13 +60,26 @@ def test_rounding_toward_zero(dtype):
 @pytest.mark.parametrize("source", [*HALVES, torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("target", INTEGERS, ids=str)
 def test_floats_truncate_and_saturate(source, target):
-    x, info = samples(source, 0), torch.iinfo(target)
-    whole = [int(value) for value in x.double().nan_to_num(0).tolist()]
+    x, info = samples(source, 0).nan_to_num(0, torch.inf, -torch.inf), torch.iinfo(target)
+    whole = [int(value) for value in x.double().nan_to_num().tolist()]
     signed = [min(max(value, info.min), info.max) for value in whole]
     assert apply("arith.fptosi", x, dtype=target).tolist() == signed
     modulus = 1 << info.bits
     actual = [value % modulus for value in apply("arith.fptoui", x, dtype=target).tolist()]
     assert actual == [min(max(value, 0), modulus - 1) for value in whole]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        (torch.float32, torch.int32, 0),
+        (torch.float32, torch.int64, -(2**63)),
+        (torch.float64, torch.int32, -(2**31)),
+    ],
+)
+def test_nan_becomes_the_integer_that_the_ptx_gives(source, target, expected):
+    nan = torch.full((1,), torch.nan, dtype=source)
+    assert apply("arith.fptosi", nan, dtype=target).item() == expected
 
 
 @pytest.mark.parametrize("source", [torch.int8, torch.int16, torch.int32], ids=str)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from emulated import apply, assert_same_bits, samples
+from emulated import apply, assert_same_bits, flushed, samples
 from triton.language.extra.cuda import libdevice
 
 from kernelgauge.emulator.ops import BUILDERS
@@ -45,7 +45,7 @@ UNARY = {f"{name}f": getattr(torch, name) for name in SAME_NAME.split()} | {
 def test_functions_of_one_float(symbol):
     x = samples(torch.float32, 0)
     x = x.nan_to_num(1, 2, 3) if symbol == "lgammaf" else x
-    expected = UNARY[symbol](x.double()).float()
+    expected = UNARY[symbol]((flushed(x) if symbol == "rsqrtf" else x).double()).float()
     torch.testing.assert_close(call(symbol, x), expected, rtol=2e-7, atol=1e-38, equal_nan=True)
 
 
@@ -174,7 +174,7 @@ def test_packed_ptx():
     "code",
     [
         "shfl.sync.bfly.b32 $0, $1, 1, 31, -1",
-        "mov.u32 $0, %smid",
+        "mov.u32 $0, %laneid",
         "add.rz.f32 $0, $1, $1",
         "trap",
         "add.f32 $0",

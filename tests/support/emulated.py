@@ -129,3 +129,8 @@ def assert_same_bits(actual, expected):
     same = actual.view(SAME_SIZE[actual.itemsize]) == expected.view(SAME_SIZE[actual.itemsize])
     same |= actual.double().isnan() & expected.double().isnan()
     assert same.all(), f"{actual.double()[~same][:5]} should be {expected.double()[~same][:5]}"
+
+
+def flushed(x):
+    """With the subnormals of float32 as zeros, as the PTX has them for some functions."""
+    return x.where(~(x.abs() < torch.finfo(x.dtype).tiny), x * 0) if x.dtype == torch.float32 else x

@@ -13,6 +13,7 @@ from kernelgauge.generate.build import build_earlier
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.options import Known
 from kernelgauge.model.status import Failure
@@ -153,7 +154,7 @@ class Search:
 
     def _diagnosed(self, trial: Trial) -> Trial | None:
         """Wrong values judged once more, with all care. None if they pass then."""
-        if not trial.mismatches:
+        if not (trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS):
             return trial
         again = self._cases.run(trial.sample, Effort.DIAGNOSED)
         return again if triage(self._op, again).new else None

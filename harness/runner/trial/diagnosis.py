@@ -121,7 +121,7 @@ class Diagnosis:
             what = "NaN" if wanted is np.isnan else "infinity"
             said.append(f"The {what} is born at {_place(origin)}.")
         if overflows and not in_float64:
-            origin = overflows[0]
+            origin = min(overflows, key=lambda site: site.bits)  # a sigmoid's, in float32, is meant
             said.append(f"A value overflows {origin.format} at {_place(origin)}.")
         cause = Cause.LOGIC if in_float64 else Cause.ROUNDING
         source = origin.source if origin else None
