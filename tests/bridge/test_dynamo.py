@@ -1,5 +1,6 @@
 import pytest
 import torch
+from checking import load, search
 from host_kernels import add_one, add_one_kernel
 
 from kernelgauge.bridge import dry_run, impersonate, session
@@ -61,9 +62,15 @@ def test_inductors_kernels_are_emulated_forward_and_backward():
 
 
 def test_code_that_was_compiled_for_the_cpu_is_not_taken_for_checked():
-    compiled = torch.compile(lambda x: x.cos() * 3)
+    compiled = torch.compile(lambda x: x @ x)  # which takes no C++ compiler
     with impersonate():
-        compiled(torch.ones(3))
+        compiled(torch.ones(3, 3))
     with session("cpu") as s:
-        compiled(torch.ones(3))
+        compiled(torch.ones(3, 3))
     assert "GPU code of a torch.compile graph was not checked" in s.gaps[0]
+
+
+def test_a_compiled_op_passes_as_emulated(in_tmp, pytestconfig):
+    op = load(pytestconfig.rootpath / "tests/emulator/cases/compiled_function.py")
+    result = search(op, torch.bfloat16, examples=6)
+    assert (result.status, result.mode) == ("passed", "emulated")

@@ -54,3 +54,18 @@ def test_tritons_interpreter_is_refused(pytester, monkeypatch):
     result = pytester.runpytest_subprocess("--kg-emulate")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*TRITON_INTERPRET is set*"])
+
+
+def test_a_waived_kind_is_listed_and_fails_no_test(pytester, pytestconfig):
+    pytester.makeini(f"[pytest]\npythonpath = {pytestconfig.rootpath / 'tests/support'}")
+    pytester.makeconftest(CONFTEST)
+    pytester.makepyfile(SUITE)
+    result = pytester.runpytest_subprocess("--kg-emulate", "--kg-waive=out_of_bounds=it is padded", "-k", "stray")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["Waived, since it is padded: *x_ptr*test_stray)"])
+
+
+def test_code_that_reaches_into_torch_and_triton(pytester, pytestconfig):
+    for file in (pytestconfig.rootpath / "tests/emulator/cases").glob("test_*.py"):
+        (pytester.path / file.name).write_text(file.read_text())
+    pytester.runpytest_subprocess("--kg-emulate").assert_outcomes(passed=16)

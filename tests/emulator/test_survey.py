@@ -40,6 +40,8 @@ def _rows(x_ptr, index_ptr, rows, cols, HOW: tl.constexpr):
             offset += cols * tl.num_programs(0)
     elif HOW == "indexed":
         tl.store(x_ptr + tl.load(index_ptr + row) * cols + col, 0)
+    elif HOW == "indexed in its row":
+        tl.store(x_ptr + row.to(tl.int64) * cols + tl.load(index_ptr + row) * 2, 0)
     elif HOW == "while":
         while row < rows:
             tl.store(x_ptr + row * cols + col, 0)
@@ -68,7 +70,9 @@ def test_wide_offsets_and_hashes_are_no_overflow(how):
 def test_offsets_from_data_are_followed_if_there_is_data():
     assert survey_rows("indexed", SMALL).unchecked == ()
     assert survey_rows("indexed", HUGE, meta(HUGE, dtype=torch.int64)).unchecked == ()
-    (reason,) = survey_rows("indexed", HUGE).unchecked
+    with pytest.raises(KernelFault, match="multiplies loaded data in int32"):
+        survey_rows("indexed", HUGE)
+    (reason,) = survey_rows("indexed in its row", HUGE).unchecked
     assert "int32 product of data" in reason
     with pytest.raises(KernelFault, match="overflows int32"):
         survey_rows("indexed", HUGE, torch.arange(HUGE, dtype=torch.int32))

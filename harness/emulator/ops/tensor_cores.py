@@ -22,7 +22,8 @@ _NO_EXPONENT: Final = -1 << 12  # of a zero
 class Unit:
     terms: int  # products in one sum
     aligned_bits: int  # that each term keeps below the largest exponent
-    sum_bits: int | None = 24  # that a float32 sum is cut to; None if it is rounded to nearest
+    sum_bits: int = 24  # that a float32 sum is cut to
+    adds_apart: bool = False  # the accumulator is no term of that sum, and is added afterwards
 
     def multiply(self, a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
         """`a @ b + total`, in the type of `total`."""
@@ -31,15 +32,16 @@ class Unit:
         a_exponents, b_exponents = _exponents(left, a.dtype), _exponents(right, b.dtype)
         for start in range(0, a.shape[-1], self.terms):
             depth, carried = slice(start, start + self.terms), widen(total).astype(F64)
+            carried, apart = (np.zeros_like(carried), carried) if self.adds_apart else (carried, 0)
             largest = (a_exponents[..., depth, None] + b_exponents[..., None, depth, :]).max(-2)
             largest = np.maximum(largest, _exponents(carried, dtype)).clip(-500)
             scale = np.ldexp(1.0, self.aligned_bits - largest)
             products = left[..., depth, None] * right[..., None, depth, :] * scale[..., None, :]
             exact = (np.trunc(products, out=products).sum(-2) + np.trunc(carried * scale)) / scale
-            if self.sum_bits and dtype == F32:
+            if dtype == F32:
                 fraction, exponent = np.frexp(exact)
                 exact = np.ldexp(np.trunc(fraction * 2**self.sum_bits), exponent - self.sum_bits)
-            total = round_to(exact, dtype)
+            total = round_to(exact + apart, dtype)
         return np.where(np.isfinite(plain), total, round_to(plain, dtype))
 
 
@@ -55,7 +57,7 @@ UNITS: Final = {
     80: {2: Unit(8, 24), 4: Unit(4, 24)},
     89: {1: Unit(32, 13, 14), 2: Unit(8, 24), 4: Unit(4, 24)},
     90: {1: Unit(32, 13, 14), 2: Unit(16, 25), 4: Unit(8, 25)},
-    100: {1: Unit(32, 40, None), 2: Unit(16, 25), 4: Unit(8, 25)},
+    100: {1: Unit(32, 25, adds_apart=True), 2: Unit(16, 25), 4: Unit(8, 25)},
 }
 
 

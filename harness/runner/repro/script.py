@@ -60,7 +60,8 @@ def _allowed(seen: Comparison) -> torch.Tensor:
 
 def to_script(op: Op, bundle: Bundle) -> str:
     sample, finding, seen = bundle.sample, bundle.finding, bundle.seen
-    if not sample.steps or finding.kind in (Kind.FALLBACK, Kind.GUARANTEE):
+    is_host_tensor = finding.kind is Kind.DEVICE and finding.source is not None
+    if not sample.steps or is_host_tensor or finding.kind in (Kind.FALLBACK, Kind.GUARANTEE):
         raise UsageError(f"only `kernelgauge repro` can show a finding of kind {finding.kind}")
     if has_opaque([sample.steps, sample.earlier]):
         raise UsageError(
