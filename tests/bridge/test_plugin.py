@@ -60,7 +60,9 @@ def test_a_waived_kind_is_listed_and_fails_no_test(pytester, pytestconfig):
     pytester.makeini(f"[pytest]\npythonpath = {pytestconfig.rootpath / 'tests/support'}")
     pytester.makeconftest(CONFTEST)
     pytester.makepyfile(SUITE)
-    result = pytester.runpytest_subprocess("--kg-emulate", "--kg-waive=out_of_bounds=it is padded", "-k", "stray")
+    result = pytester.runpytest_subprocess(
+        "--kg-emulate", "--kg-waive=out_of_bounds=it is padded", "-k", "stray"
+    )
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["Waived, since it is padded: *x_ptr*test_stray)"])
 

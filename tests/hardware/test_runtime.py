@@ -144,3 +144,13 @@ def test_a_fault_that_a_library_swallows_is_reported():
         library["call"](overread)
     with warnings.catch_warnings(action="error"), kg.emulate(), pytest.raises(kg.KernelFault):
         overread()
+
+
+def test_a_traced_graph_says_cuda_and_runs():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with kg.emulate():
+        x = torch.ones(4, device="cuda")
+        graph = make_fx(lambda x: torch.full([4], 2.0, device=x.device) + x)(x)
+        assert "cuda" in graph.code
+        assert graph(x).tolist() == [3] * 4

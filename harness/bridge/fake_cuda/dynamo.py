@@ -16,6 +16,7 @@ from torch._dynamo.variables import (
     VariableTracker,
 )
 from torch._dynamo.variables.ctx_manager import NullContextVariable
+from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 
 from kernelgauge.bridge.fake_cuda.autocast import QUERIES
 from kernelgauge.bridge.fake_cuda.callers import Role, role_of
@@ -23,6 +24,7 @@ from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
 from kernelgauge.bridge.fake_cuda.inductor import inductor_patches
 from kernelgauge.bridge.fake_cuda.patching import Patch, shown_to_users
 from kernelgauge.bridge.fake_cuda.placement import names_cuda, real_device
+from kernelgauge.bridge.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.launch_mode import CPU, CUDA, cuda_is_faked, current
 
 _GUARDS = ("device", "device_of", "device_index", "stream", "range")
@@ -35,6 +37,7 @@ _real_getattr = getattr(TensorVariable, _GETATTR)
 _real_call_method = TensorVariable.call_method
 _real_module_getattr = getattr(PythonModuleVariable, _GETATTR)
 _real_create_proxy = output_graph.SubgraphTracer.create_proxy
+_real_create_node = PythonKeyTracer.create_node
 _real_has_triton = torch.utils._triton.has_triton
 
 
@@ -99,6 +102,17 @@ def _create_proxy(
     return _real_create_proxy(tracer, kind, target, args, kwargs, *rest, **options)
 
 
+def _create_traced_node(
+    tracer: Any, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **options: Any
+) -> Any:
+    """A `make_fx` graph such as Helion's says "cuda". The runtime translates it back."""
+    runtime = current_runtime()
+    if runtime and kwargs.get("device") == CPU and torch._guards.TracingContext.try_get() is None:
+        kwargs = {**kwargs, "device": CUDA}
+        runtime.watch()
+    return _real_create_node(tracer, kind, target, args, kwargs, *rest, **options)
+
+
 def _has_triton() -> bool:
     """Claim that Triton is available, since Dynamo recognises a Triton launch only then.
 
@@ -131,6 +145,7 @@ def dynamo_patches() -> list[Patch]:
         (TensorVariable, _GETATTR, _tensor_getattr),
         (TensorVariable, "call_method", _tensor_call_method),
         (output_graph.SubgraphTracer, "create_proxy", _create_proxy),
+        (PythonKeyTracer, "create_node", _create_traced_node),
         *inductor_patches(),
         (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided_cuda),
         *((CudaInterface, name, staticmethod(query)) for name, query in _INTERFACE.items()),

@@ -1,7 +1,6 @@
 """Torch's tensor factories, as users' code sees them."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +19,6 @@ from kernelgauge.bridge.fake_cuda.placement import (
     settle,
 )
 from kernelgauge.bridge.fake_cuda.places import ON_GPUS, Place
-from kernelgauge.bridge.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.fake_cuda.streams import host_waits
 from kernelgauge.bridge.fake_cuda.tensor_api import BLOCKING_UPLOAD, move
 from kernelgauge.bridge.launch_mode import CUDA, STACK, current
@@ -65,17 +63,6 @@ def get_default_device() -> torch.device:
     return CUDA if _defaults_to_gpu() else torch.get_default_device()
 
 
-def _trace_as_on_gpu(tensor: torch.Tensor) -> None:
-    """Under a user's own `make_fx`, keep "cuda" in the graph. The runtime translates it back."""
-    mode: Any = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    runtime = mode and current_runtime()
-    if runtime and torch._guards.TracingContext.try_get() is None:
-        for node in itertools.islice(reversed(mode.tracer.graph.nodes), 1):
-            if node.kwargs.get("device") == tensor.device:
-                node.update_kwarg("device", CUDA)
-                runtime.watch()
-
-
 def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[..., Any]:
     """Wrap one of torch's tensor factories, so that it allocates through the launch mode.
 
@@ -105,7 +92,6 @@ def _factory(real: Callable[..., Any], writes: bool, derives: bool) -> Callable[
         if not mode.fakes_cuda:
             return tensor
         if names_cuda(device):
-            _trace_as_on_gpu(tensor)
             is_given = bool(args) and isinstance(args[0], torch.Tensor) and tensor is args[0]
             return move(tensor, device) if is_given else settle(tensor, ON_GPUS[ordinal_of(device)])
         if derives and (device is None or not host_is_apart() or real in _UPLOADS):

@@ -201,9 +201,8 @@ class _Watcher(PassiveMode):
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if any(one is not torch.Tensor for one in types):  # a subclass takes it apart first
-            return NotImplemented
-        if current_runtime() is not self._runtime or not isinstance(op, torch._ops.OpOverload):
+        is_plain = isinstance(op, torch._ops.OpOverload) and set(types) <= {torch.Tensor}
+        if current_runtime() is not self._runtime or not is_plain:
             return op(*args, **kwargs)
         if is_custom(op) and has_python_body(op):
             _python_dispatch._push_mode(self)
