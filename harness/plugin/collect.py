@@ -101,7 +101,7 @@ def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[.
         modules.adopt(collector.obj, collector.path)
         debugging = any(request.config.getoption(name, False) for name in ("usepdb", "trace"))
         settings = replace(
-            settings, probes=is_first, arch=arch_of(settings.device) if op.gpus else ""
+            settings, leads=is_first, arch=arch_of(settings.device) if op.gpus else ""
         )
         check = CheckRun([op], settings)
         check.run(start=Start.HERE if debugging else Start.like_this_process())

@@ -47,6 +47,7 @@ class Specialization:
     types: tuple[Any, ...]  # Triton's name for each parameter's type; a tuple for a tuple
     options: Any
     name: str  # as a profiler would show it
+    fits: set[Gpu] = field(default_factory=set)  # the cards that all its variants are known to fit
 
     @property
     def kernel(self) -> emulator.Kernel:
@@ -165,7 +166,9 @@ def _specialize(
     source = ASTSource(function, signature, constants)
     lowered = lower_cached(source, backend, options)
     function._call_hook(knobs.runtime.jit_post_compile_hook, *event, [attributes], call.warmup)
-    return Specialization(lowered, tuple(signature.values()), options, function.repr(source))
+    return Specialization(
+        lowered, tuple(signature.values()), options, function.repr(source).rpartition(".")[2]
+    )
 
 
 def grid_of(grid: Any, named: dict[str, Any]) -> emulator.Grid:

@@ -1,7 +1,6 @@
 """Whether a launch compiles for its card and fits it. Only those that might not are compiled."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from triton.runtime.errors import OutOfResources
@@ -25,6 +24,9 @@ _CARD_SPECIFIC: Final = frozenset(
 )
 # These move a whole tensor between threads, whatever its rank.
 _SHUFFLING: Final = frozenset({"tt.gather", "tt.histogram", "tt.cat"})
+_LAYING_OUT: Final = frozenset(
+    {"tt.load", "tt.store", "tt.atomic_rmw", "tt.trans", "tt.reshape", *_PRODUCTS}
+)
 _SPLIT_IN_TWO: Final = (1, 3, 4)  # of Triton's InputPrecision: tf32x3, bf16x3 and bf16x6
 _FIRST_CAPABILITY_WITH_TENSOR_MEMORY: Final = 100
 _TENSOR_MEMORY_ROWS: Final = 128
@@ -32,6 +34,10 @@ _TENSOR_MEMORY_ROWS: Final = 128
 
 def _bytes(value: Value) -> int:
     return 0 if value.type.pointee else value.type.size * dtype_of(value.type.element).itemsize
+
+
+def _unmoved(value: Value) -> Value:
+    return value.op.operands[0] if value.op and value.op.name == "tt.trans" else value
 
 
 def _buffers(flow: Flow, stages: int, uses_descriptors: bool) -> Iterator[int]:
@@ -45,11 +51,9 @@ def _buffers(flow: Flow, stages: int, uses_descriptors: bool) -> Iterator[int]:
     direct = {_unmoved(value) for op in products for value in op.operands[:2]}
     for op in flow.accesses:
         tile = op.results[0] if op.results else op.operands[1]
-        pipelined = (
-            op in flow.repeated and op.name == "tt.load" and bool(asked or tile in multiplied)
-        )
-        if pipelined or uses_descriptors or tile in direct:
-            yield _bytes(tile) * (stages if op in flow.repeated and op.name == "tt.load" else 1)
+        repeats = op in flow.repeated and op.name == "tt.load"
+        if (repeats and (asked or tile in multiplied)) or uses_descriptors or tile in direct:
+            yield _bytes(tile) * (stages if repeats else 1)
     for op in products:
         split = op.attributes.get("inputPrecision") in _SPLIT_IN_TWO
         for value in op.operands[:2]:
@@ -57,28 +61,32 @@ def _buffers(flow: Flow, stages: int, uses_descriptors: bool) -> Iterator[int]:
             yield _bytes(value) * (2 if split else not (made and made.name == "tt.load"))
 
 
-def _unmoved(value: Value) -> Value:
-    return value.op.operands[0] if value.op and value.op.name == "tt.trans" else value
-
-
-def _changes_layout(op: Operation) -> bool:
-    return op.name in _SHUFFLING or any(len(one.type.shape) > 1 for one in op.results)
-
-
-@lru_cache(1024)
-def _doubt(flow: Flow, gpu: Gpu, stages: int, uses_descriptors: bool) -> Stage | None:
-    """How far the kernel must be compiled to be sure of it."""
-    ops = flow.operations
-    if any(op.name in _CARD_SPECIFIC or op.attributes.get("tt.warp_specialize") for op in ops):
-        return Stage.BINARY
-    moved = (
-        one
-        for op in filter(_changes_layout, ops)
-        for one in (*op.operands, *op.results)
-        if op.name in _SHUFFLING
-        or op.name.startswith(("tt.load", "tt.trans", "tt.dot", "tt.reshape"))
+def _scratch(ops: Iterable[Operation]) -> int:
+    """The largest tensor that may pass through shared memory, on its way to another layout."""
+    moving = (op for op in ops if op.name in _SHUFFLING or op.name in _LAYING_OUT)
+    tensors = ((op, one) for op in moving for one in (*op.operands, *op.results))
+    return max(
+        (_bytes(one) for op, one in tensors if op.name in _SHUFFLING or one.type.shape[1:]),
+        default=0,
     )
-    most = sum(_buffers(flow, stages, uses_descriptors)) + max(map(_bytes, moved), default=0)
+
+
+def most_shared_memory(flow: Flow, stages: int, uses_descriptors: bool) -> int:
+    """An upper bound. The buffers of a lone product's loop are free again when its result moves."""
+    buffers = sum(_buffers(flow, stages, uses_descriptors))
+    products = [op for op in flow.operations if op.name in _PRODUCTS]
+    if len(products) != 1 or products[0] not in flow.repeated:
+        return buffers + _scratch(flow.operations)
+    return max(buffers + _scratch(flow.repeated - {products[0]}), _scratch(flow.operations))
+
+
+def _doubt(specialization: Specialization, gpu: Gpu) -> Stage | None:
+    """How far the kernel must be compiled to be sure of it."""
+    flow, stages = specialization.kernel.flow, specialization.options.num_stages
+    ops = flow.operations
+    if any(op.name in _CARD_SPECIFIC or "tt.warp_specialize" in op.attributes for op in ops):
+        return Stage.BINARY
+    most = most_shared_memory(flow, stages, specialization.lowered.uses_descriptors)
     sums = sum(op.results[0].type.size for op in ops if op.name in _PRODUCTS)
     in_tensor_memory = gpu.capability >= _FIRST_CAPABILITY_WITH_TENSOR_MEMORY
     columns = 4 * sums // _TENSOR_MEMORY_ROWS * in_tensor_memory  # two stages, and an operand
@@ -99,12 +107,11 @@ def require_fit(specialization: Specialization, compiler: LaunchCompiler, gpu: G
     The launch itself is compiled only if its best aligned variant fails, since that one stands for
     all the sizes of a search.
     """
-    flow, lowered = specialization.kernel.flow, specialization.lowered
-    stage = _doubt(flow, gpu, specialization.options.num_stages, lowered.uses_descriptors)
-    if stage is None:
+    if gpu in specialization.fits:
         return
-    output = compiler.output(stage, aligned=True)
-    if ("error" in output or _excess(output, gpu)) and (
-        error := _excess(compiler.require(stage), gpu)
-    ):
+    stage = _doubt(specialization, gpu)
+    output = stage and compiler.output(stage, aligned=True)
+    if not (stage and output and ("error" in output or _excess(output, gpu))):
+        specialization.fits.add(gpu)
+    elif error := _excess(compiler.require(stage), gpu):
         raise error

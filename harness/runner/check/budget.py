@@ -78,9 +78,9 @@ class Budget:
 class GuaranteeBudget:
     """Only a case that can put the guarantee to the test counts."""
 
-    def __init__(self, search: Budget) -> None:
+    def __init__(self, search: Budget, *, leads: bool) -> None:
         allowed = _GUARANTEE_SHARE * _WORK / max(search.work_per_case, 1e-9)
-        allowed = min(max(allowed, _FEWEST_GUARANTEE_CASES), MOST_GUARANTEE_CASES)
+        allowed = min(max(allowed, _FEWEST_GUARANTEE_CASES if leads else 1), MOST_GUARANTEE_CASES)
         self._left = 1 if search.cut_short else int(allowed)
 
     def spend(self, trial: Trial) -> None:

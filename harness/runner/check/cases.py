@@ -28,6 +28,7 @@ from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
 _LARGE_CASE: Final = 20_000_000  # elements that the reference touches; such a case runs once
+_ABOUT_BITS: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
 
 
 class CaseRunner:
@@ -78,20 +79,25 @@ class CaseRunner:
 
     def guarantee_trials(self, *, early: bool) -> Iterator[Trial]:
         """Those of the declared guarantees. An `early` one needs a process with no past."""
-        op = self._op
+        op, leads = self._op, self._settings.leads
         for guarantee in op.guarantees:
-            has_early = guarantee is Guarantee.CUDA_GRAPH
-            budget = GuaranteeBudget(self.budget)
-            for index, case in enumerate(self._drawn_for_guarantees()):
-                if (early and (index or not has_early)) or budget.is_spent():
+            cases = enumerate(self._drawn_for_guarantees())
+            if guarantee is Guarantee.CUDA_GRAPH and leads:
+                cases = itertools.islice(cases, 1) if early else itertools.islice(cases, 1, None)
+            elif early:
+                continue
+            elif not leads:  # a case with several programs if it is about bits, or else the least
+                cases = enumerate(self._drawn_for_guarantees(guarantee in _ABOUT_BITS), 1)
+            budget = GuaranteeBudget(self.budget, leads=leads)
+            for index, case in cases:
+                yield (trial := self.run(case_for(guarantee, op, case, index), Effort.SURE))
+                budget.spend(trial)
+                if budget.is_spent():
                     break
-                if early or index or not has_early:
-                    yield (trial := self.run(case_for(guarantee, op, case, index), Effort.SURE))
-                    budget.spend(trial)
 
-    def _drawn_for_guarantees(self) -> Iterator[Case]:
+    def _drawn_for_guarantees(self, larger_first: bool = False) -> Iterator[Case]:
         """A small case, a ragged one, and then some of those that the search has run."""
-        yield from self._openers
+        yield from reversed(self._openers) if larger_first else self._openers
         step = max(len(self._drawn) // MOST_GUARANTEE_CASES, 1)
         yield from self._drawn[len(self._openers) + 1 :: step]
 

@@ -49,7 +49,7 @@ def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[CheckJ
             replace(
                 settings,
                 gpu=card if card in EMULATED else settings.gpu,
-                probes=settings.probes and not at,
+                leads=settings.leads and not at,
             ),
             card != cards[0],
         )

@@ -117,7 +117,11 @@ class Search:
 
     def _probe(self) -> None:
         """What an op does not promise is no finding, and neither is a probe that cannot run."""
-        if not self._settings.probes or self.result.unchecked or self._cases.budget.cut_short:
+        if (
+            not (self._settings.leads and self._settings.probes)
+            or self.result.unchecked
+            or self._cases.budget.cut_short
+        ):
             return
         with contextlib.suppress(DeclarationError):
             for trial in self._cases.probes():

@@ -15,7 +15,8 @@ class CheckSettings:
     gpu: str = DEFAULT_GPU  # the one that a CPU passes for
     only_that_gpu: bool = False  # it was asked for, so an op's other `gpus` are left out
     arch: str = ""  # of the real GPUs
-    probes: bool = True  # try the guarantees that an op does not declare
+    leads: bool = True  # the op's first search, which tests declared guarantees hardest
+    probes: bool = True  # if it leads, it also tries those that are not declared
     examples: int | None = None  # for each dtype; None: as many as the op's cost allows
     seed: int = 0
     dtypes: tuple[str, ...] | None = None
