@@ -116,3 +116,18 @@ def test_an_op_is_imported_and_checked_for_each_of_its_cards(in_tmp):
     assert statuses == {"float32": "passed", "float32 on l40s": "failed"}
     assert cli("check", "ops.py", "--examples", 3, "--gpu", "b200")[0] == 0
     assert "it is for b200 or l40s only" in cli("check", "ops.py", "--gpu", "a100")[1]
+
+
+def test_a_default_device_that_is_set_at_import_holds_in_the_kernel(in_tmp):
+    write_ops(
+        in_tmp / "ops.py",
+        """
+        torch.set_default_device("cuda")
+
+        @kg.op(kernel=lambda x: x + torch.ones(1).is_cuda, reference=lambda x: x + 1,
+               dtypes=["float32"])
+        def shift(make):
+            return {"x": make.tensor(4)}
+        """,
+    )
+    assert cli("check", "ops.py", "--examples", 3)[0] == 0

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from kernelgauge.bridge.fake_cuda.placement import (
     settle,
 )
 from kernelgauge.bridge.fake_cuda.places import ON_GPUS, Place
+from kernelgauge.bridge.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.fake_cuda.streams import host_waits
 from kernelgauge.bridge.fake_cuda.tensor_api import BLOCKING_UPLOAD, move
 from kernelgauge.bridge.launch_mode import CUDA, STACK, current
@@ -39,6 +41,9 @@ _METHODS = ("new_zeros", "new_ones", "new_full", "new_tensor")
 _UPLOADS = (torch.tensor, torch.as_tensor, torch.asarray)
 
 
+_PROCESS = SimpleNamespace(defaults_to_gpu=False)
+
+
 def _any_on_gpu(values: tuple[Any, ...]) -> bool:
     return any(isinstance(value, torch.Tensor) and not on_host(value) for value in values)
 
@@ -47,15 +52,15 @@ def _defaults_to_gpu() -> bool:
     for mode in reversed(torch.overrides._get_current_function_mode_stack()):
         if isinstance(mode, DeviceContext):
             return mode.device == current().device
-    return any(mode.defaults_to_gpu for mode in STACK)
+    return any(mode.defaults_to_gpu for mode in (*STACK, _PROCESS))
 
 
 def set_default_device(device: Any) -> None:
-    """Record a default of "cuda" on the launch mode, so that it ends with that mode.
+    """A default of "cuda" ends with its session, but one that is set at import stays.
 
     Torch is not told of it, since the tensors go to the CPU anyway.
     """
-    current().defaults_to_gpu = names_cuda(device)
+    (current() if current_runtime() else _PROCESS).defaults_to_gpu = names_cuda(device)
     torch.set_default_device(None if names_cuda(device) else device)
 
 

@@ -1,7 +1,7 @@
 """Run the cases of one op in one dtype, in order, until the budget is spent."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Final
@@ -81,7 +81,7 @@ class CaseRunner:
         """Those of the declared guarantees. An `early` one needs a process with no past."""
         op, leads = self._op, self._settings.leads
         for guarantee in op.guarantees:
-            cases = enumerate(self._drawn_for_guarantees())
+            cases: Iterable[tuple[int, Case]] = enumerate(self._drawn_for_guarantees())
             if guarantee is Guarantee.CUDA_GRAPH and leads:
                 cases = itertools.islice(cases, 1) if early else itertools.islice(cases, 1, None)
             elif early:
