@@ -16,7 +16,7 @@ import triton.language as tl
 @triton.jit
 def _unmodelled(x_ptr):
     x = tl.load(x_ptr).to(tl.int32)
-    tl.store(x_ptr, tl.inline_asm_elementwise("no.such.op $0, $1;", "=r,r", [x], tl.int32, True, 1))
+    tl.store(x_ptr, tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [x], tl.int32, True, 1))
 
 def crash(x):
     os.kill(os.getpid(), signal.SIGSEGV)

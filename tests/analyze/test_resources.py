@@ -85,7 +85,7 @@ def test_the_wrapper_sees_the_target_that_it_is_compiled_for():
 
     for target in TARGETS:
         measure_resources(plan_for(wrapper), target)
-    assert seen == [(8, False), (9, False), (10, False), (9, True)]
+    assert seen == [(8, False), (9, False), (10, False), (8, False), (9, True)]
 
 
 def test_a_second_build_comes_from_the_disk(monkeypatch):

@@ -52,7 +52,7 @@ def _defaults_to_gpu() -> bool:
     for mode in reversed(torch.overrides._get_current_function_mode_stack()):
         if isinstance(mode, DeviceContext):
             return mode.device == current().device
-    return any(mode.defaults_to_gpu for mode in (*STACK, _PROCESS))
+    return _PROCESS.defaults_to_gpu or any(mode.defaults_to_gpu for mode in STACK)
 
 
 def set_default_device(device: Any) -> None:

@@ -54,7 +54,7 @@ def assert_matches(
     assertion = (
         replace(declared, known=tuple(rules)),
         dtype,
-        Platform(on_gpu or torch.device("cpu"), declared.default_gpu),
+        Platform(on_gpu or torch.device("cpu"), declared.default_gpu).emulating(host_apart=False),
     )
 
     error: BaseException | Lost | None

@@ -14,7 +14,7 @@ from kernelgauge.model.guarantees import BatchInvariant
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.tree import is_under, leaves
-from kernelgauge.runner.trial.guarantees.probe import Probe, Run
+from kernelgauge.runner.trial.guarantees.probe import Probe, Unjudged
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import required_rejection
 
@@ -69,7 +69,7 @@ def _counts(probe: Probe, rows: int) -> list[int]:
 
 def _compare(
     probe: Probe, batch: BatchInvariant, chosen: torch.Tensor
-) -> tuple[Run, dict[str, bool]]:
+) -> tuple[Unjudged, dict[str, bool]]:
     """The run on the `chosen` rows, and whether each result that has rows kept their bits."""
     batched = _batched(probe, batch)
     rows = _rows(next(iter(batched.values())), batch.dim)
@@ -112,7 +112,7 @@ def test(probe: Probe) -> Trial | None:
     return tested
 
 
-def _other_launch(whole: Run, part: Run) -> str:
+def _other_launch(whole: Unjudged, part: Unjudged) -> str:
     for first, second in zip(whole.trial.launches, part.trial.launches, strict=False):
         if first.kernel != second.kernel:
             return f". It launches {second.kernel} there, and {first.kernel} here"

@@ -7,7 +7,7 @@ import torch
 
 from kernelgauge.dispatch.mode import PassiveMode
 from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.runner.trial.guarantees.probe import Probe, Run, first_difference
+from kernelgauge.runner.trial.guarantees.probe import Probe, Unjudged, first_difference
 from kernelgauge.runner.trial.records import Trial
 
 BREACH: Final = "With its programs in another order"
@@ -37,7 +37,7 @@ class _ReversedSums(PassiveMode):
         return op(*args, **(kwargs or {}))
 
 
-def _in_another_order(probe: Probe) -> Run:
+def _in_another_order(probe: Probe) -> Unjudged:
     shuffled = replace(probe, platform=probe.platform.emulating(shuffle=probe.case.seed))
     if probe.platform.is_hardware or torch.are_deterministic_algorithms_enabled():
         return shuffled.run()

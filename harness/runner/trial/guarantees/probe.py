@@ -29,7 +29,7 @@ class PlainFault(Exception):
 
 
 @dataclass(frozen=True)
-class Run:
+class Unjudged:
     """One call of the kernel, forward and backward, that nothing has judged."""
 
     outputs: Outputs
@@ -67,16 +67,16 @@ class Probe:
     effort: Effort
     case: Case  # as it was drawn
 
-    def run(self, calling: Function | None = None) -> Run:
+    def run(self, calling: Function | None = None) -> Unjudged:
         """`calling` takes the kernel's place."""
         op = replace(self.op, kernel=calling or self.op.kernel, reference=None)
         kernel = KernelRun(op, self.sample, self.platform, key_of(op, self.sample))
         with kernel.recording():
             outputs = [outputs for _, outputs in kernel.calls()]
-        return Run(outputs[0] if outputs else Outputs(), kernel.completing(Trial(self.sample)))
+        return Unjudged(outputs[0] if outputs else Outputs(), kernel.completing(Trial(self.sample)))
 
     @cached_property
-    def plain(self) -> Run:
+    def plain(self) -> Unjudged:
         run = self.run()
         if not run.has_ended:
             raise PlainFault(run.trial)
@@ -89,7 +89,7 @@ class Probe:
     def judged(self, calling: Function | None = None) -> Trial:
         return run_trial(self.op, self.sample, self.platform, effort=self.effort, calling=calling)
 
-    def held_to_plain(self, calling: Function, run: Run) -> Trial:
+    def held_to_plain(self, calling: Function, run: Unjudged) -> Trial:
         """The search judges plain calls, so only other bits than theirs need the reference."""
         if not run.has_ended or first_difference(self.plain.values, run.values) is None:
             return run.trial
