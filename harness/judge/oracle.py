@@ -194,6 +194,8 @@ class Oracle(DispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if func is torch.ops.aten._efficientzerotensor.default:  # which has no memory to shadow
+            func = torch.ops.aten.zeros.default
         op, kwargs = operator(func), kwargs or {}
         if op.composite:  # autograd unfolds these, but not inside a mode or under inference_mode
             with self:

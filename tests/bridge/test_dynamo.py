@@ -1,6 +1,6 @@
 import pytest
 import torch
-from checking import load, search
+from checking import declare, load, search
 from host_kernels import add_one, add_one_kernel
 
 from kernelgauge.bridge import dry_run, impersonate, session
@@ -74,3 +74,17 @@ def test_a_compiled_op_passes_as_emulated(in_tmp, pytestconfig):
     op = load(pytestconfig.rootpath / "tests/emulator/cases/compiled_function.py")
     result = search(op, torch.bfloat16, examples=6)
     assert (result.status, result.mode) == ("passed", "emulated")
+
+
+def test_compiled_code_can_be_captured_and_runs_on_any_device(in_tmp):
+    def centred(x):
+        return (x - x.mean(0)).softmax(1)
+
+    op = declare(
+        torch.compile(centred),
+        centred,
+        lambda make: {"x": make.tensor(40, 24, contiguous=True)},
+        params={},
+        guarantees=["cuda_graph", "any_device"],
+    )
+    assert search(op, examples=2).status == "passed"

@@ -131,3 +131,11 @@ def test_a_default_device_that_is_set_at_import_holds_in_the_kernel(in_tmp):
         """,
     )
     assert cli("check", "ops.py", "--examples", 3)[0] == 0
+
+
+def test_a_second_derivative_that_torch_knows_to_be_zero():
+    builder = lambda make, n: {"x": make.tensor(n, grad=True)}  # noqa: E731
+    op = declare(
+        lambda x: x.abs().sum(), lambda x: x.abs().sum(), builder, guarantees=["double_backward"]
+    )
+    assert search(op, examples=3).status == "passed"

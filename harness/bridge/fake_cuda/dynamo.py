@@ -122,7 +122,10 @@ def _has_triton() -> bool:
     return (cuda_is_faked() and not asker.startswith("torch._inductor")) or _real_has_triton()
 
 
-def _empty_strided_cuda(size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
+def _empty_strided(size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
+    """Inductor's own allocator goes round the dispatcher, where the runtime would not see it."""
+    if not cuda_is_faked():
+        return torch.empty_strided(size, stride, dtype=dtype, device=CPU)
     tensor = torch.empty_strided(size, stride, dtype=dtype, device=current().device)
     current().left_unwritten(tensor)
     return tensor
@@ -147,7 +150,8 @@ def dynamo_patches() -> list[Patch]:
         (output_graph.SubgraphTracer, "create_proxy", _create_proxy),
         (PythonKeyTracer, "create_node", _create_traced_node),
         *inductor_patches(),
-        (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided_cuda),
+        (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
+        (torch._C._dynamo.guards, "_empty_strided_cpu", _empty_strided),
         *((CudaInterface, name, staticmethod(query)) for name, query in _INTERFACE.items()),
         (
             CudaInterface.Worker,

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.registry import lookup_backend
 
+from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
 from kernelgauge.bridge.fake_cuda.patching import Patch
 from kernelgauge.bridge.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.launch_mode import cuda_is_faked, current
@@ -64,7 +65,9 @@ def _launch(autotuner: Any, *args: Any, stream: Any = None, **ignored: Any) -> N
         zip((one.name for one in function.params if not one.is_constexpr), args, strict=True)
     )
     constants = autotuner.triton_meta["constants"] | config.kwargs
-    function[grid](**(constants | given), num_warps=config.num_warps, num_stages=config.num_stages)
+    options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+    with CUDA_MODULE.device_of(args[0]):  # as the code for a GPU does
+        function[grid](**(constants | given), **options)
 
 
 @functools.cache
