@@ -28,10 +28,13 @@ class SearchCoverage:
         self._evidence = Evidence()
         self._excused = self._rejected = self._stopped = 0  # numbers of cases
 
+    def add_mode(self, trial: Trial) -> None:
+        if trial.launches and self._result.mode == "native":
+            self._result.mode = "emulated"
+
     def add(self, trial: Trial, verdict: Triage) -> None:
         result = self._result
-        if trial.launches and result.mode == "native":
-            result.mode = "emulated"
+        self.add_mode(trial)
         for launch in trial.launches:
             result.lines |= launch.lines
             result.lines_reached |= launch.lines_reached

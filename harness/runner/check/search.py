@@ -100,6 +100,7 @@ class Search:
     def _test_guarantees(self, *, early: bool) -> None:
         result = self.result
         for trial in self._cases.guarantee_trials(early=early):
+            self._coverage.add_mode(trial)
             if self._fails(trial, shrink=not early):
                 result.guarantees |= {
                     one.finding.subject: False
