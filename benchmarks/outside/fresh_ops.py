@@ -1,4 +1,4 @@
-"""Ops that were chosen after the last change to the judge's rules."""
+"""The ops that were chosen last, so as to try the judge on kernels that it had not seen."""
 
 import torch
 import torch.nn.functional as F

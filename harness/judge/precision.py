@@ -153,12 +153,13 @@ class Errors:
     def _is_amplified(self) -> bool:
         """A narrow value may be stored, but not where a later cancellation makes much of that.
 
-        The tail of an exponential amplifies a relative error too, but only as the result vanishes.
+        A result that has merely vanished, in an exponential's tail or as a product of nearly
+        orthogonal vectors, has a large relative error too. So its size on normal inputs counts.
         """
         if self._within(_AMPLIFIED, "unavoidable"):
             return False
         plain = torch.full_like(self._unit, self.plain_size())
-        return self.actual > self.norm(least_error(plain, self.seen.dtype))
+        return self.actual > _AMPLIFIED * self.norm(least_error(plain, self.seen.dtype))
 
     def _is_unstable(self) -> bool:
         """A formula may cancel more than the reference's, so long as float32 bears that."""

@@ -81,3 +81,18 @@ def test_these_roundings_are_findings(kernel, reference, dtype):
 
     finding = search(declare(kernel, reference, build), dtype, examples=60).failures[0].finding
     assert (finding.cause, finding.source.file) == ("rounding", __file__)
+
+
+def test_a_stored_value_may_matter_where_the_result_has_vanished():
+    """A sigmoid's tail turns the rounding of its argument into many ulps of next to nothing."""
+
+    def stored_between(x, y):
+        return (x.float() * y.float()).to(x.dtype).float().sigmoid().to(x.dtype)
+
+    def builder(make, n):
+        return {"x": make.tensor(n, low=-9, high=0), "y": make.tensor(n, low=0, high=9)}
+
+    op = declare(
+        stored_between, lambda x, y: (x.float() * y.float()).sigmoid().to(x.dtype), builder
+    )
+    assert search(op, torch.bfloat16, examples=54).status == "passed"

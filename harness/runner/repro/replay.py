@@ -129,6 +129,8 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
     verdicts: dict[str, list[str]] = {"passes": [], "fails": []}
     if has_opaque(dict(case.params)) or set(case.params) != set(op.params):
         return verdicts
+    if case.guarantee and case.second_call:  # what the largest call grew is still there
+        return verdicts
     deadline = time.monotonic() + _NEARBY_S
     for label, other in _neighbours(op, case, bundle.blocks):
         if repr(other) == repr(case) or not holds(op.where, other.params):
