@@ -51,3 +51,17 @@ def gated(activation):
 
 def heads(make, length):
     return {name: make.tensor(1, length, 1, HEAD, grad=True, contiguous=True) for name in "qkv"}
+
+
+def log_gates(make, *shape, grad=True):
+    return make.tensor(*shape, low=-5, high=0, grad=grad, contiguous=True)
+
+
+def delta_rule(q, k, v, beta):
+    q, k = (x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6) for x in (q, k))
+    state, outputs = q.new_zeros(1, 1, HEAD, HEAD), []
+    for t in range(q.shape[1]):
+        key = k[:, t, :, :, None]
+        state = state + key * (beta[:, t, :, None] * (v[:, t] - (state * key).sum(-2)))[:, :, None]
+        outputs.append((q[:, t, :, :, None] * state).sum(-2) * HEAD**-0.5)
+    return torch.stack(outputs, 1)

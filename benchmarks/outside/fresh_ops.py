@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from declaring import HEAD, SEQUENCE, declare, heads, tensors
+from declaring import HEAD, SEQUENCE, declare, delta_rule, heads, log_gates, tensors
 from fla.modules import activations
 from fla.ops.delta_rule import fused_recurrent_delta_rule
 from fla.ops.hgrn import fused_recurrent_hgrn
@@ -11,10 +11,6 @@ from fla.ops.utils import chunk_global_cumsum
 from liger_kernel.transformers import functional as liger
 
 import kernelgauge as kg
-
-
-def log_gates(make, *shape, grad=True):
-    return make.tensor(*shape, low=-5, high=0, grad=grad, contiguous=True)
 
 
 def recurrence(x, g):
@@ -29,16 +25,6 @@ def retention(q, k, v):
     decay = (1 - 2.0**-5) ** (place[:, None] - place).clamp(min=0) * (place[:, None] >= place)
     scores = torch.einsum("bthd,bshd->bhts", q, k) * HEAD**-0.5 * decay
     return torch.einsum("bhts,bshd->bthd", scores, v)
-
-
-def delta_rule(q, k, v, beta):
-    q, k = (x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6) for x in (q, k))
-    state, outputs = q.new_zeros(1, 1, HEAD, HEAD), []
-    for t in range(q.shape[1]):
-        key = k[:, t, :, :, None]
-        state = state + key * (beta[:, t, :, None] * (v[:, t] - (state * key).sum(-2)))[:, :, None]
-        outputs.append((q[:, t, :, :, None] * state).sum(-2) * HEAD**-0.5)
-    return torch.stack(outputs, 1)
 
 
 def rotated(x, cos, sin):

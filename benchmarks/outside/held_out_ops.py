@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from declaring import HEAD, SEQUENCE, declare, heads, rms, tensors
+from declaring import HEAD, SEQUENCE, declare, heads, log_gates, rms, tensors
 from fla.modules import activations
 from fla.modules.causal_conv1d import causal_conv1d
 from fla.modules.token_shift import token_shift
@@ -10,10 +10,6 @@ from fla.ops.forgetting_attn import parallel_forgetting_attn
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 from fla.ops.gla import fused_recurrent_gla
 from liger_kernel.transformers import functional as liger
-
-
-def log_gates(make, *shape):
-    return make.tensor(*shape, low=-5, high=0, grad=True, contiguous=True)
 
 
 def forgetting_attention(q, k, v, g):

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from conch.ops.activation.gelu_tanh_and_mul import gelu_tanh_and_mul
 from conch.ops.normalization.gemma_rms_norm import gemma_rms_norm
-from declaring import EVEN, HEAD, SEQUENCE, declare, gated, heads, rms, tensors
+from declaring import EVEN, HEAD, SEQUENCE, declare, delta_rule, gated, heads, rms, tensors
 from fla.modules import activations
 from fla.modules.norm.fused_norm_gate import rms_norm_gated
 from fla.modules.norm.layernorm import layer_norm
@@ -27,16 +27,6 @@ def retention(q, k, v):
     return torch.einsum(
         "bhts,bshd->bthd", torch.einsum("bthd,bshd->bhts", q, k) * HEAD**-0.5 * decay, v
     )
-
-
-def delta_rule(q, k, v, beta):
-    q, k = (x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6) for x in (q, k))
-    state, outputs = q.new_zeros(1, 1, HEAD, HEAD), []
-    for t in range(q.shape[1]):
-        key = k[:, t, :, :, None]
-        state = state + key * (beta[:, t, :, None] * (v[:, t] - (state * key).sum(-2)))[:, :, None]
-        outputs.append((q[:, t, :, :, None] * state).sum(-2) * HEAD**-0.5)
-    return torch.stack(outputs, 1)
 
 
 def with_beta(make, length):

@@ -1,6 +1,8 @@
 """Host memory, streams and graphs of the fake GPU, as a user's own tests meet them."""
 
+import gc
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -154,3 +156,11 @@ def test_a_traced_graph_says_cuda_and_runs():
         graph = make_fx(lambda x: torch.full([4], 2.0, device=x.device) + x)(x)
         assert "cuda" in graph.code
         assert graph(x).tolist() == [3] * 4
+
+
+def test_a_session_is_freed_once_it_has_ended():
+    with strictly() as session:
+        ended = weakref.ref(session)
+    del session
+    gc.collect()
+    assert ended() is None

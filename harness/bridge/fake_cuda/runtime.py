@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Final
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -37,12 +36,10 @@ _SHAPE_ONLY: Final = (
 )
 _INDEXING: Final = ("index", "index_put", "_index_put_impl")
 
-_runtimes: "WeakKeyDictionary[LaunchMode, Runtime]" = WeakKeyDictionary()
-
 
 def current_runtime() -> "Runtime | None":
     """None where only a reference, a builder, an exact run or a dry run is under way."""
-    return _runtimes.get(STACK[-1]) if STACK else None
+    return getattr(STACK[-1], "runtime", None) if STACK else None
 
 
 def users_line() -> SourceLine | None:
@@ -63,7 +60,6 @@ def _user_modes() -> list[Any]:
 
 class Runtime:
     def __init__(self, mode: LaunchMode, keeps_host_apart: bool) -> None:
-        _runtimes[mode] = self
         self._report = mode.report
         self.keeps_host_apart = keeps_host_apart  # tensors made with no device are on the host
         self.device_count, self.current_device = 1, 0

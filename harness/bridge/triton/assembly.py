@@ -28,7 +28,7 @@ _answers: dict[str, dict[str, Any]] = {}
 
 
 class Stage(StrEnum):
-    MEMORY = "memory"  # shared and tensor memory are laid out: a fifth of the time of all stages
+    MEMORY = "memory"  # shared and tensor memory are laid out
     PTX = "ptx"
     BINARY = "cubin"
 

@@ -76,9 +76,9 @@ def _fused_chain(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
     return total
 
 
-def _in_three_instructions(shorten: Function, unit: Unit) -> Function:
+def _in_three_instructions(unit: Unit) -> Function:
     def multiply(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
-        a_high, b_high = shorten(a), shorten(b)
+        a_high, b_high = _nearest_tf32(a), _nearest_tf32(b)
         small = unit.multiply(_to_tf32(a - a_high), b_high, np.zeros_like(total))
         small = unit.multiply(a_high, _to_tf32(b - b_high), small)
         return unit.multiply(a_high, b_high, np.where(np.isnan(small), 0, small)) + total
@@ -107,7 +107,7 @@ def _on_tensor_cores(op: Operation, units: Mapping[int, Unit]) -> Function | Non
     if dtype == F32 and precision == _TF32:
         return lambda a, b, total: unit.multiply(_to_tf32(a), _to_tf32(b), total)
     if dtype == F32:
-        return _in_three_instructions(_nearest_tf32, unit) if precision == _TF32_X3 else None
+        return _in_three_instructions(unit) if precision == _TF32_X3 else None
     depth, is_fp8 = op.attributes.get("maxNumImpreciseAcc", 0), dtype.itemsize == 1
     if is_fp8 and units is UNITS[90] and result_dtype(op) == F32:  # Hopper alone heeds it
         if depth <= op.operands[0].type.shape[-1]:

@@ -61,7 +61,12 @@ class Judgement:
         self._margin = so_far.margin if so_far else 1.0
         self._measured = set(so_far.sharpness) if so_far else None
         self.no_exact_run: str | None = None  # why, as a clause
-        self.notes: list[str] = []
+        self._warnings: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"no exact run, so only the noise allowance holds: {self.no_exact_run}"
+        return [note] * bool(self.no_exact_run) + self._warnings
 
     @cached_property
     def _exact(self) -> WideRun:
@@ -106,7 +111,7 @@ class Judgement:
         if lines and (ideal := self._with_ideal_products.get((step, name))) is not None:
             judged = self.compare(step, name, ideal, slack)
             widened, is_largest = accumulation.allowing(judged, actual)
-            self.notes += [accumulation.warning(lines, self._platform.gpu)] * is_largest
+            self._warnings += [accumulation.warning(lines, self._platform.gpu)] * is_largest
             return widened
         extra = self._approximation(step, name)
         by_noise = partial(

@@ -73,9 +73,6 @@ def run_trial(
                     trial = _with_checks(trial, record)
                 if triage(op, trial).new:  # later steps would only repeat it
                     break
-        if judgement and judgement.no_exact_run:
-            note = f"no exact run, so only the noise allowance holds: {judgement.no_exact_run}"
-            trial = replace(trial, notes=(*trial.notes, note))
         if judgement:
             trial = replace(trial, notes=(*trial.notes, *judgement.notes))
         return kernel.completing(trial)

@@ -47,9 +47,8 @@ def run_sample(
     )
     probe = Probe(replace(op, steps=1), first_step, platform, effort, sample.case)
     try:
-        trial = without_calling(op, Trial(sample), key_of(op, first_step)) or _TESTS[
-            guarantee
-        ].test(probe)
+        lost = without_calling(op, Trial(sample), key_of(op, first_step))
+        trial = lost or _TESTS[guarantee].test(probe)
     except PlainFault as fault:
         return replace(
             fault.trial, sample=replace(sample, case=replace(sample.case, guarantee=None))

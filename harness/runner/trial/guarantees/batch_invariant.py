@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from kernelgauge.generate.copies import map_tensors, same_bits, tensors
-from kernelgauge.model.case import PLAIN, Case
+from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import BatchInvariant
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.tree import is_under, leaves
-from kernelgauge.runner.trial.guarantees.probe import Probe, Unjudged
+from kernelgauge.runner.trial.guarantees.probe import Probe, Unjudged, with_contiguous_inputs
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import required_rejection
 
@@ -23,7 +23,7 @@ BREACH: Final = "Taken into another batch"
 
 def vary(op: Op, case: Case, index: int) -> Case:
     """Contiguous inputs, as the chosen rows will be."""
-    return replace(case, specs=tuple(replace(one, layout=PLAIN.layout) for one in case.specs))
+    return with_contiguous_inputs(case)
 
 
 def _batched(probe: Probe, batch: BatchInvariant) -> dict[str, torch.Tensor]:

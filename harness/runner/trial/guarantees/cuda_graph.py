@@ -53,7 +53,8 @@ class _Graphs:
         with cuda.stream(side):
             _eager(op, inputs)
         cuda.current_stream().wait_stream(side)
-        self.inputs, call = inputs, Call(op, inputs)
+        self.inputs = inputs  # a graph does not keep them alive
+        call = Call(op, inputs)
         self.forward, self.backward = cuda.CUDAGraph(), cuda.CUDAGraph()
         with cuda.graph(self.forward):
             self.result = call.forward(op.kernel)

@@ -8,7 +8,6 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.generate import values
-from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import KernelFault, Unsupported
@@ -44,11 +43,7 @@ def _origin(probe: Probe, name: str, lost: torch.Tensor) -> tuple[str, SourceLin
 
 
 def test(probe: Probe) -> Trial | None:
-    given = tensors(probe.sample.steps[0]).values()
-    if (
-        not all(one.float().isfinite().all() for one in given if one.is_floating_point())
-        or probe.is_empty
-    ):
+    if not probe.has_finite_inputs or probe.is_empty:
         return None
     for name, output in probe.plain.values.items():
         lost, unwritten = output.isnan(), bridge.unwritten(output)

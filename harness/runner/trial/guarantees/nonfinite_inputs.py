@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Final
 
 from kernelgauge.generate import values
-from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.schedule import SPECS
 from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.errors import DeclarationError
@@ -36,8 +35,7 @@ def _counts(finding: Finding, trial: Trial) -> bool:
 
 
 def test(probe: Probe) -> Trial | None:
-    given = tensors(probe.sample.steps[0]).values()
-    if all(one.float().isfinite().all() for one in given if one.is_floating_point()):
+    if probe.has_finite_inputs:
         return None
     try:
         trial = probe.judged()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kernelgauge.generate.copies import same_bits, tensors
-from kernelgauge.model.case import Case, Sample
+from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.op import Op
 from kernelgauge.runner.trial.judgement import Effort
@@ -50,6 +50,10 @@ class Unjudged:
         return bool(trial.findings) and not (trial.fatal or isinstance(trial.error, KernelFault))
 
 
+def with_contiguous_inputs(case: Case) -> Case:
+    return replace(case, specs=tuple(replace(one, layout=PLAIN.layout) for one in case.specs))
+
+
 def first_difference(
     ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]
 ) -> str | None:
@@ -85,6 +89,11 @@ class Probe:
     @property
     def is_empty(self) -> bool:
         return not any(one.numel() for one in self.plain.values.values())
+
+    @property
+    def has_finite_inputs(self) -> bool:
+        given = tensors(self.sample.steps[0]).values()
+        return all(one.float().isfinite().all() for one in given if one.is_floating_point())
 
     def judged(self, calling: Function | None = None) -> Trial:
         return run_trial(self.op, self.sample, self.platform, effort=self.effort, calling=calling)
