@@ -96,7 +96,8 @@ def detection(settings: CheckSettings, seeds: int) -> bool:
         own, kinds = [], []
         for seed in range(seeds):
             started = time.monotonic()
-            [result] = check([ref], replace(settings, seed=seed))
+            apart = settings.bundles / str(seed)  # or one seed would replay what another found
+            [result] = check([ref], replace(settings, seed=seed, bundles=apart))
             own.append(startup + time.monotonic() - started)
             kinds += [str(failure.finding.kind) for failure in result.failures[:1]]
         usual[verdict := usual_test(modules.load(ref))] += 1

@@ -24,7 +24,7 @@ FOLDERS = [str(ROOT / "tests/hardware" / name) for name in ("cases", "more")]
 def twins(seed: int, folder: Path) -> bool:
     check = CheckRun(
         read_catalog(FOLDERS, "cpu", None).ops,
-        CheckSettings(seed=seed, jobs=cores(), bundles=folder),
+        CheckSettings(seed=seed, jobs=cores(), bundles=folder / str(seed)),
     )
     check.run()
     results = check.results

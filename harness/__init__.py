@@ -1,7 +1,8 @@
 """Check, benchmark and reproduce GPU kernels against PyTorch references.
 
-The names in `__all__` are the public API, with those of `kernelgauge.kernels`,
-`kernelgauge.reference` and `kernelgauge.reports`. Every other module is internal.
+The names in `__all__` are the public API, with those of `kernelgauge.strategies`,
+`kernelgauge.kernels`, `kernelgauge.reference` and `kernelgauge.reports`. Every other module is
+internal.
 """
 
 from importlib import import_module
@@ -52,6 +53,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "strategies":
+            return import_module("kernelgauge.strategies")
         if name not in _HOMES:
             raise AttributeError(f"module 'kernelgauge' has no attribute {name!r}")
         return getattr(import_module(f"kernelgauge.{_HOMES[name]}"), name)

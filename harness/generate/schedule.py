@@ -1,8 +1,7 @@
 """The cases of a search, in order.
 
-Hypothesis draws each case. Left to chance, a hundred draws miss some pairing of a tensor with a
-kind of value or a layout. So each case is then steered toward the next size theme, kind of value
-and layout, each taken from a shuffled cycle.
+Left to chance, a hundred draws miss some pairing of a tensor with a kind of value or a layout. So
+each case takes the next size theme, choice, kind of value and layout, each from a shuffled cycle.
 """
 
 import itertools
@@ -13,16 +12,15 @@ from dataclasses import replace
 from typing import Any, Final, TypeVar
 
 import torch
-from hypothesis import strategies as st
 
 from kernelgauge.generate import sizes
 from kernelgauge.generate.layouts import LAYOUTS
+from kernelgauge.generate.params import draw_params
 from kernelgauge.generate.values import FAN_IN_SCALED, UPSTREAM_VALUES, VALUES
 from kernelgauge.model.case import PLAIN, Case, TensorSpec
-from kernelgauge.model.errors import DeclarationError, describe
+from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op, dtype_name
-from kernelgauge.model.options import Predicate, Size, holds
-from kernelgauge.model.strategies import draw
+from kernelgauge.model.options import Size, holds
 
 T = TypeVar("T")
 Params = dict[str, Any]
@@ -33,7 +31,6 @@ _UPSTREAM_SPECS: Final = 3
 # A reference with this many matrix products gets weights that it can bear in every few cases.
 _DEEP_PRODUCTS: Final = 8
 _SCALED_EVERY: Final = 4
-_BATCH: Final = 64
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
 
 _SIZE_CYCLE: Final = (
@@ -85,50 +82,32 @@ class Schedule:
 
     def __iter__(self) -> Iterator[Case]:
         drawn = self._drawn()
-        openers = [self._shaped(theme, next(drawn)[0]) for theme in ("small", "ragged", "most")]
+        openers = [self._shaped(theme, next(drawn)) for theme in ("small", "ragged", "most")]
         for index, params in enumerate(openers):
             yield Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
         conditions = [rule.when for rule in self._op.rejects]
         conditions += [rule.when for rule in self._op.known if rule.when]
-        aimed = (one for when in conditions for one in self._draw(_AIMED, when))
-        for index, (params, specs) in enumerate(aimed):
-            yield self._case(index, params, specs)
-        for index, (params, specs) in enumerate(drawn):
+        aimed = (
+            itertools.islice(draw_params(self._op, self._rng, one), _AIMED) for one in conditions
+        )
+        for index, params in enumerate(itertools.chain.from_iterable(aimed)):
+            yield self._case(index, params, self._any_specs())
+        for index, params in enumerate(drawn):
             chosen = params | {name: next(cycle) for name, cycle in self._choice_cycles.items()}
             params = chosen if holds(self._op.where, chosen) else params
-            yield self._case(index, self._shaped(next(self._size_cycle), params), specs)
+            params = self._shaped(next(self._size_cycle), params)
+            yield self._case(index, params, self._any_specs())
 
-    def _draw(
-        self, count: int, when: Predicate | None = None
-    ) -> list[tuple[Params, list[TensorSpec]]]:
-        op = self._op
-        space = st.fixed_dictionaries({k: sizes.strategy(spec) for k, spec in op.params.items()})
-        one_spec = st.sampled_from(
-            [TensorSpec(*pair) for pair in itertools.product(VALUES, LAYOUTS)]
-        )
-        whole = st.tuples(
-            space.filter(lambda params: holds(op.where, params) and holds(when, params)),
-            st.lists(one_spec, min_size=SPECS, max_size=SPECS),
-        )
-        try:
-            batch = draw(whole, count, self._rng.getrandbits(32))
-        except DeclarationError:
-            raise
-        except Exception as error:
-            raise DeclarationError(f"a strategy in `params` raised {describe(error)}") from error
-        self._rng.shuffle(batch)  # Hypothesis puts its smallest first, and near-copies together
-        return [({name: params[name] for name in op.params}, specs) for params, specs in batch]
-
-    def _drawn(self) -> Iterator[tuple[Params, list[TensorSpec]]]:
-        misses = 0
-        while misses < 5:
-            batch = self._draw(_BATCH)
-            misses = 0 if batch else misses + 1
-            yield from batch
+    def _drawn(self) -> Iterator[Params]:
+        yield from draw_params(self._op, self._rng)
         raise DeclarationError(
             "`where` rejects every case that was drawn; narrow `params`, "
             "or derive one param from another in the builder"
         )
+
+    def _any_specs(self) -> list[TensorSpec]:
+        choose = self._rng.choice
+        return [TensorSpec(choose(list(VALUES)), choose(LAYOUTS)) for _ in range(SPECS)]
 
     def _shaped(self, theme: str, params: Params) -> Params:
         """`params` with sizes that follow `theme`, if `where` allows any."""

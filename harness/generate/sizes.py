@@ -1,9 +1,9 @@
 """Sizes, biased to where kernels go wrong."""
 
+import random
 from collections.abc import Iterable
-from typing import Any, Final
-
-from hypothesis import strategies as st
+from functools import cache
+from typing import Final
 
 from kernelgauge.model.gpus import MULTIPROCESSOR_COUNTS
 from kernelgauge.model.options import Size
@@ -18,6 +18,7 @@ def around(size: Size, marks: Iterable[int]) -> list[int]:
     return sorted(n for n in near if size.low <= n <= size.high)
 
 
+@cache
 def edges(size: Size) -> list[int]:
     """0, 1, the two ends, primes, and either side of each power of two and each GPU's SM count.
 
@@ -30,13 +31,7 @@ def edges(size: Size) -> list[int]:
     return sorted({*around(size, [size.low, size.high, *powers, *MULTIPROCESSOR_COUNTS]), *primes})
 
 
-def strategy(spec: Any) -> st.SearchStrategy[Any]:
-    """The strategy of one param."""
-    if isinstance(spec, tuple):
-        return st.sampled_from(spec)
-    if not isinstance(spec, Size):
-        return spec
-    step = spec.multiple_of
-    anywhere = st.sampled_from(range(spec.low, spec.high + 1, step))
-    edge = st.sampled_from(edges(spec))
-    return st.sampled_from([edge, edge, anywhere]).flatmap(lambda chosen: chosen)
+def draw_size(size: Size, rng: random.Random) -> int:
+    """Two draws in three are edges."""
+    anywhere = range(size.low, size.high + 1, size.multiple_of)
+    return rng.choice(edges(size) if rng.random() < 2 / 3 else anywhere)

@@ -17,6 +17,21 @@ from kernelgauge.model.findings import SourceLine
 _MARGIN: Final = 3.0  # for a card that is held to this allowance, and sums in another order
 
 
+def with_ideal_sums(
+    actual: torch.Tensor, modelled: torch.Tensor, ideal: torch.Tensor
+) -> torch.Tensor:
+    """`actual`, less what the card's sums change between two fresh calls.
+
+    Whatever else sets it apart from a fresh call stays in it, such as stale state or a NaN.
+    """
+    if not actual.shape == modelled.shape == ideal.shape or actual.dtype != modelled.dtype:
+        return actual
+    wide = torch.cdouble if actual.is_complex() else torch.double
+    own, fresh, best = (one.to(wide) for one in (actual, modelled, ideal))
+    moved = torch.where(own == fresh, best, best + (own - fresh))
+    return torch.where(own.isfinite(), moved, own).to(actual.dtype)
+
+
 def allowing(ideal: Comparison, actual: torch.Tensor) -> tuple[Comparison, bool]:
     """For the result with the card's sums. Also whether those make most of its error."""
     if ideal.margin > 1:

@@ -28,6 +28,9 @@ class Size:
     high: int
     multiple_of: int
 
+    def __contains__(self, value: object) -> bool:
+        return type(value) is int and value in range(self.low, self.high + 1, self.multiple_of)
+
 
 @dataclass(frozen=True)
 class Tolerance:

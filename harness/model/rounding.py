@@ -15,7 +15,7 @@ class Rounded(Enum):
 
     RESULT = "the result of arithmetic"
     CAST = "a cast"
-    OPERAND = "an operand of a matrix product"
+    OPERAND = "an operand of a matrix product, or of a sum of products"
     ACCUMULATOR = "a sum, or a value that is carried round a loop"
     CONSTANT = "a constant"  # already rounded, when the kernel was compiled
 

@@ -1,13 +1,11 @@
-"""Run Hypothesis so that the outcome depends on the seed and on nothing else."""
+"""Draw from, and shrink, the params that a declaration gives as Hypothesis strategies."""
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import hypothesis
-from hypothesis.internal.conjecture import providers
 from hypothesis.strategies import SearchStrategy
 
 
@@ -24,19 +22,6 @@ def _settings(examples: int, *phases: hypothesis.Phase) -> hypothesis.settings:
     )
 
 
-@contextlib.contextmanager
-def _without_harvested_constants() -> Iterator[None]:
-    """Hypothesis mixes in constants from the imported modules, and has no setting against it."""
-    internals: Any = providers
-    if not all(hasattr(internals, name) for name in ("_get_local_constants", "CONSTANTS_CACHE")):
-        yield
-        return
-    with mock.patch.multiple(
-        providers, _get_local_constants=internals.Constants, CONSTANTS_CACHE={}
-    ):
-        yield
-
-
 def draw(strategy: SearchStrategy[Any], count: int, seed: int) -> list[Any]:
     """Up to `count` examples: fewer if the strategy has no more, and none if it has none."""
     examples: list[Any] = []
@@ -47,7 +32,7 @@ def draw(strategy: SearchStrategy[Any], count: int, seed: int) -> list[Any]:
     def collect(example: Any) -> None:
         examples.append(example)
 
-    with _without_harvested_constants(), contextlib.suppress(hypothesis.errors.Unsatisfiable):
+    with contextlib.suppress(hypothesis.errors.Unsatisfiable):
         collect()
     return examples
 
@@ -58,7 +43,6 @@ def simplest(
     """The simplest example that meets `condition`. Raises LookupError if `tries` find none."""
     settings = _settings(tries, hypothesis.Phase.generate, hypothesis.Phase.shrink)
     try:
-        with _without_harvested_constants():
-            return hypothesis.find(strategy, condition, settings=settings, random=random.Random(0))
+        return hypothesis.find(strategy, condition, settings=settings, random=random.Random(0))
     except (hypothesis.errors.NoSuchExample, hypothesis.errors.Flaky) as error:
         raise LookupError from error

@@ -1,4 +1,3 @@
-import importlib
 import itertools
 
 import pytest
@@ -45,14 +44,13 @@ def test_sizes_gather_around_the_blocks_that_were_seen():
     assert len(near & {c.params["n"] for c in cases(60, learn=([1000], 0), params=params)}) > 3
 
 
-def test_the_seed_alone_decides(tmp_path, monkeypatch):
-    params = {"n": st.integers(0, 10**6)}
-    before = cases(200, params=params)
-    (tmp_path / "full_of_constants.py").write_text(f"NUMBERS = {list(range(1001, 90001, 977))}")
-    monkeypatch.syspath_prepend(tmp_path)
-    importlib.import_module("full_of_constants")
-    assert cases(200, params=params) == before
-    assert cases(200, 1, params=params) != before
+@pytest.mark.usefixtures("in_tmp")
+def test_the_seed_decides_and_a_strategy_keeps_the_values_that_it_drew():
+    params = {"n": kg.size(0, 10**6), "odd": st.integers(0, 10**6).map(lambda n: n | 1)}
+    drawn = cases(100, params=params)
+    assert cases(100, params=params) == drawn != cases(100, 1, params=params)
+    odd = {case.params["odd"] for case in drawn}
+    assert len(odd) > 50 and all(n % 2 for n in odd)
 
 
 def test_where_holds_in_every_case():

@@ -48,18 +48,24 @@ def test_other_products_have_the_cards_bits_only_on_request():
     )
 
 
-@pytest.mark.parametrize(("slip", "found"), [(1.0, []), (1.001, ["mismatch"])])
-def test_the_judge_takes_it_for_ordinary_and_stays_sharp(slip, found, in_tmp):
+def search_fp8(kernel, depth, examples):
     def builder(make, depth):
         options = {"dtype": torch.float8_e4m3fn, "low": 0, "high": 1, "contiguous": True}
         return {name: make.tensor(64, depth, **options) for name in "ab"}
 
-    op = declare(
-        lambda a, b: product(a, b, slip=slip),
-        lambda a, b: a.float() @ b.float().T,
-        builder,
-        params={"depth": [1024]},
-    )
-    result = search(op, examples=3, probes=False)
+    op = declare(kernel, lambda a, b: a.float() @ b.float().T, builder, params={"depth": [depth]})
+    return search(op, examples=examples, probes=False)
+
+
+def test_the_room_for_the_cards_sums_hides_no_stale_state(in_tmp):
+    def remembers_weights(a, b):
+        return product(a, vars(b).setdefault("first_values", b.clone()))
+
+    assert kinds(search_fp8(remembers_weights, 128, examples=12)) == ["mismatch"]
+
+
+@pytest.mark.parametrize(("slip", "found"), [(1.0, []), (1.001, ["mismatch"])])
+def test_the_judge_takes_it_for_ordinary_and_stays_sharp(slip, found, in_tmp):
+    result = search_fp8(lambda a, b: product(a, b, slip=slip), 1024, examples=3)
     assert kinds(result) == found
     assert found or "accumulation on the H100 is the largest error, at" in result.notes[0]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from checking import declare, load, search
 
 import kernelgauge as kg
@@ -96,3 +98,28 @@ def test_a_stored_value_may_matter_where_the_result_has_vanished():
         stored_between, lambda x, y: (x.float() * y.float()).sigmoid().to(x.dtype), builder
     )
     assert search(op, torch.bfloat16, examples=54).status == "passed"
+
+
+@triton.jit
+def _sum_of_products(a_ptr, b_ptr, out_ptr):
+    at = tl.arange(0, 32)
+    a, b = tl.load(a_ptr + at).to(tl.float32), tl.load(b_ptr + at).to(tl.float32)
+    tl.store(out_ptr, tl.sum(a * b))
+
+
+def test_stored_factors_of_a_sum_of_products_are_operands_as_a_dots_are():
+    def kernel(a, b):
+        out = a.new_empty(1)
+        _sum_of_products[(1,)](a * 0.3, b * 0.3, out)
+        return out
+
+    def builder(make):
+        a, b = torch.randn(2, 32) * 100
+        nearly_orthogonal = b - a * (a @ b) / (a @ a)
+        return {"a": a.to(make.dtype), "b": nearly_orthogonal.to(make.dtype)}
+
+    def reference(a, b):
+        return (a.float() * b.float() * 0.09).sum()[None].to(a.dtype)
+
+    op = declare(kernel, reference, builder, params={})
+    assert search(op, torch.bfloat16, examples=10).status == "passed"

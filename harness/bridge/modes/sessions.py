@@ -42,6 +42,7 @@ class Launch:
     lines_reached: frozenset[SourceLine] = frozenset()
     modelled_dots: frozenset[SourceLine] = frozenset()  # that had the card's own accumulation
     atomics: frozenset[SourceLine] = frozenset()
+    integers: dict[str, int] = field(default_factory=dict, hash=False)  # among its arguments
 
 
 class Session(LaunchMode):
@@ -182,6 +183,7 @@ class EmulatedSession(Session):
                 lines_reached=stats.lines_reached,
                 modelled_dots=kernel.modelled_dots & stats.lines_reached,
                 atomics=kernel.atomics & stats.lines_reached,
+                integers={name: value for name, value in named.items() if type(value) is int},
             )
         finally:
             if self._keeps_launches:

@@ -47,7 +47,8 @@ class Specialization:
     types: tuple[Any, ...]  # Triton's name for each parameter's type; a tuple for a tuple
     options: Any
     name: str  # as a profiler would show it
-    fits: set[Gpu] = field(default_factory=set)  # the cards that all its variants are known to fit
+    arguments: tuple[Any, Any]  # the signature and the constants of Triton's ASTSource
+    fits: set[Gpu]  # the cards that all its variants are known to fit
 
     @property
     def kernel(self) -> emulator.Kernel:
@@ -68,6 +69,7 @@ class _Binders:
     # each integer argument would double the number of specialisations.
     coarse: Binder
     known: dict[Any, Specialization] = field(default_factory=dict)
+    fits: dict[Any, set[Gpu]] = field(default_factory=dict)  # by the same keys; outlives `forget`
 
 
 _binders: WeakKeyDictionary[Any, dict[int, _Binders]] = WeakKeyDictionary()
@@ -132,7 +134,8 @@ def bind(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
     # values distinguish two functions of the same name.
     key = (tuple(specialization), f"{specialization}{options}")
     if key not in binders.known:
-        binders.known[key] = _specialize(call, gpu, named, specialization, options)
+        fits = binders.fits.setdefault(key, set())
+        binders.known[key] = _specialize(call, gpu, named, specialization, options, fits)
     for (name, _), (value, scope) in function.used_global_vals.items():
         if (now := scope.get(name, value)) != value:
             raise RuntimeError(
@@ -148,6 +151,7 @@ def _specialize(
     named: dict[str, Any],
     specialization: list[Any],
     extra: dict[str, Any],
+    fits: set[Gpu],
 ) -> Specialization:
     function, backend = call.function, backend_of(gpu)
     # Fusion happens after TTIR, so the value is irrelevant, but Triton 3.9 warns if it is unset.
@@ -166,9 +170,24 @@ def _specialize(
     source = ASTSource(function, signature, constants)
     lowered = lower_cached(source, backend, options)
     function._call_hook(knobs.runtime.jit_post_compile_hook, *event, [attributes], call.warmup)
-    return Specialization(
-        lowered, tuple(signature.values()), options, function.repr(source).rpartition(".")[2]
-    )
+    name = function.repr(source).rpartition(".")[2]
+    types = tuple(signature.values())
+    return Specialization(lowered, types, options, name, (signature, constants), fits)
+
+
+def specializations() -> Iterator[tuple[Any, Specialization]]:
+    """All that this process has bound, each with its function."""
+    for function, by_target in _binders.items():
+        for binders in by_target.values():
+            yield from ((function, one) for one in binders.known.values())
+
+
+def forget(stale: Iterable[Specialization]) -> None:
+    """They are compiled again when they are next launched."""
+    gone = set(map(id, stale))
+    for binders in (one for by_target in _binders.values() for one in by_target.values()):
+        for key in [key for key, known in binders.known.items() if id(known) in gone]:
+            del binders.known[key]
 
 
 def grid_of(grid: Any, named: dict[str, Any]) -> emulator.Grid:

@@ -51,6 +51,7 @@ class _Widener:
         self.sites: set[RoundingSite] = set()
         self._native: set[Value] = set()
         self._accumulating = _accumulating(flow)
+        self._summed = {one for op in flow.operations if _is_sum(op) for one in op.operands}
         # Triton lowers a float's atomic maximum to integer ones on its bits.
         self._has_float_extrema = any(map(_is_float_extremum, flow.operations))
 
@@ -81,8 +82,8 @@ class _Widener:
             return [op, *self._constant(op)]
         if op.name in ACCESSES:
             self._access(op)
-        elif op.name == "tt.dot":
-            before = self._product_operands(op)
+        elif op.name == "tt.dot" or (op.name == "arith.mulf" and op.results[0] in self._summed):
+            before = self._product_operands(op)  # `tl.sum(a * b)` is a product too
         elif op.name.endswith(".bitcast") and op.results[0].type.pointee:
             pointees = {op.operands[0].type.pointee, op.results[0].type.pointee}
             if len(pointees) > 1 and pointees & _SHADOWED and not self._has_float_extrema:
@@ -191,6 +192,10 @@ def _is_float_extremum(op: Operation) -> bool:
         return False
     cast = op.operands[1].op
     return bool(cast and cast.name.endswith(".bitcast") and cast.operands[0].type.element == "f32")
+
+
+def _is_sum(op: Operation) -> bool:
+    return op.name == "tt.reduce" and any(one.name == "arith.addf" for one in op.walk())
 
 
 def _accumulating(flow: Flow) -> set[Operation]:

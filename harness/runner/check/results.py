@@ -40,6 +40,8 @@ class DtypeResult:
     guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held
     gpu: str = ""  # set for an op's further `gpus`
     workloads: int = 0  # those that the dry run covered
+    replayed: int = 0  # earlier failures, which ran before the search
+    fails_again: bool = False  # in one of those
     lost_process: bool = False  # it failed by a crash or a timeout
     seconds: float = 0.0
 
@@ -171,6 +173,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             },
             "mode": result.mode,
             "cases": result.cases,
+            "replayed": sum(part.replayed for part in result.parts),
             "margin": result.margin,
             "lines_never_reached": [str(line) for line in result.lines_never_reached],
             "configs_never_reached": result.configs_never_reached,

@@ -20,6 +20,7 @@ from kernelgauge.model.status import Failure
 from kernelgauge.runner.check import stale
 from kernelgauge.runner.check.cases import CaseRunner
 from kernelgauge.runner.check.coverage import SearchCoverage
+from kernelgauge.runner.check.earlier import earlier_failures
 from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.shrink import Shrinker
@@ -70,6 +71,7 @@ class Search:
             with platform.host(self._op):
                 for part in (
                     partial(self._test_guarantees, early=True),
+                    self._replay_earlier,
                     self._explore,
                     partial(self._test_guarantees, early=False),
                     self._probe,  # before a dry run leaves a tensor with no data in some cache
@@ -85,6 +87,20 @@ class Search:
             result.error = str(error)
         result.seconds = time.monotonic() - started
         return result
+
+    def _replay_earlier(self) -> None:
+        """These are beside the search's own cases, which stay those of its seed."""
+        settings = self._settings
+        for case in earlier_failures(self._op, self._dtype, settings.bundles):
+            try:
+                trial = self._cases.run(case, Effort.SURE)
+            except DeclarationError:  # the builder has changed; the search will say if it is faulty
+                continue
+            self.result.replayed += 1
+            self._coverage.add_mode(trial)
+            if self._fails(trial):
+                self.result.fails_again = True
+                return
 
     def _explore(self) -> None:
         for trial, can_shrink in self._cases.trials():

@@ -1,7 +1,6 @@
 """Make a failing case small and plain, so that what is left of it explains the failure.
 
-Hypothesis shrinks only cases that it drew itself, and the schedule has changed most of them since.
-So it shrinks the params that have a strategy of their own, and the rest goes by the moves here.
+Hypothesis shrinks the params that are strategies, and the rest goes by the moves here.
 """
 
 import contextlib
@@ -14,7 +13,6 @@ from kernelgauge.generate.sizes import edges
 from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
-from kernelgauge.model.strategies import simplest
 
 _MOST_TRIALS: Final = 200
 _MOST_SECONDS: Final = 30.0
@@ -118,6 +116,8 @@ class Shrinker:
                 passed = middle
 
     def _drawn(self, name: str, strategy: Any) -> None:
+        from kernelgauge.model.strategies import simplest
+
         start = self.case
 
         def fails(value: Any) -> bool:

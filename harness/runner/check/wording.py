@@ -82,6 +82,14 @@ def _listed(names: Iterable[str]) -> list[str]:
     return list(filter(None, [", ".join(names)]))
 
 
+def _replayed(result: OpResult) -> list[str]:
+    count = sum(part.replayed for part in result.parts)
+    ran = f"{count} earlier failure{'s' * (count != 1)} first"
+    if any(part.fails_again for part in result.parts):
+        return [f"{ran}: this one is not mended"]
+    return [f"{ran}, with no new finding there"] * bool(count)
+
+
 def detail_lines(result: OpResult) -> list[str]:
     lines = [line for error in result.errors[:1] for line in shorten(error).splitlines()]
     alike: dict[object, list[Failure]] = {}
@@ -92,7 +100,10 @@ def detail_lines(result: OpResult) -> list[str]:
         lines += failure_lines(first, [other.dtype for other in others])
     for failure in {failure.known: failure for failure in reversed(result.known)}.values():
         lines += _labelled("known", f"{failure.known} ({failure.finding.kind} at {failure.case})")
-    sections: dict[str, Sequence[str]] = {"tolerance": result.tolerances}
+    sections: dict[str, Sequence[str]] = {
+        "replayed": _replayed(result),
+        "tolerance": result.tolerances,
+    }
     if result.status not in (Status.ERROR, Status.FAILED):
         configs = result.configs_never_reached
         more = [f"and {len(configs) - _MOST_LISTED} more"] * (len(configs) > _MOST_LISTED)

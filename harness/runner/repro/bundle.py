@@ -21,7 +21,8 @@ from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.case import Sample, TensorSpec
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Cause, Finding, Kind, SourceLine
-from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.model.op import Op, dtype_name, without_addresses
+from kernelgauge.model.options import Size
 from kernelgauge.reports.store.files import write_atomically
 from kernelgauge.runner.repro.bundle_header import (
     FORMAT,
@@ -59,6 +60,7 @@ class Bundle:
     configs: Mapping[str, str]  # the autotune config that each kernel ran with
     any_config: frozenset[str]  # the kernels whose config the failure does not need
     environment: Mapping[str, str]
+    strategies: Mapping[str, str]  # see `strategies_of`
 
 
 def _environment(platform: Platform) -> dict[str, str]:
@@ -79,6 +81,18 @@ def _checksum(memories: Mapping[str, torch.Tensor]) -> int:
     for key in sorted(memories):
         total = zlib.crc32(memories[key].numpy().data, total)
     return total
+
+
+def stem_of(op: Op, dtype: torch.dtype) -> str:
+    """How the names of an op's bundles begin."""
+    name = re.sub(r"[^\w.]+", "_", op.name, flags=re.ASCII)[:60].lstrip(".")
+    return f"{name}-{dtype_name(dtype)}"
+
+
+def strategies_of(op: Op) -> dict[str, str]:
+    """A strategy cannot say whether it gives some value, so only its text shows that it changed."""
+    specs = op.params.items()
+    return {k: without_addresses(repr(v)) for k, v in specs if not isinstance(v, Size | tuple)}
 
 
 def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path) -> Path:
@@ -110,6 +124,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
             "dtype": dtype_name(seen.dtype),
             "tensors": encode([seen.actual, seen.expected, seen.allowed, seen.ratio]),
         },
+        "strategies": strategies_of(op),
         "blocks": sorted(trial.blocks),
         "configs": trial.configs,
         "any_config": sorted(trial.any_config),
@@ -122,8 +137,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
     content = safetensors.torch.save(encode.memories, header)
     if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
         raise OSError(f"it would take {len(content) >> 20:,} MiB")
-    stem = re.sub(r"[^\w.]+", "_", op.name, flags=re.ASCII)[:60].lstrip(".")
-    name = f"{stem}-{dtype_name(sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{SUFFIX}"
+    name = f"{stem_of(op, sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{SUFFIX}"
     write_atomically(folder / name, content)
     return folder / name
 
@@ -176,6 +190,7 @@ def _decode(
         configs=dict(manifest["configs"]),
         any_config=frozenset(map(str, manifest.get("any_config", ()))),
         environment=environment,
+        strategies=dict(manifest.get("strategies", {})),
     )
 
 

@@ -16,7 +16,6 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, dtype_name, without_addresses
 from kernelgauge.model.options import Size
-from kernelgauge.model.strategies import draw
 from kernelgauge.model.tree import leaves, map_leaves
 
 MOST_ELEMENTS: Final = 1 << 28  # in one view: a few expanded bytes could otherwise fill the memory
@@ -197,6 +196,8 @@ def revive_params(op: Op, params: Mapping[str, Any]) -> dict[str, Any]:
         spec = op.params.get(name)
         if not has_opaque(value) or spec is None or isinstance(spec, Size):
             return value
+        from kernelgauge.model.strategies import draw
+
         options = spec if isinstance(spec, tuple) else draw(spec, _SEARCHED_FOR_A_PARAM, 0)
         with contextlib.suppress(AttributeError, IndexError, TypeError):
             options = [options[value.choice], *options]

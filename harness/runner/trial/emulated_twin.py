@@ -18,8 +18,9 @@ from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.precision import rms
 from kernelgauge.model.op import Op
 from kernelgauge.runner.trial.expectation import Expectation
+from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import Outputs, Side
+from kernelgauge.runner.trial.sides import Outputs
 
 _MOST_ELEMENTS: Final = 200_000_000  # that the reference touches: some ten seconds of emulation
 _SAME_ORACLE: Final = 1e-6  # of its RMS; random numbers differ between devices
@@ -45,15 +46,12 @@ class EmulatedTwin:
             return None
         steps, upstream = private_copy((sample.steps, sample.upstream), platform.device)
         sample = replace(sample, steps=steps, upstream=upstream, earlier=None)
-        tuning = bridge.Tuning(pick=sample.case.config)
         try:
             expectation = Expectation(op, sample, platform.device)
-            side = Side(op, op.kernel, expectation.sample, platform.device)
-            with bridge.session(platform.device, platform.gpu_for(op), tuning) as session:
-                outputs = side.run(carried=not sample.case.resync)
+            outputs, launches = fresh_run(op, expectation.sample, platform)
         except Exception:  # such as a tensor that the kernel keeps on the GPU
             return None
-        return outputs, session.launches, self._judge_of(expectation, platform)
+        return outputs, launches, self._judge_of(expectation, platform)
 
     def _comparison(self, step: int, name: str, slack: float) -> Comparison | None:
         with self._platform.host(self._op):

@@ -29,8 +29,9 @@ from kernelgauge.runner.trial.emulated_twin import EmulatedTwin, Judge
 from kernelgauge.runner.trial.evidence import Evidence, family
 from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
+from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import GRAD, Outputs, Side, numbers_of
+from kernelgauge.runner.trial.sides import GRAD, Outputs, numbers_of
 
 _HASTY_RUNS: Final = 4
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
@@ -75,21 +76,13 @@ class Judgement:
         return self._runs.first(self.expectation.oracle)
 
     @cached_property
-    def _with_ideal_products(self) -> dict[tuple[int, str], torch.Tensor]:
-        """What the kernel gives if its products are summed as well as their type allows."""
-        op, sample = self._op, self.expectation.sample
-        platform = self._platform.emulating(ideal_dot=True)
-        tuning, side = (
-            bridge.Tuning(sample.case.config),
-            Side(op, op.kernel, sample, platform.device),
-        )
+    def _fresh_calls(self) -> list[list[Outputs]]:
+        """With the card's sums in the products, and with sums as good as their type allows."""
+        platforms = (self._platform, self._platform.emulating(ideal_dot=True))
         try:
-            with bridge.session(platform.device, platform.gpu_for(op), tuning, platform.emulation):
-                steps = side.run(carried=not sample.case.resync)
+            return [fresh_run(self._op, self.expectation.sample, one)[0] for one in platforms]
         except Exception:  # then it is judged as it is
-            return {}
-        named = (tensors(outputs.values) for outputs in steps)
-        return {(at, name): one[name] for at, one in enumerate(named, 1) for name in one}
+            return []
 
     @cached_property
     def _twin(self) -> EmulatedTwin:
@@ -108,8 +101,9 @@ class Judgement:
     ) -> Comparison:
         """`launches` are those that gave `actual`."""
         lines = {line for launch in launches for line in launch.modelled_dots}
-        if lines and (ideal := self._with_ideal_products.get((step, name))) is not None:
-            judged = self.compare(step, name, ideal, slack)
+        fresh = [steps[step - 1].values.get(name) for steps in self._fresh_calls] if lines else []
+        if fresh and all(isinstance(one, torch.Tensor) for one in fresh):
+            judged = self.compare(step, name, accumulation.with_ideal_sums(actual, *fresh), slack)
             widened, is_largest = accumulation.allowing(judged, actual)
             self._warnings += [accumulation.warning(lines, self._platform.gpu)] * is_largest
             return widened

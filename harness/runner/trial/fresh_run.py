@@ -1,0 +1,17 @@
+"""The kernel's steps on a sample, with no call before them and no checks between them."""
+
+from kernelgauge import bridge
+from kernelgauge.model.case import Sample
+from kernelgauge.model.op import Op
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.sides import Outputs, Side
+
+
+def fresh_run(
+    op: Op, sample: Sample, platform: Platform
+) -> tuple[list[Outputs], list[bridge.Launch]]:
+    side, tuning = Side(op, op.kernel, sample, platform.device), bridge.Tuning(sample.case.config)
+    with bridge.session(
+        platform.device, platform.gpu_for(op), tuning, platform.emulation
+    ) as session:
+        return side.run(carried=not sample.case.resync), session.launches
