@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kernelgauge.model.guarantees import batch_invariant
     from kernelgauge.model.options import UPSTREAM, known, rejects, size, tol
     from kernelgauge.runner.check.assertion import assert_matches
+    from kernelgauge.runner.kernelbench.declaration import kernelbench
 
 __version__ = "0.1.0"
 
@@ -27,6 +28,7 @@ __all__ = [
     "assert_matches",
     "batch_invariant",
     "emulate",
+    "kernelbench",
     "known",
     "op",
     "rejects",
@@ -43,6 +45,7 @@ _HOMES = {
     "assert_matches": "runner.check.assertion",
     "batch_invariant": "model.guarantees",
     "emulate": "bridge",
+    "kernelbench": "runner.kernelbench.declaration",
     "known": "model.options",
     "op": "model.declare",
     "rejects": "model.options",

@@ -4,7 +4,10 @@ import sys
 
 
 def main() -> None:
-    if sys.argv[1:2] in (["check"], ["run"], ["bench"]) and {"-h", "--help"}.isdisjoint(sys.argv):
+    has_workers = not {"check", "run", "bench", "mutate", "bisect", "capture"}.isdisjoint(
+        sys.argv[1:2]
+    )
+    if has_workers and {"-h", "--help"}.isdisjoint(sys.argv):
         from kernelgauge.runner.process import pool
 
         pool.warm_up()  # its imports are the longest wait, so they start before all else

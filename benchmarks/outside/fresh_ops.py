@@ -1,4 +1,4 @@
-"""The ops that were chosen last, so as to try the judge on kernels that it had not seen."""
+"""Recurrences, rotations and losses of flash-linear-attention and Liger."""
 
 import torch
 import torch.nn.functional as F

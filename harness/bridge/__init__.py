@@ -22,6 +22,7 @@ from kernelgauge.bridge.modes.exact import ExactRunHooks
 from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
 from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
 from kernelgauge.bridge.triton.autotune import Tuning
+from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
 COMPILE_ERRORS = (CompilationError, OutOfResources, PTXASError)
@@ -35,10 +36,12 @@ __all__ = [
     "Emulation",
     "ExactRunHooks",
     "Gpu",
+    "JitSource",
     "Launch",
     "Observer",
     "OutOfResources",
     "Session",
+    "SourceEdit",
     "Tuning",
     "cuda_module",
     "default_device",
@@ -47,6 +50,7 @@ __all__ = [
     "exact_session",
     "find_gpu",
     "impersonate",
+    "jit_sources",
     "on_second_fake_gpu",
     "session",
     "stubbed",

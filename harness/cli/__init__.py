@@ -13,7 +13,10 @@ from kernelgauge.cli.common import console, errors
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 
-COMMANDS = ("check", "repro", "bench", "compare", "report", "run", "list", "accept", "export")
+COMMANDS = (
+    *("capture", "check", "repro", "mutate", "bisect", "bench", "compare", "report"),
+    *("run", "list", "accept", "export"),
+)
 
 app = typer.Typer(
     add_completion=False,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelgauge.cli import common
+from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_TARGETS, TARGETS
 
@@ -56,8 +57,10 @@ def measure(
     """Benchmark with a progress bar, and print the summary."""
     from kernelgauge.cli.bench_summary import print_summary
     from kernelgauge.model.declare import parse_dtypes
-    from kernelgauge.runner.bench.plan import BenchSettings
+    from kernelgauge.reports.store.schema import UNREACHED, Note
+    from kernelgauge.runner.bench.plan import INFO, BenchSettings
     from kernelgauge.runner.bench.scheduler import bench
+    from kernelgauge.runner.process.targets import target_of
 
     settings = BenchSettings(
         device=catalog.device,
@@ -70,7 +73,13 @@ def measure(
     with common.progress_bar("bench", 1.0) as bar:
         run = bench(catalog.refs, settings, bar.update, catalog.broken)
     print_summary(run)
-    return run
+    skips = [
+        Note(level=INFO, kind=UNREACHED, op=op.ref.label, message=f"skipped: {op.unreached}")
+        for op in catalog.ops
+        if op.unreached
+    ]
+    targets = {op.ref.label: target_of(op.ref) for op in catalog.ops}
+    return replace(run, notes=(*run.notes, *skips), targets=targets)
 
 
 def command(
@@ -85,6 +94,7 @@ def command(
     processes: Processes = None,
     shard: common.Shard = None,
     jobs: common.Jobs = None,
+    changed: Changed = None,
 ) -> None:
     """Measure ops at their workloads: exact costs anywhere, and device time on a GPU."""
     from kernelgauge.runner.process.catalog import read_catalog
@@ -93,6 +103,7 @@ def command(
     common.take_shard([], shard)  # refuse bad options before the slow imports
     architectures = parse_architectures(arch)
     common.require_writable(out)
+    change = Change.since(changed, options.get("targets"))
 
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import write_run
@@ -100,6 +111,7 @@ def command(
 
     catalog = read_catalog(options.get("targets"), options.get("device"), options.get("dtype"))
     catalog = replace(catalog, ops=common.take_shard(catalog.ops, shard))
+    catalog = change.marking(catalog) if change else catalog
     run = measure(catalog, workload, architectures, processes, options.get("jobs"))
     if out is not None:
         try:

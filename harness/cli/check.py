@@ -6,6 +6,7 @@ import contextlib
 import json
 import signal
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ import typer
 from rich.text import Text
 
 from kernelgauge.cli import common
+from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from kernelgauge.runner.check.settings import CheckSettings
     from kernelgauge.runner.process.catalog import Catalog
 
+_MOST_SKIPS_SHOWN = 12
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "skipped": "dim"}
 
 Examples = Annotated[
@@ -69,6 +72,7 @@ def prepare(options: dict[str, Any]) -> tuple[Catalog, CheckSettings]:
 
     common.take_shard([], options.get("shard"))  # refuse bad options before the slow imports
     find_gpu(gpu := options.get("gpu", DEFAULT_GPU))
+    change = Change.since(options.get("changed"), options.get("targets"))
     import_as_on(gpu)
     catalog = read_catalog(options.get("targets"), options.get("device"), options.get("dtype"))
     declared = {dtype for op in catalog.ops for dtype in op.dtypes}
@@ -82,11 +86,12 @@ def prepare(options: dict[str, Any]) -> tuple[Catalog, CheckSettings]:
         dtypes=catalog.dtypes,
         jobs=options.get("jobs") or catalog.cards or common.cores(),
     )
-    return replace(catalog, ops=common.take_shard(catalog.ops, options.get("shard"))), settings
+    catalog = replace(catalog, ops=common.take_shard(catalog.ops, options.get("shard")))
+    return change.marking(catalog) if change else catalog, settings
 
 
 @contextlib.contextmanager
-def _until_interrupted(interrupted: list[bool]) -> Iterator[None]:
+def until_interrupted(interrupted: list[bool]) -> Iterator[None]:
     """A CI job that is cancelled gets SIGTERM, which counts as Ctrl-C."""
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -113,18 +118,20 @@ def run_checks(catalog: Catalog, settings: CheckSettings) -> tuple[list[OpResult
     broken = list(map(result_of_broken, catalog.broken))
     shown: list[OpResult] = []
     interrupted: list[bool] = []
+    unreached = {op.ref.label for op in catalog.ops if op.unreached}
 
     def show(result: OpResult) -> None:
         shown.append(result)
-        _show(result)
+        if len(unreached) <= _MOST_SKIPS_SHOWN or result.label not in unreached:
+            _show(result)
 
     for result in broken:
         show(result)
-    with _until_interrupted(interrupted), common.progress_bar("checking", len(check.jobs)) as bar:
+    with until_interrupted(interrupted), common.progress_bar("checking", len(check.jobs)) as bar:
         check.run(bar.update, show)
     results = [*broken, *check.results]
     for result in results[len(shown) :]:
-        _show(result)
+        show(result)
     counts = Counter(result.status for result in results)
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common()) or "no ops"
     ending = "interrupted after" if interrupted else "in"
@@ -144,6 +151,20 @@ def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
         write_atomically(options["junit"], to_junit(results, allow_unchecked=allowed))
 
 
+def _declare_kernelbench(problem: Path, solution: Path, bundles: Path | None) -> Path:
+    """In a file beside the bundles, so that `repro` finds it."""
+    from kernelgauge.reports.store.files import write_atomically
+    from kernelgauge.runner.check.settings import CheckSettings
+
+    for file in (problem, solution):
+        if not file.is_file():
+            raise UsageError(f"--kernelbench: no such file: {file}")
+    paths = f"{str(problem.resolve())!a}, {str(solution.resolve())!a}"
+    file = (bundles or CheckSettings.bundles) / f"kernelbench_{zlib.crc32(paths.encode()):08x}.py"
+    write_atomically(file, f"import kernelgauge as kg\n\nkg.kernelbench({paths})\n")
+    return file
+
+
 def command(
     targets: common.Targets = None,
     device: common.Device = None,
@@ -159,6 +180,11 @@ def command(
     gpu: Gpu = None,
     timeout: common.Timeout = None,
     bundles: Bundles = None,
+    changed: Changed = None,
+    kernelbench: Annotated[
+        tuple[Path, Path] | None,
+        typer.Option(metavar="PROBLEM.py SOLUTION.py", help="Check a ModelNew against its Model."),
+    ] = None,
 ) -> None:
     """Search each op for a case where its kernel is wrong."""
     options = common.with_defaults(
@@ -176,8 +202,13 @@ def command(
         gpu=gpu,
         timeout=timeout,
         bundles=bundles,
+        changed=changed,
     )
     common.require_writable(options.get("json"), options.get("junit"))
+    if kernelbench:
+        if targets or changed:
+            raise UsageError("--kernelbench takes two files, and no TARGET or --changed")
+        options["targets"] = [str(_declare_kernelbench(*kernelbench, options.get("bundles")))]
     results, code = run_checks(*prepare(options))
     write_results(results, options)
     raise typer.Exit(ExitCode.worst([code], allow_unchecked=options.get("allow_unchecked", False)))

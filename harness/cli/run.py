@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelgauge.cli import bench, check, common, report
+from kernelgauge.cli.changed import Change, Changed, versions_changed
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 
@@ -42,6 +43,7 @@ def command(
     arch: bench.Architectures = None,
     processes: bench.Processes = None,
     threshold: report.Threshold = None,
+    changed: Changed = None,
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
     from kernelgauge.reports.store.runfile import record
@@ -63,6 +65,7 @@ def command(
         gpu=gpu,
         timeout=timeout,
         bundles=bundles,
+        changed=changed,
     )
     folder, report_folder = options.get("history", _HISTORY), options.get("out", _OUT)
     options.setdefault("bundles", report_folder / "bundles")
@@ -70,6 +73,9 @@ def command(
     files = (folder / "run.json", report_folder / "index.html")
     common.require_writable(*files, options.get("json"), options.get("junit"))
     architectures = bench.parse_architectures(arch)
+    if Change.since(changed, options.get("targets")) and (news := versions_changed(folder)):
+        console.print(f"Every op runs, since the history's last run differs in {', '.join(news)}.")
+        del options["changed"]
     catalog, settings = check.prepare(options)
     results, checked = check.run_checks(catalog, settings)
     check.write_results(results, options)

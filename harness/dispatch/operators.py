@@ -66,3 +66,28 @@ def decomposition(func: Any) -> Callable[..., Any] | None:
     if func.namespace == "prims":  # decompositions bottom out in these
         return getattr(func, "impl_aten", None)
     return decomposition_table.get(func)
+
+
+def is_operator(value: Any) -> bool:
+    """Whether it is reached through `torch.ops`, or is a library's definition of such a one."""
+    kinds = (torch._ops.OpOverloadPacket, torch._ops.OpOverload, torch._ops._OpNamespace)
+    return isinstance(value, (*kinds, torch._ops._Ops, torch.library.CustomOpDef))
+
+
+def custom_definition(value: Any) -> object | None:
+    """The name of one of torch's own operators, or the functions that define a `custom_op`.
+
+    None for any other, whose code the dispatcher alone knows.
+    """
+    if isinstance(value, torch._ops._Ops | torch._ops._OpNamespace):
+        return None
+    name = (
+        getattr(value, "_qualname", None) if isinstance(value, torch.library.CustomOpDef) else None
+    )
+    name = name or getattr(value, "overloadpacket", value)._qualified_op_name
+    if name.partition("::")[0] in TORCH_NAMESPACES:
+        return str(name)
+    if (definition := torch._library.custom_ops.OPDEFS.get(name)) is None:
+        return None
+    held = vars(definition).items()
+    return [item for item in held if item[0].endswith(("_fn", "_fns", "_schema", "_dtype"))]

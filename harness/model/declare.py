@@ -58,6 +58,7 @@ def op(
     guarantees: Sequence[str | BatchInvariant] = (),
     gpus: Sequence[str] | None = None,
     contiguous_upstream: bool = False,
+    must_launch: bool = False,
 ) -> Callable[[Callable[..., Mapping[str, Any]]], Op]:
     """Declare an op. The decorated `builder(make, **params)` returns the inputs, by name.
 
@@ -99,6 +100,7 @@ def op(
                 batches=tuple(one for one in promises if isinstance(one, BatchInvariant)),
                 gpus=_gpus(gpus),
                 contiguous_upstream=bool(contiguous_upstream),
+                must_launch=bool(must_launch),
             )
             _validate(declared)
         except DeclarationError as error:

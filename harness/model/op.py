@@ -63,6 +63,7 @@ class Op:
     batches: tuple[BatchInvariant, ...] = ()  # the details of that guarantee
     gpus: tuple[str, ...] = ()  # the cards that it is for; empty for any
     contiguous_upstream: bool = False
+    must_launch: bool = False
 
     @property
     def default_gpu(self) -> str:

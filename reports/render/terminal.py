@@ -26,10 +26,13 @@ def _lines(outcome: Outcome) -> Iterator[Line]:
         yield f"{problem.state} finding  {name}: {finding.kind}: {message}", "red" * failing
         if failing and finding.repro:
             yield f"    {finding.repro}", ""
+        if command := words.bisect_problem(outcome, problem):
+            yield f"    in {words.since(problem.onset)}", ""
+            yield f"    {command}", ""
     groups = words.news(outcome)
     most = sum(group[0].stands for group in groups) + MOST_LINES
     for group in groups[:most]:
-        yield from _group(group, outcome.comparison)
+        yield from _group(group, outcome)
     if len(groups) > most:
         yield f"... and {len(groups) - most} more changes", "dim"
     absent = group_alike(row for row in outcome.rows if row.verdict is Verdict.MISSING)
@@ -47,14 +50,15 @@ def _lines(outcome: Outcome) -> Iterator[Line]:
     )
 
 
-def _group(group: Sequence[Row], comparison: bool) -> Iterator[Line]:
+def _group(group: Sequence[Row], outcome: Outcome) -> Iterator[Line]:
     row = group[0]
     size = ", 95% interval ".join(filter(None, (words.change(row), words.interval(row))))
     title = f"{row.series.op}: {words.subject(row)} {words.figures(row)}"
     label = words.label(row)
     yield f"{label}  {title}{f' ({size})' if size else ''}", _STYLES.get(label, "")
-    since = "" if comparison else words.since(row.onset)
-    for detail in (row.reason, words.where(group), since and f"in {since}", row.accepted):
+    since = "" if outcome.comparison else words.since(row.onset)
+    when = (since and f"in {since}", words.bisect_row(outcome, row))
+    for detail in (row.reason, words.where(group), *when, row.accepted):
         if detail:
             yield f"    {detail}", ""
 

@@ -1,6 +1,7 @@
 """The sentences that the terminal, the Markdown and the HTML share."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,15 @@ from kernelgauge.reports.store.metrics import (
 )
 from kernelgauge.reports.store.schema import Run
 from kernelgauge.reports.store.series import hardware_of
-from kernelgauge.reports.verdicts.outcome import Checked, Onset, Outcome, Row, Verdict, group_alike
+from kernelgauge.reports.verdicts.outcome import (
+    Checked,
+    Onset,
+    Outcome,
+    Problem,
+    Row,
+    Verdict,
+    group_alike,
+)
 
 _MODES = {
     "hardware": "checked on a GPU",
@@ -138,6 +147,32 @@ def since(onset: Onset | None) -> str:
     elif onset.after_commit and onset.by_commit:
         text = f"{short(onset.after_commit)}..{short(onset.by_commit)} ({text})"
     return "; ".join([text, *onset.environment])
+
+
+def bisect_command(outcome: Outcome, op: str, onset: Onset | None, metric: str = "") -> str:
+    """What finds the commit within the range of a finding, or of a metric's regression."""
+    if outcome.comparison or onset is None or onset.drift:
+        return ""
+    ends = (onset.after_commit, onset.by_commit)
+    runs = [run for run in outcome.latest if not run.machine.runtime]  # not pytest-benchmark's
+    if not (runs and all(ends)) or ends[0] == ends[1]:
+        return ""
+    files = (f"{c.file}::{op}" for run in runs for c in run.checks if c.op == op and c.file)
+    target = next((run.targets[op] for run in runs if op in run.targets), next(files, op))
+    options = ["--good", short(ends[0]), "--bad", short(ends[1])] + ["--metric", metric] * bool(
+        metric
+    )
+    return shlex.join(["kernelgauge", "bisect", "./" * target.startswith("-") + target, *options])
+
+
+def bisect_row(outcome: Outcome, row: Row) -> str:
+    command = bisect_command(outcome, row.series.op, row.onset, row.series.metric)
+    return command if row.verdict is Verdict.REGRESSED else ""
+
+
+def bisect_problem(outcome: Outcome, problem: Problem) -> str:
+    failing = problem.state in ("new", "standing")
+    return bisect_command(outcome, problem.op, problem.onset) if failing else ""
 
 
 def creep(checked: Checked) -> str:

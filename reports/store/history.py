@@ -76,6 +76,10 @@ class Night:
         return self.files[-1].run.time
 
     @property
+    def unreached(self) -> set[str]:
+        return set().union(*(file.run.unreached for file in self.files))
+
+    @property
     def absent_shards(self) -> list[str]:
         shards = {file.run.shard for file in self.files}
         total = self.run.shard.rpartition("/")[2]
@@ -130,11 +134,14 @@ class Digester:
             if self._costs.get(key) != costs:
                 self._costs[key] = costs
             figures[Lane("costs", run.machine.gpu)][self._key(key)] = self._costs[key]
-        for check in run.checks:
+        unreached = run.unreached
+        for check in (one for one in run.checks if one.op not in unreached):
             key = self._key(check_key(check))
             findings = tuple(replace(finding, error_map=()) for finding in check.findings)
             figures[Lane("checks", run.machine.gpu)][key] = replace(check, findings=findings)
-        return Digest(path, replace(run, timings=(), costs=(), checks=()), dict(figures))
+        return Digest(
+            path, replace(run, timings=(), costs=(), checks=(), targets={}), dict(figures)
+        )
 
     def _key(self, key: Series) -> Series:
         return self._keys.setdefault(key, key)

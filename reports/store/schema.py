@@ -15,6 +15,7 @@ VERSION: Final = 1
 
 KERNEL: Final = "kernel"
 REFERENCE: Final = "reference"
+UNREACHED: Final = "unreached"  # the kind of a note about an op that `--changed` skipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,3 +129,9 @@ class Run:
     costs: tuple[Cost, ...] = ()
     notes: tuple[Note, ...] = ()
     checks: tuple[CheckRecord, ...] = ()
+    targets: Mapping[str, str] = field(default_factory=dict)  # by op: its TARGET in a command
+
+    @property
+    def unreached(self) -> set[str]:
+        """The ops that were skipped because they had not changed. Their earlier figures stand."""
+        return {note.op for note in self.notes if note.kind == UNREACHED}

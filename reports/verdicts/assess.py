@@ -23,7 +23,7 @@ from kernelgauge.reports.store.history import (
 )
 from kernelgauge.reports.store.metrics import plural
 from kernelgauge.reports.store.runfile import read_run
-from kernelgauge.reports.store.schema import KERNEL, Run, Timing
+from kernelgauge.reports.store.schema import KERNEL, UNREACHED, Run, Timing
 from kernelgauge.reports.store.series import Series, hardware_of, process_medians, series_of
 from kernelgauge.reports.verdicts import correctness, pairs, trends
 from kernelgauge.reports.verdicts.acceptance import Acceptances, load_acceptances
@@ -67,6 +67,8 @@ def compare_runs(base_path: Path, new_path: Path, threshold: float | None = None
     threshold = _threshold(threshold, pairs.DEFAULT_THRESHOLD)
     base, new = read_run(base_path), read_run(new_path)
     digester, draft = Digester(), _Draft()
+    skipped, whole = base.unreached | new.unreached, (base, new)
+    base, new = _without(base, skipped), _without(new, new.unreached)
     nights = []
     for run, path in ((base, base_path), (new, new_path)):
         # Costs and findings are compared whatever the card.
@@ -80,11 +82,23 @@ def compare_runs(base_path: Path, new_path: Path, threshold: float | None = None
     old_gaps = set(_gaps(base))
     for gap in _gaps(new):
         (draft.notes if gap in old_gaps else draft.unchecked).append(gap)
-    if not draft.checks and all(row.before is None or row.after is None for row in draft.rows):
+    if skipped and (changes := version_changes(base, new)):
+        draft.unchecked.append(
+            f"{plural(len(skipped), 'op')} skipped as unchanged, though the runs differ in "
+            + ", ".join(changes)
+        )
+    is_idle = all(row.before is None or row.after is None for row in draft.rows)
+    if is_idle and not (draft.checks or skipped):
         draft.unchecked.append("the two runs have no figure in common, so nothing was compared")
-    draft.notes += _remarks(new)
+    draft.notes += _remarks(whole[1])
     draft.notes += [f"the runs differ in {change}" for change in version_changes(base, new)]
     return draft.finish(comparison=True, run_count=2, threshold=threshold, latest=(new,), base=base)
+
+
+def _without(run: Run, ops: set[str]) -> Run:
+    parts = {name: getattr(run, name) for name in ("timings", "costs", "notes", "checks")}
+    kept: dict[str, Any] = {k: tuple(r for r in v if r.op not in ops) for k, v in parts.items()}
+    return replace(run, **kept)
 
 
 def assess_folder(
@@ -129,7 +143,7 @@ def assess_folder(
         if night.absent_shards and not stale:
             sentence = f"the last run lacks shard {', '.join(night.absent_shards)}"
             (draft.notes if shards_pending else draft.unchecked).append(sentence)
-    if not (draft.rows or draft.checks or draft.problems):
+    if not (draft.rows or draft.checks or draft.problems or history.nights[-1].unreached):
         draft.unchecked.append("the runs hold no figure and no check")
     return draft.finish(
         run_count=len(history.nights),
@@ -196,6 +210,10 @@ def _judge_lane(
             runs.append(run)
             figures.append(figure)
     present = {key: tracks[key] for key in nights[-1].figures.get(lane, ())}
+    skipped = nights[-1].unreached
+    for night in reversed(nights[:-1] if skipped else ()):  # back to where each last ran
+        present |= {key: tracks[key] for key in night.figures.get(lane, ()) if key.op in skipped}
+        skipped &= night.unreached
     recent = {id(night.run) for night in nights[-RECENT:]}
     for key, (runs, figures) in tracks.items():
         if key not in present and key not in moved and id(runs[-1]) in recent:
@@ -237,15 +255,16 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
     ]
     # An op that fails its check is not timed either. That must not be reported as a second finding.
     told = {(one.op, one.hardware, one.state, one.finding.kind) for one in draft.problems}
+    unreached = [night.unreached for night in (nights if ops else ())]
     for op in ops:
-        states = [correctness.findings_in([n for n in some if n.op == op]) for some in notes]
-        known = [
-            state if state or op in seen else None
-            for state, seen in zip(states, measured, strict=True)
-        ]
+        ran = [at for at, skipped in enumerate(unreached) if op not in skipped]
+        states = {at: correctness.findings_in([n for n in notes[at] if n.op == op]) for at in ran}
+        known = [state if state or op in measured[at] else None for at, state in states.items()]
         draft.problems += [
             problem
-            for problem in correctness.judge_findings(op, gpu, [n.run for n in nights], known)
+            for problem in correctness.judge_findings(
+                op, gpu, [nights[at].run for at in ran], known
+            )
             if (op, gpu, problem.state, problem.finding.kind) not in told
         ]
 
@@ -288,8 +307,10 @@ def _gaps(run: Run) -> Iterator[str]:
 
 
 def _remarks(run: Run) -> Iterator[str]:
+    if skipped := run.unreached:
+        yield f"{plural(len(skipped), 'op')} skipped, which the change cannot reach"
     for note in run.notes:
-        if note.level == "info":
+        if note.level == "info" and note.kind != UNREACHED:
             yield _about(note.message, note.op)
     for timing in run.timings:
         for flag in timing.flags:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import subprocess
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,12 +12,13 @@ import torch
 import triton
 
 import kernelgauge
+from kernelgauge.model.errors import UsageError
 from kernelgauge.reports.store.schema import Cost, MachineRecord, Note, Run, Timing
 from kernelgauge.runner.bench.plan import INFO, Sampled
+from kernelgauge.runner.git import git
 from kernelgauge.timing.measure import BELOW_ROOFLINE
 from kernelgauge.timing.roofline import Roofline, Work
 
-_GIT_TIMEOUT_S = 20
 _Pass = tuple[str, str, str, str]  # op, workload, dtype, phase
 
 
@@ -31,16 +31,9 @@ class Card:
 
 def _git(folder: Path, *arguments: str) -> str:
     try:
-        done = subprocess.run(
-            ["git", "-C", folder, *arguments],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_GIT_TIMEOUT_S,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        return git(folder, *arguments).encode(errors="replace").decode()
+    except UsageError:  # a run needs no repository
         return ""
-    return done.stdout.strip() if done.returncode == 0 else ""
 
 
 def _cpu_model() -> str:

@@ -36,7 +36,9 @@ def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[CheckJ
     )
     dtypes = [name for name in op.dtypes if settings.dtypes is None or name in settings.dtypes]
     cards = _cards(op, settings)
-    if op.devices is not None and settings.device not in op.devices:
+    if op.unreached:
+        result.skipped = op.unreached
+    elif op.devices is not None and settings.device not in op.devices:
         result.skipped = f"it runs on {' or '.join(op.devices)} only"
     elif not cards:
         result.skipped = f"it is for {' or '.join(op.gpus)} only"

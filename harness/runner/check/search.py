@@ -50,7 +50,10 @@ class Search:
         dtype: torch.dtype,
         settings: CheckSettings,
         report: Callable[[Progress], None] = lambda _: None,
+        watch: Callable[[Trial, bool], None] = lambda trial, can_build: None,
     ) -> None:
+        """`watch` is shown each trial that could fail the op, and whether its case builds it."""
+        self._watch = watch
         self._op, self._dtype, self._settings, self._report = op, dtype, settings, report
         self._progress = Progress(0.0)
         self._cases = CaseRunner(op, dtype, settings, self._beat)
@@ -154,6 +157,7 @@ class Search:
     def _fails(self, trial: Trial, *, shrink: bool = True) -> bool:
         """Record what the trial found. Whether any of it was not known."""
         verdict = triage(self._op, trial)
+        self._watch(trial, shrink)
         self._applied.update(rule for rule in verdict.applicable if stale.could_show(rule, trial))
         for rule, finding in verdict.known.items():
             if rule not in self._reproduced:

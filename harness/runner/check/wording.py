@@ -38,7 +38,7 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
     return lines + (_labelled("  repro", failure.repro) if failure.repro else [])
 
 
-def _line_ranges(lines: Sequence[SourceLine]) -> Iterator[str]:
+def line_ranges(lines: Sequence[SourceLine]) -> Iterator[str]:
     for file, group in itertools.groupby(lines, lambda line: line.file):
         spans = []
         for _, run in itertools.groupby(enumerate(group), lambda pair: pair[1].line - pair[0]):
@@ -113,7 +113,7 @@ def detail_lines(result: OpResult) -> list[str]:
             "keeps": _listed(name for name in result.promised if result.guarantees.get(name)),
             "lacks": _listed(name for name, holds in result.guarantees.items() if not holds),
             "not run": [
-                *(f"lines {span}" for span in _line_ranges(result.lines_never_reached)),
+                *(f"lines {span}" for span in line_ranges(result.lines_never_reached)),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),
                 *more,
             ]

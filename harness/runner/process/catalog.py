@@ -24,6 +24,7 @@ class OpSummary:
     tolerances: tuple[str, ...]
     guarantees: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
+    unreached: str = ""  # under `--changed`, a clause that says why it is skipped
 
     @classmethod
     def of(cls, ref: OpRef, op: Op) -> "OpSummary":
@@ -50,7 +51,8 @@ class Catalog:
 
     @property
     def refs(self) -> list[OpRef]:
-        return [op.ref for op in self.ops]
+        """Of the ops that are to run."""
+        return [op.ref for op in self.ops if not op.unreached]
 
 
 _Query = tuple[Sequence[str] | None, str | None, Sequence[str] | None]

@@ -16,6 +16,7 @@ from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.gpus import DEFAULT_GPU
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.runner.process import isolation
+from kernelgauge.runner.process.checkout import redirect_imports
 from kernelgauge.runner.process.pool import STARTUP_S
 
 _GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
@@ -60,6 +61,7 @@ def as_on_a_gpu() -> contextlib.AbstractContextManager[object]:
 @contextlib.contextmanager
 def _importing(what: str) -> Iterator[None]:
     key = f"import {what}"
+    redirect_imports()
     if lost := isolation.loss_at(key):
         raise BrokenModule(what, f"importing {what} did not end: {lost.message}")
     with as_on_a_gpu(), isolation.guard(key, STARTUP_S):

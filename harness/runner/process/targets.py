@@ -16,6 +16,7 @@ from typing import Final
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import OpRef
+from kernelgauge.runner.process.checkout import redirect_imports
 from kernelgauge.runner.process.modules import (
     BrokenModule,
     import_file,
@@ -27,7 +28,7 @@ from kernelgauge.runner.process.modules import (
 BUNDLED: Final = "kernelgauge.suites"
 _NEVER_SEARCHED: Final = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
 _DECLARES: Final = re.compile(
-    rb"\b(kg|kernelgauge)\.(op|size)\(|from\s+kernelgauge\s+import\s+(\([^)]*|[^\n]*)\bop\b"
+    rb"\b(kg|kernelgauge)\.(op|size|kernelbench)\(|from\s+kernelgauge\s+import\s+(\([^)]*|[^\n]*)\bop\b"
 )
 
 
@@ -123,6 +124,7 @@ def find_ops(targets: Sequence[str] | None) -> tuple[list[OpRef], list[BrokenMod
 
     No target means the bundled suites.
     """
+    redirect_imports()
     found: dict[tuple[Path, str], OpRef] = {}
     broken: dict[str, BrokenModule] = {}
     for target in targets or [BUNDLED]:
@@ -160,3 +162,10 @@ def _told_apart(refs: list[OpRef]) -> list[OpRef]:
             for ref in refs
         ]
     return refs
+
+
+def target_of(ref: OpRef) -> str:
+    """What names this op alone, from the working directory."""
+    if ref.module and ref.module.startswith(f"{BUNDLED}."):
+        return ref.name
+    return f"{ref.module or os.path.relpath(ref.file)}::{ref.name}"

@@ -41,6 +41,7 @@ class ReplayJob(NamedTuple):
     ref: OpRef
     platform: Platform
     line: SourceLine | None = None  # whose values to print
+    nearby: bool = True  # also try the cases that differ in one thing
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def _beside_the_gpu(bundle: Bundle, trial: Trial) -> str:
 
 
 def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
-    path, ref, platform, line = job
+    path, ref, platform, line, nearby = job
     op, bundle = load(ref), read_bundle(path, platform.device)
     from_a_gpu = (bundle.environment["device"], platform.device.type) == ("cuda", "cpu")
     with platform.host(op):
@@ -178,7 +179,7 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
             verdict.unchecked,
             remarks,
         )
-        if not verdict.new or not bundle.sample.steps or trial.fatal:
+        if not (nearby and verdict.new and bundle.sample.steps) or trial.fatal:
             return result
         emit(result)  # the verdict stands, whatever the nearby cases do to this process
         return replace(result, nearby=_nearby(op, bundle, trial.sample.case, platform))

@@ -101,8 +101,8 @@ class Judgement:
     ) -> Comparison:
         """`launches` are those that gave `actual`."""
         lines = {line for launch in launches for line in launch.modelled_dots}
-        fresh = [steps[step - 1].values.get(name) for steps in self._fresh_calls] if lines else []
-        if fresh and all(isinstance(one, torch.Tensor) for one in fresh):
+        calls = (tensors(steps[step - 1].values) for steps in (self._fresh_calls if lines else ()))
+        if len(fresh := [one[name] for one in calls if name in one]) == 2:
             judged = self.compare(step, name, accumulation.with_ideal_sums(actual, *fresh), slack)
             widened, is_largest = accumulation.allowing(judged, actual)
             self._warnings += [accumulation.warning(lines, self._platform.gpu)] * is_largest

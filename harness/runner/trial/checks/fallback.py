@@ -12,6 +12,8 @@ _MESSAGE = (
 
 
 def check(record: CallRecord) -> Iterator[Finding]:
-    expected = record.expects_launch and record.step == 1 and not record.is_empty
-    if expected and not record.forward_launches:
-        yield Finding(Kind.FALLBACK, _MESSAGE)
+    if record.step == 1 and not (record.is_empty or record.forward_launches):
+        if record.op.must_launch:
+            yield Finding(Kind.FALLBACK, "it launches no Triton kernel, so only PyTorch is checked")
+        elif record.expects_launch:
+            yield Finding(Kind.FALLBACK, _MESSAGE)

@@ -1,0 +1,92 @@
+"""Edit the source of `@triton.jit` functions in this process. Their files are never touched."""
+
+import gc
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Final
+
+from triton import knobs
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction
+
+from kernelgauge import ttir
+from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.binding import Specialization
+from kernelgauge.bridge.triton.ttir_cache import lower_cached
+from kernelgauge.model.errors import is_users_file
+from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.gpus import Gpu
+
+_COMPARED: Final = 6  # specialisations, beside one for each set of lines
+
+
+@dataclass(frozen=True)
+class JitSource:
+    text: str  # from its `def`, dedented
+    file: str
+    first_line: int
+    function: Any = field(repr=False)
+
+    @property
+    def lines(self) -> frozenset[SourceLine]:
+        span = range(self.first_line, self.first_line + len(self.text.splitlines()))
+        return frozenset(SourceLine(self.file, line) for line in span)
+
+
+def jit_sources(lines: Collection[SourceLine]) -> list[JitSource]:
+    """The users' kernels and device functions that have any of these lines."""
+    found = []
+    for function in (one for one in gc.get_objects() if issubclass(type(one), JITFunction)):
+        file = function.fn.__code__.co_filename
+        decorators = len(function.raw_src) - len(function.src.splitlines())
+        source = JitSource(function.src, file, function.starting_line_number + decorators, function)
+        if is_users_file(file) and not source.lines.isdisjoint(lines):
+            found.append(source)
+    return sorted(found, key=lambda one: (one.file, one.first_line))
+
+
+def _without_places(text: str) -> Iterator[object]:
+    numbers: dict[ttir.Value, int] = {}
+    for function in ttir.parse(text).functions.values():
+        for op in function.walk():
+            values = [numbers.setdefault(one, len(numbers)) for one in (*op.operands, *op.results)]
+            yield op.name, repr(op.attributes), values, [one.type for one in op.results]
+
+
+class SourceEdit:
+    """Lasts as long as the process, which should be a fork that is made for it."""
+
+    def __init__(self, sources: Collection[JitSource], text: str, cache: Path) -> None:
+        """`sources` are one piece of code, of which a factory may have made several functions.
+
+        Their cache keys stay as they are, so `cache` must be an empty folder.
+        """
+        knobs.cache.dir = str(cache)
+        lines = frozenset().union(*(source.lines for source in sources))
+        self._affected = [
+            (function, one)
+            for function, one in binding.specializations()
+            if not lines.isdisjoint(one.kernel.lines)
+        ]
+        binding.forget(one for _, one in self._affected)
+        for source in sources:
+            key = source.function.cache_key
+            source.function._unsafe_update_src(text)
+            source.function.hash = key
+
+    def changes_code(self, lines: frozenset[SourceLine], gpu: Gpu) -> bool:
+        """Whether the IR differs, in a sample of the specialisations that have the edited `lines`.
+
+        Raises what Triton raises if the edited kernel does not compile.
+        """
+        with_lines = [one for one in self._affected if not lines.isdisjoint(one[1].kernel.lines)]
+        pool = with_lines or self._affected
+        sample: list[tuple[Any, Specialization]] = pool[:: len(pool) // _COMPARED + 1]
+        sample += {one.kernel.lines: (function, one) for function, one in with_lines}.values()
+        for function, before in sample:
+            source = ASTSource(function, *before.arguments)
+            after = lower_cached(source, binding.backend_of(gpu), before.options)
+            if list(_without_places(after.text)) != list(_without_places(before.lowered.text)):
+                return True
+        return False

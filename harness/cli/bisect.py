@@ -1,0 +1,140 @@
+"""`kernelgauge bisect`."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kernelgauge.cli import bench, check, common, report
+from kernelgauge.cli.common import console
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.git import Repository, try_git
+
+if TYPE_CHECKING:
+    from kernelgauge.runner.bisect.criteria import FailsBundle
+    from kernelgauge.runner.check.settings import CheckSettings
+
+
+def _settings(options: dict[str, Any]) -> CheckSettings:
+    """With no import of the user's code, whose tree may not be at either end."""
+    from kernelgauge.model.declare import parse_dtypes
+    from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+    from kernelgauge.model.op import dtype_name
+    from kernelgauge.runner.check.settings import CheckSettings
+    from kernelgauge.runner.process.devices import arch_of, count_gpus, resolve_device
+    from kernelgauge.runner.process.modules import import_as_on
+
+    find_gpu(gpu := options.get("gpu", DEFAULT_GPU))
+    import_as_on(gpu)
+    device = resolve_device(options.get("device"))
+    cards = count_gpus() if device == "cuda" else 0
+    dtypes = tuple(map(dtype_name, parse_dtypes(options.get("dtype")) or ())) or None
+    jobs = options.get("jobs") or cards or common.cores()
+    resolved = {"device": device, "cards": cards, "arch": arch_of(device), "dtypes": dtypes}
+    return replace(CheckSettings.from_options(options, jobs=jobs, **resolved), probes=False)
+
+
+def _of_bundle(path: Path, settings: CheckSettings) -> FailsBundle:
+    from kernelgauge.model.op import OpRef
+    from kernelgauge.runner.bisect.criteria import FailsBundle
+    from kernelgauge.runner.process.modules import import_as_on
+    from kernelgauge.runner.process.targets import BUNDLED
+    from kernelgauge.runner.repro.bundle import read_bundle
+    from kernelgauge.runner.repro.replay import find_source
+
+    bundle = read_bundle(path)
+    import_as_on(gpu := bundle.environment["gpu"])
+    module = bundle.module if bundle.module.startswith(f"{BUNDLED}.") else None
+    ref = OpRef(bundle.op, str(find_source(bundle, path)), module)
+    return FailsBundle(path.absolute(), ref, gpu, settings)
+
+
+def command(
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET|BUNDLE", help="Ops, as for `check`, or a failing case.")
+    ],
+    good: Annotated[str, typer.Option(metavar="REV", help="A commit where it was right.")],
+    bad: Annotated[str, typer.Option(metavar="REV", help="A later one, where it is not.")] = "HEAD",
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Go by this cost or time, such as bytes_read."),
+    ] = None,
+    threshold: report.Threshold = None,
+    device: common.Device = None,
+    examples: check.Examples = None,
+    seed: check.Seed = None,
+    dtype: common.Dtypes = None,
+    gpu: check.Gpu = None,
+    workload: bench.Workloads = None,
+    jobs: common.Jobs = None,
+    timeout: common.Timeout = None,
+) -> None:
+    """Find the commit where an op, a bundle or a cost went bad. Your tree is not touched."""
+    from kernelgauge.reports.store.metrics import METRICS
+    from kernelgauge.runner.bisect.bisection import Bisection, NothingWentBad
+    from kernelgauge.runner.bisect.criteria import CostsMore, FailsCheck
+    from kernelgauge.runner.process.checkout import Checkout, worktree_at
+
+    options = common.with_defaults(
+        device=device,
+        examples=examples,
+        seed=seed,
+        dtype=dtype,
+        gpu=gpu,
+        jobs=jobs,
+        timeout=timeout,
+    )
+    place = Path(target.partition("::")[0])
+    is_bundle = place.suffix == ".kgb" or (place.is_file() and place.suffix != ".py")
+    if metric is not None and (is_bundle or metric not in METRICS):
+        raise UsageError(f"--metric goes with a TARGET, and is one of {', '.join(METRICS)}")
+    least_change, settings = report.parse_threshold(threshold), _settings(options)
+    replays = _of_bundle(place, settings) if is_bundle else None
+    place = Path(replays.ref.file) if replays else place
+    repository = Repository.around(*([] if replays and replays.ref.module else [place]))
+    first, last = repository.commit(good, "--good"), repository.commit(bad, "--bad")
+    if (
+        first == last
+        or try_git(repository.root, "merge-base", "--is-ancestor", first, last).returncode
+    ):
+        raise UsageError(f"--good {good} must be an earlier commit of the history of --bad {bad}")
+    measuring = [f"--device={settings.device}", f"--jobs={settings.jobs}"]
+    measuring += [f"--dtype={one}" for one in settings.dtypes or ()]
+    measuring += [f"--workload={one}" for one in workload or ()]
+    interrupted: list[bool] = []
+    with (
+        check.until_interrupted(interrupted),
+        worktree_at(repository, first) as folder,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        checkout = Checkout(repository, folder)
+        there = checkout.counterpart(place) if place.is_file() else checkout.folder_for(place)
+        if place.exists() and not (there and there.exists()):
+            console.print(f"--good has no {place}, so today's is used where a commit lacks it.")
+            checkout = replace(checkout, borrows=True)
+        bisection = Bisection(checkout, first, last, console.print)
+        costs = CostsMore(target, metric, least_change, measuring, Path(scratch))
+        checks = FailsCheck(target, replace(settings, bundles=Path(scratch)))
+        try:
+            culprits = bisection.run(
+                costs if metric else replays or checks, good_first=bool(metric)
+            )
+        except NothingWentBad:
+            if metric or replays:
+                raise
+            console.print(f"The check passes at {bad}, so its costs are compared.")
+            culprits = bisection.run(costs, good_first=True)
+        named = [f"{commit} {bisection.title(commit).partition(' ')[2]}" for commit in culprits]
+    if interrupted:
+        raise typer.Exit(ExitCode.INTERRUPTED)
+    if len(named) > 1:
+        console.print(
+            "Some commits cannot run, so the first bad commit is one of:", *named, sep="\n"
+        )
+        raise typer.Exit(ExitCode.UNCHECKED)
+    console.print(f"The first bad commit is {named[0]}", style="bold")

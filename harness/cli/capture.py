@@ -1,0 +1,143 @@
+"""`kernelgauge capture`."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Final
+
+import typer
+
+from kernelgauge.cli import check, common
+from kernelgauge.cli.common import console
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+
+if TYPE_CHECKING:
+    from kernelgauge.runner.capture.draft import Draft
+    from kernelgauge.runner.capture.jobs import CaptureJob
+    from kernelgauge.runner.capture.seen import SeenLaunch
+
+_TRIED: Final = 20  # cases of each dtype
+_WHERE_IT_RUNS: Final = "It must run in a Python that has kernelgauge, and keep PYTHONPATH."
+
+
+def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
+    kernels: dict[str, dict[str, None]] = defaultdict(dict)
+    for launch in launches:
+        for caller in reversed(launch.callers):
+            kernels[caller][launch.kernel] = None
+    if not kernels:
+        raise UsageError(f"no function of the command launched a Triton kernel. {_WHERE_IT_RUNS}")
+    console.print("\nThese functions launched Triton kernels, each before those that it calls:")
+    width = max(map(len, kernels))
+    for caller, names in kernels.items():
+        console.print(f"  {caller:<{width}}  {', '.join(names)}")
+    console.print("Name one with --kernel, and give --reference and --out.")
+
+
+def _drafted(job: CaptureJob) -> Draft:
+    from kernelgauge.runner.capture.draft import Draft
+    from kernelgauge.runner.capture.jobs import write_draft
+    from kernelgauge.runner.process import pool
+    from kernelgauge.runner.process.isolation import Lost
+
+    sent: list[Any] = []
+    outcome = pool.run_one(write_draft, job, on_progress=lambda _, message: sent.append(message))
+    if not isinstance(outcome, Lost):
+        return outcome
+    if not (untried := [one for one in sent if isinstance(one, Draft)]):
+        raise UsageError(outcome.message)
+    untried[0].edits.append(f"it could not be fitted to the op: {outcome.message}")
+    return untried[0]
+
+
+def _try(draft: Draft, out: Path, options: dict[str, Any]) -> ExitCode:
+    from kernelgauge.reports.store.files import is_stream
+    from kernelgauge.runner.check.wording import shorten
+
+    marked = {name.rstrip("="): " ".join(said) for name, said in draft.remarks.items()}
+    marked |= {one.name: one.remark for one in draft.params.values() if one.remark}
+    console.print(f"\nWrote {out}." + " These are marked in it:" * bool(marked), style="bold")
+    for about, sentence in marked.items():
+        console.print(shorten(f"  {about}: {sentence}"))
+    for edit in draft.edits:
+        console.print(shorten(f"To edit: {edit}"), style="yellow")
+    if draft.edits or is_stream(out):
+        return ExitCode.UNCHECKED
+    console.print(f"\nTrying it on {_TRIED} cases of each dtype:")
+    trial = {"targets": [str(out.absolute())], "examples": _TRIED, "dtype": None}
+    _, code = check.run_checks(*check.prepare(options | trial))
+    advice = {
+        ExitCode.OK: "Read it, then run the whole search",
+        ExitCode.FAILED: "Either the kernel is wrong there, or that case is one which it need not "
+        "take: then narrow the param or the range that allows it. To check again",
+    }
+    advice_here = advice.get(code, "Edit it as the message says, then run")
+    console.print(f"{advice_here}: kernelgauge check {shlex.quote(str(out))}")
+    by_code = {ExitCode.FAILED: ExitCode.OK, ExitCode.ERROR: ExitCode.UNCHECKED}
+    return by_code.get(code, code)
+
+
+def command(
+    words: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="Tests, a script, or any command.")
+    ],
+    kernel: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="The function to record. None: list the choices."),
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="Its reference, in plain PyTorch.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.py", help="Where to write the declaration.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE.py if it exists.")] = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Use the calls even if the command fails.")
+    ] = False,
+    device: common.Device = None,
+    gpu: check.Gpu = None,
+) -> None:
+    """Run a command, record its calls of a kernel's function, and write a declaration."""
+    from kernelgauge.reports.store.files import is_stream, write_atomically
+    from kernelgauge.runner.capture.command import record
+    from kernelgauge.runner.capture.functions import Named
+    from kernelgauge.runner.capture.jobs import CaptureJob, resolve
+    from kernelgauge.runner.process import pool
+    from kernelgauge.runner.process.isolation import Lost
+    from kernelgauge.runner.process.modules import import_as_on
+
+    if len({kernel is None, reference is None, out is None}) > 1:
+        raise UsageError("give --kernel, --reference and --out together, or none to list functions")
+    given = {"--kernel": kernel, "--reference": reference}
+    named = [None if text is None else Named.parse(text, option) for option, text in given.items()]
+    common.require_writable(out)
+    if out and not is_stream(out):
+        if out.suffix != ".py":
+            raise UsageError(f"--out must end in .py, not {out}")
+        if out.exists() and out.stat().st_size and not force:
+            raise UsageError(f"{out} exists: name another file, or replace it with --force")
+    options = common.with_defaults(device=device, gpu=gpu)
+    find_gpu(card := options.get("gpu", DEFAULT_GPU), emulated=True)
+    import_as_on(card)
+    job = CaptureJob(named[0], named[1], options.get("device"), card, command=shlex.join(words))
+    if isinstance(resolved := pool.run_one(resolve, job), Lost):
+        raise UsageError(resolved.message)
+    aliases, where = resolved
+    kept = record(words, aliases, card if where == "cpu" else None, keep_going)
+    if out is None:
+        return _list_launchers(kept)
+    if not (calls := [one for one in kept if not isinstance(one, str)]):
+        if kept:
+            raise UsageError(f"the calls of {kernel} could not be recorded: {kept[0]}")
+        hint = "Without --kernel, capture lists the functions that it does call."
+        raise UsageError(f"the command made no call of {kernel}. {_WHERE_IT_RUNS} {hint}")
+    draft = _drafted(replace(job, calls=calls, device=where))
+    write_atomically(out, draft.text())
+    raise typer.Exit(_try(draft, out, options))

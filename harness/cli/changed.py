@@ -1,0 +1,67 @@
+"""The option `--changed`, of `check`, `bench` and `run`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelgauge.cli.common import console
+from kernelgauge.runner.git import Repository
+
+if TYPE_CHECKING:
+    from kernelgauge.runner.process.catalog import Catalog
+
+Changed = Annotated[
+    str | None,
+    typer.Option(metavar="REV", help="Skip the ops that the change since REV cannot reach."),
+]
+
+
+@dataclass(frozen=True)
+class Change:
+    repository: Repository
+    revision: str
+    commit: str
+
+    @classmethod
+    def since(cls, revision: str | None, targets: Sequence[str] | None) -> Change | None:
+        """Refuses a bad revision at once, before the slow imports."""
+        if revision is None:
+            return None
+        repository = Repository.around(*(one.partition("::")[0] for one in targets or ()))
+        return cls(repository, revision, repository.commit(revision, "--changed"))
+
+    def marking(self, catalog: Catalog) -> Catalog:
+        """With the ops that this change cannot reach marked so."""
+        from kernelgauge.runner.changes.selection import select
+
+        selection = select(catalog.refs, self.repository, self.commit)
+        reached = len(catalog.ops) - len(selection.unreached)
+        console.print(
+            f"The change since {self.revision} may reach {reached} of {len(catalog.ops)} ops."
+        )
+        for remark in selection.remarks:
+            console.print(f"  {remark}")
+        why = f"the change since {self.revision} cannot reach it"
+        ops = [
+            replace(op, unreached=why * (op.ref.label in selection.unreached)) for op in catalog.ops
+        ]
+        return replace(catalog, ops=ops)
+
+
+def versions_changed(history: Path) -> tuple[str, ...]:
+    """Since the last run of a history, whose figures those of a skipped op would stand for."""
+    from kernelgauge.reports.store.errors import ReportError
+    from kernelgauge.reports.store.runfile import read_run
+    from kernelgauge.reports.verdicts.outcome import version_changes
+    from kernelgauge.runner.bench.record import empty_run
+
+    for file in sorted(history.glob("*.json"), reverse=True):  # their names begin with the time
+        with contextlib.suppress(ReportError):
+            return version_changes(read_run(file), empty_run(None))
+    return ()

@@ -1,0 +1,52 @@
+"""Run the user's command, with the recorder in each of its Python processes."""
+
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any, Final
+
+from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.capture.functions import Named
+from kernelgauge.runner.capture.seen import kept_in
+
+# It steps aside for the `sitecustomize` that it hides. Other Pythons may lack kernelgauge.
+_SITECUSTOMIZE: Final = """\
+import importlib.util, sys
+sys.path.remove({folder!r})
+ours = sys.modules.pop("sitecustomize")
+if importlib.util.find_spec("sitecustomize"):
+    import sitecustomize
+sys.modules.setdefault("sitecustomize", ours)
+if importlib.util.find_spec("kernelgauge"):
+    from kernelgauge.runner.capture.startup import start
+    start({folder!r}, {aliases!r}, {gpu!r})
+"""
+
+
+def record(
+    command: Sequence[str], aliases: Sequence[Named], gpu: str | None, may_fail: bool
+) -> list[Any]:
+    """All that the recorders kept. The command's output is left as it is."""
+    with tempfile.TemporaryDirectory(prefix="kernelgauge-") as folder:
+        text = _SITECUSTOMIZE.format(folder=folder, aliases=list(map(astuple, aliases)), gpu=gpu)
+        Path(folder, "sitecustomize.py").write_text(text)
+        path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        try:
+            code = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}).returncode
+        except OSError as error:
+            raise UsageError(f"cannot run {shlex.quote(command[0])}: {error.strerror}") from None
+        kept = list(kept_in(Path(folder)))
+    if code and not may_fail:
+        ending = (
+            f"was killed ({signal.strsignal(-code)})"
+            if code < 0
+            else f"failed with exit code {code}"
+        )
+        hint = ". --keep-going uses what was recorded all the same" * bool(kept)
+        raise UsageError(f"the command {ending}: {shlex.join(command)}{hint}")
+    return kept

@@ -1,0 +1,201 @@
+"""A declaration in the making, and its text."""
+
+import keyword
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from kernelgauge.model.options import Size
+
+_WIDTH: Final = 100
+_RESERVED: Final = {"make", "kg", "torch", "dtype", "float", "len", "range", "_"}
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A size, as `factor` times a product of params, plus `offset`."""
+
+    names: tuple[str, ...] = ()
+    factor: int = 1
+    offset: int = 0
+
+    def __str__(self) -> str:
+        if not self.names:
+            return str(self.factor + self.offset)
+        product = " * ".join([str(self.factor)] * (self.factor != 1) + list(self.names))
+        return product + (f" {'+-'[self.offset < 0]} {abs(self.offset)}" if self.offset else "")
+
+    def at(self, params: Mapping[str, int]) -> int:
+        return self.factor * math.prod(params[name] for name in self.names) + self.offset
+
+    def plus(self, more: int) -> "Extent":
+        return Extent(self.names, self.factor, self.offset + more)
+
+
+@dataclass
+class Param:
+    name: str
+    seen: list[Any]  # in each call: a size, the code of a choice, or None if it had no part
+    is_size: bool = False
+    size: Size | None = None  # without one, it takes the values that were seen
+    remark: str = ""
+
+    @property
+    def values(self) -> list[Any]:
+        found = list(dict.fromkeys(one for one in self.seen if one is not None))
+        return sorted(found) if self.is_size else found
+
+    def in_call(self, call: int) -> Any:
+        return self.values[0] if self.seen[call] is None else self.seen[call]
+
+    def __str__(self) -> str:
+        if (size := self.size) is None:
+            return f"[{', '.join(map(str, self.values))}]"
+        step = f", multiple_of={size.multiple_of}" * (size.multiple_of > 1)
+        return f"kg.size({size.low}, {size.high}{step})"
+
+
+@dataclass
+class Made:
+    """The code for a tensor whose layout the harness may choose."""
+
+    path: str
+    arguments: list[str]  # of `make.tensor`
+    seen_as: str  # the narrowest value of `contiguous` that allows all that was seen
+    contiguous: str = "True"
+    after: str = ""
+
+    def __str__(self) -> str:
+        layout = [f"contiguous={self.contiguous}"] * (self.contiguous != "False")
+        return f"make.tensor({', '.join([*self.arguments, *layout])}){self.after}"
+
+
+@dataclass
+class Draft:
+    name: str
+    origin: str  # a sentence
+    imports: list[str]
+    calls: int
+    kernel: str = ""
+    reference: str = ""
+    params: dict[str, Param] = field(default_factory=dict)
+    inputs: dict[str, list[str | Made]] = field(default_factory=dict)
+    remarks: dict[str, list[str]] = field(default_factory=dict)  # by input, or option of `kg.op`
+    edits: list[str] = field(default_factory=list)  # what a person must do before it runs
+    dtypes: list[str] = field(default_factory=list)  # the case's, in each call
+    conditions: list[str] = field(default_factory=list)
+    tied: list[str] = field(default_factory=list)  # params that combine only as they were seen to
+    mutates: list[str] = field(default_factory=list)
+    clobbers: list[str] = field(default_factory=list)  # as code
+    contiguous_upstream: bool = False
+    cases: list[dict[str, Any]] = field(default_factory=list)
+    workloads: list[int] = field(default_factory=list)  # calls
+
+    def add_param(self, wanted: Sequence[str], seen: list[Any], *, is_size: bool = False) -> Param:
+        """Under the first of these names that is free."""
+        names = [
+            re.sub(r"\W+", "_", one, flags=re.ASCII).strip("_").lower() or "n" for one in wanted
+        ]
+        names += [f"{names[-1]}_{at}" for at in range(2, len(self.params) + 4)]
+        taken = {
+            *_RESERVED,
+            *keyword.kwlist,
+            *self.params,
+            *re.findall(r"\w+", " ".join(self.imports)),
+        }
+        name = next(one for one in names if one not in taken and one.isidentifier())
+        return self.params.setdefault(name, Param(name, seen, is_size))
+
+    def remark(self, about: str, sentence: str) -> None:
+        if sentence not in self.remarks.setdefault(about, []):
+            self.remarks[about].append(sentence)
+
+    def params_of(self, call: int) -> dict[str, Any]:
+        return {name: param.in_call(call) for name, param in self.params.items()}
+
+    def _where(self) -> str:
+        conditions = list(dict.fromkeys(self.conditions))
+        if len(self.tied) > 1:
+            rows = (
+                ", ".join(str(self.params[n].in_call(at)) for n in self.tied)
+                for at in range(self.calls)
+            )
+            conditions.append(f"({', '.join(self.tied)}) in [({'), ('.join(dict.fromkeys(rows))})]")
+        text = " and ".join(conditions)
+        used = [name for name in self.params if re.search(rf"\b{name}\b", text)]
+        return f"lambda {', '.join(used)}: {text}" if text else ""
+
+    def _options(self) -> Iterator[str]:
+        workloads = [
+            self.params_of(at) | ({"dtype": repr(self.dtypes[at])} if self.dtypes else {})
+            for at in self.workloads
+        ]
+        options: dict[str, str | list[str]] = {
+            "kernel": self.kernel,
+            "reference": self.reference,
+            "params": [
+                f'"{one.name}": {one},' + _beside(one.remark) for one in self.params.values()
+            ],
+            "where": self._where(),
+            "dtypes": str(list(dict.fromkeys(self.dtypes)) or ["float32"]),
+            "mutates": str(self.mutates or ""),
+            "clobbers": f"[{', '.join(self.clobbers)}]" * bool(self.clobbers),
+            "contiguous_upstream": "True" * self.contiguous_upstream,
+            "cases": list(map(_entry, self.cases)),
+            "workloads": list(dict.fromkeys(map(_entry, workloads))),
+        }
+        for name, value in options.items():
+            yield from _comments(self.remarks.get(f"{name}=", []), 4)
+            if value and isinstance(value, str):
+                yield f"{name}={value},"
+            elif value:
+                opening, closing = "{}" if name == "params" else "[]"
+                yield from (f"{name}={opening}", *(f"    {line}" for line in value), f"{closing},")
+
+    def text(self) -> str:
+        body = ["return {"]
+        for name, parts in self.inputs.items():
+            lines = [
+                *_comments(self.remarks.get(name, []), 8),
+                f"{name!r}: {''.join(map(str, parts))},",
+            ]
+            body += [f"    {line}" for line in lines]
+        code = [
+            "@kg.op(",
+            *(f"    {line}" for line in self._options()),
+            ")",
+            f"def {self.name}({', '.join(['make', *self.params])}):",
+            *(f"    {line}" for line in (*body, "}")),
+        ]
+        uses_torch = any(
+            "torch." in line.partition("  # ")[0] for line in code if "#" not in line[:9]
+        )
+        imports = dict.fromkeys([*["import torch"] * uses_torch, *self.imports])
+        header = [*_comments([self.origin], 0), *imports, "", "import kernelgauge as kg", "", ""]
+        return "\n".join([*header, *map(_with_double_quotes, code)]) + "\n"
+
+
+def _with_double_quotes(line: str) -> str:
+    """Only where the line has plain words in quotes, and no other quote."""
+    changed = re.sub(r"'(\w*)'", r'"\1"', line)
+    return line if re.search("['\"]", re.sub(r"""(['"])\w*\1""", "", line)) else changed
+
+
+def _entry(params: Mapping[str, Any]) -> str:
+    return "{" + ", ".join(f'"{name}": {value}' for name, value in params.items()) + "},"
+
+
+def _printable(sentence: str) -> str:
+    return "".join(one if one.isprintable() else " " for one in sentence)
+
+
+def _beside(sentence: str) -> str:
+    return f"  # {_printable(sentence)}" if sentence else ""
+
+
+def _comments(sentences: Sequence[str], indent: int) -> list[str]:
+    wrapped = (textwrap.wrap(_printable(one), _WIDTH - indent - 2) for one in sentences)
+    return [f"# {line}" for lines in wrapped for line in lines]

@@ -1,0 +1,123 @@
+"""Turn the sizes that were seen into params: those that move together become one."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from kernelgauge.model.options import Size
+from kernelgauge.runner.capture.draft import Draft, Extent, Param
+
+MOST_ELEMENTS: Final = 1 << 18  # of a tensor, with every size at the top of its range
+_BEYOND: Final = 2.1  # times the largest size seen: two blocks of that size, and a tail
+_LEAST_TOP: Final = 3
+_SHORT_ROW: Final = 4  # a last dimension this short that never varies is a structure, like a box's
+_HEAD: Final = 256  # one this short is a head's size, and picks the kernel's tiles
+_MOST_FACTOR: Final = 8
+
+Sizes = Sequence[int | None]  # in each call; None where it had no such tensor
+
+
+@dataclass(frozen=True)
+class Dimension:
+    names: tuple[str, ...]  # for a param, best first
+    seen: tuple[int | None, ...]
+    is_last: bool
+    of_offsets: bool = False
+
+
+def _known(sizes: Sizes) -> set[int]:
+    return {one for one in sizes if one is not None}
+
+
+class Extents:
+    def __init__(self, draft: Draft, dimensions: Sequence[Dimension]) -> None:
+        self._draft = draft
+        self._sizes: list[Param] = []
+        self._rows: set[str] = set()  # the params of last dimensions
+        self.of: dict[Dimension, Extent] = {}
+        # The smaller first, so that the larger can be their multiples. Offsets are one longer.
+        for one in sorted(dimensions, key=lambda one: max(_known(one.seen))):
+            self.of[one] = self._extent(one, dimensions)
+            self._rows.update(self.of[one].names if one.is_last else ())
+        order = [name for one in dimensions for name in self.of[one].names]
+        draft.params = {name: draft.params[name] for name in (*order, *draft.params)}
+
+    def _extent(self, dimension: Dimension, everywhere: Sequence[Dimension]) -> Extent:
+        values = _known(dimension.seen)
+        alike = [one for one in everywhere if one.seen == dimension.seen]
+        if len(values) == 1 and not dimension.of_offsets:
+            [only] = values
+            if only <= (_SHORT_ROW if all(one.is_last for one in alike) else 1):
+                return Extent(factor=only)
+        more = int(dimension.of_offsets)
+        seen = [None if one is None else one - more for one in dimension.seen]
+        if found := self.matching(seen):
+            return found.plus(more)
+        names = [one.names[at] for at in (0, -1) for one in alike]
+        self._sizes.append(self._draft.add_param(names, seen, is_size=True))
+        return Extent((self._sizes[-1].name,), offset=more)
+
+    def candidates(self, *, products: bool) -> Iterator[Extent]:
+        names = [one.name for one in self._sizes]
+        yield from (Extent((name,)) for name in names)
+        yield from (Extent(pair) for pair in itertools.combinations(names, 2) if products)
+
+    def values_of(self, extent: Extent) -> list[int | None]:
+        columns = {name: self._draft.params[name].seen for name in extent.names}
+        rows = (
+            {name: seen[at] for name, seen in columns.items()} for at in range(self._draft.calls)
+        )
+        return [None if None in row.values() else extent.at(row) for row in rows]
+
+    def matching(self, seen: Sizes) -> Extent | None:
+        """An extent with these values. Only sizes that vary are evidence of arithmetic."""
+        varies = len(_known(seen)) > 1
+        singles = list(self.candidates(products=False))
+        derived = [
+            *(Extent(one.names, k) for one in singles for k in range(2, _MOST_FACTOR + 1)),
+            *(one.plus(1) for one in singles),
+            *self.candidates(products=True),
+        ]
+        for extent in singles + derived * varies:
+            if all(
+                one in (None, value)
+                for one, value in zip(seen, self.values_of(extent), strict=True)
+            ):
+                return extent
+        return None
+
+    def set_ranges(self, shapes: Sequence[Sequence[Extent]]) -> None:
+        """Beyond what was seen; or, where that is too large, smaller in the same proportions."""
+        tops = {
+            one.name: max(round(one.values[-1] * _BEYOND), _LEAST_TOP + 2) for one in self._sizes
+        }
+        floors = {
+            one.name: one.values[0] + 1
+            if one.name in self._rows and one.values[0] <= _HEAD
+            else _LEAST_TOP
+            for one in self._sizes
+        }
+        for shape in shapes:
+            names = {name for extent in shape for name in extent.names}
+            while math.prod(extent.at(tops) for extent in shape) > MOST_ELEMENTS:
+                lower = {name: max(int(tops[name] ** 0.98), floors[name]) for name in names}
+                if all(lower[name] >= tops[name] for name in names):
+                    break
+                tops |= {name: min(top, tops[name]) for name, top in lower.items()}
+        for one in self._sizes:
+            one.size = Size(min(one.values[0], 1), tops[one.name], 1)
+
+
+def narrower(param: Param, refused: int) -> Size | None:
+    """The widest range that has the sizes seen and lacks this one. None: only those seen."""
+    assert param.size is not None
+    now, least, step = param.size, max(param.values[0], 1), math.gcd(*param.values)
+    lows = [Size(low, now.high, 1) for low in (1, 2, 16, least) if low <= min(least, now.high // 2)]
+    steps = [one for one in sorted({2, 4, 8, 16, 32, 64, 128, step}) if one > 1 and step % one == 0]
+    multiples = [Size(one, max(now.high // one, 2) * one, one) for one in steps]
+    later = (
+        one for one in lows + multiples if (one.multiple_of, one.low) > (now.multiple_of, now.low)
+    )
+    return next((one for one in later if refused not in one), None)

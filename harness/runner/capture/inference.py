@@ -1,0 +1,215 @@
+"""From the calls that were seen to a draft that covers them, and more."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+from kernelgauge.runner.capture.draft import Draft, Extent, Made
+from kernelgauge.runner.capture.extents import Dimension, Extents
+from kernelgauge.runner.capture.seen import Seen, SeenCall, SeenGroup, SeenTensor, SeenValue
+from kernelgauge.runner.capture.tensors import are_offsets, float_tensor, integer_tensor
+
+_CASE_DTYPES: Final = ("float32", "float16", "bfloat16", "float64")
+_DIMENSIONS: Final = {1: ("n",), 2: ("rows", "cols"), 3: ("batch", "rows", "cols")}
+_MOST_CHOICES: Final = 8  # more values of a number, as of a learning rate, are thinned out
+_LEAST_SIZE: Final = 5  # a constant below this that equals a size does so by chance
+_WORKLOADS: Final = 2
+
+Column = list[Any]  # one argument, or one item of it, in each call
+
+
+def _form(seen: Seen) -> object:
+    if isinstance(seen, SeenGroup):
+        return seen.opening, tuple((key, _form(item)) for key, item in seen.items)
+    return (len(seen.shape), seen.is_float) if isinstance(seen, SeenTensor) else seen and "value"
+
+
+def alike(calls: Sequence[SeenCall]) -> list[SeenCall]:
+    """The calls of the commonest ranks and structures. Any argument may also be None."""
+    forms = [tuple((name, _form(seen)) for name, seen in call.items()) for call in calls]
+    chosen: dict[str, object] = {}
+    accepted = set()
+    for form, _ in Counter(forms).most_common():
+        if all(one is None or chosen.get(name) in (None, one) for name, one in form):
+            chosen |= {name: one for name, one in form if one is not None}
+            accepted.add(form)
+    return [call for call, form in zip(calls, forms, strict=True) if form in accepted]
+
+
+def _items(path: str, column: Column) -> Iterator[tuple[str, str, Column]]:
+    """Of a group: the code before each item, its path and its column."""
+    for at, (key, _) in enumerate(next(filter(None, column)).items):
+        yield key, f"{path}[{key.strip('=: ') or at}]", [one and one.items[at][1] for one in column]
+
+
+def _tensors(path: str, column: Column) -> Iterator[tuple[str, Column]]:
+    first = next(filter(None, column), None)
+    if isinstance(first, SeenTensor):
+        yield path, column
+    for _, inner, items in _items(path, column) if isinstance(first, SeenGroup) else ():
+        yield from _tensors(inner, items)
+
+
+class Inference:
+    def __init__(self, draft: Draft, calls: Sequence[SeenCall]) -> None:
+        """All calls have the same parameters."""
+        self._draft = draft
+        self._columns = {name: [call[name] for call in calls] for name in calls[0]}
+        self._tensors = dict(one for item in self._columns.items() for one in _tensors(*item))
+        self._dimensions = {
+            path: list(self._dimensions_of(path, column, is_first=not at))
+            for at, (path, column) in enumerate(self._tensors.items())
+        }
+        self._extents = Extents(draft, [one for dims in self._dimensions.values() for one in dims])
+
+    def _dimensions_of(self, path: str, column: Column, is_first: bool) -> Iterator[Dimension]:
+        rank, offsets = len(next(filter(None, column)).shape), are_offsets(column)
+        words = (
+            ("segments",)
+            if offsets
+            else _DIMENSIONS.get(rank) or [f"dim{at}" for at in range(rank)]
+        )
+        for at, word in enumerate(words):
+            seen = tuple(one and one.shape[at] for one in column)
+            given = (
+                n
+                for n, c in self._columns.items()
+                if tuple(getattr(v, "integer", 0) for v in c) == seen
+            )
+            own = word if is_first or offsets else f"{path.partition('[')[0]}_{word}"
+            is_telling = len(set(seen)) > 1 or (seen[0] or 0) >= _LEAST_SIZE
+            yield Dimension(
+                (next(given, own) if is_telling else own, f"{path}_{word}"),
+                seen,
+                at == rank - 1,
+                offsets,
+            )
+
+    def _shape(self, path: str) -> list[Extent]:
+        return [self._extents.of[one] for one in self._dimensions[path]]
+
+    def run(self) -> None:
+        draft, tensors = self._draft, self._tensors
+        self._extents.set_ranges(list(map(self._shape, tensors)))
+        leading = [
+            c for c in tensors.values() if all(one and one.dtype in _CASE_DTYPES for one in c)
+        ]
+        # The case's dtype is that of the first tensor whose dtype varies, or is narrow.
+        leading.sort(key=lambda c: (len({one.dtype for one in c}) == 1, c[0].dtype == "float32"))
+        draft.dtypes = [one.dtype for one in leading[0]] if leading else []
+        changed = (
+            path for path, column in tensors.items() if any(one and one.changed for one in column)
+        )
+        draft.mutates = list(dict.fromkeys(path.partition("[")[0] for path in changed))
+        draft.inputs = {name: self._code(name, column) for name, column in self._columns.items()}
+        sizes = [
+            sum(math.prod(column[at].shape) for column in tensors.values() if column[at])
+            for at in range(draft.calls)
+        ]
+        largest = sorted(set(sizes), reverse=True)[:_WORKLOADS]
+        draft.workloads = [sizes.index(size) for size in largest if size]
+
+    def _code(self, path: str, column: Column, present: Column | None = None) -> list[str | Made]:
+        """`present` is the column of the group that it is an item of."""
+        first = next(filter(None, column), None)
+        absent = [
+            one is None and bool(at)
+            for one, at in zip(column, present or [1] * len(column), strict=True)
+        ]
+        if isinstance(first, SeenTensor):
+            parts = self._tensor(path, column)
+        elif isinstance(first, SeenGroup):
+            parts = self._group(path, column, first)
+        else:
+            values = [
+                SeenValue("None") if gone else one for one, gone in zip(column, absent, strict=True)
+            ]
+            return [self._value(path, values)]
+        if any(absent):
+            flag = self._choice([f"with_{path}"], [str(not gone) for gone in absent])
+            parts.append(f" if {flag} else None")
+        return parts
+
+    def _group(self, path: str, column: Column, first: SeenGroup) -> list[str | Made]:
+        self._import(first.module)
+        items = [
+            (key, self._code(inner, seen, column)) for key, inner, seen in _items(path, column)
+        ]
+        texts = {key + "".join(map(str, parts)) for key, parts in items}
+        if first.opening == "[" and len(items) > 1 and len(texts) == 1:
+            return ["[", *items[0][1], f" for _ in range({len(items)})]"]
+        joined = [
+            part
+            for at, (key, parts) in enumerate(items)
+            for part in (", " * bool(at) + key, *parts)
+        ]
+        return [first.opening, *joined, first.closing]
+
+    def _import(self, module: str) -> None:
+        self._draft.imports += [f"import {module}"] * (module not in ("", "torch"))
+
+    def _choice(self, names: Sequence[str], codes: Sequence[str | None]) -> str:
+        """Code for whichever of these a case has. Choices that always go together share a param."""
+        if len(values := set(codes) - {None}) <= 1:
+            return str(next(iter(values), None))
+        same = (one for one in self._draft.params.values() if one.seen == list(codes))
+        return (next(same, None) or self._draft.add_param(names, list(codes))).name
+
+    def _dtype(self, path: str, codes: Sequence[str | None]) -> str:
+        follows = (
+            code in (None, f"torch.{own}")
+            for code, own in zip(codes, self._draft.dtypes, strict=False)
+        )
+        return (
+            "make.dtype"
+            if self._draft.dtypes and all(follows)
+            else self._choice([f"{path}_dtype"], codes)
+        )
+
+    def _value(self, path: str, column: Sequence[SeenValue | None]) -> str:
+        draft, argument, seen = self._draft, path.partition("[")[0], list(filter(None, column))
+        for one in seen:
+            self._import(one.module)
+        if unknown := next((one.unknown for one in seen if one.unknown), None):
+            draft.remark(argument, f"EDIT: make a {unknown} here.")
+            draft.edits.append(f"{path} is a {unknown}, which the builder must make")
+            return "None"
+        codes, integers = (
+            [one.code if one else None for one in column],
+            [one.integer for one in seen],
+        )
+        if seen and all(one.module == "torch" for one in seen):
+            return self._dtype(path, codes)
+        if (
+            seen
+            and None not in integers
+            and (len(set(integers)) > 1 or (integers[0] or 0) >= _LEAST_SIZE)
+        ):
+            if extent := self._extents.matching([one.integer if one else None for one in column]):
+                return str(extent)
+        if len(values := list(dict.fromkeys(codes))) > _MOST_CHOICES and all(
+            _is_number(one) for one in values
+        ):
+            kept = values[:: math.ceil(len(values) / _MOST_CHOICES)]
+            codes = [one if one in kept else None for one in codes]
+        return self._choice([path], codes)
+
+    def _tensor(self, path: str, column: Column) -> list[str | Made]:
+        draft, shape = self._draft, self._shape(path)
+        dtype = self._dtype(path, [one and f"torch.{one.dtype}" for one in column])
+        on_gpu = any(one and not one.on_host for other in self._tensors.values() for one in other)
+        moved = ".cpu()" * (on_gpu and all(one.on_host for one in column if one))
+        if next(filter(None, column)).is_float:
+            return [
+                float_tensor(draft, path, column, shape, dtype.removeprefix("make.dtype")),
+                moved,
+            ]
+        return [
+            integer_tensor(draft, path, column, shape, dtype, self._extents, bool(draft.mutates)),
+            moved,
+        ]
+
+
+def _is_number(code: str | None) -> bool:
+    return bool(code) and str(code).lstrip("-")[:1].isdigit()

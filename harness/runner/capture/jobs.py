@@ -1,0 +1,106 @@
+"""What workers do for `capture`, so that its own process imports none of the user's code."""
+
+import difflib
+import keyword
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.capture.calling import call_kernel, call_reference
+from kernelgauge.runner.capture.draft import Draft
+from kernelgauge.runner.capture.functions import Named, signature_of
+from kernelgauge.runner.capture.inference import Inference, alike
+from kernelgauge.runner.capture.seen import SeenCall
+from kernelgauge.runner.process import pool
+from kernelgauge.runner.process.devices import resolve_device
+from kernelgauge.runner.process.modules import import_module
+
+
+@dataclass(frozen=True)
+class CaptureJob:
+    kernel: Named | None
+    reference: Named | None
+    device: str | None
+    gpu: str
+    calls: Sequence[SeenCall] = ()
+    command: str = ""
+
+
+def _function(named: Named, option: str) -> Any:
+    try:
+        module = import_module(named.module)
+    except UsageError as error:
+        raise UsageError(f"{option}: {error}") from None
+    try:
+        found = named.find(module)
+    except AttributeError:
+        close = difflib.get_close_matches(named.name, dir(module), 1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise UsageError(f"{option}: {named.module} has no {named.name}{hint}") from None
+    if isinstance(found, type) and hasattr(found, "setup_context"):
+        raise UsageError(f"{option}: {named.name} is an autograd Function, so name {named}.apply")
+    if isinstance(found, type) or not callable(found) or hasattr(found, "warmup"):
+        what = "a Triton kernel" if hasattr(found, "warmup") else "not a function"
+        raise UsageError(f"{option}: {named} is {what}: name a function that takes the tensors")
+    return found
+
+
+def resolve(job: CaptureJob, _: pool.Emit) -> tuple[list[Named], str]:
+    """All the kernel's names, and the device."""
+    if job.kernel and job.reference:
+        _function(job.kernel, "--kernel")
+        _function(job.reference, "--reference")
+    return job.kernel.aliases() if job.kernel else [], resolve_device(job.device)
+
+
+def _completed(calls: Sequence[SeenCall], signature: Any) -> list[SeenCall]:
+    """Each with all the arguments that any has, in the signature's order."""
+    from kernelgauge.runner.capture.summary import summarise
+
+    parameters = signature.parameters if signature else {}
+    given = dict.fromkeys(name for call in calls for name in call)
+    names = sorted(given, key=[*parameters, *given].index)
+    defaults = {
+        k: summarise(v.default)() for k, v in parameters.items() if v.default is not v.empty
+    }
+    return [{name: call.get(name, defaults.get(name)) for name in names} for call in calls]
+
+
+def _imported(named: Named, alias: str) -> tuple[str, str]:
+    """The statement, and the code for the function."""
+    first, dot, rest = named.name.partition(".")
+    return f"from {named.module} import {first} as {alias}", alias + dot + rest
+
+
+def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
+    import torch
+
+    from kernelgauge.runner.capture.refining import Refiner
+    from kernelgauge.runner.trial.platform import Platform
+
+    assert job.kernel and job.reference
+    signature = signature_of(_function(job.kernel, "--kernel"))
+    calls = alike(_completed(job.calls, signature))
+    last = job.kernel.name.removesuffix(".apply").rpartition(".")[2]
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower().strip("_")
+    name += "_op" * (keyword.iskeyword(name) or not name.isidentifier())
+    imports, code = zip(
+        _imported(job.kernel, f"{name}_kernel"),
+        _imported(job.reference, f"{name}_reference"),
+        strict=True,
+    )
+    origin = f"From {len(calls)} call{'s' * (len(calls) > 1)} of {job.kernel} by: {job.command}"
+    draft, inputs = Draft(name, origin, list(imports), len(calls)), list(calls[0])
+    if others := len(job.calls) - len(calls):
+        draft.remark("params=", f"Not covered: {others} calls with other ranks or structures.")
+    draft.kernel = call_kernel(code[0], signature, inputs)
+    theirs = signature_of(_function(job.reference, "--reference"))
+    draft.reference, dropped = call_reference(code[1], theirs, inputs)
+    if dropped:
+        draft.remark("reference=", f"The reference is not given {', '.join(dropped)}.")
+    Inference(draft, calls).run()
+    emit(draft)
+    Refiner(draft, Platform(torch.device(job.device or "cpu"), job.gpu), lambda: emit(None)).run()
+    return draft

@@ -1,0 +1,106 @@
+"""In the command's processes: record the calls of one function, or else who launches kernels."""
+
+import functools
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import Any, Final
+
+from kernelgauge.model.errors import describe, is_users_file
+from kernelgauge.model.tree import leaves
+from kernelgauge.runner.capture.functions import by_name, signature_of
+from kernelgauge.runner.capture.seen import SeenLaunch, keep
+
+# Summing up a call waits for the GPU, so a training run is slowed at its start alone.
+_CALLS_OF_A_FORM: Final = 3
+_MOST_CALLS: Final = 1000
+_TESTS: Final = re.compile(r"(^|[.:])_?test_|_test:")
+
+
+def _form(value: Any) -> str:
+    if hasattr(value, "requires_grad"):
+        return f"{value.shape} {value.dtype} {value.requires_grad}"
+    return repr(value) if isinstance(value, int | float | str) else type(value).__name__
+
+
+class Recorder:
+    """Stands in for the function, under each of its names."""
+
+    def __init__(self, function: Callable[..., Any], folder: Path) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._folder = function, folder
+        self._forms: Counter[str] = Counter()
+        self._thread = threading.local()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_function"), name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(self._thread, "inside", False) or self._forms.total() >= _MOST_CALLS:
+            return self._function(*args, **kwargs)
+        finish = self._begin(args, kwargs)
+        self._thread.inside = True
+        try:
+            result = self._function(*args, **kwargs)  # a call that it refuses is no example
+        finally:
+            self._thread.inside = False
+        if finish:
+            keep(self._folder, {name: one() for name, one in finish.items()})
+        return result
+
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        import torch
+
+        from kernelgauge.runner.capture.summary import summarise
+
+        try:
+            given = by_name(signature_of(self._function), args, kwargs)
+            form = str([(path, _form(leaf)) for path, leaf in leaves(given).items()])
+            in_graph = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+            if self._forms[form] == _CALLS_OF_A_FORM or in_graph:
+                return {}
+            self._forms[form] += 1
+            return {name: summarise(value) for name, value in given.items()}
+        except Exception as error:  # the command must run as it would
+            keep(self._folder, describe(error))
+            return {}
+
+
+def _callers(frame: FrameType | None) -> tuple[str, ...]:
+    """Those of the library that launches. None for a backward pass, which nobody calls."""
+    found: list[str] = []
+    while frame is not None:
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if module == "__main__":
+            module = Path(code.co_filename).stem
+        name = f"{module}:{re.sub(r'[.]forward$', '.apply', code.co_qualname)}"
+        is_method = code.co_varnames[:1] == ("self",)
+        if code.co_name == "backward" and code.co_varnames[:1] == ("ctx",):
+            return ()
+        if is_users_file(code.co_filename) and not (
+            "<" in name or is_method or _TESTS.search(name)
+        ):
+            if re.split("[.:]", name)[0] == re.split("[.:]", (found or [name])[0])[0]:
+                found.append(name)
+        frame = frame.f_back
+    return tuple(found)
+
+
+def watch_launches(jit: Any, folder: Path) -> None:
+    """`jit` is Triton's module of that name."""
+    subscript, seen = jit.KernelInterface.__getitem__, set[SeenLaunch]()
+
+    def watched(kernel: Any, grid: Any) -> Any:
+        inner = kernel
+        while hasattr(inner, "fn"):  # through autotuners and heuristics
+            inner = inner.fn
+        if (launch := SeenLaunch(inner.__name__, _callers(sys._getframe(1)))) not in seen:
+            seen.add(launch)
+            keep(folder, launch)
+        return subscript(kernel, grid)
+
+    jit.KernelInterface.__getitem__ = watched

@@ -1,0 +1,67 @@
+"""What is kept of a call. Plain records: they travel from the command's processes."""
+
+import contextlib
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SeenTensor:
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    is_float: bool
+    is_contiguous: bool
+    grad: bool
+    on_host: bool
+    low: float = 0  # of its finite values, leaving out `padding`
+    high: float = 0
+    padding: int | None = None  # its one negative integer, among others that are not
+    is_sorted: bool = False
+    is_distinct: bool = False
+    changed: bool = False  # by the call
+
+
+@dataclass(frozen=True)
+class SeenValue:
+    code: str  # Python that makes it
+    module: str = ""  # which that code needs imported
+    integer: int | None = None
+    unknown: str = ""  # its type, if there is no such code
+
+
+@dataclass(frozen=True)
+class SeenGroup:
+    """A list, a tuple, a dict or a dataclass."""
+
+    opening: str
+    closing: str
+    items: tuple[tuple[str, Any], ...]  # each with the code that goes before it, such as `eps=`
+    module: str = ""
+
+
+Seen = SeenTensor | SeenValue | SeenGroup | None
+SeenCall = Mapping[str, Seen]  # by parameter
+
+
+@dataclass(frozen=True)
+class SeenLaunch:
+    kernel: str
+    callers: tuple[str, ...]  # as MODULE:NAME, the innermost first
+
+
+def keep(folder: Path, record: SeenCall | SeenLaunch | str) -> None:
+    """At once, since the process may never exit in good order. A string is a problem."""
+    with (folder / f"{os.getpid()}.seen").open("ab") as stream:
+        stream.write(pickle.dumps(record))
+
+
+def kept_in(folder: Path) -> Iterator[Any]:
+    for file in sorted(folder.glob("*.seen")):
+        with file.open("rb") as stream, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                yield pickle.load(stream)

@@ -1,0 +1,99 @@
+"""Sum up an argument of a call, with none of its data."""
+
+import dataclasses
+import enum
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, Final
+
+import numpy as np
+import torch
+
+from kernelgauge.generate.copies import same_bits
+from kernelgauge.model.op import dtype_name
+from kernelgauge.runner.capture.seen import Seen, SeenGroup, SeenTensor, SeenValue
+
+_MOST_SORTED: Final = 1 << 22  # integers; more than these are data, not indices
+
+
+def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
+    padding = None
+    if flat.max() >= 0 and len(negatives := flat[flat < 0][:_MOST_SORTED].unique()) == 1:
+        padding, flat = int(negatives), flat[flat >= 0]
+    is_short = len(flat) <= _MOST_SORTED
+    return {
+        "low": int(flat.min()),
+        "high": int(flat.max()),
+        "padding": padding,
+        "is_sorted": is_short and bool((flat.diff() >= 0).all()),
+        "is_distinct": is_short and len(flat.unique()) == len(flat),
+    }
+
+
+def _of_tensor(tensor: torch.Tensor) -> SeenTensor:
+    facts: dict[str, Any] = {}
+    if tensor.numel() and not tensor.is_floating_point():
+        facts = _of_integers(tensor.detach().flatten().long())
+    elif tensor.numel():
+        values = tensor.detach().float().nan_to_num(0, 0, 0)
+        facts = {"low": float(values.min()), "high": float(values.max())}
+    return SeenTensor(
+        tuple(tensor.shape),
+        tensor.stride(),
+        dtype_name(tensor.dtype),
+        tensor.is_floating_point(),
+        tensor.is_contiguous(),
+        tensor.requires_grad and torch.is_grad_enabled(),
+        not tensor.is_cuda,
+        **facts,
+    )
+
+
+def _importable(value: Any) -> SeenValue | None:
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", "")
+    if module in (None, "__main__") or module not in sys.modules:
+        return None
+    found: Any = sys.modules[module]
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return SeenValue(f"{module}.{name}", module) if found is value else None
+
+
+def _of_value(value: Any) -> SeenValue:
+    if isinstance(value, enum.Enum) and (kind := _importable(type(value))):
+        return SeenValue(f"{kind.code}[{value.name!r}]", kind.module)
+    value = value.item() if isinstance(value, np.generic) else value
+    if type(value) is float and not math.isfinite(value):
+        return SeenValue(f'float("{value}")')
+    if type(value) in (bool, int, float, str, bytes):
+        return SeenValue(repr(value), integer=value if type(value) is int else None)
+    if isinstance(value, torch.dtype):
+        return SeenValue(str(value), "torch")
+    if isinstance(value, torch.device):
+        return SeenValue("make.device")
+    return _importable(value) or SeenValue("None", unknown=type(value).__qualname__)
+
+
+def summarise(value: Any) -> Callable[[], Seen]:
+    """Call this before the call, and what it returns after it: that tells which tensors changed."""
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_complex():
+        seen, before = _of_tensor(value), value.detach().clone()
+        return lambda: dataclasses.replace(seen, changed=not same_bits(value, before))
+    is_record = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
+    if is_record and not isinstance(value, type) and (kind := _importable(type(value))):
+        names = getattr(value, "_fields", None) or [
+            f.name for f in dataclasses.fields(value) if f.init
+        ]
+        group = SeenGroup(f"{kind.code}(", ")", (), kind.module)
+        items = [(f"{name}=", getattr(value, name)) for name in names]
+    elif isinstance(value, dict) and all(type(key) in (str, int) for key in value):
+        group, items = SeenGroup("{", "}", ()), [(f"{key!r}: ", one) for key, one in value.items()]
+    elif isinstance(value, list | tuple):
+        ends = "[]" if isinstance(value, list) else ("(", ",)" if len(value) == 1 else ")")
+        group, items = SeenGroup(ends[0], ends[1], ()), [("", one) for one in value]
+    else:
+        plain = None if value is None else _of_value(value)
+        return lambda: plain
+    later = [(key, summarise(one)) for key, one in items]
+    return lambda: dataclasses.replace(group, items=tuple((key, one()) for key, one in later))

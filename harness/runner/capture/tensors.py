@@ -1,0 +1,146 @@
+"""The builder's code for one tensor, with the range that its values evidently have."""
+
+import math
+from collections.abc import Sequence
+from typing import Final
+
+from kernelgauge.runner.capture.draft import Draft, Extent, Made
+from kernelgauge.runner.capture.extents import Extents
+from kernelgauge.runner.capture.seen import SeenTensor
+
+_EVIDENT: Final = 12  # values of one sign: normal ones would be so once in 2,000
+_LOOSEST_BOUND: Final = 4  # times the largest index, for a size to be taken for its bound
+_COLLISIONS: Final = 3  # that chance would have made, for indices to be taken for distinct
+_PADDED_SHARE: Final = 0.2
+
+Column = Sequence[SeenTensor | None]  # in each call
+
+
+def filled(column: Column) -> list[SeenTensor]:
+    return [one for one in column if one and math.prod(one.shape)]
+
+
+def are_offsets(column: Column) -> bool:
+    def is_offsets(one: SeenTensor) -> bool:
+        rising = not one.is_float and len(one.shape) == 1 and one.is_sorted and one.padding is None
+        return rising and one.low == 0 and one.high >= one.shape[0] > 1  # `arange` is not
+
+    return bool(filled(column)) and all(map(is_offsets, filled(column)))
+
+
+def _outward(value: float, up: bool) -> float:
+    """To one digit."""
+    unit = 10.0 ** math.floor(math.log10(abs(value))) if value else 1.0
+    return float(f"{(math.ceil if up else math.floor)(value / unit) * unit:.3g}")
+
+
+def _float_range(seen: Sequence[SeenTensor]) -> tuple[float, float] | None:
+    low, high = min(one.low for one in seen), max(one.high for one in seen)
+    counts = [math.prod(one.shape) for one in seen]
+    is_scale = max(counts) == 1
+    # Ones and zeros are how weights and states start, and say nothing of their range.
+    if (
+        low < 0 < high
+        or (not is_scale and (sum(counts) < _EVIDENT or low == high))
+        or low == high == 0
+    ):
+        return None
+    near, far = (low, high) if low >= 0 else (-high, -low)
+    near = (
+        _outward(near / 2, up=False) if near > far / 1000 and (is_scale or near > far / 50) else 0
+    )
+    far = 1 if far <= 1 and low >= 0 else _outward(2 * far, up=True)
+    return (near, far) if low >= 0 else (-far, -near or 0)
+
+
+def float_tensor(
+    draft: Draft, path: str, column: Column, shape: Sequence[Extent], dtype: str
+) -> Made:
+    """`dtype` is code, or empty for the case's."""
+    seen, argument = [one for one in column if one], path.partition("[")[0]
+    dims, after = list(map(str, shape)) or ["()"], ""
+    strided = [one for one in seen if not one.is_contiguous]
+    if (
+        strided == seen
+        and all(one.strides[-2:] == (1, one.shape[-2]) for one in seen if shape[1:])
+        and shape[1:]
+    ):
+        dims[-2:], after, strided = dims[:-3:-1], ".mT", []
+    options = ["grad=True"] * any(one.grad for one in seen) + [f"dtype={dtype}"] * bool(dtype)
+    if filled(column) and (bounds := _float_range(filled(column))):
+        options += [f"low={bounds[0]:g}", f"high={bounds[1]:g}"]
+        low, high = min(one.low for one in filled(column)), max(one.high for one in filled(column))
+        draft.remark(
+            argument,
+            f"Seen from {low:.3g} to {high:.3g}. Take out low and high if any value may come.",
+        )
+    seen_as = (
+        "True"
+        if not strided
+        else '"rows"'
+        if all(one.strides[-1] == 1 for one in strided)
+        else "False"
+    )
+    return Made(path, [*dims, *options], seen_as, after=after)
+
+
+def _bound(extents: Extents, column: Column) -> Extent | None:
+    """The size that the values come nearest to in every call, and never pass."""
+    best, best_share = None, 1 / _LOOSEST_BOUND
+    for extent in extents.candidates(products=True):
+        sizes = extents.values_of(extent)
+        pairs = [
+            (one, size) for one, size in zip(column, sizes, strict=True) if one in filled([one])
+        ]
+        if all(one and size and one.high <= size for one, size in pairs):
+            shares = [(one.high + (one.high < size)) / size for one, size in pairs if one and size]
+            share = sum(shares) / len(shares) - 0.01 * len(extent.names)
+            if share > best_share:
+                reaches = any(one and one.high == size for one, size in pairs)  # as lengths do
+                best, best_share = extent.plus(int(reaches)), share
+    return best
+
+
+def integer_tensor(
+    draft: Draft,
+    path: str,
+    column: Column,
+    shape: Sequence[Extent],
+    dtype: str,
+    extents: Extents,
+    writes: bool,
+) -> str:
+    """If the op `writes` to an input, indices that were never seen to repeat must not."""
+    seen, argument = filled(column), path.partition("[")[0]
+    dims, typed = ", ".join(map(str, shape)) or "()", f", dtype={dtype}" * (dtype != "torch.int64")
+    if dtype == "torch.bool" or not seen:
+        return f"make.integers({dims}, low=0, high={2 if seen else 1}{typed})"
+    if are_offsets(column):
+        ends = [int(one.high) if one else None for one in column]
+        if total := extents.matching(ends):
+            return f"make.offsets({shape[0].plus(-1)}, {total})" + f".to({dtype})" * bool(typed)
+    paddings = {one.padding for one in seen} - {None}
+    low, high = int(min(one.low for one in seen)), int(max(one.high for one in seen))
+    is_data = low < 0 or len(paddings) > 1 or "int8" in dtype
+    if is_data or (bound := _bound(extents, column)) is None:
+        if not is_data:
+            draft.remark(argument, "Pinned to the values seen: no size is evidently their bound.")
+        low = min([low, *(one for one in paddings if one)])
+        return f"make.integers({dims}, low={low}, high={high + 1}{typed})"
+    pairs = zip(column, extents.values_of(bound), strict=True)
+    by_chance = sum(math.prod(one.shape) ** 2 / (2 * size) for one, size in pairs if one and size)
+    if (
+        all(one.is_distinct for one in seen)
+        and (writes or by_chance > _COLLISIONS)
+        and not bound.offset
+    ):
+        count = " * ".join(f"({one})" if one.offset else str(one) for one in shape) or "1"
+        draft.conditions += [f"{count} <= {bound}"] * (count != str(bound))
+        padded = "".join(f", padding={one}" for one in paddings)
+        return f"make.indices({count}, {bound}{padded}{typed})" + f".view({dims})" * (
+            len(shape) != 1
+        )
+    code = f"make.integers({dims}, low={min(low, bound.offset)}, high={bound}{typed})"
+    return code + "".join(
+        f".masked_fill(torch.rand({dims}) < {_PADDED_SHARE}, {one})" for one in paddings
+    )

@@ -1,0 +1,69 @@
+"""What importing a project does beyond binding names. Any op may depend on that."""
+
+import ast
+import os
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kernelgauge.model.op import Op
+from kernelgauge.runner.changes.fingerprint import Fingerprints
+from kernelgauge.runner.changes.references import attribute_of
+
+
+def _effects(node: ast.AST) -> Iterator[ast.stmt]:
+    """Bare calls, and assignments to what already exists."""
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() | ast.expr():
+            return
+        case ast.If(test=test) if "__main__" in ast.dump(test):
+            return
+        case ast.Expr(value=ast.Call()) | ast.Assign(targets=[ast.Attribute() | ast.Subscript()]):
+            yield node
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _effects(child)
+
+
+def _value(node: ast.AST, module: ModuleType) -> Any:
+    return attribute_of(module, ast.unparse(node).split("."))
+
+
+def _reached(effect: ast.stmt, module: ModuleType, prints: Fingerprints) -> Iterator[Any]:
+    """A function that is called only for its effects, or that is put into another library."""
+    match effect:
+        case ast.Expr(value=ast.Call(func=function, args=args)):
+            if all(isinstance(one, ast.Constant) for one in args):
+                yield _value(function, module)
+        case ast.Assign(targets=[ast.Attribute(value=owner)], value=value):
+            root = vars(module).get(ast.unparse(owner).partition(".")[0])
+            if isinstance(root, ModuleType) and not prints.owns(root):
+                yield _value(value, module)
+
+
+def loaded_modules(prints: Fingerprints) -> dict[Path, ModuleType]:
+    modules = [one for one in list(sys.modules.values()) if isinstance(one, ModuleType)]
+    files = ((str(vars(one).get("__file__")), one) for one in modules if prints.owns(one))
+    return {Path(file): one for file, one in files if file.endswith(".py")}
+
+
+def import_effects(prints: Fingerprints, ops: Collection[Op], environment: dict[str, str]) -> str:
+    """A digest. `environment` is the process's, from before the imports."""
+    texts, reached = set(), {}
+    for file, module in loaded_modules(prints).items():
+        declaring = [op.line for op in ops if op.file == file.absolute()]
+        for effect in _effects(ast.parse(file.read_bytes())):
+            if not any(effect.lineno <= line <= (effect.end_lineno or 0) for line in declaring):
+                texts.add(text := ast.dump(effect))
+                reached[file.name, text] = list(_reached(effect, module, prints))
+    settings = (
+        sorted(os.environ.items() - environment.items()),
+        repr(torch.get_default_dtype()),
+        torch.get_float32_matmul_precision(),
+        torch.are_deterministic_algorithms_enabled(),
+    )
+    return prints.of([settings, sorted(texts), [reached[key] for key in sorted(reached)]])

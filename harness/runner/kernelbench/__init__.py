@@ -1,0 +1,1 @@
+"""Check a KernelBench solution against its problem, with no declaration."""

@@ -1,0 +1,65 @@
+"""Mutate many ops, each in a process of its own. Nothing here imports torch."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelgauge.exit_codes import ExitCode
+from kernelgauge.model.op import OpRef
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.mutate.results import MutationResult
+from kernelgauge.runner.process import pool
+from kernelgauge.runner.process.isolation import Lost
+from kernelgauge.runner.process.modules import load
+
+
+@dataclass(frozen=True)
+class MutationJob:
+    ref: OpRef
+    settings: CheckSettings
+    most: int | None  # mutants to try
+
+
+def _mutate(job: MutationJob, emit: pool.Emit) -> MutationResult:
+    from kernelgauge.model.op import dtype_name
+    from kernelgauge.runner.mutate.campaign import Campaign
+
+    op, settings, result = load(job.ref), job.settings, MutationResult(job.ref.name, job.ref.label)
+    wanted = [one for one in op.dtypes if dtype_name(one) in (settings.dtypes or [dtype_name(one)])]
+    if not wanted or (op.devices is not None and "cpu" not in op.devices):
+        return replace(result, problem="skipped: it does not run on a CPU in these dtypes")
+    if not settings.only_that_gpu:
+        settings = replace(settings, gpu=op.default_gpu)
+    with tempfile.TemporaryDirectory(dir=settings.bundles) as name:
+        settings = replace(settings, bundles=Path(name))
+        return Campaign(replace(op, dtypes=tuple(wanted)), settings, Path(name), emit).run(
+            result, job.most
+        )
+
+
+def mutate(
+    refs: Sequence[OpRef],
+    settings: CheckSettings,
+    most: int | None,
+    on_progress: Callable[[OpRef, MutationResult | None], None],
+) -> Iterator[MutationResult]:
+    """As they finish. The ops share the workers, or else one op's mutants do."""
+    at_once = min(settings.jobs, max(len(refs), 1))
+
+    def hear(job: MutationJob, message: object) -> None:
+        on_progress(job.ref, message if isinstance(message, MutationResult) else None)
+
+    with tempfile.TemporaryDirectory(prefix="kernelgauge-") as scratch:
+        own = replace(settings, jobs=settings.jobs // at_once, bundles=Path(scratch))
+        jobs = [MutationJob(ref, own, most) for ref in refs]
+        stall_s = max(settings.timeout, pool.STARTUP_S)
+        for job, outcome in pool.run_jobs(
+            _mutate, jobs, workers=at_once, stall_s=stall_s, on_progress=hear
+        ):
+            if isinstance(outcome, Lost):
+                problem, ref = outcome.message, job.ref
+                outcome = MutationResult(
+                    ref.name, ref.label, problem=problem, exit_code=ExitCode.ERROR
+                )
+            yield outcome

@@ -1,0 +1,149 @@
+import sys
+
+import pytest
+import torch
+from projects import TRITON, kernelgauge, write
+
+from kernelgauge.runner.capture.draft import Draft
+from kernelgauge.runner.capture.inference import Inference, alike
+from kernelgauge.runner.capture.summary import summarise
+
+LIBRARY = (
+    TRITON
+    + """
+@triton.jit
+def _row_sums(x_ptr, y_ptr, cols, scale, BLOCK: tl.constexpr):
+    total = tl.zeros([BLOCK], tl.float32)
+    for block in range(cols // BLOCK):  # the tail is lost
+        total += tl.load(x_ptr + tl.program_id(0) * cols + block * BLOCK + tl.arange(0, BLOCK))
+    tl.store(y_ptr + tl.program_id(0), tl.sum(total) * scale)
+
+def row_sums(x, scale=1.0):
+    assert x.is_cuda
+    y = x.new_empty(len(x))
+    _row_sums[(len(x),)](x, y, x.shape[1], scale, 64)
+    return y
+
+def whole_blocks(x, scale=1.0):
+    assert x.shape[1] % 64 == 0, "columns must come in blocks of 64"
+    return row_sums(x, scale)
+
+def reference(input, factor=1.0):
+    return (input.float().sum(1) * factor).to(input.dtype)
+"""
+)
+SCRIPT = """
+import torch
+from library import whole_blocks
+
+for cols in (64, 128, 512):
+    whole_blocks(torch.randn(8, cols, device="cuda"), scale=0.5 if cols > 64 else 2.0)
+"""
+
+
+def capture(folder, kernel, *command, reference="library:reference"):
+    write(folder, {"library.py": LIBRARY, "train.py": SCRIPT})
+    options = ["--kernel", kernel, "--reference", reference, "--out", "ops.py"] if kernel else []
+    return kernelgauge(folder, "capture", *options, "--", *command or (sys.executable, "train.py"))
+
+
+def drafted(*calls):
+    torch.manual_seed(0)
+    seen = alike([{name: summarise(one)() for name, one in call.items()} for call in calls])
+    draft = Draft("op", "", [], len(seen), "abs", "abs")
+    Inference(draft, seen).run()
+    return draft, {name: "".join(map(str, parts)) for name, parts in draft.inputs.items()}
+
+
+def test_sizes_that_move_together_are_one_param_and_the_largest_are_a_workload():
+    def call(rows, cols, bias):
+        x = torch.randn(rows, 2 * cols, dtype=torch.bfloat16, requires_grad=True)
+        return {"x": x, "w": torch.randn(cols), "b": torch.randn(cols) if bias else None, "n": cols}
+
+    draft, code = drafted(call(40, 64, True), call(4000, 1024, False), call(7, 96, True))
+    assert code == {
+        "x": "make.tensor(rows, 2 * n, grad=True, contiguous=True)",
+        "w": "make.tensor(n, dtype=torch.float32, contiguous=True)",
+        "b": "make.tensor(n, dtype=torch.float32, contiguous=True) if with_b else None",
+        "n": "n",
+    }
+    rows, n = (draft.params[name].size for name in ("rows", "n"))
+    assert rows.low == n.low == 1 and 1 << 16 < rows.high * 2 * n.high <= 1 << 18
+    assert draft.params_of(draft.workloads[0]) == {"rows": 4000, "n": 1024, "with_b": "False"}
+
+
+def test_evident_ranges_are_carried_over():
+    def call(tokens, classes, segments):
+        cuts = torch.randint(tokens, (segments - 1,)).sort().values.tolist()
+        return {
+            "x": torch.randn(tokens, classes),
+            "gate": torch.nn.functional.logsigmoid(torch.randn(tokens)),
+            "target": torch.randint(classes, (tokens,)).index_fill(0, torch.tensor(0), -100),
+            "offsets": torch.tensor([0, *cuts, tokens], dtype=torch.int32),
+            "order": torch.randperm(tokens),
+        }
+
+    torch.manual_seed(0)
+    _, code = drafted(call(100, 37, 3), call(230, 500, 5))
+    assert "high=0" in code["gate"] and "low" not in code["x"]
+    assert code["target"].startswith("make.integers(rows, low=0, high=cols).masked_fill(")
+    assert code["offsets"] == "make.offsets(segments, rows).to(torch.int32)"
+    assert code["order"] == "make.indices(rows, rows)"
+
+
+def test_what_cannot_be_generalised_is_marked_and_text_stays_text():
+    texts = ['it\'s "quoted"\nprint(1)', "plain"]
+    draft, _ = drafted(
+        *({"x": torch.ones(9), "mode": one, "layer": torch.nn.ReLU()} for one in texts)
+    )
+    draft.origin = "a command\nraise SystemExit"
+    exec(text := draft.text(), scope := {"__name__": "__main__"})
+    assert scope["op"].params["mode"] == tuple(texts)
+    assert "# EDIT: make a ReLU here." in text and draft.edits
+
+
+@pytest.mark.slow
+def test_calls_at_three_round_sizes_lead_to_the_tail_bug(tmp_path):
+    code, output = capture(tmp_path, "library:row_sums")
+    assert (code, "FAILED row_sums" in output) == (0, True), output
+    code, output = kernelgauge(tmp_path, "check", "ops.py", "--bundles=others")
+    assert (code, "mismatch" in output) == (1, True)
+    assert '"scale": [2.0, 0.5]' in (tmp_path / "ops.py").read_text()
+    code, output = capture(tmp_path, "library:row_sums")
+    assert (code, "ops.py exists" in output) == (2, True)
+
+
+@pytest.mark.slow
+def test_sizes_and_layouts_that_the_op_refuses_are_narrowed_and_marked(tmp_path):
+    code, output = capture(tmp_path, "library:whole_blocks")
+    assert (code, "PASSED whole_blocks" in output) == (0, True), output
+    text = (tmp_path / "ops.py").read_text()
+    assert "multiple_of=64),  # Narrowed" in text and "# Pinned to its layout" in text
+
+
+@pytest.mark.slow
+def test_with_no_kernel_the_functions_are_listed(tmp_path):
+    code, output = capture(tmp_path, None)
+    listed = [line.split() for line in output.splitlines() if line.startswith("  library")]
+    assert (code, listed) == (
+        0,
+        [[f"library:{n}", "_row_sums"] for n in ("whole_blocks", "row_sums")],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernel", "command", "said"),
+    [
+        ("library", [], "must be MODULE:NAME"),
+        ("nowhere:f", [], "No module named 'nowhere'"),
+        ("library:row_sum", [], "did you mean row_sums?"),
+        ("library:_row_sums", [], "is a Triton kernel"),
+        ("library:row_sums", ["sh", "-c", "exit 7"], "failed with exit code 7"),
+        ("library:row_sums", ["true"], "made no call of library:row_sums"),
+        ("library:row_sums", ["no-such-program"], "cannot run no-such-program"),
+    ],
+)
+def test_wrong_usage_writes_nothing(tmp_path, kernel, command, said):
+    code, output = capture(tmp_path, kernel, *command)
+    assert (code, said in output, (tmp_path / "ops.py").exists()) == (2, True, False), output
