@@ -3,6 +3,8 @@
 The names in `__all__` are the public API, with those of `kernelgauge.strategies`,
 `kernelgauge.kernels`, `kernelgauge.reference` and `kernelgauge.reports`. Every other module is
 internal.
+
+PYTEST_DONT_REWRITE: `capture` imports this before pytest starts, which would warn of that.
 """
 
 from importlib import import_module

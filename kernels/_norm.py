@@ -85,10 +85,11 @@ def _norm_forward_kernel(
             chunk = _load_input(x_rows, residual_ptr, residual_at, first + lane, inside, dtype)
             count = tl.minimum(cols - first, COLS).to(tl.float32)
             chunk_mean, chunk_squares = _moments(chunk, inside, count, CENTER)
-            # Chan's merge of two sets of moments: no difference of large sums is ever taken.
-            gap, share = chunk_mean - mean, count / (first + count)
-            mean += gap * share
-            squares += chunk_squares + gap * gap * first * share
+            squares += chunk_squares
+            if CENTER:  # Chan's merge of moments: no difference of large sums is ever taken
+                gap, share = chunk_mean - mean, count / (first + count)
+                mean += gap * share
+                squares += gap * gap * first * share
 
     rstd = tl.rsqrt(squares / cols + eps)
     tl.store(rstd_ptr + row, rstd, mask=row < rows)
@@ -101,7 +102,9 @@ def _norm_forward_kernel(
         chunk = x if HELD else _load_input(x_rows, residual_ptr, residual_at, col, inside, dtype)
         if sum_ptr is not None:
             tl.store(sum_ptr + row * cols + col, chunk, mask=inside)
-        y = _scale_and_shift((chunk - mean) * rstd, weight_ptr, bias_ptr, col, cols)
+        y = _scale_and_shift(
+            (chunk - mean if CENTER else chunk) * rstd, weight_ptr, bias_ptr, col, cols
+        )
         tl.store(y_ptr + row * cols + col, y, mask=inside)
 
 

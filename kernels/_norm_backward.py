@@ -58,7 +58,8 @@ def _norm_row_sums_kernel(
         along += g * normed
         level += g
     tl.store(sums_ptr + 2 * row, tl.sum(along))
-    tl.store(sums_ptr + 2 * row + 1, tl.sum(level))
+    if mean_ptr is not None:
+        tl.store(sums_ptr + 2 * row + 1, tl.sum(level))
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -91,7 +92,8 @@ def _norm_backward_kernel(
                 along, level = tl.sum(g * normed, 1, keep_dims=True), tl.sum(g, 1, keep_dims=True)
             else:
                 along = load_per_row(sums_ptr, 2, tile, rows, ROWS)
-                level = load_per_row(sums_ptr + 1, 2, tile, rows, ROWS)
+                if mean_ptr is not None:
+                    level = load_per_row(sums_ptr + 1, 2, tile, rows, ROWS)
             if mean_ptr is not None:
                 g -= level / cols
             dx = (g - normed * (along / cols)) * rstd

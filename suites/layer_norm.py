@@ -46,6 +46,7 @@ def liger_layer_norm(
         {"rows": 32768, "cols": 1024, "residual": True, "dtype": "float16"},  # BERT large
         {"rows": 16384, "cols": 6144, "dtype": "bfloat16"},  # GPT-NeoX 20B
     ],
+    dry_runs=[{"rows": 2**18 + 1, "cols": 16385, "residual": True}, {"rows": 2**31 + 64}],
     guarantees=IN_A_MODEL,
     baselines=baselines(torch_layer_norm, liger_layer_norm),
 )

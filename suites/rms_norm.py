@@ -44,6 +44,7 @@ def liger_rms_norm(
         {"rows": 16384, "cols": 4096, "dtype": "bfloat16"},  # Llama 3 8B
         {"rows": 16384, "cols": 8192, "residual": True, "dtype": "bfloat16"},  # Llama 3 70B
     ],
+    dry_runs=[{"rows": 2**18 + 1, "cols": 16385, "residual": True}, {"rows": 2**31 + 64}],
     guarantees=IN_A_MODEL,
     baselines=baselines(torch_rms_norm, liger_rms_norm),
 )

@@ -32,6 +32,7 @@ def liger_softmax(liger: Any, x: Tensor, dim: int) -> Tensor:
         {"rows": 65536, "cols": 2048, "dtype": "bfloat16"},  # the scores of 32 heads, 2k tokens
         {"rows": 2048, "cols": 128256, "dtype": "bfloat16"},  # Llama 3's vocabulary
     ],
+    dry_runs=[{"rows": 2**15 + 1, "cols": 2**16}, {"rows": 2**31 + 64}],
     guarantees=[*IN_A_MODEL, "nonfinite_inputs"],
     baselines=baselines(reference.softmax, liger_softmax),
 )

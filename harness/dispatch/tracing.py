@@ -1,7 +1,8 @@
 """Stay out of `torch.compile`'s way without importing Dynamo, which takes seconds."""
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from torch._C._dynamo import eval_frame
@@ -12,6 +13,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 def dynamo_is_loaded() -> bool:
     """Whether Dynamo has been imported. That takes seconds, so the harness waits for others to."""
     return hasattr(sys.modules.get("torch._dynamo"), "reset")
+
+
+@contextlib.contextmanager
+def without_recompile_limit() -> Iterator[None]:
+    """A search's many shapes would pass the limit, after which the function runs eagerly."""
+    if not dynamo_is_loaded():
+        yield
+        return
+    limits = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
+    with sys.modules["torch._dynamo"].config.patch(limits):
+        yield
 
 
 def is_under_compile() -> bool:

@@ -59,6 +59,7 @@ def op(
     gpus: Sequence[str] | None = None,
     contiguous_upstream: bool = False,
     must_launch: bool = False,
+    dry_runs: Sequence[Mapping[str, Any]] = (),
 ) -> Callable[[Callable[..., Mapping[str, Any]]], Op]:
     """Declare an op. The decorated `builder(make, **params)` returns the inputs, by name.
 
@@ -101,6 +102,7 @@ def op(
                 gpus=_gpus(gpus),
                 contiguous_upstream=bool(contiguous_upstream),
                 must_launch=bool(must_launch),
+                dry_runs=tuple(_workload(one, space, precisions[:1]) for one in _several(dry_runs)),
             )
             _validate(declared)
         except DeclarationError as error:

@@ -64,6 +64,7 @@ class Op:
     gpus: tuple[str, ...] = ()  # the cards that it is for; empty for any
     contiguous_upstream: bool = False
     must_launch: bool = False
+    dry_runs: tuple[Workload, ...] = ()  # sizes that are never measured
 
     @property
     def default_gpu(self) -> str:

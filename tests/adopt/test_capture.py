@@ -1,9 +1,12 @@
+import inspect
+import re
 import sys
 
 import pytest
 import torch
 from projects import TRITON, kernelgauge, write
 
+from kernelgauge.runner.capture.calling import call_reference
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.inference import Inference, alike
 from kernelgauge.runner.capture.summary import summarise
@@ -26,7 +29,7 @@ def row_sums(x, scale=1.0):
 
 def whole_blocks(x, scale=1.0):
     assert x.shape[1] % 64 == 0, "columns must come in blocks of 64"
-    return row_sums(x, scale)
+    return row_sums(x, scale), len(x)
 
 def reference(input, factor=1.0):
     return (input.float().sum(1) * factor).to(input.dtype)
@@ -91,6 +94,22 @@ def test_evident_ranges_are_carried_over():
     assert code["order"] == "make.indices(rows, rows)"
 
 
+def test_a_dtype_that_is_the_cases_unless_it_is_another():
+    def call(dtype, cache):
+        return {"x": torch.ones(9, dtype=dtype), "cache": torch.ones(9).to(cache or dtype)}
+
+    fp8 = torch.float8_e4m3fn
+    draft, code = drafted(call(torch.half, None), call(torch.bfloat16, None), call(torch.half, fp8))
+    assert "dtype=cache_dtype or make.dtype" in code["cache"]
+    assert draft.params["cache_dtype"].values == ["None", str(fp8)]
+
+
+def test_a_references_parameter_takes_the_input_with_a_like_name():
+    signature = inspect.signature(lambda x, dim, epsilon=0: x)
+    code, dropped = call_reference("f", signature, ["x", "eps", "axis"])
+    assert (code, dropped) == ("lambda x, eps, axis: f(x=x, dim=axis, epsilon=eps)", [])
+
+
 def test_what_cannot_be_generalised_is_marked_and_text_stays_text():
     texts = ['it\'s "quoted"\nprint(1)', "plain"]
     draft, _ = drafted(
@@ -119,6 +138,32 @@ def test_sizes_and_layouts_that_the_op_refuses_are_narrowed_and_marked(tmp_path)
     assert (code, "PASSED whole_blocks" in output) == (0, True), output
     text = (tmp_path / "ops.py").read_text()
     assert "multiple_of=64),  # Narrowed" in text and "# Pinned to its layout" in text
+    assert "# Not checked: its further results" in text
+
+
+GROUPS = """
+import torch
+
+def all_pairs(x, groups):
+    parts = x.view(len(x), groups, -1).transpose(0, 1)
+    return (parts @ parts.mT).sum((0, 2))
+
+if __name__ == "__main__":
+    for rows, cols, groups in ((4000, 6, 3), (50, 10, 5), (30, 8, 2)):
+        all_pairs(torch.randn(rows, cols, device="cuda"), groups)
+"""
+
+
+@pytest.mark.slow
+def test_a_size_that_costs_its_square_stays_low_and_groups_divide_their_size(tmp_path):
+    write(tmp_path, {"pairs.py": GROUPS})
+    code, output = capture(
+        tmp_path, "pairs:all_pairs", sys.executable, "pairs.py", reference="pairs:all_pairs"
+    )
+    assert (code, "PASSED all_pairs" in output) == (0, True), output
+    text = (tmp_path / "ops.py").read_text()
+    assert "cols % groups == 0" in text and '"cols": kg.size(1, 21)' in text
+    assert 500 < int(re.search(r'"rows": kg.size\(1, (\d+)', text)[1]) < 3000
 
 
 @pytest.mark.slow

@@ -76,6 +76,21 @@ def test_a_compiled_op_passes_as_emulated(in_tmp, pytestconfig):
     assert (result.status, result.mode) == ("passed", "emulated")
 
 
+def test_a_search_is_not_sent_to_eager_code_by_the_limit_on_recompiles(in_tmp):
+    def doubled(x):
+        return x + x
+
+    op = declare(
+        torch.compile(doubled, dynamic=False),
+        doubled,
+        lambda make, n: {"x": make.tensor(n, contiguous=True)},
+        params={"n": [2, 3]},
+    )
+    with torch._dynamo.config.patch(recompile_limit=1):
+        assert search(op, examples=4).status == "passed"
+        assert torch._dynamo.config.recompile_limit == 1
+
+
 def test_compiled_code_can_be_captured_and_runs_on_any_device(in_tmp):
     def centred(x):
         return (x - x.mean(0)).softmax(1)

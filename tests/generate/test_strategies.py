@@ -1,7 +1,9 @@
+import random
+
 import pytest
 import torch
 from checking import declare
-from hypothesis import given, seed, settings
+from hypothesis import find, given, seed, settings
 
 import kernelgauge as kg
 from kernelgauge.strategies import cases, sizes, tensors
@@ -10,22 +12,21 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 
 
 def smallest(strategy, kernel):
-    """The last inputs that fail, which are those that Hypothesis reports."""
-    failed = []
+    def differs(inputs):
+        return not torch.equal(kernel(**inputs), inputs["x"] * 2)
 
-    @seed(0)
-    @settings(deadline=None, database=None, report_multiple_bugs=False)
-    @given(strategy)
-    def test(inputs):
-        try:
-            kg.assert_matches(kernel, lambda x, **_: x + x, inputs)
-        except AssertionError:
-            failed.append(inputs)
-            raise
-
+    inputs = find(strategy, differs, settings=settings(database=None), random=random.Random(0))
     with pytest.raises(AssertionError, match="mismatch"):
-        test()
-    return failed[-1]
+        kg.assert_matches(kernel, lambda x, **_: x * 2, inputs)
+    return inputs
+
+
+@seed(0)
+@settings(deadline=None, database=None, max_examples=10)
+@given(kg.strategies.tensors(sizes(1, 9), 4, grad=True, dtype=torch.bfloat16, low=0))
+def test_a_right_kernel_passes_a_given_test(x):
+    assert (x.dtype, x.requires_grad, bool(x.min() >= 0)) == (torch.bfloat16, True, True)
+    kg.assert_matches(lambda x: x + x, lambda x: x * 2, {"x": x})
 
 
 def test_a_tensor_shrinks_to_the_least_size_and_a_plain_layout():

@@ -91,13 +91,13 @@ def test_check_and_bench_agree(name, code):
 def test_the_search_goes_on_past_a_known_crash(in_tmp):
     text = """
     def kernel(x, wrong_from):
-        if len(x) in (3, 4):
+        if len(x) in (3, 20):
             os.abort()
         return x * (3 if len(x) >= wrong_from else 2)
 
     for name, wrong_from, when in [
         ("only_crashes", 99, None),
-        ("wrong_too", 19, None),
+        ("wrong_too", 11, None),
         ("crashes_elsewhere", 99, lambda n: n == 3),
     ]:
         kg.op(

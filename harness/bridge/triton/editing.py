@@ -1,7 +1,7 @@
 """Edit the source of `@triton.jit` functions in this process. Their files are never touched."""
 
 import gc
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
@@ -14,10 +14,11 @@ from kernelgauge import ttir
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.binding import Specialization
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
-from kernelgauge.model.errors import is_users_file
+from kernelgauge.emulator.flow import ACCESSES, Flow, steering
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.gpus import Gpu
 
+_EFFECTS: Final = {*ACCESSES, "tt.call", "tt.elementwise_inline_asm"}
 _COMPARED: Final = 6  # specialisations, beside one for each set of lines
 
 
@@ -35,23 +36,40 @@ class JitSource:
 
 
 def jit_sources(lines: Collection[SourceLine]) -> list[JitSource]:
-    """The users' kernels and device functions that have any of these lines."""
+    """The kernels and device functions that have any of these lines."""
     found = []
     for function in (one for one in gc.get_objects() if issubclass(type(one), JITFunction)):
         file = function.fn.__code__.co_filename
         decorators = len(function.raw_src) - len(function.src.splitlines())
         source = JitSource(function.src, file, function.starting_line_number + decorators, function)
-        if is_users_file(file) and not source.lines.isdisjoint(lines):
+        if not source.lines.isdisjoint(lines):
             found.append(source)
     return sorted(found, key=lambda one: (one.file, one.first_line))
 
 
-def _without_places(text: str) -> Iterator[object]:
+def _live_code(flow: Flow) -> list[object]:
+    """What the kernel's effects depend on, without names or places."""
+    effects = {
+        op
+        for op in flow.operations
+        if op.name in _EFFECTS or not (op.results or op.name.startswith("scf."))
+    }
+    live = flow.upstream(
+        [*(one for op in effects for one in op.operands), *steering(flow.operations)]
+    )
     numbers: dict[ttir.Value, int] = {}
-    for function in ttir.parse(text).functions.values():
-        for op in function.walk():
-            values = [numbers.setdefault(one, len(numbers)) for one in (*op.operands, *op.results)]
-            yield op.name, repr(op.attributes), values, [one.type for one in op.results]
+    code: list[object] = []
+    for op in flow.operations:
+        values = [*op.operands, *op.results]
+        if op.name.startswith("scf."):  # a loop may carry a live value into a place that is dead
+            arguments = (one for region in op.regions if region for one in region[0].arguments)
+            made = (one for one in (*arguments, *op.results) if one in live)
+            values = [*steering([op]), *(v for one in made for v in (one, *flow.sources(one)))]
+        elif op not in effects and live.isdisjoint(op.results):
+            continue
+        used = [(numbers.setdefault(one, len(numbers)), one.type) for one in values if one in live]
+        code.append((op.name, repr(op.attributes), used))
+    return code
 
 
 class SourceEdit:
@@ -87,6 +105,6 @@ class SourceEdit:
         for function, before in sample:
             source = ASTSource(function, *before.arguments)
             after = lower_cached(source, binding.backend_of(gpu), before.options)
-            if list(_without_places(after.text)) != list(_without_places(before.lowered.text)):
+            if _live_code(Flow(ttir.parse(after.text))) != _live_code(before.kernel.flow):
                 return True
         return False

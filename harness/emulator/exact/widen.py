@@ -51,7 +51,7 @@ class _Widener:
         self.sites: set[RoundingSite] = set()
         self._native: set[Value] = set()
         self._accumulating = _accumulating(flow)
-        self._summed = {one for op in flow.operations if _is_sum(op) for one in op.operands}
+        self._summed = _summed(flow)
         # Triton lowers a float's atomic maximum to integer ones on its bits.
         self._has_float_extrema = any(map(_is_float_extremum, flow.operations))
 
@@ -194,8 +194,14 @@ def _is_float_extremum(op: Operation) -> bool:
     return bool(cast and cast.name.endswith(".bitcast") and cast.operands[0].type.element == "f32")
 
 
-def _is_sum(op: Operation) -> bool:
-    return op.name == "tt.reduce" and any(one.name == "arith.addf" for one in op.walk())
+def _summed(flow: Flow) -> set[Value]:
+    """The terms of sums, as they were before any widening or change of shape."""
+    reductions = (op for op in flow.operations if op.name == "tt.reduce")
+    sums = (op for op in reductions if any(one.name == "arith.addf" for one in op.walk()))
+    return flow.upstream(
+        (one for op in sums for one in op.operands),
+        lambda value: value.op is not None and value.op.name in ("tt.reshape", "arith.extf"),
+    )
 
 
 def _accumulating(flow: Flow) -> set[Operation]:

@@ -38,7 +38,7 @@ class Extents:
         self._rows: set[str] = set()  # the params of last dimensions
         self.of: dict[Dimension, Extent] = {}
         # The smaller first, so that the larger can be their multiples. Offsets are one longer.
-        for one in sorted(dimensions, key=lambda one: max(_known(one.seen))):
+        for one in sorted(dimensions, key=lambda one: (None in one.seen, max(_known(one.seen)))):
             self.of[one] = self._extent(one, dimensions)
             self._rows.update(self.of[one].names if one.is_last else ())
         order = [name for one in dimensions for name in self.of[one].names]

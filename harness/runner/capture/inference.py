@@ -157,15 +157,16 @@ class Inference:
         return (next(same, None) or self._draft.add_param(names, list(codes))).name
 
     def _dtype(self, path: str, codes: Sequence[str | None]) -> str:
-        follows = (
-            code in (None, f"torch.{own}")
-            for code, own in zip(codes, self._draft.dtypes, strict=False)
-        )
-        return (
-            "make.dtype"
-            if self._draft.dtypes and all(follows)
-            else self._choice([f"{path}_dtype"], codes)
-        )
+        pairs = [
+            (code, f"torch.{own}") for code, own in zip(codes, self._draft.dtypes, strict=False)
+        ]
+        if pairs and all(code in (None, own) for code, own in pairs):
+            return "make.dtype"
+        if len({own for code, own in pairs if code == own}) < 2:
+            return self._choice([f"{path}_dtype"], codes)
+        # It is the case's, or else another, as a cache's is unless it is quantised.
+        others = ["None" if code == own else code for code, own in pairs]
+        return f"{self._choice([f'{path}_dtype'], others)} or make.dtype"
 
     def _value(self, path: str, column: Sequence[SeenValue | None]) -> str:
         draft, argument, seen = self._draft, path.partition("[")[0], list(filter(None, column))

@@ -74,16 +74,31 @@ def _imported(named: Named, alias: str) -> tuple[str, str]:
     return f"from {named.module} import {first} as {alias}", alias + dot + rest
 
 
-def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
+def _refine(draft: Draft, job: CaptureJob, emit: pool.Emit) -> None:
     import torch
 
-    from kernelgauge.runner.capture.refining import Refiner
+    from kernelgauge.runner.capture import behaviour, narrowing
+    from kernelgauge.runner.capture.trying import Trying
     from kernelgauge.runner.trial.platform import Platform
 
+    platform = Platform(torch.device(job.device or "cpu"), job.gpu)
+    trying = Trying(draft, platform, lambda: emit(None))
+    with platform.host(trying.op):
+        if why := trying.refusal(trying.seen):
+            draft.edits.append(f"with the sizes of a call that was seen, {why}")
+            return
+        behaviour.match_results(trying)
+        narrowing.narrow_params(trying)
+        narrowing.add_long_cases(trying)
+        behaviour.settle_writes(trying)
+        behaviour.free_layouts(trying)
+
+
+def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     assert job.kernel and job.reference
     signature = signature_of(_function(job.kernel, "--kernel"))
     calls = alike(_completed(job.calls, signature))
-    last = job.kernel.name.removesuffix(".apply").rpartition(".")[2]
+    last = job.kernel.name.removesuffix("Function.apply").removesuffix(".apply").rpartition(".")[2]
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower().strip("_")
     name += "_op" * (keyword.iskeyword(name) or not name.isidentifier())
     imports, code = zip(
@@ -94,7 +109,9 @@ def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     origin = f"From {len(calls)} call{'s' * (len(calls) > 1)} of {job.kernel} by: {job.command}"
     draft, inputs = Draft(name, origin, list(imports), len(calls)), list(calls[0])
     if others := len(job.calls) - len(calls):
-        draft.remark("params=", f"Not covered: {others} calls with other ranks or structures.")
+        draft.remark(
+            "params=", f"Not covered: {others} of the calls, whose ranks or structures differ."
+        )
     draft.kernel = call_kernel(code[0], signature, inputs)
     theirs = signature_of(_function(job.reference, "--reference"))
     draft.reference, dropped = call_reference(code[1], theirs, inputs)
@@ -102,5 +119,6 @@ def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
         draft.remark("reference=", f"The reference is not given {', '.join(dropped)}.")
     Inference(draft, calls).run()
     emit(draft)
-    Refiner(draft, Platform(torch.device(job.device or "cpu"), job.gpu), lambda: emit(None)).run()
+    if not draft.edits:
+        _refine(draft, job, emit)
     return draft

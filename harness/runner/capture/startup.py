@@ -51,11 +51,14 @@ def _stand_in(names: Sequence[str], folder: Path, module: ModuleType) -> bool:
 def _watch_script(stand_in: Callable[[ModuleType], bool]) -> None:
     """A script is never imported, so it is watched until it has defined the function."""
 
-    def look(*_: object) -> None:
+    def on_line(*_: object) -> Any:
         if stand_in(sys.modules["__main__"]):
-            sys.setprofile(None)
+            return sys.settrace(None)
+        return on_line
 
-    sys.setprofile(look)
+    sys.settrace(
+        lambda frame, *_: on_line if frame.f_globals.get("__name__") == "__main__" else None
+    )
 
 
 def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> None:

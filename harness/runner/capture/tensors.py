@@ -70,10 +70,8 @@ def float_tensor(
     if filled(column) and (bounds := _float_range(filled(column))):
         options += [f"low={bounds[0]:g}", f"high={bounds[1]:g}"]
         low, high = min(one.low for one in filled(column)), max(one.high for one in filled(column))
-        draft.remark(
-            argument,
-            f"Seen from {low:.3g} to {high:.3g}. Take out low and high if any value may come.",
-        )
+        span = f"only at {low:.3g}" if low == high else f"from {low:.3g} to {high:.3g}"
+        draft.remark(argument, f"Seen {span}. Take out low and high if any value may come.")
     seen_as = (
         "True"
         if not strided

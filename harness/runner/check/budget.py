@@ -24,6 +24,12 @@ MOST_GUARANTEE_CASES: Final = 24
 _MOST_UNCHECKED: Final = 20  # with no checked case among them, there is no point in going on
 
 
+def work_of(operators: int, elements: int, launches: int) -> float:
+    return (
+        operators * _WORK_PER_OPERATOR + elements * _WORK_PER_ELEMENT + launches * _WORK_PER_LAUNCH
+    )
+
+
 class Budget:
     def __init__(self, settings: CheckSettings) -> None:
         self._settings = settings
@@ -38,11 +44,7 @@ class Budget:
         self._unchecked += bool(trial.unchecked)
         self._checked += not trial.unchecked
         self._configs = max([self._configs, *(len(launch.configs) for launch in trial.launches)])
-        self._work += (
-            trial.operators * _WORK_PER_OPERATOR
-            + trial.elements * _WORK_PER_ELEMENT
-            + len(trial.launches) * _WORK_PER_LAUNCH
-        )
+        self._work += work_of(trial.operators, trial.elements, len(trial.launches))
 
     @property
     def work_per_case(self) -> float:

@@ -15,6 +15,12 @@ from kernelgauge.generate.make import Make
 # Tried in turn, until the reference is finite. The problem's own values come last.
 _RANGES: Final[tuple[dict[str, Any], ...]] = ({}, {"low": 0}, {"low": 0, "high": 1})
 _SPREAD: Final = 0.2  # of the noise on weights that start as a constant, as a norm's do
+# A weight is the solution's of the same name; else of the same values; else the next of its shape.
+_PAIRINGS: Final[tuple[Callable[..., bool], ...]] = (
+    lambda name, ours, key, theirs: name == key,
+    lambda name, ours, key, theirs: torch.equal(theirs.to(ours), ours),
+    lambda *_: True,
+)
 
 
 class _WiderValues(TorchFunctionMode):
@@ -50,16 +56,13 @@ def _share_weights(model: torch.nn.Module, solution: torch.nn.Module) -> None:
         one.shape for one in theirs.values()
     ):
         return
-    pairs = {
-        name: theirs.pop(name)
-        for name in ours
-        if name in theirs and theirs[name].shape == ours[name].shape
-    }
-    for name, weight in ours.items():
-        if name not in pairs:  # by equal values if it was renamed, and else in order
+    pairs: dict[str, torch.Tensor] = {}
+    for test in _PAIRINGS:
+        for name, weight in ours.items():
             alike = [key for key, one in theirs.items() if one.shape == weight.shape]
-            equal = (key for key in alike if torch.equal(theirs[key].to(weight), weight))
-            pairs[name] = theirs.pop(next(equal, alike[0]))
+            found = (key for key in alike if test(name, weight, key, theirs[key]))
+            if name not in pairs and (key := next(found, None)):
+                pairs[name] = theirs.pop(key)
     for name, weight in ours.items():
         if (
             isinstance(weight, torch.nn.Parameter)

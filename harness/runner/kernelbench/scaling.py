@@ -63,7 +63,7 @@ class Scaling:
         with contextlib.suppress(Exception), torch.device("meta"), torch.no_grad(), shapes:
             names = self._problem.at(dict(sizes))
             model, inputs = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
-            finished = not self._needs_values  # then only its inputs can be made here
+            finished = self._needs_values  # then only its inputs can be made here
             model(*inputs)
             finished = True
         return _Run(tuple(shapes.seen), finished)

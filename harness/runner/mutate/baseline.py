@@ -1,6 +1,7 @@
 """The check of an op as it is: the cases that it runs, and what each of them reaches."""
 
 import contextlib
+import hashlib
 import inspect
 import itertools
 import time
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from kernelgauge.generate.copies import raw_bytes
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.op import Op
@@ -28,6 +30,19 @@ class Passed:
     reached: frozenset[SourceLine] | None  # None if not known, as for a guarantee's runs
     seconds: float
     is_dry: bool
+    bits: bytes | None  # a digest of the outputs, if they are all that the reference judges
+
+
+def bits_of(trial: Trial) -> bytes:
+    digest = hashlib.sha256()
+    for name, value in (item for step in trial.values for item in step.items()):
+        if isinstance(value, torch.Tensor):
+            digest.update(f"{name} {value.dtype} {value.shape}".encode())
+            dense = value.clone(memory_format=torch.contiguous_format)
+            digest.update(raw_bytes(dense).numpy().data)
+        else:
+            digest.update(f"{name} {value!r}".encode())
+    return digest.digest()
 
 
 class Baseline:
@@ -62,7 +77,10 @@ class Baseline:
         is_plain = bool(sample.steps) and not sample.case.guarantee
         source = sample.case if can_build or not is_plain else sample
         seconds = self._clock - started
-        self.cases.append(Passed(source, reached if is_plain else None, seconds, not sample.steps))
+        bits = bits_of(trial) if is_plain and not trial.findings else None
+        self.cases.append(
+            Passed(source, reached if is_plain else None, seconds, not sample.steps, bits)
+        )
         self.reached |= reached
         for launch in trial.launches:
             self.compiled |= launch.lines

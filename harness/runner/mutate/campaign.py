@@ -7,7 +7,7 @@ import itertools
 import random
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from kernelgauge.runner.check.results import OpResult
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import detail_lines
 from kernelgauge.runner.mutate import hints
-from kernelgauge.runner.mutate.baseline import Baseline
+from kernelgauge.runner.mutate.baseline import Baseline, Passed, bits_of
 from kernelgauge.runner.mutate.mutants import Mutant, mutants_of
 from kernelgauge.runner.mutate.results import MutationResult, Survivor
 from kernelgauge.runner.process import isolation, pool
@@ -140,7 +140,10 @@ class Campaign:
         mutant, lines = placed.mutant, placed.lines(placed.mutant.statement)
         if (lost := isolation.pending()) and isolation.loss_at(lost.key or ""):
             return Fate.KILLED, None
-        runner = CaseRunner(self._op, self._op.dtypes[0], self._settings, partial(emit, None))
+        runner, alone = (
+            CaseRunner(op, op.dtypes[0], self._settings, partial(emit, None))
+            for op in (self._op, replace(self._op, reference=None))
+        )
         with runner.platform.host(self._op):
             edit = bridge.SourceEdit(placed.sources, mutant.text, self._scratch / str(index))
             try:
@@ -160,17 +163,22 @@ class Campaign:
             elif baseline.reached.isdisjoint(lines):
                 return Fate.UNREACHED, None
             for at in self._order(lines):
-                source = baseline.cases[at].source
-                if baseline.cases[at].is_dry and isinstance(source, Case):
-                    trial = dry_run(self._op, source, self._settings.gpu)
-                else:
-                    trial = runner.run(source, Effort.HASTY)
-                    if trial.mismatches:  # it may be a near tie
-                        trial = runner.run(source, Effort.SURE)
-                verdict = triage(self._op, trial)
-                if verdict.new or verdict.unchecked:  # either way, `check` would not pass
+                if self._fails(baseline.cases[at], runner, alone):
                     return Fate.KILLED, at
         return Fate.SURVIVED, None
+
+    def _fails(self, case: Passed, runner: CaseRunner, alone: CaseRunner) -> bool:
+        """The reference and the judge cost most, and the bits that passed before need neither."""
+        if case.bits:
+            trial = alone.run(case.source, Effort.HASTY)
+            if not (trial.findings or trial.unchecked) and bits_of(trial) == case.bits:
+                return False
+        if case.is_dry and isinstance(case.source, Case):
+            trial = dry_run(self._op, case.source, self._settings.gpu)
+        else:
+            trial = runner.run(case.source, Effort.SURE)
+        verdict = triage(self._op, trial)
+        return bool(verdict.new or verdict.unchecked)  # either way, `check` would not pass
 
     def _order(self, lines: frozenset[SourceLine]) -> Iterator[int]:
         cases = self._baseline.cases

@@ -12,7 +12,7 @@ _GENERAL: Final = {
     Planted.BOUND: "No case ends on this bound, unless the element beyond it is masked later.",
     Planted.STRIDE: "No case tells these strides apart: try other layouts, and sizes that differ.",
     Planted.FLOAT_CAST: "Its error is within ordinary rounding: try longer sums, or float32.",
-    Planted.INDEX_CAST: "No offset here passes 2**31: add a workload with a tensor that large.",
+    Planted.INDEX_CAST: "No offset here passes 2**31: add one of `dry_runs` that large.",
     Planted.STORE: "Nothing compared depends on this store: look at `select` and `clobbers`.",
     Planted.BARRIER: "No case has two threads meet across this barrier: try wider rows.",
 }

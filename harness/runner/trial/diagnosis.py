@@ -21,6 +21,7 @@ from kernelgauge.runner.trial.sides import numbers_of
 
 _MOST_SUSPECTS: Final = 8  # lines with a NaN or an infinity, each of which costs a run to rule out
 _EXPLAINS: Final = 0.25  # of the actual error, which the roundings must make to be its cause
+_SAMPLES: Final = (None, 1, 2, 3, 4, 5, 6, 7)  # seeds: an unstable formula may be lucky in one
 _SMALL: Final = 1e-2  # a difference up to this share of the result may be an approximation
 _ADVICE: Final = {
     Rounded.ACCUMULATOR: "accumulates in {format}: keep the sum in float32, and round it once",
@@ -63,11 +64,15 @@ class Diagnosis:
             return replace(seen, cause=Cause.LOGIC, diagnosis=diagnosis, source=source)
 
         def error_with(on: Callable[[RoundingSite], bool]) -> float:
-            return rms(distance(self._attempt(SomeRoundings(on))[1], self._exact)[wrong])
+            return rms(distance(self._attempt(SomeRoundings(on, seed))[1], self._exact)[wrong])
 
         met: dict[RoundingSite, None] = {}
-        whole = error_with(lambda site: met.setdefault(site) is None)
-        if whole <= _EXPLAINS * actual:  # such as state that an earlier call left
+        for seed in _SAMPLES:  # noqa: B007
+            if (
+                whole := error_with(lambda site: met.setdefault(site) is None)
+            ) > _EXPLAINS * actual:
+                break
+        else:  # such as state that an earlier call left
             return seen
         unusual = [site for site in met if not Roundings("ordinary", bits)(site)]
         is_unusual = unusual and error_with(unusual.__contains__) > _EXPLAINS * whole

@@ -133,6 +133,7 @@ class Trial:
     called: bool = False  # the kernel was given the sample's tensors, and its process lived
     fatal: bool = False  # it crashed or timed out
     error: BaseException | None = None  # what it raised
+    values: tuple[Mapping[str, Any], ...] = ()  # the kernel's outputs in each step
     mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
     comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of the last step
     launches: tuple[bridge.Launch, ...] = ()

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.findings import Kind
@@ -26,6 +27,7 @@ def key_of(op: Op, sample: Sample) -> str:
     return without_addresses(f"{op.name} {sample.case}")
 
 
+@without_recompile_limit()
 def run_trial(
     op: Op,
     sample: Sample,
@@ -121,6 +123,7 @@ def _with_checks(trial: Trial, record: CallRecord) -> Trial:
     return replace(
         trial,
         findings=tuple(findings),
+        values=(*trial.values, record.outputs.values),
         mismatches=mismatches,
         comparisons=record.comparisons,
         empty=trial.empty or record.is_empty,

@@ -23,7 +23,7 @@ def trial_at(case: Case, findings: Iterable[Finding], unchecked: str | None = No
 
 def workload_cases(op: Op, dtype: torch.dtype) -> Iterator[Case]:
     """A workload in a dtype that the op does not declare goes with its first."""
-    for workload in op.workloads:
+    for workload in (*op.workloads, *op.dry_runs):
         for own in workload.dtypes:
             if dtype == (own if own in op.dtypes else op.dtypes[0]):
                 yield Case(workload.params, own)

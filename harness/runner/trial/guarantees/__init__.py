@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.findings import Finding, Kind
@@ -33,6 +34,7 @@ def case_for(guarantee: Guarantee, op: Op, case: Case, index: int) -> Case:
     return vary(op, case, index) if vary else case
 
 
+@without_recompile_limit()
 def run_sample(
     op: Op, sample: Sample, platform: Platform, *, effort: Effort, **options: Any
 ) -> Trial:
