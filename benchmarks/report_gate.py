@@ -35,7 +35,7 @@ def kernelgauge(logs: np.ndarray) -> dict[int, int]:
         Series(str(index)): (RUNS[: len(row)], [Point(value, 0, 1, False) for value in row])
         for index, row in enumerate(np.exp(logs).tolist())
     }
-    rows = judge_trends("device", "", tracks, DEFAULT_THRESHOLD, Acceptances())
+    rows = judge_trends("device", "", tracks, lambda _: DEFAULT_THRESHOLD, Acceptances())
     return {
         int(row.series.op): int(row.onset.by_commit)
         for row in rows

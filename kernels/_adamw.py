@@ -20,7 +20,7 @@ from kernelgauge.kernels._launch import ceil_div, launcher
 Rule = Literal["pytorch", "huggingface"]
 
 CHUNK = 4096
-TENSORS_PER_PROGRAM = 128
+TENSORS_PER_PROGRAM = 32  # one warp
 ELEMENTS = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
 
 # The fields of a tensor's record in the table.
@@ -163,7 +163,7 @@ def _adamw_step(
     logs = [math.log(beta) if beta and bias_correction else -math.inf for beta in (beta1, beta2)]
     _adamw_advance_kernel[(ceil_div(count, TENSORS_PER_PROGRAM),)](
         table, factors, skip, lr_tensor, count, lr, *logs, eps, weight_decay,
-        PYTORCH=pytorch, BLOCK=TENSORS_PER_PROGRAM,
+        PYTORCH=pytorch, BLOCK=TENSORS_PER_PROGRAM, num_warps=1,
     )  # fmt: skip
     if chunks:
         _adamw_update_kernel[(chunks,)](

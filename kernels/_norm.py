@@ -80,8 +80,9 @@ def _norm_forward_kernel(
     x = _load_input(x_rows, residual_ptr, residual_at, lane, live, dtype)
     mean, squares = _moments(x, live, tl.minimum(cols, COLS).to(tl.float32), CENTER)
     if not HELD:
+        tl.static_assert(ROWS == 1)
         for first in range(COLS, cols, COLS):
-            inside = (row < rows) & (first + lane < cols)
+            inside = first + lane < cols
             chunk = _load_input(x_rows, residual_ptr, residual_at, first + lane, inside, dtype)
             count = tl.minimum(cols - first, COLS).to(tl.float32)
             chunk_mean, chunk_squares = _moments(chunk, inside, count, CENTER)

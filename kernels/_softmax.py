@@ -32,16 +32,15 @@ def _softmax_forward_kernel(
         weights = tl.exp(x - tl.max(x, 1, keep_dims=True))
         tl.store(y_rows + lane, weights * (1 / tl.sum(weights, 1, keep_dims=True)), mask=live)
     else:
+        tl.static_assert(ROWS == 1)
         peak, total = tl.full([ROWS, 1], MINUS_INF, tl.float32), tl.zeros([ROWS, 1], tl.float32)
         for first in range(0, cols, COLS):
-            live = (row < rows) & (first + lane < cols)
-            peak, total = fold_chunk(
-                peak, total, load_float(x_rows + first + lane, live, MINUS_INF)
-            )
+            x = load_float(x_rows + first + lane, first + lane < cols, MINUS_INF)
+            peak, total = fold_chunk(peak, total, x)
         # Backwards, since the chunks read last are the likeliest to be in the cache still.
         for chunk in range(tl.cdiv(cols, COLS), 0, -1):
             col = (chunk - 1) * COLS + lane
-            live = (row < rows) & (col < cols)
+            live = col < cols
             weights = tl.exp(load_float(x_rows + col, live, MINUS_INF) - finite_or_zero(peak))
             tl.store(y_rows + col, weights * (1 / total), mask=live)
 
@@ -59,15 +58,16 @@ def _softmax_backward_kernel(
         y, dy = load_float(y_rows + lane, live), load_float(dy_rows + lane, live)
         tl.store(dx_rows + lane, y * (dy - tl.sum(y * dy, 1, keep_dims=True)), mask=live)
     else:
+        tl.static_assert(ROWS == 1)
         products = tl.zeros([ROWS, COLS], tl.float32)
         for first in range(0, cols, COLS):
             col = first + lane
-            live = (row < rows) & (col < cols)
+            live = col < cols
             products += load_float(y_rows + col, live) * load_float(dy_rows + col, live)
         expected = tl.sum(products, 1, keep_dims=True)
         for chunk in range(tl.cdiv(cols, COLS), 0, -1):
             col = (chunk - 1) * COLS + lane
-            live = (row < rows) & (col < cols)
+            live = col < cols
             y, dy = load_float(y_rows + col, live), load_float(dy_rows + col, live)
             tl.store(dx_rows + col, y * (dy - expected), mask=live)
 

@@ -47,7 +47,7 @@ def torch_adamw(
         "on_device": [False, True],
     },
     # More tensors than one program of the step counter takes.
-    cases=[{"tensors": 260, "rows": 1, "cols": 1, "dtype": "float32"}],
+    cases=[{"tensors": 33, "rows": 1, "cols": 1, "dtype": "float32"}],
     mutates=["params", "exp_avgs", "exp_avg_sqs", "steps"],
     steps=10,
     workloads=[

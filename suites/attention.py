@@ -55,6 +55,10 @@ def model(
         model(2, 24, 24, 8192, 128, dtype="bfloat16"),  # FLUX.1's heads
         model(64, 16, 16, 512, 64, padding="trailing", dtype="float16"),  # BERT large
     ],
+    dry_runs=[
+        model(1, 1, 1, 1, 128, keys=2**24 + 200, dtype="bfloat16"),
+        model(1, 2, 1, 1, 128, queries=2**24 + 200, dtype="bfloat16"),
+    ],
     guarantees=IN_A_MODEL,
     baselines=baselines(torch_attention),
 )

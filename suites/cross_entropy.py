@@ -13,6 +13,20 @@ def liger_cross_entropy(liger: Any, logits: Tensor, target: Tensor, **options: A
     return liger.liger_cross_entropy(logits, target, **options).float()
 
 
+def with_stray_targets(logits: Tensor, target: Tensor, ignore_index: int, **options: Any) -> Tensor:
+    """Where torch raises for a target out of range, the kernel gives NaN in that row."""
+    stray = (target != ignore_index) & ((target < 0) | (target >= logits.shape[-1]))
+    loss = reference.cross_entropy(
+        logits, target.masked_fill(stray, ignore_index), ignore_index=ignore_index, **options
+    )
+    if options["reduction"] != "none":
+        return loss
+    spoiled = logits.masked_fill(~stray[:, None], 0).float().sum(-1) * torch.where(
+        stray, torch.nan, 0
+    )
+    return loss + spoiled
+
+
 def case(rows: int, classes: int, label_smoothing: float, minus_inf: bool) -> dict[str, Any]:
     return {
         "rows": rows,
@@ -26,7 +40,7 @@ def case(rows: int, classes: int, label_smoothing: float, minus_inf: bool) -> di
 
 @kg.op(
     kernel=kernels.cross_entropy,
-    reference=reference.cross_entropy,
+    reference=with_stray_targets,
     params={
         "rows": kg.size(0, 70),
         "classes": kg.size(1, 1100),
@@ -41,6 +55,7 @@ def case(rows: int, classes: int, label_smoothing: float, minus_inf: bool) -> di
         # Gemma 3: more elements than an int32 offset reaches.
         {"rows": 10240, "classes": 262144, "label_smoothing": 0.1, "dtype": "bfloat16"},
     ],
+    dry_runs=[{"rows": 2**31 + 64, "classes": 1}],
     guarantees=IN_A_MODEL,
     baselines=baselines(reference.cross_entropy, liger_cross_entropy),
 )
@@ -53,9 +68,12 @@ def cross_entropy(
         # Every class before the target is ruled out, so a row may begin with chunks of -inf.
         before = torch.arange(classes, device=make.device) < target[:, None]
         logits = logits.masked_fill(before, -torch.inf)
+    lot = make.integers(rows, low=0, high=64)
+    if options["reduction"] == "none":  # a NaN would leave a sum nothing to compare
+        target = target.masked_fill(lot == 31, -1).masked_fill(lot == 32, classes)
     return {
         "logits": logits.requires_grad_(),
-        "target": target.masked_fill(make.integers(rows, low=0, high=64) == 63, ignore_index),
+        "target": target.masked_fill(lot == 63, ignore_index),
         "ignore_index": ignore_index,
         **options,
     }

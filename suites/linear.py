@@ -20,6 +20,8 @@ from kernelgauge.suites._promises import IN_A_MODEL
         # More than one band of row tiles, then a weight large enough not to be split by tokens.
         {"rows": 1200, "outs": 260, "ins": 24, "bias": True, "activation": "gelu"},
         {"rows": 5, "outs": 8600, "ins": 40, "bias": True, "activation": None},
+        # More row tiles than programs, for the bias gradient.
+        {"rows": 300, "outs": 8600, "ins": 1, "activation": None, "dtype": "float32"},
     ],
     workloads=[
         {"rows": 32768, "outs": 4096, "ins": 1024, "dtype": "float16"},  # BERT large
@@ -35,6 +37,7 @@ from kernelgauge.suites._promises import IN_A_MODEL
             "dtype": "bfloat16",
         },
     ],
+    dry_runs=[{"rows": 2**31 + 64}, {"rows": 130, "outs": 2**26, "activation": None}],
     guarantees=IN_A_MODEL,
     baselines=baselines(reference.linear),
 )

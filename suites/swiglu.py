@@ -26,7 +26,11 @@ def liger_swiglu(liger: Any, gate: Tensor, up: Tensor) -> Tensor:
         {"rows": 16384, "cols": 14336, "dtype": "bfloat16"},  # Llama 3 8B
         {"rows": 262144, "cols": 768, "dtype": "bfloat16"},  # the experts of Qwen3 30B-A3B
     ],
-    dry_runs=[{"rows": 2**18 + 1, "cols": 2**13}, {"rows": 1, "cols": 2**31 + 64}],
+    dry_runs=[
+        {"rows": 2**18 + 1, "cols": 2**13},
+        {"rows": 1, "cols": 2**31 + 64},
+        {"rows": 2**31 + 64},
+    ],
     guarantees=IN_A_MODEL,
     baselines=baselines(torch_swiglu, liger_swiglu),
 )

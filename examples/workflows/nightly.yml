@@ -25,8 +25,8 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - name: Install the project, with kernelgauge among its dependencies
@@ -41,13 +41,13 @@ jobs:
         run: |
           kernelgauge run "$TARGET" --device cuda --shard "$SHARD" \
             --history "$RUNNER_TEMP/runs" --out report || [[ $? == [13] ]]
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: run-${{ matrix.shard }}-${{ github.run_attempt }}
           path: ${{ runner.temp }}/runs
           if-no-files-found: error
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: bundles-${{ matrix.shard }}-${{ github.run_attempt }}
@@ -62,13 +62,13 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
       - run: pip install .
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: run-*
           path: tonight
@@ -92,7 +92,7 @@ jobs:
       - name: Show the report on the run's page
         if: ${{ !cancelled() && hashFiles('report/report.md') != '' }}
         run: cat report/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: report-${{ github.run_attempt }}

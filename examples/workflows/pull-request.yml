@@ -1,7 +1,10 @@
-# Checks a pull request's kernels with no GPU, and compares their costs with the base branch's.
+# Checks the kernels that a pull request can reach, with no GPU, and compares their costs with its base's.
 name: kernels
 
-on: pull_request
+on:
+  pull_request:
+  push:
+    branches: [main]
 
 permissions:
   contents: read
@@ -12,67 +15,79 @@ concurrency:
 
 env:
   TARGET: suites # the file or folder that declares your ops
-  TRITON_CACHE_DIR: ${{ github.workspace }}/triton-cache
 
 jobs:
-  check:
+  gate:
+    if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+        with:
+          fetch-depth: 2 # the merge commit, whose first parent is the base
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
+      - uses: actions/cache/restore@v6
+        with:
+          path: ~/.triton/cache
+          key: triton-${{ github.event.pull_request.base.sha }}
+          restore-keys: triton-
       - name: Install the project, with kernelgauge among its dependencies
         run: pip install .
-      - run: kernelgauge check "$TARGET" --device cpu --bundles bundles
-      - uses: actions/upload-artifact@v4
-        if: failure()
+      - name: Check
+        run: kernelgauge check "$TARGET" --device cpu --changed HEAD^ --bundles "$RUNNER_TEMP/out/bundles"
+      # Both sides are measured in one job, so that they share a machine and its libraries.
+      # Exit codes 1 and 3 are in the run file, and `compare` says whether they are new.
+      - name: Measure the pull request
+        run: |
+          kernelgauge bench "$TARGET" --device cpu --changed HEAD^ \
+            --out "$RUNNER_TEMP/out/new.json" || [[ $? == [13] ]]
+      - name: Measure its base, if that has the target
+        run: |
+          git worktree add --detach "$RUNNER_TEMP/base" HEAD^
+          cd "$RUNNER_TEMP/base"
+          if [[ -e $TARGET ]]; then
+            pip install --force-reinstall --no-deps .
+            kernelgauge bench "$TARGET" --device cpu --changed "$GITHUB_SHA" \
+              --out "$RUNNER_TEMP/out/base.json" || [[ $? == [13] ]]
+          fi
+      - name: Compare, by the pull request's policy and waivers
+        run: |
+          out=$RUNNER_TEMP/out
+          if [[ -e $out/base.json ]]; then
+            kernelgauge compare "$out/base.json" "$out/new.json" --out "$out"
+          else
+            kernelgauge report "$out/new.json" --out "$out"
+          fi
+      - name: Show the report on the run's page
+        if: ${{ !cancelled() }}
+        run: '[[ ! -e $RUNNER_TEMP/out/report.md ]] || cat "$RUNNER_TEMP/out/report.md" >> "$GITHUB_STEP_SUMMARY"'
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() }}
         with:
-          name: bundles
-          path: bundles
+          name: kernelgauge
+          path: ${{ runner.temp }}/out
           if-no-files-found: ignore
 
-  # Both sides are measured in one job, so that they share a machine and its libraries.
-  compare:
+  # A cache that a pull request saves serves no other, so the main branch saves it. This job also
+  # runs every op, which catches what `--changed` cannot see.
+  main:
+    if: github.event_name == 'push'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 180
     steps:
-      - uses: actions/checkout@v4
-        with:
-          path: new
-      - uses: actions/checkout@v4
-        with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: base
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         with:
-          path: triton-cache
+          path: ~/.triton/cache
           key: triton-${{ github.sha }}
           restore-keys: triton-
-      - name: Measure the pull request
-        working-directory: new
-        # Exit codes 1 and 3 are in the run file, and `compare` says whether they are new.
-        run: |
-          pip install .
-          kernelgauge bench "$TARGET" --device cpu --out ../new.json || [[ $? == [13] ]]
-      - name: Measure the base branch
-        working-directory: base
-        run: |
-          pip install --force-reinstall --no-deps .
-          kernelgauge bench "$TARGET" --device cpu --out ../base.json || [[ $? == [13] ]]
-      - run: kernelgauge compare base.json new.json --out report
-      - name: Show the report on the run's page
-        if: ${{ !cancelled() && hashFiles('report/report.md') != '' }}
-        run: cat report/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
-        with:
-          name: report
-          path: report
-          if-no-files-found: ignore
+      - run: pip install .
+      - run: kernelgauge check "$TARGET" --device cpu
+      - run: kernelgauge bench "$TARGET" --device cpu --processes 1 || [[ $? == [13] ]]

@@ -68,3 +68,5 @@ class Figure:
     least: float | None = None
     parts: Mapping[str, float] = field(default_factory=dict)
     detail: str = ""
+    config_count: int = 0
+    configs: Mapping[str, float] = field(default_factory=dict)

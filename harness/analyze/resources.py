@@ -16,6 +16,7 @@ from kernelgauge.model.gpus import GPUS, targets_of
 # Only this many variants of a kernel are compiled. A loop over tensors whose size is a constexpr
 # can have a thousand, and the `compiles` metric already reports that.
 _MOST_VARIANTS = 12
+_MOST_CONFIGS = 32  # that fit. Some libraries have hundreds, and each takes a second or two
 # Registers are granted eight at a time, and an unrelated edit moves the count by a few.
 _REGISTER_SLACK = 8
 
@@ -68,14 +69,15 @@ def measure_resources(
 ) -> TargetFit:
     """Compile each kernel of the call for `arch`, and report what it uses.
 
-    An autotuned kernel fits if any of its configs does. Its figures are those of the first config
-    that fits.
+    An autotuned kernel fits if any of its configs does. Its figures are the worst over all the
+    configs that fit, since any of those may win on the card.
     """
     plan = replace(plan, gpu=targets_of(plan.op.gpus, [arch])[arch])
     launches, guessed = _launches(plan)
     by_pick = [launches]
 
-    def first_that_fits(position: int) -> tuple[_Launch, aot.Build]:
+    def all_that_fit(position: int) -> list[tuple[_Launch, aot.Build]]:
+        """Or the first config, if none does."""
         default, tried = launches[position], []
         for pick in range(max(default.configs, 1)):
             if pick == len(by_pick):
@@ -86,9 +88,9 @@ def measure_resources(
             for launch in same_kernel[ordinal : ordinal + 1]:
                 on_compile(launch.name)
                 tried.append((launch, aot.build(launch.kernel)))
-                if not tried[-1][1].problem:
-                    return tried[-1]
-        return tried[0]
+            if len(fitting := [one for one in tried if not one[1].problem]) == _MOST_CONFIGS:
+                break
+        return fitting or tried[:1]
 
     variants: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for position, launch in enumerate(launches):
@@ -96,13 +98,16 @@ def measure_resources(
 
     fit = TargetFit()
     for (phase, name), positions in variants.items():
-        built = [first_that_fits(at) for at in list(positions.values())[:_MOST_VARIANTS]]
+        built = [
+            one for at in list(positions.values())[:_MOST_VARIANTS] for one in all_that_fit(at)
+        ]
         for launch, build in built:
             if build.problem:
                 others = f", nor does any of its {launch.configs} configs" * (launch.configs > 1)
                 fit.problems.setdefault(name, f"on {arch}, {name} {build.problem}{others}")
         compiled = [(build.resources, one.config) for one, build in built if build.resources]
-        estimate = guessed or len(positions) > _MOST_VARIANTS
+        is_sample = len(positions) > _MOST_VARIANTS or built[0][0].configs > _MOST_CONFIGS
+        estimate = guessed or is_sample
         if compiled:
             template = Figure(
                 phase=phase, kernel=name, target=arch, metric="", value=0, estimate=estimate
@@ -112,7 +117,7 @@ def measure_resources(
 
 
 def _figures(template: Figure, compiled: list[tuple[Resources, str | None]]) -> list[Figure]:
-    """The worst of each figure over a kernel's variants."""
+    """The worst of each figure over a kernel's variants and configs."""
     figures = []
     for metric, attribute, worse, says in (
         ("registers", "registers", "higher", ""),
@@ -125,7 +130,10 @@ def _figures(template: Figure, compiled: list[tuple[Resources, str | None]]) -> 
     ):
         worst = max if worse == "higher" else min
         resources, config = worst(compiled, key=lambda one: getattr(one[0], attribute))
-        value = getattr(resources, attribute)
+        value, configs = getattr(resources, attribute), dict[str, float]()
+        for one, name in compiled:
+            own = getattr(one, attribute)
+            configs[name or ""] = worst(own, configs.get(name or "", own))
         if value or not metric.endswith("_width"):  # a kernel may have no such access
             clauses = [getattr(resources, says, ""), f"with {config}" if config else ""]
             figures.append(
@@ -134,6 +142,8 @@ def _figures(template: Figure, compiled: list[tuple[Resources, str | None]]) -> 
                     metric=metric,
                     value=value,
                     worse=worse,
+                    config_count=len(configs),
+                    configs=configs if len(set(configs.values())) > 1 else {},
                     slack=_REGISTER_SLACK if metric == "registers" else 0,
                     detail=", ".join(filter(None, clauses)),
                 )

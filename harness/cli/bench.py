@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgauge.cli import common
+from kernelgauge.cli import common, report
 from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_TARGETS, TARGETS
@@ -40,7 +40,8 @@ Processes = Annotated[
 
 
 def parse_architectures(given: Sequence[str] | None) -> tuple[str, ...]:
-    names = [name.strip() for one in given or () for name in one.split(",")]
+    """With none given, those of the policy's cards."""
+    names = [name.strip() for one in given or report.policy().targets for name in one.split(",")]
     for name in names:
         if name not in (*TARGETS, "none"):
             raise UsageError(f"--arch must be {', '.join(TARGETS)} or none, not {name}")

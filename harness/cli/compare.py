@@ -1,11 +1,39 @@
 """`kernelgauge compare`."""
 
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgauge.cli.report import Threshold, as_usage_error, parse_threshold, show
+from kernelgauge.cli.report import (
+    Threshold,
+    as_usage_error,
+    parse_threshold,
+    policy,
+    say,
+    show,
+    standing,
+)
+from kernelgauge.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from kernelgauge.reports.verdicts.outcome import Row
+
+
+def _write_waivers(rows: Sequence[Row], reason: str) -> None:
+    from kernelgauge.reports.render.words import printable
+    from kernelgauge.reports.store.waivers import Waiver, write_waiver
+
+    levels: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for row in rows:
+        levels[row.series.op, "" if row.exact else row.hardware][row.series.name] = row.after or 0
+    for (op, hardware), own in levels.items():
+        waiver = Waiver(reason=printable(reason.strip()), levels=own, hardware=hardware)
+        say(f"Wrote {write_waiver(policy().folder, op, waiver)}. Commit it with the change.")
 
 
 def command(
@@ -16,10 +44,21 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="Also write index.html, report.md and report.json here."),
     ] = None,
+    waive: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OP", help="Write a waiver for this op's regressions, to commit."),
+    ] = None,
+    reason: Annotated[str | None, typer.Option(help="Why. The waiver keeps it.")] = None,
 ) -> None:
     """Compare two run files, or two of pytest-benchmark's. Exits 1 on a regression."""
     from kernelgauge.reports.verdicts.assess import compare_runs
 
+    if reason is not None and not waive:
+        raise UsageError("--reason goes with --waive")
+    least_change = parse_threshold(threshold)
     with as_usage_error():
-        code = show(compare_runs(base, new, parse_threshold(threshold)), out)
+        if waive:
+            outcome = compare_runs(base, new, least_change, policy())
+            _write_waivers(standing(waive, reason, outcome), reason or "")
+        code = show(compare_runs(base, new, least_change, policy()), out)
     raise typer.Exit(code)

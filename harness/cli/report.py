@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +15,8 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.reports import ReportError
 
 if TYPE_CHECKING:
-    from kernelgauge.reports.verdicts.outcome import Outcome
+    from kernelgauge.reports.store.policy import Policy
+    from kernelgauge.reports.verdicts.outcome import Outcome, Row
 
 History = Annotated[
     Path,
@@ -55,7 +56,33 @@ def publish(
     from kernelgauge.reports.verdicts.assess import assess_folder
 
     with as_usage_error():
-        return show(assess_folder(history, threshold, branch, out, shards_pending), out)
+        outcome = assess_folder(history, threshold, branch, out, shards_pending, policy())
+        return show(outcome, out)
+
+
+def policy() -> Policy:
+    from kernelgauge.reports.store.policy import read_policy
+
+    with as_usage_error():
+        return read_policy(Path.cwd())
+
+
+def standing(patterns: Sequence[str], reason: str | None, outcome: Outcome) -> list[Row]:
+    """The regressions that a user wants to accept or waive. Each pattern must name one."""
+    from kernelgauge.reports.store.policy import names_op
+
+    if not (reason or "").strip():
+        raise UsageError("--reason must say why the regression is accepted")
+
+    def matches(pattern: str, row: Row) -> bool:
+        return names_op(pattern, row.series.op) or names_op(pattern, row.series.name)
+
+    rows = outcome.regressions
+    for pattern in patterns:
+        if not any(matches(pattern, row) for row in rows):
+            ops = ", ".join(dict.fromkeys(row.series.op for row in rows)) or "none"
+            raise UsageError(f"no standing regression matches {pattern}. Ops with one: {ops}")
+    return [row for row in rows if any(matches(pattern, row) for pattern in patterns)]
 
 
 def show(outcome: Outcome, out: Path | None) -> ExitCode:

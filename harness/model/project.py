@@ -22,25 +22,34 @@ _KEYS: Final[dict[str, tuple[type, ...]]] = {
     "bundles": (str,),
     "history": (str,),
     "out": (str,),
+    "gate": (dict,),  # which the reports read
 }
 _POSITIVE: Final = ("examples", "time_budget", "jobs", "timeout")
 _PATHS: Final = ("junit", "bundles", "history", "out")
 
 
-def project_defaults(start: Path) -> dict[str, Any]:
-    """From the nearest pyproject.toml at or above `start`. Its paths count from its folder."""
+def project_file(start: Path) -> Path | None:
+    """The nearest pyproject.toml at or above `start`."""
     files = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    file = next((file for file in files if file.is_file()), None)
-    if file is None:
-        return {}
+    return next((file for file in files if file.is_file()), None)
+
+
+def project_table(file: Path | None) -> dict[str, Any]:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}") from None
     table = document.get("tool", {}).get("kernelgauge", {})
     if not isinstance(table, dict):
         raise UsageError(f"{file}: tool.kernelgauge must be a table")
-    defaults = dict(_entry(file, key, value) for key, value in table.items())
+    return table
+
+
+def project_defaults(start: Path) -> dict[str, Any]:
+    """Its paths count from the file's folder."""
+    if (file := project_file(start)) is None:
+        return {}
+    defaults = dict(_entry(file, key, value) for key, value in project_table(file).items())
     for key in defaults.keys() & _PATHS:
         defaults[key] = file.parent / defaults[key]
     if "targets" in defaults:

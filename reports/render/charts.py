@@ -93,11 +93,12 @@ def trend_chart(row: Row) -> TrendChart | None:
     )
 
 
-def sparkline(row: Row) -> str:
-    """A path in a box of 100 by 100."""
-    if row.trend is None or len(row.trend.values) < 2:
+def sparkline(series: Sequence[float], *, whole: bool = False) -> str:
+    """A path in a box of 100 by 100: of the last runs, or of a sample of the `whole` history."""
+    if len(series) < 2:
         return ""
-    values = np.asarray(row.trend.values[-SPARK_POINTS:])
+    values = np.asarray(series if whole else series[-SPARK_POINTS:])
+    values = values[np.unique(np.linspace(0, len(values) - 1, SPARK_POINTS).round().astype(int))]
     low, high = _range(values)
     return _path(np.linspace(0, 100, len(values)), 100 * (high - values) / (high - low))
 

@@ -11,6 +11,7 @@ import pandas as pd
 from kernelgauge.reports.render.summary import describe_row
 from kernelgauge.reports.store.history import read_runs
 from kernelgauge.reports.store.metrics import metric_of
+from kernelgauge.reports.store.policy import read_policy
 from kernelgauge.reports.store.runfile import StrPath, save
 from kernelgauge.reports.store.schema import Run
 from kernelgauge.reports.store.series import Series, hardware_of, process_medians, series_of
@@ -52,7 +53,7 @@ def verdict_frame(
 
     `threshold` is a fraction: 0.05 is 5%.
     """
-    outcome = assess_folder(Path(history), threshold, branch)
+    outcome = assess_folder(Path(history), threshold, branch, policy=read_policy(Path.cwd()))
     _warn(list(outcome.skipped))
     columns = list(describe_row(Row(series=Series(""), verdict=Verdict.NEW)))
     return pd.DataFrame(map(describe_row, outcome.rows), columns=columns)

@@ -11,11 +11,12 @@ from typing import Any
 import jinja2
 import msgspec
 
-from kernelgauge.reports.render import charts, words
+from kernelgauge.reports.render import charts, ops, words
+from kernelgauge.reports.render.items import items_of
 from kernelgauge.reports.render.summary import summarise
 from kernelgauge.reports.store import metrics
 from kernelgauge.reports.store.runfile import save
-from kernelgauge.reports.verdicts.outcome import Outcome, Verdict, group_alike
+from kernelgauge.reports.verdicts.outcome import Outcome
 from kernelgauge.reports.verdicts.speed import speeds_of
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -40,25 +41,23 @@ def to_json(outcome: Outcome) -> bytes:
 def to_html(outcome: Outcome) -> str:
     style, script = (_asset(name) for name in ("report.css", "report.js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    speeds = speeds_of(outcome.latest)
-    moved = (Verdict.REGRESSED, Verdict.IMPROVED)
+    speeds, items = speeds_of(outcome.latest), items_of(outcome)
     return _render(
         "report.html",
         outcome,
         style=style,
         script=script,
         script_hash=digest,
-        speeds=speeds,
+        views=ops.views_of(outcome, items, speeds),
+        of_the_machine=[item for item in items if not item.op],
         rooflines=charts.rooflines(outcome.latest, speeds),
-        cost_changes=[row for row in outcome.rows if row.exact and row.verdict in moved],
-        stories=words.stories(words.news(outcome)),
     )
 
 
 def to_markdown(outcome: Outcome) -> str:
-    absent = group_alike(row for row in outcome.rows if row.verdict is Verdict.MISSING)
+    items = items_of(outcome)
     for most, width in COMMENT_SIZES:
-        text = _render("report.md", outcome, most=most, width=width, absent=absent)
+        text = _render("report.md", outcome, most=most, width=width, items=items)
         if len(text.encode(errors="replace")) <= COMMENT_BYTES:
             break
     return text
@@ -94,6 +93,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(words=words, charts=charts, metrics=metrics)
+    environment.globals.update(words=words, charts=charts, metrics=metrics, ops=ops)
     environment.filters["code"] = code_span
     return environment

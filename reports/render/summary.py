@@ -59,6 +59,7 @@ def describe_row(row: Row) -> dict[str, Any]:
         "change_high": high,
         "exact": row.exact and not row.estimate,
         "reason": row.reason,
+        "advice": row.advice or None,
         "accepted": row.accepted or None,
         **_describe_onset(row.onset),
     }

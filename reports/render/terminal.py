@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from kernelgauge.reports.render import words
-from kernelgauge.reports.verdicts.outcome import Outcome, Row, Verdict, group_alike
+from kernelgauge.reports.render.items import Item, items_of
+from kernelgauge.reports.verdicts.outcome import Outcome
 
 MOST_LINES = 20  # of each list, but for regressions and failures, which are all shown
-_STYLES = {"regressed": "red", "improved": "green", "inconclusive": "yellow"}
+_STYLES = {"failed": "red", "regressed": "red", "improved": "green", "inconclusive": "yellow"}
 
 Line = tuple[str, str]  # the text, and a rich style
 
@@ -18,31 +19,20 @@ def lines(outcome: Outcome) -> Iterator[Line]:
 
 def _lines(outcome: Outcome) -> Iterator[Line]:
     yield words.provenance(outcome), "dim"
-    for problem in outcome.problems:
-        finding = problem.finding
-        message = finding.message.strip().partition("\n")[0]
-        failing = problem.state in ("new", "standing")
-        name = " ".join(filter(None, (problem.op, finding.dtype)))
-        yield f"{problem.state} finding  {name}: {finding.kind}: {message}", "red" * failing
-        if failing and finding.repro:
-            yield f"    {finding.repro}", ""
-        if command := words.bisect_problem(outcome, problem):
-            yield f"    in {words.since(problem.onset)}", ""
-            yield f"    {command}", ""
-    groups = words.news(outcome)
-    most = sum(group[0].stands for group in groups) + MOST_LINES
-    for group in groups[:most]:
-        yield from _group(group, outcome)
-    if len(groups) > most:
-        yield f"... and {len(groups) - most} more changes", "dim"
-    absent = group_alike(row for row in outcome.rows if row.verdict is Verdict.MISSING)
-    names = list(dict.fromkeys(group[0].series.op for group in absent))
-    yield from _list("missing series of", names, "yellow")
-    yield from _list("margin", [words.creep(c) for c in outcome.checks if c.creep is not None], "")
+    items = items_of(outcome)
+    most = sum(item.gates for item in items) + MOST_LINES
+    for item in items[:most]:
+        yield from _item(item, outcome)
+    if len(items) > most:
+        yield f"... and {len(items) - most} more changes", "dim"
+    yield from _list("missing series of", words.missing_ops(outcome), "yellow")
+    yield from _list("margin", words.creeping(outcome), "")
     yield from _list("tolerance", words.tolerances(outcome), "dim")
     yield from _list("note", outcome.notes, "dim")
     yield from _list("passed over", outcome.skipped, "yellow")
     yield from _list("not checked", outcome.unchecked, "yellow")
+    if outcome.comparison and outcome.regressions:
+        yield 'If that is meant, run this again with --waive OP --reason "...".', "dim"
     yield words.tally(outcome), ""
     yield (
         words.headline(outcome),
@@ -50,17 +40,14 @@ def _lines(outcome: Outcome) -> Iterator[Line]:
     )
 
 
-def _group(group: Sequence[Row], outcome: Outcome) -> Iterator[Line]:
-    row = group[0]
-    size = ", 95% interval ".join(filter(None, (words.change(row), words.interval(row))))
-    title = f"{row.series.op}: {words.subject(row)} {words.figures(row)}"
-    label = words.label(row)
-    yield f"{label}  {title}{f' ({size})' if size else ''}", _STYLES.get(label, "")
-    since = "" if outcome.comparison else words.since(row.onset)
-    when = (since and f"in {since}", words.bisect_row(outcome, row))
-    for detail in (row.reason, words.where(group), *when, row.accepted):
-        if detail:
-            yield f"    {detail}", ""
+def _item(item: Item, outcome: Outcome) -> Iterator[Line]:
+    title = ": ".join(filter(None, [item.op, item.title]))
+    yield f"{item.tag}  {title}", _STYLES.get(item.label, "")
+    since = "" if outcome.comparison else words.since(item.onset)
+    for detail in filter(
+        None, [*item.details, item.where, since and f"in {since}", *item.commands]
+    ):
+        yield f"    {detail}", ""
 
 
 def _list(label: str, items: Sequence[str], style: str) -> Iterator[Line]:

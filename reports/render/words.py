@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelgauge.reports.store.metrics import (
-    METRICS,
     format_change,
     format_value,
     metric_of,
@@ -22,7 +21,6 @@ from kernelgauge.reports.verdicts.outcome import (
     Problem,
     Row,
     Verdict,
-    group_alike,
 )
 
 _MODES = {
@@ -50,6 +48,8 @@ def headline(outcome: Outcome) -> str:
         return ", ".join(parts)
     if outcome.unchecked:
         return "No regression found, but not everything was checked"
+    if any(row.shared for row in outcome.rows):
+        return "No regression found, but the machine may have moved some times"
     if outcome.rows and all(row.verdict is Verdict.NEW for row in outcome.rows):
         return "First run: nothing to compare with yet"
     return "No regression found"
@@ -83,31 +83,6 @@ def short(commit: str) -> str:
     return commit[:8] if len(commit) >= 40 else commit
 
 
-def news(outcome: Outcome) -> list[list[Row]]:
-    """The groups of rows that a reader should see first, worst first."""
-    moved = (Verdict.REGRESSED, Verdict.IMPROVED)
-    groups = group_alike(row for row in outcome.rows if row.verdict in moved or _unsettled(row))
-    order = {metric: index for index, metric in enumerate(METRICS)}
-    return [
-        group
-        for story in stories(groups)
-        for group in sorted(story, key=lambda rows: order.get(rows[0].series.metric, len(order)))
-    ]
-
-
-def stories(groups: Sequence[list[Row]]) -> list[list[list[Row]]]:
-    """Gather the groups that share a card in the report.
-
-    One edit moves several of an op's costs, so those are shown together. Each time is shown alone.
-    """
-    together: dict[object, list[list[Row]]] = {}
-    for index, group in enumerate(groups):
-        row = group[0]
-        key = (row.series.op, label(row), row.onset) if row.exact else index
-        together.setdefault(key, []).append(group)
-    return list(together.values())
-
-
 def label(row: Row) -> str:
     return "accepted" if row.accepted else row.verdict.value
 
@@ -115,11 +90,6 @@ def label(row: Row) -> str:
 def subject(row: Row) -> str:
     name = metric_of(row.series.metric).label + " (estimate)" * row.estimate
     return f"{name} of {row.series.kernel}" if row.series.kernel else name
-
-
-def where(group: Sequence[Row]) -> str:
-    variant = group[0].series._replace(kernel="").variant
-    return f"{variant}, and {len(group) - 1} more like it" if len(group) > 1 else variant
 
 
 def figures(row: Row) -> str:
@@ -135,6 +105,20 @@ def change(row: Row) -> str:
 
 def interval(row: Row) -> str:
     return " to ".join(map(format_change, row.interval)) if row.interval else ""
+
+
+def move(row: Row) -> str:
+    size = ", 95% interval ".join(filter(None, (change(row), interval(row))))
+    return f"{subject(row)} {figures(row)}" + f" ({size})" * bool(size)
+
+
+def missing_ops(outcome: Outcome) -> list[str]:
+    absent = (row.series.op for row in outcome.rows if row.verdict is Verdict.MISSING)
+    return list(dict.fromkeys(absent))
+
+
+def creeping(outcome: Outcome) -> list[str]:
+    return [creep(checked) for checked in outcome.checks if checked.creep is not None]
 
 
 def since(onset: Onset | None) -> str:
@@ -202,15 +186,15 @@ def coverage(outcome: Outcome) -> Coverage:
             reasons = check.unchecked or ("skipped",) * (check.status == "skipped")
             left_out += [f"{check.op}: {reason}" for reason in reasons]
     measured = [
-        f"{clock} time{' with launches stubbed' * (clock == 'host')} on {hardware}: {_names(ops)}"
+        f"{clock} time{' with launches stubbed' * (clock == 'host')} on {hardware}: {names(ops)}"
         for (clock, hardware), ops in timed.items()
     ]
     modelled: list[str] = []
     for mode, ops in modes.items():
         side = modelled if mode == "emulated" else measured
-        side.append(f"{_MODES.get(mode, mode)}: {_names(ops)}")
+        side.append(f"{_MODES.get(mode, mode)}: {names(ops)}")
     if costed := [cost.op for run in outcome.latest for cost in run.costs]:
-        modelled.append(f"costs counted from a dry run and the compiler: {_names(costed)}")
+        modelled.append(f"costs counted from a dry run and the compiler: {names(costed)}")
     if not any(clock == "device" for clock, _ in timed):
         left_out.insert(0, "no time was taken with a GPU's own clock")
     if not outcome.checks:
@@ -223,12 +207,6 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _unsettled(row: Row) -> bool:
-    if row.verdict is not Verdict.INCONCLUSIVE:
-        return False
-    return row.onset is not None or (row.trend is None and abs(row.change or 0) >= 0.1)
-
-
-def _names(ops: Sequence[str]) -> str:
-    names = list(dict.fromkeys(ops))
-    return ", ".join(names) if len(names) <= MOST_NAMES else plural(len(names), "op")
+def names(ops: Sequence[str]) -> str:
+    each = list(dict.fromkeys(ops))
+    return ", ".join(each) if len(each) <= MOST_NAMES else plural(len(each), "op")

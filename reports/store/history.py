@@ -20,7 +20,7 @@ from kernelgauge.reports.store.schema import CheckRecord, Cost, Run
 from kernelgauge.reports.store.series import (
     Series,
     hardware_of,
-    process_medians,
+    process_times,
     series_of,
     yardstick_of,
 )
@@ -40,7 +40,7 @@ MOST_HOSTS, RUNS_PER_HOST = 4, 2
 
 
 class Point(NamedTuple):
-    seconds: float  # the median over processes of each one's median
+    seconds: float  # the median of its `process_times`
     yardstick: float
     processes: int
     flagged: bool
@@ -125,10 +125,8 @@ class Digester:
         clocks = {timing.clock for timing in run.timings}
         lanes = {clock: Lane(clock, hardware_of(run.machine, clock)) for clock in clocks}
         for timing in run.timings:
-            if medians := process_medians(timing):
-                point = Point(
-                    median(medians), yardstick_of(timing), len(medians), bool(timing.flags)
-                )
+            if times := process_times(timing):
+                point = Point(median(times), yardstick_of(timing), len(times), bool(timing.flags))
                 figures[lanes[timing.clock]][self._key(series_of(timing))] = point
         for key, costs in self._group(run.costs).items():
             if self._costs.get(key) != costs:
@@ -140,7 +138,9 @@ class Digester:
             findings = tuple(replace(finding, error_map=()) for finding in check.findings)
             figures[Lane("checks", run.machine.gpu)][key] = replace(check, findings=findings)
         return Digest(
-            path, replace(run, timings=(), costs=(), checks=(), targets={}), dict(figures)
+            path,
+            replace(run, timings=(), costs=(), checks=(), targets={}, sources=()),
+            dict(figures),
         )
 
     def _key(self, key: Series) -> Series:

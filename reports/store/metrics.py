@@ -35,6 +35,16 @@ METRICS = {
     "shared_memory": Metric("shared memory", "B", "more shared memory a block"),
 }
 
+ACCURACY = "rms_error"
+# These matter only through the time on the device.
+PREDICT_TIME = {
+    *("float64", "spills", "tensor_cores", "launches", "torch_ops", "flops", "bytes_read"),
+    *("bytes_written", "bytes_requested", "access_width", "store_width"),
+    *("registers", "shared_memory"),
+}
+# Tuning trades these for speed on purpose. Too much shows as a spill, or does not fit.
+TUNED = {"registers", "shared_memory"}
+
 _NAMED_VALUES = {
     "host_growth": {0: "constant", 1: "linear", 2: "quadratic", 3: "cubic"},
     "tensor_cores": {0: "none", 1: "warp-level", 2: "asynchronous"},
@@ -70,5 +80,5 @@ def format_change(change: float | None) -> str:
     return f"{change:+.0%}" if abs(change) >= 0.1 else f"{change:+.1%}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"

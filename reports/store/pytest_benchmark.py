@@ -34,6 +34,8 @@ class _Stats:
     mean: float | None = None
     q1: float | None = None
     q3: float | None = None
+    min: float | None = None
+    max: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,10 @@ def convert(raw: dict[str, Any], path: Path) -> Run:
 
 
 def _samples(stats: _Stats) -> tuple[float, ...]:
-    """A saved run has no raw samples; its quartiles keep the median and the spread."""
+    """A saved run has no raw samples; five numbers keep its least, its median and its spread."""
     middle = stats.mean if stats.median is None else stats.median
-    quartiles = (stats.q1, middle, stats.q3)
-    for samples in (stats.data or (), quartiles if all(quartiles) else (middle,)):
+    low, high = stats.q1 or middle, stats.q3 or middle
+    for samples in (stats.data or (), (stats.min or low, low, middle, high, stats.max or high)):
         if usable := tuple(t for t in samples if t and 0 < t < math.inf):
             return usable
     return ()

@@ -66,6 +66,8 @@ class Cost:
     least: float | None = None  # the best possible value, where that is known
     parts: Mapping[str, float] = field(default_factory=dict)  # shares, by kernel or torch op
     detail: str = ""  # where the figure comes from, as a clause; shown when it gets worse
+    config_count: int = 0  # those of a kernel that fit; 0 in files that judged only the first
+    configs: Mapping[str, float] = field(default_factory=dict)  # each one's figure, if they differ
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +92,7 @@ class FindingRecord:
     known: str = ""  # the reason, if the declaration expects this finding
     bundle: str | None = None
     cause: str = ""  # "logic" or "rounding", of wrong values
+    source: str = ""  # the guilty line, as FILE:LINE
     repro: str = ""  # a shell command, already quoted
     error_map: tuple[tuple[float | None, ...], ...] = ()  # error / allowance; None: not finite
 
@@ -114,6 +117,17 @@ class CheckRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Source:
+    """The text of one function that an op's check compiled, or that a finding names."""
+
+    op: str
+    file: str
+    first_line: int
+    text: str
+    unreached: tuple[int, ...] = ()  # the lines that no case ran
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
     format: str = FORMAT
     version: int = VERSION
@@ -129,6 +143,7 @@ class Run:
     costs: tuple[Cost, ...] = ()
     notes: tuple[Note, ...] = ()
     checks: tuple[CheckRecord, ...] = ()
+    sources: tuple[Source, ...] = ()
     targets: Mapping[str, str] = field(default_factory=dict)  # by op: its TARGET in a command
 
     @property

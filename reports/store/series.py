@@ -52,6 +52,14 @@ def process_medians(timing: Timing) -> list[float]:
     return [value for value in medians if 0 < value < math.inf]
 
 
+def process_times(timing: Timing) -> list[float]:
+    """What verdicts go by: on a CPU's clock each process's fastest sample, since load only adds."""
+    if timing.clock == "device":
+        return process_medians(timing)
+    usable = ([one for one in samples if 0 < one < math.inf] for samples in timing.samples)
+    return [min(samples) for samples in usable if samples]
+
+
 def yardstick_of(timing: Timing) -> float:
     """The median yardstick time over the processes, or zero if there is none."""
     usable = [value for value in timing.yardstick if 0 < value < math.inf]

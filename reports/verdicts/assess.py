@@ -22,10 +22,11 @@ from kernelgauge.reports.store.history import (
     load_history,
 )
 from kernelgauge.reports.store.metrics import plural
+from kernelgauge.reports.store.policy import Policy
 from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import KERNEL, UNREACHED, Run, Timing
-from kernelgauge.reports.store.series import Series, hardware_of, process_medians, series_of
-from kernelgauge.reports.verdicts import correctness, pairs, trends
+from kernelgauge.reports.store.series import Series, hardware_of, process_times, series_of
+from kernelgauge.reports.verdicts import correctness, gate, pairs, trends
 from kernelgauge.reports.verdicts.acceptance import Acceptances, load_acceptances
 from kernelgauge.reports.verdicts.costs import judge_costs
 from kernelgauge.reports.verdicts.outcome import (
@@ -37,8 +38,10 @@ from kernelgauge.reports.verdicts.outcome import (
     Verdict,
     version_changes,
 )
+from kernelgauge.reports.verdicts.pairs import Thresholds
 
 REMEMBERED = timedelta(days=90)
+NO_POLICY = Policy()
 
 Tracks = dict[Series, tuple[list[Run], list[Any]]]
 
@@ -51,19 +54,23 @@ class _Draft:
     unchecked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def finish(self, **facts: Any) -> Outcome:
+    def finish(self, policy: Policy, thresholds: Thresholds, **facts: Any) -> Outcome:
+        rows, notes = gate.apply_policy(self.rows, policy, thresholds)
         states = ["new", "standing", "known", "fixed"]
         return Outcome(
-            rows=tuple(sorted(self.rows, key=lambda row: row.rank)),
+            rows=tuple(sorted(rows, key=lambda row: row.rank)),
             problems=tuple(sorted(self.problems, key=lambda one: states.index(one.state))),
             checks=tuple(self.checks),
             unchecked=tuple(dict.fromkeys(self.unchecked)),
-            notes=tuple(dict.fromkeys(self.notes)),
+            notes=tuple(dict.fromkeys([*self.notes, *notes])),
             **facts,
         )
 
 
-def compare_runs(base_path: Path, new_path: Path, threshold: float | None = None) -> Outcome:
+def compare_runs(
+    base_path: Path, new_path: Path, threshold: float | None = None, policy: Policy = NO_POLICY
+) -> Outcome:
+    thresholds = gate.thresholds_of(policy, threshold, pairs.DEFAULT_THRESHOLD)
     threshold = _threshold(threshold, pairs.DEFAULT_THRESHOLD)
     base, new = read_run(base_path), read_run(new_path)
     digester, draft = Digester(), _Draft()
@@ -76,9 +83,9 @@ def compare_runs(base_path: Path, new_path: Path, threshold: float | None = None
         digest = digester.digest(alike, path)
         nights.append(Night([digest], digest.figures))
     for lane in dict.fromkeys([*nights[1].figures, *nights[0].figures]):
-        _judge_lane(draft, lane, nights, [new], threshold, Acceptances(), set())
+        _judge_lane(draft, lane, nights, [new], thresholds, Acceptances(), set())
     _judge_notes(draft, new.machine.gpu, nights)
-    _compare_times(draft, base, new, threshold)
+    _compare_times(draft, base, new, thresholds)
     old_gaps = set(_gaps(base))
     for gap in _gaps(new):
         (draft.notes if gap in old_gaps else draft.unchecked).append(gap)
@@ -92,7 +99,15 @@ def compare_runs(base_path: Path, new_path: Path, threshold: float | None = None
         draft.unchecked.append("the two runs have no figure in common, so nothing was compared")
     draft.notes += _remarks(whole[1])
     draft.notes += [f"the runs differ in {change}" for change in version_changes(base, new)]
-    return draft.finish(comparison=True, run_count=2, threshold=threshold, latest=(new,), base=base)
+    return draft.finish(
+        policy,
+        thresholds,
+        comparison=True,
+        run_count=2,
+        threshold=threshold,
+        latest=(new,),
+        base=base,
+    )
 
 
 def _without(run: Run, ops: set[str]) -> Run:
@@ -107,11 +122,13 @@ def assess_folder(
     branch: str | None = None,
     ignore: Path | None = None,
     shards_pending: bool = False,
+    policy: Policy = NO_POLICY,
 ) -> Outcome:
     """Judge a history of runs.
 
     `shards_pending` is for the report that one shard makes, when the others may not have finished.
     """
+    thresholds = gate.thresholds_of(policy, threshold, trends.DEFAULT_THRESHOLD)
     threshold = _threshold(threshold, trends.DEFAULT_THRESHOLD)
     history = load_history(source, branch, ignore)
     skipped = list(history.skipped)
@@ -127,7 +144,7 @@ def assess_folder(
             if other.family == lane.family and nights[-1].end - theirs[-1].end <= NIGHT
             for key in theirs[-1].figures.get(other, ())
         }
-        _judge_lane(draft, lane, nights, full[id(nights[-1])], threshold, accepted, moved)
+        _judge_lane(draft, lane, nights, full[id(nights[-1])], thresholds, accepted, moved)
     for gpu in dict.fromkeys(night.run.machine.gpu for night in current):
         _judge_notes(draft, gpu, [one for one in history.nights if one.run.machine.gpu == gpu])
     newest = {night.run.machine.gpu: night for night in current}
@@ -146,7 +163,10 @@ def assess_folder(
     if not (draft.rows or draft.checks or draft.problems or history.nights[-1].unreached):
         draft.unchecked.append("the runs hold no figure and no check")
     return draft.finish(
+        policy,
+        thresholds,
         run_count=len(history.nights),
+        times=[night.run.time for night in history.nights],
         threshold=threshold,
         latest=tuple(run for runs in full.values() for run in runs),
         skipped=tuple(skipped),
@@ -186,7 +206,7 @@ def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[
     if lane.family in EXACT or history.nights[-1].end - nights[-1].end > REMEMBERED:
         return
     draft = _Draft()
-    _judge_lane(draft, lane, nights, (), trends.DEFAULT_THRESHOLD, Acceptances(), set())
+    _judge_lane(draft, lane, nights, (), lambda _: trends.DEFAULT_THRESHOLD, Acceptances(), set())
     for row in draft.rows:
         reason = f"this hardware was last seen on {nights[-1].end:%Y-%m-%d}, as {row.verdict}"
         if row.verdict is not Verdict.MISSING:
@@ -198,7 +218,7 @@ def _judge_lane(
     lane: Lane,
     nights: Sequence[Night],
     latest: Sequence[Run],
-    threshold: float,
+    thresholds: Thresholds,
     accepted: Acceptances,
     moved: set[Series],
 ) -> None:
@@ -227,9 +247,11 @@ def _judge_lane(
             checks[-1] = in_full.get(key, checks[-1])
             states = [correctness.findings_of(check) for check in checks]
             draft.problems += correctness.judge_findings(key.op, lane.hardware, runs, states)
-            draft.checks.append(Checked(checks[-1], lane.hardware, correctness.creep_of(checks)))
+            margins = [one.margin for one in checks if one.margin is not None]
+            creep = correctness.creep_of(checks)
+            draft.checks.append(Checked(checks[-1], lane.hardware, creep, margins))
     else:
-        draft.rows += trends.judge_trends(lane.family, lane.hardware, present, threshold, accepted)
+        draft.rows += trends.judge_trends(lane.family, lane.hardware, present, thresholds, accepted)
 
 
 def _missing(lane: Lane, key: Series, run: Run, figure: Any) -> Iterator[Row]:
@@ -269,7 +291,7 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
         ]
 
 
-def _compare_times(draft: _Draft, base: Run, new: Run, threshold: float) -> None:
+def _compare_times(draft: _Draft, base: Run, new: Run, thresholds: Thresholds) -> None:
     for clock in dict.fromkeys(timing.clock for timing in (*new.timings, *base.timings)):
         before, after = _timings(base, clock), _timings(new, clock)
         was, now = hardware_of(base.machine, clock), hardware_of(new.machine, clock)
@@ -279,10 +301,10 @@ def _compare_times(draft: _Draft, base: Run, new: Run, threshold: float) -> None
             # Host time is the weakest evidence, and CI hands out whatever CPU is free.
             (draft.notes if clock == "host" else draft.unchecked).append(sentence)
             continue
-        draft.rows += pairs.judge_pairs(clock, now, before, after, threshold)
+        draft.rows += pairs.judge_pairs(clock, now, before, after, thresholds)
         for key, timing in (before | after).items():
             if key.subject == KERNEL and (key in before) != (key in after):
-                seconds = median(process_medians(timing))
+                seconds = median(process_times(timing))
                 if key in after:
                     row = Row(series=key, hardware=now, verdict=Verdict.NEW, after=seconds)
                 else:
@@ -291,9 +313,7 @@ def _compare_times(draft: _Draft, base: Run, new: Run, threshold: float) -> None
 
 
 def _timings(run: Run, clock: str) -> dict[Series, Timing]:
-    return {
-        series_of(one): one for one in run.timings if one.clock == clock and process_medians(one)
-    }
+    return {series_of(one): one for one in run.timings if one.clock == clock and process_times(one)}
 
 
 def _gaps(run: Run) -> Iterator[str]:

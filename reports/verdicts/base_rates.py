@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from kernelgauge.reports.verdicts.noise import Floats, median
 from kernelgauge.reports.verdicts.shapes import OUTLIER_Z, SHORTEST_LEVEL
@@ -63,15 +63,12 @@ def revisit_p(usual: Floats, segment: Floats, sigma: float) -> float:
     beyond = max(OUTLIER_Z * sigma, (1 - PART_WAY) * median(segment))
     if np.sum(usual > beyond) < 2 and np.sum(segment < median(segment) - beyond) < 2:
         return 0.0
+    total = len(usual) + len(segment)
     tails = (
-        sum(
-            math.comb(len(segment), inside) * math.comb(len(usual), earlier + now - inside)
-            for inside in range(now, min(len(segment), earlier + now) + 1)
-        )
-        / math.comb(len(usual) + len(segment), earlier + now)
+        stats.hypergeom.sf(now - 1, total, earlier + now, len(segment))
         for _, earlier, now in _cutoffs(usual, segment)
     )
-    return min(tails, default=1.0)
+    return float(min(tails, default=1.0))
 
 
 def _upward(usual: Floats, segment: Floats) -> tuple[Floats, Floats]:

@@ -196,7 +196,7 @@ def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
             series.prior = prior
             series.prune(lambda one: [step for step in one.steps() if step.p > SUSPICION_RATE])
     best = [min(step.p for step in series.steps()) if series.cuts else 1.0 for series in suite]
-    found = max(noise.discoveries(best, FALSE_DISCOVERY_RATE), 1)
+    found = max(sum(noise.discoveries(best, FALSE_DISCOVERY_RATE)), 1)
     criteria = _Criteria(
         FALSE_DISCOVERY_RATE * found / max(len(suite), SMALLEST_SUITE),
         CHANCE_SEGMENT_RATE * max(found / 4, 1),  # a few of those found may be second modes

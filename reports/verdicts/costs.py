@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from kernelgauge.reports.store.metrics import format_value, metric_of
+from kernelgauge.reports.store.metrics import ACCURACY, format_value, metric_of
 from kernelgauge.reports.store.schema import Cost, Run
 from kernelgauge.reports.store.series import Series
 from kernelgauge.reports.verdicts.acceptance import Acceptances
@@ -39,7 +39,11 @@ def judge_costs(
             news = _row(key, hardware, earlier, new)
             if news.verdict is Verdict.IMPROVED or (earlier is None and since == len(states) - 1):
                 row = replace(news, onset=Onset.between(runs[since - 1], runs[since]))
-        yield replace(row, trend=_trend(new.kernel, runs, states)) if since else row
+        yield (
+            replace(row, trend=_trend(new.kernel, runs, states))
+            if since or key.metric == ACCURACY
+            else row
+        )
 
 
 def _baseline(states: Sequence[Costs], start: int) -> tuple[int, int]:
@@ -80,7 +84,7 @@ def _pair(before: Costs, after: Costs) -> list[tuple[Cost | None, Cost]]:
     for cost in sorted(after, key=lambda c: -c.value):
         old = named.get(cost.kernel) or (gone.pop() if gone else None)
         if old is None and cost.value and metric_of(cost.metric).normally_zero:
-            old = replace(cost, value=0.0, parts={})
+            old = replace(cost, value=0.0, parts={}, configs={})
         pairs.append((old, cost))
     return pairs
 
@@ -89,15 +93,34 @@ def _sign(old: Cost | None, new: Cost) -> int | None:
     """1 if worse, -1 if better, None if there is nothing to compare with."""
     if old is None:
         return None
+    sign = _direction(*_telling(old, new))
+    return None if not sign and new.configs and not old.config_count else sign
+
+
+def _direction(old: Cost, new: Cost) -> int:
     difference = new.value - old.value
     if abs(difference) <= max(old.slack, new.slack, ROUNDING * abs(old.value)):
         return 0
     return {"higher": 1, "lower": -1}.get(new.worse, 0) * (1 if difference > 0 else -1)
 
 
+def _telling(old: Cost, new: Cost) -> tuple[Cost, Cost]:
+    """Of an autotuned kernel: its worst configs, unless another one got worse behind them."""
+    if new.configs and not old.config_count:  # the earlier run has the first config alone
+        return old, replace(new, value=next(iter(new.configs.values())), detail="")
+    for config in new.configs or old.configs if _direction(old, new) < 1 else ():
+        if all(config in one.configs or not one.configs for one in (old, new)):
+            was, now = (replace(c, value=c.configs.get(config, c.value)) for c in (old, new))
+            if _direction(was, now) > 0:
+                return was, replace(now, detail=f"with {config}")
+    return old, new
+
+
 def _row(key: Series, hardware: str, old: Cost | None, new: Cost) -> Row:
     verdicts = {None: Verdict.NEW, 0: Verdict.UNCHANGED, 1: Verdict.REGRESSED, -1: Verdict.IMPROVED}
     sign = _sign(old, new)
+    if old is not None and sign:
+        old, new = _telling(old, new)
     return Row(
         series=key._replace(kernel=new.kernel),
         hardware=hardware,
@@ -106,6 +129,7 @@ def _row(key: Series, hardware: str, old: Cost | None, new: Cost) -> Row:
         verdict=verdicts[sign],
         before=None if old is None else old.value,
         after=new.value,
+        slack=new.slack,
         reason=_cause(old, new, sign > 0) if old and sign else _against_least(new),
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import special, stats
 
 Floats = NDArray[np.float64]
 
@@ -103,7 +103,6 @@ def half_interval(error: float, freedom: float) -> float:
     return float(special.stdtrit(freedom, 0.975)) * error
 
 
-def discoveries(p_values: Sequence[float], rate: float) -> int:
-    """How many of the smallest p-values Benjamini and Hochberg's procedure accepts."""
-    ranks = np.arange(1, len(p_values) + 1)
-    return int(ranks[np.sort(p_values) <= rate * ranks / len(ranks)].max(initial=0))
+def discoveries(p_values: Sequence[float], rate: float) -> list[bool]:
+    """Whether Benjamini and Hochberg's procedure accepts each."""
+    return list(stats.false_discovery_control(np.minimum(p_values, 1)) <= rate) if p_values else []

@@ -1,7 +1,7 @@
 """What was decided. The renderers read these records and decide nothing."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -18,6 +18,7 @@ class Verdict(StrEnum):
     """Worst first."""
 
     REGRESSED = "regressed"
+    ADVISORY = "advisory"  # worse, but it gates nothing
     INCONCLUSIVE = "inconclusive"
     IMPROVED = "improved"
     MISSING = "missing"
@@ -62,6 +63,9 @@ class Row:
     reason: str = ""
     onset: Onset | None = None
     accepted: str = ""  # the user's reason
+    advice: str = ""  # why it is only advisory
+    shared: bool = False  # the machine may have moved it, with the other series
+    slack: float = 0.0  # a difference of an exact figure up to this is no change
     trend: Trend | None = None
 
     @property
@@ -93,6 +97,7 @@ class Checked:
     check: CheckRecord
     hardware: str
     creep: float | None = None  # what the margin used to be, if it nears the allowance
+    margins: Sequence[float] = ()  # of its passes, oldest first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +107,7 @@ class Outcome:
     threshold: float
     latest: tuple[Run, ...]  # the files of the last run on each hardware, in full
     base: Run | None = None
+    times: Sequence[datetime] = ()  # of the runs of a history
     rows: tuple[Row, ...] = ()  # worst first
     problems: tuple[Problem, ...] = ()
     checks: tuple[Checked, ...] = ()
@@ -129,15 +135,6 @@ class Outcome:
         if self.regressions or self.failures:
             return ExitCode.FAILED
         return ExitCode.UNCHECKED if self.unchecked else ExitCode.OK
-
-
-def group_alike(rows: Iterable[Row]) -> list[list[Row]]:
-    """One cause shows in every dtype, workload and target: keep those rows together."""
-    groups = defaultdict(list)
-    for row in rows:
-        what = (row.series.op, row.series.metric, row.series.kernel, row.hardware)
-        groups[what, row.verdict, row.accepted].append(row)
-    return list(groups.values())
 
 
 def version_changes(before: Run, after: Run) -> tuple[str, ...]:

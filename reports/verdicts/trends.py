@@ -3,26 +3,28 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from kernelgauge.reports.store.history import Point
 from kernelgauge.reports.store.metrics import format_change, plural
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE, Run
 from kernelgauge.reports.store.series import Series
-from kernelgauge.reports.verdicts import noise
+from kernelgauge.reports.verdicts import machine, noise
 from kernelgauge.reports.verdicts.acceptance import Acceptances
 from kernelgauge.reports.verdicts.changepoints import FEWEST_RUNS, Fit, Level, fit_levels
+from kernelgauge.reports.verdicts.machine import Control
 from kernelgauge.reports.verdicts.noise import Floats
 from kernelgauge.reports.verdicts.outcome import RECENT, Onset, Row, Trend, Verdict
 from kernelgauge.reports.verdicts.pairs import (
     BLIND_SPOT,
     FEWEST_PROCESSES,
     OVERWHELMING,
-    machine_moved,
+    Thresholds,
     relative_interval,
-    threshold_for,
 )
 from kernelgauge.reports.verdicts.shapes import SHORTEST_LEVEL
 
@@ -38,6 +40,8 @@ MOST_RETURNS = 2
 LAST_RUNS = 10
 # A last run this many standard deviations slower is reported as inconclusive, never as regressed.
 MENTION_Z = 4.0
+# This many series are enough to show what the machine did.
+MOST_CONTROLS = 50
 IN_DOUBT = "the last time was flagged as untrustworthy"
 
 Track = tuple[Sequence[Run], Sequence[Point]]
@@ -52,17 +56,38 @@ class _Case:
     logs: Floats
     control: Floats  # logs of the yardstick or the reference; NaN where there is none
     limit: float
+    peers: "_Peers"
+
+
+class _Peers:
+    """The series of one clock and hardware, as each other's control."""
+
+    def __init__(self, tracks: Mapping[Series, Track]) -> None:
+        self._tracks = [track for key, track in tracks.items() if key.subject == KERNEL]
+
+    @cached_property
+    def _logs(self) -> pd.DataFrame:
+        """By run, for a sample of the series."""
+        columns = [
+            pd.Series(np.log([point.seconds for point in points]), list(map(id, runs)))
+            for runs, points in self._tracks[:: 1 + len(self._tracks) // MOST_CONTROLS]
+        ]
+        return pd.concat(columns, axis=1)
+
+    def shift(self, before: Sequence[Run], after: Sequence[Run]) -> Control | None:
+        was, now = (self._logs.reindex(list(map(id, runs))).median() for runs in (before, after))
+        return machine.common_shift((now - was).dropna().tolist())
 
 
 def judge_trends(
     clock: str,
     hardware: str,
     tracks: Mapping[Series, Track],
-    threshold: float,
+    thresholds: Thresholds,
     accepted: Acceptances,
 ) -> Iterator[Row]:
     """Rows for the kernel's series on one clock and hardware."""
-    cases = []
+    cases, peers = [], _Peers(tracks)
     for key, (_, points) in tracks.items():
         if key.subject != KERNEL:
             continue
@@ -70,7 +95,7 @@ def judge_trends(
         if all(point.flagged for point in points):
             yield replace(row, after=points[-1].seconds, reason=IN_DOUBT)
         else:
-            cases.append(_case(row, clock, tracks, threshold))
+            cases.append(_case(row, clock, tracks, thresholds(key), peers))
     long = [case for case in cases if len(case.logs) >= FEWEST_RUNS]
     fits = dict(zip(map(id, long), fit_levels([case.logs for case in long]), strict=True))
     for case in cases:
@@ -80,7 +105,9 @@ def judge_trends(
         yield row
 
 
-def _case(row: Row, clock: str, tracks: Mapping[Series, Track], threshold: float) -> _Case:
+def _case(
+    row: Row, clock: str, tracks: Mapping[Series, Track], threshold: float, peers: _Peers
+) -> _Case:
     trusted = [pair for pair in zip(*tracks[row.series], strict=True) if not pair[1].flagged]
     runs, points = [run for run, _ in trusted], [point for _, point in trusted]
     control = np.full(len(points), math.nan)
@@ -89,9 +116,9 @@ def _case(row: Row, clock: str, tracks: Mapping[Series, Track], threshold: float
     elif clock == "wall" and (reference := tracks.get(row.series._replace(subject=REFERENCE))):
         seconds = {id(run): point.seconds for run, point in zip(*reference, strict=True)}
         control = np.log([seconds.get(id(run), math.nan) for run in runs])
-    limit = threshold_for(clock, threshold, controlled=not np.isnan(control).any())
+    limit = machine.threshold_for(clock, threshold, has_yardstick=not np.isnan(control).any())
     logs = np.log([point.seconds for point in points])
-    return _Case(row, clock, runs, points, logs, control, limit)
+    return _Case(row, clock, runs, points, logs, control, limit, peers)
 
 
 def _judge(case: _Case, fit: Fit | None, accepted: Acceptances) -> Row:
@@ -189,7 +216,8 @@ def _change(case: _Case, levels: Sequence[Level], freedom: float | None) -> Row:
         reason = f"the sum of {len(levels) - 1} changes, of which this range holds the largest"
     elif not drift:
         reason = f"has held for {plural(last.stop - last.start, 'run')}"
-    doubt = machine_moved(case.clock, size, _control_moved(case, first, last), case.limit)
+    control = _control(case, first, last)
+    doubt = machine.machine_moved(case.clock, size, control, case.limit)
     row = replace(
         case.row,
         before=math.exp(first.value),
@@ -200,15 +228,19 @@ def _change(case: _Case, levels: Sequence[Level], freedom: float | None) -> Row:
     if freedom and last.error:
         half = noise.half_interval(math.hypot(first.error, last.error), freedom)
         row = replace(row, interval=relative_interval(size, half))
-    if doubt:
-        return row
+    if doubt and control:
+        return replace(row, shared=control.name == machine.ALL_SERIES)
     return replace(row, verdict=Verdict.REGRESSED if size > 0 else Verdict.IMPROVED)
 
 
-def _control_moved(case: _Case, first: Level, last: Level) -> float | None:
-    sides = [case.control[level.start : level.stop] for level in (first, last)]
-    before, after = (side[~np.isnan(side)] for side in sides)
-    return noise.median(after) - noise.median(before) if len(before) and len(after) else None
+def _control(case: _Case, first: Level, last: Level) -> Control | None:
+    """With no control of its own, a series on a CPU's clock has all the others."""
+    spans = [slice(level.start, level.stop) for level in (first, last)]
+    before, after = (side[~np.isnan(side)] for side in (case.control[span] for span in spans))
+    if len(before) and len(after):
+        name = machine.YARDSTICK if case.clock == "host" else machine.REFERENCE
+        return Control(name, noise.median(after) - noise.median(before))
+    return None if case.clock == "device" else case.peers.shift(*(case.runs[one] for one in spans))
 
 
 def _overwhelming_step(case: _Case) -> tuple[Level, ...]:

@@ -5,10 +5,11 @@ import pytest
 from run_files import CARD, cost, night_run, noisy, timing
 
 from kernelgauge.reports.store.runfile import record
-from kernelgauge.reports.store.schema import CheckRecord, FindingRecord
+from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Source
 from kernelgauge.reports.verdicts.assess import assess_folder
 
 HOSTILE = '=1+1 <img src=x onerror="window.hacked=1"></script> `|` [a](b) @all \x1b[2J größe'
+KERNEL = f"def _norm(x):\n    wrong(x)\n    never(x)  # {HOSTILE}\n"
 
 
 def write_eventful(folder):
@@ -24,6 +25,7 @@ def write_eventful(folder):
     finding = FindingRecord(
         kind="mismatch",
         message=f"{HOSTILE} differs",
+        source="ops.py:11",
         repro="kernelgauge repro norm.kgb",
         error_map=((0.1, 0.2, 0.6, 3.0), (0.0, 0.1, None, 90.0)),
     )
@@ -40,6 +42,9 @@ def write_eventful(folder):
             versions={"triton": "3.8.0" if night >= 32 else "3.7.0"},
             timings=tuple(timings),
             costs=(cost("bytes_read", sum(parts.values()), parts=parts, least=2**20),),
+            sources=(
+                Source(op="norm", file="ops.py", first_line=10, text=KERNEL, unreached=(12,)),
+            ),
             checks=(
                 CheckRecord(op="norm", status="failed" if late else "passed", findings=findings),
                 CheckRecord(

@@ -30,9 +30,9 @@ def kernels(metric, worse="higher", **values):
         ([cost("host_growth", 1)], [cost("host_growth", 2)], "quadratic"),
         (kernels("spills", a=0), kernels("spills", a=64), "spill"),
         (kernels("spills", a=0), kernels("spills", a=0, b=8), "spill"),
-        (kernels("registers", a=32), kernels("registers", b=40), "b takes the place of a"),
+        (kernels("spills", a=32), kernels("spills", b=40), "b takes the place of a"),
         (kernels("width", "lower", a=128), kernels("width", "lower", a=32), ""),
-        (kernels("registers", a=99, b=20), kernels("registers", c=99, d=30), "d takes the place"),
+        (kernels("spills", a=99, b=20), kernels("spills", c=99, d=30), "d takes the place"),
     ],
 )
 def test_a_worse_figure_is_a_regression_with_its_cause(tmp_path, before, after, words):
@@ -76,3 +76,27 @@ def test_changes_that_are_no_regression(tmp_path, before, after, verdicts):
 def test_a_history_is_held_to_its_best(tmp_path, values, verdict, before, commit):
     (row,) = rows(tmp_path, *([cost("launches", value, slack=0.5)] for value in values))
     assert (row.verdict, row.before, row.onset.by_commit) == (verdict, before, commit)
+
+
+def tuned(**spills):
+    configs = spills if len(set(spills.values())) > 1 else {}
+    facts = {"kernel": "k", "configs": configs, "config_count": len(spills)}
+    return [cost("spills", max(spills.values()), **facts)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (tuned(a=0, b=0), tuned(a=0, b=8), "regressed"),
+        (tuned(a=64, b=0), tuned(a=64, b=8), "regressed"),
+        (tuned(a=64, b=0), tuned(a=32, b=32), "regressed"),
+        (tuned(a=64, b=0), tuned(b=0, a=64), "unchanged"),
+        (tuned(a=64, b=0), tuned(a=32, b=0), "improved"),
+        (tuned(a=0), tuned(a=0, b=8), "regressed"),
+        # An earlier release judged the first config alone.
+        ([cost("spills", 0, kernel="k")], tuned(a=0, b=8), "unchanged"),
+        ([cost("spills", 0, kernel="k")], tuned(a=4, b=8), "regressed"),
+    ],
+)
+def test_every_config_that_fits_is_judged(tmp_path, before, after, verdict):
+    assert rows(tmp_path, before, after)[0].verdict == verdict

@@ -10,7 +10,9 @@ from run_files import cli, cost, write_nights
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports import history_frame, verdict_frame, write_csv
+from kernelgauge.reports.render.items import items_of
 from kernelgauge.reports.render.pages import to_html, to_json, to_markdown
+from kernelgauge.reports.render.terminal import lines
 from kernelgauge.reports.store.metrics import format_value
 from kernelgauge.reports.verdicts.assess import assess_folder
 from kernelgauge.reports.verdicts.speed import speeds_of
@@ -21,9 +23,30 @@ SAMPLES = Path(__file__).with_name("samples")
 def test_the_page_leads_with_the_verdict_and_the_worst(eventful):
     body = to_html(eventful).partition("<body>")[2]
     order = ["1 op failing, 4 ops regressed", "kernelgauge repro", "extra copy", "slower", "faster"]
-    order += ["steady_", "Roofline of Test GPU", "twice (atomics)", "in the emulator, not on a GPU"]
+    order += ["twice (atomics)", "steady_", "Roofline of Test GPU", "in the emulator, not on a GPU"]
     places = [body.index(text) for text in order]
     assert places == sorted(places)
+
+
+def test_one_cause_is_one_item_and_what_is_new_comes_first(tmp_path):
+    def costs(op, copies):
+        return [
+            cost(metric, 1 + copies, op=op, dtype=dtype, parts={"k": 1, "aten.clone": copies})
+            for metric in ("launches", "bytes_read", "bytes_written", "peak_allocation")
+            for dtype in ("float16", "float32")
+        ]
+
+    nights = [costs("aged", 9 * (at > 1)) + costs("fresh", at // 5) for at in range(6)]
+    outcome = assess_folder(write_nights(tmp_path, "costs", nights))
+    items = items_of(outcome)
+    assert [(one.op, one.tag, len(one.rows)) for one in items] == [
+        ("fresh", "regressed, new", 8),
+        ("aged", "regressed", 8),
+    ]
+    terminal = "\n".join(text for text, _ in lines(outcome))
+    for text in (terminal, to_markdown(outcome), to_html(outcome).partition("<body>")[2]):
+        assert text.index("fresh") < text.index("aged")
+    assert terminal.count("extra copy") == 2
 
 
 def test_speed_up_is_the_other_time_over_the_kernels(eventful):
@@ -33,8 +56,8 @@ def test_speed_up_is_the_other_time_over_the_kernels(eventful):
 
 def test_markup_stays_text_in_markdown(eventful):
     html = MarkdownIt("commonmark").enable("table").render(to_markdown(eventful))
-    assert html.count("<td>") == 4 * 5
-    assert html.count("&lt;/script&gt; `|` [a](b) @all") == 2
+    assert html.count("<td>") == 3 * 6
+    assert html.count("&lt;/script&gt; `|` [a](b) @all") == 3
     assert "<img" not in html
     assert "<a " not in html
 
@@ -59,6 +82,7 @@ def test_json_keeps_the_fields_of_version_1():
     document = json.loads(to_json(assess_folder(SAMPLES / "run-v1.json")))
     assert document.keys() >= sample.keys()
     for part in ("series", "findings", "checks"):
+        sample[part][0].pop("after", None)  # on a CPU's clock, that is the fastest sample now
         assert document[part][0].items() >= sample[part][0].items()
 
 

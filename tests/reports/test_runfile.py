@@ -92,7 +92,7 @@ def test_writers_in_the_same_second_do_not_meet(tmp_path):
 def test_pytest_benchmark(tmp_path, raw):
     run = read_run(write_pytest_benchmark(tmp_path / "a.json", 3, {"ok": 2.0, "zero": 0.0}, raw))
     assert (run.commit, run.time, run.machine.cpu) == ("c003", night_run(3).time, "Test CPU")
-    assert [(t.op, t.samples[0][1]) for t in run.timings] == [("test_speed.py::ok", 2.0)]
+    assert [(t.op, np.median(t.samples[0])) for t in run.timings] == [("test_speed.py::ok", 2.0)]
     assert [note.op for note in run.notes] == ["test_speed.py::zero"]
 
 

@@ -13,6 +13,7 @@ from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.precision import least_error, rms
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
+from kernelgauge.reports.store.metrics import ACCURACY
 from kernelgauge.reports.store.schema import Cost
 from kernelgauge.runner.bench.plan import Cell
 from kernelgauge.runner.trial.evidence import family
@@ -21,7 +22,6 @@ from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.sides import GRAD
 
-METRIC: Final = "rms_error"
 _FEWEST_ELEMENTS: Final = 64  # the RMS of fewer errors is a matter of chance
 # Another order of summation moves a float32 error severalfold. A narrower result's error is mostly
 # its final rounding, which no tuning moves. A slack is a share of the larger of two figures.
@@ -51,7 +51,7 @@ def measure_accuracy(op: Op, cell: Cell, params: Mapping[str, Any], device: str)
                 phase=BACKWARD if name.endswith(GRAD) else FORWARD,
                 kernel=family(name),
                 target=torch.cuda.get_device_name() if device == "cuda" else "cpu",
-                metric=METRIC,
+                metric=ACCURACY,
                 value=round(error, 2),
                 slack=round(
                     max(error, 1) * _SLACK.get(min(one.dtype.itemsize, 4), _NARROW_SLACK), 2

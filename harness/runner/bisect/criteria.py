@@ -148,7 +148,8 @@ class CostsMore:
             for row in outcome.rows
             if (row.series.metric == self.metric if self.metric else row.exact)
         ]
-        worse = [row for row in rows if row.verdict is Verdict.REGRESSED]
+        bad = (Verdict.REGRESSED, Verdict.ADVISORY) if self.metric else (Verdict.REGRESSED,)
+        worse = [row for row in rows if row.verdict in bad]
         if worse and keys is None:  # compiling takes longest, and only these need it
             targets = {row.series.target for row in worse} & TARGETS.keys()
             self._architectures = (
@@ -156,7 +157,7 @@ class CostsMore:
                 if any(row.series.target not in TARGETS for row in worse)
                 else sorted(targets)
             )
-        settled = (Verdict.UNCHANGED, Verdict.IMPROVED)
+        settled = {Verdict.UNCHANGED, Verdict.IMPROVED, Verdict.ADVISORY} - set(bad)
         notes = (note.message for run in outcome.latest for note in run.notes)
         return Observation(
             {row.series.name: f"{metric_of(row.series.metric).label} regressed" for row in worse},

@@ -7,6 +7,7 @@ from typing import Final
 
 import kernelgauge
 from kernelgauge.model.op import OpRef
+from kernelgauge.reports.store.waivers import FOLDER as WAIVERS
 from kernelgauge.runner.changes.snapshot import Snapshot, SnapshotJob, take_snapshot
 from kernelgauge.runner.git import Repository
 from kernelgauge.runner.process import pool
@@ -67,7 +68,7 @@ def _named_data(repository: Repository, paths: Sequence[Path], today: Snapshot) 
 
 
 def select(refs: Sequence[OpRef], repository: Repository, commit: str) -> Selection:
-    changed = repository.changed_since(commit)
+    changed = [one for one in repository.changed_since(commit) if one.parent.name != WAIVERS]
     if path := _reaching_all(repository, changed):
         return Selection(remarks=[f"every op runs, since {path} changed"])
     with worktree_at(repository, commit) as folder:

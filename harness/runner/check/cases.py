@@ -16,7 +16,7 @@ from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
 from kernelgauge.model.op import Op
-from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget
+from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
 from kernelgauge.runner.trial.evidence import Evidence
@@ -27,7 +27,7 @@ from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
-_LARGE_CASE: Final = 20_000_000  # elements that the reference touches; such a case runs once
+_LARGE_CASE: Final = 0.6  # units of work; such a case runs once
 _ABOUT_BITS: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
 
 
@@ -44,7 +44,7 @@ class CaseRunner:
         self._drawn: list[Case] = []
         self._evidence = Evidence()
         self._launches = False
-        self._last_elements = 0
+        self._last_work = 0.0
 
     @cached_property
     def _openers(self) -> list[Case]:
@@ -122,7 +122,7 @@ class CaseRunner:
         self.budget.spend(trial, drawn=drawn)
         self._evidence |= trial.evidence
         self._launches |= bool(trial.launches)
-        self._last_elements = trial.elements
+        self._last_work = work_of(trial.operators, trial.elements, 0)
         inputs = trial.sample.steps[0] if trial.sample.steps else {}
         self._schedule.learn(trial.blocks, len(differentiable(inputs)), trial.products)
         return trial
@@ -139,5 +139,5 @@ class CaseRunner:
             params = dict(entry)
             if "dtype" in op.params or parse_dtype(params.pop("dtype", dtype)) == dtype:
                 yield Case(params, dtype, self._settings.seed % (1 << 32))
-                if self._last_elements < _LARGE_CASE:
+                if self._last_work < _LARGE_CASE:
                     yield from (self._schedule.vary(at, params) for at in range(_PINNED_VARIATIONS))

@@ -1,6 +1,8 @@
 """Put the results of a check into a run file."""
 
-from collections.abc import Sequence
+import ast
+import linecache
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernelgauge.model.status import Failure, Status
@@ -20,6 +22,7 @@ def _finding(failure: Failure) -> schema.FindingRecord:
         bundle=failure.bundle and shorten(failure.bundle),
         repro=failure.repro,
         cause=failure.finding.cause or "",
+        source=shorten(str(failure.finding.source or "")),
         error_map=failure.error_map,
     )
 
@@ -49,9 +52,37 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
     ] or [replace(whole, unchecked=(result.skipped or shorten(result.import_error),))]
 
 
+def _sources(result: OpResult) -> Iterator[schema.Source]:
+    """A search that ended at a failure does not say which lines are never reached."""
+    guilty = {one.finding.source for one in (*result.failures, *result.known)}
+    lines = set(filter(None, guilty)).union(*(part.lines for part in result.parts))
+    unreached = [] if result.failures else result.lines_never_reached
+    for file in sorted({one.file for one in lines}):
+        text, wanted = linecache.getlines(file), {one.line for one in lines if one.file == file}
+        try:
+            nodes = list(ast.walk(ast.parse("".join(text))))
+        except SyntaxError:  # it was edited during the run
+            continue
+        spans = [
+            range(node.lineno, (node.end_lineno or 0) + 1)
+            for node in nodes
+            if isinstance(node, ast.FunctionDef)
+        ]
+        innermost = (min((s for s in spans if at in s), key=len, default=None) for at in wanted)
+        for span in sorted(set(filter(None, innermost)), key=lambda one: one.start):
+            yield schema.Source(
+                op=result.label,
+                file=shorten(file),
+                first_line=span.start,
+                text="".join(text[span.start - 1 : span.stop - 1]),
+                unreached=tuple(n.line for n in unreached if n.file == file and n.line in span),
+            )
+
+
 def with_checks(run: schema.Run, results: Sequence[OpResult]) -> schema.Run:
     """No time is kept for an op in a dtype that it is wrong in."""
     checks = [check for result in results for check in _checks(result)]
     wrong = {(check.op, check.dtype) for check in checks if check.status == Status.FAILED}
     timings = tuple(timing for timing in run.timings if (timing.op, timing.dtype) not in wrong)
-    return replace(run, checks=tuple(checks), timings=timings)
+    sources = tuple(source for result in results for source in _sources(result))
+    return replace(run, checks=tuple(checks), timings=timings, sources=sources)

@@ -36,6 +36,7 @@ from kernelgauge.runner.trial.workloads import dry_run
 # A mutant hangs if a case takes this many times as long as the slowest did, and at least so long.
 _SLOWDOWN: Final = 10
 _LEAST_PATIENCE_S: Final = 30.0
+_SLOW_SHARE: Final = 0.03  # of the check's time. A case that takes more comes last, killer or not
 
 
 class Fate(Enum):
@@ -182,6 +183,8 @@ class Campaign:
 
     def _order(self, lines: frozenset[SourceLine]) -> Iterator[int]:
         cases = self._baseline.cases
-        for at in dict.fromkeys([*self._killers, *range(len(cases))]):
+        slow = _SLOW_SHARE * sum(one.seconds for one in cases)
+        order = dict.fromkeys([*self._killers, *range(len(cases))])
+        for at in sorted(order, key=lambda at: cases[at].seconds > slow):
             if (reached := cases[at].reached) is None or not reached.isdisjoint(lines):
                 yield at
