@@ -51,7 +51,7 @@ def record(folder: Path) -> None:
         options = ["--benchmark-autosave", f"--benchmark-storage={folder.resolve()}"]
         for _ in range(RUNS):
             command = [sys.executable, "-m", "pytest", "--benchmark-max-time=0.04", *options]
-            subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(command, cwd=scratch, check=True, capture_output=True)
 
 
 def regressed(documents: list[dict], doubled: str = "") -> set[str]:

@@ -67,6 +67,10 @@ def as_torch_layers(run: Any) -> Any:
         "padding": KINDS,
         "activation": ["gelu", "gelu_tanh"],
     },
+    # Several bands of row tiles, and more than one program across the widest gradient.
+    cases=[
+        {"layers": 1, "batch": 8, "length": 140, "heads": 3, "head_size": 88, "dtype": "float32"}
+    ],
     workloads=[
         # BERT large, and ViT-H/14 with its heads of 80
         {
@@ -87,6 +91,10 @@ def as_torch_layers(run: Any) -> Any:
             "layers": 1,
             "dtype": "bfloat16",
         },
+    ],
+    dry_runs=[
+        {"layers": 1, "length": 2**22 + 200, "heads": 2, "head_size": 128, "dtype": "bfloat16"},
+        {"layers": 1, "batch": 2**19 + 1, "length": 4096, "dtype": "bfloat16"},
     ],
     guarantees=IN_A_MODEL,
     baselines={

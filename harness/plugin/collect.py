@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import fnmatch
+import os
+import sys
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +18,7 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.project import project_defaults
 from kernelgauge.model.status import Status
+from kernelgauge.runner.capture import CAPTURING
 from kernelgauge.runner.check.scheduler import CheckRun
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import report
@@ -52,7 +55,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     if parent.session.isinitpath(file_path) or _named_like_a_test(file_path, parent.config):
         return None  # pytest collects these itself
-    if not targets.may_declare_ops(file_path):
+    if CAPTURING in os.environ or not targets.may_declare_ops(file_path):
         return None
     return pytest.Module.from_parent(parent, path=file_path)
 
@@ -67,6 +70,8 @@ def pytest_make_collect_report(
         return (yield)
     if not targets.may_declare_ops(path):
         return (yield)
+    if (here := str(collector.config.invocation_params.dir)) not in sys.path:
+        sys.path.append(here)
     with modules.as_on_a_gpu():
         return (yield)
 

@@ -145,7 +145,7 @@ def _error(pair: _Pair, prior: Prior, unseen: float) -> tuple[float, float]:
 
 def _overwhelming(pair: _Pair, spread: float, load: float) -> bool:
     """Beyond the other series' scatter and what the load could do, with the runs well apart."""
-    reach = machine.reach_of(load, math.exp(min(*pair.before, *pair.after)))
+    reach = machine.reach_of(load, math.exp(max(pair.before.min(), pair.after.min())))
     if abs(pair.size) < max(math.log(OVERWHELMING), 5 * spread, reach):
         return False
     fast, slow = pair.timings if pair.size > 0 else pair.timings[::-1]

@@ -60,3 +60,11 @@ def test_all_series_shift_in_a_history_and_one_doubles(tmp_path, clock, regresse
     outcome = assess_folder(write_times(tmp_path, series, clock=clock))
     assert (len(outcome.regressions), outcome.regressions[0].series.op) == (regressed, "op0")
     assert sum(not one.op for one in items_of(outcome)) == (clock == "wall")
+
+
+@pytest.mark.parametrize(("fastest", "verdict"), [(1.4, "inconclusive"), (3, "regressed")])
+def test_in_a_history_the_fastest_runs_must_follow(tmp_path, fastest, verdict):
+    times = noisy([1] * 10 + [3] * 10 + [fastest] + [3] * 9)
+    assert (
+        assess_folder(write_times(tmp_path, {"op": times}, clock="wall")).rows[0].verdict == verdict
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.capture import CAPTURING
 from kernelgauge.runner.capture.functions import Named
 from kernelgauge.runner.capture.seen import kept_in
 
@@ -37,7 +38,9 @@ def record(
         Path(folder, "sitecustomize.py").write_text(text)
         path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         try:
-            code = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}).returncode
+            code = subprocess.run(
+                command, env=os.environ | {"PYTHONPATH": path, CAPTURING: "1"}
+            ).returncode
         except OSError as error:
             raise UsageError(f"cannot run {shlex.quote(command[0])}: {error.strerror}") from None
         kept = list(kept_in(Path(folder)))
