@@ -68,12 +68,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--failing", type=Path, help="a run whose checks join the last night's")
     options = parser.parse_args()
     run, rng = at_scale(read_run(options.run)), np.random.default_rng(0)
     page = options.out.resolve() / "index.html"
     with TemporaryDirectory() as scratch:
         for night in range(NIGHTS):
-            record(on_night(run, night, rng), Path(scratch, "history"))
+            tonight = on_night(run, night, rng)
+            if options.failing and night == NIGHTS - 1:
+                more = read_run(options.failing)
+                checks, sources = (*run.checks, *more.checks), (*run.sources, *more.sources)
+                tonight = replace(tonight, checks=checks, sources=sources)
+            record(tonight, Path(scratch, "history"))
         _, seconds, megabytes = run_report(Path(scratch, "history"), options.out)
         print(f"{len(run.costs) + len(run.timings):,} figures a night")
         print(f"report: {seconds:.0f} s of CPU, {megabytes:.0f} MB of memory")

@@ -155,7 +155,7 @@ def _meaning(old: Cost, new: Cost, grown: list[str], before: Mapping[str, float]
         return "more kernel launches, as when a fused kernel is split"
     if new.metric == "compiles" and grown and added == grown and "constexpr" not in new.detail:
         return "more kernels to compile"
-    if new.metric.startswith("bytes_") and new.value >= EXTRA_PASS * old.value:
+    if new.metric in ("bytes_read", "bytes_written") and new.value >= EXTRA_PASS * old.value:
         return "an extra pass over memory"
     if new.metric == "host_growth":
         return f"host work is now {format_value(new.value, new.metric)}, as from a nested loop"

@@ -14,7 +14,7 @@ from kernelgauge.reports.verdicts.noise import FEWEST_PEERS
 HOST_THRESHOLD, BARE_HOST_THRESHOLD = 0.5, 1.0
 # Load on a machine may slow a kernel this many times as much as it slows the control.
 CONTROL_MARGIN = 2
-# A machine is busy if a tenth of the series have a median this many times their minimum.
+# A machine is busy if any series has a median this many times its minimum.
 BUSY = 1.2
 # Other work on the same core slows every sample, the fastest too, by up to about this factor.
 SHARED_CORE = 2.5
@@ -68,7 +68,7 @@ def load_of(timings: Iterable[Timing]) -> float:
         [s for s in samples if 0 < s < math.inf] for one in timings for samples in one.samples
     )
     gaps = [math.log(np.median(samples) / min(samples)) for samples in usable if samples]
-    return max(gaps) if np.quantile(gaps, 0.9) > math.log(BUSY) else 0.0
+    return max(gaps) if max(gaps) > math.log(BUSY) else 0.0
 
 
 def reach_of(load: float, seconds: float) -> float:

@@ -43,6 +43,7 @@ def on(target, metric, value):
     [
         ("", "sm_90", "registers", 0, "advisory  norm: registers"),
         ("", "sm_90", "shared_memory", 0, "no longer fits"),
+        ("", "", "bytes_requested", 0, "advisory"),
         ("", "sm_90", "spills", 1, "regressed"),
         ('cards = ["h100"]', "sm_80", "spills", 0, "leaves 1 series unjudged"),
         ('cards = ["H100", "a100"]', "sm_80", "spills", 1, "regressed"),
