@@ -25,6 +25,7 @@ LABELS = (
     "known",
 )
 _CAUSES_FIRST = {metric: at for at, metric in enumerate([*METRICS, "host_time"])}
+_MOST_NAMED = 5  # of the times that the machine may have moved
 _USUAL_TARGETS = ("", "sm_90")  # to speak for the others, where a team has named no card
 
 
@@ -74,7 +75,10 @@ def items_of(outcome: Outcome) -> list[Item]:
     for rows in grouped((row for row in outcome.rows if row.shared), lambda row: row.hardware):
         ops = words.names([row.series.op for row in rows])
         where = f"{plural(len(rows), 'time')} of {ops}, on {rows[0].hardware}"
-        found.append(Item("inconclusive", "", rows[0].reason, (), where, rows[0].onset, rows=rows))
+        largest = tuple(f"{row.series.op}: {words.move(row)}" for row in rows[:_MOST_NAMED])
+        found.append(
+            Item("inconclusive", "", rows[0].reason, largest, where, rows[0].onset, rows=rows)
+        )
     return sorted(found, key=lambda item: item.rank)
 
 

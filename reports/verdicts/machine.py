@@ -15,7 +15,7 @@ HOST_THRESHOLD, BARE_HOST_THRESHOLD = 0.5, 1.0
 # Load on a machine may slow a kernel this many times as much as it slows the control.
 CONTROL_MARGIN = 2
 # A machine is busy if any series has a median this many times its minimum.
-BUSY = 1.2
+BUSY = 1.1
 # Other work on the same core slows every sample, the fastest too, by up to about this factor.
 SHARED_CORE = 2.5
 # A sample that takes longer than this cannot slip in between the scheduler's interruptions.

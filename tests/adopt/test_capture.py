@@ -1,5 +1,6 @@
 import inspect
 import re
+import subprocess
 import sys
 
 import pytest
@@ -164,6 +165,18 @@ def test_a_size_that_costs_its_square_stays_low_and_groups_divide_their_size(tmp
     text = (tmp_path / "ops.py").read_text()
     assert "cols % groups == 0" in text and '"cols": kg.size(1, 21)' in text
     assert 500 < int(re.search(r'"rows": kg.size\(1, (\d+)', text)[1]) < 3000
+
+
+@pytest.mark.slow
+def test_a_projects_declarations_run_under_its_pytest_but_not_in_a_capture(tmp_path):
+    declaration = "import kernelgauge as kg\nfrom library import reference\n\n"
+    declaration += "@kg.op(kernel=reference, reference=reference, dtypes=['float32'])\n"
+    declaration += "def op(make):\n    return {'input': make.tensor(2, 3)}\n"
+    write(tmp_path, {"suites/op.py": declaration, "test_any.py": "def test():\n    import train\n"})
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "--kg-examples=2"]
+    assert "1 passed" in capture(tmp_path, None, *command)[1]
+    done = subprocess.run([*command, "suites"], cwd=tmp_path, capture_output=True, text=True)
+    assert "1 passed" in done.stdout
 
 
 @pytest.mark.slow

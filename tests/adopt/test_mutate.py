@@ -1,4 +1,5 @@
 import ast
+from pathlib import Path
 
 import pytest
 from projects import TRITON, elementwise, kernelgauge, ops_in, write
@@ -6,6 +7,7 @@ from projects import TRITON, elementwise, kernelgauge, ops_in, write
 from kernelgauge.runner.mutate.faults import Planted
 from kernelgauge.runner.mutate.mutants import mutants_of
 
+SAMPLE = Path(__file__).with_name("samples") / "mutate-v1.json"
 SOURCE = """\
 def kernel(x_ptr, y_ptr, x_stride, y_stride, n, BLOCK: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)  # café
@@ -75,6 +77,8 @@ def test_a_declaration_that_never_needs_a_second_program_is_told_so(tmp_path):
     assert not any("program_id" in one["change"] for one in wide["survivors"])
     assert wide["mutants"] - wide["killed"] == len(wide["survivors"]) < 2 < wide["killed"]
     assert code == 1
+    assert narrow.keys() >= (sample := ops_in(SAMPLE)["softmax"]).keys()
+    assert missed.keys() >= sample["survivors"][0].keys()
     assert (tmp_path / "ops.py").read_text() == text
 
 
