@@ -1,8 +1,7 @@
 """How far each element of a result may lie from the oracle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Final
 
 import torch
@@ -82,29 +81,52 @@ def _typical(errors: torch.Tensor, outliers: torch.Tensor | None) -> torch.Tenso
     return errors if outliers is None else errors[~outliers]
 
 
+@dataclass(frozen=True)
+class Spread:
+    """How far noisy runs moved each element. It takes the same memory for any number of them."""
+
+    runs: int = 0
+    squares: torch.Tensor | None = None  # their sum
+    largest: torch.Tensor | None = None
+    chaotic: torch.Tensor | None = None
+    overflowed: bool = False  # the reference's own arithmetic did, in some run
+
+    def adding(self, values: torch.Tensor | None, expected: torch.Tensor) -> "Spread":
+        if values is None:
+            return self
+        apart, unlike = _finite_distance(values, expected)
+        if self.chaotic is not None:
+            unlike = self.chaotic if unlike is None else self.chaotic | unlike
+        return Spread(
+            self.runs + 1,
+            apart.square() if self.squares is None else apart.square().add_(self.squares),
+            apart if self.largest is None else torch.maximum(self.largest, apart),
+            unlike,
+            self.overflowed,
+        )
+
+
 def allowance(
     expected: torch.Tensor,
     dtype: torch.dtype,
     reference: torch.Tensor | None,
-    noisy: Sequence[torch.Tensor],
+    noisy: Spread,
     scale: float = 1.0,
 ) -> Allowance:
-    """From the oracle's values, the reference's own and those of noisy runs, all `as_numbers`."""
+    """From the oracle's values and the reference's own, both `as_numbers`."""
     own, overflows = _finite_distance(expected if reference is None else reference, expected)
-    runs = [_finite_distance(values, expected) for values in noisy]
-    errors = [apart for apart, _ in runs]
-    unlike = [mask for _, mask in runs if mask is not None]
-    chaotic = reduce(torch.logical_or, unlike) if unlike else None
+    chaotic, largest = noisy.chaotic, noisy.largest
     if dtype not in WIDER:  # discrete: only what a near tie was seen to change
-        return Allowance(reduce(torch.maximum, errors, own) * scale, overflows, chaotic)
+        width = own if largest is None else torch.maximum(own, largest)
+        return Allowance(width * scale, overflows, chaotic)
 
     outliers, noise = _outliers(expected), 0.0
     width = ulp(expected, dtype).mul_(_ULPS)
-    if errors:
-        squares = reduce(torch.add, (apart.square() for apart in errors)).div_(len(errors))
+    if noisy.squares is not None and largest is not None:
+        squares = noisy.squares / noisy.runs
         noise = float(_typical(squares, outliers).mean().sqrt())
         spread = squares.clamp_(min=noise * noise).sqrt_().mul_(_DEVIATIONS / GAIN)
-        width += torch.maximum(spread, reduce(torch.maximum, errors) * _JUMP)
+        width += torch.maximum(spread, largest * _JUMP)
     own.clamp_(min=_typical(own, outliers).max()).mul_(_REFERENCE_ERRORS)
     return Allowance(torch.maximum(width, own).mul_(scale).nan_to_num_(), overflows, chaotic, noise)
 

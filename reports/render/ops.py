@@ -23,7 +23,7 @@ _PLACE = re.compile(r"([^\s:(]+\.py):(\d+)")
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadView:
     """One pass of an op at one size, in one dtype, on one kind of hardware."""
 
     name: str
@@ -75,7 +75,7 @@ class OpView:
         return [name for name in held if name not in self.lacks]
 
     @property
-    def workloads(self) -> list[Workload]:
+    def workloads(self) -> list[WorkloadView]:
         whole = (row for row in self.rows if not (row.series.kernel or row.series.target))
         speeds, found = {(one.series, one.hardware): one for one in self.speeds}, []
         for rows in grouped(sorted(whole, key=_order), _order):
@@ -88,7 +88,7 @@ class OpView:
                 )
                 machines = {one[at].hardware for one in by_metric if at < len(one) > 1}
                 name = " · ".join(filter(None, [rows[0].series.variant, *sorted(machines)]))
-                found.append(Workload(name, own, speed))
+                found.append(WorkloadView(name, own, speed))
         return [one for one in found if one.rows.keys() & {*COSTS, *TIME_METRICS.values()}]
 
     @property
@@ -134,17 +134,17 @@ def _order(row: Row) -> tuple[str, str, bool]:
     return row.series.workload, row.series.dtype, row.series.phase == "backward"
 
 
-def lead_of(workloads: Sequence[Workload]) -> Workload | None:
+def lead_of(workloads: Sequence[WorkloadView]) -> WorkloadView | None:
     """The one that speaks for the op: one that moved, or else the first with a time."""
 
-    def weight(one: Workload) -> tuple[bool, bool]:
+    def weight(one: WorkloadView) -> tuple[bool, bool]:
         moved = any(row.stands or row.verdict is Verdict.IMPROVED for row in one.rows.values())
         return one.time is None, not moved
 
     return min(workloads, key=weight, default=None)
 
 
-def main_costs(workload: Workload) -> tuple[str, str]:
+def main_costs(workload: WorkloadView) -> tuple[str, str]:
     """For an op with no time: the bytes that it moves, and its launches."""
     figures = {name: row.after for name, row in workload.rows.items() if row.after is not None}
     moved = [figures[name] for name in ("bytes_read", "bytes_written") if name in figures]

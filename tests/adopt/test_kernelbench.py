@@ -4,7 +4,7 @@ from checking import kinds, search
 from projects import elementwise, kernelgauge, write
 
 import kernelgauge as kg
-from kernelgauge.runner.kernelbench.problem import Problem
+from kernelgauge.runner.kernelbench.problem import ProblemFile
 from kernelgauge.runner.kernelbench.scaling import Scaling
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_tmp")]
@@ -93,7 +93,7 @@ def test_sizes_come_down_as_far_as_the_model_allows(in_tmp):
             )
         },
     )
-    scaling = Scaling(Problem(in_tmp / "p.py"))
+    scaling = Scaling(ProblemFile(in_tmp / "p.py"))
     ranges = scaling.ranges()
     assert scaling.own == {"batch": 128, "dim": 64, "height": 512}
     assert (ranges["dim"].multiple_of, ranges["height"].low, ranges["batch"].low) == (8, 11, 1)

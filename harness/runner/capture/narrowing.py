@@ -24,6 +24,21 @@ _MOST_WORK: Final = 1.0  # of a search's units, with every size at the top of it
 _LEAST_TOP: Final = 16
 
 
+def _is_costly(trying: Trying, tops: dict[str, int]) -> bool:
+    """If the reference refuses all tops at once, each size in turn goes as high as it accepts."""
+    if (answer := trying.costs_more(trying.seen | tops, _MOST_WORK)) is not None:
+        return answer
+    params = trying.seen
+    for name in sorted(tops, key=tops.__getitem__, reverse=True):
+        for value in (tops[name], tops[name] - tops[name] % max(trying.seen[name], 1)):
+            if answer := trying.costs_more(params | {name: value}, _MOST_WORK):
+                return True
+            if answer is not None and value:
+                params = params | {name: value}
+                break
+    return False
+
+
 def _lower_tops(trying: Trying) -> None:
     """Small inputs can be costly, as for all pairs of rows or a loop over them.
 
@@ -37,8 +52,7 @@ def _lower_tops(trying: Trying) -> None:
         return replace(size, high=top - top % size.multiple_of)
 
     def is_costly(halvings: dict[str, int]) -> bool:
-        tops = {name: halved(name, times).high for name, times in halvings.items()}
-        return trying.costs_more(trying.seen | tops, _MOST_WORK)
+        return _is_costly(trying, {name: halved(name, n).high for name, n in halvings.items()})
 
     most = max((size.high.bit_length() for size in sizes.values()), default=0)
     needed = next((at for at in range(most) if not is_costly(dict.fromkeys(sizes, at))), 0)

@@ -1,6 +1,5 @@
 """Run a draft as it stands on chosen cases, to learn what the op accepts and what that costs."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -92,14 +91,15 @@ class Trying:
         except DeclarationError as error:
             return (Finding(Kind.EXCEPTION, str(error)),)
 
-    def costs_more(self, params: Params, most: float) -> bool:
-        """Whether the reference does more work than that. It is stopped there."""
+    def costs_more(self, params: Params, most: float) -> bool | None:
+        """Whether the reference does more work, at which it is stopped. None if it raises."""
         self._beat()
         op, device = self.op, self.platform.device
         try:
-            with contextlib.suppress(Exception):
-                sample = build_sample(op, Case(params, self.dtype), device)
-                Side(op, op.reference or op.kernel, sample, device, _Meter(most), leads=True).run()
+            sample = build_sample(op, Case(params, self.dtype), device)
+            Side(op, op.reference or op.kernel, sample, device, _Meter(most), leads=True).run()
         except _TooCostly:
             return True
+        except Exception:
+            return None
         return False

@@ -11,7 +11,7 @@ from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import tol
 from kernelgauge.runner.kernelbench.inputs import build_case
-from kernelgauge.runner.kernelbench.problem import Problem
+from kernelgauge.runner.kernelbench.problem import ProblemFile
 from kernelgauge.runner.kernelbench.scaling import Scaling
 from kernelgauge.runner.process.modules import import_file
 
@@ -32,7 +32,7 @@ def kernelbench(
     for file in (problem, solution):
         if not Path(file).is_file():
             raise DeclarationError(f"no such file: {file}")
-    source, module = Problem(Path(problem).resolve()), import_file(Path(solution))
+    source, module = ProblemFile(Path(problem).resolve()), import_file(Path(solution))
     if not hasattr(module, "ModelNew"):
         raise DeclarationError(f"{solution} is no KernelBench solution: it has no ModelNew")
     scaling = Scaling(source)

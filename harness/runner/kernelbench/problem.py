@@ -42,7 +42,7 @@ class _Numbers(ast.NodeTransformer):
         return self.visit(value)
 
 
-class Problem:
+class ProblemFile:
     def __init__(self, file: Path) -> None:
         self._file, numbers = file, _Numbers()
         tree = ast.parse(file.read_bytes(), str(file))

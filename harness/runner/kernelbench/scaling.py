@@ -11,7 +11,7 @@ import torch
 from kernelgauge.dispatch.mode import DispatchMode
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.options import Size
-from kernelgauge.runner.kernelbench.problem import Problem
+from kernelgauge.runner.kernelbench.problem import ProblemFile
 
 _MOST_ELEMENTS: Final = 1 << 19  # of any tensor, with every size at the top of its range
 _LEAST_TOP: Final = 4
@@ -41,7 +41,7 @@ class _Run:
 class Scaling:
     """Works on `meta` tensors, so the problem's own sizes cost nothing."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ProblemFile) -> None:
         self._problem = problem
         self._needs_values = False  # so that it cannot run on `meta` even at its own sizes
         self._needs_values = not self._on_meta(()).finished

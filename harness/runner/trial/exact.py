@@ -15,7 +15,7 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.rounding import Rounder
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import Outputs, Side
+from kernelgauge.runner.trial.sides import Outputs, Side, is_large
 
 
 class NoExactRun(Exception):
@@ -63,6 +63,8 @@ class ExactRuns:
     def repeat(self, name: Hashable, rounder: Rounder) -> WideRun | None:
         """Kept under `name`. None if the errors led the kernel astray, as in an index."""
         if name not in self._repeats:
+            if any(is_large(run.steps) for run in list(self._repeats.values())[-1:] if run):
+                self._repeats.clear()
             try:
                 self._repeats[name] = self.run(rounder)
             except Unsupported as error:

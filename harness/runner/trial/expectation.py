@@ -1,6 +1,7 @@
 """What the reference says of a sample, and how much room it leaves."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Final
@@ -19,6 +20,7 @@ from kernelgauge.model.errors import DeclarationError, Unsupported, describe, is
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import Tolerance
 from kernelgauge.model.tree import is_under
+from kernelgauge.runner.trial.noisy_runs import NoisyRuns
 from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry, numbers_of
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
@@ -68,7 +70,7 @@ class Expectation:
             self.reference = self._run_plain()
         self.oracle = Oracle()
         self.exact = self.run(self.oracle)
-        self._noisy: dict[str | None, list[list[Outputs]]] = {}
+        self._noisy: dict[str | None, NoisyRuns] = {}
 
     def _side(self, mode: Oracle | QuickProducts | None) -> Side:
         op, leads = self._op, not isinstance(mode, Oracle)
@@ -112,18 +114,22 @@ class Expectation:
         except Exception as error:
             raise self._fault(error, " in float64") from error
 
-    def _noisy_runs(self, precision: str | None, count: int) -> Sequence[list[Outputs]]:
-        runs, case = self._noisy.setdefault(precision, []), self.sample.case
-        while len(runs) < count:
-            # Real rounding can leave a row exactly constant, and a norm's gradient then explodes.
-            # Exaggerated errors never do, so some of the last runs have errors of the real size.
-            true_size = len(runs) >= _SURE_RUNS and len(runs) % 2 == 0
-            draw = Draw(case.seed + len(runs), case.dtype, precision, true_size=true_size)
-            try:
-                runs.append(self.run(NoisyOracle(draw)))
-            except DeclarationError:  # the noise tripped an assertion of the reference's
-                runs.append([])
-        return [run for run in runs[:count] if run]
+    def _noisy_run(self, precision: str | None, index: int) -> list[Outputs]:
+        # Real rounding can leave a row exactly constant, and a norm's gradient then explodes.
+        # Exaggerated errors never do, so some of the last runs have errors of the real size.
+        case, true_size = self.sample.case, index >= _SURE_RUNS and index % 2 == 0
+        draw = Draw(case.seed + index, case.dtype, precision, true_size=true_size)
+        try:
+            return self.run(NoisyOracle(draw))
+        except DeclarationError:  # the noise tripped an assertion of the reference's
+            return []
+
+    def _noisy_runs(self, precision: str | None) -> NoisyRuns:
+        if precision not in self._noisy:
+            # Through a proxy, so that no cycle keeps a large sample alive.
+            make = partial(Expectation._noisy_run, weakref.proxy(self), precision)
+            self._noisy[precision] = NoisyRuns(make, self.exact, [0, *dict(_ROUNDS)])
+        return self._noisy[precision]
 
     def compare(
         self,
@@ -151,21 +157,18 @@ class Expectation:
 
         own = numbers_of(self.reference, step, name, expected)
         for count, enough in [(0, 1.0)] if most_runs == 0 else _ROUNDS:
-            runs = self._noisy_runs(tolerance.precision, count)
-            found = (numbers_of(run, step, name, expected) for run in runs)
-            noisy = [values for values in found if values is not None]
+            noisy = self._noisy_runs(tolerance.precision).spread(step, name, count)
             room = allowance(expected, dtype, own, noisy, tolerance.scale * slack)
             if is_coarser:
                 room = replace(room, width=room.width + ulp(expected, own_dtype))
             room = replace(room, width=room.width + extra)
-            overflows = any(name in run[at].overflowed for run in runs)
             held_to = partial(
                 compare,
                 name,
                 own_dtype if is_coarser else dtype,
                 actual,
                 expected,
-                overflows=overflows,
+                overflows=noisy.overflowed,
             )
             comparison = held_to(room)
             if comparison.margin > enough and (

@@ -31,7 +31,7 @@ from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
 from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import GRAD, Outputs, numbers_of
+from kernelgauge.runner.trial.sides import GRAD, Outputs, is_large, numbers_of
 
 _HASTY_RUNS: Final = 4
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
@@ -216,6 +216,8 @@ class Judgement:
 
     def _perturbed_oracle(self, index: int) -> list[Outputs] | None:
         if index not in self._perturbed_oracles:
+            if is_large(self.expectation.exact):
+                self._perturbed_oracles.clear()
             oracle = SitedOracle(Perturbation(self.expectation.sample.case.seed + index))
             try:
                 self._perturbed_oracles[index] = self.expectation.run(oracle)

@@ -27,6 +27,7 @@ from kernelgauge.model.tree import leaves, map_leaves
 
 RESULT: Final = "result"
 GRAD: Final = ".grad"
+_MANY_ELEMENTS: Final = 1 << 20
 
 
 @dataclass
@@ -46,6 +47,12 @@ class Outputs:
         for name in self.gradients:
             del self.values[name], self.live[name]
         self.gradients, self.missing = set(), set()
+
+
+def is_large(steps: Sequence[Outputs]) -> bool:
+    """Whether dozens of such runs would take too much memory to keep."""
+    values = (one for outputs in steps for one in tensors(outputs.values).values())
+    return sum(one.numel() for one in values) > _MANY_ELEMENTS
 
 
 def carry(op: Op, inputs: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
