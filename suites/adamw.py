@@ -6,10 +6,11 @@ from torch.optim.adamw import adamw as functional_adamw
 
 import kernelgauge as kg
 from kernelgauge import kernels, reference
-from kernelgauge.suites._baselines import baselines
+from kernelgauge.suites._baselines import Function, baselines
 from kernelgauge.suites._promises import ALWAYS
 
 SKIPPED_STEPS = (1, 4)
+GROUP = 32
 
 
 def torch_adamw(
@@ -29,6 +30,34 @@ def torch_adamw(
         beta1=betas[0], beta2=betas[1],
         lr=options["lr"], eps=options["eps"], weight_decay=options["weight_decay"],
     )  # fmt: skip
+
+
+def foreach_step(
+    tensors: list[list[Tensor]], lr: float, betas: tuple[float, float], eps: float, decay: float
+) -> None:
+    """For `torch.compile`, which captures nothing of PyTorch's fused kernel."""
+    params, grads, exp_avgs, exp_avg_sqs, steps = tensors
+    grads = [grad.float() for grad in grads]
+    torch._foreach_add_(steps, 1)
+    torch._foreach_lerp_(exp_avgs, grads, 1 - betas[0])
+    torch._foreach_lerp_(exp_avg_sqs, torch._foreach_mul(grads, grads), 1 - betas[1])
+    first, second = ([1 - beta**step for step in steps] for beta in betas)
+    roots = torch._foreach_add(torch._foreach_sqrt(torch._foreach_div(exp_avg_sqs, second)), eps)
+    updates = torch._foreach_div(torch._foreach_div(exp_avgs, first), roots)
+    decayed = torch._foreach_mul([param.float() for param in params], 1 - lr * decay)
+    torch._foreach_copy_(params, torch._foreach_sub(decayed, updates, alpha=lr))
+
+
+def in_groups(step: Function) -> Function:
+    """One graph for a thousand tensors would take many minutes to compile."""
+
+    def run(lr: float, betas: tuple[float, float], eps: float, **inputs: Any) -> None:
+        lists = [inputs[name] for name in ("params", "grads", "exp_avgs", "exp_avg_sqs", "steps")]
+        for at in range(0, len(lists[0]), GROUP):
+            group = [one[at : at + GROUP] for one in lists]
+            step(tensors=group, lr=lr, betas=betas, eps=eps, decay=inputs["weight_decay"])
+
+    return run
 
 
 @kg.op(
@@ -58,7 +87,10 @@ def torch_adamw(
         {"tensors": 1000, "rows": 16, "cols": 4096, "dtype": "float32"},
     ],
     guarantees=ALWAYS,
-    baselines=baselines(torch_adamw),
+    baselines={
+        "torch": torch_adamw,
+        "torch.compile": in_groups(baselines(foreach_step)["torch.compile"]),
+    },
 )
 def adamw(
     make: kg.Make, tensors: int, rows: int, cols: int, on_device: bool, **options: Any

@@ -97,6 +97,7 @@ def sizes(
         sizes(700, 3, 3, 8, 130),
         sizes(6, 2, 2, 2100, 8),
         sizes(6, 2, 2, 24, 270),
+        sizes(3, 32, 2, 2, 2, dtype="float32"),  # as many experts as a tile of them holds
         *(sizes(3, 2, 2, 1, 1, ranks=n, routing="probe", dtype="float16") for n in (1, 2, 4)),
     ],
     properties=fused_path_ran,

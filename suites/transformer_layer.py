@@ -34,6 +34,11 @@ def bare_layer(hidden: int, heads: int, intermediate: int, norm_first: bool) -> 
     )
 
 
+def call_with(module: torch.nn.Module, weights: dict[str, Tensor], args: tuple[Any, ...]) -> Any:
+    """`torch.compile` of `functional_call` itself captures nothing, since it skips torch's code."""
+    return torch.func.functional_call(module, weights, args)
+
+
 def as_torch_layers(run: Any) -> Any:
     """Give `run` torch's own module, built outside whatever `torch.compile` traces."""
 
@@ -46,9 +51,7 @@ def as_torch_layers(run: Any) -> Any:
         **_: Any,
     ) -> Tensor:
         module = bare_layer(x.shape[2], heads, len(weights["linear1.bias"]), norm_first)
-        return run(
-            module=module, parameter_and_buffer_dicts=weights, args=(x, None, key_padding_mask)
-        )
+        return run(module=module, weights=weights, args=(x, None, key_padding_mask))
 
     return stacked(layer)
 
@@ -97,9 +100,7 @@ def as_torch_layers(run: Any) -> Any:
         {"layers": 1, "batch": 2**19 + 1, "length": 4096, "dtype": "bfloat16"},
     ],
     guarantees=IN_A_MODEL,
-    baselines={
-        name: as_torch_layers(run) for name, run in baselines(torch.func.functional_call).items()
-    },
+    baselines={name: as_torch_layers(run) for name, run in baselines(call_with).items()},
 )
 def transformer_layer(
     make: kg.Make, layers: int, batch: int, length: int, heads: int, head_size: int,

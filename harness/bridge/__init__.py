@@ -5,7 +5,10 @@ from kernelgauge.bridge.triton import versions  # isort: skip
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from kernelgauge.bridge.guard_bands import Fill, GuardBands
+from kernelgauge.bridge.launch_mode import cuda_is_faked
 from kernelgauge.bridge.memory import unwritten
+from kernelgauge.bridge.modes.banding import Banding
 from kernelgauge.bridge.modes.contexts import (
     cuda_module,
     default_device,
@@ -31,11 +34,14 @@ __all__ = [
     "COMPILE_ERRORS",
     "DEFAULT_GPU",
     "GPUS",
+    "Banding",
     "DryLaunch",
     "DryRun",
     "Emulation",
     "ExactRunHooks",
+    "Fill",
     "Gpu",
+    "GuardBands",
     "JitSource",
     "Launch",
     "Observer",
@@ -43,6 +49,7 @@ __all__ = [
     "Session",
     "SourceEdit",
     "Tuning",
+    "cuda_is_faked",
     "cuda_module",
     "default_device",
     "dry_run",

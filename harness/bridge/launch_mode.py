@@ -46,6 +46,10 @@ class LaunchMode:
     def left_unwritten(self, tensor: torch.Tensor) -> None:
         """Called with each result of `torch.empty` and the other uninitialised factories."""
 
+    def takes_bands(self) -> bool:
+        """Whether a tensor that is made now may be moved between guard bands."""
+        return False
+
     def has_values(self, tensor: torch.Tensor) -> bool:
         return True
 

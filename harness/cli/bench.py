@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kernelgauge.cli import common, report
 from kernelgauge.cli.changed import Change, Changed
+from kernelgauge.cli.machines import Machines, Ray, machines_for
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_TARGETS, TARGETS
 
@@ -53,7 +54,8 @@ def measure(
     workloads: Sequence[str] | None,
     architectures: tuple[str, ...],
     processes: int | None,
-    jobs: int | None,
+    options: Mapping[str, Any],
+    machines: Machines,
 ) -> Run:
     """Benchmark with a progress bar, and print the summary."""
     from kernelgauge.cli.bench_summary import print_summary
@@ -69,10 +71,13 @@ def measure(
         workloads=tuple(workloads or ()),
         targets=architectures,
         processes=processes or BenchSettings.processes,
-        jobs=jobs or common.cores(),
+        jobs=options.get("jobs") or machines.cores,
+        checkers=options.get("jobs") or machines.checkers(catalog),
+        memory_cap=options.get("memory_cap"),
     )
     with common.progress_bar("bench", 1.0) as bar:
-        run = bench(catalog.refs, settings, bar.update, catalog.broken)
+        run = bench(catalog.refs, settings, bar.update, catalog.broken, machines.run_jobs)
+    run = machines.signing(run)
     print_summary(run)
     skips = [
         Note(level=INFO, kind=UNREACHED, op=op.ref.label, message=f"skipped: {op.unreached}")
@@ -96,11 +101,13 @@ def command(
     shard: common.Shard = None,
     jobs: common.Jobs = None,
     changed: Changed = None,
+    memory_cap: common.MemoryCap = None,
+    ray: Ray = None,
 ) -> None:
     """Measure ops at their workloads: exact costs anywhere, and device time on a GPU."""
-    from kernelgauge.runner.process.catalog import read_catalog
-
-    options = common.with_defaults(targets=targets, device=device, dtype=dtype, jobs=jobs)
+    options = common.with_defaults(
+        targets=targets, device=device, dtype=dtype, jobs=jobs, memory_cap=memory_cap, ray=ray
+    )
     common.take_shard([], shard)  # refuse bad options before the slow imports
     architectures = parse_architectures(arch)
     common.require_writable(out)
@@ -110,10 +117,11 @@ def command(
     from kernelgauge.reports.store.runfile import write_run
     from kernelgauge.runner.bench.scheduler import exit_code
 
-    catalog = read_catalog(options.get("targets"), options.get("device"), options.get("dtype"))
-    catalog = replace(catalog, ops=common.take_shard(catalog.ops, shard))
-    catalog = change.marking(catalog) if change else catalog
-    run = measure(catalog, workload, architectures, processes, options.get("jobs"))
+    with machines_for(options) as machines:
+        catalog = machines.catalog(options)
+        catalog = replace(catalog, ops=common.take_shard(catalog.ops, shard))
+        catalog = change.marking(catalog) if change else catalog
+        run = measure(catalog, workload, architectures, processes, options, machines)
     if out is not None:
         try:
             write_run(replace(run, shard=shard or ""), out)

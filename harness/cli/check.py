@@ -19,6 +19,7 @@ from rich.text import Text
 from kernelgauge.cli import common
 from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.cli.common import console
+from kernelgauge.cli.machines import Machines, Ray, machines_for
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, EMULATED, find_gpu
@@ -48,6 +49,10 @@ AllowUnchecked = Annotated[
     bool | None,
     typer.Option("--allow-unchecked", help="Exit 0, not 3, if something could not be checked."),
 ]
+Sanitize = Annotated[
+    bool | None,
+    typer.Option("--sanitize", help="Also run a few cases under compute-sanitizer."),
+]
 Json = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Write the results as JSON.")
 ]
@@ -64,17 +69,19 @@ Gpu = Annotated[
 ]
 
 
-def prepare(options: dict[str, Any]) -> tuple[Catalog, CheckSettings]:
+def prepare(
+    options: dict[str, Any], machines: Machines | None = None
+) -> tuple[Catalog, CheckSettings]:
     """Find the ops of this shard, and settle the options."""
     from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process.catalog import read_catalog
     from kernelgauge.runner.process.modules import import_as_on
 
     common.take_shard([], options.get("shard"))  # refuse bad options before the slow imports
     find_gpu(gpu := options.get("gpu", DEFAULT_GPU))
     change = Change.since(options.get("changed"), options.get("targets"))
     import_as_on(gpu)
-    catalog = read_catalog(options.get("targets"), options.get("device"), options.get("dtype"))
+    machines = machines or Machines()
+    catalog = machines.catalog(options)
     declared = {dtype for op in catalog.ops for dtype in op.dtypes}
     if catalog.dtypes and not catalog.broken and declared.isdisjoint(catalog.dtypes):
         raise UsageError(f"--dtype: no op is declared for {' or '.join(catalog.dtypes)}")
@@ -84,7 +91,7 @@ def prepare(options: dict[str, Any]) -> tuple[Catalog, CheckSettings]:
         cards=catalog.cards,
         arch=catalog.arch,
         dtypes=catalog.dtypes,
-        jobs=options.get("jobs") or catalog.cards or common.cores(),
+        jobs=options.get("jobs") or catalog.workers(machines.cores),
     )
     catalog = replace(catalog, ops=common.take_shard(catalog.ops, options.get("shard")))
     return change.marking(catalog) if change else catalog, settings
@@ -109,7 +116,9 @@ def _show(result: OpResult) -> None:
     console.print(status + Text(report(result), "not bold default"))
 
 
-def run_checks(catalog: Catalog, settings: CheckSettings) -> tuple[list[OpResult], ExitCode]:
+def run_checks(
+    catalog: Catalog, settings: CheckSettings, machines: Machines | None = None
+) -> tuple[list[OpResult], ExitCode]:
     """Check with a progress bar, printing each op."""
     from kernelgauge.runner.check.results import exit_code
     from kernelgauge.runner.check.scheduler import CheckRun, result_of_broken
@@ -128,7 +137,7 @@ def run_checks(catalog: Catalog, settings: CheckSettings) -> tuple[list[OpResult
     for result in broken:
         show(result)
     with until_interrupted(interrupted), common.progress_bar("checking", len(check.jobs)) as bar:
-        check.run(bar.update, show)
+        check.run(bar.update, show, run_jobs=machines.run_jobs if machines else None)
     results = [*broken, *check.results]
     for result in results[len(shown) :]:
         show(result)
@@ -181,6 +190,9 @@ def command(
     timeout: common.Timeout = None,
     bundles: Bundles = None,
     changed: Changed = None,
+    memory_cap: common.MemoryCap = None,
+    sanitize: Sanitize = None,
+    ray: Ray = None,
     kernelbench: Annotated[
         tuple[Path, Path] | None,
         typer.Option(metavar="PROBLEM.py SOLUTION.py", help="Check a ModelNew against its Model."),
@@ -203,12 +215,16 @@ def command(
         timeout=timeout,
         bundles=bundles,
         changed=changed,
+        memory_cap=memory_cap,
+        sanitize=sanitize,
+        ray=ray,
     )
     common.require_writable(options.get("json"), options.get("junit"))
     if kernelbench:
         if targets or changed:
             raise UsageError("--kernelbench takes two files, and no TARGET or --changed")
         options["targets"] = [str(_declare_kernelbench(*kernelbench, options.get("bundles")))]
-    results, code = run_checks(*prepare(options))
-    write_results(results, options)
+    with machines_for(options) as machines:
+        results, code = run_checks(*prepare(options, machines), machines)
+        write_results(results, options)
     raise typer.Exit(ExitCode.worst([code], allow_unchecked=options.get("allow_unchecked", False)))

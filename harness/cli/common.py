@@ -44,7 +44,16 @@ Shard = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option("--jobs", "-j", min=1, help="Worker processes. Default: one per core or GPU."),
+    typer.Option("--jobs", "-j", min=1, help="Worker processes. Default: one per core."),
+]
+MemoryCap = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        max=1 << 20,
+        metavar="GIB",
+        help="The most memory for judging the values at a workload. 0 judges none.",
+    ),
 ]
 Timeout = Annotated[
     float | None,

@@ -9,6 +9,7 @@ import typer
 from kernelgauge.cli import bench, check, common, report
 from kernelgauge.cli.changed import Change, Changed, versions_changed
 from kernelgauge.cli.common import console
+from kernelgauge.cli.machines import Ray, machines_for
 from kernelgauge.exit_codes import ExitCode
 
 _HISTORY = Path(".kernelgauge/history")
@@ -44,6 +45,9 @@ def command(
     processes: bench.Processes = None,
     threshold: report.Threshold = None,
     changed: Changed = None,
+    memory_cap: common.MemoryCap = None,
+    sanitize: check.Sanitize = None,
+    ray: Ray = None,
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
     from kernelgauge.reports.store.runfile import record
@@ -66,6 +70,9 @@ def command(
         timeout=timeout,
         bundles=bundles,
         changed=changed,
+        memory_cap=memory_cap,
+        sanitize=sanitize,
+        ray=ray,
     )
     folder, report_folder = options.get("history", _HISTORY), options.get("out", _OUT)
     options.setdefault("bundles", report_folder / "bundles")
@@ -76,20 +83,21 @@ def command(
     if Change.since(changed, options.get("targets")) and (news := versions_changed(folder)):
         console.print(f"Every op runs, since the history's last run differs in {', '.join(news)}.")
         del options["changed"]
-    catalog, settings = check.prepare(options)
-    results, checked = check.run_checks(catalog, settings)
-    check.write_results(results, options)
-    console.print()
+    with machines_for(options) as machines:
+        catalog, settings = check.prepare(options, machines)
+        results, checked = check.run_checks(catalog, settings, machines)
+        check.write_results(results, options)
+        console.print()
 
-    from kernelgauge.runner.bench.record import empty_run
-    from kernelgauge.runner.bench.scheduler import exit_code
-    from kernelgauge.runner.check.records import with_checks
+        from kernelgauge.runner.bench.record import empty_run
+        from kernelgauge.runner.bench.scheduler import exit_code
+        from kernelgauge.runner.check.records import with_checks
 
-    if checked is ExitCode.INTERRUPTED:
-        run = empty_run(None)
-    else:  # the modules that cannot be imported are among the checks already
-        catalog = replace(catalog, broken=())
-        run = bench.measure(catalog, workload, architectures, processes, options.get("jobs"))
+        if checked is ExitCode.INTERRUPTED:
+            run = machines.signing(empty_run(None))
+        else:  # the modules that cannot be imported are among the checks already
+            catalog = replace(catalog, broken=())
+            run = bench.measure(catalog, workload, architectures, processes, options, machines)
     measured = exit_code(run, needs_figures=False)
     run = replace(with_checks(run, results), shard=shard or "")
     with report.as_usage_error():

@@ -53,9 +53,10 @@ def has_python_body(func: Any, keys: tuple[str, ...] = ("CUDA",)) -> bool:
     )
 
 
-def run_body(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Call a custom operator's CPU kernel, so that an active mode sees what that does."""
-    return func.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
+def run_body(func: Any, args: Sequence[Any], kwargs: dict[str, Any], device: str = "cpu") -> Any:
+    """Call a custom operator's kernel for `device`, so that an active mode sees what that does."""
+    key = getattr(torch._C.DispatchKey, device.upper())
+    return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
 @cache

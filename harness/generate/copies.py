@@ -1,6 +1,6 @@
 """Copies of inputs that keep strides, offsets and aliasing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -30,6 +30,15 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     return bits is None or torch.equal(first.view(bits), second.view(bits))
 
 
+def first_difference(
+    ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]
+) -> str | None:
+    for name in [*ours, *theirs]:
+        if name not in ours or name not in theirs or not same_bits(ours[name], theirs[name]):
+            return name
+    return None
+
+
 def view_like(memory: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """A tensor that lies in `memory` as `like` lies in its own."""
     empty = torch.empty(0, dtype=like.dtype, device=memory.device)
@@ -57,16 +66,26 @@ def dress_like(copy: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
     return copy.requires_grad_(original.requires_grad)
 
 
-def private_copy(inputs: Tree, device: torch.device | None = None) -> Tree:
-    """Fresh memory for every tensor. Each that requires grad becomes a leaf of its own."""
+def private_copy(
+    inputs: Tree,
+    device: torch.device | None = None,
+    copy_storage: Callable[[str, torch.Tensor], torch.UntypedStorage | None] = lambda *_: None,
+) -> Tree:
+    """Fresh memory for every tensor. Each that requires grad becomes a leaf of its own.
+
+    `copy_storage` may make the copy, given a tensor's path and the tensor.
+    """
     memories: dict[torch.UntypedStorage, torch.Tensor] = {}
 
-    def copy(_: str, tensor: torch.Tensor) -> torch.Tensor:
+    def copy(path: str, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided or tensor.is_quantized:
             return dress_like(tensor.detach().to(device, copy=True), tensor)
         storage = tensor.untyped_storage()
         if storage not in memories:
-            memories[storage] = raw_bytes(tensor).to(device, copy=True)
+            if (own := copy_storage(path, tensor)) is None:
+                memories[storage] = raw_bytes(tensor).to(device, copy=True)
+            else:
+                memories[storage] = torch.empty(0, dtype=torch.uint8, device=own.device).set_(own)
         return dress_like(view_like(memories[storage], tensor), tensor)
 
     return map_tensors(copy, inputs)

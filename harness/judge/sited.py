@@ -77,12 +77,18 @@ class KernelOracle(SitedOracle):
     def __init__(self, rounder: Rounder | None, *, locates: bool = False) -> None:
         super().__init__(rounder, locates=locates)
         self.obstacle: str | None = None  # why this is not the kernel's own arithmetic, as a clause
+        self.makes_floats = False  # from Python's numbers, which pass for exact constants
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if self.audits and is_under_compile():
             self.obstacle = "it runs code that torch.compile generated"
+        if self.audits and func is torch.ops.aten.lift_fresh.default and has_shadow(args[0]):
+            self.makes_floats = True
+            # `Tensor.numpy` leaves a storage unresizable.
+            if any(not one.resizable() for one in set(self._shadows) - self.rounded_storages):
+                self.obstacle = "it computes in NumPy"
         if is_custom(func) and not operator(func).composite:
             if has_python_body(func, ("CUDA", "CPU")):
                 with self:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+SANITIZER = "compute-sanitizer"  # the messages of its findings begin with this
+
 
 class Kind(StrEnum):
     """The kinds of finding, in the order in which those of one call are reported.

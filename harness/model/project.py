@@ -17,6 +17,8 @@ _KEYS: Final[dict[str, tuple[type, ...]]] = {
     "time_budget": (int, float),
     "jobs": (int,),
     "timeout": (int, float),
+    "memory_cap": (int, float),
+    "sanitize": (bool,),
     "allow_unchecked": (bool,),
     "junit": (str,),
     "bundles": (str,),
@@ -74,4 +76,6 @@ def _entry(file: Path, written: str, value: Any) -> tuple[str, Any]:
         raise UsageError(f"{place} must hold strings, not {value!r}")
     if key in _POSITIVE and not value > 0:
         raise UsageError(f"{place} must be above 0, not {value!r}")
+    if key == "memory_cap" and not 0 <= value < float("inf"):
+        raise UsageError(f"{place} must be 0 or more, not {value!r}")
     return key, [value] if key == "dtype" and isinstance(value, str) else value

@@ -1,8 +1,4 @@
-"""The benchmarks of `kg.op` declarations, as pytest-benchmark tests.
-
-pytest-benchmark cannot interleave subjects or read a device's clock. So `bench` measures, and
-each test replays one series of its samples through a timer that tells them in turn.
-"""
+"""The benchmarks of `kg.op` declarations, as pytest-benchmark tests of `bench`'s samples."""
 
 from __future__ import annotations
 
@@ -17,6 +13,7 @@ import pytest
 from kernelgauge.model.declare import DECLARED, parse_dtypes
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef
+from kernelgauge.plugin.replay_timer import ReplayTimer
 
 if TYPE_CHECKING:
     from kernelgauge.reports.store.schema import Run
@@ -52,29 +49,12 @@ def _settings(config: pytest.Config) -> BenchSettings:
         device = resolve_device(config.getoption("kg_device") or defaults.get("device"))
         dtypes = parse_dtypes(defaults.get("dtype"))
         settings = BenchSettings(device=device, dtypes=dtypes, targets=(), sweeps=False)
+        settings = replace(settings, memory_cap=defaults.get("memory_cap"))
         if processes is not None and processes < 1:
             raise UsageError(f"--kg-processes must be at least 1, not {processes}")
     except UsageError as error:
         pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
     return replace(settings, processes=processes or settings.processes)
-
-
-class _Replay:
-    """A timer that starts each round at zero and ends it at the next sample."""
-
-    def __init__(self) -> None:
-        self.samples: Iterator[float] = iter(())
-        self._now = 0.0
-
-    def __call__(self) -> float:
-        now, self._now = self._now, 0.0
-        return now
-
-    def __str__(self) -> str:
-        return "kernelgauge"
-
-    def advance(self) -> None:
-        self._now = next(self.samples, 0.0)
 
 
 class _BenchmarkTest(pytest.Function):
@@ -95,7 +75,7 @@ def _run_of(cell: Cell, session: pytest.Session) -> Run:
     return runs[cell.ref]
 
 
-def _test(cell: Cell, phase: str, subject: str, timer: _Replay) -> Any:
+def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
     def test(benchmark: Any, request: pytest.FixtureRequest) -> None:
         if benchmark.disabled:
             pytest.skip("pytest-benchmark is off, as it is under xdist")
@@ -128,10 +108,7 @@ def _test(cell: Cell, phase: str, subject: str, timer: _Replay) -> Any:
             "tflops": timing.tflops,
             "roofline_share": timing.roofline_share,
         }
-        timer.samples = iter(samples)
-        benchmark.pedantic(timer.advance, rounds=len(samples))
-        for flag in timing.flags:
-            request.node.warn(pytest.PytestWarning(f"this time is in doubt: {flag}"))
+        timer.replay(samples, timing.flags, benchmark, request.node)
 
     return test
 
@@ -153,7 +130,7 @@ def _items(collector: pytest.Module, op: Op) -> Iterator[pytest.Item]:
         for phase in phases_of(op, cell):
             for subject in subjects_of(op):
                 label = re.sub(r"[\s']", "", f"{workload}-{dtype}-{phase}-{subject}")
-                timer = _Replay()
+                timer = ReplayTimer()
                 test = _BenchmarkTest.from_parent(
                     collector,
                     name=f"{op.name}[{label}]",

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import report
 from kernelgauge.runner.process import modules, targets
 from kernelgauge.runner.process.catalog import OpSummary
-from kernelgauge.runner.process.devices import arch_of, resolve_device
+from kernelgauge.runner.process.devices import arch_of, fallback_warning, resolve_device
 from kernelgauge.runner.process.pool import Start
 
 
@@ -33,6 +34,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--kg-device", choices=["auto", "cpu", "cuda"], help="where declared ops run")
     group.addoption("--kg-examples", type=int, metavar="N", help="cases for each op and dtype")
     group.addoption("--kg-seed", type=int, metavar="N", help="seed of the search (default: 0)")
+    group.addoption(
+        "--kg-sanitize",
+        action="store_true",
+        default=None,
+        help="also run a few cases under compute-sanitizer",
+    )
     group.addoption(
         "--kg-allow-unchecked",
         action="store_true",
@@ -43,6 +50,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "kernelgauge: the check of a kg.op declaration")
+
+
+@cache
+def _fallback_warning(device: str | None) -> str:
+    return fallback_warning(device)
 
 
 def _named_like_a_test(path: Path, config: pytest.Config) -> bool:
@@ -79,11 +91,13 @@ def pytest_make_collect_report(
 def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
     """Those of `kernelgauge check`, for one test. Also whether an op may go unchecked."""
     config = request.config
-    names = ("device", "examples", "seed", "allow_unchecked")
+    names = ("device", "examples", "seed", "sanitize", "allow_unchecked")
     given = {name: config.getoption(f"kg_{name}") for name in names}
     options = project_defaults(config.rootpath) | {k: v for k, v in given.items() if v is not None}
     if "time_budget" in options:
         options["time_budget"] /= sum(isinstance(one, _OpTest) for one in request.session.items)
+    if warning := _fallback_warning(options.get("device")):
+        request.node.warn(pytest.PytestWarning(warning))
     dtypes = parse_dtypes(options.get("dtype"))
     settings = CheckSettings.from_options(
         options,

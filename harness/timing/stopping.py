@@ -45,6 +45,11 @@ def is_warm(samples: Sequence[float], rule: Rule) -> bool:
     return abs(last - before) <= rule.drift * last
 
 
+def samples_in_budget(cost_s: float, rule: Rule) -> float:
+    fewest = rule.min_slow_samples if cost_s >= rule.slow_call_s else rule.min_samples
+    return min(max(rule.sample_at_most_s / cost_s, fewest), rule.max_samples)
+
+
 def is_enough(samples: Sequence[float], rule: Rule, out_of_time: bool) -> bool:
     if len(samples) >= rule.max_samples:
         return True

@@ -4,16 +4,16 @@ import time
 from dataclasses import dataclass
 
 import pytest
-import torch
 from fake_device import FakeDevice
 
 from kernelgauge.generate.build import build_workload
 from kernelgauge.model.findings import Kind
 from kernelgauge.runner.bench import scheduler, times, verify, worker
 from kernelgauge.runner.bench.plan import BenchSettings
-from kernelgauge.runner.bench.spot_check import spot_check
+from kernelgauge.runner.bench.spot_check import at_full_size
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.targets import discover
+from kernelgauge.runner.trial.full_size import NotJudged
 from kernelgauge.timing.measure import CACHED_OUTPUT
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.stopping import Rule
@@ -77,10 +77,13 @@ def in_this_process(work, jobs, on_progress=None, wanted=lambda job: True, **opt
             yield job, Lost(Kind.EXCEPTION, str(error))
 
 
-def spot_on_cpu(op, dtype, device, params):
-    if params == {"n": 100}:
-        raise torch.OutOfMemoryError("CUDA out of memory")
-    return spot_check(op, dtype, "cpu", params)
+def on_cpu(function):
+    def call(op, case, device, *rest):
+        if function is at_full_size and op.name.endswith("cached"):
+            return NotJudged("the memory ran out")
+        return function(op, case, "cpu", *rest)
+
+    return call
 
 
 @pytest.fixture
@@ -88,7 +91,9 @@ def card(monkeypatch):
     card = Card(state={"driver": "580", "sm_mhz": "1980"})
     monkeypatch.setattr(scheduler, "run_jobs", in_this_process)
     monkeypatch.setattr(worker, "cap_memory", lambda: None)
-    monkeypatch.setattr(verify, "spot_check", spot_on_cpu)
+    monkeypatch.setattr(worker, "hide_cards", lambda: None)
+    for name in ("spot_check", "_on_small_cases", "at_full_size"):
+        monkeypatch.setattr(verify, name, on_cpu(getattr(verify, name)))
     monkeypatch.setattr(times, "cuda_clock", lambda: card)
     monkeypatch.setattr(times, "build_workload", lambda *given: build_workload(*given[:3], "cpu"))
     return card
@@ -126,8 +131,26 @@ def test_all_subjects_and_passes_get_device_times(spoilt, card, tmp_path):
     assert {(one.clock, len(one.samples), one.peak_memory) for one in run.timings} == {
         ("device", 2, 4096)
     }
-    assert [note.message for note in run.notes] == [
-        "hungry was not timed in the forward pass: out of memory",
-        "wrong was not timed: result is over 25% from the reference's at this workload",
-    ]
+    wrong, hungry = (note.message for note in run.notes)
+    assert hungry == "hungry was not timed in the forward pass: out of memory"
+    assert wrong.startswith("wrong was not timed: result: 100 of 100 elements wrong")
     assert (run.machine.gpu, run.machine.state) == ("Fake H100", {"sm_mhz": "1980"})
+
+
+def test_a_time_from_another_kind_of_card_is_refused(card, tmp_path, monkeypatch):
+    other = worker.Card("Fake A100", card.roofline())
+    monkeypatch.setattr(scheduler, "measure_card", lambda *_: other)
+    run = measure(DECLARATION, tmp_path)
+    assert (scheduler.exit_code(run), run.timings) == (3, ())
+    assert any("this run's times are from a Fake A100" in note.message for note in run.notes)
+
+
+def test_rivals_that_take_the_process_down_do_not_cost_the_kernel(card, tmp_path, monkeypatch):
+    def timing(op, cell, names, *rest, real=times.time_device):
+        if len(names) > 1:
+            raise RuntimeError("killed")
+        real(op, cell, names, *rest)
+
+    monkeypatch.setattr(times, "time_device", timing)
+    run = measure(DECLARATION, tmp_path)
+    assert (scheduler.exit_code(run), {one.subject for one in run.timings}) == (0, {"kernel"})

@@ -146,6 +146,16 @@ def test_with_no_exact_run_the_noise_decides_and_the_pass_says_so(kernel):
     assert kinds(search(declare(lambda x: kernel(x) * 1.2, reference), BF16)) == ["mismatch"]
 
 
+def test_a_number_that_numpy_computed_is_no_exact_constant():
+    op = declare(
+        lambda x: torch.tensor(x.numpy().cumsum()[-1]),
+        lambda x: x.sum(),
+        params={"n": kg.size(200, 300)},
+    )
+    result = search(op, examples=60)
+    assert (result.status, "it computes in NumPy" in result.notes[0]) == ("passed", True)
+
+
 def test_a_table_that_both_sides_share_is_no_obstacle():
     op = declare(lambda x: x * TABLE[: len(x)] * SLIP, lambda x: x * TABLE[: len(x)])
     assert search(op, BF16).failures[0].finding.cause == "logic"

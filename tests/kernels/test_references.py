@@ -1,6 +1,7 @@
 """The references, and the baselines, against what torch itself computes."""
 
 import inspect
+from functools import partial
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ from kernelgauge.generate import build_workload, private_copy
 from kernelgauge.model.options import Size
 from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.process.targets import discover
+from kernelgauge.timing.clock import TimedCall
+from kernelgauge.timing.compiled import compiles_nothing
 
 
 @pytest.mark.parametrize("name", reference.__all__)
@@ -31,20 +34,38 @@ def test_causal_attention_aligns_the_last_query_with_the_last_key():
     assert not reference.attention(key, query, query, causal=True)[:, :, :4].any()
 
 
+@pytest.mark.parametrize("name", ["adamw", "transformer_layer"])
+def test_the_compiled_baseline_has_a_graph_and_computes_the_op(name, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    op = load(discover([name])[0])
+    params = made_small(op, op.workloads[0]) | ({"tensors": 3} if op.mutates else {})
+    inputs = build_workload(op, params, torch.float32, torch.device("cpu"))
+    compiled = op.baselines["torch.compile"]
+    torch.testing.assert_close(*outcomes(op, compiled, inputs), rtol=1e-3, atol=1e-3)
+    assert not compiles_nothing(TimedCall(lambda: compiled(**inputs)))
+
+
+def made_small(op, workload):
+    params = {
+        param: min(value, 16) if isinstance(op.params[param], Size) else value
+        for param, value in workload.params.items()
+    }
+    return params | ({"heads": 2} if "heads" in params else {})
+
+
+def outcomes(op, baseline, inputs):
+    for function in (baseline, op.reference):
+        copy = private_copy(inputs)
+        result = function(**copy)
+        yield [copy[changed] for changed in op.mutates] or result
+
+
 @pytest.mark.parametrize("name", reference.__all__)
 def test_the_torch_baseline_computes_the_op_at_each_workload_made_small(name):
     op = load(discover([name])[0])
     for workload in op.workloads:
-        params = {
-            param: min(value, 16) if isinstance(op.params[param], Size) else value
-            for param, value in workload.params.items()
-        }
-        params |= {"heads": 2} if "heads" in params else {}
-        sides = []
         with bridge.impersonate():
+            params = made_small(op, workload)
             inputs = build_workload(op, params, torch.float32, torch.device("cpu"))
-            for function in (op.baselines["torch"], op.reference):
-                copy = private_copy(inputs)
-                result = function(**copy)
-                sides.append([copy[changed] for changed in op.mutates] or result)
+            sides = list(outcomes(op, op.baselines["torch"], inputs))
         torch.testing.assert_close(*sides, rtol=1e-3, atol=1e-3)

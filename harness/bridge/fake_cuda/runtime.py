@@ -67,11 +67,13 @@ class Runtime:
         self.timeline: Timeline | None = None
         self.recording: Recording | None = None
         self._is_idle = False  # the host has waited for the GPU, and no launch has followed
+        self.is_watching = False
         self._watcher = _Watcher(self)
         self._depth = 0  # of operators that the watcher is running
 
     def watch(self) -> None:
         """Put the watcher below all other dispatch modes, whose scopes may end before its own."""
+        self.is_watching = True
         above = _user_modes()
         if not self._depth and self._watcher not in above:
             self._restack([self._watcher, *above], len(above))
@@ -80,7 +82,7 @@ class Runtime:
         stack = _user_modes()
         if self._watcher in stack:
             self._restack([mode for mode in stack if mode is not self._watcher], len(stack))
-        self.timeline, self.recording, self._is_idle = None, None, False
+        self.timeline, self.recording, self._is_idle, self.is_watching = None, None, False, False
 
     @staticmethod
     def _restack(modes: Sequence[Any], count: int) -> None:

@@ -27,6 +27,7 @@ class ExactRunHooks:
     shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
     rounder: Rounder | None = None
     writes: list[tuple[Launch, list[emulator.Touched]]] | None = None  # filled, if it is a list
+    took_address: bool = False
     sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
 
 
@@ -43,6 +44,10 @@ class ExactSession(EmulatedSession):
     def __init__(self, *args: Any, hooks: ExactRunHooks) -> None:
         super().__init__(*args)
         self._hooks = hooks
+
+    def address_of(self, tensor: torch.Tensor) -> int:
+        self._hooks.took_address = True
+        return super().address_of(tensor)
 
     def _buffer(self, storage: torch.UntypedStorage) -> emulator.Buffer:
         def shadow(dtype: np.dtype) -> np.ndarray:

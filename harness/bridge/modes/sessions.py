@@ -68,6 +68,9 @@ class Session(LaunchMode):
 class NativeSession(Session):
     native = True
 
+    def takes_bands(self) -> bool:
+        return not torch.cuda.is_current_stream_capturing()
+
     def launch(self, call: KernelCall) -> Any:
         seen: list[Launch] = []
 
@@ -75,9 +78,8 @@ class NativeSession(Session):
             seen.append(self._describe(call, named, binding.grid_of(call.grid, named)))
             return seen[-1].grid
 
-        compiled = _real_run(
-            call.function, *call.args, grid=grid, warmup=call.warmup, **call.kwargs
-        )
+        options = binding.with_assertions(call)
+        compiled = _real_run(call.function, *call.args, grid=grid, warmup=call.warmup, **options)
         self.launches += seen
         return compiled
 
@@ -105,6 +107,10 @@ class EmulatedSession(Session):
             Runtime(self, emulation.host_apart) if emulation and self.fakes_cuda else None
         )
         self._cores = emulator.TensorCores(self.gpu.capability, self._emulation.exact_dot)
+
+    def takes_bands(self) -> bool:
+        """The emulator checks bounds itself, and the runtime's watcher knows the old storages."""
+        return not (self.launches or (self.runtime and self.runtime.is_watching))
 
     def address_of(self, tensor: torch.Tensor) -> int:
         memory.expose(tensor)

@@ -155,10 +155,7 @@ def _specialize(
 ) -> Specialization:
     function, backend = call.function, backend_of(gpu)
     # Fusion happens after TTIR, so the value is irrelevant, but Triton 3.9 warns if it is unset.
-    kwargs = {"enable_fp_fusion": True, **call.kwargs}
-    if not (kwargs.get("debug", function.debug) or knobs.runtime.debug):
-        kwargs["sanitize_overflow"] = False
-    kwargs["debug"] = True  # or `device_assert` is dropped
+    kwargs = {"enable_fp_fusion": True, **with_assertions(call)}
     options, signature, constants, attributes = function._pack_args(
         backend, kwargs, named, specialization, extra
     )
@@ -188,6 +185,13 @@ def forget(stale: Iterable[Specialization]) -> None:
     for binders in (one for by_target in _binders.values() for one in by_target.values()):
         for key in [key for key, known in binders.known.items() if id(known) in gone]:
             del binders.known[key]
+
+
+def with_assertions(call: KernelCall) -> dict[str, Any]:
+    """The keywords, with `device_assert` kept and none of the other effects of `debug`."""
+    if call.kwargs.get("debug", call.function.debug) or knobs.runtime.debug:
+        return {**call.kwargs, "debug": True}
+    return {**call.kwargs, "debug": True, "sanitize_overflow": False}
 
 
 def grid_of(grid: Any, named: dict[str, Any]) -> emulator.Grid:

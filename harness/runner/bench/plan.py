@@ -30,6 +30,9 @@ class BenchSettings:
     sweeps: bool = True  # count compiles and fit the host's growth
     processes: int = 5  # that each time is measured in
     jobs: int = 1  # workers for whatever is not disturbed by its neighbours
+    checkers: int = 0  # workers that check on one card; 0 means `jobs`
+    memory_cap: float | None = None  # see `CheckSettings`
+    card: str = ""  # that all device times must come from, once one has been measured
     rule: Rule = field(default_factory=Rule)
 
 

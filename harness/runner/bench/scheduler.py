@@ -31,7 +31,7 @@ from kernelgauge.runner.bench.record import Card, empty_run, timings_of
 from kernelgauge.runner.bench.worker import BenchJob, Finished, Task, measure_card, work
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.modules import BrokenModule, load
-from kernelgauge.runner.process.pool import Restarted, Start, run_jobs
+from kernelgauge.runner.process.pool import Restarted, RunJobs, Start, run_jobs
 
 OnProgress = Callable[[float, str], None]  # the share that is done, and what is going on
 
@@ -70,7 +70,8 @@ def _plan(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[list[Cell], l
 
 
 class _Bench:
-    def __init__(self, settings: BenchSettings, on_progress: OnProgress) -> None:
+    def __init__(self, settings: BenchSettings, on_progress: OnProgress, run: RunJobs) -> None:
+        self._run_jobs = run
         self.settings, self._on_progress = settings, on_progress
         self.notes: list[Note] = []
         self.costs: list[Cost] = []
@@ -82,8 +83,7 @@ class _Bench:
 
     def measure(self, cells: Sequence[Cell]) -> None:
         settings, on_gpu = self.settings, self.settings.device == "cuda"
-        # A check on the card needs the card's memory to itself.
-        self._step(self._jobs(Task.VERIFY, cells), workers=1 if on_gpu else settings.jobs)
+        self._step(self._jobs(Task.VERIFY, cells), workers=settings.checkers or settings.jobs)
 
         verdicts = [self._verdicts[cell] for cell in cells if cell in self._verdicts]
         triton = [verdict.cell for verdict in verdicts if verdict.launched]
@@ -106,10 +106,11 @@ class _Bench:
         self._step(self._jobs(Task.RUN, runnable) * settings.processes, workers=1)
 
     def _measure_card(self) -> None:
-        for _, card in run_jobs(measure_card, [None], start=Start.FRESH):
+        for _, card in self._run_jobs(measure_card, [None], start=Start.FRESH, gpus=1, alone=True):
             if isinstance(card, Lost):
                 raise UsageError(f"the card's roofline could not be measured: {card.message}")
             self.card = card
+            self.settings = replace(self.settings, card=card.name)
 
     def _jobs(self, task: Task, cells: Iterable[Cell]) -> list[BenchJob]:
         by_op: dict[str, list[tuple[Cell, tuple[str, ...]]]] = {}
@@ -156,10 +157,12 @@ class _Bench:
             results.clear()
             # A fork shares its parent's hash seed and memory layout, and may not use CUDA.
             fresh = task == Task.RUN or (task == Task.VERIFY and on_gpu)
-            for job, result in run_jobs(
+            for job, result in self._run_jobs(
                 work,
                 batch,
                 workers=workers,
+                gpus=int(on_gpu and fresh),
+                alone=task == Task.RUN,
                 stall_s=_CPU_RUN_STALL_S if task == Task.RUN and not on_gpu else _STALL_S,
                 start=Start.FRESH if fresh else Start.SERVER,
                 on_progress=receive,
@@ -186,6 +189,11 @@ class _Bench:
             # A capture that fails can spoil the process, through no fault of the kernel's.
             rule = replace(settings.rule, graphs=False)
             return [replace(job, settings=replace(settings, rule=rule))]
+        if job.task == Task.RUN and (rivals := [n for n in job.cells[0][1] if n != KERNEL]):
+            for name in rivals:
+                message = f"{name} was left out after a process that timed it ended: {lost.message}"
+                self.notes.append(cell.note(INFO, message, name))
+            return [replace(job, cells=((cell, (KERNEL,)),))]
         self._failed.add((job.task, cell))
         if job.task == Task.VERIFY and lost.key is not None:  # in a kernel, and not met again
             note_findings(load(cell.ref), cell, [lost.finding], self.notes.append)
@@ -201,11 +209,12 @@ def bench(
     settings: BenchSettings,
     on_progress: OnProgress = lambda done, doing: None,
     broken: Sequence[BrokenModule] = (),
+    fleet: RunJobs | None = None,
 ) -> Run:
     """After Ctrl-C, the run holds what was measured so far, and a note that says so."""
     cells, notes = _plan(refs, settings)
     notes += [Note(level=ERROR, message=one.message, kind="import", op=one.label) for one in broken]
-    return bench_cells(cells, settings, on_progress, notes)
+    return bench_cells(cells, settings, on_progress, notes, fleet)
 
 
 def bench_cells(
@@ -213,8 +222,9 @@ def bench_cells(
     settings: BenchSettings,
     on_progress: OnProgress = lambda done, doing: None,
     notes: Sequence[Note] = (),
+    fleet: RunJobs | None = None,
 ) -> Run:
-    state = _Bench(settings, on_progress)
+    state = _Bench(settings, on_progress, fleet or run_jobs)
     try:
         state.measure(cells)
     except KeyboardInterrupt:

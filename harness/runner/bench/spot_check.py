@@ -16,6 +16,7 @@ from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.options import Known
 from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.full_size import NotJudged, full_size_trial
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
@@ -51,17 +52,26 @@ def spot_check(
             trials.append(run_trial(op, build_sample(op, case, platform.device), platform))
             if triage(op, trials[-1]).new:
                 break
+    spot = _summary(op, trials)
+    if params is None and not (spot.findings or spot.known or spot.unchecked):
+        evidence = functools.reduce(operator.or_, (trial.evidence for trial in trials), Evidence())
+        spot.unchecked.extend(filter(None, [evidence.gap(op, dtype_name(dtype))]))
+    return spot
+
+
+def at_full_size(op: Op, case: Case, device: str, cap_gib: float | None) -> SpotCheck | NotJudged:
+    platform = Platform(torch.device(device), op.default_gpu)
+    with platform.host(op):
+        trial = full_size_trial(op, case, platform, cap_gib, launches=False)
+    return trial if isinstance(trial, NotJudged) else _summary(op, [trial])
+
+
+def _summary(op: Op, trials: list[Trial]) -> SpotCheck:
     verdicts = [triage(op, trial) for trial in trials]
-    findings = [finding for verdict in verdicts for finding in verdict.new]
-    known = {rule: one for verdict in verdicts for rule, one in verdict.known.items()}
-    unchecked = list({trial.unchecked: 0 for trial in trials if trial.unchecked})
-    evidence = functools.reduce(operator.or_, (trial.evidence for trial in trials), Evidence())
-    if params is None and not (findings or known or unchecked):
-        unchecked += filter(None, [evidence.gap(op, dtype_name(dtype))])
     return SpotCheck(
-        findings,
-        known,
-        unchecked,
+        [finding for verdict in verdicts for finding in verdict.new],
+        {rule: one for verdict in verdicts for rule, one in verdict.known.items()},
+        list({trial.unchecked: 0 for trial in trials if trial.unchecked}),
         launched=any(trial.launches for trial in trials),
         returned=any(trial.called and not trial.error for trial in trials),
     )

@@ -18,6 +18,7 @@ from kernelgauge.reports.store.schema import KERNEL, REFERENCE
 from kernelgauge.runner.bench.costs import dry_run_plan
 from kernelgauge.runner.bench.plan import Cell
 from kernelgauge.timing.clock import TimedCall
+from kernelgauge.timing.recomputing import main_output, recomputes
 
 # Halving and shifting the inputs changes a result by far more than rounding does.
 _CLEAR_CHANGE = 0.05
@@ -110,30 +111,11 @@ class Subjects:
         ready.clear()
         return TimedCall(lambda: ready.pop()(), prepare)
 
-    def _main_output(self, trial: TimedCall) -> torch.Tensor | None:
-        """The largest result of a run that is not simply memory that the run was given."""
-        trial.prepare()
-        outputs = tensors(trial.run()).values()
-        given = [*tensors(self.passes.inputs).values(), *self.passes.upstream.values()]
-        storages = {one.untyped_storage() for one in given if one.layout == torch.strided}
-        own = [
-            one.data
-            for one in outputs
-            if one.layout == torch.strided and one.untyped_storage() not in storages
-        ]
-        return max(own, key=torch.Tensor.numel, default=None)
+    def _given(self) -> list[torch.Tensor]:
+        return [*tensors(self.passes.inputs).values(), *self.passes.upstream.values()]
 
     def recomputes(self, trial: TimedCall) -> bool:
-        """Wipe a run's result and run again: a cache, or a graph that missed work, gives zeros."""
-        first = self._main_output(trial)
-        if first is None or not (memory := raw_bytes(first)).any():
-            return True
-        kept = memory.clone()
-        memory.zero_()
-        second = self._main_output(trial)
-        recomputed = second is None or bool(raw_bytes(second).any())
-        memory.copy_(kept)
-        return recomputed
+        return recomputes(trial, self._given())
 
     def ignoring_new_values(self, trials: Mapping[str, TimedCall]) -> set[str]:
         """Those whose result stays put when the inputs change in place, while another result moves.
@@ -159,5 +141,5 @@ class Subjects:
         return {name for name, change in changes.items() if change == 0}
 
     def _fingerprint(self, trial: TimedCall) -> torch.Tensor:
-        output = self._main_output(trial)
+        output = main_output(trial, self._given())
         return torch.zeros(0) if output is None else fingerprint(output).nan_to_num(0, 0, 0)

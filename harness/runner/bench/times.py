@@ -17,20 +17,21 @@ from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory, tells_of_no_memory
-from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
-from kernelgauge.reports.store.schema import KERNEL, REFERENCE
+from kernelgauge.reports.store.schema import KERNEL, Note
 from kernelgauge.runner.bench.costs import dry_run_plan
 from kernelgauge.runner.bench.findings import note_findings, note_known, triage_at
 from kernelgauge.runner.bench.plan import INFO, UNCHECKED, Cell, Emit, Sampled
-from kernelgauge.runner.bench.sampled_values import GROSS_ERROR, gross_difference, sample_values
 from kernelgauge.runner.bench.subjects import Subjects, subjects_of
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.kernel_run import finding_of_error
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.timing.clock import TimedCall, host_clock, wall_clock
+from kernelgauge.timing.compiled import NO_GRAPH, compiles_nothing
 from kernelgauge.timing.cuda import CudaClock
 from kernelgauge.timing.measure import CACHED_OUTPUT, Measured, measure_on_cpu, measure_on_device
+from kernelgauge.timing.rivals import measure_without_failing_rivals
 from kernelgauge.timing.stopping import Rule
 
 THROUGH_DRY_RUN = "includes the dry run's own work, as the wrapper needs values"
@@ -103,8 +104,11 @@ def cuda_clock() -> CudaClock:
     return CudaClock()
 
 
-def time_device(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) -> None:
-    clock = cuda_clock()
+def time_device(
+    op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit, card: str
+) -> None:
+    if (clock := cuda_clock()).card != card:
+        raise Unsupported(f"its card is a {clock.card}, and this run's times are from a {card}")
     subjects = _subjects(op, cell, "cuda", emit)
     measure = functools.partial(
         measure_on_device, device=clock, rule=rule, recomputes=subjects.recomputes
@@ -126,22 +130,9 @@ def _subjects(op: Op, cell: Cell, device: str, emit: Emit) -> Subjects:
     return Subjects(op, inputs, beat=beat)
 
 
-def _grossly_wrong(
-    op: Op, subjects: Subjects, trials: Mapping[str, Mapping[str, TimedCall]]
-) -> dict[str, Finding]:
-    """By subject."""
-    wrong: dict[str, Finding] = {}
-    for phase, ready in trials.items():
-        if REFERENCE in ready:
-            seen = {
-                name: sample_values(op, subjects.passes, phase, one) for name, one in ready.items()
-            }
-            for name in seen:
-                if name != REFERENCE and (part := gross_difference(seen[name], seen[REFERENCE])):
-                    why = f"{part} is over {GROSS_ERROR:.0%} from the reference's at this workload"
-                    kind = Kind.MISMATCH if phase == FORWARD else Kind.GRADIENT
-                    wrong.setdefault(name, Finding(kind, why))
-    return wrong
+def _not_timed(cell: Cell, name: str, phase: str, error: BaseException) -> Note:
+    why = "out of memory" if is_out_of_memory(error) else describe(error)
+    return cell.note(INFO, f"{name} was not timed in the {phase} pass: {why}", name)
 
 
 def _try_subject(
@@ -174,8 +165,7 @@ def _try_subject(
             if any(one.is_cuda for one in tensors(subjects.passes.inputs).values()):
                 Platform(torch.device("cuda")).context_lost(error)
             if name != KERNEL:
-                why = "out of memory" if is_out_of_memory(error) else describe(error)
-                emit(cell.note(INFO, f"{name} was not timed in the {phase} pass: {why}", name))
+                emit(_not_timed(cell, name, phase, error))
             elif known := triage_at(op, cell, [finding_of_error(error)]).known:
                 note_known(cell, known, emit)
             else:
@@ -198,19 +188,17 @@ def _time_passes(
         if not _try_subject(op, cell, name, subjects, try_out, trials, emit) and name == KERNEL:
             return None
 
-    for name, finding in _grossly_wrong(op, subjects, trials).items():
-        if name != KERNEL:
-            emit(cell.note(INFO, f"{name} was not timed: {finding.message}", name))
-            for ready in trials.values():
-                ready.pop(name, None)
-        elif note_findings(op, cell, [finding], emit, prefix="not timed, as it is wrong: "):
-            return None
-    if op.reference is not None and REFERENCE not in trials[FORWARD]:
-        message = "the reference does not run at this size, so only small cases were checked"
-        emit(cell.note(INFO, message, "small_cases"))
-
-    measured = {phase: measure(ready) for phase, ready in trials.items() if ready}
+    measured = {}
+    for phase, ready in trials.items():
+        measured[phase], failed = measure_without_failing_rivals(ready, KERNEL, measure)
+        for name, error in failed.items():
+            if clock == CudaClock.name and torch.cuda.is_initialized():
+                Platform(torch.device("cuda")).context_lost(error)
+            emit(_not_timed(cell, name, phase, error))
+            del ready[name]
+    eager: set[str] = set()
     try:
+        eager = {name for name, one in trials[FORWARD].items() if compiles_nothing(one)}
         cached = {name for name, one in trials[FORWARD].items() if not subjects.recomputes(one)}
         cached |= subjects.ignoring_new_values(trials[FORWARD])
     except Exception as error:
@@ -219,5 +207,6 @@ def _time_passes(
         cached = set()
     for phase, by_name in measured.items():
         for name, one in by_name.items():
-            flags = (CACHED_OUTPUT,) if name in cached and phase == FORWARD else ()
-            emit(Sampled(cell, phase, name, clock, replace(one, flags=(*one.flags, *flags))))
+            own = (*one.flags, *[NO_GRAPH] * (name in eager))
+            own += (CACHED_OUTPUT,) if name in cached and phase == FORWARD else ()
+            emit(Sampled(cell, phase, name, clock, replace(one, flags=own)))

@@ -1,19 +1,19 @@
 """What a worker process of `bench` does: one task, for the cells of one op."""
 
-import os
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
 from kernelgauge.model.gpus import default_among, targets_of
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.runner.bench import costs, times
-from kernelgauge.runner.bench.memory import cap_memory
 from kernelgauge.runner.bench.plan import INFO, UNCHECKED, BenchSettings, Cell, Emit
 from kernelgauge.runner.bench.record import Card
 from kernelgauge.runner.bench.verify import verify
 from kernelgauge.runner.process import modules
-from kernelgauge.runner.process.devices import arch_of
+from kernelgauge.runner.process.devices import arch_of, hide_cards
+from kernelgauge.runner.process.memory import cap_memory
 
 
 class Task(StrEnum):
@@ -42,7 +42,7 @@ def work(job: BenchJob, emit: Emit) -> None:
     """An error that might have spoilt the process ends it, and `bench` starts another."""
     on_card = job.settings.device == "cuda" and job.task in (Task.VERIFY, Task.RUN)
     if not on_card:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that costs are the same on any machine
+        hide_cards()  # so that costs are the same on any machine
     first = job.cells[0][0]
     if job.target:  # config lists are often chosen at import
         modules.import_as_on(targets_of(first.gpus, [job.target])[job.target])
@@ -71,20 +71,22 @@ def work(job: BenchJob, emit: Emit) -> None:
             emit(Finished(cell))
 
 
+@without_recompile_limit()
 def _run_task(job: BenchJob, op: Op, cell: Cell, subjects: tuple[str, ...], emit: Emit) -> None:
     device, rule = job.settings.device, job.settings.rule
     match job.task:
         case Task.VERIFY:
-            verify(op, cell, device, emit)
+            verify(op, cell, job.settings, emit)
         case Task.COSTS:
             costs.count_costs(op, cell, emit)
         case Task.COMPILE:
             costs.compile_for(op, cell, job.target, emit)
         case Task.HOST:
             times.time_host(op, cell, rule, emit)
+        case Task.RUN if device == "cuda":
+            times.time_device(op, cell, subjects, rule, emit, job.settings.card)
         case Task.RUN:
-            time = times.time_device if device == "cuda" else times.time_wall
-            time(op, cell, subjects, rule, emit)
+            times.time_wall(op, cell, subjects, rule, emit)
 
 
 def measure_card(_: None, emit: Emit) -> Card:

@@ -20,6 +20,7 @@ from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, Guaran
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
 from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.full_size import NotJudged, full_size_trial
 from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
@@ -28,6 +29,7 @@ from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
 _LARGE_CASE: Final = 0.6  # units of work; such a case runs once
+_SANITIZED_CASES: Final = 8
 _ABOUT_BITS: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
 
 
@@ -95,6 +97,11 @@ class CaseRunner:
                 if budget.is_spent():
                     break
 
+    def for_sanitizer(self) -> list[Case]:
+        """A small case, a ragged one, and the next ones that the seed draws."""
+        cases = Schedule(self._op, self._dtype, self._settings.seed)
+        return list(itertools.islice(cases, _SANITIZED_CASES))
+
     def _drawn_for_guarantees(self, larger_first: bool = False) -> Iterator[Case]:
         """A small case, a ragged one, and then some of those that the search has run."""
         yield from reversed(self._openers) if larger_first else self._openers
@@ -115,6 +122,16 @@ class CaseRunner:
         for case in workload_cases(self._op, self._dtype) if self._launches else ():
             self._beat()
             yield dry_run(self._op, case, self.platform.gpu)
+
+    def at_full_size(self) -> Iterator[tuple[Case, Trial | NotJudged]]:
+        """After `trials`, since an emulated kernel has a lower cap."""
+        op, cap = self._op, self._settings.memory_cap
+        for case in workload_cases(op, self._dtype, dry=False):
+            self._beat()
+            if self.budget.cut_short:
+                yield case, NotJudged("the time budget was spent")
+            else:
+                yield case, full_size_trial(op, case, self.platform, cap, launches=self._launches)
 
     def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
         # Sharpness is measured once, which costs least on the small case that is drawn first.

@@ -3,6 +3,7 @@
 from typing import Final
 
 from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.runner.check.budget import FEWEST_CASES, Budget
 from kernelgauge.runner.check.results import DtypeResult, OutputCoverage
@@ -39,6 +40,8 @@ class SearchCoverage:
             result.lines |= launch.lines
             result.lines_reached |= launch.lines_reached
             result.configs.update(f"{launch.kernel}: {config}" for config in launch.configs)
+        if trial.varies:
+            result.guarantees[Guarantee.DETERMINISTIC] = False
         result.notes += [note for note in trial.notes if note not in result.notes]
         if trial.unchecked:
             if trial.unchecked not in result.unchecked and len(result.unchecked) < _MOST_REASONS:

@@ -47,6 +47,6 @@ def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
         emit(Heartbeat(progress.share, progress.shrinking, run.result if due else None))
 
     import_as_on(job.settings.gpu)
-    run = Search(load(job.ref), parse_dtype(job.dtype), job.settings, report)
+    run = Search(load(job.ref), parse_dtype(job.dtype), job.settings, report, ref=job.ref)
     run.result.gpu = job.empty_result().gpu
     return run.run()

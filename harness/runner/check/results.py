@@ -40,6 +40,8 @@ class DtypeResult:
     guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held
     gpu: str = ""  # set for an op's further `gpus`
     workloads: int = 0  # those that the dry run covered
+    workloads_judged: int = 0  # those whose values were
+    workloads_left: list[tuple[str, str]] = field(default_factory=list)  # the others, and why
     replayed: int = 0  # earlier failures, which ran before the search
     fails_again: bool = False  # in one of those
     lost_process: bool = False  # it failed by a crash or a timeout
@@ -115,6 +117,14 @@ class OpResult:
         return _once(part.notes for part in self.parts)
 
     @property
+    def workloads_judged(self) -> int:
+        return sum(part.workloads_judged for part in self.parts)
+
+    @property
+    def workloads_left(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys(one for part in self.parts for one in part.workloads_left))
+
+    @property
     def guarantees(self) -> dict[str, bool]:
         """Whether each held wherever it was tried, declared or not."""
         tried = [part.guarantees for part in self.parts]
@@ -174,6 +184,10 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "mode": result.mode,
             "cases": result.cases,
             "replayed": sum(part.replayed for part in result.parts),
+            "workloads_judged": result.workloads_judged,
+            "workloads_not_judged": [
+                {"case": case, "reason": reason} for case, reason in result.workloads_left
+            ],
             "margin": result.margin,
             "lines_never_reached": [str(line) for line in result.lines_never_reached],
             "configs_never_reached": result.configs_never_reached,

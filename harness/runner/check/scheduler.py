@@ -103,6 +103,7 @@ class CheckRun:
         on_progress: Callable[[float, str], None] = lambda done, doing: None,
         on_result: Callable[[OpResult], None] = lambda result: None,
         start: pool.Start = pool.Start.SERVER,
+        run_jobs: pool.RunJobs | None = None,
     ) -> None:
         """`on_progress` hears how many of `jobs` are done; `on_result` each op, in order."""
         settings, unreported = self._settings, list(self._results)
@@ -129,7 +130,7 @@ class CheckRun:
             while unreported and unreported[0] not in left:
                 on_result(self._result(unreported.pop(0)))
 
-        for job, outcome in pool.run_jobs(
+        for job, outcome in (run_jobs or pool.run_jobs)(
             search,
             self.jobs,
             workers=settings.jobs,

@@ -14,7 +14,7 @@ from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
-from kernelgauge.model.op import Op, dtype_name
+from kernelgauge.model.op import Op, OpRef, dtype_name, format_params, without_addresses
 from kernelgauge.model.options import Known
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check import stale
@@ -22,11 +22,13 @@ from kernelgauge.runner.check.cases import CaseRunner
 from kernelgauge.runner.check.coverage import SearchCoverage
 from kernelgauge.runner.check.earlier import earlier_failures
 from kernelgauge.runner.check.results import DtypeResult
+from kernelgauge.runner.check.sanitize import sanitized_trials
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.shrink import Shrinker
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
+from kernelgauge.runner.trial.full_size import NotJudged
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
@@ -51,9 +53,13 @@ class Search:
         settings: CheckSettings,
         report: Callable[[Progress], None] = lambda _: None,
         watch: Callable[[Trial, bool], None] = lambda trial, can_build: None,
+        ref: OpRef | None = None,
     ) -> None:
-        """`watch` is shown each trial that could fail the op, and whether its case builds it."""
-        self._watch = watch
+        """`watch` is shown each trial that could fail the op, and whether its case builds it.
+
+        `ref` lets the sanitizer's process load the op.
+        """
+        self._watch, self._ref = watch, ref
         self._op, self._dtype, self._settings, self._report = op, dtype, settings, report
         self._progress = Progress(0.0)
         self._cases = CaseRunner(op, dtype, settings, self._beat)
@@ -78,8 +84,10 @@ class Search:
                     self._explore,
                     partial(self._test_guarantees, early=False),
                     self._probe,  # before a dry run leaves a tensor with no data in some cache
+                    self._judge_workloads,
                     self._dry_run,
                     self._find_fallback,
+                    self._sanitize,
                     self._find_stale,
                 ):
                     if not result.failures:
@@ -147,14 +155,15 @@ class Search:
             for trial in self._cases.probes():
                 name = trial.sample.case.guarantee
                 if name and not (trial.moot or trial.unchecked):
-                    self.result.guarantees[name] = not trial.findings
+                    held = self.result.guarantees.get(name, True)
+                    self.result.guarantees[name] = held and not trial.findings
 
     def _expect_launches(self) -> bool:
         """The op does launch kernels. Whether that makes a failure of an earlier case."""
         self._cases.expects_launch, earlier, self._without_launch = True, self._without_launch, []
         return any(self._fails(self._cases.run(case, Effort.SURE)) for case in earlier)
 
-    def _fails(self, trial: Trial, *, shrink: bool = True) -> bool:
+    def _fails(self, trial: Trial, *, shrink: bool = True, diagnose: bool = True) -> bool:
         """Record what the trial found. Whether any of it was not known."""
         verdict = triage(self._op, trial)
         self._watch(trial, shrink)
@@ -169,7 +178,7 @@ class Search:
         if shrink and not trial.fatal:  # each attempt at a crash would cost a process
             self.result.failures = [failure_of(trial, verdict.new[0])]  # in case of Ctrl-C
             trial = self._shrink(trial, verdict.new[0].kind)
-        else:
+        elif diagnose:
             trial = self._diagnosed(trial) or trial
         first_of_kind: dict[Kind, Finding] = {}
         for finding in triage(self._op, trial).new:
@@ -179,7 +188,9 @@ class Search:
 
     def _diagnosed(self, trial: Trial) -> Trial | None:
         """Wrong values judged once more, with all care. None if they pass then."""
-        if not (trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS):
+        if trial.varies or not (
+            trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS
+        ):
             return trial
         again = self._cases.run(trial.sample, Effort.DIAGNOSED)
         return again if triage(self._op, again).new else None
@@ -229,6 +240,32 @@ class Search:
             device = self._cases.platform.device
             trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
         return trial
+
+    def _judge_workloads(self) -> None:
+        result = self.result
+        for case, trial in () if result.unchecked else self._cases.at_full_size():
+            if isinstance(trial, NotJudged):
+                label = ", ".join(
+                    filter(None, [format_params(case.params), dtype_name(case.dtype)])
+                )
+                result.workloads_left.append((without_addresses(label), trial.reason))
+                continue
+            result.workloads_judged += 1
+            if self._fails(trial, shrink=False, diagnose=False):
+                return
+
+    def _sanitize(self) -> None:
+        result = self.result
+        if not (self._settings.sanitize and self._ref):
+            return
+        if result.mode == "emulated":
+            result.unchecked.append("--sanitize needs a GPU, and its kernels ran in the emulator")
+            return
+        for trial in sanitized_trials(self._ref, self._op, self._cases, self._settings):
+            result.unchecked += {trial.unchecked or ""} - {"", *result.unchecked}
+            result.notes += trial.notes
+            if self._fails(trial, shrink=False, diagnose=False):
+                return
 
     def _dry_run(self) -> None:
         for trial in self._cases.dry_runs():

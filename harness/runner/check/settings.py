@@ -23,11 +23,14 @@ class CheckSettings:
     time_budget: float | None = None  # seconds, for all of the search
     jobs: int = 1
     timeout: float = 120.0  # seconds for one call of a kernel
+    memory_cap: float | None = None  # GiB, for judging a workload; None: by the device
+    sanitize: bool = False
     bundles: Path = Path(".kernelgauge/bundles")
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], **resolved: Any) -> "CheckSettings":
         """`resolved` has the settings that take torch, or the machine, to work out."""
-        plain = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
+        plain: tuple[str, ...] = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
+        plain += ("memory_cap", "sanitize")
         resolved = {"only_that_gpu": "gpu" in options, **resolved}
         return cls(**{name: options[name] for name in plain if name in options}, **resolved)

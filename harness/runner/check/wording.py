@@ -57,6 +57,8 @@ def headline(result: OpResult) -> str:
     text = f"{result.cases} case{'s' * (result.cases != 1)} {_WHERE[result.mode]} ({dtypes})"
     if workloads := sum(part.workloads for part in result.parts):
         text += f", {workloads} dry run{'s' * (workloads != 1)}"
+    if judged := result.workloads_judged:
+        text += f", {judged} workload{'s' * (judged != 1)} in full"
     return f"{text}; largest error {result.margin:.0%} of the allowance"
 
 
@@ -90,6 +92,18 @@ def _replayed(result: OpResult) -> list[str]:
     return [f"{ran}, with no new finding there"] * bool(count)
 
 
+def _workloads_left(result: OpResult) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for case, reason in result.workloads_left:
+        by_reason.setdefault(reason, []).append(case)
+    lines = []
+    for reason, cases in by_reason.items():
+        is_all = len(cases) == len(result.workloads_left) and not result.workloads_judged
+        which = "its workloads" if is_all else "; ".join(cases)
+        lines.append(f"values at {which}: {reason}")
+    return lines
+
+
 def detail_lines(result: OpResult) -> list[str]:
     lines = [line for error in result.errors[:1] for line in shorten(error).splitlines()]
     alike: dict[object, list[Failure]] = {}
@@ -116,6 +130,7 @@ def detail_lines(result: OpResult) -> list[str]:
                 *(f"lines {span}" for span in line_ranges(result.lines_never_reached)),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),
                 *more,
+                *_workloads_left(result),
             ]
             * bool(result.cases),
             "note": result.notes,

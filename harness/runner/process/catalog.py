@@ -7,9 +7,16 @@ from kernelgauge.model.declare import parse_dtypes
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.runner.process import pool
-from kernelgauge.runner.process.devices import arch_of, count_gpus, resolve_device
+from kernelgauge.runner.process.devices import (
+    arch_of,
+    count_gpus,
+    fallback_warning,
+    resolve_device,
+    workers_per_card,
+)
 from kernelgauge.runner.process.isolation import Lost
-from kernelgauge.runner.process.modules import BrokenModule, load
+from kernelgauge.runner.process.modules import BrokenModule, load, sources
+from kernelgauge.runner.process.sources import Sources
 from kernelgauge.runner.process.targets import find_ops
 
 
@@ -48,6 +55,12 @@ class Catalog:
     cards: int  # the GPUs in use
     dtypes: tuple[str, ...] | None  # those that were asked for, by their full names
     arch: str = ""  # of the GPUs in use
+    most_workers: int = 0  # that their memory allows
+    warning: str = ""
+    sources: Sources | None = None  # if they were asked for
+
+    def workers(self, cores: int) -> int:
+        return max(self.cards, min(cores, self.most_workers or cores))
 
     @property
     def refs(self) -> list[OpRef]:
@@ -55,29 +68,37 @@ class Catalog:
         return [op.ref for op in self.ops if not op.unreached]
 
 
-_Query = tuple[Sequence[str] | None, str | None, Sequence[str] | None]
+_Query = tuple[Sequence[str] | None, str | None, Sequence[str] | None, bool]
 
 
 def _read(query: _Query, _: pool.Emit) -> Catalog:
-    targets, asked_device, asked_dtypes = query
+    targets, asked_device, asked_dtypes, with_sources = query
     device = resolve_device(asked_device)
     dtypes = tuple(map(dtype_name, parse_dtypes(asked_dtypes) or ()))
     refs, broken = find_ops(targets)
     ops = [OpSummary.of(ref, load(ref)) for ref in refs]
+    cards = count_gpus() if device == "cuda" else 0
     return Catalog(
         ops,
         broken,
         device,
-        count_gpus() if device == "cuda" else 0,
+        cards,
         dtypes or None,
         arch_of(device),
+        cards and cards * workers_per_card(),
+        fallback_warning(asked_device),
+        sources() if with_sources else None,
     )
 
 
 def read_catalog(
-    targets: Sequence[str] | None, device: str | None, dtypes: Sequence[str] | None
+    targets: Sequence[str] | None,
+    device: str | None,
+    dtypes: Sequence[str] | None,
+    *,
+    with_sources: bool = False,
 ) -> Catalog:
-    catalog = pool.run_one(_read, (targets, device, dtypes))
+    catalog = pool.run_one(_read, (targets, device, dtypes, with_sources))
     if isinstance(catalog, Lost):
         raise UsageError(catalog.message)
     return catalog

@@ -1,6 +1,26 @@
 """Which device ops run on. Only the functions import torch, so a parent need not."""
 
+import contextlib
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final
+
 from kernelgauge.model.errors import UsageError
+
+# On ROCm the first outranks the second.
+_VISIBLE: Final = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_DRIVER_FILES: Final = ("nvidia[0-9]*", "kfd")
+_BYTES_PER_WORKER: Final = 4 << 30  # a CUDA context, and small cases with the judge's copies
+
+
+def _why_no_gpu() -> str:
+    import torch
+
+    if torch.version.cuda or torch.version.hip:
+        return "torch finds no GPU"
+    return "this torch is built without CUDA"
 
 
 def resolve_device(device: str | None) -> str:
@@ -14,9 +34,50 @@ def resolve_device(device: str | None) -> str:
     if torch.cuda.is_available():
         return "cuda"
     if device == "cuda":
-        why = "torch finds no GPU" if torch.version.cuda else "this torch is built without CUDA"
+        why = _why_no_gpu()
         raise UsageError(f"--device cuda: no GPU is available ({why}). --device cpu emulates one")
     return "cpu"
+
+
+def _has_card() -> bool:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if "GPU " in subprocess.check_output(["nvidia-smi", "-L"], text=True, timeout=10):
+            return True
+    return any(any(Path("/dev").glob(pattern)) for pattern in _DRIVER_FILES)
+
+
+def fallback_warning(device: str | None) -> str:
+    """What to say if `auto` means the emulator on a machine with a card that is not hidden."""
+    is_hidden = any(os.environ.get(name) in ("", "-1") for name in _VISIBLE)
+    if device not in (None, "auto") or is_hidden or count_gpus() or not _has_card():
+        return ""
+    return (
+        f"this machine has a GPU that torch cannot use ({_why_no_gpu()}), so kernels run in the "
+        "emulator. Install a torch that suits the driver, or pass --device cpu"
+    )
+
+
+def seeing_one_card(environment: Mapping[str, str], slot: int, cards: int) -> dict[str, str]:
+    """The environment of the worker in that slot."""
+    preset = {name: environment[name] for name in _VISIBLE if environment.get(name)}
+    lists = preset or {_VISIBLE[1]: ",".join(map(str, range(cards)))}
+    listed = {name: text.split(",") for name, text in lists.items()}
+    return {**environment, **{name: ids[slot % cards % len(ids)] for name, ids in listed.items()}}
+
+
+def hide_cards() -> None:
+    os.environ.update(dict.fromkeys(_VISIBLE, ""))
+
+
+def card_bytes() -> int:
+    import torch
+
+    return int(torch.cuda.get_device_properties().total_memory)
+
+
+def workers_per_card() -> int:
+    """A check spends its time on the host, compiling, so several can share a card."""
+    return max(card_bytes() // _BYTES_PER_WORKER, 1)
 
 
 def count_gpus() -> int:

@@ -24,7 +24,7 @@ _CRASHES_PER_HANG: Final = 6
 class Lost:
     """Why a worker gave no result."""
 
-    kind: Kind  # CRASH or HANG; EXCEPTION if the job raised
+    kind: Kind  # CRASH, HANG or DEVICE_ASSERT; EXCEPTION if the job raised
     message: str
     key: str | None = None  # of the guard that it was under
 
@@ -35,7 +35,8 @@ class Lost:
     @property
     def finding(self) -> Finding:
         """For a loss under the guard of a kernel's call."""
-        verb = "did not return" if self.kind is Kind.HANG else "crashed"
+        verbs = {Kind.HANG: "did not return", Kind.DEVICE_ASSERT: "failed an assertion"}
+        verb = verbs.get(self.kind, "crashed")
         return Finding(self.kind, f"the kernel {verb}: {self.reason}")
 
 
@@ -58,6 +59,7 @@ class _Link:
     send: Callable[[Any], None] | None = None
     losses: Mapping[str, Lost] = field(default_factory=dict)
     met: set[str] = field(default_factory=set)
+    patience_s: float = 0.0
 
 
 _link = _Link()
@@ -93,11 +95,22 @@ def losses_to_avoid() -> list[Lost]:
 def guard(key: str, patience_s: float = 0.0) -> Iterator[None]:
     """`patience_s` is the least time allowed, for work that is slow whatever the timeout."""
     send = _link.send or (lambda message: None)
-    send(Guarded(key, patience_s))
+    send(Guarded(key, max(patience_s, _link.patience_s)))
     try:
         yield
     finally:
-        send(Guarded(None))
+        send(Guarded(None, _link.patience_s))
+
+
+@contextlib.contextmanager
+def patience(seconds: float) -> Iterator[None]:
+    """Allow at least that long for each step inside, guarded or not."""
+    before, _link.patience_s = _link.patience_s, seconds
+    expect_silence(seconds)
+    try:
+        yield
+    finally:
+        _link.patience_s = before
 
 
 def expect_silence(seconds: float) -> None:
@@ -106,8 +119,8 @@ def expect_silence(seconds: float) -> None:
         _link.send(Guarded(None, seconds))
 
 
-def abandon(message: str) -> None:
+def abandon(lost: Lost) -> None:
     """End this worker as a crash would, because nothing more can run in it."""
     if _link.send is not None:
-        _link.send(Done(Lost(Kind.CRASH, message)))
+        _link.send(Done(lost))
         os._exit(1)

@@ -18,6 +18,7 @@ from kernelgauge.model.op import Op, OpRef
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.process.checkout import redirect_imports
 from kernelgauge.runner.process.pool import STARTUP_S
+from kernelgauge.runner.process.sources import Sources, loaded_sources
 
 _GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
 
@@ -138,6 +139,11 @@ def import_module(name: str) -> ModuleType:
 def adopt(module: ModuleType, file: Path) -> None:
     """Have `load` use a module that pytest has imported in its own way."""
     _by_file[file.resolve()] = module
+
+
+def sources() -> Sources:
+    """Of all that has been imported."""
+    return loaded_sources(_roots)
 
 
 def ops_of(module: ModuleType, *, imported: bool = False) -> list[Op]:

@@ -21,12 +21,13 @@ from typing import Any, Final, Generic, TypeVar
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.findings import Kind
 from kernelgauge.runner.process import isolation
-from kernelgauge.runner.process.devices import count_gpus
+from kernelgauge.runner.process.devices import count_gpus, seeing_one_card
 from kernelgauge.runner.process.isolation import Done, Guarded, Lost
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Emit = Callable[[Any], None]
+RunJobs = Callable[..., Iterator[tuple[Any, Any]]]  # `run_jobs`, or a fleet's
 
 _PRELOAD: Final = "kernelgauge.runner.process.preload"
 STARTUP_S: Final = 300.0  # imports on a loaded machine are no hang, however short `stall_s` is
@@ -152,14 +153,6 @@ def _launch(process: Any, start: Start) -> None:
         sys.modules["__main__"] = main
 
 
-def _environment(slot: int, gpus: int) -> dict[str, str]:
-    environment = dict(os.environ)
-    if gpus:
-        visible = environment.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
-        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[slot % gpus]
-    return environment
-
-
 def _poll(worker: _Worker[Job], stall_s: float, on_progress: Callable[[Job, Any], None]) -> Any:
     """`Done` if the worker's job is over, and otherwise None."""
     if not worker.pipe.poll():
@@ -189,6 +182,7 @@ def run_jobs(
     stall_s: float = STARTUP_S,
     start: Start = Start.SERVER,
     gpus: int = 0,
+    alone: bool = False,
     on_progress: Callable[[Job, Any], None] = lambda job, message: None,
     wanted: Callable[[Job], bool] = lambda job: True,
 ) -> Iterator[tuple[Job, Result | Lost]]:
@@ -196,20 +190,22 @@ def run_jobs(
 
     `work(job, emit)` is a module-level function. A worker that is silent for `stall_s` seconds is
     killed. A job whose worker is lost under a guard starts again: see `isolation`. With `gpus`,
-    each worker sees one of that many cards. A job that is not `wanted` when its turn comes is
-    dropped. Leaving the loop kills the jobs that still run.
+    each worker sees one of that many cards. A job that is `alone` shares its device with none. One
+    that is not `wanted` when its turn comes is dropped. Leaving the loop kills the jobs that
+    still run.
     """
     if start is Start.HERE:
         for job in filter(wanted, jobs):
             yield job, _attempt(work, job, functools.partial(on_progress, job))
         return
-    context, waiting = _context(start), deque(jobs)
+    context, waiting, workers = _context(start), deque(jobs), 1 if alone else workers
     running: list[_Worker[Job]] = []
 
     def begin(job: Job, losses: dict[str, Lost]) -> None:
         slot = min(set(range(workers)) - {worker.slot for worker in running})
         ours, theirs = context.Pipe(duplex=False)
-        arguments = (work, job, losses, theirs, _environment(slot, gpus), start)
+        environment = seeing_one_card(os.environ, slot, gpus) if gpus else dict(os.environ)
+        arguments = (work, job, losses, theirs, environment, start)
         process = context.Process(target=_serve, args=arguments)
         _launch(process, start)
         theirs.close()

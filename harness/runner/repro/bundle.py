@@ -24,6 +24,7 @@ from kernelgauge.model.findings import Cause, Finding, Kind, SourceLine
 from kernelgauge.model.op import Op, dtype_name, without_addresses
 from kernelgauge.model.options import Size
 from kernelgauge.reports.store.files import write_atomically
+from kernelgauge.runner.process.sources import as_at_home
 from kernelgauge.runner.repro.bundle_header import (
     FORMAT,
     MOST_BYTES,
@@ -61,6 +62,7 @@ class Bundle:
     any_config: frozenset[str]  # the kernels whose config the failure does not need
     environment: Mapping[str, str]
     strategies: Mapping[str, str]  # see `strategies_of`
+    needs_bands: bool = False
 
 
 def _environment(platform: Platform) -> dict[str, str]:
@@ -125,6 +127,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
             "tensors": encode([seen.actual, seen.expected, seen.allowed, seen.ratio]),
         },
         "strategies": strategies_of(op),
+        "needs_bands": trial.needs_bands,
         "blocks": sorted(trial.blocks),
         "configs": trial.configs,
         "any_config": sorted(trial.any_config),
@@ -132,7 +135,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
         "views": encode.views,
         "checksum": _checksum(encode.memories),
     }
-    text = json.dumps(manifest)
+    text = as_at_home(json.dumps(manifest))
     header = {"format": FORMAT, "version": str(VERSION), "manifest": text}
     content = safetensors.torch.save(encode.memories, header)
     if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
@@ -191,6 +194,7 @@ def _decode(
         any_config=frozenset(map(str, manifest.get("any_config", ()))),
         environment=environment,
         strategies=dict(manifest.get("strategies", {})),
+        needs_bands=bool(manifest.get("needs_bands")),
     )
 
 

@@ -15,7 +15,7 @@ from kernelgauge.generate.sizes import around
 from kernelgauge.judge.allowance import distance
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Kind, SourceLine
+from kernelgauge.model.findings import SANITIZER, Kind, SourceLine
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.status import Failure, Status
@@ -173,10 +173,13 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
         remarks = values_at(op, trial.sample, platform, line) if line and not trial.fatal else []
         if bundle.seen and from_a_gpu:
             remarks.append(_beside_the_gpu(bundle, trial))
+        unchecked = verdict.unchecked
+        if bundle.finding.message.startswith(SANITIZER) and not verdict.new:
+            unchecked = f"only {SANITIZER} shows this finding: run `kernelgauge check --sanitize`"
         result = Replay(
             [failure_of(trial, finding) for finding in verdict.new],
             [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
-            verdict.unchecked,
+            unchecked,
             remarks,
         )
         if not (nearby and verdict.new and bundle.sample.steps) or trial.fatal:

@@ -12,7 +12,7 @@ import torch
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import SANITIZER, Kind
 from kernelgauge.model.op import Op, dtype_name, format_params
 from kernelgauge.runner.repro.bundle import Bundle
 from kernelgauge.runner.repro.codec import Encoder, has_opaque, named_dtype
@@ -63,6 +63,8 @@ def to_script(op: Op, bundle: Bundle) -> str:
     is_host_tensor = finding.kind is Kind.DEVICE and finding.source is not None
     if not sample.steps or is_host_tensor or finding.kind in (Kind.FALLBACK, Kind.GUARANTEE):
         raise UsageError(f"only `kernelgauge repro` can show a finding of kind {finding.kind}")
+    if finding.message.startswith(SANITIZER):
+        raise UsageError("only `kernelgauge check --sanitize` can show this finding")
     if has_opaque([sample.steps, sample.earlier]):
         raise UsageError(
             "a script cannot hold these inputs: one is a module, dataclass or function"
@@ -72,7 +74,8 @@ def to_script(op: Op, bundle: Bundle) -> str:
         {name: grad for (at, name), grad in sample.upstream.items() if at == step}
         for step in range(1, last + 1)
     ]
-    needs_judge = bool(seen and seen.needs_exact_run)
+    needs_emulator = bool(seen and seen.needs_exact_run)
+    needs_judge = needs_emulator or bundle.needs_bands
     seen = None if needs_judge else seen
     values = {
         "steps": sample.steps[:last],
@@ -94,6 +97,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
         sources,
         op=op,
         needs_judge=needs_judge,
+        needs_emulator=needs_emulator,
         about=[line for part in about.splitlines() for line in textwrap.wrap(part, 96)],
         root=str(op.file.parents[len(parts) - 1]),
         module=".".join(parts),

@@ -68,9 +68,8 @@ class Diagnosis:
 
         met: dict[RoundingSite, None] = {}
         for seed in _SAMPLES:  # noqa: B007
-            if (
-                whole := error_with(lambda site: met.setdefault(site) is None)
-            ) > _EXPLAINS * actual:
+            whole = error_with(lambda site: met.setdefault(site) is None)
+            if met and whole > _EXPLAINS * actual:
                 break
         else:  # such as state that an earlier call left
             return seen

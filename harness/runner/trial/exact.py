@@ -95,4 +95,6 @@ class ExactRuns:
             raise session.problem
         if oracle.obstacle:
             raise NoExactRun(oracle.obstacle)
+        if hooks.took_address and oracle.makes_floats and not session.launches:
+            raise NoExactRun("native code reads its tensors")
         return WideRun(steps, hooks, oracle)

@@ -8,9 +8,11 @@ from kernelgauge.runner.trial.sides import Outputs, Side
 
 
 def fresh_run(
-    op: Op, sample: Sample, platform: Platform
+    op: Op, sample: Sample, platform: Platform, *, leads: bool = False
 ) -> tuple[list[Outputs], list[bridge.Launch]]:
-    side, tuning = Side(op, op.kernel, sample, platform.device), bridge.Tuning(sample.case.config)
+    """With `leads`, no reference has run, and the kernel draws the upstream gradients."""
+    side = Side(op, op.kernel, sample, platform.device, leads=leads)
+    tuning = bridge.Tuning(sample.case.config)
     with bridge.session(
         platform.device, platform.gpu_for(op), tuning, platform.emulation
     ) as session:

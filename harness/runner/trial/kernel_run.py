@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelgauge import bridge
-from kernelgauge.generate.copies import private_copy
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import (
     KernelFault,
@@ -18,6 +17,7 @@ from kernelgauge.model.errors import (
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.bands import Bands, Fills
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.sides import Outputs, Side, carry, refill
@@ -44,16 +44,21 @@ def finding_of_error(error: BaseException) -> Finding:
 
 
 class KernelRun:
-    def __init__(self, op: Op, sample: Sample, platform: Platform, key: str) -> None:
+    def __init__(
+        self, op: Op, sample: Sample, platform: Platform, key: str, fills: Fills | None = None
+    ) -> None:
         """`key` names the case to the pool, should the kernel take the process down."""
         self._op, self._platform, self._key = op, platform, key
         self.sample = sample
+        self.bands = Bands(op, sample, platform, fills)
+        self.must_repeat = False  # the bands stopped it, and the next run has none
         self.earlier: Outputs | None = None
         self.launches: list[bridge.Launch] = []
         self.forward_launches = 0
         self._step = 0
+        self._has_strayed = False
         self._error: BaseException | None = None
-        self._context_lost: str | None = None
+        self._context_lost: isolation.Lost | None = None
         self._session: bridge.Session
 
     @contextlib.contextmanager
@@ -70,10 +75,10 @@ class KernelRun:
         """Each step whose forward pass returned, even if its backward pass then raised."""
         op, sample = self._op, self.sample
         if sample.case.second_call and sample.earlier is not None:
-            self.earlier = self._call(private_copy(sample.earlier), 1)
+            self.earlier = self._call(self.bands.inputs(sample.earlier), 1)
         outputs = None
         for step, given in enumerate(() if self._error else sample.steps, 1):
-            inputs = private_copy(given)
+            inputs = self.bands.inputs(given)
             if self.earlier and outputs is None:
                 inputs = refill(self.earlier.inputs, inputs)
             if outputs is not None and not sample.case.resync:
@@ -95,8 +100,9 @@ class KernelRun:
                 self.forward_launches = len(session.launches) - already
             returned.append(outputs)
 
-        side = Side(op, op.kernel, self.sample, self._platform.device, leads=op.reference is None)
-        side.after_forward = after_forward
+        device, leads = self._platform.device, op.reference is None
+        side = Side(op, op.kernel, self.sample, device, self.bands.mode(), leads=leads)
+        side.after_forward, side.copy_upstream = after_forward, self.bands.upstream
         with isolation.guard(self._key):
             try:
                 side.call(inputs, step)
@@ -112,8 +118,13 @@ class KernelRun:
                     outputs.drop_gradients()
             finally:
                 session.end_call()
+            last = returned[0] if returned else None
+            if not self._context_lost and (fault := self.bands.fault(last)):
+                # The judge would call it again, with no bands to take the write.
+                self._error, self._has_strayed, last = fault, True, None
         self.launches += session.launches[already:]
-        return returned[0] if returned else None
+        self.must_repeat |= self.bands.learn(bool(self.launches), self._error)
+        return last
 
     def completing(self, trial: Trial) -> Trial:
         """`trial`, with the launches and with whatever stopped the kernel."""
@@ -125,13 +136,14 @@ class KernelRun:
             error=error,
             launches=tuple(self.launches),
             forward_launches=self.forward_launches,
-            notes=(*trial.notes, *self._session.notes),
+            needs_bands=self._has_strayed,
+            notes=(*trial.notes, *self._session.notes, *self.bands.notes),
             unchecked=trial.unchecked or next(iter(self._session.gaps), None),
         )
         if error is None:
             return trial
         if self._context_lost:
-            finding = isolation.Lost(Kind.CRASH, self._context_lost).finding
+            finding = self._context_lost.finding
         elif isinstance(error, Unsupported):
             return replace(trial, unchecked=str(error))
         else:

@@ -8,6 +8,7 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.model.errors import describe
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import DEFAULT_GPU
 from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation
@@ -39,15 +40,16 @@ class Platform:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
 
-    def context_lost(self, error: BaseException) -> str | None:
+    def context_lost(self, error: BaseException) -> isolation.Lost | None:
         """Call this when a kernel has raised. A lost CUDA context counts as a crash.
 
         A worker ends here, since nothing more can run in it. Elsewhere this says what happened.
         """
         try:
             self.synchronize()
-        except RuntimeError:
-            message = f"the CUDA context is unusable after {describe(error)}"
-            isolation.abandon(message)
-            return message
+        except RuntimeError as cause:
+            kind = Kind.DEVICE_ASSERT if "device-side assert" in str(cause) else Kind.CRASH
+            lost = isolation.Lost(kind, f"the CUDA context is unusable after {describe(error)}")
+            isolation.abandon(lost)
+            return lost
         return None

@@ -140,6 +140,8 @@ class Trial:
     forward_launches: int = 0
     empty: bool = False  # see `CallRecord.is_empty`
     notes: tuple[str, ...] = ()
+    needs_bands: bool = False  # it takes guard bands to see a finding
+    varies: bool = False  # a repeat gave other bits
     moot: bool = False  # the case could not put its guarantee to the test
     any_config: frozenset[str] = frozenset()  # kernels with another config of which it fails too
     evidence: Evidence = field(default_factory=Evidence)

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
+from kernelgauge.bridge import Fill
 from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.bands import all_with
 from kernelgauge.runner.trial.checks import run_checks
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.expectation import Expectation
@@ -19,6 +22,7 @@ from kernelgauge.runner.trial.judgement import Effort, Judgement
 from kernelgauge.runner.trial.kernel_run import KernelRun, at_step
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import CallRecord, Trial
+from kernelgauge.runner.trial.repeats import Repeats, Values, difference, repeated, with_stray_read
 from kernelgauge.runner.trial.strength import evidence_of
 from kernelgauge.runner.trial.triage import required_rejection, triage
 
@@ -55,33 +59,61 @@ def run_trial(
         if fatal := without_calling(op, trial, key):
             return fatal
         called = replace(op, kernel=calling) if calling else op
-        kernel = KernelRun(called, expectation.sample if expectation else sample, platform, key)
-        with kernel.recording():
-            for step, outputs in kernel.calls():
-                if not is_judged:
-                    continue
-                record = CallRecord(
-                    op=op,
-                    sample=kernel.sample,
-                    step=step,
-                    outputs=outputs,
-                    earlier=kernel.earlier,
-                    judgement=judgement,
-                    launches=tuple(kernel.launches),
-                    forward_launches=kernel.forward_launches,
-                    expects_launch=expects_launch,
-                )
-                with platform.host(op):  # launches of the reference are not the kernel's
-                    trial = _with_checks(trial, record)
-                if triage(op, trial).new:  # later steps would only repeat it
-                    break
-        if judgement:
-            trial = replace(trial, notes=(*trial.notes, *judgement.notes))
-        return kernel.completing(trial)
+        repeats = Repeats(called, expectation.sample if expectation else sample, platform, key)
+        judge = partial(_judged, op, platform, trial, judgement, expects_launch, is_judged)
+        first = judge(kernel := repeats.run(all_with(Fill.NAN)))
+        if kernel.must_repeat:
+            first = judge(kernel := repeats.run(all_with(Fill.NAN)))
+        is_emulated = first.launches and not platform.is_hardware
+        if is_emulated or first.error or first.unchecked or not is_judged or sample.case.guarantee:
+            return first
+        if not triage(op, first).new:
+            return repeated(op, first, repeats, judge)
+        if effort is not Effort.DIAGNOSED:
+            return first
+        return with_stray_read(first, repeats.stray_read(kernel.bands.names, (Fill.ZERO, Fill.NAN)))
     except Unsupported as error:
         return replace(trial, unchecked=str(error))
     except torch.OutOfMemoryError as error:
         return replace(trial, unchecked=f"out of memory: {describe(error)}")
+
+
+def _judged(
+    op: Op,
+    platform: Platform,
+    trial: Trial,
+    judgement: Judgement | None,
+    expects_launch: bool,
+    is_judged: bool,
+    kernel: KernelRun,
+    passed: Values = (),
+) -> Trial:
+    """Outputs with the bits of those that have `passed` need no check."""
+    with kernel.recording():
+        for step, outputs in kernel.calls():
+            if not is_judged:
+                continue
+            if passed[step - 1 :] and not difference(passed[step - 1 :], [outputs.values]):
+                trial = replace(trial, values=(*trial.values, passed[step - 1]))
+                continue
+            record = CallRecord(
+                op=op,
+                sample=kernel.sample,
+                step=step,
+                outputs=outputs,
+                earlier=kernel.earlier,
+                judgement=judgement,
+                launches=tuple(kernel.launches),
+                forward_launches=kernel.forward_launches,
+                expects_launch=expects_launch,
+            )
+            with platform.host(op):  # launches of the reference are not the kernel's
+                trial = _with_checks(trial, record)
+            if triage(op, trial).new:  # later steps would only repeat it
+                break
+    if judgement:
+        trial = replace(trial, notes=(*trial.notes, *judgement.notes))
+    return kernel.completing(trial)
 
 
 def _with_reference(trial: Trial, expectation: Expectation) -> Trial:

@@ -105,6 +105,10 @@ def _fitted(grad: torch.Tensor, end: torch.Tensor) -> torch.Tensor:
     return (grad if grad.shape == end.shape else grad.reshape(end.shape)).to(end.device, end.dtype)
 
 
+def _plain_copy(_: str, grad: torch.Tensor) -> torch.Tensor:
+    return private_copy(grad)
+
+
 class Side:
     """One function on its own copies of a sample's inputs."""
 
@@ -123,6 +127,7 @@ class Side:
         self._device, self._dispatch, self._leads = device, mode, leads
         self._oracle = mode if isinstance(mode, Oracle) else None
         self.contiguous_upstream = False
+        self.copy_upstream: Callable[[str, torch.Tensor], torch.Tensor] = _plain_copy
         self.after_forward: Callable[[Outputs], None] = lambda _: None
 
     def run(self, *, carried: bool = True) -> list[Outputs]:
@@ -211,7 +216,7 @@ class Side:
                 outputs.upstream[name] = (
                     stored.clone(memory_format=torch.contiguous_format)
                     if self.contiguous_upstream
-                    else private_copy(stored)
+                    else self.copy_upstream(name, stored)
                 )
         self._trust(outputs.upstream)
         with self._mode(backward=True):

@@ -21,9 +21,9 @@ def trial_at(case: Case, findings: Iterable[Finding], unchecked: str | None = No
     return Trial(Sample(case, []), tuple(findings), unchecked)
 
 
-def workload_cases(op: Op, dtype: torch.dtype) -> Iterator[Case]:
+def workload_cases(op: Op, dtype: torch.dtype, *, dry: bool = True) -> Iterator[Case]:
     """A workload in a dtype that the op does not declare goes with its first."""
-    for workload in (*op.workloads, *op.dry_runs):
+    for workload in (*op.workloads, *(op.dry_runs if dry else ())):
         for own in workload.dtypes:
             if dtype == (own if own in op.dtypes else op.dtypes[0]):
                 yield Case(workload.params, own)

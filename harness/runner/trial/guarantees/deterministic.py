@@ -6,12 +6,13 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.dispatch.mode import PassiveMode
+from kernelgauge.generate.copies import first_difference
 from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.runner.trial.guarantees.probe import Probe, Unjudged, first_difference
+from kernelgauge.runner.trial.guarantees.probe import Probe, Unjudged
 from kernelgauge.runner.trial.records import Trial
 
 BREACH: Final = "With its programs in another order"
-_REPEATS_ON_A_GPU: Final = 8
+_REPEATS: Final = 8  # where no emulator can shuffle the programs
 _aten: Final = torch.ops.aten
 _ADDS_BY_INDEX: Final = (_aten.index_add, _aten.index_add_)
 _SCATTERS: Final = (
@@ -48,7 +49,8 @@ def _in_another_order(probe: Probe) -> Unjudged:
 def test(probe: Probe) -> Trial | None:
     if probe.is_empty:
         return None
-    for _ in range(_REPEATS_ON_A_GPU if probe.platform.is_hardware else 1):
+    is_emulated = probe.plain.trial.launches and not probe.platform.is_hardware
+    for _ in range(1 if is_emulated else _REPEATS):
         run = _in_another_order(probe)
         if not run.has_ended:
             break

@@ -1,13 +1,13 @@
 """What the test of a guarantee is given: one sample, and ways to run the kernel on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from kernelgauge.generate.copies import same_bits, tensors
+from kernelgauge.generate.copies import first_difference, tensors
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.op import Op
@@ -52,15 +52,6 @@ class Unjudged:
 
 def with_contiguous_inputs(case: Case) -> Case:
     return replace(case, specs=tuple(replace(one, layout=PLAIN.layout) for one in case.specs))
-
-
-def first_difference(
-    ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]
-) -> str | None:
-    for name in [*ours, *theirs]:
-        if name not in ours or name not in theirs or not same_bits(ours[name], theirs[name]):
-            return name
-    return None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,38 @@
+"""A C++ extension, with its CUDA twin wherever torch is built for CUDA and has a toolkit.
+
+The first import builds it, which takes a C++ compiler and ninja.
+"""
+
+from pathlib import Path
+
+import torch
+from torch.utils import cpp_extension
+
+import kernelgauge as kg
+
+# Under `--device cpu`, torch.cuda.is_available() is true for this file, so it cannot be asked.
+WITH_CUDA = torch.backends.cuda.is_built() and cpp_extension.CUDA_HOME is not None
+SUFFIXES = [".cpp", ".cu"] if WITH_CUDA else [".cpp"]
+
+cpp_extension.load(
+    "kernelgauge_row_scale",
+    [str(Path(__file__).with_suffix(suffix)) for suffix in SUFFIXES],
+    extra_cflags=["-O2"],
+    extra_cuda_cflags=["-lineinfo"],  # so that `--sanitize` names lines
+    is_python_module=False,
+)
+
+
+def reference(x, eps):
+    wide = x.float()
+    return (wide / (wide.abs().amax(-1, keepdim=True) + eps)).to(x.dtype)
+
+
+@kg.op(
+    kernel=lambda x, eps: torch.ops.example.row_scale(x, eps),
+    reference=reference,
+    params={"rows": kg.size(0, 64), "cols": kg.size(1, 1024)},
+    workloads=[{"rows": 1024, "cols": 1024, "dtype": "float32"}],
+)
+def row_scale(make, rows, cols):
+    return {"x": make.tensor(rows, cols), "eps": 1e-6}

@@ -1,0 +1,128 @@
+"""Guard bands: spare memory on both sides of a tensor, for kernels that the emulator cannot see.
+
+A stray write changes a band. A stray read finds a value there that spoils the result. The tensor's
+own storage keeps its size, its offset and the alignment that torch's allocator gives.
+"""
+
+import functools
+import math
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Final
+
+import torch
+
+from kernelgauge.model.errors import KernelFault
+from kernelgauge.model.findings import Kind, SourceLine
+
+MADE: Final = "a tensor made by"  # how the name of one that the wrapper allocates begins
+_ALIGNMENT: Final = 512  # of CUDA's allocator, and a multiple of the CPU's
+# A band holds a whole unmasked block beside a small tensor, and some rows beside a large one.
+_LEAST_BYTES: Final = 16 << 10
+_MOST_BYTES: Final = 256 << 10
+_MOST_HELD: Final = 64 << 20  # for tensors that are gone, before their bands are checked and freed
+_PATTERNS: Final = 31  # neighbours differ, so that a copy from one band to another shows
+_WORDS: Final = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Fill(Enum):
+    NAN = auto()  # a signalling one, so that arithmetic in place changes its bits
+    HIGH = auto()  # a maximum or a comparison ignores NaN
+    LOW = auto()
+    ZERO = auto()
+
+
+@functools.cache
+def _pattern(dtype: torch.dtype, fill: Fill, variant: int) -> int:
+    """The bits of one element, as a signed integer."""
+    if fill is Fill.ZERO:
+        return 0
+    if not dtype.is_floating_point:  # small, so that an index spoils a value and not the process
+        return {Fill.NAN: 65, Fill.HIGH: 97, Fill.LOW: -97}[fill] + variant
+    bits = 8 * dtype.itemsize
+    if bits == 8:
+        size, sign = (0x7F, variant % 2) if fill is Fill.NAN else (0x7B - variant % 4, 0)
+    else:
+        infinity = int(torch.tensor(math.inf, dtype=dtype).view(_WORDS[dtype.itemsize]))
+        size, sign = infinity + (1 + variant) * (1 if fill is Fill.NAN else -1), 0
+    return size - ((sign or fill is Fill.LOW) << (bits - 1))
+
+
+@dataclass(frozen=True)
+class Banded:
+    name: str
+    source: SourceLine | None
+    bands: torch.Tensor  # two rows of words: before the tensor, and after it
+    pattern: int
+    storage: weakref.ref[torch.UntypedStorage]
+
+    def is_hit(self) -> torch.Tensor:
+        return (self.bands != self.pattern).any()
+
+    def fault(self, name: str) -> KernelFault:
+        before, after = (row.nonzero() for row in (self.bands != self.pattern).cpu())
+        count = len(after) or len(before)
+        if len(after):
+            gap, side = int(after[0]), f"past the end of {name}"
+        else:
+            gap, side = self.bands.shape[1] - 1 - int(before[-1]), f"before the start of {name}"
+        message = f"the kernel wrote {count:,} element{'s' * (count > 1)} {side}"
+        message += f", after a gap of {gap:,}" * bool(gap)
+        subject = name.removeprefix("input ")
+        return KernelFault(Kind.OUT_OF_BOUNDS, message, self.source, argument=subject)
+
+
+class GuardBands:
+    def __init__(self, device: torch.device, fill_of: Callable[[int], Fill]) -> None:
+        """`fill_of` is given the number of each tensor, in the order in which they get bands."""
+        self.device, self._fill_of = device, fill_of
+        self.names: list[str] = []  # by that number
+        self._banded: list[Banded] = []
+        self._bytes = 0
+
+    def copy(
+        self, tensor: torch.Tensor, name: str, source: SourceLine | None = None
+    ) -> torch.UntypedStorage | None:
+        """A copy of all of the tensor's storage, between bands. None if it can have none."""
+        old = tensor.untyped_storage()
+        size, dtype = old.nbytes(), tensor.dtype.to_real()
+        if not size or size % dtype.itemsize or tensor.device.type != self.device.type:
+            return None
+        with torch._C._DisableTorchDispatch():
+            if self._bytes > _MOST_HELD:
+                self._release()
+            width = min(_LEAST_BYTES + size - size % _ALIGNMENT, _MOST_BYTES)
+            band, inner = width // dtype.itemsize, size // dtype.itemsize
+            whole = torch.empty(
+                2 * band + inner, dtype=_WORDS[dtype.itemsize], device=tensor.device
+            )
+            number = len(self.names)
+            pattern = _pattern(dtype, self._fill_of(number), number % _PATTERNS)
+            bands = whole.as_strided((2, band), (band + inner, 1)).fill_(pattern)
+            storage = whole.untyped_storage()[width : width + size].copy_(old)
+        self.names.append(name)
+        self._banded.append(Banded(name, source, bands, pattern, weakref.ref(storage)))
+        self._bytes += whole.nbytes
+        return storage
+
+    def _release(self) -> None:
+        if self.device.type == "cuda":  # another stream may still use them
+            torch.cuda.synchronize()
+        self._banded = [one for one in self._banded if one.storage() is not None or one.is_hit()]
+        self._bytes = 0
+
+    def fault(self, outputs: Mapping[torch.UntypedStorage, str]) -> KernelFault | None:
+        """The first stray write. Call this when the device is idle. `outputs` have better names."""
+        with torch._C._DisableTorchDispatch():
+            hits = [one.is_hit() for one in self._banded]
+            if len({hit.device for hit in hits}) == 1 and not torch.stack(hits).any():
+                return None
+            for one, hit in zip(self._banded, hits, strict=True):
+                if hit:
+                    storage = one.storage() if one.name.startswith(MADE) else None
+                    return one.fault(
+                        one.name if storage is None else outputs.get(storage, one.name)
+                    )
+        return None

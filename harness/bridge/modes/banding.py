@@ -1,0 +1,79 @@
+"""Give guard bands to what a wrapper allocates, in Python or in C++."""
+
+from typing import Any
+
+import torch
+from torch.utils import _python_dispatch
+
+from kernelgauge.bridge.fake_cuda.runtime import users_line
+from kernelgauge.bridge.guard_bands import MADE, GuardBands
+from kernelgauge.bridge.launch_mode import STACK
+from kernelgauge.bridge.memory import mark_unwritten, storage_of
+from kernelgauge.dispatch.mode import PassiveMode
+from kernelgauge.dispatch.operators import is_custom, operator, run_body
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    if isinstance(values, list | tuple):
+        return [tensor for value in values for tensor in _tensors(value)]
+    return [values] if isinstance(values, torch.Tensor) else []
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return not (lazy or tensor.is_quantized or tensor.is_nested or storage_of(tensor) is None)
+
+
+class Banding(PassiveMode):
+    def __init__(self, bands: GuardBands) -> None:
+        super().__init__()
+        self._bands = bands
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        is_plain = isinstance(op, torch._ops.OpOverload) and set(types) <= {torch.Tensor}
+        if not (is_plain and STACK and STACK[-1].takes_bands()):
+            return op(*args, **kwargs)
+        about = operator(op)
+        if about.is_view or (about.written and not is_custom(op)):
+            return op(*args, **kwargs)
+        given = _tensors([*args, *kwargs.values()])
+        if is_custom(op):
+            return self._inside(op, args, kwargs, given)
+        result = op(*args, **kwargs)
+        storages = [storage_of(tensor) for tensor in _tensors(result)]
+        if len(set(storages) - set(map(storage_of, given))) < len(storages):
+            return result  # a copy would part what shares memory
+        if isinstance(result, list | tuple):
+            return type(result)([self._moved(one, about.name) for one in result])
+        return self._moved(result, about.name)
+
+    def _inside(
+        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], given: list[torch.Tensor]
+    ) -> Any:
+        """A dispatch mode is off inside a library's operator, unless it is switched on again."""
+        device = self._bands.device.type
+        if {one.device.type for one in given} - {"cpu"} != {device} - {"cpu"}:
+            return op(*args, **kwargs)
+        if not (given and all(map(_is_ordinary, given))):
+            return op(*args, **kwargs)
+        _python_dispatch._push_mode(self)
+        try:
+            return run_body(op, args, kwargs, device)
+        finally:
+            _python_dispatch._pop_mode()
+
+    def _moved(self, tensor: Any, maker: str) -> Any:
+        if not (isinstance(tensor, torch.Tensor) and _is_ordinary(tensor)):
+            return tensor
+        storage = self._bands.copy(tensor, f"{MADE} `{maker}`", users_line())
+        if storage is None:
+            return tensor
+        with torch._C._DisableTorchDispatch():
+            moved = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+            moved.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if "empty" in maker:
+            mark_unwritten(moved)
+        return moved

@@ -1,0 +1,87 @@
+"""Keep a workload that was sized for a GPU from exhausting a machine's memory."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.process.devices import card_bytes
+
+_POLL_S = 0.2
+_GROUP_FILES = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.current"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.usage_in_bytes"),
+)
+# The rest is for the other workers, and for whatever else the machine is doing.
+_OUR_SHARE = 0.5
+# A container counts its page cache as used, though it gives that back when asked.
+_LEAST_FREE_SHARE = 0.5
+
+
+def _kilobytes(file: str, field: str) -> int:
+    lines = Path(file).read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+
+def memory_budget() -> int:
+    """The bytes that one worker may add to what it holds, within a container's limit too."""
+    available = _kilobytes("/proc/meminfo", "MemAvailable")
+    for files in _GROUP_FILES:
+        with contextlib.suppress(OSError, ValueError):  # no such group, or no limit
+            limit, used = (int(Path(file).read_text()) for file in files)
+            available = min(available, max(limit - used, int(_LEAST_FREE_SHARE * limit)))
+    return int(_OUR_SHARE * available)
+
+
+def _cap_at(extra: int) -> tuple[int, int]:
+    """Gives the limits that held before."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    wanted = _kilobytes("/proc/self/status", "VmData") + extra
+    if soft == resource.RLIM_INFINITY or wanted < soft:
+        resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
+    return soft, hard
+
+
+def cap_memory() -> None:
+    """From now on, an allocation beyond the budget raises rather than invites the OOM killer."""
+    _cap_at(memory_budget())
+
+
+@contextlib.contextmanager
+def capped(extra: int, device: torch.device) -> Iterator[None]:
+    """Inside, an allocation raises if it would add more than `extra` bytes on the device."""
+    if device.type == "cuda":
+        share = (torch.cuda.memory_reserved() + extra) / card_bytes()
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
+    else:
+        before = _cap_at(extra)
+    try:
+        yield
+    finally:
+        if device.type == "cuda":
+            torch.cuda.set_per_process_memory_fraction(1.0)
+            torch.cuda.empty_cache()
+        else:
+            resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+@contextlib.contextmanager
+def one_at_a_time(device: torch.device) -> Iterator[None]:
+    """Wait until no other worker of this user's holds much of the device's memory."""
+    card = torch.cuda.get_device_properties().uuid if device.type == "cuda" else "host"
+    path = Path(tempfile.gettempdir(), f"kernelgauge-{os.getuid()}-{card}.lock")
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            isolation.expect_silence(0)
+            time.sleep(_POLL_S)
+        yield
