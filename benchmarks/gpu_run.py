@@ -7,11 +7,14 @@ folder, with any other dependency that is missing taken from `--wheels`. To gath
 
     pip download --no-deps --only-binary :all: --python-version 3.12 -d wheels msgspec
 
-Each stage is stopped at `--limit` and keeps what it has by then; `--ops` splits a long one.
+One call ends within `--limit`. It runs pieces in the order of their value, and keeps each one's
+results in `--out`. The next call goes on with those that are left, until the code changes.
 """
 
 import argparse
 import contextlib
+import hashlib
+import json
 import os
 import re
 import shutil
@@ -21,6 +24,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -28,23 +32,66 @@ ROOT = Path(__file__).resolve().parent.parent
 SOURCES = ("harness", "reference", "kernels", "suites", "reports")
 METADATA = ("pyproject.toml", "setup.py", "README.md", "LICENSE")
 GRACE_S = 20  # after an interrupt, `check` and `bench` write what they have
-LINES_SHOWN = 25
+LEAST_S = 45  # no piece is begun with less time left
+ATTEMPTS = 2  # at a piece that is stopped. The second finds Triton's cache warm
+LINES_SHOWN = 15
+STOPPED = "stopped at the limit"
+# The plainest kernels first, so that a fault of the harness shows before time is spent.
+OPS = (
+    *("rms_norm", "linear", "attention", "cross_entropy", "adamw"),
+    *("moe", "softmax", "layer_norm", "swiglu", "transformer_layer"),
+)
+STAGES = ("tests", "first", "do_bench", "bench", "suites", "kernel_speed")
 
 
-def stages(out: Path, ops: list[str], device: str) -> dict[str, list[object]]:
-    """The arguments of `python`, by stage."""
-    tool, where = ["-m", "kernelgauge"], ["--device", device]
-    suffix = "".join(f"-{op}" for op in ops)
-    check = ["--json", out / f"check{suffix}.json", "--bundles", out / "bundles"]
-    bench = ["--arch", "none", "--processes", 3, "--out", out / f"run{suffix}.json"]
-    scripts = sorted((ROOT / "benchmarks").glob("kernel_*.py"))
-    return {
-        "tests": ["-m", "pytest", "-m", "gpu", "-q", f"--junitxml={out / 'gpu-tests.xml'}"],
-        "suites": [*tool, "check", *ops, *where, *check],
-        "bench": [*tool, "bench", *ops, *where, *bench],
-        "do_bench": [ROOT / "benchmarks" / "bench_do_bench.py", *ops],
-        **{script.stem: [script, *ops] for script in scripts},
-    }
+def pieces(out: Path, ops: list[str], device: str) -> Iterator[tuple[str, list[object]]]:
+    """Each one's name, which begins with its stage, and the arguments of `python`."""
+    tool, where, scripts = ["-m", "kernelgauge"], ["--device", device], ROOT / "benchmarks"
+
+    def check(name: str, *options: object) -> tuple[str, list[object]]:
+        files = ["--json", out / f"{name}.json", "--bundles", out / "bundles"]
+        return name, [*tool, "check", *options, *where, *files]
+
+    def bench(op: str) -> tuple[str, list[object]]:
+        options = ["--arch", "none", "--processes", 3, "--out", out / f"bench-{op}.json"]
+        return f"bench-{op}", [*tool, "bench", op, *where, *options]
+
+    # Whether the emulator, the judge and the clock agree with a card: all else rests on those.
+    yield "tests", ["-m", "pytest", "-m", "gpu", "-q", f"--junitxml={out / 'gpu-tests.xml'}"]
+    brief = ["--dtype", "bfloat16", "--examples", 12, "--memory-cap", 0]
+    yield check("-".join(["first", *ops * (ops != list(OPS))]), *ops, *brief)
+    yield f"do_bench-{ops[0]}", [scripts / "bench_do_bench.py", ops[0]]
+    yield from map(bench, ops[:3])
+    for at in range(0, len(ops), 5):  # enough jobs to keep 16 cores compiling
+        yield check("-".join(["suites", *ops[at : at + 5]]), *ops[at : at + 5])
+    yield from map(bench, ops[3:])
+    yield from ((f"kernel_speed-{op}", [scripts / "kernel_speed.py", op]) for op in ops)
+    yield from ((f"do_bench-{op}", [scripts / "bench_do_bench.py", op]) for op in ops[1:])
+
+
+class Progress:
+    """The outcomes of each piece's attempts, for one state of the code and one device."""
+
+    def __init__(self, file: Path, device: str) -> None:
+        digest = hashlib.sha256(device.encode())
+        for folder in (*SOURCES, "benchmarks", "tests"):
+            for source in sorted((ROOT / folder).rglob("*.py")):
+                digest.update(source.read_bytes())
+        self._file, self._code = file, digest.hexdigest()
+        kept = json.loads(file.read_text()) if file.exists() else {}
+        self.outcomes: dict[str, list[str]] = (
+            kept["pieces"] if kept.get("code") == self._code else {}
+        )
+
+    def is_left(self, name: str) -> bool:
+        outcomes = self.outcomes.get(name, [])
+        return set(outcomes) <= {STOPPED} and len(outcomes) < ATTEMPTS
+
+    def add(self, name: str, outcome: str) -> None:
+        self.outcomes.setdefault(name, []).append(outcome)
+        draft = self._file.with_suffix(".draft")
+        draft.write_text(json.dumps({"code": self._code, "pieces": self.outcomes}, indent=1))
+        draft.replace(self._file)
 
 
 def missing_dependencies() -> list[str]:
@@ -92,23 +139,25 @@ def run(arguments: list[object], site: Path, log: Path, limit_s: float) -> str:
             process.send_signal(signal.SIGINT)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_S)
-            return "stopped at the limit"
+            return STOPPED
         finally:
             process.kill()
 
 
 def main() -> int:
-    names = list(stages(Path(), [], ""))
+    started, names = time.monotonic(), STAGES
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(names)}")
-    parser.add_argument("--ops", nargs="+", default=[], metavar="NAME", help="only these ops")
+    parser.add_argument(
+        "--ops", nargs="+", default=list(OPS), metavar="NAME", help="only these ops"
+    )
     parser.add_argument(
         "--out", type=Path, default=Path("gpu-results"), help="for logs and results"
     )
     parser.add_argument("--wheels", type=Path, default=ROOT / "wheels")
-    parser.add_argument("--limit", type=float, default=540, help="seconds for each stage")
+    parser.add_argument("--limit", type=float, default=510, help="seconds for this call")
     parser.add_argument("--device", default="cuda", help="cpu tries this script with no GPU")
     options = parser.parse_args()
     if unknown := set(options.stages) - set(names):
@@ -119,18 +168,28 @@ def main() -> int:
 
     out = options.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
-    results = {}
+    progress = Progress(out / "progress.json", options.device)
+    plan = {
+        name: arguments
+        for name, arguments in pieces(out, options.ops, options.device)
+        if name.partition("-")[0] in (options.stages or STAGES)
+    }
     with tempfile.TemporaryDirectory() as scratch:
         site = install(Path(scratch), options.wheels)
-        for name in options.stages or names:
-            log, start = out / f"{'-'.join([name, *options.ops])}.log", time.monotonic()
-            outcome = run(stages(out, options.ops, options.device)[name], site, log, options.limit)
-            results[name] = outcome, time.monotonic() - start
+        for name in filter(progress.is_left, plan):
+            if (left_s := options.limit - GRACE_S - (time.monotonic() - started)) < LEAST_S:
+                break
+            log, start = out / f"{name}.log", time.monotonic()
+            progress.add(name, run(plan[name], site, log, left_s))
             tail = log.read_text(errors="replace").splitlines()[-LINES_SHOWN:]
-            print(f"== {name} (in full: {log})", *tail, sep="\n", flush=True)
-    for name, (outcome, seconds) in results.items():
-        print(f"{name:16} {seconds:5.0f} s  {outcome}")
-    return int(any(outcome != "exit 0" for outcome, _ in results.values()))
+            title = f"== {name}, {time.monotonic() - start:.0f} s (in full: {log})"
+            print(title, *tail, sep="\n", flush=True)
+    ended = {name: progress.outcomes[name][-1] for name in plan if not progress.is_left(name)}
+    for name, outcome in ended.items():
+        print(f"{outcome:21} {name}")
+    if left := len(plan) - len(ended):
+        print(f"{left} of {len(plan)} pieces are left: run this again")
+    return 1 if set(ended.values()) - {"exit 0"} else 3 if left else 0
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from kernelgauge.model.findings import Kind, SourceLine
 MADE: Final = "a tensor made by"  # how the name of one that the wrapper allocates begins
 _ALIGNMENT: Final = 512  # of CUDA's allocator, and a multiple of the CPU's
 # A band holds a whole unmasked block beside a small tensor, and some rows beside a large one.
-_LEAST_BYTES: Final = 16 << 10
+_LEAST_BYTES: Final = 8 << 10
 _MOST_BYTES: Final = 256 << 10
 _MOST_HELD: Final = 64 << 20  # for tensors that are gone, before their bands are checked and freed
 _PATTERNS: Final = 31  # neighbours differ, so that a copy from one band to another shows
@@ -58,8 +58,9 @@ class Banded:
     pattern: int
     storage: weakref.ref[torch.UntypedStorage]
 
-    def is_hit(self) -> torch.Tensor:
-        return (self.bands != self.pattern).any()
+    def is_hit(self) -> bool:
+        least, most = self.bands.aminmax()
+        return not least.item() == most.item() == self.pattern
 
     def fault(self, name: str) -> KernelFault:
         before, after = (row.nonzero() for row in (self.bands != self.pattern).cpu())
@@ -116,13 +117,7 @@ class GuardBands:
     def fault(self, outputs: Mapping[torch.UntypedStorage, str]) -> KernelFault | None:
         """The first stray write. Call this when the device is idle. `outputs` have better names."""
         with torch._C._DisableTorchDispatch():
-            hits = [one.is_hit() for one in self._banded]
-            if len({hit.device for hit in hits}) == 1 and not torch.stack(hits).any():
+            if (hit := next(filter(Banded.is_hit, self._banded), None)) is None:
                 return None
-            for one, hit in zip(self._banded, hits, strict=True):
-                if hit:
-                    storage = one.storage() if one.name.startswith(MADE) else None
-                    return one.fault(
-                        one.name if storage is None else outputs.get(storage, one.name)
-                    )
-        return None
+            storage = hit.storage() if hit.name.startswith(MADE) else None
+            return hit.fault(hit.name if storage is None else outputs.get(storage, hit.name))

@@ -43,8 +43,9 @@ class Banding(PassiveMode):
         if is_custom(op):
             return self._inside(op, args, kwargs, given)
         result = op(*args, **kwargs)
-        storages = [storage_of(tensor) for tensor in _tensors(result)]
-        if len(set(storages) - set(map(storage_of, given))) < len(storages):
+        if not (made := _tensors(result)) or not all(map(_is_ordinary, made)):
+            return result
+        if len({one.untyped_storage() for one in made} - set(map(storage_of, given))) < len(made):
             return result  # a copy would part what shares memory
         if isinstance(result, list | tuple):
             return type(result)([self._moved(one, about.name) for one in result])
@@ -66,7 +67,7 @@ class Banding(PassiveMode):
             _python_dispatch._pop_mode()
 
     def _moved(self, tensor: Any, maker: str) -> Any:
-        if not (isinstance(tensor, torch.Tensor) and _is_ordinary(tensor)):
+        if not isinstance(tensor, torch.Tensor):
             return tensor
         storage = self._bands.copy(tensor, f"{MADE} `{maker}`", users_line())
         if storage is None:

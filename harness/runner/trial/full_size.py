@@ -29,7 +29,7 @@ _CAP_IN_THE_EMULATOR: Final = GIB  # here time runs out before memory does
 _SHARE_OF_A_CARD: Final = 0.75  # the rest is for the other workers' small cases
 # The judge's peak, in float64 copies of each element of the outputs, of the inputs, and of all
 # that the reference holds at once.
-_COPIES: Final = (22, 4, 3)
+_COPIES: Final = (24, 4, 3)
 # A CPU's time is bounded along with its memory.
 _FLOPS_PER_BYTE_OF_CAP: Final = 16
 _MOST_OPERATORS: Final = 20_000
