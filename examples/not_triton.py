@@ -1,4 +1,4 @@
-"""A kernel is any callable over tensors. This one is NumPy; a C++ extension is declared alike.
+"""A kernel is any callable over tensors. This one is NumPy, and `extension/` has one in C++.
 
 It runs natively, so `kernelgauge bench` gives its wall time.
 """
