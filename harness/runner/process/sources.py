@@ -1,10 +1,11 @@
 """Where the user's code lies: what another machine needs in order to import the same ops."""
 
 import os
-import site
 import sys
+import sysconfig
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Final
 
@@ -23,10 +24,12 @@ def as_at_home(text: str) -> str:
     return text.replace(os.environ[MIRROR], "") if MIRROR in os.environ else text
 
 
-def _is_installed(path: Path) -> bool:
-    homes = (sys.prefix, sys.base_prefix, site.getusersitepackages())
-    places = [Path(home, inner).resolve() for home in homes for inner in ("lib", "lib64", "bin")]
-    return "site-packages" in path.parts or any(map(path.is_relative_to, places))
+@cache
+def _is_installed(root: Path) -> bool:
+    """Whether a folder is Python's own, or one that pip installs into."""
+    if root == Path(sysconfig.get_path("stdlib")).resolve() or root.name == "site-packages":
+        return True
+    return root in (Path(one).resolve() for one in sys.path) and any(root.glob("*.dist-info"))
 
 
 def loaded_sources(own_roots: Collection[Path]) -> Sources:
@@ -38,7 +41,7 @@ def loaded_sources(own_roots: Collection[Path]) -> Sources:
             continue
         if not (isinstance(file, str) and Path(file).is_absolute() and Path(file).is_file()):
             continue
-        if _is_installed(path := Path(file).resolve()):
+        if any(map(_is_installed, (path := Path(file).resolve()).parents)):
             continue
         depth = min(name.count(".") + (path.stem == "__init__"), len(path.parents) - 1)
         modules.add(path)

@@ -22,6 +22,7 @@ from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.triage import triage
 
 GIB: Final = 1 << 30
 _CAP_ON_A_CPU: Final = 8 * GIB
@@ -87,13 +88,18 @@ def full_size_trial(
         if not platform.is_hardware and is_large and need > (free := memory.memory_budget()):
             return NotJudged(f"it takes more than the {free / GIB:.3g} GiB that the machine spares")
         with isolation.patience(_PATIENCE_S), memory.capped(cap + _LEAST_LIMIT, platform.device):
-            return _attempt(op, case, platform)
+            trial = _attempt(op, case, platform, Effort.SURE)
+            if isinstance(trial, NotJudged) or not trial.mismatches or not triage(op, trial).new:
+                return trial
+            # Tracing it to a line takes more memory, and must not lose the finding.
+            traced = _attempt(op, case, platform, Effort.DIAGNOSED) if 2 * need <= cap else trial
+            return traced if isinstance(traced, Trial) and triage(op, traced).new else trial
 
 
-def _attempt(op: Op, case: Case, platform: Platform) -> Trial | NotJudged:
+def _attempt(op: Op, case: Case, platform: Platform, effort: Effort) -> Trial | NotJudged:
     no_memory = NotJudged("the memory ran out")
     try:
-        trial = run_trial(op, build_sample(op, case, platform.device), platform, effort=Effort.SURE)
+        trial = run_trial(op, build_sample(op, case, platform.device), platform, effort=effort)
     except Exception as error:
         if is_out_of_memory(error):
             return no_memory
