@@ -49,6 +49,8 @@ def model(
     cases=[
         model(1, 2, 1, 300, 80, causal=True, padding="none", scale=None),
         model(2, 1, 1, 140, 96, causal=False, padding="trailing", scale=None),
+        # One key beyond the first stretch that is scanned for padding.
+        model(4, 1, 1, 1, 8, keys=1025, padding="scattered", dtype="float32"),
     ],
     workloads=[
         model(2, 32, 8, 8192, 128, causal=True, dtype="bfloat16"),  # Llama 3 8B

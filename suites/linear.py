@@ -37,7 +37,11 @@ from kernelgauge.suites._promises import IN_A_MODEL
             "dtype": "bfloat16",
         },
     ],
-    dry_runs=[{"rows": 2**31 + 64}, {"rows": 130, "outs": 2**26, "activation": None}],
+    dry_runs=[
+        {"rows": 2**31 + 64},
+        {"rows": 130, "outs": 2**26, "activation": None},
+        {"outs": 2**16, "ins": 2**15 + 64, "dtype": "bfloat16"},
+    ],
     guarantees=IN_A_MODEL,
     baselines=baselines(reference.linear),
 )

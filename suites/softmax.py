@@ -26,6 +26,7 @@ def liger_softmax(liger: Any, x: Tensor, dim: int) -> Tensor:
         # Rows too wide for registers: in backward only, then in both passes, with chunks of -inf.
         {"rows": 3, "cols": 16385, "dim": -1, "minus_inf": "scattered"},
         {"rows": 2, "cols": 32769, "dim": -1, "minus_inf": "leading"},
+        {"rows": 8, "cols": 32769, "dim": -1, "minus_inf": "nowhere", "dtype": "float32"},
         {"rows": 2, "cols": 151936, "dim": -1, "minus_inf": "nowhere"},
     ],
     workloads=[
