@@ -117,7 +117,11 @@ def _coincide(first: Onset | None, second: Onset | None) -> bool:
     """Ranges that only touch count too, since a change of time may be placed one run off."""
     if first is None or second is None:
         return first is second
-    return first.after_time <= second.by_time and second.after_time <= first.by_time
+    # A pull request's base may be measured after it.
+    starts, ends = zip(
+        *(sorted((one.after_time, one.by_time)) for one in (first, second)), strict=True
+    )
+    return max(starts) <= min(ends)
 
 
 def _clauses(row: Row, told: set[str]) -> Iterator[str]:

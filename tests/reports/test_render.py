@@ -14,7 +14,7 @@ from kernelgauge.reports.render.items import items_of
 from kernelgauge.reports.render.pages import to_html, to_json, to_markdown
 from kernelgauge.reports.render.terminal import lines
 from kernelgauge.reports.store.metrics import format_value
-from kernelgauge.reports.verdicts.assess import assess_folder
+from kernelgauge.reports.verdicts.assess import assess_folder, compare_runs
 from kernelgauge.reports.verdicts.speed import speeds_of
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -47,6 +47,10 @@ def test_one_cause_is_one_item_and_what_is_new_comes_first(tmp_path):
     for text in (terminal, to_markdown(outcome), to_html(outcome).partition("<body>")[2]):
         assert text.index("fresh") < text.index("aged")
     assert terminal.count("extra copy") == 2
+
+    pair = write_nights(tmp_path / "pair", "costs", [nights[2], nights[0]])
+    new, base = sorted(pair.rglob("*.json"))
+    assert [len(one.rows) for one in items_of(compare_runs(base, new))] == [8]  # base measured last
 
 
 def test_speed_up_is_the_other_time_over_the_kernels(eventful):
