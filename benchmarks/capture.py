@@ -65,13 +65,14 @@ SUBJECTS = [
 def capture(subject: Subject, sources: Path, out: Path) -> str:
     started = time.monotonic()
     [folder] = (one for one in sources.glob(subject.folder) if one.is_dir())
+    shapes = 2 if subject.name == "conch_scaled_gemm" else 3  # its third takes many minutes
     places = filter(None, [str(OUTSIDE), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         [
             *(sys.executable, "-m", "kernelgauge", "capture", "--force", "--keep-going"),
             *("--kernel", subject.kernel, "--reference", subject.reference),
             *("--out", out / f"{subject.name}.py", "--", sys.executable, "-m", "pytest", "-q"),
-            *("-o", "addopts=", "-p", "smallest_tests", "--smallest=3", "--choices=4"),
+            *("-o", "addopts=", "-p", "smallest_tests", f"--smallest={shapes}", "--choices=4"),
             subject.tests,
         ],
         cwd=folder,

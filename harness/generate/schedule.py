@@ -84,7 +84,13 @@ class Schedule:
         drawn = self._drawn()
         openers = [self._shaped(theme, next(drawn)) for theme in ("small", "ragged", "most")]
         for index, params in enumerate(openers):
-            yield Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
+            case = Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
+            # No other case is sure to be large, so a deep reference must be able to judge these.
+            # One that shows the reference to be deep runs again.
+            if not self._deep:
+                yield case
+            if self._deep:
+                yield replace(case, specs=(TensorSpec(FAN_IN_SCALED),))
         conditions = [rule.when for rule in self._op.rejects]
         conditions += [rule.when for rule in self._op.known if rule.when]
         aimed = (

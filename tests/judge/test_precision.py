@@ -64,6 +64,15 @@ def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, 
     assert search(op, dtype, examples=100).status == "failed"
 
 
+def test_the_gradient_of_an_input_of_zeros_has_a_usual_size_too():
+    def cancelling(x, gate):
+        return x + gate * x * 0.3 - gate * (x * 0.3)
+
+    inputs = {"x": torch.randn(64, generator=torch.Generator().manual_seed(0))}
+    inputs["gate"] = torch.zeros(64, requires_grad=True)
+    kg.assert_matches(cancelling, lambda x, gate: x + gate * 0, inputs)
+
+
 @pytest.mark.parametrize(
     ("kernel", "reference", "dtype"),
     [

@@ -85,8 +85,9 @@ class Diagnosis:
         least = rms(least_error(seen.expected, seen.dtype)[wrong])
         plain = _UNSTABLE_ADVICE if site.format == "float32" else _NARROW_ADVICE
         advice = _ADVICE.get(site.rounded, plain) if site.format != "float32" else plain
+        times = f"{actual / least:{',.0f' if actual < 1e9 * least else '.0e'}}"
         diagnosis = (
-            f"It is right in float64, so this is rounding: {actual / least:,.0f} times the error "
+            f"It is right in float64, so this is rounding: {times} times the error "
             f"of rounding once. {share:.0%} of that is from {_place(site)}, which "
             f"{advice.format(format=site.format)}."
         )

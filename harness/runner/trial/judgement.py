@@ -270,19 +270,21 @@ class Judgement:
 
         One is its own with a random upstream gradient, since a constant one cancels all of a
         softmax's. The other is that at which scaling the input would move the loss by its own size.
+        An input of zeros has no scale, and is given that of normal values.
         """
         oracle = self.expectation.exact[step - 1]
         if name not in oracle.gradients:
             return 0.0
         own = rms(as_numbers(self._with_random_upstream.exact[step - 1].values[name]))
         given = tensors(self.expectation.sample.steps[step - 1]).get(name.removesuffix(GRAD))
-        if given is None or not given.any():
+        if given is None:
             return own
         terms = (
             as_numbers(oracle.values[at]) * as_numbers(grad) for at, grad in oracle.upstream.items()
         )
         loss = math.hypot(*(rms(one) * math.sqrt(one.numel()) for one in terms if one.numel()))
-        return max(own, loss / float(as_numbers(given.detach()).norm()))
+        norm = float(as_numbers(given.detach()).norm())
+        return max(own, loss / (norm or math.sqrt(given.numel())))
 
     @cached_property
     def _typical(self) -> Expectation:
