@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 
-LEAST_MEAN, LEAST_EACH = 40, 15
+LEAST_MEAN, LEAST_EACH = 150, 50
 REPEATS = {"emulator": 20, "interpreter": 2}
 
 

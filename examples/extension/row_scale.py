@@ -1,8 +1,9 @@
-"""A C++ extension, with its CUDA twin wherever torch is built for CUDA and has a toolkit.
+"""A C++ extension, with its CUDA twin wherever there is a GPU.
 
-The first import builds it, which takes a C++ compiler and ninja.
+The first import builds it, which takes a C++ compiler and ninja, and nvcc for the twin.
 """
 
+import shutil
 from pathlib import Path
 
 import torch
@@ -10,8 +11,8 @@ from torch.utils import cpp_extension
 
 import kernelgauge as kg
 
-# Under `--device cpu`, torch.cuda.is_available() is true for this file, so it cannot be asked.
-WITH_CUDA = torch.backends.cuda.is_built() and cpp_extension.CUDA_HOME is not None
+# With no GPU, kernelgauge tells this file that there is one, so `torch.cuda` cannot be asked.
+WITH_CUDA = torch.backends.cuda.is_built() and shutil.which("nvidia-smi") is not None
 SUFFIXES = [".cpp", ".cu"] if WITH_CUDA else [".cpp"]
 
 cpp_extension.load(

@@ -32,6 +32,7 @@ def _import_ray() -> Any:
 def on_loopback() -> Iterator[Any]:
     """Gives Ray. Nodes that are started inside listen on 127.0.0.1, and contact nobody."""
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    settings["RAY_worker_niceness"] = "0"  # by default any other process would starve the jobs
     with mock.patch.dict(os.environ, settings):
         ray = _import_ray()
         # With no dashboard and no statistics, Ray's API server still asks the clouds' metadata
