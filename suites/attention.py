@@ -49,6 +49,8 @@ def model(
     cases=[
         model(1, 2, 1, 300, 80, causal=True, padding="none", scale=None),
         model(2, 1, 1, 140, 96, causal=False, padding="trailing", scale=None),
+        # The first query sees all of a tile of keys but its last.
+        model(1, 1, 1, 130, 8, keys=256, causal=True, padding="none", dtype="float32"),
         # One key beyond the first stretch that is scanned for padding.
         model(4, 1, 1, 1, 8, keys=1025, padding="scattered", dtype="float32"),
     ],
