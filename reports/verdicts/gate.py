@@ -55,7 +55,7 @@ def _advice(row: Row, rule: Rule | None, time: Row | None, policy: Policy) -> st
     if rule == ADVISORY:
         return "the policy makes it advisory"
     if rule is None and series.metric in TUNED:
-        return "tuning moves this, so alone it stops nothing"
+        return "tuning moves this, and is stopped only if a kernel spills or no longer fits"
     if row.exact and isinstance(rule, float) and row.change is not None and abs(row.change) <= rule:
         return f"within the policy's {100 * rule:g}%"
     if time and series.metric in PREDICT_TIME:

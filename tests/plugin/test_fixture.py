@@ -28,7 +28,8 @@ def test_emulated(kg_benchmark):
 """
 
 
-def test_a_callable_is_timed_by_benchs_rules_and_reaches_the_json(pytester):
+def test_a_callable_is_timed_by_benchs_rules_and_reaches_the_json(pytester, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns benchmarks off
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_inprocess("--benchmark-only", "--benchmark-json=out.json")
     result.assert_outcomes(passed=4)

@@ -6,8 +6,10 @@ import pytest
 import torch
 from checking import FAULTS, declare, kinds, load, search
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import kernelgauge as kg
+from kernelgauge.judge.oracle import Oracle
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -89,7 +91,7 @@ def test_state_is_carried_from_each_side_and_from_the_reference():
         return {"total": torch.zeros(3), "x": make.step}
 
     def kernel(total, x):
-        if not torch._C._len_torch_dispatch_stack():  # as it is, and not in its exact run
+        if not isinstance(_get_current_dispatch_mode(), Oracle):  # as it is, not its exact run
             starts.append((x, float(total[0])))
         total += x + 2e-7 * (x == 1)
 
