@@ -1,11 +1,13 @@
 """What one of the wrapper's own torch ops would move and compute on a GPU."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import flop_registry
+
+from kernelgauge.dispatch.operators import flat
 
 _NO_KERNEL = ("empty", "new_empty", "resize", "set_", "record_stream", "lift_fresh", "_unsafe_view")
 _IGNORE_VALUES = (
@@ -24,17 +26,6 @@ Moves = list[tuple[torch.Tensor, int]]
 
 def name_of(op: Any) -> str:
     return str(op.overloadpacket.__name__)
-
-
-def flat(values: Iterable[Any]) -> list[torch.Tensor]:
-    """The tensors among an op's arguments or results, which nest in lists only."""
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += flat(value)
-    return found
 
 
 def distinct_bytes(tensor: torch.Tensor) -> int:

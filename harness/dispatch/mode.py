@@ -1,11 +1,14 @@
 """The base of the harness's dispatch modes."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgauge.dispatch.operators import run_body
 from kernelgauge.dispatch.tracing import dynamo_is_loaded, untraced
 
 
@@ -49,3 +52,13 @@ class PassiveMode(DispatchMode):
 
     def __exit__(self, *exception: Any) -> None:
         TorchDispatchMode.__exit__(self, *exception)
+
+    def run_inside(
+        self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], device: str = "cpu"
+    ) -> Any:
+        """Run a library's operator with this mode on, which torch would leave off inside it."""
+        _python_dispatch._push_mode(self)
+        try:
+            return run_body(op, args, kwargs, device)
+        finally:
+            _python_dispatch._pop_mode()

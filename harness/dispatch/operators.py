@@ -1,6 +1,6 @@
 """What the oracle needs to know of torch's operators, which only private attributes tell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -40,6 +40,17 @@ def operator(func: Any) -> Operator:
             (at, a.name) for at, a in arguments if a.alias_info and a.alias_info.is_write
         ),
     )
+
+
+def flat(values: Iterable[Any]) -> list[torch.Tensor]:
+    """The tensors among an op's arguments or results, which nest in lists only."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += flat(value)
+    return found
 
 
 def is_custom(func: Any) -> bool:

@@ -21,7 +21,7 @@ from kernelgauge.bridge.fake_cuda.timeline import Clock, MemoryUse, Timeline
 from kernelgauge.bridge.launch_mode import CPU, STACK, LaunchMode
 from kernelgauge.bridge.memory import storage_of
 from kernelgauge.dispatch.mode import PassiveMode
-from kernelgauge.dispatch.operators import has_python_body, is_custom, operator, run_body
+from kernelgauge.dispatch.operators import has_python_body, is_custom, operator
 from kernelgauge.model.errors import is_users_file
 from kernelgauge.model.findings import SourceLine
 
@@ -203,11 +203,7 @@ class _Watcher(PassiveMode):
         if current_runtime() is not self._runtime or not is_plain:
             return op(*args, **kwargs)
         if is_custom(op) and has_python_body(op):
-            _python_dispatch._push_mode(self)
-            try:
-                return run_body(op, args, kwargs)
-            finally:
-                _python_dispatch._pop_mode()
+            return self.run_inside(op, args, kwargs)
         return self._runtime.run(op, args, kwargs)
 
 

@@ -3,20 +3,13 @@
 from typing import Any
 
 import torch
-from torch.utils import _python_dispatch
 
 from kernelgauge.bridge.fake_cuda.runtime import users_line
 from kernelgauge.bridge.guard_bands import MADE, GuardBands
 from kernelgauge.bridge.launch_mode import STACK
 from kernelgauge.bridge.memory import mark_unwritten, storage_of
 from kernelgauge.dispatch.mode import PassiveMode
-from kernelgauge.dispatch.operators import is_custom, operator, run_body
-
-
-def _tensors(values: Any) -> list[torch.Tensor]:
-    if isinstance(values, list | tuple):
-        return [tensor for value in values for tensor in _tensors(value)]
-    return [values] if isinstance(values, torch.Tensor) else []
+from kernelgauge.dispatch.operators import flat, is_custom, operator
 
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:
@@ -39,11 +32,13 @@ class Banding(PassiveMode):
         about = operator(op)
         if about.is_view or (about.written and not is_custom(op)):
             return op(*args, **kwargs)
-        given = _tensors([*args, *kwargs.values()])
+        given = flat([*args, *kwargs.values()])
         if is_custom(op):
-            return self._inside(op, args, kwargs, given)
+            if self._can_enter(given):
+                return self.run_inside(op, args, kwargs, self._bands.device.type)
+            return op(*args, **kwargs)
         result = op(*args, **kwargs)
-        if not (made := _tensors(result)) or not all(map(_is_ordinary, made)):
+        if not (made := flat([result])) or not all(map(_is_ordinary, made)):
             return result
         if len({one.untyped_storage() for one in made} - set(map(storage_of, given))) < len(made):
             return result  # a copy would part what shares memory
@@ -51,20 +46,12 @@ class Banding(PassiveMode):
             return type(result)([self._moved(one, about.name) for one in result])
         return self._moved(result, about.name)
 
-    def _inside(
-        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], given: list[torch.Tensor]
-    ) -> Any:
-        """A dispatch mode is off inside a library's operator, unless it is switched on again."""
-        device = self._bands.device.type
-        if {one.device.type for one in given} - {"cpu"} != {device} - {"cpu"}:
-            return op(*args, **kwargs)
-        if not (given and all(map(_is_ordinary, given))):
-            return op(*args, **kwargs)
-        _python_dispatch._push_mode(self)
-        try:
-            return run_body(op, args, kwargs, device)
-        finally:
-            _python_dispatch._pop_mode()
+    def _can_enter(self, given: list[torch.Tensor]) -> bool:
+        """Whether a library's operator would run its plain kernel for the bands' device."""
+        is_there = {one.device.type for one in given} - {"cpu"} == {self._bands.device.type} - {
+            "cpu"
+        }
+        return bool(given) and is_there and all(map(_is_ordinary, given))
 
     def _moved(self, tensor: Any, maker: str) -> Any:
         if not isinstance(tensor, torch.Tensor):

@@ -35,13 +35,6 @@ _SMALL_SIZE = 64  # a multiple of what matrix libraries ask for
 NOT_JUDGED = "small_cases"  # the kind of the note that says so
 
 
-def _with_subject(op: Op, subject: str) -> Op:
-    if subject == KERNEL:
-        return op
-    kernel = subjects_of(op)[subject]
-    return replace(op, name=f"{op.name}, {subject}", kernel=kernel, known=(), rejects=())
-
-
 _on_small_cases = functools.cache(spot_check)
 
 
@@ -107,7 +100,8 @@ def _is_right(
     if subject == REFERENCE:
         return True
     emit(subject)
-    rival, device = _with_subject(op, subject), settings.device
+    kernel, device = subjects_of(op)[subject], settings.device
+    rival = replace(op, name=f"{op.name}, {subject}", kernel=kernel, known=(), rejects=())
     spot = at_full_size(rival, cell.case(op), device, settings.memory_cap) if in_full else None
     if not isinstance(spot, SpotCheck):
         spot = spot_check(rival, cell.dtype, device, _cut_down(op, cell))

@@ -11,6 +11,7 @@ from unittest import mock
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.runner.fleet.survey import FleetNode, describe_node
+from kernelgauge.runner.process.devices import require_device_name
 from kernelgauge.runner.process.isolation import Lost
 
 LOCAL: Final = "local"
@@ -81,8 +82,7 @@ def on_nodes(ids: list[str]) -> dict[str, Any]:
 
 def survey(ray: Any, device: str | None) -> tuple[str, list[FleetNode]]:
     """The device, and the nodes that have it."""
-    if device not in (None, "auto", "cpu", "cuda"):
-        raise UsageError(f"--device must be auto, cpu or cuda, not {device}")
+    require_device_name(device)
     offers = {one["NodeID"]: one["Resources"] for one in ray.nodes() if one["Alive"]}
     offers = {id_: has for id_, has in offers.items() if has.get("CPU", 0) >= 1}
     with_cards = {id_: has for id_, has in offers.items() if has.get("GPU", 0) >= 1}

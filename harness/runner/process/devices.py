@@ -23,10 +23,14 @@ def _why_no_gpu() -> str:
     return "this torch is built without CUDA"
 
 
-def resolve_device(device: str | None) -> str:
-    """Either "cpu" or "cuda"."""
+def require_device_name(device: str | None) -> None:
     if device not in (None, "auto", "cpu", "cuda"):
         raise UsageError(f"--device must be auto, cpu or cuda, not {device}")
+
+
+def resolve_device(device: str | None) -> str:
+    """Either "cpu" or "cuda"."""
+    require_device_name(device)
     if device == "cpu":
         return "cpu"
     import torch
