@@ -32,7 +32,8 @@ _DTYPES: Final = FLOATS | {f"i{8 * size}": dtype for size, dtype in SIGNED.items
 _FEW: Final = 4096
 _F16_INFINITY: Final = 0x7C00
 _F16_OVERFLOW: Final = 65520.0  # the least that rounds to infinity
-_F16_LEAST_NORMAL: Final = 0x38800000  # as a float32
+_F16_LEAST_NORMAL: Final = 2.0**-14
+_F16_LEAST_ANCHOR: Final = 0x3F000000  # 13 binades higher, as the bits of a float32
 
 
 def dtype_of(element: str) -> np.dtype:
@@ -67,10 +68,13 @@ def widen(x: np.ndarray) -> np.ndarray:
     if x.size < _FEW:
         return x.astype(F32)
     if x.dtype == BF16:
-        return np.left_shift(bits(x), 16, dtype=np.uint32).view(F32)
+        moved = bits(x).astype(np.uint32)
+        moved <<= 16
+        return moved.view(F32)
     if x.dtype == F16 and (bits(x) & 0x7FFF).max() < _F16_INFINITY:
         # Move the fields into place; the product then corrects the exponent, of subnormals too.
-        moved = np.left_shift(x.view(np.int16), 13, dtype=np.int32).view(np.uint32)
+        moved = x.view(np.int16).astype(np.uint32)
+        moved <<= 13
         moved &= 0x8FFFE000
         return np.multiply(moved.view(F32), 2.0**112, out=moved.view(F32))
     return _every_value(x.dtype).take(bits(x))
@@ -82,14 +86,16 @@ def _round_to_half(x: np.ndarray) -> np.ndarray:
     if not size.max() < _F16_OVERFLOW:
         return x.astype(F16)
     # Adding a power of two 13 binades higher leaves the rounded significand in the low bits.
-    anchor = np.maximum(bits(size) & 0x7F800000, _F16_LEAST_NORMAL)
+    anchor = bits(size.clip(_F16_LEAST_NORMAL, _F16_OVERFLOW))
+    anchor &= 0x7F800000
     anchor += 13 << 23
     size += anchor.view(F32)
     anchor >>= 13
     anchor += bits(size)
     half = anchor.astype(np.uint16)
-    half -= (_F16_LEAST_NORMAL + (13 << 23)) >> 13 & 0xFFFF
-    half |= np.left_shift(np.signbit(x), 15, dtype=np.uint16)
+    half -= _F16_LEAST_ANCHOR >> 13 & 0xFFFF
+    if (negative := np.signbit(x)).any():
+        half |= negative.view(np.uint8).astype(np.uint16) << 15
     return half.view(F16)
 
 

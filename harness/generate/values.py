@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Final
 
 import numpy as np
@@ -146,6 +147,7 @@ UPSTREAM_VALUES: Final = ("normal", "normal", "normal", "positive", "constant", 
 """Upstream gradients keep unit scale: a larger one overflows float16 in any implementation."""
 
 
+@lru_cache(1024)
 def _inward(bound: float, dtype: torch.dtype, toward: float) -> float:
     """The value of `dtype` that is nearest to `bound` without lying beyond it."""
     rounded = float(torch.tensor(bound, dtype=torch.float64).to(dtype))

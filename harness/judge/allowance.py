@@ -1,5 +1,6 @@
 """How far each element of a result may lie from the oracle."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final
@@ -27,10 +28,15 @@ def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.dtype == torch.int64 else tensor.double()
 
 
+def all_finite(sizes: torch.Tensor) -> bool:
+    """For values that are not negative. A sum costs less than a test of each."""
+    return math.isfinite(sizes.sum().item())
+
+
 def distance(values: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Zero where both are the same infinity or both NaN; infinite where only one is."""
     apart = (values - expected).double().abs_()
-    if not apart.sum().isfinite():
+    if not all_finite(apart):
         same = (values == expected) | (values.isnan() & expected.isnan())
         apart = apart.nan_to_num_(torch.inf, torch.inf).masked_fill_(same, 0)
     return apart
@@ -59,7 +65,7 @@ def _finite_distance(
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     """With zero where only one of the two is finite, and a mask of those places."""
     apart = distance(values, expected)
-    if apart.sum().isfinite():
+    if all_finite(apart):
         return apart, None
     unlike = apart.isinf()
     return apart.masked_fill_(unlike, 0), unlike

@@ -6,7 +6,8 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.judge.oracle import flatten, has_shadow
+from kernelgauge.dispatch.operators import flat
+from kernelgauge.judge.oracle import has_shadow
 
 
 def _names(text: str) -> frozenset[str]:
@@ -60,8 +61,8 @@ def narrows(source: Any, dtype: torch.dtype) -> bool:
 def operands(name: str, args: Sequence[Any]) -> list[torch.Tensor]:
     """The factors of a product, without its bias."""
     if name.startswith("convolution"):
-        return flatten(args[: 3 if name.endswith("backward") else 2])
-    return flatten(args[:2]) if name == "_grouped_mm" else flatten(args)[-2:]
+        return flat(args[: 3 if name.endswith("backward") else 2])
+    return flat(args[:2]) if name == "_grouped_mm" else flat(args)[-2:]
 
 
 def terms(name: str, args: Sequence[Any]) -> int:
@@ -78,7 +79,7 @@ def terms(name: str, args: Sequence[Any]) -> int:
             return int(args[0].numel())
         return math.prod(args[0].shape[dim] for dim in ([dims] if isinstance(dims, int) else dims))
     if name in SCATTERS:
-        indices = [tensor for tensor in flatten(args) if not tensor.is_floating_point()]
+        indices = [tensor for tensor in flat(args) if not tensor.is_floating_point()]
         if name.startswith("scatter") and indices[0].dim():
             return int(indices[0].shape[args[1]])
         return max((index.numel() for index in indices), default=1)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from kernelgauge.judge.allowance import Allowance, distance
+from kernelgauge.judge.allowance import Allowance, all_finite, distance
 from kernelgauge.judge.oracle import WIDER
 from kernelgauge.model.findings import Cause, SourceLine
 
@@ -62,7 +62,7 @@ def compare(
     if dtype not in WIDER:
         ratio.masked_fill_(ratio <= 1, 0)  # a flipped near tie is no step toward failing
     undecided = allowance.chaotic
-    if dtype.is_floating_point and not error.sum().isfinite():
+    if dtype.is_floating_point and not all_finite(error):
         unlike = error.isinf()
         at_edge = expected.isfinite() & (expected.abs() + allowance.width >= torch.finfo(dtype).max)
         ratio.masked_fill_(unlike & at_edge & ~(actual * expected < 0), 0)

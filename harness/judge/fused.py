@@ -6,8 +6,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import Operator, decomposition, operator
-from kernelgauge.judge.oracle import flatten
+from kernelgauge.dispatch.operators import Operator, decomposition, flat, operator
 
 _AS_TORCH_HAS_THEM: Final = frozenset(
     {
@@ -24,7 +23,7 @@ _AS_TORCH_HAS_THEM: Final = frozenset(
 def in_parts(func: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
     """What computes this call step by step, or None if it is to be left whole."""
     parts = _parts_of(func, operator(func))
-    if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flatten(args)):
+    if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flat(args)):
         return parts
     return None
 

@@ -10,7 +10,7 @@ from typing import Final
 
 import torch
 
-from kernelgauge.judge.allowance import distance
+from kernelgauge.judge.allowance import all_finite, distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.oracle import WIDER
 from kernelgauge.model.findings import Cause
@@ -54,7 +54,7 @@ def compare_exact(
         width += expected.abs() * _RELATIVE + info.tiny * info.eps / 2
         for rounded, wide in zip(as_they_are, (exact, expected), strict=True):
             width.add_((rounded - wide).abs_().nan_to_num_(0, 0), alpha=_OF_ROUNDING)
-        if not (error + width).sum().isfinite():
+        if not all_finite(error + width):
             width.masked_fill_(~(exact.isfinite() & expected.isfinite()), torch.inf)
     allowed, runs, side = width, 0, 0
     wrong = int((error > allowed).sum())

@@ -13,7 +13,7 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.dispatch.mode import DispatchMode
-from kernelgauge.dispatch.operators import Operator, operator
+from kernelgauge.dispatch.operators import Operator, flat, operator
 from kernelgauge.model.errors import KernelFault, Unsupported, describe, is_out_of_memory
 
 WIDER: Final = {
@@ -71,18 +71,9 @@ class Shadow:
     trail: Trail = field(default_factory=Trail)
 
 
-def flatten(value: Any) -> list[torch.Tensor]:
-    """The tensors in an operator's arguments or results."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in flatten(item)]
-    return []
-
-
 def _map(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
-        return (list if isinstance(value, list) else tuple)(_map(change, item) for item in value)
+        return (list if isinstance(value, list) else tuple)([_map(change, item) for item in value])
     return change(value)
 
 
@@ -202,8 +193,8 @@ class Oracle(DispatchMode):
                 return op.composite(*args, **kwargs)
         if op.is_view or op.name in _NO_ARITHMETIC:
             return self._without_arithmetic(func, op, args, kwargs)
-        given = flatten([*args, *kwargs.values()])
-        written = flatten([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
+        given = flat([*args, *kwargs.values()])
+        written = flat([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
         self.operators += 1
         self.products += op.name in ("mm", "bmm", "addmm", "baddbmm")
         self.elements += max((tensor.numel() for tensor in given), default=0)
@@ -223,7 +214,7 @@ class Oracle(DispatchMode):
         if widens:
             self.not_widened.add(str(func))
         elif op.is_random:
-            self.trust(flatten(result) if op.name.startswith(_DRAWS) else [])
+            self.trust(flat([result]) if op.name.startswith(_DRAWS) else [])
         elif not written and isinstance(result, torch.Tensor) and has_shadow(result):
             return self._from_integers(func, op, args, kwargs, result)
         for tensor in written:
@@ -299,11 +290,11 @@ class Oracle(DispatchMode):
 
         key = (func, _signature(args), tuple(kwargs), _signature(list(kwargs.values())))
         if key not in _result_dtypes:
-            _result_dtypes[key] = [tensor.dtype for tensor in flatten(_attempt(func, args, kwargs))]
+            _result_dtypes[key] = [tensor.dtype for tensor in flat([_attempt(func, args, kwargs)])]
         result = _attempt(func, wide_args, wide_kwargs)
         dtypes = _result_dtypes[key]
-        if len(dtypes) != len(flatten(result)):  # as many results as the values call for
-            dtypes = [tensor.dtype for tensor in flatten(func(*args, **kwargs))]
+        if len(dtypes) != len(flat([result])):  # as many results as the values call for
+            dtypes = [tensor.dtype for tensor in flat([func(*args, **kwargs)])]
         order = iter(dtypes)
 
         def narrow(wide: Any) -> Any:

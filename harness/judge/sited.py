@@ -10,11 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelgauge.dispatch.operators import Operator, has_python_body, is_custom, operator, run_body
+from kernelgauge.dispatch.operators import (
+    Operator,
+    flat,
+    has_python_body,
+    is_custom,
+    operator,
+    run_body,
+)
 from kernelgauge.dispatch.tracing import is_under_compile
 from kernelgauge.judge import arithmetic
 from kernelgauge.judge.fused import in_parts
-from kernelgauge.judge.oracle import Oracle, flatten, has_shadow
+from kernelgauge.judge.oracle import Oracle, has_shadow
 from kernelgauge.judge.rounders import Perturbation
 from kernelgauge.model.errors import is_users_file
 from kernelgauge.model.findings import SourceLine
@@ -95,13 +102,15 @@ class KernelOracle(SitedOracle):
                     return run_body(func, args, kwargs or {})
             self.obstacle = f"{func} is native code"
         if self._perturbs and not operator(func).is_view:
-            self.require_current(flatten(args))
+            self.require_current(flat(args))
         return super().__torch_dispatch__(func, types, args, kwargs)
 
     def require_current(self, tensors: Sequence[torch.Tensor]) -> None:
         """Code that writes through `data_ptr()` or NumPy leaves a shadow behind its tensor."""
         for tensor in (one.detach() for one in tensors if has_shadow(one) and not one.is_complex()):
             wide, info = self.wide(tensor), torch.finfo(tensor.dtype)
+            if torch.equal(wide.to(tensor.dtype), tensor):
+                continue
             apart = (wide - tensor).abs_() > wide.abs() * info.eps + info.tiny
             if ((apart | wide.isnan()) & tensor.isfinite()).any():
                 self.obstacle = "native code writes to its tensors"

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Final
+from typing import Any, Final
 
 from kernelgauge.ttir import idioms
 from kernelgauge.ttir.ir import Block, Module, Operation, ParseError, Region, Type, Value
@@ -15,6 +15,7 @@ from kernelgauge.ttir.syntax import (
 )
 
 _ALIAS: Final = re.compile(r"(#loc\d*) = (.*)")
+_ALIAS_END: Final = re.compile(r"loc\d*\)")
 _HEAD: Final = re.compile(r'(?:(%[^=]*) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])? *')
 _LABEL: Final = re.compile(r"\^[\w.$-]+")
 _ARGUMENT: Final = re.compile(r"(%[^:]+): (.*?)(?: loc\(.*)?")
@@ -48,6 +49,13 @@ def _result_types(text: str) -> tuple[Type, ...]:
     returned = text[closing(text, 2) :].removeprefix(" -> ")
     types = split_list(returned[1:-1]) if returned.startswith("(") else [returned]
     return tuple(map(parse_type, types))
+
+
+@lru_cache(maxsize=4096)
+def _properties(text: str) -> tuple[dict[str, Any], int]:
+    """Those that `text` starts with, and where they end."""
+    end = closing(text, 0)
+    return parse_dictionary(text[1 : end - 1]), end
 
 
 class _Parser:
@@ -89,8 +97,9 @@ class _Parser:
         op = Operation(head[2], operands, {}, _LABEL.findall(head[4] or ""))
         rest = line[head.end() :]
         if rest.startswith("<{"):
-            end = closing(rest, 0)
-            op.attributes.update(parse_dictionary(rest[1 : end - 1]))
+            before, _, location = rest.rpartition(" loc(#")  # all that differs in most lines
+            attributes, end = _properties(before if _ALIAS_END.fullmatch(location) else rest)
+            op.attributes.update(attributes)
             rest = rest[end:].lstrip()
         while rest in ("({", "}, {"):
             op.regions.append(self.region())

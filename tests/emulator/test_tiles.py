@@ -113,3 +113,10 @@ def test_reductions_and_scans(name, dtype, function, axis):
     assert combine("scan", name, x, axis).equal(running)
     assert combine("scan", name, x.flip(axis), axis, reverse="true").equal(running.flip(axis))
     assert combine("reduce", name, x, axis).equal(running.select(axis, -1))
+
+
+@pytest.mark.parametrize("nans", [0, 3])
+def test_the_maxima_of_many_rows_pass_over_nan(nans):
+    x = randn(512, 64)
+    x[7, :nans] = torch.nan
+    assert_same_bits(combine("reduce", "maxnumf", x, 1), x.nan_to_num(-torch.inf).amax(1))

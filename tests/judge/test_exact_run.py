@@ -229,6 +229,28 @@ def test_a_pass_says_how_sharp_it_was(in_tmp):
     assert cli("check", slipped, "--examples", 5)[0] == 1
 
 
+def test_sharpness_is_not_left_at_that_of_a_case_whose_result_cancels():
+    def nearly_cancelled(x):
+        return (x + 3e4 if len(x) < 8 else x).double().sub(3e4 * (len(x) < 8)).to(x.dtype)
+
+    result = search(declare(nearly_cancelled, nearly_cancelled, params={"n": kg.size(1, 40)}))
+    assert result.sharpness < 1e-4
+
+
+def test_a_cut_off_that_few_elements_reach_gets_the_hint_only_if_it_is_tiny():
+    def message(cut_off):
+        def softplus(x):
+            return torch.where(x > cut_off, x, F.softplus(x))
+
+        with pytest.raises(AssertionError, match="elements wrong") as caught:
+            x = torch.linspace(-9, 9, 64).to(BF16)
+            kg.assert_matches(softplus, lambda x: F.softplus(x), {"x": x})
+        return str(caught.value)
+
+    assert "approximates=0.0001" in message(7.5)
+    assert "approximates" not in message(4)
+
+
 def test_repro_and_an_exported_script_show_what_only_the_exact_run_sees(in_tmp):
     file = write_ops(in_tmp / "hair.py", OP.format(f"x * {SLIP / 3}"))
     code, output = cli("repro", search(load(file), BF16).failures[0].bundle, "--export", "s.py")

@@ -13,7 +13,6 @@ from typing import Any, Final
 import numpy as np
 import torch
 from torch.utils import _python_dispatch
-from torch.utils._pytree import tree_leaves
 
 from kernelgauge.bridge.fake_cuda.places import ON_GPUS, Place, place_of, put
 from kernelgauge.bridge.fake_cuda.recording import Recording
@@ -21,7 +20,7 @@ from kernelgauge.bridge.fake_cuda.timeline import Clock, MemoryUse, Timeline
 from kernelgauge.bridge.launch_mode import CPU, STACK, LaunchMode
 from kernelgauge.bridge.memory import storage_of
 from kernelgauge.dispatch.mode import PassiveMode
-from kernelgauge.dispatch.operators import has_python_body, is_custom, operator
+from kernelgauge.dispatch.operators import flat, has_python_body, is_custom, operator
 from kernelgauge.model.errors import is_users_file
 from kernelgauge.model.findings import SourceLine
 
@@ -125,11 +124,11 @@ class Runtime:
     def run(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if getattr(kwargs.get("device"), "type", None) == "cuda":  # in a traced graph
             return put(self.run(op, args, kwargs | {"device": CPU}), Place.GPU)
-        about, given = operator(op), _tensors((args, kwargs))
+        about, given = operator(op), flat([args, *kwargs.values()])
         if about.is_view or any(tensor.is_meta for tensor in given):
             return op(*args, **kwargs)
         place = self._place_of_result(about.name, given)
-        written = _tensors(
+        written = flat(
             [args[at] if at < len(args) else kwargs.get(name) for at, name in about.written]
         )
         on_gpu = not place.is_host and bool(self.timeline or self.recording)
@@ -138,7 +137,7 @@ class Runtime:
         with self._running():
             result = op(*args, **kwargs)
         known = _storages(given)
-        made = [one for one in _tensors(result) if storage_of(one) not in known]
+        made = [one for one in flat([result]) if storage_of(one) not in known]
         for tensor in made:
             put(tensor, place)
         if on_gpu:
@@ -207,10 +206,6 @@ class _Watcher(PassiveMode):
         return self._runtime.run(op, args, kwargs)
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
 def _storages(tensors: list[torch.Tensor]) -> set[torch.UntypedStorage]:
     return {storage for tensor in tensors if (storage := storage_of(tensor)) is not None}
 
@@ -218,7 +213,7 @@ def _storages(tensors: list[torch.Tensor]) -> set[torch.UntypedStorage]:
 def _reads_on_host(op: Any, args: Sequence[Any]) -> bool:
     if operator(op).name in _INDEXING:  # by a mask, whose count decides a shape
         is_fill = len(args) > 2 and args[2].numel() == 1
-        return not is_fill and any(one.dtype == torch.bool for one in _tensors(args[1]))
+        return not is_fill and any(one.dtype == torch.bool for one in flat([args[1]]))
     return not _READS_ON_HOST.isdisjoint(op.tags)
 
 

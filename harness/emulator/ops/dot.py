@@ -29,7 +29,7 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     flash attention relies on that to recompute its scores. BLAS in float32 does not: the order of
     its sums depends on the position.
     """
-    exact = widen(a).astype(F64, copy=False) @ widen(b).astype(F64, copy=False)
+    exact = widen(a).astype(F64, copy=False) @ widen(b).astype(F64, "C", copy=False)
     return exact if a.dtype == F64 else exact.astype(F32)
 
 

@@ -27,6 +27,7 @@ _ORDERLESS: Final[dict[str, np.ufunc]] = {
     "arith.maximumf": np.maximum,
     "arith.minimumf": np.minimum,
 }
+_MANY: Final = 1 << 14  # elements
 
 
 def _sole_operation(op: Operation) -> str:
@@ -85,6 +86,12 @@ def build_reduction(op: Operation, combiner: Combiner) -> Function:
     def in_any_order(x: np.ndarray) -> np.ndarray:
         (x,) = aligned([x if dtype.kind == "i" else widen(x)], axis, length)
         ufunc = _ORDERLESS[name]
+        if ufunc is np.fmax and is_last and x.size >= _MANY:
+            # argmax costs half as much, but differs on NaN and on the sign of a zero.
+            rows = x.reshape(-1, length)
+            peaks = rows[np.arange(len(rows)), rows.argmax(1)].reshape(x.shape[:-1])
+            if (np.abs(peaks) > 0).all():
+                return round_to(peaks, dtype)
         x = ufunc.reduce(x, axis, x.dtype) if length > 2 else _fold(ufunc, x, axis)
         return round_to(x, dtype)
 

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import Operator
+from kernelgauge.dispatch.operators import Operator, flat
 from kernelgauge.judge import arithmetic
 from kernelgauge.judge.fused import in_parts
 from kernelgauge.judge.noise import (
@@ -20,7 +20,7 @@ from kernelgauge.judge.noise import (
     saved_activations,
 )
 from kernelgauge.judge.noise.draw import HALVES, Draw, Operand
-from kernelgauge.judge.oracle import Oracle, flatten, has_shadow
+from kernelgauge.judge.oracle import Oracle, has_shadow
 
 _OPERAND_RULES: Final = (
     recomputed_weights,
@@ -76,7 +76,7 @@ class NoisyOracle(Oracle):
         return draw.store(draw.round(wide, torch.float32, times) if count > 1 else wide, dtype)
 
     def trace(self, op: Operator, args: Sequence[Any], result: torch.Tensor) -> None:
-        given = [tensor for tensor in flatten(args) if has_shadow(tensor)]
+        given = [tensor for tensor in flat(args) if has_shadow(tensor)]
         sources = [self.shadow(tensor) for tensor in given if tensor.dim()]
         shadow, product = self.shadow(result), op.name in arithmetic.PRODUCTS
         exact = arithmetic.is_exact(op.name, args)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Final
@@ -30,6 +31,8 @@ from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
 _LARGE_CASE: Final = 0.6  # units of work; such a case runs once
 _SANITIZED_CASES: Final = 8
+_CASES_FOR_SHARPNESS: Final = 4
+_BLUNT: Final = 1e-3
 _ABOUT_BITS: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
 
 
@@ -135,7 +138,12 @@ class CaseRunner:
 
     def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
         # Sharpness is measured once, which costs least on the small case that is drawn first.
-        trial = self.run(source, Effort.SURE, self._evidence if drawn else None)
+        # But a result may cancel there, as a norm's gradient does in a row of two.
+        so_far = self._evidence
+        if self.budget.drawn < _CASES_FOR_SHARPNESS:
+            sharp = {name: share for name, share in so_far.sharpness.items() if share < _BLUNT}
+            so_far = replace(so_far, sharpness=sharp)
+        trial = self.run(source, Effort.SURE, so_far if drawn else None)
         self.budget.spend(trial, drawn=drawn)
         self._evidence |= trial.evidence
         self._launches |= bool(trial.launches)

@@ -27,6 +27,9 @@ from kernelgauge.runner.process.isolation import Done, Guarded, Lost
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Emit = Callable[[Any], None]
+# Each message that finds the parent waiting takes a core from a worker, so they are read in bulk.
+_NAP_S: Final = 0.02
+_MESSAGES_PER_TURN: Final = 500
 RunJobs = Callable[..., Iterator[tuple[Any, Any]]]  # `run_jobs`, or a fleet's
 
 _PRELOAD: Final = "kernelgauge.runner.process.preload"
@@ -155,22 +158,23 @@ def _launch(process: Any, start: Start) -> None:
 
 def _poll(worker: _Worker[Job], stall_s: float, on_progress: Callable[[Job, Any], None]) -> Any:
     """`Done` if the worker's job is over, and otherwise None."""
-    if not worker.pipe.poll():
-        if not worker.process.is_alive() and not worker.pipe.poll():
+    for _ in range(_MESSAGES_PER_TURN):
+        if not worker.pipe.poll():
+            if not worker.process.is_alive() and not worker.pipe.poll():
+                return Done(_cause_of_death(worker))
+            late = time.monotonic() > worker.deadline
+            return Done(Lost(Kind.HANG, f"no progress for {stall_s:g} s")) if late else None
+        try:
+            message = worker.pipe.recv()
+        except (EOFError, OSError):
             return Done(_cause_of_death(worker))
-        late = time.monotonic() > worker.deadline
-        return Done(Lost(Kind.HANG, f"no progress for {stall_s:g} s")) if late else None
-    try:
-        message = worker.pipe.recv()
-    except (EOFError, OSError):
-        return Done(_cause_of_death(worker))
-    worker.deadline = time.monotonic() + max(stall_s, getattr(message, "patience_s", 0))
-    if isinstance(message, Done):
-        return message
-    if isinstance(message, Guarded):
-        worker.key = message.key
-    else:
-        on_progress(worker.job, message)
+        worker.deadline = time.monotonic() + max(stall_s, getattr(message, "patience_s", 0))
+        if isinstance(message, Done):
+            return message
+        if isinstance(message, Guarded):
+            worker.key = message.key
+        else:
+            on_progress(worker.job, message)
     return None
 
 
@@ -217,6 +221,7 @@ def run_jobs(
             while waiting and len(running) < workers:
                 if wanted(job := waiting.popleft()):
                     begin(job, {})
+            time.sleep(_NAP_S)
             wait([worker.pipe for worker in running], timeout=0.25 if running else 0)
             for worker in list(running):
                 if (done := _poll(worker, stall_s, on_progress)) is None:

@@ -23,6 +23,7 @@ _MOST_SUSPECTS: Final = 8  # lines with a NaN or an infinity, each of which cost
 _EXPLAINS: Final = 0.25  # of the actual error, which the roundings must make to be its cause
 _SAMPLES: Final = (None, 1, 2, 3, 4, 5, 6, 7)  # seeds: an unstable formula may be lucky in one
 _SMALL: Final = 1e-2  # a difference up to this share of the result may be an approximation
+_TINY: Final = 1e-4  # as a cut-off leaves in the few elements beyond it
 _ADVICE: Final = {
     Rounded.ACCUMULATOR: "accumulates in {format}: keep the sum in float32, and round it once",
     Rounded.OPERAND: "multiplies in {format}: use wider operands (input_precision='ieee' for "
@@ -171,11 +172,11 @@ def _place(site: RoundingSite) -> str:
 
 
 def _approximation(exact: Comparison) -> str:
-    """A hint for a difference that is small, and in most elements."""
+    """A hint for a difference that is small and in most elements, or tiny and in any."""
     expected = exact.expected.double()
     size = expected.abs().clamp(min=rms(expected))
     share = float((distance(exact.actual, exact.expected) / size)[exact.wrong].max())
-    if share > _SMALL or exact.wrong.double().mean() < 0.5:
+    if share > (_SMALL if exact.wrong.double().mean() >= 0.5 else _TINY):
         return ""
     bound = 10.0 ** math.ceil(math.log10(share))
     return f"If the kernel approximates on purpose, declare kg.tol(approximates={bound:g})."
