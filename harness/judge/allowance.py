@@ -77,7 +77,8 @@ def _outliers(expected: torch.Tensor) -> torch.Tensor | None:
     Nearly equal values count once, so that a mask's level is an outlier however often it occurs.
     """
     sizes = expected.abs()
-    sampled = sizes.flatten()[:: sizes.numel() // _SAMPLED | 1].bfloat16().unique()
+    sampled = sizes.flatten()[:: sizes.numel() // _SAMPLED | 1].bfloat16().float()
+    sampled = sampled.sort().values.unique_consecutive()
     limit = _OUTLIER * float(sampled[(len(sampled) - 1) * 3 // 4])
     return sizes > limit if 0 < limit < sizes.max() else None
 

@@ -43,8 +43,8 @@ class Comparison:
 
     def would_reject(self, values: torch.Tensor | int) -> bool:
         """Whether a kernel that gave `values` would fail on a finite element."""
-        near = (self.expected - values).abs() <= self.allowed
-        return bool((~near & self.expected.isfinite() & self.allowed.isfinite()).any())
+        near = (self.expected - values).abs_() <= self.allowed
+        return bool((~near & (self.expected.abs() + self.allowed < torch.inf)).any())
 
 
 def compare(

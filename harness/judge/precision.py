@@ -78,6 +78,7 @@ class Errors:
     # result.
     usual_size: Callable[[], float]
     plain_size: Callable[[], float]  # its RMS on normal inputs
+    given: torch.dtype  # the finest among the inputs' floats
 
     @cached_property
     def _actual(self) -> torch.Tensor:
@@ -159,7 +160,21 @@ class Errors:
         if self._within(_AMPLIFIED, "unavoidable"):
             return False
         plain = torch.full_like(self._unit, self.plain_size())
-        return self.actual > _AMPLIFIED * self.norm(least_error(plain, self.seen.dtype))
+        return self.actual > _AMPLIFIED * self.norm(least_error(plain, self._standard()))
+
+    def _standard(self) -> torch.dtype:
+        """The type in whose roundings an error counts as amplified.
+
+        A float32 loss of stored bfloat16 logits has their error, with nothing amplified. That is no
+        excuse for a result which was rounded at the end, and only then widened.
+        """
+        values = self.seen.actual
+        if self.given.itemsize >= self.seen.dtype.itemsize:
+            return self.seen.dtype
+        is_widened = (
+            len(values.unique()) >= _ENOUGH_ERRORS and values.to(self.given).eq(values).all()
+        )
+        return self.seen.dtype if is_widened else self.given
 
     def _is_unstable(self) -> bool:
         """A formula may cancel more than the reference's, so long as float32 bears that."""

@@ -44,8 +44,11 @@ class SitedOracle(Oracle):
         site = RoundingSite(_users_line() if self._locates else None, format_, rounded)
         with np.errstate(all="ignore"):
             values = self._rounder(site, given := wide.numpy())
-        rounded_values = torch.from_numpy(np.asarray(values))
-        return wide if values is given else torch.empty_like(wide).copy_(rounded_values)
+        if values is given:
+            return wide
+        rounded = torch.from_numpy(np.asarray(values))
+        is_alike = rounded.stride() == wide.stride() and rounded.dtype == wide.dtype
+        return rounded if is_alike else torch.empty_like(wide).copy_(rounded)
 
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor

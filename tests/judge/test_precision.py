@@ -132,3 +132,36 @@ def test_stored_factors_of_a_sum_of_products_are_operands_as_a_dots_are():
 
     op = declare(kernel, reference, builder, params={})
     assert search(op, torch.bfloat16, examples=10).status == "passed"
+
+
+def with_float32(function):
+    return lambda k, v: function(k.float() @ v.float().T)
+
+
+def loss_of(scores):
+    return scores.logsumexp(-1).sum()
+
+
+def normal_pair(make, n):
+    return {name: make.tensor(n, 8, low=0.5, high=1) for name in "kv"}
+
+
+def test_a_float32_loss_may_come_from_stored_narrow_scores(monkeypatch):
+    op = declare(lambda k, v: loss_of((k @ v.T).float()), with_float32(loss_of), normal_pair)
+    assert search(op, torch.bfloat16).status == "passed"
+    monkeypatch.setattr(Errors, "_standard", lambda self: self.seen.dtype)
+    assert search(op, torch.bfloat16).status == "failed"
+
+
+def test_a_float32_result_that_was_only_widened_is_a_finding():
+    op = declare(lambda k, v: (k @ v.T).float(), with_float32(torch.clone), pair)
+    assert search(op, torch.bfloat16).failures[0].finding.cause == "rounding"
+
+
+def test_float32_state_may_not_pass_through_the_type_of_its_updates():
+    op = declare(
+        lambda state, step: state.to(step.dtype).float() + step.float() / 64,
+        lambda state, step: state + step.float() / 64,
+        lambda make, n: {"state": make.tensor(n, dtype=torch.float32), "step": make.tensor(n)},
+    )
+    assert search(op, torch.bfloat16).failures[0].finding.cause == "rounding"

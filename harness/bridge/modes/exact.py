@@ -52,7 +52,7 @@ class ExactSession(EmulatedSession):
     def _buffer(self, storage: torch.UntypedStorage) -> emulator.Buffer:
         def shadow(dtype: np.dtype) -> np.ndarray:
             with torch._C._DisableTorchDispatch():
-                values = self._hooks.shadow_of(storage, getattr(torch, dtype.name))
+                values = self._hooks.shadow_of(storage, getattr(torch, dtype.type.__name__))
                 return values.numpy()
 
         return replace(memory.buffer_of(storage), fresh=False, shadow=shadow)

@@ -238,12 +238,15 @@ class Judgement:
             values = numbers_of(run.steps, step, name, exact) if run else None
             return distance(exact if values is None else values, exact)
 
+        inputs = tensors(self.expectation.sample.steps[step - 1]).values()
+        floats = [one.dtype.to_real() for one in inputs if one.dtype in WIDER]
         return Errors(
             seen,
             self._bits(name),
             with_only,
             partial(self._usual_size, step, name),
             partial(self._plain_size, step, name),
+            min(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64),
         )
 
     def _narrow_sum(

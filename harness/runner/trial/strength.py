@@ -41,7 +41,7 @@ def evidence_of(record: CallRecord, so_far: Evidence) -> Evidence:
 
 
 def _is_judged(comparison: Comparison) -> bool:
-    return any(one.allowed.isfinite().any() for one in (comparison, comparison.logic) if one)
+    return any((one.allowed < torch.inf).any() for one in (comparison, comparison.logic) if one)
 
 
 def _rejects_zeros(comparison: Comparison, before: object) -> bool:
