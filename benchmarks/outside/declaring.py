@@ -11,13 +11,16 @@ HEAD = 32
 SEQUENCE = dict(params={"length": kg.size(1, 80)}, dtypes=["bfloat16"])
 
 
-def declare(name, kernel, formula, builder, params=ROWS, **options):
-    """`kernel` and `formula` take the inputs in order. `formula` gets float32 ones."""
+def declare(name, kernel, formula, builder, params=ROWS, result=None, **options):
+    """`kernel` and `formula` take the inputs in order. `formula` gets float32 ones.
+
+    Its results are cast to `result`, or to the type of the first input.
+    """
 
     def reference(**inputs):
-        dtype = next(iter(inputs.values())).dtype
+        dtype = result or next(iter(inputs.values())).dtype
         wide = (one.float() if one.is_floating_point() else one for one in inputs.values())
-        return map_leaves(lambda _, result: result.to(dtype), formula(*wide))
+        return map_leaves(lambda _, one: one.to(dtype), formula(*wide))
 
     return kg.op(
         name=name,
@@ -35,6 +38,18 @@ def tensors(*names, grad=True, **ranges):
         shapes = {name: (cols,) if name in ("weight", "bias") else (rows, cols) for name in names}
         return {
             name: make.tensor(*shape, grad=grad, contiguous=True, **ranges)
+            for name, shape in shapes.items()
+        }
+
+    return build
+
+
+def made(**shapes):
+    """A builder of contiguous tensors with gradients. A shape may name `rows` and `cols`."""
+
+    def build(make, **sizes):
+        return {
+            name: make.tensor(*(sizes.get(one, one) for one in shape), grad=True, contiguous=True)
             for name, shape in shapes.items()
         }
 

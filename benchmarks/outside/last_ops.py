@@ -1,8 +1,8 @@
-"""The ops that were chosen last, so as to try the judge on kernels that it had not seen."""
+"""Activations, utilities and recurrences of fla, and two mixing ops of Liger."""
 
 import torch
 import torch.nn.functional as F
-from declaring import HEAD, SEQUENCE, declare, heads, log_gates, rms, tensors
+from declaring import HEAD, SEQUENCE, declare, heads, log_gates, made, rms, tensors
 from fla.modules import activations
 from fla.ops.linear_attn import fused_recurrent_linear_attn
 from fla.ops.rwkv6 import fused_recurrent_rwkv6
@@ -29,18 +29,6 @@ def rwkv6(r, k, v, w, u):
 def over_depth(values, query, weight):
     scores = (rms(values) * weight * query).sum(-1).softmax(0)
     return (scores[..., None] * values).sum(0)
-
-
-def made(**shapes):
-    """A builder of contiguous tensors with gradients. A shape may name `rows` and `cols`."""
-
-    def build(make, **sizes):
-        return {
-            name: make.tensor(*(sizes.get(one, one) for one in shape), grad=True, contiguous=True)
-            for name, shape in shapes.items()
-        }
-
-    return build
 
 
 declare(

@@ -205,3 +205,48 @@ def test_with_no_kernel_the_functions_are_listed(tmp_path):
 def test_wrong_usage_writes_nothing(tmp_path, kernel, command, said):
     code, output = capture(tmp_path, kernel, *command)
     assert (code, said in output, (tmp_path / "ops.py").exists()) == (2, True, False), output
+
+
+ROTATING = (
+    TRITON
+    + """
+@triton.jit
+def _twice(x_ptr):
+    tl.store(x_ptr + tl.program_id(0), 2 * tl.load(x_ptr + tl.program_id(0)))
+
+class Twice(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, mode):
+        ctx.mode = mode
+        _twice[(x.numel(),)](y := x.clone(memory_format=torch.contiguous_format))
+        return y
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad.mul_(2) if ctx.mode == "c" and grad.is_contiguous() else grad * 2, None
+
+def rotate(x, turns, mode):
+    assert (x == x).all()
+    return Twice.apply(x, mode), turns.real * 2
+
+def reference(x, turns):
+    return 2 * x, turns.real * 2
+
+if __name__ == "__main__":
+    for n, mode in zip((5, 8, 11, 40), "abcd"):
+        x = torch.randn(n, device="cuda", requires_grad=True)
+        rotate(x, torch.randn(n, dtype=torch.complex64, device="cuda"), mode)
+"""
+)
+
+
+@pytest.mark.slow
+def test_complex_inputs_an_option_that_overwrites_and_a_wrapper_that_needs_values(tmp_path):
+    write(tmp_path, {"turn.py": ROTATING})
+    code, output = capture(
+        tmp_path, "turn:rotate", sys.executable, "turn.py", reference="turn:reference"
+    )
+    assert (code, "PASSED rotate" in output) == (0, True), output
+    text = (tmp_path / "ops.py").read_text()
+    assert "torch.view_as_complex(make.tensor(n, 2, " in text and "clobbers=[kg.UPSTREAM]" in text
+    assert "# No workloads, so this is not checked: overflow" in text

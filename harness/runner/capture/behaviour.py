@@ -1,8 +1,8 @@
-"""Fit a draft to what the kernel returns, what it overwrites and the layouts that it takes."""
+"""Fit a draft to what the kernel returns and overwrites, and to the layouts and runs it takes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -19,6 +19,9 @@ from kernelgauge.runner.capture.trying import Trying
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.sides import Side
+from kernelgauge.runner.trial.workloads import dry_run
+
+_DRY_RUN_S: Final = 300.0
 
 
 def _outcome(failure: Finding) -> str:
@@ -59,7 +62,7 @@ def _plain_cases(trying: Trying) -> Iterator[Case]:
 def settle_writes(trying: Trying) -> None:
     """What only the kernel writes to is scratch, since there is nothing to compare it with."""
     draft, op, device = trying.draft, trying.op, trying.platform.device
-    sample = build_sample(op, case := next(_plain_cases(trying)), device)
+    sample = build_sample(op, next(_plain_cases(trying)), device)
     [outputs] = Side(op, op.reference or op.kernel, sample, device, leads=True).run()
     before, after = tensors(sample.steps[0]), tensors(outputs.inputs)
     written = [
@@ -71,13 +74,14 @@ def settle_writes(trying: Trying) -> None:
     draft.mutates = [name for name in draft.mutates if name not in scratch]
     draft.clobbers = list(map(repr, scratch))
     trying.declare()
-    for tried in (case, replace(case, params=trying.seen)):
-        found = [one for one in trying.findings(tried) if one.kind is Kind.INPUT_MODIFIED]
-        # Calls are watched only while they run forward.
-        for finding in found if any(one.requires_grad for one in before.values()) else ():
-            owners = [repr(name) for name in draft.inputs if is_under(finding.subject, name)]
-            is_upstream = "upstream" in finding.message
-            draft.clobbers += ["kg.UPSTREAM"] if is_upstream else owners
+    # Calls are watched only while they run forward. What is overwritten may depend on an option, or
+    # on a size at which `contiguous()` makes no copy.
+    has_backward = any(one.requires_grad for one in before.values())
+    for params in (trying.seen, *trying.accepted) if has_backward else ():
+        for finding in trying.findings(Case(params, trying.dtype), judged=False):
+            if finding.kind is Kind.INPUT_MODIFIED:
+                owners = [repr(name) for name in draft.inputs if is_under(finding.subject, name)]
+                draft.clobbers += ["kg.UPSTREAM"] if "upstream" in finding.message else owners
     draft.clobbers = list(dict.fromkeys(draft.clobbers))
     if draft.clobbers:
         draft.remark(
@@ -98,7 +102,8 @@ def _fails_with(trying: Trying, case: Case, field: str) -> Finding | None:
 def free_layouts(trying: Trying) -> None:
     """Each tensor gets every layout that the op is right in, and all that it was seen in."""
     draft = trying.draft
-    made = [part for parts in draft.inputs.values() for part in parts if isinstance(part, Made)]
+    parts = (part for parts in draft.inputs.values() for part in parts)
+    made = [one for one in parts if isinstance(one, Made) and not one.before]
     trying.declare()
     case = next((one for one in _plain_cases(trying) if not trying.findings(one)), None)
     allowed = {}
@@ -122,3 +127,16 @@ def free_layouts(trying: Trying) -> None:
             draft.remark("contiguous_upstream=", said)
     for tensor in made:
         tensor.contiguous = allowed[tensor.path]
+
+
+def settle_workloads(trying: Trying) -> None:
+    """A workload that has no dry run, as when a wrapper calls `item()`, leaves the op unchecked."""
+    trying.declare()
+    draft, op = trying.draft, trying.op
+    for workload in op.workloads:
+        isolation.expect_silence(_DRY_RUN_S)
+        trial = dry_run(op, Case(workload.params, workload.dtypes[0]), trying.platform.gpu)
+        if trial.unchecked:
+            draft.workloads = []
+            draft.remark("workloads=", f"No workloads, so this is not checked: {trial.unchecked}.")
+            return

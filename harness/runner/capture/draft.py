@@ -66,11 +66,12 @@ class Made:
     arguments: list[str]  # of `make.tensor`
     seen_as: str  # the narrowest value of `contiguous` that allows all that was seen
     contiguous: str = "True"
+    before: str = ""  # a call that takes it, and needs it contiguous
     after: str = ""
 
     def __str__(self) -> str:
         layout = [f"contiguous={self.contiguous}"] * (self.contiguous != "False")
-        return f"make.tensor({', '.join([*self.arguments, *layout])}){self.after}"
+        return f"{self.before}make.tensor({', '.join([*self.arguments, *layout])}){self.after}"
 
 
 @dataclass

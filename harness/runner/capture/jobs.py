@@ -92,6 +92,7 @@ def _refine(draft: Draft, job: CaptureJob, emit: pool.Emit) -> None:
         narrowing.add_long_cases(trying)
         behaviour.settle_writes(trying)
         behaviour.free_layouts(trying)
+        behaviour.settle_workloads(trying)
 
 
 def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:

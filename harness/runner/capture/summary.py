@@ -33,16 +33,17 @@ def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
 
 def _of_tensor(tensor: torch.Tensor) -> SeenTensor:
     facts: dict[str, Any] = {}
-    if tensor.numel() and not tensor.is_floating_point():
+    is_float = tensor.is_floating_point() or tensor.is_complex()
+    if tensor.numel() and not is_float:
         facts = _of_integers(tensor.detach().flatten().long())
-    elif tensor.numel():
+    elif tensor.numel() and not tensor.is_complex():
         values = tensor.detach().float().nan_to_num(0, 0, 0)
         facts = {"low": float(values.min()), "high": float(values.max())}
     return SeenTensor(
         tuple(tensor.shape),
         tensor.stride(),
         dtype_name(tensor.dtype),
-        tensor.is_floating_point(),
+        is_float,
         tensor.is_contiguous(),
         tensor.requires_grad and torch.is_grad_enabled(),
         not tensor.is_cuda,
@@ -77,7 +78,7 @@ def _of_value(value: Any) -> SeenValue:
 
 def summarise(value: Any) -> Callable[[], Seen]:
     """Call this before the call, and what it returns after it: that tells which tensors changed."""
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_complex():
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
         seen, before = _of_tensor(value), value.detach().clone()
         return lambda: dataclasses.replace(seen, changed=not same_bits(value, before))
     is_record = dataclasses.is_dataclass(value) or hasattr(value, "_fields")

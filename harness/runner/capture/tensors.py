@@ -59,6 +59,10 @@ def float_tensor(
     """`dtype` is code, or empty for the case's."""
     seen, argument = [one for one in column if one], path.partition("[")[0]
     dims, after = list(map(str, shape)) or ["()"], ""
+    if all(one.dtype.startswith("complex") for one in seen):
+        parts = [*map(str, shape), "2", *["grad=True"] * any(one.grad for one in seen)]
+        parts.append(f"dtype={dtype}.to_real()")
+        return Made(path, parts, "True", before="torch.view_as_complex(", after=")")
     strided = [one for one in seen if not one.is_contiguous]
     if (
         strided == seen

@@ -1,6 +1,7 @@
 """Run a draft as it stands on chosen cases, to learn what the op accepts and what that costs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -82,9 +83,9 @@ class Trying:
                 self._refusals[key] = f"{who} raises {describe(error.__cause__ or error)}"
         return self._refusals[key]
 
-    def findings(self, case: Case) -> tuple[Finding, ...]:
+    def findings(self, case: Case, *, judged: bool = True) -> tuple[Finding, ...]:
         self._beat()
-        op, platform = self.op, self.platform
+        op, platform = self.op if judged else replace(self.op, reference=None), self.platform
         try:
             sample = build_sample(op, case, platform.device)
             return run_trial(op, sample, platform, effort=Effort.HASTY).findings
