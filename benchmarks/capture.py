@@ -2,7 +2,7 @@
 
 SOURCES is a folder with the unpacked source distributions of conch-triton-kernels 1.3 and
 liger-kernel 0.8.7. Both must be installed too, and Liger's tests need transformers. The third
-group also takes those of cut-cross-entropy 25.1.1 and xformers 0.0.36, which need no installing.
+group also takes that of cut-cross-entropy 25.1.1, which needs no installing.
 """
 
 import argparse

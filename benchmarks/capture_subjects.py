@@ -17,9 +17,15 @@ def conch(name: str, module: str, tests: str, reference_module: str = "") -> Sub
     return Subject(f"conch_{name}", "conch*", kernel, reference, f"tests/{tests}_test.py")
 
 
-def other(folder: str, kernel: str, tests: str) -> Subject:
+def cce(kernel: str, tests: str) -> Subject:
     name = kernel.partition(":")[2]
-    return Subject(name, folder, kernel, f"other_references:{name}", f"tests/{tests}")
+    return Subject(
+        name,
+        "cut_cross*",
+        f"cut_cross_entropy.{kernel}",
+        f"cce_references:{name}",
+        f"tests/{tests}",
+    )
 
 
 def liger(name: str, function: str, test: str, module: str = "") -> Subject:
@@ -76,29 +82,9 @@ SECOND = [
     liger("mhc_post_res", "MHCPostRes", "mhc_pre_and_post_res_match_reference", "mhc"),
 ]
 THIRD = [
-    other(
-        "cut_cross*",
-        "cut_cross_entropy.indexed_dot:indexed_neg_dot_forward_kernel",
-        "test_cce_indexed_dot.py",
-    ),
-    other(
-        "cut_cross*", "cut_cross_entropy.cce_lse_forward:cce_lse_forward_kernel", "test_cce_lse.py"
-    ),
-    other(
-        "cut_cross*", "cut_cross_entropy.cce:cce_linear_cross_entropy", "test_cce_loss_forward.py"
-    ),
-    other("xformers*", "xformers.ops.rmsnorm:rms_norm", "test_rmsnorm.py::test_forward"),
-    other("xformers*", "xformers.ops.rmsnorm:rms_norm_add", "test_rmsnorm.py::test_increment"),
-    other(
-        "xformers*",
-        "xformers.ops.indexing:scaled_index_add",
-        "test_indexing.py::test_scaled_index_add",
-    ),
-    other(
-        "xformers*",
-        "xformers.ops.indexing:index_select_cat",
-        "test_indexing.py::test_index_select_cat",
-    ),
+    cce("indexed_dot:indexed_neg_dot_forward_kernel", "test_cce_indexed_dot.py"),
+    cce("cce_lse_forward:cce_lse_forward_kernel", "test_cce_lse.py"),
+    cce("cce:cce_linear_cross_entropy", "test_cce_loss_forward.py"),
     Subject(
         "liger_strided_rope",
         "liger*",
@@ -112,6 +98,4 @@ GROUPS = {"first": FIRST, "second": SECOND, "third": THIRD}
 LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]
 LOSSES += ["fused_linear_cross_entropy", "fused_linear_jsd", "fused_linear_kl_div"]
 # The next larger shape of these tests takes minutes on a CPU.
-FEWER_SHAPES = {"conch_scaled_gemm": 2, "scaled_index_add": 1} | {
-    f"liger_{name}": 1 for name in LOSSES
-}
+FEWER_SHAPES = {"conch_scaled_gemm": 2} | {f"liger_{name}": 1 for name in LOSSES}

@@ -103,7 +103,8 @@ def fused_linear_jsd(
     student_input, student_weight, teacher_input, teacher_weight, jsd_beta, temperature
 ):
     student = _log_probabilities(student_input, student_weight, temperature)
-    return jsd(student, _log_probabilities(teacher_input, teacher_weight, temperature), jsd_beta)
+    teacher = _log_probabilities(teacher_input, teacher_weight, temperature).detach()
+    return jsd(student, teacher, jsd_beta)
 
 
 def fused_linear_kl_div(student_input, student_weight, target, reduction, temperature, eps):

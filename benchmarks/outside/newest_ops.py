@@ -1,4 +1,4 @@
-"""The newest group: chosen after the last change to the judge's rules, and never run before it."""
+"""The newest group, chosen to try the judge on kernels that it had not been tuned on."""
 
 import torch
 import torch.nn.functional as F

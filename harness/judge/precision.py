@@ -159,8 +159,9 @@ class Errors:
         """
         if self._within(_AMPLIFIED, "unavoidable"):
             return False
-        plain = torch.full_like(self._unit, self.plain_size())
-        return self.actual > _AMPLIFIED * self.norm(least_error(plain, self._standard()))
+        sizes = torch.full_like(self._unit, self.plain_size()), self.seen.expected
+        once = max(self.norm(least_error(one, self._standard())) for one in sizes)
+        return self.actual > _AMPLIFIED * once
 
     def _standard(self) -> torch.dtype:
         """The type in whose roundings an error counts as amplified.

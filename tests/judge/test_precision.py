@@ -142,12 +142,12 @@ def loss_of(scores):
     return scores.logsumexp(-1).sum()
 
 
-def normal_pair(make, n):
-    return {name: make.tensor(n, 8, low=0.5, high=1) for name in "kv"}
+def positive_pair(make, n):
+    return {name: make.tensor(n, 8, low=0) for name in "kv"}
 
 
 def test_a_float32_loss_may_come_from_stored_narrow_scores(monkeypatch):
-    op = declare(lambda k, v: loss_of((k @ v.T).float()), with_float32(loss_of), normal_pair)
+    op = declare(lambda k, v: loss_of((k @ v.T).float()), with_float32(loss_of), positive_pair)
     assert search(op, torch.bfloat16).status == "passed"
     monkeypatch.setattr(Errors, "_standard", lambda self: self.seen.dtype)
     assert search(op, torch.bfloat16).status == "failed"
