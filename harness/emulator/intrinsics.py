@@ -26,7 +26,9 @@ def _program_id(op: Operation, planner: Planner) -> Effect:
         ascend = frame.machine.options.shuffle is None
         if grid[axis] == 1 or (ascend and ids[0] // stride == ids[-1] // stride):
             ids = ids[:1]
-        frame.slots[result] = (ids // stride % grid[axis]).astype(np.int32)
+        ids = ids // stride if stride > 1 else ids
+        is_last = math.prod(grid[axis + 1 :]) == 1
+        frame.slots[result] = (ids if is_last else ids % grid[axis]).astype(np.int32)
 
     return program_id
 

@@ -19,6 +19,8 @@ from kernelgauge.model.findings import Kind
 # Elements of a batch's largest tensor. Fewer, and numpy's cost per call dominates; more, and the
 # values fall out of the cache.
 BATCH_ELEMENTS: Final = 1 << 17
+# With a longer buffer than a tile's rows, numpy copies broadcast operands into it to join rows.
+_BUFFER_ELEMENTS: Final = 1024
 # The programs that the largest GPU holds at once. The rest of a grid waits for one to end.
 _MOST_RESIDENT: Final = gpus.PROGRAMS_PER_MULTIPROCESSOR * max(gpus.MULTIPROCESSOR_COUNTS)
 
@@ -43,6 +45,7 @@ def launch(
         confirmer = Confirmer(kernel.pairs, options.compiler)
     try:
         with np.errstate(all="ignore"):
+            np.setbufsize(_BUFFER_ELEMENTS)  # which `errstate` puts back
             arguments = kernel.bind(args, machine.memory, shared=options.audits and programs > 1)
             plan = kernel.plan(machine.memory)
 

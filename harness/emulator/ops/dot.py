@@ -16,6 +16,7 @@ from kernelgauge.ttir import Operation
 _TF32, _TF32_X3, _IEEE, _BF16_X3 = range(4)  # of Triton's InputPrecision
 _TF32_BITS: Final = np.uint32(0xFFFFE000)  # sign, exponent and 10 bits of mantissa
 _MMA_DEPTH: Final = 16  # products that one instruction sums before it rounds to float16
+_CACHED_ELEMENTS: Final = 1 << 16  # of float64 operands and results, that a core's cache holds
 
 # In the order of Triton's ScaleDotElemType. The 6-bit formats have no lowering.
 _SCALED_FORMATS: Final = {0: FLOATS["f8E4M3FN"], 1: FLOATS["f8E5M2"], 5: BF16, 6: F16}
@@ -29,8 +30,16 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     flash attention relies on that to recompute its scores. BLAS in float32 does not: the order of
     its sums depends on the position.
     """
-    exact = widen(a).astype(F64, copy=False) @ widen(b).astype(F64, "C", copy=False)
-    return exact if a.dtype == F64 else exact.astype(F32)
+    if a.dtype == F64:
+        return a @ b.astype(F64, "C", copy=False)
+    a, b = widen(a), widen(b)
+    product = np.empty((max(len(a), len(b)), *a.shape[1:-1], b.shape[-1]), F32)
+    step = max(1, _CACHED_ELEMENTS // (a[0].size + b[0].size + product[0].size))
+    for start in range(0, len(product), step):
+        part = slice(start, start + step)
+        left, right = (x[part] if len(x) > 1 else x for x in (a, b))
+        product[part] = left.astype(F64) @ right.astype(F64, "C")
+    return product
 
 
 def _to_tf32(x: np.ndarray) -> np.ndarray:
