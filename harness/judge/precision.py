@@ -139,17 +139,33 @@ class Errors:
         """
         if not self._actual[self.seen.wrong].isfinite().all():  # an overflow is never ordinary
             return None
-        every, allowed = Roundings("all", self.bits), self.seen.allowed
+        widened = self._allowing(_OUTWEIGHS, "all")
+        if widened.margin > 1 or not self._within(_OUTWEIGHS, "ordinary"):
+            if (inner := self._with_inner_roundings(widened.margin)) is None:
+                return None
+            widened = inner
+        return None if self._is_amplified() or self._is_unstable() else widened
+
+    def _allowing(self, factor: float, name: str) -> Comparison:
+        """With room for `factor` times the largest error that those roundings make."""
+        roundings, allowed = Roundings(name, self.bits), self.seen.allowed
         for sample in range(_SAMPLES):
-            largest = (self.with_only(every, sample) / self._unit).nan_to_num(0, 0).max()
-            allowed = torch.maximum(allowed, self._unit * (_OUTWEIGHS * largest))
+            largest = (self.with_only(roundings, sample) / self._unit).nan_to_num(0, 0).max()
+            allowed = torch.maximum(allowed, self._unit * (factor * largest))
             ratio = torch.minimum((self._actual / allowed).nan_to_num_(0, 0), self.seen.ratio)
             if ratio.max() <= 1:
                 break
-        explained = ratio.max() <= 1 and self._within(_OUTWEIGHS, "ordinary")
-        if not explained or self._is_amplified() or self._is_unstable():
-            return None
         return replace(self.seen, allowed=allowed, ratio=ratio)
+
+    def _with_inner_roundings(self, margin: float) -> Comparison | None:
+        """A pass, if float32 explains the error once the steps inside an operator are counted.
+
+        A sum or a product rounds at each step, and the repeats round only its result.
+        """
+        if margin * _OUTWEIGHS > _AMPLIFIED:  # too far off to be worth the runs
+            return None
+        widened = self._allowing(_AMPLIFIED, "float32")
+        return widened if widened.margin <= 1 else None
 
     def _is_amplified(self) -> bool:
         """A narrow value may be stored, but not where a later cancellation makes much of that.

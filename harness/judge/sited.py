@@ -46,9 +46,9 @@ class SitedOracle(Oracle):
             values = self._rounder(site, given := wide.numpy())
         if values is given:
             return wide
-        rounded = torch.from_numpy(np.asarray(values))
-        is_alike = rounded.stride() == wide.stride() and rounded.dtype == wide.dtype
-        return rounded if is_alike else torch.empty_like(wide).copy_(rounded)
+        changed = torch.from_numpy(np.asarray(values))
+        is_alike = changed.stride() == wide.stride() and changed.dtype == wide.dtype
+        return changed if is_alike else torch.empty_like(wide).copy_(changed)
 
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor

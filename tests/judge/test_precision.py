@@ -165,3 +165,10 @@ def test_float32_state_may_not_pass_through_the_type_of_its_updates():
         lambda make, n: {"state": make.tensor(n, dtype=torch.float32), "step": make.tensor(n)},
     )
     assert search(op, torch.bfloat16).failures[0].finding.cause == "rounding"
+
+
+def test_the_steps_inside_a_float32_sum_round_too(monkeypatch):
+    op = closed_gates()
+    assert search(op, seed=8, examples=None).status == "passed"
+    monkeypatch.setattr(Errors, "_with_inner_roundings", lambda self, margin: None)
+    assert search(op, seed=8, examples=None).status == "failed"
