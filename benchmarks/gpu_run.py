@@ -40,6 +40,7 @@ STOPPED = "stopped at the limit"
 OPS = (
     *("rms_norm", "linear", "attention", "cross_entropy", "adamw"),
     *("moe", "softmax", "layer_norm", "swiglu", "transformer_layer"),
+    *("paged_attention", "fp8_linear"),
 )
 STAGES = ("tests", "first", "do_bench", "bench", "suites", "kernel_speed")
 

@@ -67,6 +67,10 @@ def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
     if op == "linear":
         yield times.speedup("torch", FORWARD, 0.9)
         yield times.speedup("torch", BACKWARD, 0.9)
+    elif op == "fp8_linear":
+        yield from (times.speedup("torch", phase, 1.5) for phase in (FORWARD, BACKWARD))
+    elif op == "paged_attention":
+        yield times.bandwidth("forward", 0.9)
     elif op == "attention":
         if p["queries"] == 8192:
             scores = p["batch"] * p["kv_heads"] * p["group"] * p["queries"] * p["keys"]

@@ -8,23 +8,40 @@ Prints a Markdown table with a row for each workload, and exits 1 if a target is
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from kernelgauge.model.gpus import DEFAULT_TARGETS
+from kernelgauge.model.gpus import targets_of
+from kernelgauge.reports.store.metrics import ACCURACY
 from kernelgauge.reports.store.schema import Cost
 from kernelgauge.runner.bench.plan import INFO, BenchSettings
 from kernelgauge.runner.bench.scheduler import bench
+from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.process.targets import discover
 
 MOST_BYTES = 1.15
 WIDE_BITS = 128
 WGMMA = 2  # on the `tensor_cores` scale
-MEMORY_BOUND = ("adamw", "cross_entropy", "layer_norm", "rms_norm", "softmax", "swiglu")
-MATRIX_KERNELS = ("_attention_", "_grouped_kernel", "_linear_kernel", "_weight_gradient_kernel")
+MEMORY_BOUND = (
+    "adamw",
+    "cross_entropy",
+    "layer_norm",
+    "paged_attention",
+    "rms_norm",
+    "softmax",
+    "swiglu",
+)
+FORWARD_ONLY = ("adamw", "paged_attention")
+MATRIX_KERNELS = (
+    "_attention_",
+    "_fp8_product_kernel",
+    "_grouped_kernel",
+    "_linear_kernel",
+    "_weight_gradient_kernel",
+)
 # These move a few values a token or a tensor, to or from scattered places.
 BOOKKEEPING = ("_adamw_advance_kernel", "_route_", "_count_pairs_kernel", "_place_pairs_kernel")
-# These read whole rows, and write a value or two for each.
-REDUCTIONS = ("_cross_entropy_forward_kernel", "_norm_row_sums_kernel")
+# These write a value or two for each row that they read, or one row for many.
+REDUCTIONS = ("_cross_entropy_forward_kernel", "_norm_row_sums_kernel", "_paged_merge_kernel")
 
 COLUMNS = (
     "Op", "Workload", "Compiles and fits", "Registers", "Spills", "Accesses", "wgmma",
@@ -36,11 +53,9 @@ def on_hopper(costs: list[Cost], metric: str) -> list[Cost]:
     return [cost for cost in costs if cost.target == "sm_90" and cost.metric == metric]
 
 
-def fitting_targets(costs: list[Cost]) -> list[str]:
+def fitting_targets(costs: list[Cost], targets: Sequence[str]) -> list[str]:
     """Those for which every kernel that any target has was built."""
-    kernels = {
-        target: {c.kernel for c in costs if c.target == target} for target in DEFAULT_TARGETS
-    }
+    kernels = {target: {c.kernel for c in costs if c.target == target} for target in targets}
     every = set().union(*kernels.values())
     return [target for target, built in kernels.items() if every and built == every]
 
@@ -62,7 +77,7 @@ def byte_ratio(costs: list[Cost], phase: str) -> tuple[float, bool] | None:
 
 
 def bytes_cell(op: str, costs: list[Cost], phase: str) -> tuple[str, bool]:
-    if op not in MEMORY_BOUND or (op, phase) == ("adamw", "backward"):
+    if op not in MEMORY_BOUND or (op in FORWARD_ONLY and phase == "backward"):
         return "", True
     if (found := byte_ratio(costs, phase)) is None:
         return "not counted", False
@@ -75,10 +90,10 @@ def bytes_cell(op: str, costs: list[Cost], phase: str) -> tuple[str, bool]:
     return f"{ratio:.2f} (two passes)", ratio <= MOST_BYTES * floor
 
 
-def cells(op: str, costs: list[Cost]) -> Iterator[tuple[str, bool]]:
+def cells(op: str, costs: list[Cost], targets: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """The text of each column after the workload, and whether it meets its target."""
-    fitting = fitting_targets(costs)
-    yield f"{len(fitting)} of {len(DEFAULT_TARGETS)}", len(fitting) == len(DEFAULT_TARGETS)
+    fitting = fitting_targets(costs, targets)
+    yield f"{len(fitting)} of {len(targets)}", len(fitting) == len(targets)
     yield f"{max((c.value for c in on_hopper(costs, 'registers')), default=0):.0f}", True
     spills = sum(cost.value for cost in on_hopper(costs, "spills"))
     yield f"{spills:.0f}", spills == 0
@@ -103,15 +118,18 @@ def sizes_of(workload: str) -> str:
 
 def main() -> int:
     settings = BenchSettings(processes=0, sweeps=False, jobs=len(os.sched_getaffinity(0)))
-    run = bench(discover(sys.argv[1:]), settings)
+    refs = discover(sys.argv[1:])
+    run = bench(refs, settings)
+    targets = {op.name: list(targets_of(op.gpus)) for op in map(load, refs)}
     workloads = defaultdict(list)
     for cost in run.costs:
-        workloads[cost.op, cost.workload, cost.dtype].append(cost)
+        if cost.metric != ACCURACY:  # measured at a small size of its own
+            workloads[cost.op, cost.workload, cost.dtype].append(cost)
 
     missed = 0
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for (op, workload, dtype), costs in workloads.items():
-        row = list(cells(op, costs))
+        row = list(cells(op, costs, targets[op]))
         missed += sum(not met for _, met in row)
         texts = [text if met else f"**{text}: missed**" for text, met in row]
         print(f"| `{op}` | {sizes_of(workload)}, {dtype} | {' | '.join(texts)} |")

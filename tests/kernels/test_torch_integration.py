@@ -71,7 +71,7 @@ def test_tokens_never_change_which_kernels_are_compiled(op):
     assert all(variants)
 
 
-@pytest.mark.parametrize("op", [*OPS, "adamw"])
+@pytest.mark.parametrize("op", [*OPS, "adamw", "paged_attention"])
 def test_the_host_never_waits(op):
     declared = load(discover([op])[0])
     workload = declared.workloads[0]
@@ -83,7 +83,7 @@ def test_the_host_never_waits(op):
     assert not any(traced.syncs for traced in tracer.passes.values())
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", [op for op in OPS if op != "fp8_linear"])
 def test_autocast_narrows_matrix_products_only(cuda, op):
     inputs = arguments(op)
     with torch.autocast("cuda", torch.float16):

@@ -1,13 +1,14 @@
-"""Small arguments for each differentiable bundled kernel, at any token count."""
+"""Small arguments for each bundled kernel, at any token count."""
 
 import torch
 
 from kernelgauge import kernels
 
 HIDDEN = 32
+# Those that have a backward pass.
 OPS = (
-    "attention", "cross_entropy", "layer_norm", "linear", "moe", "rms_norm", "softmax", "swiglu",
-    "transformer_layer",
+    "attention", "cross_entropy", "fp8_linear", "layer_norm", "linear", "moe", "rms_norm",
+    "softmax", "swiglu", "transformer_layer",
 )  # fmt: skip
 
 
@@ -29,6 +30,8 @@ def arguments(op, tokens=5, dtype=torch.float32):
         case "cross_entropy":
             target = torch.randint(HIDDEN, (2, tokens), device="cuda")
             return {"logits": x, "target": target, "label_smoothing": 0.1}
+        case "fp8_linear":
+            return {"x": x, "weight": new(48, HIDDEN), "bias": new(48)}
         case "layer_norm":
             return {"x": x, "weight": new(HIDDEN), "bias": new(HIDDEN), "residual": new(*x.shape)}
         case "linear":
@@ -37,6 +40,16 @@ def arguments(op, tokens=5, dtype=torch.float32):
             weights = {"gate_up": new(4, 32, HIDDEN) / 4, "down": new(4, HIDDEN, 16) / 4}
             weights = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
             return {"x": x, "router_logits": new(2, tokens, 4), **weights, "top_k": 2}
+        case "paged_attention":
+            tables = torch.arange(2 * tokens, device="cuda").view(2, tokens).flip(1)
+            key_cache, value_cache = (new(2 * tokens, 4, 2, 24).detach() for _ in range(2))
+            return {
+                "query": new(2, 4, 24).detach(),
+                "key_cache": key_cache,
+                "value_cache": value_cache,
+                "block_tables": tables,
+                "lengths": torch.tensor([4 * tokens - 1, 2], device="cuda"),
+            }
         case "rms_norm":
             return {"x": x, "weight": new(HIDDEN)}
         case "softmax":
