@@ -48,6 +48,21 @@ def test_other_products_have_the_cards_bits_only_on_request():
     )
 
 
+@pytest.mark.parametrize("gpu", ["h100", "b200"])
+def test_zeros_that_pad_a_tile_change_no_other_elements_bits(gpu):
+    a, b = torch.randn(2, 64, 256, generator=torch.Generator().manual_seed(0))
+    a[:, 150:] = 0
+    padded_a, padded_b = a.clone(), b.clone()
+    padded_a[20:], padded_b[33:], a[-1] = 0, 0, 1
+    with kg.emulate(gpu):
+        whole, padded = (
+            product(*(tile.to(torch.float8_e4m3fn) for tile in pair))
+            for pair in ((a, b), (padded_a, padded_b))
+        )
+    whole[20:], whole[:, 33:] = 0, 0
+    assert torch.equal(padded, whole)
+
+
 def search_fp8(kernel, depth, examples):
     def builder(make, depth):
         options = {"dtype": torch.float8_e4m3fn, "low": 0, "high": 1, "contiguous": True}

@@ -29,20 +29,39 @@ class Unit:
         """`a @ b + total`, in the type of `total`."""
         dtype, left, right = total.dtype, widen(a).astype(F64), widen(b).astype(F64)
         plain = left @ right + widen(total)
+        # Zeros that pad a tile add no product, and most of a small case's tiles are padding.
+        rows, depth, cols = _extent(left, -2), _extent(left, -1), _extent(right, -1)
+        held = np.s_[..., :rows, :cols]
+        left, right = left[..., :rows, :depth], right[..., :depth, :cols]
         a_exponents, b_exponents = _exponents(left, a.dtype), _exponents(right, b.dtype)
+        if a.itemsize == 1:  # float32 holds a product of fp8 values, however it is aligned
+            left, right = left.astype(F32), right.astype(F32)
+        left = np.broadcast_to(left, (*plain.shape[:-2], rows, depth))
+        total = np.broadcast_to(total, plain.shape)
         for start in range(0, a.shape[-1], self.terms):
-            depth, carried = slice(start, start + self.terms), widen(total).astype(F64)
+            terms, carried = slice(start, start + self.terms), widen(total).astype(F64)
             carried, apart = (np.zeros_like(carried), carried) if self.adds_apart else (carried, 0)
-            largest = (a_exponents[..., depth, None] + b_exponents[..., None, depth, :]).max(-2)
-            largest = np.maximum(largest, _exponents(carried, dtype)).clip(-500)
-            scale = np.ldexp(1.0, self.aligned_bits - largest)
-            products = left[..., depth, None] * right[..., None, depth, :] * scale[..., None, :]
-            exact = (np.trunc(products, out=products).sum(-2) + np.trunc(carried * scale)) / scale
+            exponents = a_exponents[..., terms, None] + b_exponents[..., None, terms, :]
+            largest = _exponents(carried, dtype)
+            largest[held] = np.maximum(largest[held], exponents.max(-2, initial=_NO_EXPONENT))
+            scale = np.ldexp(1.0, self.aligned_bits - largest.clip(-500))
+            products = left[..., terms, None] * right[..., None, terms, :]
+            # Only products of zero meet a scale that their type does not hold.
+            factor = scale[held].clip(max=np.finfo(left.dtype).max).astype(left.dtype)
+            products *= factor[..., None, :]
+            exact = np.trunc(carried * scale)
+            exact[held] += np.trunc(products, out=products).sum(-2, F64)
+            exact /= scale
             if dtype == F32:
                 fraction, exponent = np.frexp(exact)
                 exact = np.ldexp(np.trunc(fraction * 2**self.sum_bits), exponent - self.sum_bits)
             total = round_to(exact + apart, dtype)
         return np.where(np.isfinite(plain), total, round_to(plain, dtype))
+
+
+def _extent(tiles: np.ndarray, axis: int) -> int:
+    """How far along `axis` any of the tiles holds more than zeros."""
+    return int(np.nonzero(np.moveaxis(tiles, axis, 0))[0].max(initial=-1)) + 1
 
 
 def _exponents(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
