@@ -47,11 +47,13 @@ def compare_exact(
     An element that is not finite on either side is left to the comparison of the kernel as it is.
     """
     error = distance(exact, expected)
-    width = torch.zeros_like(error) + approximation
-    if dtype in WIDER:
+    if dtype not in WIDER:
+        width = torch.zeros_like(error) + approximation
+    else:
         info = torch.finfo(dtype)
         # No input can show a difference that is below the result's least subnormal.
-        width += expected.abs() * _RELATIVE + info.tiny * info.eps / 2
+        width = expected.abs().double().mul_(_RELATIVE)
+        width += info.tiny * info.eps / 2 + approximation
         for rounded, wide in zip(as_they_are, (exact, expected), strict=True):
             width.add_((rounded - wide).abs_().nan_to_num_(0, 0), alpha=_OF_ROUNDING)
         if not all_finite(error + width):
