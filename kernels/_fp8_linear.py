@@ -21,7 +21,7 @@ ALIGNMENT = 16
 
 class _Operand(NamedTuple):
     values: Tensor  # e4m3 [rows, terms], aligned, and padded with zeros
-    scale: Tensor  # for each `block_rows` x 128 of the values
+    scale: Tensor  # for each `block_rows` x 128 of the values; by columns if that is 1
     block_rows: int
 
 
@@ -39,9 +39,9 @@ def _set_tiles(arguments: dict[str, Any]) -> None:
     ],
     key=["cols", "SQUARE"],
 )
-@triton.jit(do_not_specialize=["a_down", "a_across", "b_down", "b_across", "rows", "blocks"])
+@triton.jit(do_not_specialize=["a_across", "b_down", "b_across", "rows", "blocks"])
 def _fp8_product_kernel(
-    a: tl.tensor_descriptor, a_scale_ptr: tl.tensor, a_down: tl.int64, a_across: tl.int64,
+    a: tl.tensor_descriptor, a_scale_ptr: tl.tensor, a_across: tl.int64,
     b: tl.tensor_descriptor, b_scale_ptr: tl.tensor, b_down: tl.int64, b_across: tl.int64,
     bias_ptr: tl.tensor, out_ptr: tl.tensor, rows: tl.int32, cols: tl.int32, blocks: tl.int32,
     SQUARE: tl.constexpr, BLOCK_M: tl.constexpr,
@@ -56,12 +56,12 @@ def _fp8_product_kernel(
             a.load([(down * BLOCK_M).to(tl.int32), block * BLOCK]),
             b.load([(across * BLOCK).to(tl.int32), block * BLOCK]).T,
         )
-        a_scale = load_float(a_scale_ptr + row * a_down + block * a_across, row < rows)
+        a_scale = load_float(a_scale_ptr + row + block * a_across, row < rows)
         if SQUARE:
             b_scale = tl.load(b_scale_ptr + across * b_down + block * b_across)
             total += part * (a_scale * b_scale)[:, None]
         else:
-            b_scale = load_float(b_scale_ptr + col * b_down + block * b_across, col < cols)
+            b_scale = load_float(b_scale_ptr + col + block * b_across, col < cols)
             total += part * a_scale[:, None] * b_scale[None, :]
     if bias_ptr is not None:
         total += load_float(bias_ptr + col, col < cols)[None, :]
@@ -75,10 +75,7 @@ def _padded(matrix: Tensor) -> tuple[int, int]:
 
 def _quantized(matrix: Tensor, block_rows: int = 1) -> _Operand:
     values = matrix.new_empty(_padded(matrix), dtype=E4M3)
-    # By columns, since a program reads one block's scales of many rows.
-    scale = matrix.new_empty(scale_shape(matrix, block_rows)[::-1], dtype=torch.float32).T
-    quantize_into(matrix, values, scale, block_rows)
-    return _Operand(values, scale, block_rows)
+    return _Operand(values, quantize_into(matrix, values, block_rows), block_rows)
 
 
 def _weight_operand(weight: Tensor, scale: Tensor | None) -> _Operand:
@@ -100,7 +97,7 @@ def _multiply(a: _Operand, b: _Operand, out: Tensor, bias: Tensor | None = None)
     _fp8_product_kernel[
         lambda tile: (ceil_div(rows, tile["BLOCK_M"]) * ceil_div(cols, BLOCK.value),)
     ](
-        tiles[0], a.scale, *a.scale.stride(), tiles[1], b.scale, *b.scale.stride(),
+        tiles[0], a.scale, a.scale.stride(1), tiles[1], b.scale, *b.scale.stride(),
         dense(bias), out, rows, cols, blocks, SQUARE=b.block_rows > 1,
     )  # fmt: skip
 

@@ -17,11 +17,10 @@ LARGEST = tl.constexpr(448.0)
 LEAST_PEAK = tl.constexpr(2.0**-100)
 
 
-@triton.jit(do_not_specialize=["rows", "scale_down", "scale_across"])
+@triton.jit(do_not_specialize=["rows", "scale_stride"])
 def _fp8_quantize_kernel(
     x_ptr: tl.tensor, x_stride: tl.int64, rows: tl.int64, cols: tl.int64,
-    q_ptr: tl.tensor, q_width: tl.int64,
-    scale_ptr: tl.tensor, scale_down: tl.int64, scale_across: tl.int64,
+    q_ptr: tl.tensor, q_width: tl.int64, scale_ptr: tl.tensor, scale_stride: tl.int64,
     TRANSPOSE: tl.constexpr, SQUARE: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Quantise a tile of x, or of its transpose. In q it is one block wide."""
@@ -34,12 +33,12 @@ def _fp8_quantize_kernel(
         x, down, across, row, col, rows = x.T, across, down, col, row, cols
 
     peak = tl.maximum(tl.max(tl.abs(x), 1), LEAST_PEAK)
-    scale_ptr += across * scale_across
+    scale_ptr += across * scale_stride
     if SQUARE:
         peak = tl.max(peak, 0)
-        tl.store(scale_ptr + down * scale_down, peak * (1 / LARGEST))
+        tl.store(scale_ptr + down, peak * (1 / LARGEST))
     else:
-        tl.store(scale_ptr + row * scale_down, peak * (1 / LARGEST), mask=row < rows)
+        tl.store(scale_ptr + row, peak * (1 / LARGEST), mask=row < rows)
         peak = peak[:, None]
     # The division is correctly rounded, so that the same formula in torch gives the same bits.
     q = (x * tl.div_rn(LARGEST, peak)).to(tl.float8e4nv)
@@ -57,24 +56,29 @@ def scale_shape(matrix: Tensor, block_rows: int) -> tuple[int, int]:
     return ceil_div(matrix.shape[0], block_rows), ceil_div(matrix.shape[1], BLOCK.value)
 
 
-def quantize_into(x: Tensor, q: Tensor, scale: Tensor, block_rows: int) -> None:
-    """`q` is contiguous. It may be wider than `x`, within the last block, and gets zeros there."""
+def quantize_into(x: Tensor, q: Tensor, block_rows: int) -> Tensor:
+    """Fill the contiguous `q`, with zeros where it is wider than `x`, and return the scales.
+
+    Those are stored by columns, since a product reads one block's scales of many rows at a time.
+    """
+    scale = x.new_empty(scale_shape(x, block_rows)[::-1], dtype=torch.float32).T
     if not x.numel():
-        return
+        return scale
     transpose, square = x.stride(0) == 1 and x.stride(1) != 1, block_rows > 1
     x = x.T if transpose else as_rows(x)
     height = block_rows if square else 64
     down, across = (BLOCK.value, height) if transpose else (height, BLOCK.value)
     _fp8_quantize_kernel[(ceil_div(x.shape[0], down) * ceil_div(x.shape[1], across),)](
-        x, x.stride(0), *x.shape, q, q.shape[1], scale, *scale.stride(),
+        x, x.stride(0), *x.shape, q, q.shape[1], scale, scale.stride(1),
         TRANSPOSE=transpose, SQUARE=square, ROWS=down, COLS=across, num_warps=height // 16,
     )  # fmt: skip
+    return scale
 
 
 @launcher("q", "scale")
 def _fp8_quantize(x: Tensor, q: Tensor, scale: Tensor, block_rows: int) -> None:
     check_card(x)
-    quantize_into(x, q, scale, block_rows)
+    scale.copy_(quantize_into(x, q, block_rows))
 
 
 def fp8_quantize(x: Tensor, *, block_rows: int = 1) -> tuple[Tensor, Tensor]:

@@ -105,8 +105,8 @@ def _paged_merge_kernel(
     total = tl.sum(weight * tl.load(totals_ptr + at, mask=part < used, other=0.0), 0)
     live = within(part, used, size, BLOCK_D)
     parts = tl.load(parts_ptr + at[:, None] * size + lane[None, :], mask=live, other=0.0)
-    # A sequence with no token has a total of 0, and gets zeros.
-    out = tl.sum(parts * weight[:, None], 0) / tl.where(total == 0, 1.0, total)
+    # The highest score has a weight of 1, so only a sequence with no token has a lower total.
+    out = tl.sum(parts * weight[:, None], 0) / tl.maximum(total, 1.0)
     tl.store(out_ptr + row * size + lane, out, mask=lane < size)
 
 

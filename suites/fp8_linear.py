@@ -20,15 +20,17 @@ def torch_linear(
     kernel=kernels.fp8_linear,
     reference=reference.fp8_linear,
     params={
-        "rows": kg.size(0, 270),
-        "outs": kg.size(0, 270),
-        "ins": kg.size(0, 270),
+        "rows": kg.size(0, 150),
+        "outs": kg.size(0, 150),
+        "ins": kg.size(0, 150),
         "bias": [False, True],
         "quantized": [False, True],
     },
     cases=[
         # More than one band of row tiles.
         {"rows": 1200, "outs": 140, "ins": 16, "dtype": "bfloat16"},
+        # Three blocks in every sum.
+        {"rows": 260, "outs": 270, "ins": 300, "bias": True, "dtype": "bfloat16"},
     ],
     workloads=[
         # DeepSeek-V3's dense MLP and its attention's output

@@ -9,6 +9,9 @@ from kernelgauge import kernels, reference
 from kernelgauge.suites._baselines import baselines
 from kernelgauge.suites._promises import ALWAYS
 
+# How a cache's blocks, slots, heads and lanes lie in memory, outermost first.
+ORDERS = {"slots first": (0, 1, 2, 3), "heads first": (0, 2, 1, 3), "blocks last": (1, 3, 2, 0)}
+
 
 def torch_paged_attention(
     query: Tensor, key_cache: Tensor, value_cache: Tensor, block_tables: Tensor, lengths: Tensor,
@@ -41,6 +44,7 @@ def model(
         "slots": [16, 1, 24],
         "spare": kg.size(0, 3),
         "filled": ["ragged", "full", "holes", "overlong"],
+        "order": list(ORDERS),
         "scale": [None, 1.0],
     },
     cases=[
@@ -58,6 +62,8 @@ def model(
     ],
     dry_runs=[
         model(2, 8, 8, 1000, 128, spare=2**18, dtype="bfloat16"),
+        model(2, 8, 8, 1000, 128, spare=2**18, order="blocks last", dtype="bfloat16"),
+        model(2, 8, 8, 1000, 128, spare=2**22, order="blocks last", dtype="bfloat16"),
         model(4100, 64, 8, 16384, 128, slots=256, dtype="bfloat16"),
     ],
     guarantees=[*ALWAYS, "cuda_graph", kg.batch_invariant("query", "block_tables", "lengths")],
@@ -65,7 +71,7 @@ def model(
 )
 def paged_attention(
     make: kg.Make, batch: int, kv_heads: int, group: int, tokens: int, size: int, slots: int,
-    spare: int, filled: str, scale: float | None,
+    spare: int, filled: str, order: str, scale: float | None,
 ) -> dict[str, Any]:  # fmt: skip
     width = -(-tokens // slots)
     blocks = batch * width + spare
@@ -80,10 +86,14 @@ def paged_attention(
         tables = tables.long().masked_fill(fate == 0, -1).masked_fill(fate == 1, blocks)
     elif filled == "overlong":
         lengths = make.integers(batch, low=-tokens - 1, high=2 * tokens + 2)
+    shape, dims = (blocks, slots, kv_heads, size), ORDERS[order]
+    key_cache, value_cache = (
+        make.tensor(*(shape[dim] for dim in dims)).movedim((0, 1, 2, 3), dims) for _ in range(2)
+    )
     return {
         "query": make.tensor(batch, kv_heads * group, size),
-        "key_cache": make.tensor(blocks, slots, kv_heads, size),
-        "value_cache": make.tensor(blocks, slots, kv_heads, size),
+        "key_cache": key_cache,
+        "value_cache": value_cache,
         "block_tables": tables,
         "lengths": lengths,
         "scale": scale,
