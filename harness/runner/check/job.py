@@ -1,6 +1,5 @@
 """What a worker process does for `check`."""
 
-import ctypes
 import time
 from dataclasses import dataclass
 from typing import Final
@@ -13,9 +12,6 @@ from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.modules import import_as_on, load
 
 _SNAPSHOT_EVERY_S: Final = 1.0
-# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Left as they are, each case's tensors go back to
-# the system, and the next case faults their pages in again.
-_KEPT_BYTES: Final = {-1: 256 << 20, -3: 32 << 20}
 
 
 @dataclass(frozen=True)
@@ -50,8 +46,6 @@ def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
             sent = (time.monotonic(), len(run.result.failures))
         emit(Heartbeat(progress.share, progress.shrinking, run.result if due else None))
 
-    for option, size in _KEPT_BYTES.items():
-        ctypes.CDLL(None).mallopt(option, size)
     import_as_on(job.settings.gpu)
     run = Search(load(job.ref), parse_dtype(job.dtype), job.settings, report, ref=job.ref)
     run.result.gpu = job.empty_result().gpu
