@@ -228,8 +228,9 @@ def _change(case: _Case, levels: Sequence[Level], freedom: float | None) -> Row:
     if freedom and last.error:
         half = noise.half_interval(math.hypot(first.error, last.error), freedom)
         row = replace(row, interval=relative_interval(size, half))
-    if case.clock != "device" and size > math.log(OVERWHELMING) and not drift:
-        # Its first runs are left out, in case the step was placed too early.
+    if case.clock != "device" and size > 0 and not drift:
+        # Slower code slows every run, where other work on the machine spares some.
+        # The level's first runs are left out, in case the step was placed too early.
         settled = case.logs[min(last.start + SHORTEST_LEVEL - 1, last.stop - 1) : last.stop]
         if settled.min() - case.logs[first.start : first.stop].min() < size / 2:
             return replace(row, reason="the fastest runs did not follow, as on a busy machine")

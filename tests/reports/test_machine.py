@@ -62,9 +62,10 @@ def test_all_series_shift_in_a_history_and_one_doubles(tmp_path, clock, regresse
     assert sum(not one.op for one in items_of(outcome)) == (clock == "wall")
 
 
-@pytest.mark.parametrize(("fastest", "verdict"), [(1.4, "inconclusive"), (3, "regressed")])
-def test_in_a_history_the_fastest_runs_must_follow(tmp_path, fastest, verdict):
-    times = noisy([1] * 10 + [3] * 10 + [fastest] + [3] * 9)
+@pytest.mark.parametrize("slow", [1.25, 3])
+@pytest.mark.parametrize(("spared", "verdict"), [(True, "inconclusive"), (False, "regressed")])
+def test_in_a_history_the_fastest_runs_must_follow(tmp_path, slow, spared, verdict):
+    times = noisy([1] * 10 + [slow] * 10 + [slow**0.3 if spared else slow] + [slow] * 9)
     assert (
         assess_folder(write_times(tmp_path, {"op": times}, clock="wall")).rows[0].verdict == verdict
     )
