@@ -55,6 +55,27 @@ def no_triton(make):
     return {"input": make.tensor(1)}
 """
 
+SHARED = """
+import kernelgauge as kg
+
+@triton.jit
+def _shift(x_ptr, y_ptr, n, OTHER_OP: tl.constexpr):
+    x = tl.load(x_ptr)
+    if OTHER_OP:
+        if n > 4:
+            x = -x
+    tl.store(y_ptr, x)
+
+def copy(x):
+    y = torch.empty_like(x)
+    _shift[(1,)](x, y, 3, False)
+    return y
+
+@kg.op(kernel=copy, reference=lambda x: x, dtypes=["float32"])
+def shared(make):
+    return {"x": make.tensor(1)}
+"""
+
 
 def test_every_sort_of_fault_is_planted_and_no_line_moves():
     mutants = list(mutants_of(SOURCE))
@@ -92,3 +113,13 @@ def test_an_option_that_is_never_varied_a_failing_op_and_one_with_no_kernel(tmp_
     assert "its check is failed as it is" in ops["wrong"]["problem"] in output
     assert "launches no Triton kernel" in ops["no_triton"]["problem"]
     assert code == 1
+
+
+@pytest.mark.slow
+def test_no_size_reaches_a_branch_inside_one_that_the_op_never_takes(tmp_path):
+    write(tmp_path, {"ops.py": TRITON + SHARED})
+    kernelgauge(tmp_path, "mutate", "ops.py", "--json", "m.json", "--examples=4")
+    [result] = ops_in(tmp_path / "m.json").values()
+    assert result["killed"] > 0
+    assert not result["survivors"]
+    assert len(result["never_compiled"]) == 2

@@ -25,7 +25,7 @@ from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import detail_lines
 from kernelgauge.runner.mutate import hints
 from kernelgauge.runner.mutate.baseline import Baseline, Passed, bits_of
-from kernelgauge.runner.mutate.mutants import Mutant, mutants_of
+from kernelgauge.runner.mutate.mutants import Branch, Mutant, mutants_of
 from kernelgauge.runner.mutate.results import MutationResult, Survivor
 from kernelgauge.runner.process import isolation, pool
 from kernelgauge.runner.process.isolation import Lost
@@ -120,12 +120,17 @@ class Campaign:
             result.untried -= 1
             result.killed += fate is Fate.KILLED
             result.left_out += fate is Fate.LEFT_OUT
-            if fate is Fate.NEVER_COMPILED:
-                dead |= placed.lines(placed.mutant.branch or range(0))
+            if fate is Fate.NEVER_COMPILED and (branch := self._uncompiled_branch(placed)):
+                dead |= placed.lines(branch.lines)
             if fate in (Fate.SURVIVED, Fate.UNREACHED):
                 result.survivors.append(self._survivor(placed, fate))
         result.survivors.sort(key=lambda one: (one.source.file, one.source.line, one.change))
         result.never_compiled = sorted(dead, key=lambda one: (one.file, one.line))
+
+    def _uncompiled_branch(self, placed: Placed) -> Branch | None:
+        """The outermost, since its condition is the one that keeps the cases out."""
+        compiled, branches = self._baseline.compiled, placed.mutant.branches
+        return next((one for one in branches if compiled.isdisjoint(placed.lines(one.lines))), None)
 
     def _survivor(self, placed: Placed, fate: Fate) -> Survivor:
         if fate is Fate.UNREACHED:
@@ -152,12 +157,10 @@ class Campaign:
             except Exception:
                 return Fate.LEFT_OUT, None
             if not changes:
-                if not mutant.branch or not baseline.compiled.isdisjoint(
-                    placed.lines(mutant.branch)
-                ):
+                if not (branch := self._uncompiled_branch(placed)):
                     return Fate.LEFT_OUT, None
                 # A kernel that several ops share has branches that this one can never reach.
-                could_reach = self._options or mutant.by_size
+                could_reach = self._options or branch.by_size
                 return (Fate.UNREACHED if could_reach else Fate.NEVER_COMPILED), None
             if baseline.compiled.isdisjoint(lines):  # folded into other lines
                 lines = placed.sources[0].lines

@@ -30,14 +30,21 @@ _STRUCTURAL_KEYWORDS: Final = {
 
 
 @dataclass(frozen=True)
+class Branch:
+    """One arm of an `if`."""
+
+    lines: range
+    by_size: bool  # a comparison of numbers selects it
+
+
+@dataclass(frozen=True)
 class Mutant:
     fault: Planted
     line: int  # all lines count from 0, at the `def`
     before: str
     after: str
     statement: range  # the lines of its statement, without any body
-    branch: range | None  # those of the innermost branch of an `if` that it lies in
-    by_size: bool  # a comparison of numbers selects that branch
+    branches: tuple[Branch, ...]  # that it lies in, outermost first
     names: frozenset[str]  # that the changed piece reads
     text: str  # the whole function
 
@@ -93,9 +100,7 @@ def mutants_of(text: str) -> Iterator[Mutant]:
     assert isinstance(function, ast.FunctionDef)
     strides = [one.arg for one in function.args.args if "stride" in one.arg.lower()]
 
-    def visit(
-        node: ast.AST, statement: range, branch: range | None, by_size: bool
-    ) -> Iterator[Mutant]:
+    def visit(node: ast.AST, statement: range, branches: tuple[Branch, ...]) -> Iterator[Mutant]:
         if isinstance(node, ast.stmt):
             header = getattr(node, "test", None) or getattr(node, "iter", node)
             statement = _lines(node, header)
@@ -104,14 +109,13 @@ def mutants_of(text: str) -> Iterator[Mutant]:
             names = frozenset(one.id for one in ast.walk(node) if isinstance(one, ast.Name))
             line, edited = vars(node)["lineno"] - 1, _replaced(text, node, after)
             if before != after:
-                yield Mutant(fault, line, before, after, statement, branch, by_size, names, edited)
+                yield Mutant(fault, line, before, after, statement, branches, names, edited)
         for child in _children(node):
             arms = (node.body, node.orelse) if isinstance(node, ast.If) else ()
             if isinstance(node, ast.If) and (arm := next((a for a in arms if child in a), None)):
-                yield from visit(
-                    child, statement, _lines(arm[0], arm[-1]), _compares_numbers(node.test)
-                )
+                branch = Branch(_lines(arm[0], arm[-1]), _compares_numbers(node.test))
+                yield from visit(child, statement, (*branches, branch))
             else:
-                yield from visit(child, statement, branch, by_size)
+                yield from visit(child, statement, branches)
 
-    return visit(function, range(0), None, False)
+    return visit(function, range(0), ())
