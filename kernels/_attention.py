@@ -69,8 +69,8 @@ def _attention_forward_kernel(
         v = tl.load(v_ptrs + tl.cast(first, tl.int64) * v_strides[1], mask=held, other=0.0)
         out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
 
-    # A query that sees no key has a total of 0, and gets zeros.
-    total = tl.where(total == 0, 1.0, total)
+    # The highest score has a weight of 1. A query that sees no key has none, and gets zeros.
+    total = tl.maximum(total, 1.0)
     out_ptrs = head_rows(out_ptr, out_strides, batch, head, query, BLOCK_D)
     tl.store(out_ptrs, out * (1 / total)[:, None], mask=rows)
     at = (batch * heads + head).to(tl.int64) * queries + query

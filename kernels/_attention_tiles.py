@@ -81,7 +81,7 @@ def real_keys(
 ) -> tl.tensor:
     real = key < keys
     if padding_ptr is not None:
-        real &= tl.load(padding_ptr + batch.to(tl.int64) * keys + key, mask=real, other=1) == 0
+        real = tl.load(padding_ptr + batch.to(tl.int64) * keys + key, mask=real, other=1) == 0
     return real
 
 

@@ -63,6 +63,7 @@ def model(
         model(1, 1, 1, 1, 128, keys=2**24 + 200, dtype="bfloat16"),
         model(1, 2, 1, 1, 128, queries=2**24 + 200, dtype="bfloat16"),
         model(1, 33, 1, 1, 128, queries=2**19, dtype="bfloat16"),
+        model(2**19 + 1, 1, 1, 4096, 16, dtype="bfloat16"),
     ],
     guarantees=IN_A_MODEL,
     baselines=baselines(torch_attention),

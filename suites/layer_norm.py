@@ -40,6 +40,7 @@ def liger_layer_norm(
         {"rows": 270, "cols": 2049, "residual": False, "affine": "weight and bias", "eps": 1e-5},
         {"rows": 3, "cols": 8200, "residual": True, "affine": "weight and bias", "eps": 1e-5},
         {"rows": 2, "cols": 16385, "residual": True, "affine": "bias", "eps": 1e-12},
+        {"rows": 1, "cols": 16384 + 1027, "affine": "neither", "dtype": "float32"},
         {"rows": 2, "cols": 131072, "residual": False, "affine": "weight and bias", "eps": 1e-5},
     ],
     workloads=[

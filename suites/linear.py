@@ -40,6 +40,7 @@ from kernelgauge.suites._promises import IN_A_MODEL
     dry_runs=[
         {"rows": 2**31 + 64},
         {"rows": 130, "outs": 2**26, "activation": None},
+        {"outs": 130, "ins": 2**26, "activation": None},
         {"outs": 2**16, "ins": 2**15 + 64, "dtype": "bfloat16"},
     ],
     guarantees=IN_A_MODEL,
