@@ -84,6 +84,22 @@ def test_a_while_loop_is_followed_to_its_end_or_reported():
     assert not result.exact and "too long to follow" in result.unchecked[0]
 
 
+@triton.jit
+def _steered_by_a_maximum(x_ptr, rows, WIDE: tl.constexpr):
+    col, peak = tl.arange(0, 4096), 0.0
+    for row in range(rows):
+        start = tl.cast(row, tl.int64 if WIDE else tl.int32) * 4096
+        peak = tl.maximum(peak, tl.max(tl.load(x_ptr + start + col)))
+    if peak > 1:
+        tl.store(x_ptr + col, 0)
+
+
+def test_a_running_maximum_that_steers_a_branch_does_not_hide_a_loops_last_trips():
+    assert survey(_steered_by_a_maximum, (1,), meta(HUGE, 4096), HUGE, WIDE=True).unchecked == ()
+    with pytest.raises(KernelFault, match="overflows int32"):
+        survey(_steered_by_a_maximum, (1,), meta(HUGE, 4096), HUGE, WIDE=False)
+
+
 def test_bounds_and_grid_limits_hold_at_full_size():
     with pytest.raises(KernelFault, match="past its end"):
         survey(_rows, (HUGE + 1,), meta(HUGE, 4096), meta(2), HUGE, 4096, HOW="int64")

@@ -7,8 +7,9 @@ import numpy as np
 from kernelgauge.emulator.control import CountedLoop, WhileLoop
 from kernelgauge.emulator.dry.machine import UNKNOWN, SurveyMachine, machine_of
 from kernelgauge.emulator.dry.sampling import strata
-from kernelgauge.emulator.flow import steering
+from kernelgauge.emulator.flow import ACCESSES, steering
 from kernelgauge.emulator.machine import Frame, Waiting, execute
+from kernelgauge.emulator.numerics import FLOATS
 from kernelgauge.emulator.planner import Planner
 from kernelgauge.emulator.values import Address, Marked, merge, rank, take, unmark, with_mark
 from kernelgauge.ttir import Operation, Value
@@ -22,7 +23,8 @@ _STEP_BUDGET: Final = 20_000  # for loops that cannot be sampled: about a quarte
 class SampledLoop(CountedLoop):
     """A `for` loop of which only a sample of the trips is run.
 
-    It can skip to any trip if each carried value that is needed grows by a fixed amount a trip.
+    It can skip to any trip if each carried value that is needed grows by a fixed amount a trip,
+    or is a float from memory, such as a running maximum, which is unknown at every trip.
     """
 
     def __init__(self, op: Operation, planner: Planner) -> None:
@@ -39,11 +41,14 @@ class SampledLoop(CountedLoop):
         }
         self._varying = set(block.arguments)
         self._flow = flow
-        pairs = zip(block.arguments[1:], block.operations[-1].operands, strict=True)
+        carried = block.operations[-1].operands
         self.wanted = [value in (planner.wanted or ()) for value in block.arguments[1:]]
+        self.loaded = [self._is_loaded_float(value) for value in carried]
         self.can_jump = all(
-            self._grows_evenly(*pair)
-            for pair, wanted in zip(pairs, self.wanted, strict=True)
+            loaded or self._grows_evenly(start, value)
+            for start, value, wanted, loaded in zip(
+                block.arguments[1:], carried, self.wanted, self.loaded, strict=True
+            )
             if wanted
         )
         self.trips_differ = not self._varying.isdisjoint(flow.upstream(steering(inner)))
@@ -54,6 +59,12 @@ class SampledLoop(CountedLoop):
     def _is_fixed(self, value: Value) -> bool:
         inputs = self._flow.upstream([value], self._local.__contains__)
         return self._varying.isdisjoint(inputs)
+
+    def _is_loaded_float(self, value: Value) -> bool:
+        inputs = self._flow.upstream([value], self._local.__contains__) & self._local
+        return value.type.element in FLOATS and any(
+            one.op is not None and one.op.name in ACCESSES for one in inputs
+        )
 
     def _grows_evenly(self, start: Value, value: Value) -> bool:
         while value is not start:
@@ -127,8 +138,8 @@ class SampledLoop(CountedLoop):
 
         def after(done: np.ndarray) -> list[Any]:
             return [
-                self._extrapolate(machine, *pair, done)
-                for pair in zip(starts, seconds, strict=True)
+                _unknown(second) if loaded else self._extrapolate(machine, start, second, done)
+                for start, second, loaded in zip(starts, seconds, self.loaded, strict=True)
             ]
 
         indices, shares = strata(trips, self.samples)
