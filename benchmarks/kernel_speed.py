@@ -65,8 +65,8 @@ class Times:
 
 def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
     if op == "linear":
-        yield times.speedup("torch", FORWARD, 0.9)
-        yield times.speedup("torch", BACKWARD, 0.9)
+        yield times.speedup("torch", FORWARD, 0.95)
+        yield times.speedup("torch", BACKWARD, 0.95)
     elif op == "fp8_linear":
         yield from (times.speedup("torch", phase, 1.5) for phase in (FORWARD, BACKWARD))
     elif op == "paged_attention":
@@ -74,10 +74,10 @@ def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
     elif op == "attention":
         if p["queries"] == 8192:
             scores = p["batch"] * p["kv_heads"] * p["group"] * p["queries"] * p["keys"]
-            yield times.tflops((2 if p["causal"] else 4) * scores * p["size"], 500)
+            yield times.tflops((2 if p["causal"] else 4) * scores * p["size"], 600)
     elif op == "moe":
         if p["held"] == 128:
-            yield times.tflops(6 * p["tokens"] * p["top_k"] * p["hidden"] * p["intermediate"], 400)
+            yield times.tflops(6 * p["tokens"] * p["top_k"] * p["hidden"] * p["intermediate"], 450)
     elif op == "transformer_layer":
         yield times.speedup("torch", FORWARD + BACKWARD, 1.3)
     elif op == "adamw":
@@ -85,7 +85,7 @@ def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
         yield from (times.speedup(rival, FORWARD, 1.0) for rival in ("torch", "torch.compile"))
     else:
         yield times.bandwidth("forward", 0.9)
-        yield times.bandwidth("backward", 0.75)
+        yield times.bandwidth("backward", 0.8)
         for rival in ("torch.compile", "liger"):
             yield from (times.speedup(rival, phase, 1.0) for phase in (FORWARD, BACKWARD))
 

@@ -2,7 +2,8 @@
 
     python benchmarks/kernel_targets.py [OP...]
 
-Prints a Markdown table with a row for each workload, and exits 1 if a target is missed.
+Prints a Markdown table with a row for each workload and another of the matrix kernels' main loops,
+and exits 1 if a target is missed.
 """
 
 import os
@@ -10,7 +11,11 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from hopper_code import main_loops
+
+from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.model.gpus import targets_of
+from kernelgauge.model.op import Op
 from kernelgauge.reports.store.metrics import ACCURACY
 from kernelgauge.reports.store.schema import Cost
 from kernelgauge.runner.bench.plan import INFO, BenchSettings
@@ -20,6 +25,7 @@ from kernelgauge.runner.process.targets import discover
 
 MOST_BYTES = 1.15
 WIDE_BITS = 128
+HALF_WIDE_BITS = 64  # AdamW takes four 16-bit values beside four of its float32 state
 WGMMA = 2  # on the `tensor_cores` scale
 MEMORY_BOUND = (
     "adamw",
@@ -98,7 +104,7 @@ def cells(op: str, costs: list[Cost], targets: Sequence[str]) -> Iterator[tuple[
     spills = sum(cost.value for cost in on_hopper(costs, "spills"))
     yield f"{spills:.0f}", spills == 0
     width = narrowest_access(costs)
-    yield f"{width or 0:.0f} bits", width == WIDE_BITS
+    yield f"{width or 0:.0f} bits", (width or 0) >= (HALF_WIDE_BITS if op == "adamw" else WIDE_BITS)
     matrix = [c for c in on_hopper(costs, "tensor_cores") if c.kernel.startswith(MATRIX_KERNELS)]
     if op in MEMORY_BOUND:
         yield "", True
@@ -116,11 +122,39 @@ def sizes_of(workload: str) -> str:
     return ", ".join(name if value == "True" else f"{name} {value}" for name, value in shown)
 
 
+def print_main_loops(ops: Sequence[Op]) -> int:
+    """Those of each op's first config, at all its workloads. Returns how many lack TMA."""
+    missed = 0
+    print("\n| Op | Kernel | TMA | Instructions a trip | GMMA | Instructions per GMMA |")
+    print(f"{'|---' * 6}|")
+    for op in ops:
+        kernels = defaultdict(list)
+        for workload in op.workloads:
+            for loop in main_loops(DryRunPlan(op, workload.params, workload.dtypes[0])):
+                kernels[loop.kernel].append(loop)
+        for kernel, loops in kernels.items():
+            tma = all(loop.tma for loop in loops)
+            missed += not tma
+            spans = (
+                span([loop.instructions for loop in loops]),
+                span([loop.products for loop in loops]),
+                span([round(loop.instructions / loop.products) for loop in loops]),
+            )
+            texts = f"`{op.name}`", f"`{kernel}`", "yes" if tma else "**no: missed**", *spans
+            print(f"| {' | '.join(texts)} |")
+    return missed
+
+
+def span(values: Sequence[int]) -> str:
+    return " to ".join(map(str, sorted({min(values), max(values)})))
+
+
 def main() -> int:
     settings = BenchSettings(processes=0, sweeps=False, jobs=len(os.sched_getaffinity(0)))
     refs = discover(sys.argv[1:])
     run = bench(refs, settings)
-    targets = {op.name: list(targets_of(op.gpus)) for op in map(load, refs)}
+    ops = [load(ref) for ref in refs]
+    targets = {op.name: list(targets_of(op.gpus)) for op in ops}
     workloads = defaultdict(list)
     for cost in run.costs:
         if cost.metric != ACCURACY:  # measured at a small size of its own
@@ -133,6 +167,7 @@ def main() -> int:
         missed += sum(not met for _, met in row)
         texts = [text if met else f"**{text}: missed**" for text, met in row]
         print(f"| `{op}` | {sizes_of(workload)}, {dtype} | {' | '.join(texts)} |")
+    missed += print_main_loops([op for op in ops if op.name not in MEMORY_BOUND])
     problems = [note for note in run.notes if note.level != INFO]
     for note in problems:
         print(f"\n{note.op} ({note.workload}): {note.message}")

@@ -113,7 +113,9 @@ def _adamw_update_kernel(
     addresses, weights = (param, grad, m, v), (beta1, rest1, beta2, rest2)
     factors_ptr += 3 * tensor
     if ((param | grad | m | v) % 16 == 0) & (first + CHUNK <= size):
-        at = first + tl.arange(0, CHUNK)
+        # Four to a thread, as float32 has them. With eight of a 16-bit tensor, the state would
+        # change threads through shared memory.
+        at = tl.max_contiguous(first + tl.arange(0, CHUNK), 4)
         _update(addresses, at, None, factors_ptr, grad_scale_ptr, weights, PARAM_TYPE, GRAD_TYPE)
     else:
         # Scalar accesses need an address each: a quarter at a time keeps the registers few.

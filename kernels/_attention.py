@@ -12,65 +12,89 @@ from torch.autograd.function import once_differentiable
 from kernelgauge.kernels._attention_backward import attention_backward
 from kernelgauge.kernels._attention_tiles import (
     ALIGNMENT,
+    LOG2_E,
     SIZES,
     exp_below,
     head_rows,
     key_span,
+    load_rows,
     query_tile,
+    streamed,
     strided,
     visible,
     within,
 )
 from kernelgauge.kernels._checks import check_tensor
 from kernelgauge.kernels._launch import ceil_div, dense, gradient_for, launcher, power_of_two
-from kernelgauge.kernels._matmul import autocast, precision, tuned
+from kernelgauge.kernels._matmul import autocast, precision
 from kernelgauge.kernels._tiles import MINUS_INF, finite_or_zero
+from kernelgauge.kernels._tuning import tuned
 
 LARGEST_HEAD = 128
+# A fused multiply-add rounds the scaled maximum, which puts all its row's weights off by a factor
+# that grows with it until they overflow. Below this, in powers of 2, the factor is under 1.00003.
+LARGEST_FUSED = tl.constexpr(1024.0)
 
 
 @tuned(
+    tma=(128, 128, 8, 3),
     halves=[(128, 64, 8, 3), (128, 128, 8, 3), (64, 32, 4, 2)],
-    floats=[(32, 32, 4, 1)],
+    floats=(32, 32, 4, 1),
     key=["BLOCK_D", "CAUSAL", "PRECISION"],
 )
+@streamed("k", "v", rows="BLOCK_N")
 @triton.jit(do_not_specialize=SIZES)
 def _attention_forward_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
     v_ptr: tl.tensor, v_strides: tl.tuple, out_ptr: tl.tensor, out_strides: tl.tuple,
     padding_ptr: tl.tensor, peak_ptr: tl.tensor, log_sum_ptr: tl.tensor,
     heads: tl.int32, group: tl.int32, queries: tl.int32, keys: tl.int32, size: tl.int32,
-    scale: tl.float32, CAUSAL: tl.constexpr, PRECISION: tl.constexpr,
+    scale: tl.float32, k_tiles: tl.tensor_descriptor, v_tiles: tl.tensor_descriptor,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, TMA: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ) -> None:  # fmt: skip
     batch, head, first_query = query_tile(heads, queries, BLOCK_M)
-    query, lane = first_query + tl.arange(0, BLOCK_M), tl.arange(0, BLOCK_N)
+    query, kv_head = first_query + tl.arange(0, BLOCK_M), head // group
     rows = within(query, queries, size, BLOCK_D)
     q = tl.load(head_rows(q_ptr, q_strides, batch, head, query, BLOCK_D), mask=rows, other=0.0)
-    k_ptrs = head_rows(k_ptr, k_strides, batch, head // group, lane, BLOCK_D)
-    v_ptrs = head_rows(v_ptr, v_strides, batch, head // group, lane, BLOCK_D)
+    clear, beyond = key_span(first_query, queries, keys, padding_ptr, batch, CAUSAL, BLOCK_M)
+    clear = tl.maximum(clear, 0) // BLOCK_N * BLOCK_N
 
+    # First the blocks that every query sees whole, with no mask and one instruction to an exponent.
     peak = tl.full([BLOCK_M], MINUS_INF, tl.float32)
     total, out = tl.zeros([BLOCK_M], tl.float32), tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
-    clear, beyond = key_span(first_query, queries, keys, padding_ptr, batch, CAUSAL, BLOCK_M)
-    for first in range(0, beyond, BLOCK_N):
-        key = first + lane
-        held = within(key, keys, size, BLOCK_D)
-        k = tl.load(k_ptrs + tl.cast(first, tl.int64) * k_strides[1], mask=held, other=0.0)
+    rate, largest = scale * LOG2_E, tl.zeros([BLOCK_M], tl.float32)
+    held = (tl.arange(0, BLOCK_D) < size)[None, :]
+    for first in range(0, clear, BLOCK_N):
+        k = load_rows(k_tiles, k_ptr, k_strides, batch, kv_head, first, held, BLOCK_N, BLOCK_D)
         scores = tl.dot(q, k.T, input_precision=PRECISION)
-        if first + BLOCK_N > clear:
-            seen = visible(query, key, queries, keys, padding_ptr, batch, CAUSAL)
-            scores = tl.where(seen, scores, MINUS_INF)
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        largest = tl.maximum(largest, tl.abs(higher))
+        weights = tl.exp2(tl.fma(scores, rate, -(higher * rate)[:, None]))
+        shrink = exp_below(peak, higher, scale)
+        peak, total = higher, total * shrink + tl.sum(weights, 1)
+        v = load_rows(v_tiles, v_ptr, v_strides, batch, kv_head, first, held, BLOCK_N, BLOCK_D)
+        out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
+
+    # Then the rest, or all of them anew if the scores were too large for that.
+    sound = tl.max(largest) * rate < LARGEST_FUSED
+    peak = tl.where(sound, peak, MINUS_INF)
+    total, out = tl.where(sound, total, 0.0), tl.where(sound, out, 0.0)
+    for first in range(tl.where(sound, clear, 0), beyond, BLOCK_N):
+        key = first + tl.arange(0, BLOCK_N)
+        live = within(key, keys, size, BLOCK_D)
+        k = load_rows(k_tiles, k_ptr, k_strides, batch, kv_head, first, live, BLOCK_N, BLOCK_D)
+        seen = visible(query, key, queries, keys, padding_ptr, batch, CAUSAL)
+        scores = tl.where(seen, tl.dot(q, k.T, input_precision=PRECISION), MINUS_INF)
         higher = tl.maximum(peak, tl.max(scores, 1))
         shift = finite_or_zero(higher)
         weights = exp_below(scores, shift[:, None], scale)
         shrink = exp_below(peak, shift, scale)
         peak, total = higher, total * shrink + tl.sum(weights, 1)
-        v = tl.load(v_ptrs + tl.cast(first, tl.int64) * v_strides[1], mask=held, other=0.0)
+        v = load_rows(v_tiles, v_ptr, v_strides, batch, kv_head, first, live, BLOCK_N, BLOCK_D)
         out = tl.dot(weights.to(v.dtype), v, out * shrink[:, None], input_precision=PRECISION)
 
-    # The highest score has a weight of 1. A query that sees no key has none, and gets zeros.
-    total = tl.maximum(total, 1.0)
+    total = tl.where(total == 0, 1.0, total)  # a query that sees no key gets zeros
     out_ptrs = head_rows(out_ptr, out_strides, batch, head, query, BLOCK_D)
     tl.store(out_ptrs, out * (1 / total)[:, None], mask=rows)
     at = (batch * heads + head).to(tl.int64) * queries + query

@@ -15,21 +15,30 @@ from kernelgauge.kernels._attention_tiles import (
     exp_below,
     head_rows,
     key_span,
+    load_rows,
     query_tile,
     real_keys,
     real_span,
+    streamed,
     strided,
     visible,
     within,
 )
 from kernelgauge.kernels._launch import ceil_div, launcher, power_of_two
-from kernelgauge.kernels._matmul import precision, tuned
+from kernelgauge.kernels._matmul import precision
 from kernelgauge.kernels._tiles import load_float
+from kernelgauge.kernels._tuning import tuned
 
 KEY = ["BLOCK_D", "CAUSAL", "PRECISION"]
 
 
-@tuned(halves=[(128, 64, 8, 3), (64, 64, 4, 2), (64, 32, 4, 2)], floats=[(32, 32, 4, 1)], key=KEY)
+@tuned(
+    tma=(128, 64, 8, 3),
+    halves=[(128, 64, 8, 3), (64, 64, 4, 2), (64, 32, 4, 2)],
+    floats=(32, 32, 4, 1),
+    key=KEY,
+)
+@streamed("k", "v", rows="BLOCK_N")
 @triton.jit(do_not_specialize=SIZES)
 def _attention_query_gradient_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
@@ -37,7 +46,8 @@ def _attention_query_gradient_kernel(
     padding_ptr: tl.tensor, peak_ptr: tl.tensor, log_sum_ptr: tl.tensor, drift_ptr: tl.tensor,
     out_ptr: tl.tensor, dq_ptr: tl.tensor, dq_strides: tl.tuple,
     heads: tl.int32, group: tl.int32, queries: tl.int32, keys: tl.int32, size: tl.int32,
-    scale: tl.float32, CAUSAL: tl.constexpr, PRECISION: tl.constexpr,
+    scale: tl.float32, k_tiles: tl.tensor_descriptor, v_tiles: tl.tensor_descriptor,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, TMA: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ) -> None:  # fmt: skip
     """dq, and the drift for the other kernel. `out` is laid out as dq is."""
@@ -54,15 +64,14 @@ def _attention_query_gradient_kernel(
     peak = load_float(peak_ptr + at, query < queries)[:, None]
     log_sum = load_float(log_sum_ptr + at, query < queries)[:, None]
 
-    k_ptrs = head_rows(k_ptr, k_strides, batch, head // group, lane, BLOCK_D)
-    v_ptrs = head_rows(v_ptr, v_strides, batch, head // group, lane, BLOCK_D)
+    kv_head = head // group
     dq = tl.zeros([BLOCK_M, BLOCK_D], tl.float32)
     clear, beyond = key_span(first_query, queries, keys, padding_ptr, batch, CAUSAL, BLOCK_M)
     for first in range(0, beyond, BLOCK_N):
         key = first + lane
         held = within(key, keys, size, BLOCK_D)
-        k = tl.load(k_ptrs + tl.cast(first, tl.int64) * k_strides[1], mask=held, other=0.0)
-        v = tl.load(v_ptrs + tl.cast(first, tl.int64) * v_strides[1], mask=held, other=0.0)
+        k = load_rows(k_tiles, k_ptr, k_strides, batch, kv_head, first, held, BLOCK_N, BLOCK_D)
+        v = load_rows(v_tiles, v_ptr, v_strides, batch, kv_head, first, held, BLOCK_N, BLOCK_D)
         p = exp_below(tl.dot(q, k.T, input_precision=PRECISION), peak, scale, log_sum)
         if first + BLOCK_N > clear:
             p = tl.where(visible(query, key, queries, keys, padding_ptr, batch, CAUSAL), p, 0.0)
@@ -71,7 +80,13 @@ def _attention_query_gradient_kernel(
     tl.store(head_rows(dq_ptr, dq_strides, batch, head, query, BLOCK_D), dq * scale, mask=rows)
 
 
-@tuned(halves=[(32, 128, 8, 3), (64, 128, 8, 3), (16, 64, 4, 2)], floats=[(32, 32, 4, 1)], key=KEY)
+@tuned(
+    tma=(32, 128, 8, 4),
+    halves=[(32, 128, 8, 3), (32, 64, 4, 3), (16, 64, 4, 2)],
+    floats=(32, 32, 4, 1),
+    key=KEY,
+)
+@streamed("q", "dout", rows="BLOCK_M")
 @triton.jit(do_not_specialize=SIZES)
 def _attention_key_gradient_kernel(
     q_ptr: tl.tensor, q_strides: tl.tuple, k_ptr: tl.tensor, k_strides: tl.tuple,
@@ -79,7 +94,8 @@ def _attention_key_gradient_kernel(
     padding_ptr: tl.tensor, peak_ptr: tl.tensor, log_sum_ptr: tl.tensor, drift_ptr: tl.tensor,
     dv_ptr: tl.tensor, dk_ptr: tl.tensor, dk_strides: tl.tuple,
     heads: tl.int32, group: tl.int32, queries: tl.int32, keys: tl.int32, size: tl.int32,
-    scale: tl.float32, CAUSAL: tl.constexpr, PRECISION: tl.constexpr,
+    scale: tl.float32, q_tiles: tl.tensor_descriptor, dout_tiles: tl.tensor_descriptor,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, TMA: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ) -> None:  # fmt: skip
     """dk and dv, summed over the query heads of a group. Scores are [keys, queries] here."""
@@ -94,18 +110,17 @@ def _attention_key_gradient_kernel(
     start = tl.maximum(first_key + queries - keys, 0) if CAUSAL else 0
     members = tl.where(first_key < real_span(keys, padding_ptr, batch)[1], group, 0)
     dk, dv = tl.zeros([BLOCK_N, BLOCK_D], tl.float32), tl.zeros([BLOCK_N, BLOCK_D], tl.float32)
-    q_ptrs = head_rows(q_ptr, q_strides, batch, kv_head * group, lane, BLOCK_D)
-    dout_ptrs = head_rows(dout_ptr, dout_strides, batch, kv_head * group, lane, BLOCK_D)
     # One loop for the tiles of all the heads: two nested ones need more registers than there are.
     for step in range(members * tl.cdiv(queries - start, BLOCK_M)):
         member, first = step % group, start + step // group * BLOCK_M
         stats = (pair * group + member).to(tl.int64) * queries
         query = first + lane
         held = within(query, queries, size, BLOCK_D)
-        q_at = first.to(tl.int64) * q_strides[1] + member.to(tl.int64) * q_strides[2]
-        dout_at = first.to(tl.int64) * dout_strides[1] + member.to(tl.int64) * dout_strides[2]
-        q = tl.load(q_ptrs + q_at, mask=held, other=0.0)
-        dout = tl.load(dout_ptrs + dout_at, mask=held, other=0.0)
+        head = kv_head * group + member
+        q = load_rows(q_tiles, q_ptr, q_strides, batch, head, first, held, BLOCK_M, BLOCK_D)
+        dout = load_rows(
+            dout_tiles, dout_ptr, dout_strides, batch, head, first, held, BLOCK_M, BLOCK_D
+        )
         peak = load_float(peak_ptr + stats + query, query < queries)[None, :]
         log_sum = load_float(log_sum_ptr + stats + query, query < queries)[None, :]
         drift = load_float(drift_ptr + stats + query, query < queries)[None, :]

@@ -4,9 +4,14 @@ Every tensor is [batch, length, heads, size] with a dense last dimension, and co
 its other three strides. Causal attention aligns the last query with the last key.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from kernelgauge.kernels._descriptors import descriptor
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -25,6 +30,19 @@ def strided(tensor: Tensor) -> tuple[Tensor, tuple[int, ...]]:
     return tensor, tensor.stride()[:3]
 
 
+def streamed(*names: str, rows: str) -> Callable[[Any], Any]:
+    """Give a kernel `NAME_tiles` for each `NAME_ptr` that its loop reads, `rows` at a time."""
+
+    def tiles_of(name: str) -> Callable[[dict[str, Any]], Any]:
+        return lambda a: (
+            descriptor(a[f"{name}_ptr"].transpose(1, 2), (1, 1, a[rows], a["BLOCK_D"]))
+            if a["TMA"]
+            else None
+        )
+
+    return triton.heuristics({f"{name}_tiles": tiles_of(name) for name in names})
+
+
 @triton.jit
 def head_rows(
     ptr: tl.tensor, strides: tl.tuple, batch: tl.tensor, head: tl.tensor, row: tl.tensor,
@@ -38,6 +56,23 @@ def head_rows(
 @triton.jit
 def within(row: tl.tensor, length: tl.tensor, size: tl.tensor, BLOCK_D: tl.constexpr) -> tl.tensor:
     return (row < length)[:, None] & (tl.arange(0, BLOCK_D) < size)[None, :]
+
+
+@triton.jit
+def load_rows(
+    tiles: tl.tensor_descriptor, ptr: tl.tensor, strides: tl.tuple,
+    batch: tl.tensor, head: tl.tensor, first: tl.tensor, live: tl.tensor,
+    ROWS: tl.constexpr, BLOCK_D: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """One head's rows from `first` on. `live` is what exists, which a descriptor knows itself."""
+    if tiles is None:
+        # The scalar part of the address is apart, so that the rest is computed before the loop.
+        ptr += tl.cast(first, tl.int64) * strides[1]
+        ptrs = head_rows(ptr, strides, batch, head, tl.arange(0, ROWS), BLOCK_D)
+        rows = tl.load(ptrs, mask=live, other=0.0)
+    else:
+        rows = tiles.load([batch, head, first, 0]).reshape(ROWS, BLOCK_D)
+    return rows
 
 
 @triton.jit
@@ -100,9 +135,5 @@ def visible(
 def exp_below(
     scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, log_sum: tl.tensor = 0.0
 ) -> tl.tensor:
-    """exp((scores - peak) * scale) / 2 ** log_sum.
-
-    Subtracting first costs an instruction more than the usual fused multiply-add, whose rounding
-    error grows with the scores until the largest weight overflows.
-    """
+    """exp((scores - peak) * scale) / 2 ** log_sum, for scores of any size."""
     return tl.exp2((scores - peak) * (scale * LOG2_E) - log_sum)

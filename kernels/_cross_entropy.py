@@ -11,9 +11,12 @@ from torch.autograd.function import once_differentiable
 from kernelgauge.kernels._checks import check_choice, check_rows, check_tensor
 from kernelgauge.kernels._launch import as_rows, ceil_div, launcher, row_tile
 from kernelgauge.kernels._tiles import (
+    LANE_WIDTH,
     MINUS_INF,
     finite_or_zero,
     fold_chunk,
+    fold_lanes,
+    in_lanes,
     load_float,
     load_per_row,
     tile_rows,
@@ -34,22 +37,27 @@ def _cross_entropy_forward_kernel(
     counted = (row < rows) & (target != ignore_index)
     logit_rows = logits_ptr + row * stride
 
-    peak, total = tl.full([ROWS, 1], MINUS_INF, tl.float32), tl.zeros([ROWS, 1], tl.float32)
+    total = tl.zeros([ROWS, COLS // LANE_WIDTH], tl.float32)
+    lane_peak = tl.full(total.shape, MINUS_INF, tl.float32)
     # The sum of (peak - logit). Summing the logits themselves would cancel if they are far from 0.
-    shortfall = tl.zeros([ROWS, 1], tl.float32)
+    shortfall, seen = tl.zeros_like(total), tl.zeros([1, COLS // LANE_WIDTH], tl.float32)
     for first in range(0, classes, COLS):
         col = first + tl.arange(0, COLS)[None, :]
         logits = load_float(logit_rows + col, counted & (col < classes), MINUS_INF)
-        before = finite_or_zero(peak)
-        peak, total = fold_chunk(peak, total, logits)
+        before = finite_or_zero(lane_peak)
+        lane_peak, total = fold_chunk(lane_peak, total, logits)
         if SMOOTH:
-            gaps = tl.where(col < classes, finite_or_zero(peak) - logits, 0.0)
-            shortfall += first * (finite_or_zero(peak) - before) + tl.sum(gaps, 1, keep_dims=True)
+            now, real = finite_or_zero(lane_peak), in_lanes(col < classes)
+            gaps = tl.where(real, now[:, :, None] - in_lanes(logits), 0.0)
+            shortfall += seen * (now - before) + tl.sum(gaps, 2)
+            seen += tl.sum(real.to(tl.float32), 2)
+    peak, total = fold_lanes(lane_peak, total)
 
     in_range = (target >= 0) & (target < classes)
     loss = peak - load_float(logit_rows + target, counted & in_range)
     if SMOOTH:
-        loss = (1 - smoothing) * loss + smoothing * shortfall / classes
+        shortfall += seen * (finite_or_zero(peak) - finite_or_zero(lane_peak))
+        loss = (1 - smoothing) * loss + smoothing * tl.sum(shortfall, 1, keep_dims=True) / classes
     # A target out of range cannot raise without a sync, so it spoils its loss and its gradient.
     total = tl.where(in_range, total, float("nan"))
     tl.store(loss_ptr + row, tl.where(counted, loss + tl.log(total), 0.0), mask=row < rows)

@@ -1,6 +1,6 @@
 """The experts of a mixture: grouped matrix products over sorted rows, and the weighted combine.
 
-Rows past the last offset belong to no expert held here, and no kernel reads or writes them.
+Rows past the last offset belong to no expert held here, and no kernel uses or writes them.
 """
 
 from typing import Any
@@ -11,110 +11,13 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kernelgauge.kernels._launch import (
-    as_rows,
-    ceil_div,
-    gradient_for,
-    launcher,
-    power_of_two,
-    row_tile,
-)
-from kernelgauge.kernels._matmul import (
-    banded_tile,
-    column_quarters,
-    launch_weight_gradient,
-    precision,
-    product,
-    tuned_matmul,
-    with_unit_stride,
-)
-from kernelgauge.kernels._swiglu import gated, launch_swiglu, launch_swiglu_backward
+from kernelgauge.kernels._grouped import grouped
+from kernelgauge.kernels._launch import as_rows, ceil_div, gradient_for, launcher, row_tile
+from kernelgauge.kernels._swiglu import launch_swiglu, launch_swiglu_backward
 from kernelgauge.kernels._tiles import load_float, load_per_row, tile_rows
+from kernelgauge.kernels._weight_gradient import launch_weight_gradient
 
 COMBINE_TILE = 2048
-
-
-@triton.jit
-def _expert_of_tile(
-    offsets_ptr: tl.tensor, experts: tl.tensor, tile: tl.tensor,
-    EXPERTS: tl.constexpr, BLOCK_M: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """The tile's expert (`experts` or more if none), and its index among that expert's tiles."""
-    expert = tl.arange(0, EXPERTS)
-    starts = tl.load(offsets_ptr + expert, mask=expert < experts, other=0)
-    tiles = tl.cdiv(
-        tl.load(offsets_ptr + expert + 1, mask=expert < experts, other=0) - starts, BLOCK_M
-    )
-    earlier = tl.cumsum(tiles) <= tile
-    return tl.sum(earlier.to(tl.int64)), tile - tl.sum(tl.where(earlier, tiles, 0))
-
-
-@tuned_matmul("experts", "outs", "ins", "out_step", "SWIGLU")
-@triton.jit(do_not_specialize=["rows", "experts"])
-def _grouped_kernel(
-    x_ptr: tl.tensor, x_stride: tl.int64, token_of_row_ptr: tl.tensor, weight_ptr: tl.tensor,
-    expert_step: tl.int64, out_step: tl.tensor, in_step: tl.tensor, offsets_ptr: tl.tensor,
-    y_ptr: tl.tensor, gated_ptr: tl.tensor,
-    rows: tl.int32, experts: tl.int32, outs: tl.int32, ins: tl.int32,
-    SWIGLU: tl.constexpr, EXPERTS: tl.constexpr, PRECISION: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-) -> None:  # fmt: skip
-    """y = x @ weight[expert].T. With SWIGLU, a weight has `outs` gate rows, then `outs` up rows."""
-    WIDTH: tl.constexpr = BLOCK_N // 2 if SWIGLU else BLOCK_N
-    down, across = banded_tile(rows // BLOCK_M + experts, tl.cdiv(outs, WIDTH))
-    expert, before = _expert_of_tile(offsets_ptr, experts, down, EXPERTS, BLOCK_M)
-    if expert >= experts:
-        return
-    row = tl.load(offsets_ptr + expert) + before * BLOCK_M + tl.arange(0, BLOCK_M)
-    ours = row < tl.load(offsets_ptr + expert + 1)
-    source = (
-        row if token_of_row_ptr is None else tl.load(token_of_row_ptr + row, mask=ours, other=0)
-    )
-
-    # Gate and up columns alternate, so that one product leaves both in the same thread.
-    lane = tl.arange(0, BLOCK_N)
-    feature = across * WIDTH + (lane // 2 if SWIGLU else lane)
-    weight_row = feature + lane % 2 * outs if SWIGLU else feature
-    y = product(
-        x_ptr + source * x_stride, ours, 1,
-        weight_ptr + expert * expert_step + weight_row * out_step, feature < outs, in_step,
-        ins, BLOCK_K, PRECISION,
-    )  # fmt: skip
-
-    parts = column_quarters(y)
-    for PART in tl.static_range(4):
-        col = across * WIDTH + PART * (WIDTH // 4) + tl.arange(0, WIDTH // 4)[None, :]
-        at, live = row[:, None] * outs, ours[:, None] & (col < outs)
-        if SWIGLU:
-            gate, up = tl.split(tl.reshape(parts[PART], [BLOCK_M, WIDTH // 4, 2]))
-            if y_ptr is not None:
-                tl.store(y_ptr + 2 * at + col, gate, mask=live)
-                tl.store(y_ptr + 2 * at + outs + col, up, mask=live)
-            tl.store(gated_ptr + at + col, gated(gate, up), mask=live)
-        else:
-            tl.store(y_ptr + at + col, parts[PART], mask=live)
-
-
-def _grouped(
-    x: Tensor, weight: Tensor, offsets: Tensor, y: Tensor | None,
-    token_of_row: Tensor | None = None, gated: Tensor | None = None,
-) -> None:  # fmt: skip
-    """Fill `y`, and `gated` with its SwiGLU. The rows are those of `x`, or its `token_of_row`."""
-    weight = with_unit_stride(weight)
-    halves = 1 if gated is None else 2
-    experts, outs, ins = weight.shape[0], weight.shape[1] // halves, weight.shape[2]
-    rows = len(x if token_of_row is None else token_of_row)
-
-    def grid(tile: dict[str, int]) -> tuple[int]:
-        # Enough for any split of the rows: each expert has at most one partial tile.
-        return ((rows // tile["BLOCK_M"] + experts) * ceil_div(outs, tile["BLOCK_N"] // halves),)
-
-    if rows and outs:
-        _grouped_kernel[grid](
-            x, x.stride(0), token_of_row, weight, *weight.stride(), offsets, y, gated,
-            rows, experts, outs, ins, SWIGLU=gated is not None,
-            EXPERTS=max(power_of_two(experts), 32), PRECISION=precision(x),
-        )  # fmt: skip
 
 
 @triton.jit(do_not_specialize=["tokens", "top_k"])
@@ -170,13 +73,13 @@ def _experts_forward(
     projected: Tensor | None, activated: Tensor, y: Tensor, out: Tensor, fused: bool,
 ) -> None:  # fmt: skip
     if fused:
-        _grouped(as_rows(x), gate_up, offsets, projected, token_of_row, activated)
+        grouped(as_rows(x), gate_up, offsets, projected, token_of_row, activated)
     else:
         assert projected is not None
-        _grouped(as_rows(x.index_select(0, token_of_row)), gate_up, offsets, projected)
+        grouped(as_rows(x.index_select(0, token_of_row)), gate_up, offsets, projected)
         gate, up = projected.tensor_split(2, 1)
         launch_swiglu(gate, up, activated, offsets[-1])
-    _grouped(activated, down, offsets, y)
+    grouped(activated, down, offsets, y)
     _combine(y, row_of_pair, gates, out)
 
 
@@ -201,7 +104,7 @@ def _experts_backward(
         return
 
     dactivated, dprojected = torch.empty_like(activated), torch.empty_like(projected)
-    _grouped(dy, down.mT, offsets, dactivated)
+    grouped(dy, down.mT, offsets, dactivated)
     (gate, up), (dgate, dup) = projected.tensor_split(2, 1), dprojected.tensor_split(2, 1)
     launch_swiglu_backward(gate, up, dactivated, dgate, dup, offsets[-1])
     rows = dy  # `dy` is no longer needed, so the two steps below reuse its buffer
@@ -210,7 +113,7 @@ def _experts_backward(
         torch.index_select(x, 0, token_of_row, out=rows)
         launch_weight_gradient(dprojected, rows, offsets, dgate_up)
     if dx is not None:
-        _grouped(dprojected, gate_up.mT, offsets, rows)
+        grouped(dprojected, gate_up.mT, offsets, rows)
         _combine(rows, row_of_pair, None, dx)
 
 

@@ -10,13 +10,11 @@ from torch.autograd.function import once_differentiable
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernelgauge.kernels._checks import check_rows, check_tensor
+from kernelgauge.kernels._descriptors import ALIGNMENT
 from kernelgauge.kernels._fp8_quantize import BLOCK, E4M3, check_card, quantize_into, scale_shape
 from kernelgauge.kernels._launch import as_rows, ceil_div, dense, distinct, gradient_for, launcher
 from kernelgauge.kernels._matmul import autocast, banded_tile
 from kernelgauge.kernels._tiles import load_float
-
-# A tensor descriptor needs its start and its rows aligned to this many bytes.
-ALIGNMENT = 16
 
 
 class _Operand(NamedTuple):
@@ -47,7 +45,7 @@ def _fp8_product_kernel(
     SQUARE: tl.constexpr, BLOCK_M: tl.constexpr,
 ) -> None:  # fmt: skip
     """a @ b.T. Each row of a has its own scales, and so has each of b unless SQUARE."""
-    down, across = banded_tile(tl.cdiv(rows, BLOCK_M), tl.cdiv(cols, BLOCK))
+    down, across = banded_tile(tl.program_id(0), tl.cdiv(rows, BLOCK_M), tl.cdiv(cols, BLOCK))
     row, col = down * BLOCK_M + tl.arange(0, BLOCK_M), across * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros([BLOCK_M, BLOCK], tl.float32)
     for block in range(blocks):

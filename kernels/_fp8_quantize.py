@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from kernelgauge.kernels._checks import check_choice, check_tensor
+from kernelgauge.kernels._descriptors import from_hopper_on
 from kernelgauge.kernels._launch import as_rows, ceil_div, launcher
 from kernelgauge.kernels._tiles import load_float
 
@@ -47,7 +48,7 @@ def _fp8_quantize_kernel(
 
 
 def check_card(tensor: Tensor) -> None:
-    if torch.version.hip or torch.cuda.get_device_capability(tensor.get_device()) < (9, 0):
+    if not from_hopper_on(tensor):
         card = torch.cuda.get_device_name(tensor.get_device())
         raise ValueError(f"x must be on an NVIDIA GPU from Hopper on for fp8, not on a {card}")
 

@@ -14,6 +14,9 @@ Launcher = Callable[..., None]
 MAX_WARPS = 16
 # Two such programs on each processor keep enough bytes in flight to hide the memory's latency.
 TILE_ELEMENTS = 4096
+# Shared memory for the tiles that a loop loads ahead. Every card has this much to spare.
+PREFETCH_BYTES = 48 * 1024
+MOST_STAGES = 6
 
 
 def launcher(*writes: str) -> Callable[[Launcher], Launcher]:
@@ -107,10 +110,19 @@ def row_tile(cols: int, widest: int, elements: int = TILE_ELEMENTS) -> dict[str,
     return {"ROWS": down, "COLS": across, "num_warps": min(down * across // 512, MAX_WARPS)}
 
 
-def walking_programs(matrix: Tensor, tile: dict[str, int], blocks: int) -> int:
-    """How many programs share the row tiles of each of `blocks` column blocks, to sum columns.
+def walking_tile(cols: int, widest: int, *read: Tensor | None) -> dict[str, int]:
+    """`row_tile` for a program that has a processor to itself, and loops over tiles of `read`.
 
-    As many as are sure to be resident at once: more would only add partial sums to write and read.
+    No other program hides its waits, so it loads STAGES - 1 tiles ahead.
     """
-    resident = processors(matrix) * (MAX_WARPS // tile["num_warps"])
-    return min(ceil_div(len(matrix), tile["ROWS"]), max(resident // blocks, 1))
+    tile = row_tile(cols, widest)
+    size = tile["ROWS"] * tile["COLS"] * sum(one.itemsize for one in read if one is not None)
+    return tile | {"num_warps": MAX_WARPS, "STAGES": min(1 + PREFETCH_BYTES // size, MOST_STAGES)}
+
+
+def walking_programs(matrix: Tensor, tile: dict[str, int], blocks: int) -> int:
+    """How many programs share the row tiles of each of `blocks` column blocks.
+
+    One for each processor. More might have to wait for registers, and would add partial sums.
+    """
+    return min(ceil_div(len(matrix), tile["ROWS"]), max(processors(matrix) // blocks, 1))

@@ -17,21 +17,25 @@ from kernelgauge.kernels._launch import (
     gradient_for,
     launcher,
     processors,
-    row_tile,
     walking_programs,
+    walking_tile,
     will_differentiate,
 )
 from kernelgauge.kernels._matmul import (
+    PROJECTION,
+    Operand,
     autocast,
     banded_tile,
     column_quarters,
-    launch_weight_gradient,
+    own_tiles,
     precision,
     product,
-    tuned_matmul,
+    programs_for,
     with_unit_stride,
 )
 from kernelgauge.kernels._tiles import load_float, tile_rows
+from kernelgauge.kernels._tuning import tuned_matmul
+from kernelgauge.kernels._weight_gradient import launch_weight_gradient
 
 Activation = Literal["gelu", "gelu_tanh"]
 ACTIVATIONS = ("gelu", "gelu_tanh")
@@ -82,44 +86,51 @@ def _gelu_slope(z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
 
 
 @tuned_matmul("outs", "ins", "out_step", "ACTIVATION")
+@triton.heuristics(PROJECTION)
 @triton.jit(do_not_specialize=["rows"])
 def _linear_kernel(
     x_ptr: tl.tensor, x_stride: tl.int64, weight_ptr: tl.tensor, out_step: tl.tensor,
     in_step: tl.tensor, bias_ptr: tl.tensor, y_ptr: tl.tensor, z_ptr: tl.tensor,
-    rows: tl.int32, outs: tl.int32, ins: tl.int32, ACTIVATION: tl.constexpr,
-    PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    rows: tl.int32, outs: tl.int32, ins: tl.int32,
+    x_tiles: tl.tensor_descriptor, weight_tiles: tl.tensor_descriptor,
+    ACTIVATION: tl.constexpr, PRECISION: tl.constexpr, TRANSPOSED: tl.constexpr, EVEN: tl.constexpr,
+    TMA: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
 ) -> None:  # fmt: skip
-    down, across = banded_tile(tl.cdiv(rows, BLOCK_M), tl.cdiv(outs, BLOCK_N))
-    row, col = down * BLOCK_M + tl.arange(0, BLOCK_M), across * BLOCK_N + tl.arange(0, BLOCK_N)
-    z = product(
-        x_ptr + row * x_stride, row < rows, 1, weight_ptr + col * out_step, col < outs, in_step,
-        ins, BLOCK_K, PRECISION,
-    )  # fmt: skip
-    parts = column_quarters(z)
-    for PART in tl.static_range(4):
-        z = parts[PART]
-        col = across * BLOCK_N + PART * (BLOCK_N // 4) + tl.arange(0, BLOCK_N // 4)
-        if bias_ptr is not None:
-            z += load_float(bias_ptr + col, col < outs)[None, :]
-        at = row[:, None] * outs + col[None, :]
-        live = (row < rows)[:, None] & (col < outs)[None, :]
-        if z_ptr is not None:
-            tl.store(z_ptr + at, z, mask=live)
-        if ACTIVATION is not None:
-            z *= _gelu_gate(z, ACTIVATION)
-        tl.store(y_ptr + at, z, mask=live)
+    height, width = tl.cdiv(rows, BLOCK_M), tl.cdiv(outs, BLOCK_N)
+    start, stop, step = own_tiles(height * width, TMA)
+    for tile in tl.range(start, stop, step, flatten=TMA):
+        down, across = banded_tile(tile, height, width)
+        top, left = down * BLOCK_M, across * BLOCK_N
+        row, col = top + tl.arange(0, BLOCK_M), left + tl.arange(0, BLOCK_N)
+        x = Operand(x_ptr + row * x_stride, row < rows, 1, x_tiles, (0, top, 0), False)
+        weight = Operand(
+            weight_ptr + col * out_step, col < outs, in_step, weight_tiles, (0, left, 0), TRANSPOSED
+        )
+        parts = column_quarters(product(x, weight, ins, EVEN, BLOCK_K, PRECISION))
+        for PART in tl.static_range(4):
+            z = parts[PART]
+            feature = left + PART * (BLOCK_N // 4) + tl.arange(0, BLOCK_N // 4)
+            if bias_ptr is not None:
+                z += load_float(bias_ptr + feature, feature < outs)[None, :]
+            at = row[:, None] * outs + feature[None, :]
+            live = (row < rows)[:, None] & (feature < outs)[None, :]
+            if z_ptr is not None:
+                tl.store(z_ptr + at, z, mask=live)
+            if ACTIVATION is not None:
+                z *= _gelu_gate(z, ACTIVATION)
+            tl.store(y_ptr + at, z, mask=live)
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _linear_epilogue_backward_kernel(
     dy_ptr: tl.tensor, dy_stride: tl.int64, z_ptr: tl.tensor, dz_ptr: tl.tensor,
     parts_ptr: tl.tensor, rows: tl.int64, outs: tl.int32,
-    ACTIVATION: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
+    ACTIVATION: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Take dy back through the GELU, and leave this program's part of the bias gradient."""
     col = tl.program_id(0) * COLS + tl.arange(0, COLS)[None, :]
     dbias = tl.zeros([ROWS, COLS], tl.float32)
-    for tile in range(tl.program_id(1), tl.cdiv(rows, ROWS), tl.num_programs(1)):
+    for tile in tl.range(tl.program_id(1), tl.cdiv(rows, ROWS), tl.num_programs(1), STAGES):
         row = tile_rows(tile, ROWS)
         live = (row < rows) & (col < outs)
         dz = load_float(dy_ptr + row * dy_stride + col, live)
@@ -139,9 +150,12 @@ def _project(
     if y.numel():
         rows, (outs, ins) = len(x), weight.shape
         weight = with_unit_stride(weight)
-        _linear_kernel[
-            lambda tile: (ceil_div(rows, tile["BLOCK_M"]) * ceil_div(outs, tile["BLOCK_N"]),)
-        ](
+
+        def grid(config: dict[str, Any]) -> tuple[int]:
+            tiles = ceil_div(rows, config["BLOCK_M"]) * ceil_div(outs, config["BLOCK_N"])
+            return programs_for(tiles, config, x)
+
+        _linear_kernel[grid](
             x, x.stride(0), weight, *weight.stride(), dense(bias), y, z, rows, outs, ins,
             ACTIVATION=activation, PRECISION=precision(x),
         )  # fmt: skip
@@ -162,7 +176,7 @@ def _epilogue_backward(
     rows, outs = dy.shape
     if outs == 0 or (activation is None and dbias is None):
         return dy
-    tile = row_tile(outs, EPILOGUE_COLS)
+    tile = walking_tile(outs, EPILOGUE_COLS, dy, z)
     blocks = ceil_div(outs, tile["COLS"])
     programs = walking_programs(dy, tile, blocks)
     dz = None if activation is None else dy.new_empty(rows, outs)

@@ -15,8 +15,8 @@ from kernelgauge.kernels._launch import (
     dense,
     launcher,
     optional_rows,
-    row_tile,
     walking_programs,
+    walking_tile,
 )
 from kernelgauge.kernels._tiles import load_float, load_per_row, tile_rows
 
@@ -68,14 +68,16 @@ def _norm_backward_kernel(
     dtotal_ptr: tl.tensor, dtotal_stride: tl.int64,
     weight_ptr: tl.tensor, mean_ptr: tl.tensor, rstd_ptr: tl.tensor, sums_ptr: tl.tensor,
     dx_ptr: tl.tensor, parts_ptr: tl.tensor, rows: tl.int64, cols: tl.int32,
-    BIAS: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
+    BIAS: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Walk down one block of columns, and leave this program's part of the parameter gradients."""
     col = tl.program_id(1) * COLS + tl.arange(0, COLS)[None, :]
-    weight = 1.0 if weight_ptr is None else load_float(weight_ptr + col, col < cols)
+    # Loaded for each row, so that the threads hold it as they hold the tile.
+    spread = tl.broadcast_to(col, [ROWS, COLS])
+    weight = 1.0 if weight_ptr is None else load_float(weight_ptr + spread, spread < cols)
     dweight, dbias = tl.zeros([ROWS, COLS], tl.float32), tl.zeros([ROWS, COLS], tl.float32)
 
-    for tile in range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0)):
+    for tile in tl.range(tl.program_id(0), tl.cdiv(rows, ROWS), tl.num_programs(0), STAGES):
         row = tile_rows(tile, ROWS)
         live = (row < rows) & (col < cols)
         normed, dy, rstd = _load_terms(
@@ -127,7 +129,7 @@ def norm_backward(
             *inputs, weight, mean, rstd, sums, cols, COLS=CHUNK, num_warps=8
         )
 
-    tile = row_tile(cols, WIDEST_HELD if held else CHUNK)
+    tile = walking_tile(cols, WIDEST_HELD if held else CHUNK, x, dy, dtotal)
     blocks = ceil_div(cols, tile["COLS"])
     programs = walking_programs(x, tile, blocks)
     parts = None

@@ -9,67 +9,96 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kernelgauge.kernels._checks import check_rows
-from kernelgauge.kernels._launch import as_rows, ceil_div, launcher, row_tile
-from kernelgauge.kernels._tiles import MINUS_INF, finite_or_zero, fold_chunk, load_float, tile_rows
+from kernelgauge.kernels._launch import (
+    as_rows,
+    ceil_div,
+    launcher,
+    row_tile,
+    walking_programs,
+    walking_tile,
+)
+from kernelgauge.kernels._tiles import (
+    LANE_WIDTH,
+    MINUS_INF,
+    finite_or_zero,
+    fold_chunk,
+    fold_lanes,
+    load_float,
+    tile_rows,
+)
 
 # The widest rows that stay in registers. The backward pass holds two rows.
 WIDEST_FORWARD = 32768
 WIDEST_BACKWARD = 16384
-CHUNK = 8192
+CHUNK = 4096
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _softmax_forward_kernel(
     x_ptr: tl.tensor, x_stride: tl.int64, y_ptr: tl.tensor, rows: tl.int64, cols: tl.int32,
-    HELD: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
-    row = tile_rows(tl.program_id(0), ROWS)
-    lane = tl.arange(0, COLS)[None, :]
-    x_rows, y_rows = x_ptr + row * x_stride, y_ptr + row * cols
-    if HELD:
-        live = (row < rows) & (lane < cols)
-        x = load_float(x_rows + lane, live, MINUS_INF)
-        weights = tl.exp(x - tl.max(x, 1, keep_dims=True))
-        tl.store(y_rows + lane, weights * (1 / tl.sum(weights, 1, keep_dims=True)), mask=live)
-    else:
-        tl.static_assert(ROWS == 1)
-        peak, total = tl.full([ROWS, 1], MINUS_INF, tl.float32), tl.zeros([ROWS, 1], tl.float32)
-        for first in range(0, cols, COLS):
-            x = load_float(x_rows + first + lane, first + lane < cols, MINUS_INF)
-            peak, total = fold_chunk(peak, total, x)
-        # Backwards, since the chunks read last are the likeliest to be in the cache still.
-        for chunk in range(tl.cdiv(cols, COLS), 0, -1):
-            col = (chunk - 1) * COLS + lane
-            live = col < cols
-            weights = tl.exp(load_float(x_rows + col, live, MINUS_INF) - finite_or_zero(peak))
-            tl.store(y_rows + col, weights * (1 / total), mask=live)
+    row, col = tile_rows(tl.program_id(0), ROWS), tl.arange(0, COLS)[None, :]
+    live = (row < rows) & (col < cols)
+    x = load_float(x_ptr + row * x_stride + col, live, MINUS_INF)
+    weights = tl.exp(x - tl.max(x, 1, keep_dims=True))
+    y = weights * (1 / tl.sum(weights, 1, keep_dims=True))
+    tl.store(y_ptr + row * cols + col, y, mask=live)
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _softmax_backward_kernel(
     y_ptr: tl.tensor, dy_ptr: tl.tensor, dy_stride: tl.int64, dx_ptr: tl.tensor,
-    rows: tl.int64, cols: tl.int32, HELD: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
+    rows: tl.int64, cols: tl.int32, ROWS: tl.constexpr, COLS: tl.constexpr,
 ) -> None:  # fmt: skip
-    row = tile_rows(tl.program_id(0), ROWS)
+    row, col = tile_rows(tl.program_id(0), ROWS), tl.arange(0, COLS)[None, :]
+    live = (row < rows) & (col < cols)
+    y = load_float(y_ptr + row * cols + col, live)
+    dy = load_float(dy_ptr + row * dy_stride + col, live)
+    tl.store(dx_ptr + row * cols + col, y * (dy - tl.sum(y * dy, 1, keep_dims=True)), mask=live)
+
+
+# A wide row's second pass should find it in the L2 cache. So only one row for each processor is
+# under way, that pass starts with the chunks read last, and results leave the cache first.
+@triton.jit(do_not_specialize=["rows"])
+def _wide_softmax_forward_kernel(
+    x_ptr: tl.tensor, x_stride: tl.int64, y_ptr: tl.tensor, rows: tl.int64, cols: tl.int32,
+    ROWS: tl.constexpr, COLS: tl.constexpr, STAGES: tl.constexpr,
+) -> None:  # fmt: skip
     lane = tl.arange(0, COLS)[None, :]
-    y_rows, dy_rows, dx_rows = y_ptr + row * cols, dy_ptr + row * dy_stride, dx_ptr + row * cols
-    if HELD:
-        live = (row < rows) & (lane < cols)
-        y, dy = load_float(y_rows + lane, live), load_float(dy_rows + lane, live)
-        tl.store(dx_rows + lane, y * (dy - tl.sum(y * dy, 1, keep_dims=True)), mask=live)
-    else:
-        tl.static_assert(ROWS == 1)
+    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+        x_row, y_row = x_ptr + row * x_stride, y_ptr + row * cols
+        total = tl.zeros([ROWS, COLS // LANE_WIDTH], tl.float32)
+        peak = tl.full(total.shape, MINUS_INF, tl.float32)
+        for first in tl.range(0, cols, COLS, STAGES):
+            x = load_float(x_row + first + lane, first + lane < cols, MINUS_INF)
+            peak, total = fold_chunk(peak, total, x)
+        peak, total = fold_lanes(peak, total)
+        for done in tl.range(0, cols, COLS, STAGES):
+            col = (cols - 1) // COLS * COLS - done + lane
+            weights = tl.exp(load_float(x_row + col, col < cols) - finite_or_zero(peak))
+            y = weights * (1 / total)
+            tl.store(y_row + col, y, mask=col < cols, eviction_policy="evict_first")
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _wide_softmax_backward_kernel(
+    y_ptr: tl.tensor, dy_ptr: tl.tensor, dy_stride: tl.int64, dx_ptr: tl.tensor,
+    rows: tl.int64, cols: tl.int32, ROWS: tl.constexpr, COLS: tl.constexpr, STAGES: tl.constexpr,
+) -> None:  # fmt: skip
+    lane = tl.arange(0, COLS)[None, :]
+    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+        y_row, dy_row, dx_row = y_ptr + row * cols, dy_ptr + row * dy_stride, dx_ptr + row * cols
         products = tl.zeros([ROWS, COLS], tl.float32)
-        for first in range(0, cols, COLS):
+        for first in tl.range(0, cols, COLS, STAGES):
             col = first + lane
-            live = col < cols
-            products += load_float(y_rows + col, live) * load_float(dy_rows + col, live)
-        expected = tl.sum(products, 1, keep_dims=True)
-        for chunk in range(tl.cdiv(cols, COLS), 0, -1):
-            col = (chunk - 1) * COLS + lane
-            live = col < cols
-            y, dy = load_float(y_rows + col, live), load_float(dy_rows + col, live)
-            tl.store(dx_rows + col, y * (dy - expected), mask=live)
+            products += load_float(y_row + col, col < cols) * load_float(dy_row + col, col < cols)
+        expected = tl.sum(products)
+        for done in tl.range(0, cols, COLS, STAGES):
+            col = (cols - 1) // COLS * COLS - done + lane
+            y, dy = load_float(y_row + col, col < cols), load_float(dy_row + col, col < cols)
+            dx = y * (dy - expected)
+            tl.store(dx_row + col, dx, mask=col < cols, eviction_policy="evict_first")
 
 
 @launcher("y")
@@ -77,10 +106,13 @@ def _softmax_forward(x: Tensor, y: Tensor) -> None:
     if x.numel():
         x = as_rows(x)
         rows, cols = x.shape
-        held = cols <= WIDEST_FORWARD
-        tile = row_tile(cols, WIDEST_FORWARD if held else CHUNK)
-        grid = (ceil_div(rows, tile["ROWS"]),)
-        _softmax_forward_kernel[grid](x, x.stride(0), y, rows, cols, HELD=held, **tile)
+        if cols <= WIDEST_FORWARD:
+            kernel, tile = _softmax_forward_kernel, row_tile(cols, WIDEST_FORWARD)
+            programs = ceil_div(rows, tile["ROWS"])
+        else:
+            kernel, tile = _wide_softmax_forward_kernel, walking_tile(cols, CHUNK, x)
+            programs = walking_programs(x, tile, 1)
+        kernel[(programs,)](x, x.stride(0), y, rows, cols, **tile)
 
 
 @launcher("dx")
@@ -88,10 +120,13 @@ def _softmax_backward(y: Tensor, dy: Tensor, dx: Tensor) -> None:
     if y.numel():
         dy = as_rows(dy)
         rows, cols = dy.shape
-        held = cols <= WIDEST_BACKWARD
-        tile = row_tile(cols, WIDEST_BACKWARD if held else CHUNK)
-        grid = (ceil_div(rows, tile["ROWS"]),)
-        _softmax_backward_kernel[grid](y, dy, dy.stride(0), dx, rows, cols, HELD=held, **tile)
+        if cols <= WIDEST_BACKWARD:
+            kernel, tile = _softmax_backward_kernel, row_tile(cols, WIDEST_BACKWARD)
+            programs = ceil_div(rows, tile["ROWS"])
+        else:
+            kernel, tile = _wide_softmax_backward_kernel, walking_tile(cols, CHUNK, y, dy)
+            programs = walking_programs(dy, tile, 1)
+        kernel[(programs,)](y, dy, dy.stride(0), dx, rows, cols, **tile)
 
 
 class _Softmax(torch.autograd.Function):

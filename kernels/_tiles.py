@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 
 MINUS_INF = tl.constexpr(float("-inf"))
+# Neighbouring 16-bit values that one access brings to one thread.
+LANE_WIDTH = tl.constexpr(8)
 
 
 @triton.jit
@@ -37,8 +39,22 @@ def finite_or_zero(peak: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def fold_chunk(peak: tl.tensor, total: tl.tensor, x: tl.tensor) -> tl.tensor:
-    """Take the chunk `x` into each row's maximum and its sum of exp(x - maximum)."""
-    higher = tl.maximum(peak, tl.max(x, 1, keep_dims=True))
+def in_lanes(chunk: tl.tensor) -> tl.tensor:
+    """A chunk as [rows, lanes, LANE_WIDTH]. To reduce a lane, no warp waits for another."""
+    return tl.reshape(chunk, [chunk.shape[0], chunk.shape[1] // LANE_WIDTH, LANE_WIDTH])
+
+
+@triton.jit
+def fold_chunk(peak: tl.tensor, total: tl.tensor, chunk: tl.tensor) -> tl.tuple:
+    """Take a chunk into each lane's maximum and its sum of exp(x - maximum)."""
+    x = in_lanes(chunk)
+    higher = tl.maximum(peak, tl.max(x, 2))
     shift = finite_or_zero(higher)
-    return higher, total * tl.exp(peak - shift) + tl.sum(tl.exp(x - shift), 1, keep_dims=True)
+    return higher, total * tl.exp(peak - shift) + tl.sum(tl.exp(x - shift[:, :, None]), 2)
+
+
+@triton.jit
+def fold_lanes(peak: tl.tensor, total: tl.tensor) -> tl.tuple:
+    """Each row's maximum and sum, as column vectors, from those of its lanes."""
+    highest = tl.max(peak, 1, keep_dims=True)
+    return highest, tl.sum(total * tl.exp(peak - finite_or_zero(highest)), 1, keep_dims=True)

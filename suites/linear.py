@@ -20,6 +20,9 @@ from kernelgauge.suites._promises import IN_A_MODEL
         # More than one band of row tiles, then a weight large enough not to be split by tokens.
         {"rows": 1200, "outs": 260, "ins": 24, "bias": True, "activation": "gelu"},
         {"rows": 5, "outs": 8600, "ins": 40, "bias": True, "activation": None},
+        # Rows that descriptors can read: several tiles each way, then more tiles than programs.
+        {"rows": 200, "outs": 264, "ins": 328, "bias": True, "dtype": "bfloat16"},
+        {"rows": 17000, "outs": 8, "ins": 8, "activation": None, "dtype": "float16"},
         # More row tiles than programs, for the bias gradient.
         {"rows": 300, "outs": 8600, "ins": 1, "activation": None, "dtype": "float32"},
     ],

@@ -97,6 +97,9 @@ def sizes(
         sizes(700, 3, 3, 8, 130),
         sizes(6, 2, 2, 2100, 8),
         sizes(6, 2, 2, 24, 270),
+        # Rows that descriptors can read: several tiles each way, then more tiles than programs.
+        *(sizes(150, 2, 2, 264, 136, fused=on, dtype="bfloat16") for on in (True, False)),
+        sizes(140, 140, 4, 8, 8, dtype="float16"),
         sizes(3, 32, 2, 2, 2, dtype="float32"),  # as many experts as a tile of them holds
         *(sizes(3, 2, 2, 1, 1, ranks=n, routing="probe", dtype="float16") for n in (1, 2, 4)),
     ],
