@@ -82,7 +82,7 @@ def _attention_query_gradient_kernel(
 
 @tuned(
     tma=(32, 128, 8, 4),
-    halves=[(32, 128, 8, 3), (32, 64, 4, 3), (16, 64, 4, 2)],
+    halves=[(32, 128, 8, 3), (16, 128, 8, 3), (16, 64, 4, 2)],
     floats=(32, 32, 4, 1),
     key=KEY,
 )

@@ -117,7 +117,8 @@ def walking_tile(cols: int, widest: int, *read: Tensor | None) -> dict[str, int]
     """
     tile = row_tile(cols, widest)
     size = tile["ROWS"] * tile["COLS"] * sum(one.itemsize for one in read if one is not None)
-    return tile | {"num_warps": MAX_WARPS, "STAGES": min(1 + PREFETCH_BYTES // size, MOST_STAGES)}
+    warps = MAX_WARPS if tile["COLS"] > 1024 else MAX_WARPS // 2  # fewer to share a short row
+    return tile | {"num_warps": warps, "STAGES": min(1 + PREFETCH_BYTES // size, MOST_STAGES)}
 
 
 def walking_programs(matrix: Tensor, tile: dict[str, int], blocks: int) -> int:
