@@ -23,6 +23,7 @@ from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.process.targets import discover
 
 CASES = Path(__file__).parents[1] / "tests/judge/cases"
+FORWARD_ONLY = ("adamw", "paged_attention")
 SLIP = 1.0001
 
 
@@ -85,7 +86,7 @@ def main() -> int:
     jobs = []
     for ref in discover([]) if options.only != "cases" else ():
         jobs += [(ref, with_scaled_result, 0)]
-        jobs += [] if load(ref).mutates else [(ref, with_scaled_gradient, 0)]
+        jobs += [] if load(ref).name in FORWARD_ONLY else [(ref, with_scaled_gradient, 0)]
     files = [str(file) for file in sorted(CASES.glob("*.py")) if options.skip not in file.name]
     for ref in discover(files) if options.only != "sharpness" else ():
         jobs += [(ref, None, seed) for seed in options.seeds]

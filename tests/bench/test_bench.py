@@ -253,3 +253,8 @@ def test_a_bundled_op_on_the_card():
     assert {one.phase for one in kernel} == {"forward", "backward"}
     assert all(0.1 < one.roofline_share < 1.2 and not one.flags for one in kernel)
     assert run.versions["driver"]
+
+
+def test_accuracy_is_measured_within_the_declared_ranges(run):
+    costs = [cost for cost in run.costs if cost.op == "triton" and cost.metric == "rms_error"]
+    assert {cost.workload for cost in costs} == {"rows=8, cols=64"}

@@ -25,3 +25,9 @@ def test_a_program_of_the_wide_softmax_takes_several_rows(cuda):
     torch.testing.assert_close(actual, expected, atol=0, rtol=1e-5)
     gradients = [torch.autograd.grad(y, x, dy)[0] for y in (actual, expected)]
     torch.testing.assert_close(*gradients, atol=1e-9, rtol=1e-4)
+
+
+def test_one_lane_of_a_wide_row_may_lie_far_above_the_others(cuda):
+    x = torch.randn(1, 32769, device="cuda")
+    x[0, 5] = 200
+    torch.testing.assert_close(kernels.softmax(x), torch.softmax(x, -1))

@@ -73,7 +73,7 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
     for reason in spot.unchecked[:1]:
         emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
     right = [KERNEL] if spot.returned and not _reasons(spot) else []
-    if right and cell.index == 0 and (small := _cut_down(op, cell)) is not None:
+    if right and cell.index == 0 and (small := _cut_down(op, cell, in_range=True)) is not None:
         with contextlib.suppress(DeclarationError):  # the builder may refuse these sizes
             for cost in measure_accuracy(op, cell, small, device):
                 emit(cost)
@@ -83,13 +83,16 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
     emit(Verified(cell, tuple(right), launched))
 
 
-def _cut_down(op: Op, cell: Cell) -> dict[str, Any] | None:
-    """The workload with small sizes, since a baseline may cover only the workload's options."""
+def _cut_down(op: Op, cell: Cell, in_range: bool = False) -> dict[str, Any] | None:
+    """The workload with small sizes, since a baseline may cover only the workload's options.
+
+    `in_range` keeps to the declared ranges too, since a product of many small sizes is large.
+    """
     params = dict(op.workloads[cell.index].params)
     for name, domain in op.params.items():
         if isinstance(domain, Size):
             small = max(domain.low, _SMALL_SIZE + -_SMALL_SIZE % domain.multiple_of)
-            params[name] = min(params[name], small)
+            params[name] = min(params[name], small, domain.high if in_range else small)
     return params if holds(op.where, params) else None
 
 
