@@ -11,6 +11,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import torch
+from kernel_targets import FORWARD_ONLY
 
 from kernelgauge.cli.common import cores
 from kernelgauge.generate.copies import map_tensors, tensors
@@ -23,7 +24,6 @@ from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.process.targets import discover
 
 CASES = Path(__file__).parents[1] / "tests/judge/cases"
-FORWARD_ONLY = ("adamw", "paged_attention")
 SLIP = 1.0001
 
 
