@@ -130,7 +130,7 @@ class Flow:
         elif op.name == "scf.execute_region":
             self._connect_exits(op, op.regions[0])
         else:
-            captured = [value for inner in op.walk() for value in inner.operands]
+            captured = [value for inner in op.walk() for value in inner.operands] if bodies else []
             for result in op.results:
                 self._sources[result] += op.operands + captured
         for region in op.regions:

@@ -17,7 +17,6 @@ from kernelgauge.emulator.values import Address, Shape, common_shape, spread
 
 # Each distinct run length is a separate copy. With more, single elements are quicker.
 _MOST_LENGTHS: Final = 6
-_FEW_RUNS: Final = 48  # up to here Python's min and max beat numpy's
 
 
 @lru_cache(maxsize=512)
@@ -38,11 +37,9 @@ class Runs:
     _disjoint: bool | None = None
 
     def __post_init__(self) -> None:
-        if len(self.starts) <= _FEW_RUNS:
-            starts = self.starts.tolist()
-            self.low, self.high = min(starts), max(starts) + self.length
-        else:
-            self.low, self.high = int(self.starts.min()), int(self.starts.max()) + self.length
+        starts = self.starts  # on few elements, `argmin` is several times as quick as `min`
+        self.low = starts.item(starts.argmin())
+        self.high = starts.item(starts.argmax()) + self.length
 
     def _windows(self, data: np.ndarray, size: int) -> np.ndarray:
         """Every possible run as one item, so that indexing copies each in one go."""
@@ -110,8 +107,9 @@ class Footprint:
         if len(pieces) == 1 and self.groups[0].rows is None and pieces[0].shape[1] == self.width:
             table = pieces[0]
         else:
-            table = np.empty((math.prod(self.shape), self.width), fill.dtype)
-            table[...] = fill
+            table = np.zeros((math.prod(self.shape), self.width), fill.dtype)
+            if any(fill.tobytes()):
+                table[...] = fill
             for runs, piece in zip(self.groups, pieces, strict=True):
                 table[slice(None) if runs.rows is None else runs.rows, : runs.length] = piece
         if self.lane:
@@ -135,7 +133,7 @@ def _lengths(mask: np.ndarray, active: int) -> np.ndarray | None:
         return np.array(active, ndmin=mask.ndim) if kept else None
     lengths = mask.argmin(-1, keepdims=True)
     lengths[(lengths == 0) & mask[..., :1]] = mask.shape[-1]
-    return lengths if lengths.sum() == active else None
+    return lengths if np.add.reduce(lengths, None) == active else None
 
 
 def footprint(

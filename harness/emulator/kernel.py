@@ -52,7 +52,7 @@ class Kernel:
         return Pairs(self.flow)
 
     def plan(self, memory: Memory) -> Plan:
-        """The plan for a launch on `memory`, which splits offset sums if all tensors are small.
+        """The plan for a launch on `memory`, which splits int32 sums if all tensors are small.
 
         A split sum cannot wrap. That hides nothing in a small tensor, where an int32 offset that
         would wrap is out of bounds either way.
@@ -60,7 +60,7 @@ class Kernel:
         small = all(region.high <= _INT32_REACH for region in memory.regions)
         if small not in self._plans:
             self._plans[small] = Planner(
-                self.flow, EFFECTS, splits_sums=small, audit_of=audits.audit_of
+                self.flow, EFFECTS, splits_int32=small, audit_of=audits.audit_of
             ).plan()
         return self._plans[small]
 

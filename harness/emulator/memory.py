@@ -164,17 +164,17 @@ class Memory:
 
     def pointers_at(self, addresses: np.ndarray, size: int) -> Address:
         """Pointers to elements of `size` bytes, each tied to the tensor that holds its address."""
-        distinct, inverse = np.unique(addresses, return_inverse=True)
-        origins, bases = np.empty_like(distinct), np.empty_like(distinct)
+        ordered = np.sort(addresses, None)
+        origins, bases = np.empty_like(ordered), np.empty_like(ordered)
         at = 0
-        while at < len(distinct):
-            region = self._holder(int(distinct[at]))
+        while at < len(ordered):
+            region = self._holder(address := ordered.item(at))
             base = region.storage.buffer.address
-            end = max(at + 1, int(distinct.searchsorted(base + region.high)))
-            end = at + 1 if region.index == NOWHERE else end
+            last = address if region.index == NOWHERE else max(address, base + region.high - 1)
+            end = ordered.searchsorted(last, "right")
             origins[at:end], bases[at:end] = region.index, base
             at = end
-        inverse = inverse.reshape(addresses.shape)
+        inverse = ordered.searchsorted(addresses)
         origin = int(origins[0]) if (origins == origins[0]).all() else origins[inverse]
         return retype(Address(origin, addresses - bases[inverse], 1), size)
 

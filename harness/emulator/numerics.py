@@ -1,6 +1,6 @@
 """Element types, and conversions between them that round as the hardware does."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Final
 
 import ml_dtypes
@@ -47,6 +47,7 @@ def bits(x: np.ndarray) -> np.ndarray:
     return x.view(UNSIGNED[x.itemsize])
 
 
+@lru_cache(maxsize=1024)
 def integer(value: int, dtype: np.dtype) -> np.ndarray:
     """A one-element array that holds the low bits of `value`."""
     if dtype == BOOL:

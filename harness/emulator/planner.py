@@ -52,43 +52,40 @@ class Planner:
         flow: Flow,
         effects: Mapping[str, EffectBuilder],
         *,
-        splits_sums: bool,
+        splits_int32: bool,
         wanted: set[Value] | None = None,
         audit_of: Callable[[Operation], EffectBuilder | None] = lambda op: None,
     ) -> None:
         """Prepare to plan a kernel. If `wanted` is given, only those values are computed.
 
-        With `splits_sums`, the terms of an offset are added to the pointer one by one, so that
-        their sum is never materialised. That sum then cannot wrap. An operation's audit runs right
-        after it, and may read its operands and results.
+        The terms of an int64 offset are added to the pointer one by one, so that their sum is never
+        materialised. With `splits_int32` those of an int32 one are too, which then cannot wrap. An
+        operation's audit runs right after it, and may read its operands and results.
         """
-        self._splits_sums = splits_sums
+        self._split = ("i32", "i64") if splits_int32 else ("i64",)
         self.flow = flow
         self.effects = effects
         self.wanted = wanted
         self.slots: list[Any] = []
         self._slot_of: dict[Value, int] = {}
         self._functions: dict[Operation, Body] = {}
+        self._reads = {op: self._operands(op) for op in flow.operations}
         self._uses = Counter(
-            value
-            for op in flow.operations
-            if op.name not in _ALIASES
-            for value in self._operands(op)
+            value for op, reads in self._reads.items() if op.name not in _ALIASES for value in reads
         )
         self._audits = {op: audit for op in flow.operations if (audit := audit_of(op))}
         for op in self._audits:
             self._uses.update(map(_original, (*op.operands, *op.results)))
         for op in reversed(flow.operations):
             if op.name == "arith.addi" and not self._uses[op.results[0]]:
-                self._uses.subtract(self._operands(op))
+                self._uses.subtract(self._reads[op])
 
     def plan(self) -> Plan:
         sizes = (value.type.size for op in self.flow.operations for value in op.results)
         return Plan(self.function(self.flow.entry), self.slots, max(sizes, default=1))
 
     def slot(self, value: Value) -> int:
-        value = _original(value)
-        if value not in self._slot_of:
+        if value not in self._slot_of and (value := _original(value)) not in self._slot_of:
             self._slot_of[value] = len(self.slots)
             self.slots.append(None)
         return self._slot_of[value]
@@ -111,12 +108,12 @@ class Planner:
             local.update(
                 value for region in one.regions for block in region for value in block.arguments
             )
-        used = {value for one in inner for value in self._operands(one)} - local
+        used = {value for one in inner for value in self._reads[one]} - local
         return tuple(at for at in set(self.slots_of(used)) if self.slots[at] is None)
 
     def _operands(self, op: Operation) -> list[Value]:
         operands = [_original(value) for value in op.operands]
-        if op.name == "tt.addptr" and self._splits_sums:
+        if op.name == "tt.addptr" and operands[1].type.element in self._split:
             return [operands[0], *_terms(operands[1])]
         return operands
 
@@ -171,7 +168,7 @@ class Planner:
                 segments.append(_segment(steps, self._audits[op](op, self)))
                 steps = []
                 continue
-            operands = self._operands(op)
+            operands = self._reads[op]
             reads = self.slots_of(operands)
             try:
                 if op.name in self.effects:
@@ -221,8 +218,8 @@ class Planner:
             return False
         if op.name in self.effects or not op.results:
             return True
-        if self.wanted is not None:
-            return not self.wanted.isdisjoint(op.results)
+        if self.wanted is not None and self.wanted.isdisjoint(op.results):
+            return False
         return op.name != "arith.addi" or self._uses[op.results[0]] > 0
 
     def _function_of(self, op: Operation) -> Callable[..., Any]:
@@ -236,8 +233,8 @@ class Planner:
 
     def _fold(self, op: Operation, function: Callable[..., Any], reads: tuple[int, ...]) -> bool:
         """Compute `op` now if it has only constants. What a rounding site does varies by run."""
-        operands = [self.slots[at] for at in reads]
-        if any(value is None for value in operands) or "site" in op.attributes:
+        operands = [self.slots[at] for at in reads if self.slots[at] is not None]
+        if len(operands) < len(reads) or "site" in op.attributes:
             return False
         with np.errstate(all="ignore"):
             results = function(*operands)
@@ -272,9 +269,9 @@ def _original(value: Value) -> Value:
 
 
 def _terms(value: Value, depth: int = _SPLIT_DEPTH) -> list[Value]:
-    """The terms of a tile's sum. Sums narrower than int32 stay whole: they may be meant to wrap."""
-    op, is_wide_tile = value.op, value.type.shape and value.type.element in ("i32", "i64")
-    if op is None or op.name != "arith.addi" or not is_wide_tile or not depth:
+    """The terms of a tile's sum."""
+    op = value.op
+    if op is None or op.name != "arith.addi" or not value.type.shape or not depth:
         return [value]
     return [term for operand in op.operands for term in _terms(_original(operand), depth - 1)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from kernelgauge.ttir import Operation
@@ -18,22 +19,25 @@ class Step:
 
     def bind(self) -> Callable[[list[Any]], None]:
         """The quickest way to run the step on a frame's slots."""
-        function, reads, writes = self.function, self.reads, self.writes
-        out, a, b = writes[0], reads[0], reads[-1]
+        if len(self.writes) > 1:
+            return MethodType(_several_results, self)
+        return MethodType({1: _unary, 2: _binary}.get(len(self.reads), _variadic), self)
 
-        def unary(slots: list[Any]) -> None:
-            slots[out] = function(slots[a])
 
-        def binary(slots: list[Any]) -> None:
-            slots[out] = function(slots[a], slots[b])
+def _unary(step: Step, slots: list[Any]) -> None:
+    slots[step.writes[0]] = step.function(slots[step.reads[0]])
 
-        def variadic(slots: list[Any]) -> None:
-            slots[out] = function(*[slots[at] for at in reads])
 
-        def several_results(slots: list[Any]) -> None:
-            for at, value in zip(writes, function(*[slots[at] for at in reads]), strict=True):
-                slots[at] = value
+def _binary(step: Step, slots: list[Any]) -> None:
+    a, b = step.reads
+    slots[step.writes[0]] = step.function(slots[a], slots[b])
 
-        if len(writes) > 1:
-            return several_results
-        return {1: unary, 2: binary}.get(len(reads), variadic)
+
+def _variadic(step: Step, slots: list[Any]) -> None:
+    slots[step.writes[0]] = step.function(*[slots[at] for at in step.reads])
+
+
+def _several_results(step: Step, slots: list[Any]) -> None:
+    results = step.function(*[slots[at] for at in step.reads])
+    for at, value in zip(step.writes, results, strict=True):
+        slots[at] = value

@@ -10,7 +10,7 @@ from kernelgauge.emulator.flow import ATOMICS, mask_of
 from kernelgauge.emulator.footprint import Runs, piece_of
 from kernelgauge.emulator.machine import Effect, Frame
 from kernelgauge.emulator.memory import unwritten_pattern
-from kernelgauge.emulator.numerics import F32, F64, bits, round_to
+from kernelgauge.emulator.numerics import F32, F64, bits
 from kernelgauge.emulator.planner import EffectBuilder, Planner
 from kernelgauge.emulator.races import Use, track
 from kernelgauge.emulator.records import Touched
@@ -48,11 +48,12 @@ class Site:
         storage = runs.region.storage
         return storage.shadow(self.pointee) if self.shadowed else storage.data
 
-    def wrote(self, access: Access, runs: Runs) -> None:
+    def wrote(self, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
         """Call this after writing to `memory`. It keeps a buffer and its shadow alike."""
         storage = runs.region.storage
         if self.shadowed:
-            runs.scatter(storage.data, round_to(runs.gather(self.memory(runs), F64), self.pointee))
+            values = runs.gather(self.memory(runs), F64) if values is None else values
+            runs.scatter(storage.data, values.astype(self.pointee))
         elif self.op.attributes.get("refreshes_shadow"):
             runs.scatter(storage.shadow(F32), runs.gather(storage.data, F32).astype(F64))
         self._list(access, runs, access.frame.machine.options.writes)
@@ -155,7 +156,7 @@ def _store(op: Operation, planner: Planner) -> Effect:
             elif not signals:
                 track(Use.WRITE, access, runs, piece)
             runs.scatter(site.memory(runs), piece)
-            site.wrote(access, runs)
+            site.wrote(access, runs, piece)
         machine.version += 1
         if machine.ordering is not None and signals:
             machine.ordering.release(signals)

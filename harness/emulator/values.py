@@ -7,7 +7,7 @@ and what all programs share is computed once. Arrays are never changed in place.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,7 @@ def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
     return vector.reshape((1,) * axis + (-1,) + (1,) * (ndim - axis - 1))
 
 
+@lru_cache(maxsize=4096)
 def common_shape(*shapes: Shape) -> Shape:
     return tuple(map(max, *shapes)) if len(shapes) > 1 else shapes[0]
 

@@ -206,8 +206,9 @@ def fill(
     smallest = max(-9.0, math.log10(torch.finfo(dtype).tiny) - 1.5)
     values = ALL_VALUES[kind](_Draw(rng, flat, first, last, smallest))
     # Reflected first, so that a one-sided range does not pile half of the values on its bound.
-    values = np.where(values < first, 2 * first - values, values)
-    values = np.where(values > last, 2 * last - values, values)
+    if not first <= values.min() <= values.max() <= last:
+        values = np.where(values < first, 2 * first - values, values)
+        values = np.where(values > last, 2 * last - values, values)
     values = values.clip(first, last)
     if kind in _SPECIAL and _may_hold(_SPECIAL[kind], dtype, low, high):
         values[_stretches(rng, flat)] = _SPECIAL[kind]

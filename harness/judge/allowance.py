@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final
 
+import numpy as np
 import torch
 
 from kernelgauge.judge.noise.draw import GAIN
@@ -30,7 +31,7 @@ def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
 
 def all_finite(sizes: torch.Tensor) -> bool:
     """For values that are not negative. A sum costs less than a test of each."""
-    return math.isfinite(sizes.sum().item())
+    return math.isfinite(sizes.sum())
 
 
 def distance(values: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
@@ -78,9 +79,9 @@ def _outliers(expected: torch.Tensor) -> torch.Tensor | None:
     """
     sizes = expected.abs()
     sampled = sizes.flatten()[:: sizes.numel() // _SAMPLED | 1].bfloat16().float()
-    sampled = sampled.sort().values.unique_consecutive()
-    limit = _OUTLIER * float(sampled[(len(sampled) - 1) * 3 // 4])
-    return sizes > limit if 0 < limit < sizes.max() else None
+    levels = np.unique(sampled.numpy(force=True), equal_nan=False)
+    limit = _OUTLIER * float(levels[(len(levels) - 1) * 3 // 4])
+    return sizes > limit if 0 < limit < float(sizes.max()) else None
 
 
 def _typical(errors: torch.Tensor, outliers: torch.Tensor | None) -> torch.Tensor:

@@ -1,12 +1,12 @@
 """Operators that cancel inside. Noise on their results would miss that, so they are taken apart."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import Operator, decomposition, flat, operator
+from kernelgauge.dispatch.operators import decomposition, flat, operator
 
 _AS_TORCH_HAS_THEM: Final = frozenset(
     {
@@ -22,13 +22,15 @@ _AS_TORCH_HAS_THEM: Final = frozenset(
 
 def in_parts(func: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
     """What computes this call step by step, or None if it is to be left whole."""
-    parts = _parts_of(func, operator(func))
+    parts = _parts_of(func)
     if parts and all(tensor.numel() and not tensor.is_complex() for tensor in flat(args)):
         return parts
     return None
 
 
-def _parts_of(func: Any, op: Operator) -> Callable[..., Any] | None:
+@cache
+def _parts_of(func: Any) -> Callable[..., Any] | None:
+    op = operator(func)
     if op.written:
         return None
     if op.name in _AS_TORCH_HAS_THEM or func.namespace == "prims":

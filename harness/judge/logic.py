@@ -29,6 +29,11 @@ RUNS_FOR_TIES: Final = 64
 _FEW_WRONG: Final = 0.01
 
 
+def _count_wrong(ratio: torch.Tensor) -> int:
+    """Mostly there are none, which the largest tells five times as soon."""
+    return int((ratio > 1).sum()) if ratio.numel() and float(ratio.max()) > 1 else 0
+
+
 def compare_exact(
     name: str,
     dtype: torch.dtype,
@@ -59,15 +64,16 @@ def compare_exact(
         if not all_finite(error + width):
             width.masked_fill_(~(exact.isfinite() & expected.isfinite()), torch.inf)
     allowed, runs, side = width, 0, 0
-    wrong = int((error > allowed).sum())
+    ratio = (error / allowed).nan_to_num_(0, torch.inf)
+    wrong = _count_wrong(ratio)
     while runs < most_runs:
         may_be_ties = dtype not in WIDER or wrong <= _FEW_WRONG * error.numel()
         if (not wrong and runs >= least_runs) or (runs >= RUNS and not may_be_ties):
             break
         allowed, runs = torch.maximum(allowed, width + next(changes[side]) * DEVIATIONS), runs + 1
-        before, wrong = wrong, int((error > allowed).sum())
+        ratio = (error / allowed).nan_to_num_(0, torch.inf)
+        before, wrong = wrong, _count_wrong(ratio)
         side ^= 4 * wrong >= before  # the other side's turn, unless this one explained most
-    ratio = (error / allowed).nan_to_num_(0, torch.inf)
     return Comparison(
         name,
         dtype,

@@ -45,7 +45,12 @@ _NO_ARITHMETIC: Final = frozenset(
     ]
 )
 
+_LISTS: Final = (list, tuple)
 _DRAWS: Final = ("rand", "normal", "uniform", "bernoulli")  # both sides draw the same values
+
+# From the base class, since the fake GPU's stand-ins look at their caller each time.
+_to: Final = torch._C.TensorBase.to
+_is_meta: Final = vars(torch._C.TensorBase)["is_meta"].__get__
 
 # The dtypes that an operator returns, by `_signature`: learnt by running it once as it was called.
 _result_dtypes: dict[tuple[Any, ...], list[torch.dtype]] = {}
@@ -72,26 +77,27 @@ class Shadow:
 
 
 def _map(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
-        return (list if isinstance(value, list) else tuple)([_map(change, item) for item in value])
-    return change(value)
+    if not isinstance(value, _LISTS) or isinstance(value, torch.Size):
+        return change(value)
+    items = [_map(change, item) if isinstance(item, _LISTS) else change(item) for item in value]
+    return items if isinstance(value, list) else tuple(items)
 
 
 def _signature(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.dtype, value.dim() == 0
-    if isinstance(value, list | tuple):
+    if isinstance(value, _LISTS):
         return tuple(map(_signature, value))
-    return value if isinstance(value, bool | torch.dtype) else type(value)
+    return value if isinstance(value, (bool, torch.dtype)) else type(value)
 
 
 def has_shadow(tensor: torch.Tensor) -> bool:
-    return tensor.dtype in WIDER and tensor.layout == torch.strided and not tensor.is_meta
+    return tensor.dtype in WIDER and tensor.layout == torch.strided and not _is_meta(tensor)
 
 
 def _is_rounded(values: torch.Tensor) -> bool:
     """Zeros, ones, masks and memory that nobody wrote are not."""
-    return bool((values * 16).frac_().nan_to_num_(0).any())
+    return bool((values * 16).frac_().abs_().nansum())
 
 
 class _Refused(Exception):
@@ -138,7 +144,7 @@ class Oracle(DispatchMode):
     ) -> Shadow:
         shadow = self._shadows.get(storage)
         count = storage.nbytes() // dtype.itemsize
-        if shadow is None or shadow.dtype != dtype or len(shadow.memory) != count:
+        if shadow is None or shadow.dtype != dtype or shadow.memory.numel() != count:
             whole = torch.empty(0, dtype=dtype, device=storage.device).set_(
                 storage, 0, (count,), (1,)
             )
@@ -154,8 +160,9 @@ class Oracle(DispatchMode):
 
     def wide(self, tensor: torch.Tensor) -> torch.Tensor:
         """A float64 view of the shadow. Call it while the mode is not active."""
-        if not has_shadow(tensor):
-            return tensor
+        return self._view(tensor) if has_shadow(tensor) else tensor
+
+    def _view(self, tensor: torch.Tensor) -> torch.Tensor:
         memory = self.shadow(tensor).memory
         if tensor.is_complex():
             memory = memory[: len(memory) // 2 * 2].view(torch.complex128)
@@ -185,9 +192,9 @@ class Oracle(DispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.ops.aten._efficientzerotensor.default:  # which has no memory to shadow
-            func = torch.ops.aten.zeros.default
         op, kwargs = operator(func), kwargs or {}
+        if op.name == "_efficientzerotensor":  # which has no memory to shadow
+            op = operator(func := torch.ops.aten.zeros.default)
         if op.composite:  # autograd unfolds these, but not inside a mode or under inference_mode
             with self:
                 return op.composite(*args, **kwargs)
@@ -197,10 +204,10 @@ class Oracle(DispatchMode):
         written = flat([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
         self.operators += 1
         self.products += op.name in ("mm", "bmm", "addmm", "baddbmm")
-        self.elements += max((tensor.numel() for tensor in given), default=0)
+        self.elements += max(map(torch.numel, given), default=0)
         floats = any(map(has_shadow, given)) or kwargs.get("dtype") in WIDER
         # An `out=` tensor that is still to be resized has no shadow to write to.
-        widens = floats and not op.is_random and all(tensor.numel() for tensor in written)
+        widens = floats and not op.is_random and all(map(torch.numel, written))
         if widens:
             try:
                 return self._in_float64(func, op, args, kwargs, written)
@@ -273,7 +280,7 @@ class Oracle(DispatchMode):
                 return targets[id(value)]
             if not has_shadow(value):
                 return value
-            return self.disturb_input(op, args, value, self.wide(value))
+            return self.disturb_input(op, args, value, self._view(value))
 
         wide_args = _map(widen, args)
         if op.name in ("_softmax", "_log_softmax"):
@@ -289,10 +296,11 @@ class Oracle(DispatchMode):
             return _map(lambda item: visible.get(id(item), item), result)
 
         key = (func, _signature(args), tuple(kwargs), _signature(list(kwargs.values())))
-        if key not in _result_dtypes:
-            _result_dtypes[key] = [tensor.dtype for tensor in flat([_attempt(func, args, kwargs)])]
+        if (dtypes := _result_dtypes.get(key)) is None:
+            dtypes = _result_dtypes[key] = [
+                one.dtype for one in flat([_attempt(func, args, kwargs)])
+            ]
         result = _attempt(func, wide_args, wide_kwargs)
-        dtypes = _result_dtypes[key]
         if len(dtypes) != len(flat([result])):  # as many results as the values call for
             dtypes = [tensor.dtype for tensor in flat([func(*args, **kwargs)])]
         order = iter(dtypes)
@@ -303,8 +311,9 @@ class Oracle(DispatchMode):
             dtype = next(order)
             if dtype not in WIDER or not has_shadow(wide):
                 return wide.to(dtype)
-            wide = self.disturb_result(op, args, wide.to(WIDER[dtype]), dtype)
-            tensor = self._show(wide, dtype)
+            if wide.dtype != WIDER[dtype]:
+                wide = wide.to(WIDER[dtype])
+            tensor = self._show(self.disturb_result(op, args, wide, dtype), dtype)
             self.trace(op, args, tensor)
             return tensor
 
@@ -312,7 +321,7 @@ class Oracle(DispatchMode):
 
     def _show(self, wide: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         """A tensor of `dtype` that has `wide` for its shadow."""
-        tensor = wide.to(dtype, copy=True)
+        tensor = _to(wide, dtype, copy=True)
         if tensor.stride() != wide.stride() or wide.storage_offset() or wide.is_conj():
             wide = torch.empty_like(tensor, dtype=wide.dtype).copy_(wide)
         memory = wide.as_strided((wide.numel(),), (1,))

@@ -14,9 +14,9 @@ from kernelgauge.ttir.syntax import (
     split_list,
 )
 
-_ALIAS: Final = re.compile(r"(#loc\d*) = (.*)")
 _ALIAS_END: Final = re.compile(r"loc\d*\)")
 _HEAD: Final = re.compile(r'(?:(%[^=]*) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])? *')
+_VALUE: Final = re.compile(r"[^, ]+")
 _LABEL: Final = re.compile(r"\^[\w.$-]+")
 _ARGUMENT: Final = re.compile(r"(%[^:]+): (.*?)(?: loc\(.*)?")
 _UNDEFINED: Final = Type((), "undefined")
@@ -36,9 +36,10 @@ def parse(text: str) -> Module:
         raise ParseError(f"cannot read line {parser.at} of the IR ({error}): {line}") from None
     if parser.awaited:
         raise ParseError(f"the IR uses {next(iter(parser.awaited))} and never defines it")
-    for op in module.walk():
+    operations = list(module.walk())
+    for op in operations:
         idioms.rewrite(op)
-    functions = (op for op in module.walk() if op.name == "tt.func" and any(op.walk()))
+    functions = (op for op in operations if op.name == "tt.func" and any(op.walk()))
     return Module({str(op.attributes.get("sym_name")): op for op in functions})
 
 
@@ -64,8 +65,8 @@ class _Parser:
         self.at = at
         self.scope: dict[str, Value] = {}
         self.awaited: dict[str, Value] = {}  # used in a block that is printed before its definition
-        aliases = (_ALIAS.fullmatch(line) for line in lines if line.startswith("#loc"))
-        self.locations = Locations({match[1]: match[2] for match in aliases if match})
+        aliases = (line.partition(" = ") for line in lines if line.startswith("#loc"))
+        self.locations = Locations({name: location for name, _, location in aliases})
 
     def peek(self) -> str:
         while self.at < len(self.lines) and not self.lines[self.at]:
@@ -93,8 +94,9 @@ class _Parser:
         head = _HEAD.match(line)
         if head is None:
             raise ValueError("expected an operation")
-        operands = [self.use(name) for name in split_list(head[3])]
-        op = Operation(head[2], operands, {}, _LABEL.findall(head[4] or ""))
+        results, name, used, labels = head.groups("")
+        operands = list(map(self.use, _VALUE.findall(used)))
+        op = Operation(name, operands, {}, _LABEL.findall(labels) if labels else [], [], [])
         rest = line[head.end() :]
         if rest.startswith("<{"):
             before, _, location = rest.rpartition(" loc(#")  # all that differs in most lines
@@ -108,7 +110,7 @@ class _Parser:
             end = closing(rest, 0)
             op.attributes.update(parse_dictionary(rest[:end]))
             rest = rest[end:].lstrip()
-        self.signature(op, head[1] or "", rest)
+        self.signature(op, results, rest)
         return op
 
     def signature(self, op: Operation, results: str, text: str) -> None:
@@ -116,7 +118,7 @@ class _Parser:
         text, _, location = text.partition(" loc(")
         types = _result_types(text)
         names = []
-        for group in split_list(results):
+        for group in _VALUE.findall(results):
             name, _, count = group.partition(":")
             if count and int(count) > len(types):
                 raise ValueError("more results than types")

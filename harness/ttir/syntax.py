@@ -134,9 +134,19 @@ class Locations:
 
     def _first_frame(self, location: str) -> SourceLine | None:
         # A call site is written callee first, so the first frame is the innermost.
-        for alias, literal, line in _FRAME.findall(location):
-            if alias and (found := self.source(self._aliases.get(alias, ""))):
+        for frame in _frames(location):
+            if isinstance(frame, SourceLine):
+                return frame
+            if found := self.source(self._aliases.get(frame, "")):
                 return found
-            if line and not is_tritons(file := unquote(literal)):
-                return SourceLine(file, int(line))
         return None
+
+
+@lru_cache(maxsize=16384)
+def _frames(location: str) -> tuple[str | SourceLine, ...]:
+    """Its aliases, and its lines outside Triton's own library."""
+    return tuple(
+        alias or SourceLine(unquote(literal), int(line))
+        for alias, literal, line in _FRAME.findall(location)
+        if alias or (line and not is_tritons(unquote(literal)))
+    )

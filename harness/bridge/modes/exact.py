@@ -9,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 import torch
 
-from kernelgauge import emulator, ttir
+from kernelgauge import emulator
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerArguments
 from kernelgauge.bridge.triton import binding
@@ -33,7 +33,7 @@ class ExactRunHooks:
 
 @lru_cache(_WIDENED_KERNELS)
 def _widened(text: str, with_sites: bool) -> tuple[emulator.Kernel, frozenset[RoundingSite]]:
-    module = ttir.parse(text)
+    module = binding.module_of(text)
     sites = exact.widen_module(module, with_sites=with_sites)
     return emulator.Kernel(module), sites
 

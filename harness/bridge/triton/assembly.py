@@ -54,6 +54,9 @@ def _run_stages(kernel: aot.BoundKernel, last: Stage, unhinted: int | None) -> d
     backend.add_stages(stages, options, kernel.source.language)
     if last is Stage.MEMORY:
         nvidia.passes.ttgpuir.add_to_llvmir = _stop_lowering
+        if options.num_ctas == 1:  # placing barriers is slow, and only a cluster's take memory
+            nvidia.passes.ttnvgpuir.add_proxy_fence_insertion = lambda *_: None
+            nvidia.passes.ttgpuir.add_membar = lambda *_: None
     metadata, texts = {"target": backend.target, **vars(options)}, {}
     for name, stage in stages.items():
         try:

@@ -88,7 +88,12 @@ def emulator_errors_as_unsupported() -> Iterator[None]:
 
 @lru_cache(_PREPARED_KERNELS)
 def _prepare(text: str, cores: emulator.TensorCores | None) -> emulator.Kernel:
-    return emulator.Kernel(ttir.parse(text), cores)
+    return emulator.Kernel(module_of(text) if cores else ttir.parse(text), cores)
+
+
+def module_of(text: str) -> ttir.Module:
+    """A copy for the caller to rewrite."""
+    return _prepare(text, None).flow.module.copy()
 
 
 def target_of(gpu: Gpu) -> GPUTarget:

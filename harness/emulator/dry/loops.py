@@ -43,7 +43,10 @@ class SampledLoop(CountedLoop):
         self._flow = flow
         carried = block.operations[-1].operands
         self.wanted = [value in (planner.wanted or ()) for value in block.arguments[1:]]
-        self.loaded = [self._is_loaded_float(value) for value in carried]
+        self.loaded = [
+            wanted and self._is_loaded_float(value)
+            for value, wanted in zip(carried, self.wanted, strict=True)
+        ]
         self.can_jump = all(
             loaded or self._grows_evenly(start, value)
             for start, value, wanted, loaded in zip(
@@ -61,10 +64,10 @@ class SampledLoop(CountedLoop):
         return self._varying.isdisjoint(inputs)
 
     def _is_loaded_float(self, value: Value) -> bool:
+        if value.type.element not in FLOATS:
+            return False
         inputs = self._flow.upstream([value], self._local.__contains__) & self._local
-        return value.type.element in FLOATS and any(
-            one.op is not None and one.op.name in ACCESSES for one in inputs
-        )
+        return any(one.op is not None and one.op.name in ACCESSES for one in inputs)
 
     def _grows_evenly(self, start: Value, value: Value) -> bool:
         while value is not start:

@@ -56,7 +56,7 @@ def _outline(kernel: Kernel) -> _Outline:
         deciding = flow.upstream(steering(flow.operations))
         wanted = deciding | flow.upstream(op.operands[0] for op in flow.accesses)
         _OUTLINES[kernel] = _Outline(
-            Planner(flow, _EFFECTS, splits_sums=False, wanted=wanted).plan(),
+            Planner(flow, _EFFECTS, splits_int32=False, wanted=wanted).plan(),
             max((value.type.size for value in wanted), default=1),
             any(value.op and value.op.name == "tt.get_program_id" for value in deciding),
         )

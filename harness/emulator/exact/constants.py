@@ -5,12 +5,13 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.emulator.numerics import F32, F64, round_to, widen
+from kernelgauge.emulator.numerics import F32, F64, widen
 
 _FAMILIAR: Final = (
     *(math.log2(math.e), math.log(2), math.pi, 2 * math.pi, math.sqrt(2), math.sqrt(0.5)),
     *(math.sqrt(2 / math.pi), 1 / math.sqrt(2 * math.pi), 2 / math.sqrt(math.pi)),
 )
+_BY_FLOAT32: Final = {float(np.float32(one)): one for one in _FAMILIAR}
 _SHORT_BITS: Final = 4
 
 
@@ -30,7 +31,7 @@ def as_written(values: np.ndarray) -> np.ndarray:
     wide = widen(values).astype(F64)
     if values.size > 1 or values.dtype != F32 or not np.isfinite(wide).all():
         return wide
-    guesses = [math.copysign(one, wide.item()) for one in _FAMILIAR]
-    guesses.append(float(np.format_float_scientific(values.flat[0])))  # the shortest decimal
-    fits = (one for one in guesses if round_to(np.array([one]), F32) == values.flat[0])
-    return np.full(values.shape, next(fits, wide.item()))
+    shortest = float(np.format_float_scientific(values.flat[0]))
+    return np.full(
+        values.shape, math.copysign(_BY_FLOAT32.get(abs(wide.item()), shortest), shortest)
+    )

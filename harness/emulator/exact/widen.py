@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache
 from typing import Any, Final
 
 from kernelgauge.emulator.exact.constants import as_written, is_short
@@ -61,7 +62,7 @@ class _Widener:
                 blocks = (block for region in op.regions for block in region)
                 for value in (*op.results, *(one for block in blocks for one in block.arguments)):
                     if value.type.element in _FORMATS and value not in self._native:
-                        value.type = replace(value.type, element="f64")
+                        value.type = _widened(value.type)
 
     def rewrite(self, block: Block, is_entry: bool) -> None:
         operations: list[Operation] = []
@@ -137,7 +138,7 @@ class _Widener:
         added = []
         for at, operand in enumerate(op.operands[:2]):
             element = operand.type.element
-            wide = Value(operand.name, replace(operand.type, element="f64"))
+            wide = Value(operand.name, _widened(operand.type))
             if element.startswith("f8"):
                 added.append(_operation("tt.fp_to_fp", operand, wide, op))
             elif element in _FORMATS:
@@ -172,6 +173,11 @@ class _Widener:
     def _native_value(self, type_: Type) -> Value:
         self._native.add(value := Value("%native", type_))
         return value
+
+
+@cache
+def _widened(type_: Type) -> Type:
+    return replace(type_, element="f64")
 
 
 def _operation(

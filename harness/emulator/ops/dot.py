@@ -1,5 +1,6 @@
 """Matrix products. They accumulate in the accumulator's type, as tensor cores do."""
 
+import math
 from collections.abc import Mapping
 from typing import Final
 
@@ -16,6 +17,7 @@ from kernelgauge.ttir import Operation
 _TF32, _TF32_X3, _IEEE, _BF16_X3 = range(4)  # of Triton's InputPrecision
 _TF32_BITS: Final = np.uint32(0xFFFFE000)  # sign, exponent and 10 bits of mantissa
 _MMA_DEPTH: Final = 16  # products that one instruction sums before it rounds to float16
+_LARGE_TILE: Final = 1 << 13  # elements; for fewer, looking for zeros costs more than it saves
 _CACHED_ELEMENTS: Final = 1 << 16  # of float64 operands and results, that a core's cache holds
 
 # In the order of Triton's ScaleDotElemType. The 6-bit formats have no lowering.
@@ -23,7 +25,30 @@ _SCALED_FORMATS: Final = {0: FLOATS["f8E4M3FN"], 1: FLOATS["f8E5M2"], 5: BF16, 6
 _E2M1: Final = 4
 
 
+def _filled(x: np.ndarray, axis: int) -> int:
+    """How far along `axis` anything but zeros goes, in whole instructions."""
+    x = bits(x).swapaxes(axis, -1)
+    if x.item(x.shape[-1] - 1):
+        return x.shape[-1]
+    used = np.bitwise_or.reduce(x, tuple(range(x.ndim - 1))).nonzero()[0]
+    return (used.item(-1) // _MMA_DEPTH + 1) * _MMA_DEPTH if len(used) else _MMA_DEPTH
+
+
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A search's matrices are small, so most of a large tile is the zeros that masks left."""
+    height, width = a.shape[-2], b.shape[-1]
+    if height * width >= _LARGE_TILE:
+        rows, columns = _filled(a, -2), _filled(b, -1)
+        if rows < height or columns < width:
+            corner = _whole_product(a[..., :rows, :], b[..., :columns])
+            if math.isfinite(corner.sum()):  # or else some zero is multiplied by an infinity
+                product = np.zeros((*corner.shape[:-2], height, width), corner.dtype)
+                product[..., :rows, :columns] = corner
+                return product
+    return _whole_product(a, b)
+
+
+def _whole_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """One tile's product, rounded to float32 unless it is float64.
 
     A tensor core gives the same bits for the same row and column wherever they lie in a tile, and

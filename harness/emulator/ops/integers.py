@@ -16,7 +16,7 @@ def as_signed(x: np.ndarray) -> np.ndarray:
 
 def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Signed division that truncates. A zero divisor, undefined on a GPU, gives 0."""
-    if (a | b).min() >= 0:
+    if not np.count_nonzero((a | b) < 0):
         return a // b
     return (a - np.fmod(a, b)) // b
 
@@ -76,9 +76,18 @@ def _truncate(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (x & 1).astype(BOOL) if dtype == BOOL else x.astype(dtype)
 
 
+def _both(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A tile's mask stays a row or a column, where the other side keeps all or nothing."""
+    if a.shape != b.shape:
+        for x, other in ((a, b), (b, a)):
+            if (kept := np.count_nonzero(x)) in (0, x.size):
+                return other if kept else x
+    return a & b
+
+
 @builds(*_BITWISE)
 def _bitwise(op: Operation) -> Function:
-    return _BITWISE[op.name]
+    return _both if op.name == "arith.andi" and result_dtype(op) == BOOL else _BITWISE[op.name]
 
 
 @builds(*_SIGNED)

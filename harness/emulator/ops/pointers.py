@@ -1,11 +1,18 @@
 """Pointer arithmetic, which keeps track of the axis along which pointers are consecutive."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from kernelgauge.emulator.numerics import dtype_of
 from kernelgauge.emulator.ops.table import Function, builds, result_dtype
-from kernelgauge.emulator.values import Address, along, ramp
+from kernelgauge.emulator.values import Address, Shape, along, ramp, spread
 from kernelgauge.ttir import Operation
+
+
+@lru_cache(maxsize=64)
+def _counting(shape: Shape, axis: int, dtype: np.dtype) -> bytes:
+    return spread(along(ramp(shape[axis]), axis, len(shape)).astype(dtype), shape).tobytes()
 
 
 def _consecutive_axis(term: np.ndarray, offset: np.ndarray) -> tuple[int, np.ndarray | None]:
@@ -14,14 +21,14 @@ def _consecutive_axis(term: np.ndarray, offset: np.ndarray) -> tuple[int, np.nda
     With it comes what is left of `term` without that count: None for nothing.
     """
     stride = 1
-    for axis in range(term.ndim - 1, 0, -1):
+    for axis in range(term.ndim - 1, 0, -1) if term.itemsize >= 4 else ():  # a narrow one may wrap
         width = term.shape[axis]
         if width > 1 and offset.shape[axis] == 1 and term.item(stride) - term.item(0) == 1:
             steps = ramp(width)
             if term.base is steps and term.size == width:
                 return axis, None
             first = term[(slice(None),) * axis + (slice(1),)]
-            if not np.count_nonzero(term - first != along(steps, axis, term.ndim)):
+            if (term - first).tobytes() == _counting(term.shape, axis, term.dtype):
                 return axis, first
         stride *= width
     return 0, term

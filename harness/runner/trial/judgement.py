@@ -225,11 +225,15 @@ class Judgement:
                 self._perturbed_oracles[index] = None
         return self._perturbed_oracles[index]
 
+    @cached_property
+    def _formats(self) -> set[str]:
+        sample = self.expectation.sample
+        dtypes = {sample.case.dtype, *(one.dtype for one in tensors(sample.steps[0]).values())}
+        return set(map(dtype_name, dtypes))
+
     def _bits(self, name: str) -> int:
         """The significant bits of the narrowest type that the op may round to with no remark."""
-        sample = self.expectation.sample
-        dtypes = [sample.case.dtype, *(one.dtype for one in tensors(sample.steps[0]).values())]
-        formats = ["float32", *map(dtype_name, dtypes), tolerance_of(self._op, name).precision]
+        formats = ["float32", *self._formats, tolerance_of(self._op, name).precision]
         return min(SIGNIFICANT_BITS[one] for one in formats if one in SIGNIFICANT_BITS)
 
     def _errors(self, step: int, name: str, seen: Comparison, exact: torch.Tensor) -> Errors:
@@ -252,10 +256,9 @@ class Judgement:
     def _narrow_sum(
         self, step: int, name: str, seen: Comparison, exact: torch.Tensor
     ) -> Comparison | None:
-        own = numbers_of(self.expectation.reference, step, name, exact)
-        if own is None or all(
-            map(Roundings("ordinary", self._bits(name)), self._exact.hooks.sites)
-        ):
+        if all(map(Roundings("ordinary", self._bits(name)), self._exact.hooks.sites)):
+            return None
+        if (own := numbers_of(self.expectation.reference, step, name, exact)) is None:
             return None
         errors = self._errors(step, name, replace(seen, expected=exact), exact)
         return errors.narrow_sum(distance(own, seen.expected))

@@ -3,7 +3,7 @@
 import torch
 
 from kernelgauge.call import mutated
-from kernelgauge.judge.allowance import as_numbers, distance
+from kernelgauge.judge.allowance import all_finite, as_numbers, distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.precision import rms
 from kernelgauge.runner.trial.checks import properties
@@ -41,7 +41,8 @@ def evidence_of(record: CallRecord, so_far: Evidence) -> Evidence:
 
 
 def _is_judged(comparison: Comparison) -> bool:
-    return any((one.allowed < torch.inf).any() for one in (comparison, comparison.logic) if one)
+    widths = [one.allowed for one in (comparison, comparison.logic) if one and one.allowed.numel()]
+    return any(all_finite(one) or (one < torch.inf).any() for one in widths)
 
 
 def _rejects_zeros(comparison: Comparison, before: object) -> bool:
