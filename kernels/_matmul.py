@@ -73,7 +73,7 @@ PROJECTION: dict[str, Callable[[dict[str, Any]], Any]] = {
 
 
 def programs_for(tiles: int, config: dict[str, Any], beside: Tensor) -> tuple[int]:
-    """With TMA a program stays on its processor, and loads its next tile while it stores one."""
+    """With TMA a program stays on its processor, and takes one tile after another."""
     return (min(tiles, processors(beside)) if config["TMA"] else tiles,)
 
 

@@ -171,7 +171,7 @@ class Memory:
             region = self._holder(address := ordered.item(at))
             base = region.storage.buffer.address
             last = address if region.index == NOWHERE else max(address, base + region.high - 1)
-            end = ordered.searchsorted(last, "right")
+            end = int(ordered.searchsorted(last, "right"))
             origins[at:end], bases[at:end] = region.index, base
             at = end
         inverse = ordered.searchsorted(addresses)

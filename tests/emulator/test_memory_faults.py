@@ -167,3 +167,14 @@ def test_grid_limits():
     launch(_count, (0, 5), out, 2**20)
     launch(_count, (2, 65535), out, 2**20)
     assert out.item() == 2 * 65535
+
+
+@triton.jit
+def _gather_by_bytes(x_ptr, at_ptr, out_ptr):
+    lane = tl.arange(0, 16)
+    tl.store(out_ptr + lane, tl.load(x_ptr + tl.load(at_ptr + lane)))
+
+
+def test_int8_offsets_that_wrap_are_not_consecutive():
+    at = torch.arange(120, 136).to(torch.int8)
+    assert fault_of(_gather_by_bytes, (1,), torch.ones(200), at, torch.ones(16)).offset == -128

@@ -47,6 +47,15 @@ def test_a_product_does_not_depend_on_its_place_in_the_tile():
     assert scores[48:].equal(dot(q[48:], k.T, torch.zeros(16, 16)))
 
 
+@pytest.mark.parametrize("special", [1.0, torch.inf, torch.nan])
+@pytest.mark.parametrize(("rows", "columns"), [(0, 5), (17, 256), (128, 33), (100, 200)])
+def test_a_tile_that_ends_in_zeros_has_the_whole_product(rows, columns, special):
+    a, b, total = randn(2, 128, 32), randn(2, 32, 256, seed=1), randn(2, 128, 256, seed=2)
+    a[0, rows // 2 :], a[1, rows:], b[..., columns:], b[1, 3, 4] = 0, 0, 0, special
+    expected = (a.double() @ b.double()).float() + total
+    torch.testing.assert_close(dot(a, b, total), expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_tf32_drops_the_low_thirteen_bits():
     a, identity, zero = randn(16, 16), torch.eye(16), torch.zeros(16, 16)
     truncated = (a.view(torch.int32) & ~0x1FFF).view(torch.float32)

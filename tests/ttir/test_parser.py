@@ -52,6 +52,22 @@ def test_blocks_regions_and_scopes():
     assert [value.op.attributes["value"] for value in yielded] == [Bits(0xFF800000), 1.5]
 
 
+def test_a_copy_is_wired_alike_and_shares_nothing_that_a_rewrite_changes():
+    def outline(module):
+        ops = list(module.entry.walk())
+        makers = [[value.op and ops.index(value.op) for value in op.operands] for op in ops]
+        return [(op.name, op.attributes.copy(), op.successors, op.source) for op in ops], makers
+
+    module = parse(SAMPLE)
+    before, copy = outline(module), module.copy()
+    assert outline(copy) == before
+    for op in copy.entry.walk():
+        op.attributes["changed"] = True
+        for value in op.operands:
+            value.op = None
+    assert outline(module) == before
+
+
 def test_the_source_is_the_innermost_frame_outside_triton():
     branch = parse(SAMPLE).entry.regions[0][2].operations[0]
     assert branch.source == SourceLine("/app/helper.py", 20)
