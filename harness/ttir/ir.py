@@ -95,7 +95,7 @@ class Module:
         raise ParseError("the IR has no public function")
 
     def copy(self) -> Module:
-        """One that may be rewritten. It takes a fifth of the time of parsing again."""
+        """One that may be rewritten, for less than it takes to parse again."""
         copies: dict[Value, Value] = {}
 
         def values(old: list[Value]) -> list[Value]:
