@@ -13,7 +13,7 @@ import time
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from capture_subjects import FEWER_SHAPES, GROUPS, Subject
+from capture_subjects import FEWER_SHAPES, GROUPS, HEAVY_CONFTESTS, Subject
 
 from kernelgauge.cli.common import cores
 
@@ -24,13 +24,14 @@ def capture(subject: Subject, sources: Path, out: Path) -> str:
     started = time.monotonic()
     [folder] = (one for one in sources.glob(subject.folder) if one.is_dir())
     shapes = FEWER_SHAPES.get(subject.name, 3)
-    places = filter(None, [str(OUTSIDE), os.environ.get("PYTHONPATH")])
+    places = filter(None, [str(OUTSIDE), str(folder / "src"), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         [
             *(sys.executable, "-m", "kernelgauge", "capture", "--force", "--keep-going"),
             *("--kernel", subject.kernel, "--reference", subject.reference),
             *("--out", out / f"{subject.name}.py", "--", sys.executable, "-m", "pytest", "-q"),
             *("-o", "addopts=", "-p", "smallest_tests", f"--smallest={shapes}", "--choices=4"),
+            *["--noconftest"] * (subject.folder in HEAVY_CONFTESTS),
             subject.tests,
         ],
         cwd=folder,

@@ -35,6 +35,19 @@ def liger(name: str, function: str, test: str, module: str = "") -> Subject:
     return Subject(f"liger_{name}", "liger*", kernel, f"liger_references:{name}", tests)
 
 
+def axolotl(kernel: str, tests: str, reference: str = "") -> Subject:
+    name = reference if reference.isidentifier() else kernel.partition(":")[2]
+    if ":" not in reference:
+        reference = f"axolotl_references:{name}"
+    return Subject(f"axolotl_{name}", "axolotl*", f"axolotl.{kernel}", reference, f"tests/{tests}")
+
+
+def vllm(kernel: str, tests: str, reference: str = "") -> Subject:
+    name = kernel.partition(":")[2]
+    reference = reference or f"vllm_references:{name}"
+    return Subject(f"vllm_{name}", "vllm*", f"vllm.{kernel}", reference, f"tests/kernels/{tests}")
+
+
 FIRST = [
     conch("silu_and_mul", "activation.silu_and_mul", "silu_and_mul"),
     conch("rms_norm", "normalization.rms_norm", "rms_norm"),
@@ -93,9 +106,89 @@ THIRD = [
         "test/transformers/test_rope_strided.py::test_qkv_views_out_of_place",
     ),
 ]
-GROUPS = {"first": FIRST, "second": SECOND, "third": THIRD}
+LIBS, LAYERS = "integrations.kernels.libs", "model_executor.layers"
+DSV4_TESTS = "integrations/kernels/dsv4/test_dsv4_attention_ops.py"
+FOURTH = [
+    axolotl("kernels.swiglu:swiglu_forward", "e2e/kernels/test_swiglu.py"),
+    axolotl("kernels.swiglu:swiglu_backward", "e2e/kernels/test_swiglu.py"),
+    axolotl(
+        "core.trainers.ebft.kernels:fused_log_softmax_gather",
+        "test_ebft_kernels.py::TestFusedLogSoftmaxGather",
+    ),
+    axolotl(
+        "core.trainers.ebft.kernels:fused_cosine_similarity",
+        "test_ebft_kernels.py::TestFusedCosineSimilarity",
+    ),
+    axolotl(
+        "kernels.rms_norm_gated:FusedRMSNormGatedFunction.apply",
+        "kernels/test_rms_norm_gated.py",
+        "rms_norm_gated",
+    ),
+    axolotl("kernels.gemma4_fused_rope:fused_rms_norm_rope", "kernels/test_gemma4_fused_rope.py"),
+    axolotl(
+        "kernels.glm4_moe_lite:fused_mla_prepare",
+        "kernels/test_glm4_moe_lite.py::test_forward_backward",
+        "tests.kernels.test_glm4_moe_lite:_reference",
+    ),
+    axolotl(
+        f"{LIBS}.dsv4.attention:sliding_attn", f"{DSV4_TESTS}::test_sliding_attn_matches_eager"
+    ),
+    axolotl(
+        f"{LIBS}.glm_dsa.attention_topk:sparse_attn",
+        "integrations/kernels/glm_dsa/test_sparse_topk_attn.py",
+        "tests.integrations.kernels.glm_dsa.test_sparse_topk_attn:_ref_sparse_attn",
+    ),
+    vllm(
+        f"{LAYERS}.fused_moe.moe_fused_mul_sum:moe_fused_mul_sum",
+        "moe/test_moe_fused_mul_sum.py::test_weighted_sum_matches_reference",
+    ),
+    vllm(
+        f"{LAYERS}.fused_moe.utils:count_expert_num_tokens",
+        "moe/test_count_expert_num_tokens.py::test_compute_expert_num_tokens",
+    ),
+    vllm(
+        f"{LAYERS}.lightning_attn:linear_decode_forward_triton",
+        "attention/test_lightning_attn.py::test_linear_decode_forward_triton",
+    ),
+    vllm(
+        "v1.attention.ops.triton_merge_attn_states:merge_attn_states",
+        "attention/test_merge_attn_states.py",
+    ),
+    vllm(
+        "v1.attention.ops.triton_prefill_attention:context_attention_fwd",
+        "attention/test_triton_prefill_attention.py::test_context_attention_non_contiguous_heads",
+    ),
+    vllm(
+        "models.common.ops.fused_qk_rmsnorm:fused_q_kv_rmsnorm",
+        "core/test_fused_q_kv_rmsnorm.py::test_fused_q_kv_rmsnorm_correctness",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.awq_triton:awq_dequantize_triton",
+        "quantization/test_awq_triton.py::test_dequantize",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.compressed_tensors.triton_scaled_mm:triton_scaled_mm",
+        "quantization/test_triton_scaled_mm.py::test_scaled_mm",
+        "tests.kernels.quantization.test_triton_scaled_mm:torch_scaled_mm",
+    ),
+    vllm(
+        f"{LAYERS}.mamba.ops.causal_conv1d:causal_conv1d_update",
+        "mamba/test_causal_conv1d.py::test_causal_conv1d_update",
+    ),
+    vllm(
+        "third_party.flash_linear_attention.ops.layernorm_guard:layer_norm_fwd",
+        "fla/test_fla_layernorm_guard.py::test_layer_norm_fwd_with_gate",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.utils.int8_utils:per_token_quant_int8",
+        "quantization/test_int8_kernel.py::test_per_token_quant_int8",
+    ),
+]
+GROUPS = {"first": FIRST, "second": SECOND, "third": THIRD, "fourth": FOURTH}
 
 LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]
 LOSSES += ["fused_linear_cross_entropy", "fused_linear_jsd", "fused_linear_kl_div"]
 # The next larger shape of these tests takes minutes on a CPU.
 FEWER_SHAPES = {"conch_scaled_gemm": 2} | {f"liger_{name}": 1 for name in LOSSES}
+# Theirs set up models and servers, which no test of a kernel needs.
+HEAVY_CONFTESTS = {"axolotl*", "vllm*"}
