@@ -40,3 +40,6 @@ class TritonOnly(Platform):
     def import_kernels(cls):
         for kind in ("fp8", "block_fp8"):
             setattr(torch.ops._C, f"cutlass_scaled_mm_supports_{kind}", lambda _: False)
+        torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda at: (
+            torch.cuda.get_device_properties(at).shared_memory_per_block_optin
+        )

@@ -43,6 +43,12 @@ from library import whole_blocks
 for cols in (64, 128, 512):
     whole_blocks(torch.randn(8, cols, device="cuda"), scale=0.5 if cols > 64 else 2.0)
 """
+REFUSED = """
+import contextlib, library, torch
+
+with contextlib.suppress(AssertionError):
+    library.whole_blocks(torch.ones(2, 3))
+"""
 
 
 def capture(folder, kernel, *command, reference="library:reference"):
@@ -88,11 +94,58 @@ def test_evident_ranges_are_carried_over():
         }
 
     torch.manual_seed(0)
-    _, code = drafted(call(100, 37, 3), call(230, 500, 5))
+    draft, code = drafted(call(100, 37, 3), call(230, 500, 5))
     assert "high=0" in code["gate"] and "low" not in code["x"]
     assert code["target"].startswith("make.integers(rows, low=0, high=cols).masked_fill(")
-    assert code["offsets"] == "make.offsets(segments, rows).to(torch.int32)"
+    assert draft.variables == {"offsets": "make.offsets(segments, rows)"}
+    assert code["offsets"] == "offsets.to(torch.int32)"
     assert code["order"] == "make.indices(rows, rows)"
+
+
+def test_the_forms_of_one_set_of_segments_agree():
+    def call(*lengths):
+        lengths = torch.tensor(lengths)
+        ends, total = lengths.cumsum(0), int(lengths.sum())
+        return {
+            "q": torch.randn(total, 16),
+            "starts": ends - lengths,
+            "lengths": lengths,
+            "ends": ends,
+            "cu_q": torch.cat([ends[:1] * 0, ends]),
+            "cu_k": torch.cat([ends[:1] * 0, ends]),
+            "max_len": int(lengths.max()),
+            "head": 16,
+        }
+
+    draft, code = drafted(call(16, 5, 9), call(16, 16))
+    assert draft.variables == {"offsets": "make.offsets(segments, rows)"}
+    assert list(code.values())[1:] == [
+        *("offsets[:-1]", "offsets.diff()", "offsets[1:]", "offsets", "offsets"),
+        *("int(offsets.diff().max())", "head"),
+    ]
+
+
+def test_rising_lengths_of_a_padded_batch_are_no_segments():
+    draft, code = drafted({"x": torch.randn(3, 64, 8), "lengths": torch.tensor([17, 33, 64])})
+    assert (draft.variables, code["lengths"]) == ({}, "make.integers(batch, low=1, high=rows + 1)")
+
+
+def test_a_size_that_is_sometimes_broadcast_follows_the_other():
+    def call(rows, scales):
+        return {"x": torch.randn(rows, 9), "scale": torch.randn(scales, 1)}
+
+    draft, code = drafted(call(1, 1), call(33, 33), call(64, 1))
+    assert code["scale"].startswith("make.tensor(rows if full_scale_rows else 1, 1")
+    assert draft.params["full_scale_rows"].values == ["True", "False"]
+
+
+def test_slots_that_reach_the_batch_by_chance_index_the_cache_and_packed_words_use_all_bits():
+    torch.manual_seed(0)
+    call = {"x": torch.randn(2, 9), "cache": torch.randn(3, 9), "slots": torch.tensor([1, 2])}
+    call["packed"] = torch.randint(2**31 - 1, (9,), dtype=torch.int32)
+    _, code = drafted(call)
+    assert code["slots"] == "make.integers(rows, low=0, high=cache_rows)"
+    assert f"low=0, high={2**31}" in code["packed"]
 
 
 def test_a_dtype_that_is_the_cases_unless_it_is_another():
@@ -140,6 +193,87 @@ def test_sizes_and_layouts_that_the_op_refuses_are_narrowed_and_marked(tmp_path)
     text = (tmp_path / "ops.py").read_text()
     assert "multiple_of=64),  # Narrowed" in text and "# Pinned to its layout" in text
     assert "# Not checked: its further results" in text
+
+
+SHAPES = (
+    TRITON
+    + """
+@triton.jit
+def _negate(x_ptr, y_ptr, batch_stride, row_stride, WIDTH: tl.constexpr):
+    at = tl.program_id(0) * batch_stride + tl.program_id(1) * row_stride + tl.arange(0, WIDTH)
+    tl.store(y_ptr + at, -tl.load(x_ptr + at))
+
+def negate(x):
+    batch, tokens, width = x.shape
+    y = torch.empty_like(x := x.contiguous())
+    _negate[(batch, tokens)](x, y, tokens * width, width, width)
+    return y
+
+def one_square(x):
+    batch, _, width = x.shape
+    y = torch.empty_like(x := x.contiguous())
+    _negate[(batch, width)](x, y, 0, width, width)
+    return y
+
+def negate_either(x, other):
+    if other is not None:
+        _negate[(1, len(other))](other, y := other.new_empty(len(other)), 0, 1, 1)
+    return -x if other is None else y
+
+def minus_either(x, other):
+    return -(x if other is None else other)
+
+def minus(x):
+    return -x
+
+def scale_some(x, scales):
+    return torch.cat([x[:, : len(scales)] * scales, x[:, len(scales) :]], 1)
+
+if __name__ == "__main__":
+    for function in (negate, one_square):
+        function(torch.randn(1, 32, 32, device="cuda"))
+    for other in (None, torch.randn(9, device="cuda")):
+        negate_either(torch.randn(7, device="cuda"), other)
+    for rows, cols, some in ((5, 40, 40), (9, 64, 13), (3, 50, 20)):
+        scale_some(torch.randn(rows, cols, device="cuda"), torch.randn(some, device="cuda"))
+"""
+)
+
+
+def declaration_of(folder, name, reference):
+    write(folder, {"shapes.py": SHAPES})
+    code, output = capture(
+        folder, f"shapes:{name}", sys.executable, "shapes.py", reference=f"shapes:{reference}"
+    )
+    assert (code, f"PASSED {name}" in output) == (0, True), output
+    return (folder / "ops.py").read_text()
+
+
+@pytest.mark.slow
+def test_a_batch_of_one_and_a_square_are_freed_and_a_tile_takes_powers_of_two(tmp_path):
+    text = declaration_of(tmp_path, "negate", "minus")
+    assert "make.tensor(batch, tokens, width)" in text
+    assert '"batch": kg.size(1, 5),' in text and '"tokens": kg.size(1, 67),' in text
+    assert '"width": [1, 2, 4, 8, 16, 32, 64],  # Narrowed' in text
+
+
+@pytest.mark.slow
+def test_an_op_that_is_wrong_beyond_one_square_is_pinned_to_it_and_marked(tmp_path):
+    text = " ".join(declaration_of(tmp_path, "one_square", "minus").replace("#", "").split())
+    assert "make.tensor(1, width, width)" in text
+    assert text.count("as in every call: otherwise it goes wrong in silence") == 2
+
+
+@pytest.mark.slow
+def test_a_size_that_may_not_pass_another_keeps_its_range(tmp_path):
+    text = declaration_of(tmp_path, "scale_some", "scale_some")
+    assert "scales_n <= cols," in text and text.count("kg.size(1, ") == 3
+
+
+@pytest.mark.slow
+def test_the_layout_of_an_optional_input_is_tried_where_it_is_given(tmp_path):
+    text = declaration_of(tmp_path, "negate_either", "minus_either")
+    assert 'contiguous="rows") if with_other else None' in text
 
 
 GROUPS = """
@@ -199,6 +333,7 @@ def test_with_no_kernel_the_functions_are_listed(tmp_path):
         ("library:_row_sums", [], "is a Triton kernel"),
         ("library:row_sums", ["sh", "-c", "exit 7"], "failed with exit code 7"),
         ("library:row_sums", ["true"], "made no call of library:row_sums"),
+        ("library:whole_blocks", [sys.executable, "-c", REFUSED], "it raised AssertionError: col"),
         ("library:row_sums", ["no-such-program"], "cannot run no-such-program"),
     ],
 )

@@ -12,6 +12,7 @@ from kernelgauge.generate.layouts import LAYOUTS
 from kernelgauge.model.case import PLAIN, Case, TensorSpec
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.options import holds
 from kernelgauge.model.tree import is_under
 from kernelgauge.runner.capture.calling import taking
 from kernelgauge.runner.capture.draft import Made
@@ -24,7 +25,7 @@ from kernelgauge.runner.trial.workloads import dry_run
 _DRY_RUN_S: Final = 300.0
 
 
-def _outcome(failure: Finding) -> str:
+def outcome(failure: Finding) -> str:
     if failure.kind is Kind.EXCEPTION:
         return "it raises"
     return f"it goes wrong in silence ({failure.kind}), which is a fault if callers may pass them"
@@ -99,6 +100,20 @@ def _fails_with(trying: Trying, case: Case, field: str) -> Finding | None:
     return None
 
 
+def _showing(trying: Trying, case: Case, argument: str) -> Case:
+    """This case, or one with another flag set, in which an input is neither None nor broadcast."""
+
+    def elements(one: Case) -> int:
+        inputs = tensors(build_sample(trying.op, one, trying.platform.device).steps[0])
+        return sum(tensor.numel() for path, tensor in inputs.items() if is_under(path, argument))
+
+    unset = (name for name, value in case.params.items() if value is False)
+    flagged = (replace(case, params={**case.params, name: True}) for name in unset)
+    allowed = (one for one in flagged if holds(trying.op.where, one.params))
+    fuller = (one for one in allowed if elements(one) > elements(case))
+    return next((one for one in fuller if not trying.findings(one)), case)
+
+
 def free_layouts(trying: Trying) -> None:
     """Each tensor gets every layout that the op is right in, and all that it was seen in."""
     draft = trying.draft
@@ -108,22 +123,23 @@ def free_layouts(trying: Trying) -> None:
     case = next((one for one in _plain_cases(trying) if not trying.findings(one)), None)
     allowed = {}
     for tensor in made:
-        failure = None
+        failure, argument = None, tensor.path.partition("[")[0]
+        own = case and _showing(trying, case, argument)
         for layouts in ("False", '"rows"', "True") if case else (tensor.seen_as,):
             tensor.contiguous = layouts
-            if case is None or tensor.contiguous == tensor.seen_as:
+            if own is None or tensor.contiguous == tensor.seen_as:
                 break
-            if (found := _fails_with(trying, case, "specs")) is None:
+            if (found := _fails_with(trying, own, "specs")) is None:
                 break
             failure = failure or found
         allowed[tensor.path], tensor.contiguous = tensor.contiguous, "True"
         if failure:
-            said = f"Pinned to its layout: with other strides {_outcome(failure)}."
-            draft.remark(tensor.path.partition("[")[0], said)
+            said = f"Pinned to its layout: with other strides {outcome(failure)}."
+            draft.remark(argument, said)
     if case and any("grad=True" in one.arguments for one in made):
         if failure := _fails_with(trying, case, "upstream"):
             draft.contiguous_upstream = True
-            said = f"Pinned: with a strided upstream gradient {_outcome(failure)}."
+            said = f"Pinned: with a strided upstream gradient {outcome(failure)}."
             draft.remark("contiguous_upstream=", said)
     for tensor in made:
         tensor.contiguous = allowed[tensor.path]

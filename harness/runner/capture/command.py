@@ -50,6 +50,7 @@ def record(
             if code < 0
             else f"failed with exit code {code}"
         )
-        hint = ". --keep-going uses what was recorded all the same" * bool(kept)
+        has_records = any(not isinstance(one, str) for one in kept)
+        hint = ". --keep-going uses what was recorded all the same" * has_records
         raise UsageError(f"the command {ending}: {shlex.join(command)}{hint}")
     return kept

@@ -5,13 +5,13 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from kernelgauge.model.options import Size
 
 _WIDTH: Final = 100
-_RESERVED: Final = {"make", "kg", "torch", "dtype", "float", "len", "range", "_"}
+_RESERVED: Final = {"make", "kg", "torch", "dtype", "float", "int", "len", "range", "_"}
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,21 @@ class Extent:
     names: tuple[str, ...] = ()
     factor: int = 1
     offset: int = 0
+    flag: str = ""  # a param without which it is 1, as in a tensor that is broadcast
 
     def __str__(self) -> str:
         if not self.names:
             return str(self.factor + self.offset)
         product = " * ".join([str(self.factor)] * (self.factor != 1) + list(self.names))
-        return product + (f" {'+-'[self.offset < 0]} {abs(self.offset)}" if self.offset else "")
+        text = product + (f" {'+-'[self.offset < 0]} {abs(self.offset)}" if self.offset else "")
+        return f"{text} if {self.flag} else 1" if self.flag else text
 
     def at(self, params: Mapping[str, int]) -> int:
+        """With its flag set."""
         return self.factor * math.prod(params[name] for name in self.names) + self.offset
 
     def plus(self, more: int) -> "Extent":
-        return Extent(self.names, self.factor, self.offset + more)
+        return replace(self, offset=self.offset + more)
 
 
 @dataclass
@@ -40,7 +43,8 @@ class Param:
     name: str
     seen: list[Any]  # in each call: a size, the code of a choice, or None if it had no part
     is_size: bool = False
-    size: Size | None = None  # without one, it takes the values that were seen
+    size: Size | None = None  # without one, it takes `listed` or else the values that were seen
+    listed: list[int] = field(default_factory=list)
     remark: str = ""
 
     @property
@@ -53,7 +57,7 @@ class Param:
 
     def __str__(self) -> str:
         if (size := self.size) is None:
-            return f"[{', '.join(map(str, self.values))}]"
+            return f"[{', '.join(map(str, self.listed or self.values))}]"
         step = f", multiple_of={size.multiple_of}" * (size.multiple_of > 1)
         return f"kg.size({size.low}, {size.high}{step})"
 
@@ -83,6 +87,9 @@ class Draft:
     kernel: str = ""
     reference: str = ""
     params: dict[str, Param] = field(default_factory=dict)
+    shapes: dict[str, list[Extent]] = field(default_factory=dict)  # by path
+    scalars: list[Extent] = field(default_factory=list)  # inputs that follow from the sizes
+    variables: dict[str, str] = field(default_factory=dict)  # the builder's, with their code
     inputs: dict[str, list[str | Made]] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)  # by input, or option of `kg.op`
     edits: list[str] = field(default_factory=list)  # what a person must do before it runs
@@ -95,20 +102,31 @@ class Draft:
     cases: list[dict[str, Any]] = field(default_factory=list)
     workloads: list[int] = field(default_factory=list)  # calls
 
-    def add_param(self, wanted: Sequence[str], seen: list[Any], *, is_size: bool = False) -> Param:
-        """Under the first of these names that is free."""
-        names = [
-            re.sub(r"\W+", "_", one, flags=re.ASCII).strip("_").lower() or "n" for one in wanted
-        ]
-        names += [f"{names[-1]}_{at}" for at in range(2, len(self.params) + 4)]
+    def free_name(self, wanted: Sequence[str]) -> str:
+        """The first of these that is free."""
         taken = {
             *_RESERVED,
             *keyword.kwlist,
             *self.params,
+            *self.variables,
             *re.findall(r"\w+", " ".join(self.imports)),
         }
-        name = next(one for one in names if one not in taken and one.isidentifier())
+        names = [
+            re.sub(r"\W+", "_", one, flags=re.ASCII).strip("_").lower() or "n" for one in wanted
+        ]
+        names += [f"{names[-1]}_{at}" for at in range(2, len(taken))]
+        return next(one for one in names if one not in taken and one.isidentifier())
+
+    def add_param(self, wanted: Sequence[str], seen: list[Any], *, is_size: bool = False) -> Param:
+        name = self.free_name(wanted)
         return self.params.setdefault(name, Param(name, seen, is_size))
+
+    def choice(self, names: Sequence[str], codes: Sequence[str | None]) -> str:
+        """Code for whichever of these a case has. Choices that always go together share a param."""
+        if len(values := set(codes) - {None}) <= 1:
+            return str(next(iter(values), None))
+        same = (one for one in self.params.values() if one.seen == list(codes))
+        return (next(same, None) or self.add_param(names, list(codes))).name
 
     def remark(self, about: str, sentence: str) -> None:
         if sentence not in self.remarks.setdefault(about, []):
@@ -157,7 +175,7 @@ class Draft:
                 yield from (f"{name}={opening}", *(f"    {line}" for line in value), f"{closing},")
 
     def text(self) -> str:
-        body = ["return {"]
+        body = [*(f"{name} = {code}" for name, code in self.variables.items()), "return {"]
         for name, parts in self.inputs.items():
             lines = [
                 *_comments(self.remarks.get(name, []), 8),

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from kernelgauge.model.options import Size
@@ -21,43 +21,82 @@ Sizes = Sequence[int | None]  # in each call; None where it had no such tensor
 
 @dataclass(frozen=True)
 class Dimension:
-    names: tuple[str, ...]  # for a param, best first
+    names: tuple[str, ...]  # for a param, best first; some may be empty
     seen: tuple[int | None, ...]
     is_last: bool
+    of_first: bool  # of the call's first tensor
     of_offsets: bool = False
+    apart: int = 0  # dimensions with the same number here get a param of their own
 
 
 def _known(sizes: Sizes) -> set[int]:
     return {one for one in sizes if one is not None}
 
 
+def _is_broadcast(seen: Sizes, full: Sizes) -> bool:
+    """Whether it is the other size in some calls, and 1 in the rest."""
+    pairs = [(one, other) for one, other in zip(seen, full, strict=True) if one and other != 1]
+    return {one == other for one, other in pairs} == {True, False} and all(
+        one in (1, other) for one, other in pairs
+    )
+
+
 class Extents:
     def __init__(self, draft: Draft, dimensions: Sequence[Dimension]) -> None:
-        self._draft = draft
+        self._draft, self._dimensions = draft, dimensions
         self._sizes: list[Param] = []
+        self._apart: dict[int, Extent] = {}
         self._rows: set[str] = set()  # the params of last dimensions
         self.of: dict[Dimension, Extent] = {}
-        # The smaller first, so that the larger can be their multiples. Offsets are one longer.
-        for one in sorted(dimensions, key=lambda one: (None in one.seen, max(_known(one.seen)))):
-            self.of[one] = self._extent(one, dimensions)
+
+        def turn(one: Dimension) -> tuple[int, ...]:
+            """The smaller first, so that the larger can be their multiples."""
+            return one.apart, self._may_broadcast(one), None in one.seen, max(_known(one.seen))
+
+        for one in sorted(dimensions, key=turn):
+            self.of[one] = self._extent(one)
             self._rows.update(self.of[one].names if one.is_last else ())
         order = [name for one in dimensions for name in self.of[one].names]
         draft.params = {name: draft.params[name] for name in (*order, *draft.params)}
 
-    def _extent(self, dimension: Dimension, everywhere: Sequence[Dimension]) -> Extent:
+    def _alike(self, dimension: Dimension) -> list[Dimension]:
+        key = dimension.seen, dimension.apart
+        return [one for one in self._dimensions if (one.seen, one.apart) == key]
+
+    def _may_broadcast(self, dimension: Dimension) -> bool:
+        return not any(one.of_first for one in self._alike(dimension)) and any(
+            _is_broadcast(dimension.seen, one.seen) for one in self._dimensions
+        )
+
+    def _new(self, dimension: Dimension, seen: Sizes) -> Extent:
+        columns = itertools.zip_longest(*(one.names for one in self._alike(dimension)))
+        names = [name for column in columns for name in column if name]
+        self._sizes.append(self._draft.add_param(names, list(seen), is_size=True))
+        return Extent((self._sizes[-1].name,))
+
+    def _extent(self, dimension: Dimension) -> Extent:
+        if dimension.apart:
+            if dimension.apart not in self._apart:
+                self._apart[dimension.apart] = self._new(dimension, dimension.seen)
+            return self._apart[dimension.apart]
         values = _known(dimension.seen)
-        alike = [one for one in everywhere if one.seen == dimension.seen]
         if len(values) == 1 and not dimension.of_offsets:
             [only] = values
-            if only <= (_SHORT_ROW if all(one.is_last for one in alike) else 1):
+            if only <= (_SHORT_ROW if all(one.is_last for one in self._alike(dimension)) else 1):
                 return Extent(factor=only)
-        more = int(dimension.of_offsets)
+        more = int(dimension.of_offsets)  # there is one more of them than there are segments
         seen = [None if one is None else one - more for one in dimension.seen]
-        if found := self.matching(seen):
-            return found.plus(more)
-        names = [one.names[at] for at in (0, -1) for one in alike]
-        self._sizes.append(self._draft.add_param(names, seen, is_size=True))
-        return Extent((self._sizes[-1].name,), offset=more)
+        found = self.matching(seen) or self._broadcast(dimension)
+        return (found or self._new(dimension, seen)).plus(more)
+
+    def _broadcast(self, dimension: Dimension) -> Extent | None:
+        for extent in self.candidates(products=False) if self._may_broadcast(dimension) else ():
+            if _is_broadcast(dimension.seen, full := self.values_of(extent)):
+                pairs = zip(dimension.seen, full, strict=True)
+                codes = [str(one == other) if one and other != 1 else None for one, other in pairs]
+                flag = self._draft.choice([f"full_{dimension.names[-1]}"], codes)
+                return replace(extent, flag=flag)
+        return None
 
     def candidates(self, *, products: bool) -> Iterator[Extent]:
         names = [one.name for one in self._sizes]

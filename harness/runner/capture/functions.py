@@ -1,9 +1,12 @@
 """The function that a MODULE:NAME names, and its parameters."""
 
+import ast
 import contextlib
 import functools
 import inspect
+import re
 import sys
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -68,6 +71,22 @@ def signature_of(function: Any) -> inspect.Signature | None:
             ]
         )
     return None
+
+
+def words_for_sizes(function: Any) -> dict[str, list[str]]:
+    """What it calls its tensors' dimensions, in lines such as `batch, _, width = x.shape`."""
+    inner = function.__self__.forward if is_apply(function) else function
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(inner, "_init_fn", inner))))
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    words: dict[str, list[str]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(names := node.targets[0], ast.Tuple):
+            if shape := re.fullmatch(r"(\w+)\.(shape|size\(\))", ast.unparse(node.value)):
+                found = [getattr(one, "id", "").strip("_") for one in names.elts]
+                words.setdefault(shape[1], found)
+    return words
 
 
 def by_name(

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Final
 
-from kernelgauge.runner.capture.draft import Draft, Extent, Made
+from kernelgauge.runner.capture.draft import Draft, Made
 from kernelgauge.runner.capture.extents import Dimension, Extents
 from kernelgauge.runner.capture.seen import Seen, SeenCall, SeenGroup, SeenTensor, SeenValue
-from kernelgauge.runner.capture.tensors import are_offsets, float_tensor, integer_tensor
+from kernelgauge.runner.capture.segments import Segments
+from kernelgauge.runner.capture.tensors import float_tensor, integer_tensor
 
 _CASE_DTYPES: Final = ("float32", "float16", "bfloat16", "float64")
 _DIMENSIONS: Final = {1: ("n",), 2: ("rows", "cols"), 3: ("batch", "rows", "cols")}
@@ -17,6 +18,8 @@ _LEAST_SIZE: Final = 5  # a constant below this that equals a size does so by ch
 _WORKLOADS: Final = 2
 
 Column = list[Any]  # one argument, or one item of it, in each call
+Axis = tuple[str, int]  # a tensor's path, and one of its dimensions
+Infer = Callable[[Sequence[Collection[Axis]]], Draft]  # with these sets of axes apart
 
 
 def _form(seen: Seen) -> object:
@@ -52,46 +55,60 @@ def _tensors(path: str, column: Column) -> Iterator[tuple[str, Column]]:
 
 
 class Inference:
-    def __init__(self, draft: Draft, calls: Sequence[SeenCall]) -> None:
-        """All calls have the same parameters."""
-        self._draft = draft
+    def __init__(
+        self,
+        draft: Draft,
+        calls: Sequence[SeenCall],
+        apart: Sequence[Collection[Axis]] = (),
+        words: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        """All calls have the same parameters.
+
+        Each set of axes in `apart` gets a param of its own. `words` name tensors' dimensions.
+        """
+        self._draft, self._words = draft, words or {}
+        self._apart = {axis: at + 1 for at, axes in enumerate(apart) for axis in axes}
         self._columns = {name: [call[name] for call in calls] for name in calls[0]}
         self._tensors = dict(one for item in self._columns.items() for one in _tensors(*item))
-        self._dimensions = {
+        self._segments = Segments(self._tensors)
+        dimensions = {
             path: list(self._dimensions_of(path, column, is_first=not at))
             for at, (path, column) in enumerate(self._tensors.items())
         }
-        self._extents = Extents(draft, [one for dims in self._dimensions.values() for one in dims])
+        self._extents = Extents(draft, [one for dims in dimensions.values() for one in dims])
+        draft.shapes = {
+            path: [self._extents.of[one] for one in dims] for path, dims in dimensions.items()
+        }
 
     def _dimensions_of(self, path: str, column: Column, is_first: bool) -> Iterator[Dimension]:
-        rank, offsets = len(next(filter(None, column)).shape), are_offsets(column)
-        words = (
-            ("segments",)
-            if offsets
-            else _DIMENSIONS.get(rank) or [f"dim{at}" for at in range(rank)]
-        )
-        for at, word in enumerate(words):
+        rank, offsets = len(next(filter(None, column)).shape), self._segments.are_offsets(path)
+        usual = _DIMENSIONS.get(rank) or [f"dim{at}" for at in range(rank)]
+        cuts = path in self._segments
+        theirs = () if cuts else self._words.get(path, ())
+        for at, word in enumerate(("segments",) if cuts else usual):
             seen = tuple(one and one.shape[at] for one in column)
-            given = (
-                n
-                for n, c in self._columns.items()
-                if tuple(getattr(v, "integer", 0) for v in c) == seen
-            )
-            own = word if is_first or offsets else f"{path.partition('[')[0]}_{word}"
             is_telling = len(set(seen)) > 1 or (seen[0] or 0) >= _LEAST_SIZE
+            given = [
+                name
+                for name, values in self._columns.items()
+                if is_telling
+                and tuple(getattr(one, "integer", 0) for one in values) == seen
+                and not self._segments.with_longest(name, seen)
+            ]
+            given += [theirs[at]] if len(theirs) == rank and theirs[at] else []
+            own = word if is_first or cuts else f"{path.partition('[')[0]}_{word}"
             yield Dimension(
-                (next(given, own) if is_telling else own, f"{path}_{word}"),
+                (next(iter(given), ""), own, f"{path}_{word}"),
                 seen,
-                at == rank - 1,
+                at == rank - 1 and not cuts,
+                is_first,
                 offsets,
+                self._apart.get((path, at), 0),
             )
-
-    def _shape(self, path: str) -> list[Extent]:
-        return [self._extents.of[one] for one in self._dimensions[path]]
 
     def run(self) -> None:
         draft, tensors = self._draft, self._tensors
-        self._extents.set_ranges(list(map(self._shape, tensors)))
+        self._extents.set_ranges(list(draft.shapes.values()))
         leading = [
             c for c in tensors.values() if all(one and one.dtype in _CASE_DTYPES for one in c)
         ]
@@ -127,7 +144,7 @@ class Inference:
             ]
             return [self._value(path, values)]
         if any(absent):
-            flag = self._choice([f"with_{path}"], [str(not gone) for gone in absent])
+            flag = self._draft.choice([f"with_{path}"], [str(not gone) for gone in absent])
             parts.append(f" if {flag} else None")
         return parts
 
@@ -149,13 +166,6 @@ class Inference:
     def _import(self, module: str) -> None:
         self._draft.imports += [f"import {module}"] * (module not in ("", "torch"))
 
-    def _choice(self, names: Sequence[str], codes: Sequence[str | None]) -> str:
-        """Code for whichever of these a case has. Choices that always go together share a param."""
-        if len(values := set(codes) - {None}) <= 1:
-            return str(next(iter(values), None))
-        same = (one for one in self._draft.params.values() if one.seen == list(codes))
-        return (next(same, None) or self._draft.add_param(names, list(codes))).name
-
     def _dtype(self, path: str, codes: Sequence[str | None]) -> str:
         pairs = [
             (code, f"torch.{own}") for code, own in zip(codes, self._draft.dtypes, strict=False)
@@ -163,10 +173,10 @@ class Inference:
         if pairs and all(code in (None, own) for code, own in pairs):
             return "make.dtype"
         if len({own for code, own in pairs if code == own}) < 2:
-            return self._choice([f"{path}_dtype"], codes)
+            return self._draft.choice([f"{path}_dtype"], codes)
         # It is the case's, or else another, as a cache's is unless it is quantised.
         others = ["None" if code == own else code for code, own in pairs]
-        return f"{self._choice([f'{path}_dtype'], others)} or make.dtype"
+        return f"{self._draft.choice([f'{path}_dtype'], others)} or make.dtype"
 
     def _value(self, path: str, column: Sequence[SeenValue | None]) -> str:
         draft, argument, seen = self._draft, path.partition("[")[0], list(filter(None, column))
@@ -187,17 +197,21 @@ class Inference:
             and None not in integers
             and (len(set(integers)) > 1 or (integers[0] or 0) >= _LEAST_SIZE)
         ):
-            if extent := self._extents.matching([one.integer if one else None for one in column]):
+            numbers = tuple(one.integer if one else None for one in column)
+            if longest := self._segments.longest(path, numbers, draft, self._extents):
+                return longest
+            if extent := self._extents.matching(numbers):
+                draft.scalars.append(extent)
                 return str(extent)
         if len(values := list(dict.fromkeys(codes))) > _MOST_CHOICES and all(
             _is_number(one) for one in values
         ):
             kept = values[:: math.ceil(len(values) / _MOST_CHOICES)]
             codes = [one if one in kept else None for one in codes]
-        return self._choice([path], codes)
+        return self._draft.choice([path], codes)
 
     def _tensor(self, path: str, column: Column) -> list[str | Made]:
-        draft, shape = self._draft, self._shape(path)
+        draft, shape = self._draft, self._draft.shapes[path]
         dtype = self._dtype(path, [one and f"torch.{one.dtype}" for one in column])
         on_gpu = any(one and not one.on_host for other in self._tensors.values() for one in other)
         moved = ".cpu()" * (on_gpu and all(one.on_host for one in column if one))
@@ -206,6 +220,8 @@ class Inference:
                 float_tensor(draft, path, column, shape, dtype.removeprefix("make.dtype")),
                 moved,
             ]
+        if cuts := self._segments.tensor(path, draft, self._extents):
+            return [cuts + f".to({dtype})" * (dtype != "torch.int64"), moved]
         return [
             integer_tensor(draft, path, column, shape, dtype, self._extents, bool(draft.mutates)),
             moved,

@@ -1,17 +1,18 @@
 """What workers do for `capture`, so that its own process imports none of the user's code."""
 
+import copy
 import difflib
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.runner.capture.calling import call_kernel, call_reference
 from kernelgauge.runner.capture.draft import Draft
-from kernelgauge.runner.capture.functions import Named, signature_of
-from kernelgauge.runner.capture.inference import Inference, alike
+from kernelgauge.runner.capture.functions import Named, signature_of, words_for_sizes
+from kernelgauge.runner.capture.inference import Axis, Infer, Inference, alike
 from kernelgauge.runner.capture.seen import SeenCall
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.devices import resolve_device
@@ -74,30 +75,39 @@ def _imported(named: Named, alias: str) -> tuple[str, str]:
     return f"from {named.module} import {first} as {alias}", alias + dot + rest
 
 
-def _refine(draft: Draft, job: CaptureJob, emit: pool.Emit) -> None:
+def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Draft:
     import torch
 
-    from kernelgauge.runner.capture import behaviour, narrowing
+    from kernelgauge.runner.capture import behaviour, coincidences, narrowing
     from kernelgauge.runner.capture.trying import Trying
     from kernelgauge.runner.trial.platform import Platform
+
+    def fit(trying: Trying) -> None:
+        behaviour.match_results(trying)
+        narrowing.narrow_params(trying)
+        behaviour.settle_writes(trying)
 
     platform = Platform(torch.device(job.device or "cpu"), job.gpu)
     trying = Trying(draft, platform, lambda: emit(None))
     with platform.host(trying.op):
         if why := trying.refusal(trying.seen):
             draft.edits.append(f"with the sizes of a call that was seen, {why}")
-            return
-        behaviour.match_results(trying)
-        narrowing.narrow_params(trying)
+            return draft
+        fit(trying)
+        apart, pinned = coincidences.separable(trying, infer)
+        if apart:
+            fit(trying := trying.other(infer(apart)))
+        for sentence in pinned:
+            trying.draft.remark("params=", sentence)
         narrowing.add_long_cases(trying)
-        behaviour.settle_writes(trying)
         behaviour.free_layouts(trying)
         behaviour.settle_workloads(trying)
+    return trying.draft
 
 
 def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     assert job.kernel and job.reference
-    signature = signature_of(_function(job.kernel, "--kernel"))
+    signature = signature_of(kernel := _function(job.kernel, "--kernel"))
     calls = alike(_completed(job.calls, signature))
     last = job.kernel.name.removesuffix("Function.apply").removesuffix(".apply").rpartition(".")[2]
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower().strip("_")
@@ -118,8 +128,11 @@ def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     draft.reference, dropped = call_reference(code[1], theirs, inputs)
     if dropped:
         draft.remark("reference=", f"The reference is not given {', '.join(dropped)}.")
-    Inference(draft, calls).run()
-    emit(draft)
-    if not draft.edits:
-        _refine(draft, job, emit)
-    return draft
+    words = words_for_sizes(kernel)
+
+    def infer(apart: Sequence[Collection[Axis]]) -> Draft:
+        Inference(inferred := copy.deepcopy(draft), calls, apart, words).run()
+        return inferred
+
+    emit(first := infer(()))
+    return first if first.edits else _refined(first, infer, job, emit)

@@ -13,7 +13,9 @@ from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.options import Size, holds
+from kernelgauge.runner.capture.draft import Param
 from kernelgauge.runner.capture.extents import MOST_ELEMENTS, narrower
+from kernelgauge.runner.capture.relations import relation
 from kernelgauge.runner.capture.trying import Params, Trying
 
 _PROBES: Final = 24  # cases in a row that must be accepted
@@ -63,37 +65,71 @@ def _lower_tops(trying: Trying) -> None:
         trying.draft.params[name].size = halved(name, halvings[name])
 
 
-def _divisibility(trying: Trying, refused: Params) -> str | None:
-    """A condition that all the calls met, and that would cure this case, as heads in groups do."""
-    draft = trying.draft
-    numbers = {
-        name: [int(one.in_call(at)) for at in range(draft.calls)]
-        for name, one in draft.params.items()
-        if all(str(value).isdigit() and int(value) for value in one.values)
-    }
-    for whole, part in itertools.permutations(numbers, 2):
-        always = all(a % b == 0 for a, b in zip(numbers[whole], numbers[part], strict=True))
-        if always and (rest := -refused[whole] % refused[part]):
-            # A change to either must cure it, since round sizes divide each other by chance.
-            if not any(
-                map(trying.refusal, (refused | {part: 1}, refused | {whole: refused[whole] + rest}))
-            ):
-                return f"{whole} % {part} == 0"
-    return None
+def _blamed(trying: Trying, refused: Params) -> tuple[str, Params]:
+    """Go from a call that was seen to a refused case, a param at a time, the largest first.
 
-
-def _blamed(trying: Trying, params: Params) -> tuple[str, str]:
-    """Go from a call that was seen to a refused case, a param at a time, the largest first."""
+    Returns the param whose change the op first refuses, and the case at that point.
+    """
 
     def size(name: str) -> int:
         return trying.seen[name] if trying.draft.params[name].is_size else 0
 
-    now = dict(trying.seen)
-    for name in sorted(params, key=size, reverse=True):
-        now[name] = params[name]
-        if holds(trying.op.where, now) and (why := trying.refusal(now)):
-            break
-    return name, why or ""
+    now, left = dict(trying.seen), sorted(refused, key=size, reverse=True)
+    while True:
+        allowed = (one for one in left if holds(trying.op.where, now | {one: refused[one]}))
+        name = next(allowed, left[0])
+        left.remove(name)
+        now[name] = refused[name]
+        if not left or (holds(trying.op.where, now) and trying.refusal(now)):
+            return name, now
+
+
+def _powers_of_two(trying: Trying, param: Param) -> list[int]:
+    """Those that it takes, if it takes nothing between them, as where it is the size of a tile."""
+    assert param.size is not None
+
+    def takes(value: int) -> bool:
+        return not trying.refusal(trying.seen | {param.name: value})
+
+    seen = trying.seen[param.name]
+    between = [3 * seen // 4] * (seen >= 4) + [3 * seen]
+    if any(one.bit_count() != 1 for one in param.values) or any(map(takes, between)):
+        return []
+    return list(filter(takes, (1 << at for at in range(max(param.size.high, seen).bit_length()))))
+
+
+def _narrow_size(trying: Trying, param: Param, refused: int, why: str) -> None:
+    param.listed = _powers_of_two(trying, param)
+    param.size = None if param.listed else narrower(param, refused)
+    param.remark = f"{'Narrowed' if param.size or param.listed else 'Pinned'}: {why}"
+
+
+def _narrow_around(trying: Trying, refused: Params, blamed: str, said: str) -> bool:
+    """For a choice that the other params do not suit. False if nothing is left to narrow."""
+    draft = trying.draft
+    sizes = [one for one in draft.params.values() if one.size]
+    lists = [one for one in draft.params.values() if one.size is None and one.values[1:]]
+
+    def cures(param: Param) -> bool:
+        values = (eval(str(one), trying.scope) for one in param.values)
+        others = [trying.seen[param.name]] if param.size else values
+        return any(not trying.refusal(refused | {param.name: one}) for one in others)
+
+    def tie(params: list[Param]) -> bool:
+        tied = [one.name for one in lists if one in params or one.name in draft.tied]
+        if len(tied) < 2 or tied == draft.tied:
+            return False
+        draft.tied = tied
+        draft.remark("where=", f"Pinned to the combinations seen: with others, {said}")
+        return True
+
+    moved = [one for one in sizes if refused[one.name] != trying.seen[one.name]]
+    culprits = list(itertools.islice(filter(cures, moved), 1))
+    if not culprits and (tie(list(filter(cures, lists))) or tie(lists)):
+        return True
+    for one in culprits or moved or sizes:
+        _narrow_size(trying, one, refused[one.name], f"with {blamed}={refused[blamed]!r}, {said}")
+    return bool(sizes)
 
 
 def narrow_params(trying: Trying) -> None:
@@ -110,35 +146,15 @@ def narrow_params(trying: Trying) -> None:
         )
         if len(trying.accepted) == len(cases):
             return
-        refused = dict(cases[len(trying.accepted)])
-        name, why = _blamed(trying, refused)
-        param, said = draft.params[name], textwrap.shorten(why, _QUOTED, placeholder=" ...")
-        listed = [one.name for one in draft.params.values() if one.size is None and one.values[1:]]
-        if condition := _divisibility(trying, refused):
+        name, refused = _blamed(trying, dict(cases[len(trying.accepted)]))
+        said = textwrap.shorten(trying.refusal(refused) or "", _QUOTED, placeholder=" ...")
+        if condition := relation(trying, refused, name):
             draft.conditions.append(condition)
             draft.remark("where=", f"Narrowed: unless {condition}, {said}")
-        elif param.size:
-            param.size = narrower(param, refused[name])
-            param.remark = f"{'Narrowed' if param.size else 'Pinned'}: at {refused[name]}, {said}"
-        elif len(listed) > 1 and draft.tied != listed:
-            draft.tied = listed
-            draft.remarks["where="] = [f"Pinned to the combinations seen: with others, {said}"]
-        else:  # a choice that the other sizes do not suit
-            sizes = [
-                one
-                for one in draft.params.values()
-                if one.size and refused[one.name] != trying.seen[one.name]
-            ]
-            cures = (
-                one
-                for one in sizes
-                if not trying.refusal(refused | {one.name: trying.seen[one.name]})
-            )
-            for one in list(itertools.islice(cures, 1)) or sizes:
-                one.size = narrower(one, refused[one.name])
-                one.remark = f"Narrowed: with {name}={refused[name]!r}, {said}"
-            if not sizes:
-                return
+        elif draft.params[name].size:
+            _narrow_size(trying, draft.params[name], refused[name], f"at {refused[name]}, {said}")
+        elif not _narrow_around(trying, refused, name, said):
+            return
 
 
 def _code(trying: Trying, name: str, value: Any) -> Any:

@@ -45,7 +45,11 @@ class Recorder:
         finish = self._begin(args, kwargs)
         self._thread.inside = True
         try:
-            result = self._function(*args, **kwargs)  # a call that it refuses is no example
+            result = self._function(*args, **kwargs)
+        except Exception as error:  # a call that it refuses is no example
+            if finish:
+                keep(self._folder, f"it raised {describe(error)}")
+            raise
         finally:
             self._thread.inside = False
         if finish:

@@ -23,6 +23,8 @@ class SeenTensor:
     padding: int | None = None  # its one negative integer, among others that are not
     is_sorted: bool = False
     is_distinct: bool = False
+    total: int = 0  # of integers
+    longest_step: int = 0  # from one integer to the next
     changed: bool = False  # by the call
 
 

@@ -28,6 +28,8 @@ def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
         "padding": padding,
         "is_sorted": is_short and bool((flat.diff() >= 0).all()),
         "is_distinct": is_short and len(flat.unique()) == len(flat),
+        "total": int(flat.sum()),
+        "longest_step": int(flat.diff().max()) if is_short and len(flat) > 1 else 0,
     }
 
 

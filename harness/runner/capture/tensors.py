@@ -12,20 +12,13 @@ _EVIDENT: Final = 12  # values of one sign: normal ones would be so once in 2,00
 _LOOSEST_BOUND: Final = 4  # times the largest index, for a size to be taken for its bound
 _COLLISIONS: Final = 3  # that chance would have made, for indices to be taken for distinct
 _PADDED_SHARE: Final = 0.2
+_PACKED: Final = 1 << 30  # integers that reach this, and are no indices, use all their bits
 
 Column = Sequence[SeenTensor | None]  # in each call
 
 
 def filled(column: Column) -> list[SeenTensor]:
     return [one for one in column if one and math.prod(one.shape)]
-
-
-def are_offsets(column: Column) -> bool:
-    def is_offsets(one: SeenTensor) -> bool:
-        rising = not one.is_float and len(one.shape) == 1 and one.is_sorted and one.padding is None
-        return rising and one.low == 0 and one.high >= one.shape[0] > 1  # `arange` is not
-
-    return bool(filled(column)) and all(map(is_offsets, filled(column)))
 
 
 def _outward(value: float, up: bool) -> float:
@@ -96,9 +89,10 @@ def _bound(extents: Extents, column: Column) -> Extent | None:
         ]
         if all(one and size and one.high <= size for one, size in pairs):
             shares = [(one.high + (one.high < size)) / size for one, size in pairs if one and size]
-            share = sum(shares) / len(shares) - 0.01 * len(extent.names)
+            reaches = any(one and one.high == size for one, size in pairs)  # as lengths do
+            # On a tie, the simpler: one param before a product, and indices before lengths.
+            share = sum(shares) / len(shares) - 0.01 * len(extent.names) - 0.001 * reaches
             if share > best_share:
-                reaches = any(one and one.high == size for one, size in pairs)  # as lengths do
                 best, best_share = extent.plus(int(reaches)), share
     return best
 
@@ -117,14 +111,13 @@ def integer_tensor(
     dims, typed = ", ".join(map(str, shape)) or "()", f", dtype={dtype}" * (dtype != "torch.int64")
     if dtype == "torch.bool" or not seen:
         return f"make.integers({dims}, low=0, high={2 if seen else 1}{typed})"
-    if are_offsets(column):
-        ends = [int(one.high) if one else None for one in column]
-        if total := extents.matching(ends):
-            return f"make.offsets({shape[0].plus(-1)}, {total})" + f".to({dtype})" * bool(typed)
     paddings = {one.padding for one in seen} - {None}
     low, high = int(min(one.low for one in seen)), int(max(one.high for one in seen))
     is_data = low < 0 or len(paddings) > 1 or "int8" in dtype
     if is_data or (bound := _bound(extents, column)) is None:
+        if high >= _PACKED:
+            top = 1 << high.bit_length()
+            return f"make.integers({dims}, low={-top * (low < 0)}, high={top}{typed})"
         if not is_data:
             draft.remark(argument, "Pinned to the values seen: no size is evidently their bound.")
         low = min([low, *(one for one in paddings if one)])
@@ -136,7 +129,8 @@ def integer_tensor(
         and (writes or by_chance > _COLLISIONS)
         and not bound.offset
     ):
-        count = " * ".join(f"({one})" if one.offset else str(one) for one in shape) or "1"
+        factors = (f"({one})" if one.offset or one.flag else str(one) for one in shape)
+        count = " * ".join(factors) or "1"
         draft.conditions += [f"{count} <= {bound}"] * (count != str(bound))
         padded = "".join(f", padding={one}" for one in paddings)
         return f"make.indices({count}, {bound}{padded}{typed})" + f".view({dims})" * (

@@ -57,6 +57,9 @@ class Trying:
         self.accepted: list[Params] = []
         self._refusals: dict[str, str | None] = {}
 
+    def other(self, draft: Draft) -> "Trying":
+        return Trying(draft, self.platform, self._beat)
+
     def declare(self) -> None:
         """Call this after a change to the draft."""
         with as_on_a_gpu():

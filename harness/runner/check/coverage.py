@@ -70,8 +70,9 @@ class SearchCoverage:
             result.notes.append("the time budget ended the search early")
         if self._excused:
             result.notes.append(
-                f"in {result.dtype}, {self._excused} cases had elements whose precision could not "
-                "be judged: the reference itself overflows there, or rounding leaves no sure digit"
+                f"in {result.dtype}, {self._excused} of the cases had elements whose precision "
+                "could not be judged: the reference itself overflows there, or rounding leaves no "
+                "sure digit"
             )
         if self._stopped:
             result.notes.append(

@@ -1,0 +1,87 @@
+"""Conditions between two params that all the calls met, and that the op turns out to need."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Final
+
+from kernelgauge.runner.capture.draft import Draft, Extent, Param
+from kernelgauge.runner.capture.trying import Params, Trying
+
+_SIGNS: Final = ("<=", "<")  # by the least gap between the sides
+_CURES: Final = 4  # values to try, since the nearest may break another rule, as an odd one can
+
+Order = tuple[Extent, int, Extent]  # the lesser side, the least gap, the greater side
+
+
+def _excess(order: Order, params: Params) -> int:
+    less, gap, more = order
+    return less.at(params) + gap - more.at(params)
+
+
+def _numbers(draft: Draft) -> list[dict[str, int]]:
+    """In each call, the params that are positive integers in all."""
+    params = [
+        one
+        for one in draft.params.values()
+        if all(str(value).isdigit() and int(value) for value in one.values)
+    ]
+    return [{one.name: int(one.in_call(at)) for one in params} for at in range(draft.calls)]
+
+
+def _divisions(trying: Trying, refused: Params) -> Iterator[str]:
+    """As heads in groups need."""
+    calls = _numbers(trying.draft)
+    for whole, part in itertools.permutations(calls[0], 2):
+        always = all(call[whole] % call[part] == 0 for call in calls)
+        if always and (rest := -refused[whole] % refused[part]):
+            # A change to either must cure it, since round sizes divide each other by chance.
+            cures = refused | {part: 1}, refused | {whole: refused[whole] + rest}
+            if not any(map(trying.refusal, cures)):
+                yield f"{whole} % {part} == 0"
+
+
+def _nearest_first(param: Param, now: int, most: int) -> list[int]:
+    if param.size is None:
+        values = list(map(int, param.listed or param.values))
+    else:
+        step = param.size.multiple_of
+        values = list(range(param.size.low, max(param.size.high, most) + step + 1, step))
+    return sorted(values, key=lambda one: abs(one - now))
+
+
+def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
+    """As a part of a row needs, or a batch in a cache. A change to the other side must cure it."""
+    draft, calls = trying.draft, _numbers(trying.draft)
+    sizes = [*(one for shape in draft.shapes.values() for one in shape), *draft.scalars]
+    extents = dict.fromkeys(
+        [Extent((name,)) for name in calls[0]]
+        + [
+            one
+            for one in sizes
+            if len(one.names) == 1 and one.names[0] in calls[0] and not one.flag
+        ]
+    )
+    orders = [
+        (less, gap, more)
+        for less, more in itertools.permutations(extents, 2)
+        for gap in range(len(_SIGNS))
+        if less.names != more.names
+        and blamed in (*less.names, *more.names)
+        and _excess((less, gap, more), refused) > 0
+        and all(_excess((less, gap, more), call) <= 0 for call in calls)
+    ]
+    for order in sorted(orders, key=lambda one: _excess(one, refused)):  # the weakest first
+        less, gap, more = order
+        [other] = {*less.names, *more.names} - {blamed}
+        values = _nearest_first(draft.params[other], refused[other], less.at(refused))
+        cases = (refused | {other: value} for value in values)
+        cures = itertools.islice((one for one in cases if _excess(order, one) <= 0), _CURES)
+        if not all(map(trying.refusal, cures)):
+            yield f"{less} {_SIGNS[gap]} {more}"
+
+
+def relation(trying: Trying, refused: Params, blamed: str) -> str | None:
+    """Code for a condition that this case breaks. It is accepted with another value of `blamed`."""
+    return next(
+        itertools.chain(_divisions(trying, refused), _orders(trying, refused, blamed)), None
+    )
