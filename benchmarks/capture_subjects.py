@@ -184,7 +184,82 @@ FOURTH = [
         "quantization/test_int8_kernel.py::test_per_token_quant_int8",
     ),
 ]
-GROUPS = {"first": FIRST, "second": SECOND, "third": THIRD, "fourth": FOURTH}
+FIFTH = [
+    axolotl("kernels.geglu:geglu_forward", "e2e/kernels/test_geglu.py"),
+    axolotl("kernels.geglu:geglu_backward", "e2e/kernels/test_geglu.py"),
+    axolotl(
+        "core.trainers.ebft.kernels:fused_reinforce_loss",
+        "test_ebft_kernels.py::TestFusedReinforceLoss",
+    ),
+    axolotl(
+        "core.trainers.ebft.kernels:fused_diversity_penalty",
+        "test_ebft_kernels.py::TestFusedDiversityPenalty",
+    ),
+    axolotl(
+        "kernels.gemma4_fused_rope:fused_rms_norm_noscale",
+        "kernels/test_gemma4_fused_rope.py::TestFusedRMSNormNoScale",
+    ),
+    axolotl(f"{LIBS}.dsv4.attention_csa:csa_attn", f"{DSV4_TESTS}::test_csa_attn_matches_eager"),
+    axolotl(
+        f"{LIBS}.dsv4.attention_gather:csa_attn_topk",
+        f"{DSV4_TESTS}::test_csa_attn_topk_matches_eager",
+    ),
+    axolotl(
+        f"{LIBS}.glm_dsa.attention_mla_absorb:mla_absorb_attn",
+        "integrations/kernels/glm_dsa/test_mla_absorb_gather.py::test_gather_leading_masked_block_is_finite_and_matches_dense",
+    ),
+    vllm(
+        "kernels.triton.fused_sigmoid_gate_mul:fused_sigmoid_gate_mul",
+        "core/test_fused_sigmoid_gate_mul.py::test_fused_sigmoid_gate_mul_correctness",
+    ),
+    vllm(
+        "kernels.triton.fused_pre_fc_norms:fused_pre_fc_norms",
+        "core/test_fused_pre_fc_norms.py::test_fused_pre_fc_norms_correctness",
+    ),
+    vllm(
+        "v1.attention.ops.common:pack_seq_triton",
+        "attention/test_pack_unpack_triton.py::test_pack_seq_basic_fp8",
+    ),
+    vllm(
+        "v1.attention.ops.common:unpack_seq_triton",
+        "attention/test_pack_unpack_triton.py::test_pack_unpack_roundtrip_fp8",
+    ),
+    vllm(
+        f"{LAYERS}.mamba.ops.gather_initial_states:gather_initial_states",
+        "mamba/test_gather_scatter_states.py::test_gather_correctness",
+    ),
+    vllm(
+        f"{LAYERS}.mamba.ops.scatter_states:scatter_states",
+        "mamba/test_gather_scatter_states.py::test_scatter_correctness",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.awq_triton:awq_gemm_triton",
+        "quantization/test_awq_triton.py::test_gemm",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.compressed_tensors.compressed_tensors_embedding:_dequant_gather_triton",
+        "quantization/test_quantized_embedding.py",
+        "tests.kernels.quantization.test_quantized_embedding:_dequant_gather_torch",
+    ),
+    vllm(
+        f"{LAYERS}.mamba.ops.mamba_ssm:selective_state_update",
+        "mamba/test_mamba_ssm.py::test_selective_state_update",
+    ),
+    vllm(
+        "third_party.flash_linear_attention.ops.fused_gdn_prefill_post_conv:fused_post_conv_prep",
+        "fla/test_fused_gdn_post_conv.py::test_fused_post_conv_correctness",
+        "tests.kernels.fla.test_fused_gdn_post_conv:reference_post_conv",
+    ),
+    vllm(
+        "kernels.triton.qkv_padded_fp8_quant:quantize_fp8_pad_head_dim_triton",
+        "core/test_vit_fp8_quant.py::test_quantize_contiguous",
+    ),
+    vllm(
+        "v1.attention.ops.triton_decode_attention:decode_attention_fwd",
+        "attention/test_triton_decode_attention.py::test_decode_attention",
+    ),
+]
+GROUPS = {"first": FIRST, "second": SECOND, "third": THIRD, "fourth": FOURTH, "fifth": FIFTH}
 
 LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]
 LOSSES += ["fused_linear_cross_entropy", "fused_linear_jsd", "fused_linear_kl_div"]

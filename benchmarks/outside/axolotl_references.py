@@ -54,3 +54,58 @@ def _window_scores(q, k, scale, window):
 def sliding_attn(q, k, v, sinks, scale=None, sliding_window=128):
     weights = _softmax_with_sinks(_window_scores(q, k, scale, sliding_window), sinks)
     return (weights @ v.float()).to(q.dtype)
+
+
+def geglu_forward(gate, up):
+    return (F.gelu(gate.float()) * up.float()).to(gate.dtype)
+
+
+def geglu_backward(grad_output, gate, up):
+    grad, x, y = grad_output.float(), gate.float(), up.float()
+    slope = torch.special.ndtr(x) + x * (-x * x / 2).exp() / (2 * torch.pi) ** 0.5
+    results = F.gelu(x) * y, grad * y * slope, grad * F.gelu(x)
+    return tuple(a.copy_(b) for a, b in zip((grad_output, gate, up), results, strict=True))
+
+
+def fused_reinforce_loss(per_token_logps, advantages, action_mask):
+    mask = action_mask.float()
+    return (-per_token_logps.float() * advantages * mask).sum() / mask.sum().clamp_min(1)
+
+
+def fused_diversity_penalty(embeddings):
+    count = embeddings.shape[1]
+    itself = torch.eye(count, dtype=torch.bool, device=embeddings.device)
+    products = (embeddings.float() @ embeddings.float().mT).masked_fill(itself, 0)
+    return products.sum(-1) / max(count - 1, 1)
+
+
+def fused_rms_norm_noscale(x, eps=1e-6):
+    return _normed(x, eps).to(x.dtype)
+
+
+def csa_attn(q, kv_slide, kv_comp, block_bias, sinks, scale=None, sliding_window=128):
+    near = _window_scores(q, kv_slide, scale, sliding_window)
+    far = q.float() @ kv_comp.float().mT * (scale or q.shape[-1] ** -0.5) + block_bias.float()
+    weights = _softmax_with_sinks(torch.cat([near, far], -1), sinks)
+    return (weights @ torch.cat([kv_slide, kv_comp], 2).float()).to(q.dtype)
+
+
+def _log_counts(indices, size):
+    """As a bias, a key that is chosen twice counts twice, and one that is not chosen is masked."""
+    chosen = indices[..., None] == torch.arange(size, device=indices.device)
+    return chosen.sum(-2).float().log()[:, None]
+
+
+def csa_attn_topk(q, kv_slide, kv_comp, topk_idx, sinks, scale=None, sliding_window=128):
+    bias = _log_counts(topk_idx, kv_comp.shape[2])
+    return csa_attn(q, kv_slide, kv_comp, bias, sinks, scale, sliding_window)
+
+
+def mla_absorb_attn(q_abs, k_shared, topk_idx, scale, q_offset=0):
+    """The first 512 columns of a key are its value. A query with no key in its past gives zeros."""
+    positions = torch.arange(q_abs.shape[2], device=q_abs.device)[:, None] + q_offset
+    bias = _log_counts(topk_idx.masked_fill(topk_idx > positions, -1), k_shared.shape[1])
+    has_keys = bias.isfinite().any(-1, keepdim=True)
+    keys = k_shared.float()[:, None]
+    weights = (q_abs.float() @ keys.mT * scale + bias.where(has_keys, 0)).softmax(-1) * has_keys
+    return (weights @ keys.narrow(-1, 0, 512)).to(q_abs.dtype)

@@ -105,3 +105,65 @@ def layer_norm_fwd(
 def per_token_quant_int8(x):
     peak = x.float().abs().amax(-1, keepdim=True).clamp_min(1e-10)
     return (x.float() * (127 / peak)).round().to(torch.int8), peak / 127
+
+
+def fused_sigmoid_gate_mul(x, gate):
+    return (x.float() * gate.float().sigmoid()).to(x.dtype)
+
+
+def fused_pre_fc_norms(inputs_embeds, hidden_states, emb_weight, hid_weight, eps):
+    pairs = (inputs_embeds, emb_weight), (hidden_states, hid_weight)
+    normed = [_normed(x, eps) * (1 + weight.float()) for x, weight in pairs]
+    return torch.cat(normed, -1).to(inputs_embeds.dtype)
+
+
+def pack_seq_triton(x, lengths, pad_value=-torch.inf):
+    limits, parts = torch.finfo(x.dtype), x.float().split(lengths.tolist())
+    fill = max(pad_value, limits.min) if limits.bits == 8 else pad_value  # casts to fp8 saturate
+    return torch.nn.utils.rnn.pad_sequence(parts, True, fill).to(x.dtype)
+
+
+def unpack_seq_triton(packed_tensor, lengths):
+    rows = zip(packed_tensor.float(), lengths.tolist(), strict=True)
+    return torch.cat([row[:length] for row, length in rows]).to(packed_tensor.dtype)
+
+
+def gather_initial_states(state, indices, has_initial_state):
+    return state[indices].where(has_initial_state.view(-1, *[1] * (state.ndim - 1)), 0)
+
+
+def scatter_states(state, src, indices):
+    live = indices != 0
+    state[indices[live]] = src[live].to(state.dtype)
+
+
+def awq_gemm_triton(input, qweight, scales, qzeros):
+    return input @ awq_dequantize_triton(qweight, scales, qzeros)
+
+
+def selective_state_update(state, x, dt, A, B, C, D, dt_bias, z, dt_softplus, out):
+    step = dt.float() + dt_bias
+    step = (F.softplus(step) if dt_softplus else step)[..., None]
+    new = state.float() * (step * A).exp() + step * B[:, None] * x.float()[..., None]
+    y = (new * C[:, None]).sum(-1) + x.float() * D
+    state.copy_(new)
+    out.copy_(y if z is None else y * F.silu(z.float()))
+
+
+def quantize_fp8_pad_head_dim_triton(tensor, scale):
+    scaled = (tensor.float() / scale.reshape(())).clamp(-448, 448)
+    return F.pad(scaled, (0, -tensor.shape[-1] % 16)).to(torch.float8_e4m3fn)
+
+
+def decode_attention_fwd(
+    q, k_buffer, v_buffer, o, lse, req_to_token, b_seq_len, sm_scale, page_size=1
+):
+    for at, length in enumerate(b_seq_len.tolist()):
+        tokens = torch.arange(length, device=q.device)
+        slots = req_to_token[at].flatten()[tokens // page_size] * page_size + tokens % page_size
+        k, v = (
+            one.flatten(0, -3)[slots].float().repeat_interleave(q.shape[1] // one.shape[-2], 1)
+            for one in (k_buffer, v_buffer)
+        )
+        scores = torch.einsum("hd,thd->ht", q[at].float(), k) * sm_scale
+        o[at], lse[at] = torch.einsum("ht,thd->hd", scores.softmax(-1), v), scores.logsumexp(-1)

@@ -216,9 +216,9 @@ def one_square(x):
     return y
 
 def negate_either(x, other):
-    if other is not None:
-        _negate[(1, len(other))](other, y := other.new_empty(len(other)), 0, 1, 1)
-    return -x if other is None else y
+    x = x.contiguous() if other is None else other
+    _negate[(1, len(x))](x, y := x.new_empty(len(x)), 0, 1, 1)
+    return y
 
 def minus_either(x, other):
     return -(x if other is None else other)
