@@ -148,6 +148,13 @@ def test_slots_that_reach_the_batch_by_chance_index_the_cache_and_packed_words_u
     assert f"low=0, high={2**31}" in code["packed"]
 
 
+def test_a_buffer_with_one_more_column_follows_the_size_but_the_first_tensor_does_not():
+    _, code = drafted(
+        {"x": torch.randn(33, 32), "partials": torch.randn(33, 8, 129), "v": torch.randn(128)}
+    )
+    assert code["x"].startswith("make.tensor(rows, cols,") and "v_n + 1" in code["partials"]
+
+
 def test_a_dtype_that_is_the_cases_unless_it_is_another():
     def call(dtype, cache):
         return {"x": torch.ones(9, dtype=dtype), "cache": torch.ones(9).to(cache or dtype)}
@@ -223,6 +230,38 @@ def negate_either(x, other):
 def minus_either(x, other):
     return -(x if other is None else other)
 
+def built_for_32(x):
+    y = torch.empty_like(x := x.contiguous())
+    _negate[(1, len(x))](x, y, 0, 32, 32)
+    return y
+
+class Dispatcher:
+    def warmup(self): ...
+
+    def __call__(self, x):
+        if len(x) == 1 or not x.is_contiguous():
+            return -x
+        _negate[(1, x.numel())](x, y := torch.empty_like(x), 0, 1, 1)
+        return y
+
+with_shortcuts = Dispatcher()
+
+def negate_into(x, scratch, out, copy):
+    for y in (scratch, out, copy):
+        if y is not None:
+            y.copy_(negate_either(x, None))
+
+def minus_into(x, out, copy):
+    for y in (out, copy):
+        if y is not None:
+            y.copy_(-x)
+
+def flat_rows(x):
+    flat = x.reshape(len(x), -1)
+    flat = flat if flat.stride(1) == 1 else flat.contiguous()
+    _negate[(1, x.numel())](flat, y := x.new_empty(x.shape), 0, 1, 1)
+    return y
+
 def minus(x):
     return -x
 
@@ -232,6 +271,11 @@ def scale_some(x, scales):
 if __name__ == "__main__":
     for function in (negate, one_square):
         function(torch.randn(1, 32, 32, device="cuda"))
+    for function in (built_for_32, with_shortcuts):
+        function(torch.randn(7, 32, device="cuda"))
+    for copy in (None, torch.zeros(9, device="cuda")):
+        negate_into(*(torch.randn(9, device="cuda") for _ in range(3)), copy)
+    flat_rows(torch.randn(5, 6, 7, device="cuda"))
     for other in (None, torch.randn(9, device="cuda")):
         negate_either(torch.randn(7, device="cuda"), other)
     for rows, cols, some in ((5, 40, 40), (9, 64, 13), (3, 50, 20)):
@@ -274,6 +318,31 @@ def test_a_size_that_may_not_pass_another_keeps_its_range(tmp_path):
 def test_the_layout_of_an_optional_input_is_tried_where_it_is_given(tmp_path):
     text = declaration_of(tmp_path, "negate_either", "minus_either")
     assert 'contiguous="rows") if with_other else None' in text
+
+
+@pytest.mark.slow
+def test_a_size_that_is_built_in_is_pinned_and_marked(tmp_path):
+    text = declaration_of(tmp_path, "built_for_32", "minus")
+    assert '"cols": [32],  # Pinned: at half or twice 32, it goes wrong in silence' in text
+    assert '"rows": kg.size(1, 15),' in text
+
+
+@pytest.mark.slow
+def test_a_size_of_one_and_layouts_that_go_round_the_kernel_are_left_out_and_marked(tmp_path):
+    text = declaration_of(tmp_path, "with_shortcuts", "minus")
+    assert '"rows": kg.size(2, 15),  # Narrowed: at 1, it launches no Triton kernel' in text
+    assert "with other strides it launches no Triton kernel" in text
+
+
+@pytest.mark.slow
+def test_an_op_that_returns_nothing_has_its_optional_output_checked_and_not_its_scratch(tmp_path):
+    text = declaration_of(tmp_path, "negate_into", "minus_into")
+    assert 'mutates=["out", "copy"]' in text and 'clobbers=["scratch"]' in text
+
+
+@pytest.mark.slow
+def test_a_layout_that_fails_only_with_a_size_of_one_is_pinned(tmp_path):
+    assert "contiguous=True" in declaration_of(tmp_path, "flat_rows", "minus")
 
 
 GROUPS = """

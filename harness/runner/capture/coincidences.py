@@ -11,10 +11,9 @@ from dataclasses import replace
 from typing import Final
 
 from kernelgauge.model.case import Case
-from kernelgauge.runner.capture.behaviour import outcome
 from kernelgauge.runner.capture.draft import Draft, Extent
 from kernelgauge.runner.capture.inference import Axis, Infer
-from kernelgauge.runner.capture.trying import Trying
+from kernelgauge.runner.capture.trying import Trying, outcome
 
 _MOST_GUESSES: Final = 16  # about one param
 
@@ -25,10 +24,10 @@ def _batches(draft: Draft) -> Iterator[Axes]:
     """If the first tensor's first size was always 1: those that may move with it."""
     ones = [path for path, shape in draft.shapes.items() if shape[:1] == [Extent()]]
     ranks = {path: len(shape) for path, shape in draft.shapes.items()}
-    if ones and ones[0] == next(iter(ranks)) and ranks[ones[0]] > 1:
+    if ones and ones[0] == next(iter(ranks)):
         same = [path for path in ones if ranks[path] >= ranks[ones[0]]]
         guesses = ones, [path for path in ones if ranks[path] > 1], same, ones[:1]
-        yield from dict.fromkeys(tuple((path, 0) for path in paths) for paths in guesses)
+        yield from dict.fromkeys(tuple((path, 0) for path in paths) for paths in guesses if paths)
 
 
 def _sides(draft: Draft, name: str) -> Iterator[Axes]:

@@ -52,6 +52,11 @@ class Param:
         found = list(dict.fromkeys(one for one in self.seen if one is not None))
         return sorted(found) if self.is_size else found
 
+    @property
+    def is_number(self) -> bool:
+        """A positive integer, in all calls."""
+        return all(str(value).isdigit() and int(value) for value in self.values)
+
     def in_call(self, call: int) -> Any:
         return self.values[0] if self.seen[call] is None else self.seen[call]
 
@@ -72,6 +77,10 @@ class Made:
     contiguous: str = "True"
     before: str = ""  # a call that takes it, and needs it contiguous
     after: str = ""
+
+    @property
+    def argument(self) -> str:
+        return self.path.partition("[")[0]
 
     def __str__(self) -> str:
         layout = [f"contiguous={self.contiguous}"] * (self.contiguous != "False")
@@ -131,6 +140,19 @@ class Draft:
     def remark(self, about: str, sentence: str) -> None:
         if sentence not in self.remarks.setdefault(about, []):
             self.remarks[about].append(sentence)
+
+    def lists(self) -> list[Param]:
+        """The params that are lists of several values that were seen."""
+        return [one for one in self.params.values() if one.size is None and one.values[1:]]
+
+    def tie(self, params: Sequence[Param], otherwise: str) -> bool:
+        """Let these combine only as they were seen to. False if that changes nothing."""
+        tied = [one.name for one in self.lists() if one in params or one.name in self.tied]
+        if len(tied) < 2 or tied == self.tied:
+            return False
+        self.tied = tied
+        self.remark("where=", f"Pinned to the combinations seen: with others, {otherwise}")
+        return True
 
     def params_of(self, call: int) -> dict[str, Any]:
         return {name: param.in_call(call) for name, param in self.params.items()}

@@ -15,6 +15,7 @@ _LEAST_TOP: Final = 3
 _SHORT_ROW: Final = 4  # a last dimension this short that never varies is a structure, like a box's
 _HEAD: Final = 256  # one this short is a head's size, and picks the kernel's tiles
 _MOST_FACTOR: Final = 8
+_LONG: Final = 16  # sizes above this are rarely neighbours by chance
 
 Sizes = Sequence[int | None]  # in each call; None where it had no such tensor
 
@@ -86,8 +87,17 @@ class Extents:
                 return Extent(factor=only)
         more = int(dimension.of_offsets)  # there is one more of them than there are segments
         seen = [None if one is None else one - more for one in dimension.seen]
-        found = self.matching(seen) or self._broadcast(dimension)
+        found = self.matching(seen) or self._broadcast(dimension) or self._one_more(dimension)
         return (found or self._new(dimension, seen)).plus(more)
+
+    def _one_more(self, dimension: Dimension) -> Extent | None:
+        """A buffer with one more column than a long size has it on purpose, even in one call."""
+        if min(_known(dimension.seen)) <= _LONG or any(
+            one.of_first or one.of_offsets for one in self._alike(dimension)
+        ):
+            return None
+        found = self.matching([one and one - 1 for one in dimension.seen])
+        return found and found.plus(1)
 
     def _broadcast(self, dimension: Dimension) -> Extent | None:
         for extent in self.candidates(products=False) if self._may_broadcast(dimension) else ():

@@ -42,8 +42,9 @@ def _function(named: Named, option: str) -> Any:
         raise UsageError(f"{option}: {named.module} has no {named.name}{hint}") from None
     if isinstance(found, type) and hasattr(found, "setup_context"):
         raise UsageError(f"{option}: {named.name} is an autograd Function, so name {named}.apply")
-    if isinstance(found, type) or not callable(found) or hasattr(found, "warmup"):
-        what = "a Triton kernel" if hasattr(found, "warmup") else "not a function"
+    is_kernel = any(one.__name__ == "KernelInterface" for one in type(found).__mro__)
+    if isinstance(found, type) or not callable(found) or is_kernel:
+        what = "a Triton kernel" if is_kernel else "not a function"
         raise UsageError(f"{option}: {named} is {what}: name a function that takes the tensors")
     return found
 
@@ -78,7 +79,7 @@ def _imported(named: Named, alias: str) -> tuple[str, str]:
 def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Draft:
     import torch
 
-    from kernelgauge.runner.capture import behaviour, coincidences, narrowing
+    from kernelgauge.runner.capture import behaviour, coincidences, layouts, narrowing, unserved
     from kernelgauge.runner.capture.trying import Trying
     from kernelgauge.runner.trial.platform import Platform
 
@@ -86,6 +87,9 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
         behaviour.match_results(trying)
         narrowing.narrow_params(trying)
         behaviour.settle_writes(trying)
+        trying.declare()
+        if unserved.pin_built_in_sizes(trying):
+            narrowing.narrow_params(trying)
 
     platform = Platform(torch.device(job.device or "cpu"), job.gpu)
     trying = Trying(draft, platform, lambda: emit(None))
@@ -99,8 +103,9 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
             fit(trying := trying.other(infer(apart)))
         for sentence in pinned:
             trying.draft.remark("params=", sentence)
+        unserved.skip_shortcuts(trying)
         narrowing.add_long_cases(trying)
-        behaviour.free_layouts(trying)
+        layouts.free_layouts(trying)
         behaviour.settle_workloads(trying)
     return trying.draft
 

@@ -1,7 +1,7 @@
 """Narrow a draft's params to what the op accepts. Each narrowing is marked in the file.
 
-A size is narrowed only where the kernel or the reference raises. A wrong value or a stray access at
-a size that was never seen is what the declaration is for.
+Here a size is narrowed only where the kernel or the reference raises. A wrong value or a stray
+access at a size that was never seen is what the declaration is for.
 """
 
 import itertools
@@ -108,24 +108,17 @@ def _narrow_around(trying: Trying, refused: Params, blamed: str, said: str) -> b
     """For a choice that the other params do not suit. False if nothing is left to narrow."""
     draft = trying.draft
     sizes = [one for one in draft.params.values() if one.size]
-    lists = [one for one in draft.params.values() if one.size is None and one.values[1:]]
+    lists = draft.lists()
 
     def cures(param: Param) -> bool:
         values = (eval(str(one), trying.scope) for one in param.values)
         others = [trying.seen[param.name]] if param.size else values
         return any(not trying.refusal(refused | {param.name: one}) for one in others)
 
-    def tie(params: list[Param]) -> bool:
-        tied = [one.name for one in lists if one in params or one.name in draft.tied]
-        if len(tied) < 2 or tied == draft.tied:
-            return False
-        draft.tied = tied
-        draft.remark("where=", f"Pinned to the combinations seen: with others, {said}")
-        return True
-
     moved = [one for one in sizes if refused[one.name] != trying.seen[one.name]]
     culprits = list(itertools.islice(filter(cures, moved), 1))
-    if not culprits and (tie(list(filter(cures, lists))) or tie(lists)):
+    fewest_first = filter(cures, lists), (one for one in lists if one.is_number), lists
+    if not culprits and any(draft.tie(list(some), said) for some in fewest_first):
         return True
     for one in culprits or moved or sizes:
         _narrow_size(trying, one, refused[one.name], f"with {blamed}={refused[blamed]!r}, {said}")

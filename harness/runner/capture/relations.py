@@ -20,11 +20,7 @@ def _excess(order: Order, params: Params) -> int:
 
 def _numbers(draft: Draft) -> list[dict[str, int]]:
     """In each call, the params that are positive integers in all."""
-    params = [
-        one
-        for one in draft.params.values()
-        if all(str(value).isdigit() and int(value) for value in one.values)
-    ]
+    params = [one for one in draft.params.values() if one.is_number]
     return [{one.name: int(one.in_call(at)) for one in params} for at in range(draft.calls)]
 
 

@@ -1,6 +1,6 @@
 """Run a draft as it stands on chosen cases, to learn what the op accepts and what that costs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,8 @@ from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
+from kernelgauge.model.options import holds
+from kernelgauge.model.tree import is_under
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.check.budget import work_of
 from kernelgauge.runner.process import isolation
@@ -24,6 +26,15 @@ from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.sides import Side
 
 Params = dict[str, Any]
+
+
+def outcome(failure: Finding) -> str:
+    """As a clause, for a remark on why something is pinned."""
+    if failure.kind is Kind.EXCEPTION:
+        return "it raises"
+    if failure.kind is Kind.FALLBACK:
+        return "it launches no Triton kernel"
+    return f"it goes wrong in silence ({failure.kind}), which is a fault if callers may pass them"
 
 
 class _TooCostly(BaseException):
@@ -55,6 +66,7 @@ class Trying:
         }
         self.dtype = getattr(torch, draft.dtypes[least] if draft.dtypes else "float32")
         self.accepted: list[Params] = []
+        self._has_launched = False
         self._refusals: dict[str, str | None] = {}
 
     def other(self, draft: Draft) -> "Trying":
@@ -79,7 +91,7 @@ class Trying:
                 who = "the kernel"
                 if not isolation.loss_at(key):
                     with isolation.guard(key):
-                        fresh_run(op, sample, platform)
+                        self._has_launched |= bool(fresh_run(op, sample, platform)[1])
             except (KernelFault, Unsupported):
                 pass
             except Exception as error:
@@ -91,9 +103,28 @@ class Trying:
         op, platform = self.op if judged else replace(self.op, reference=None), self.platform
         try:
             sample = build_sample(op, case, platform.device)
-            return run_trial(op, sample, platform, effort=Effort.HASTY).findings
+            return run_trial(
+                op, sample, platform, effort=Effort.HASTY, expects_launch=self._has_launched
+            ).findings
         except DeclarationError as error:
             return (Finding(Kind.EXCEPTION, str(error)),)
+
+    def plain_cases(self) -> Iterator[Case]:
+        return (Case(params, self.dtype) for params in (*self.accepted[:2], self.seen))
+
+    def showing(self, case: Case, argument: str, *, must_pass: bool = True) -> Case:
+        """This case, or one with another flag set, where an input is neither None nor broadcast."""
+
+        def elements(one: Case) -> int:
+            inputs = tensors(build_sample(self.op, one, self.platform.device).steps[0])
+            return sum(item.numel() for path, item in inputs.items() if is_under(path, argument))
+
+        unset = (name for name, value in case.params.items() if value is False)
+        flagged = ({**case.params, name: True} for name in unset)
+        allowed = (one for one in flagged if holds(self.op.where, one) and not self.refusal(one))
+        cases = (replace(case, params=one) for one in allowed)
+        fuller = (one for one in cases if elements(one) > elements(case))
+        return next((one for one in fuller if not (must_pass and self.findings(one))), case)
 
     def costs_more(self, params: Params, most: float) -> bool | None:
         """Whether the reference does more work, at which it is stopped. None if it raises."""
