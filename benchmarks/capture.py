@@ -13,7 +13,7 @@ import time
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from capture_subjects import FEWER_SHAPES, GROUPS, HEAVY_CONFTESTS, Subject
+from capture_subjects import FEWER_SHAPES, GROUPS, OPTIONS, Subject
 
 from kernelgauge.cli.common import cores
 
@@ -31,7 +31,7 @@ def capture(subject: Subject, sources: Path, out: Path) -> str:
             *("--kernel", subject.kernel, "--reference", subject.reference),
             *("--out", out / f"{subject.name}.py", "--", sys.executable, "-m", "pytest", "-q"),
             *("-o", "addopts=", "-p", "smallest_tests", f"--smallest={shapes}", "--choices=4"),
-            *["--noconftest"] * (subject.folder in HEAVY_CONFTESTS),
+            *OPTIONS.get(subject.folder, ()),
             subject.tests,
         ],
         cwd=folder,

@@ -48,6 +48,12 @@ def vllm(kernel: str, tests: str, reference: str = "") -> Subject:
     return Subject(f"vllm_{name}", "vllm*", f"vllm.{kernel}", reference, f"tests/kernels/{tests}")
 
 
+def xformers(kernel: str, tests: str) -> Subject:
+    name = kernel.partition(":")[2]
+    kernel, reference = f"xformers.ops.{kernel}", f"xformers_references:{name}"
+    return Subject(f"xformers_{name}", "xformers*", kernel, reference, f"tests/{tests}")
+
+
 FIRST = [
     conch("silu_and_mul", "activation.silu_and_mul", "silu_and_mul"),
     conch("rms_norm", "normalization.rms_norm", "rms_norm"),
@@ -259,11 +265,85 @@ FIFTH = [
         "attention/test_triton_decode_attention.py::test_decode_attention",
     ),
 ]
-GROUPS = {"first": FIRST, "second": SECOND, "third": THIRD, "fourth": FOURTH, "fifth": FIFTH}
+SIXTH = [
+    xformers("rmsnorm:rms_norm", "test_rmsnorm.py::test_forward"),
+    xformers("rmsnorm:rms_norm_add", "test_rmsnorm.py::test_increment"),
+    xformers("indexing:scaled_index_add", "test_indexing.py::test_scaled_index_add"),
+    xformers("indexing:index_select_cat", "test_indexing.py::test_index_select_cat"),
+    xformers(
+        "fmha:merge_attentions", "test_fmha_merge_attentions.py::test_merge_attentions_against_ref"
+    ),
+    xformers("tiled_matmul:tiled_matmul", "test_tiled_matmul.py"),
+    vllm(
+        "model_executor.kernels.mhc.triton:hc_collapse_triton",
+        "mhc/test_mhc_kernels.py::test_hc_collapse_preserves_weighted_residual_sum",
+    ),
+    vllm(
+        "models.deepseek_v41.nvidia.ops.mhc:hc_expand",
+        "mhc/test_mhc_kernels.py::test_hc_expand_preserves_bits_in_eager_and_graph",
+    ),
+    vllm(
+        f"{LAYERS}.mamba.ops.causal_conv1d:causal_conv1d_fn",
+        "mamba/test_causal_conv1d.py::test_causal_conv1d_varlen",
+    ),
+    vllm(
+        "kernels.triton.fused_pre_fc_norms:fused_pre_fc_norms_split",
+        "core/test_fused_pre_fc_norms.py::test_fused_pre_fc_norms_split_correctness",
+    ),
+    vllm(
+        "models.hy_v4_flash.common.engram_ops:lookup_norm",
+        "test_hy_v4_flash_kernels.py::test_engram_fused_update",
+    ),
+    vllm(
+        "models.hy_v4_flash.common.engram_ops:gated_update",
+        "test_hy_v4_flash_kernels.py::test_engram_fused_update",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.utils.fp8_utils:w8a8_triton_block_scaled_mm",
+        "quantization/test_block_fp8.py::test_w8a8_block_fp8_matmul",
+    ),
+    vllm(
+        f"{LAYERS}.fused_moe.router.dsv4_topk:dsv4_topk",
+        "moe/test_topk_softplus_sqrt.py::test_dsv4_fast_topk",
+    ),
+    vllm(
+        "models.muse_spark.common.ops.fused_routing:fused_muse_spark_routing",
+        "moe/test_muse_spark_router.py::test_fused_routing_matches_reference",
+    ),
+    vllm(
+        "model_executor.models.gemma4_mm:fused_vision_2d_rope",
+        "core/test_gemma4_vision_rope.py::test_fused_vision_2d_rope_parity_and_broadcasting",
+    ),
+    vllm(
+        f"{LAYERS}.fused_moe.prepare_finalize.deepep_v2:_globalize_recv_topk_idx",
+        "moe/test_fused_globalize_align_block_size.py::test_fused_matches_reference",
+    ),
+    vllm(
+        f"{LAYERS}.fused_moe.post_expert_norm:fused_post_expert_finalize",
+        "moe/test_muse_spark_moe_finalize.py::test_triton_finalize_masks_remote_experts",
+    ),
+    vllm(
+        "third_party.flash_linear_attention.ops.fused_gdn_prefill_post_conv:fused_post_conv_gating",
+        "fla/test_fused_gdn_post_conv.py::test_fused_post_conv_gating_matches_prep_bitwise",
+    ),
+    vllm(
+        "v1.attention.ops.triton_unified_attention:unified_attention",
+        "attention/test_triton_unified_attention.py::test_triton_unified_attn",
+    ),
+]
+GROUPS = {
+    "first": FIRST,
+    "second": SECOND,
+    "third": THIRD,
+    "fourth": FOURTH,
+    "fifth": FIFTH,
+    "sixth": SIXTH,
+}
 
 LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]
 LOSSES += ["fused_linear_cross_entropy", "fused_linear_jsd", "fused_linear_kl_div"]
 # The next larger shape of these tests takes minutes on a CPU.
 FEWER_SHAPES = {"conch_scaled_gemm": 2} | {f"liger_{name}": 1 for name in LOSSES}
-# Theirs set up models and servers, which no test of a kernel needs.
-HEAVY_CONFTESTS = {"axolotl*", "vllm*"}
+# Options of pytest. These `conftest.py` set up models and servers, which no kernel's test needs.
+OPTIONS = {"axolotl*": ["--noconftest"], "vllm*": ["--noconftest"]}
+OPTIONS["xformers*"] = ["--import-mode=importlib", "-p", "xformers_test_utils"]

@@ -3,6 +3,9 @@
 vLLM's own CUDA platform needs that extension and NVML. The `.dist-info` folder registers this one.
 """
 
+import sys
+import types
+
 import torch
 from vllm.platforms.interface import DeviceCapability, Platform, PlatformEnum
 
@@ -38,6 +41,7 @@ class TritonOnly(Platform):
 
     @classmethod
     def import_kernels(cls):
+        sys.modules["vllm.vllm_flash_attn._vllm_fa2_C"] = types.ModuleType("_vllm_fa2_C")
         for kind in ("fp8", "block_fp8"):
             setattr(torch.ops._C, f"cutlass_scaled_mm_supports_{kind}", lambda _: False)
         torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda at: (

@@ -1,7 +1,11 @@
 """What some of vLLM's Triton ops compute, in plain torch, for `capture --reference`."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
+
+FLOAT32_EPS = 2.0**-23
 
 
 def _normed(x, eps):
@@ -167,3 +171,154 @@ def decode_attention_fwd(
         )
         scores = torch.einsum("hd,thd->ht", q[at].float(), k) * sm_scale
         o[at], lse[at] = torch.einsum("ht,thd->hd", scores.softmax(-1), v), scores.logsumexp(-1)
+
+
+def hc_collapse_triton(x, pre_mix):
+    return (x.float() * pre_mix[..., None]).sum(1).to(x.dtype)
+
+
+def hc_expand(x, hc_mult):
+    return x[:, None].repeat(1, hc_mult, 1)
+
+
+def causal_conv1d_fn(
+    x, weight, bias, conv_states, query_start_loc, cache_indices, has_initial_state, activation
+):
+    out, width = torch.zeros_like(x), weight.shape[1]
+    for at, (start, end) in enumerate(itertools.pairwise(query_start_loc.tolist())):
+        if (line := int(cache_indices[at])) and end > start:
+            history = torch.cat([conv_states[line] * has_initial_state[at], x[:, start:end]], 1)
+            conv_states[line] = history[:, 1 - width :]
+            y = (history.float().unfold(1, width, 1) * weight[:, None]).sum(-1) + bias[:, None]
+            out[:, start:end] = F.silu(y) if activation else y
+    return out
+
+
+def fused_pre_fc_norms_split(inputs_embeds, hidden_states, emb_weight, hid_weight, eps):
+    pairs = (inputs_embeds, emb_weight), (hidden_states, hid_weight)
+    return tuple((_normed(x, eps) * (1 + weight.float())).to(x.dtype) for x, weight in pairs)
+
+
+def lookup_norm(table, scales, hashes, vocab_start, vocab_end, gamma, dtype):
+    found = (hashes >= vocab_start) & (hashes < vocab_end)
+    rows = (hashes - vocab_start).where(found, 0).long()
+    x = (table.float()[rows] * scales.float()[rows][..., None]).where(found[..., None], 0)
+    return (_normed(x, FLOAT32_EPS) * gamma).to(dtype).flatten(1)
+
+
+def gated_update(hidden, proj, hashes, key_norm, query_norm, pre_gamma, hc_scales):
+    _, streams, width = hidden.shape
+    keys, value = _normed(proj.unflatten(1, (streams + 1, width)), FLOAT32_EPS).split(streams, 1)
+    score = (keys * key_norm * _normed(hidden, FLOAT32_EPS) * query_norm).sum(-1) / width**0.5
+    gate = (score.sign() * score.abs().clamp_min(1e-6).sqrt()).sigmoid()
+    update = (gate[..., None] + hc_scales) * value * pre_gamma
+    return (hidden + update.where((hashes >= 0).any(-1)[:, None, None], 0)).to(hidden.dtype)
+
+
+def w8a8_triton_block_scaled_mm(A, B, As, Bs, block_size, output_dtype):
+    (rows, depth), (block_n, block_k) = B.shape, block_size
+    a = A.float() * As.repeat_interleave(block_k, 1)[:, :depth]
+    b = B.float() * Bs.repeat_interleave(block_n, 0).repeat_interleave(block_k, 1)[:rows, :depth]
+    return (a @ b.T).to(output_dtype)
+
+
+def _routed(scores, bias, topk, eps):
+    ids = (scores + bias).argsort(dim=-1, descending=True, stable=True)[:, :topk]
+    weights = scores.gather(1, ids)
+    return weights / (weights.sum(-1, keepdim=True) + eps), ids
+
+
+def dsv4_topk(
+    gating_output, correction_bias, indices_dtype, routed_scaling_factor, is_padding=None
+):
+    weights, ids = _routed(F.softplus(gating_output).sqrt(), correction_bias, 6, 0)
+    if is_padding is not None:
+        weights, ids = weights.where(~is_padding[:, None], 0), ids.where(~is_padding[:, None], -1)
+    return weights * routed_scaling_factor, ids.to(indices_dtype)
+
+
+def fused_muse_spark_routing(
+    gating_output,
+    bias,
+    topk,
+    route_scale,
+    router_output_multiplier=None,
+    router_score_normalization="sigmoid",
+    router_score_division_eps=None,
+):
+    logits = gating_output * (router_output_multiplier or 1)
+    scores = logits.sigmoid() if router_score_normalization == "sigmoid" else logits.softmax(-1)
+    weights, ids = _routed(scores, bias, topk, router_score_division_eps or 0)
+    return weights * route_scale, ids.int()
+
+
+def fused_vision_2d_rope(x, cos, sin):
+    a, b, c, d = x.float().unflatten(-1, (4, -1)).unbind(-2)
+    turned = torch.cat([-b, a, -d, c], -1)
+    return (x.float() * cos[:, :, None] + turned * sin[:, :, None]).to(x.dtype)
+
+
+def _globalize_recv_topk_idx(recv_topk_idx, psum_recv_per_rank, rank_expert_offset, num_experts):
+    ids = recv_topk_idx + rank_expert_offset
+    received = torch.arange(len(ids), device=ids.device)[:, None] < psum_recv_per_rank[-1]
+    return recv_topk_idx.copy_(ids.where((recv_topk_idx >= 0) & (ids < num_experts) & received, -1))
+
+
+def fused_post_expert_finalize(
+    routed,
+    weight,
+    topk_weights,
+    eps,
+    gain_center,
+    weight_first,
+    out,
+    topk_ids=None,
+    expert_map=None,
+    permuted_idx=None,
+):
+    live = torch.ones_like(topk_weights, dtype=torch.bool)
+    if permuted_idx is not None:
+        routed, live = routed[permuted_idx], permuted_idx >= 0
+    if expert_map is not None:
+        live = live & (expert_map[topk_ids] >= 0)
+    x = routed.float().where(live[..., None], 0)
+    gain = 1 if weight is None else weight.float() + gain_center
+    y = _normed(x * gain, eps) if weight_first else _normed(x, eps) * gain
+    return out.copy_((y * topk_weights[..., None]).sum(1))
+
+
+def fused_post_conv_gating(a, b, A_log, dt_bias, beta_scale=1.0):
+    return -A_log.exp() * F.softplus(a.float() + dt_bias), b.float().sigmoid() * beta_scale
+
+
+def unified_attention(
+    q,
+    k,
+    v,
+    out,
+    cu_seqlens_q,
+    seqused_k,
+    softmax_scale,
+    window_size,
+    block_table,
+    softcap,
+    q_descale,
+    k_descale,
+    v_descale,
+):
+    """Causal."""
+
+    def cached(cache, descale, at):
+        rows = cache.float()[block_table[at]].flatten(0, 1)[: seqused_k[at]]
+        rows = rows if descale is None else rows * descale[0, 0]
+        return rows.repeat_interleave(q.shape[1] // rows.shape[1], 1)
+
+    for at, (start, end) in enumerate(itertools.pairwise(cu_seqlens_q.tolist())):
+        queries = q[start:end].float() * softmax_scale * (1 if q_descale is None else q_descale)
+        scores = torch.einsum("qhd,khd->hqk", queries, cached(k, k_descale, at))
+        scores = softcap * (scores / softcap).tanh() if softcap else scores
+        keys = torch.arange(scores.shape[-1], device=q.device)
+        ahead = keys[len(keys) - (end - start) :, None] - keys
+        hidden = (ahead < 0) | ((ahead > window_size[0]) & (window_size[0] >= 0))
+        weights = scores.masked_fill(hidden, -torch.inf).softmax(-1)
+        out[start:end] = torch.einsum("hqk,khd->qhd", weights, cached(v, v_descale, at))
