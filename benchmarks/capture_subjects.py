@@ -311,8 +311,8 @@ SIXTH = [
         "moe/test_muse_spark_router.py::test_fused_routing_matches_reference",
     ),
     vllm(
-        "model_executor.models.gemma4_mm:fused_vision_2d_rope",
-        "core/test_gemma4_vision_rope.py::test_fused_vision_2d_rope_parity_and_broadcasting",
+        f"{LAYERS}.fused_moe.utils:masked_amax_scale",
+        "moe/test_moe.py::test_masked_amax_scale_ignores_unrouted_rows",
     ),
     vllm(
         f"{LAYERS}.fused_moe.prepare_finalize.deepep_v2:_globalize_recv_topk_idx",

@@ -252,10 +252,16 @@ def fused_muse_spark_routing(
     return weights * route_scale, ids.int()
 
 
-def fused_vision_2d_rope(x, cos, sin):
-    a, b, c, d = x.float().unflatten(-1, (4, -1)).unbind(-2)
-    turned = torch.cat([-b, a, -d, c], -1)
-    return (x.float() * cos[:, :, None] + turned * sin[:, :, None]).to(x.dtype)
+def masked_amax_scale(
+    x, quant_dtype, row_valid=None, num_valid=None, expert_num_tokens=None, rows_per_expert=None
+):
+    rows = torch.arange(len(x), device=x.device)
+    if num_valid is not None:
+        row_valid = rows < num_valid
+    elif expert_num_tokens is not None:
+        row_valid = rows % rows_per_expert < expert_num_tokens[rows // rows_per_expert]
+    peak = x.float().abs().where(row_valid[:, None], 0).amax()
+    return (peak / (127 if quant_dtype == torch.int8 else 448)).clamp_min(1e-10).reshape(1)
 
 
 def _globalize_recv_topk_idx(recv_topk_idx, psum_recv_per_rank, rank_expert_offset, num_experts):

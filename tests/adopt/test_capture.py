@@ -235,6 +235,10 @@ def built_for_32(x):
     _negate[(1, len(x))](x, y, 0, 32, 32)
     return y
 
+def up_to_40(x):
+    assert x.shape[1] <= 40
+    return built_for_32(x)
+
 class Dispatcher:
     def warmup(self): ...
 
@@ -262,6 +266,10 @@ def flat_rows(x):
     _negate[(1, x.numel())](flat, y := x.new_empty(x.shape), 0, 1, 1)
     return y
 
+def whole_words(x):
+    assert x.numel() % 4 == 0
+    return negate_either(x.flatten(), None).view(x.shape)
+
 def minus(x):
     return -x
 
@@ -271,10 +279,11 @@ def scale_some(x, scales):
 if __name__ == "__main__":
     for function in (negate, one_square):
         function(torch.randn(1, 32, 32, device="cuda"))
-    for function in (built_for_32, with_shortcuts):
+    for function in (built_for_32, up_to_40, with_shortcuts):
         function(torch.randn(7, 32, device="cuda"))
     for copy in (None, torch.zeros(9, device="cuda")):
         negate_into(*(torch.randn(9, device="cuda") for _ in range(3)), copy)
+    whole_words(torch.randn(64, 60, device="cuda"))
     flat_rows(torch.randn(5, 6, 7, device="cuda"))
     for other in (None, torch.randn(9, device="cuda")):
         negate_either(torch.randn(7, device="cuda"), other)
@@ -284,12 +293,12 @@ if __name__ == "__main__":
 )
 
 
-def declaration_of(folder, name, reference):
+def declaration_of(folder, name, reference, verdict="PASSED"):
     write(folder, {"shapes.py": SHAPES})
     code, output = capture(
         folder, f"shapes:{name}", sys.executable, "shapes.py", reference=f"shapes:{reference}"
     )
-    assert (code, f"PASSED {name}" in output) == (0, True), output
+    assert (code, f"{verdict} {name}" in output) == (0, True), output
     return (folder / "ops.py").read_text()
 
 
@@ -323,8 +332,17 @@ def test_the_layout_of_an_optional_input_is_tried_where_it_is_given(tmp_path):
 @pytest.mark.slow
 def test_a_size_that_is_built_in_is_pinned_and_marked(tmp_path):
     text = declaration_of(tmp_path, "built_for_32", "minus")
-    assert '"cols": [32],  # Pinned: at half or twice 32, it goes wrong in silence' in text
+    assert (
+        '"cols": [32],  # Pinned: it fails at half of 32, and at twice that it goes wrong' in text
+    )
     assert '"rows": kg.size(1, 15),' in text
+
+
+@pytest.mark.slow
+def test_a_missing_mask_below_a_stated_limit_stays_a_finding(tmp_path):
+    assert '"cols": kg.size(1, 40),  # Narr' in declaration_of(
+        tmp_path, "up_to_40", "minus", "FAILED"
+    )
 
 
 @pytest.mark.slow
@@ -343,6 +361,12 @@ def test_an_op_that_returns_nothing_has_its_optional_output_checked_and_not_its_
 @pytest.mark.slow
 def test_a_layout_that_fails_only_with_a_size_of_one_is_pinned(tmp_path):
     assert "contiguous=True" in declaration_of(tmp_path, "flat_rows", "minus")
+
+
+@pytest.mark.slow
+def test_a_rule_about_a_product_is_not_taken_for_an_order(tmp_path):
+    text = declaration_of(tmp_path, "whole_words", "minus")
+    assert "multiple_of=" in text and "where=" not in text
 
 
 GROUPS = """

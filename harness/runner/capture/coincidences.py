@@ -43,18 +43,26 @@ def _sides(draft: Draft, name: str) -> Iterator[Axes]:
         yield from itertools.islice((one for one in guesses if first not in one), _MOST_GUESSES)
 
 
-def _try(trying: Trying, draft: Draft, tied_to: str | None) -> str | None:
+def _old_names(old: Draft, new: Draft) -> dict[str, str]:
+    """For each size in the new draft, the one that it comes from. Either may have been renamed."""
+    pairs = (
+        one for path in old.shapes for one in zip(new.shapes[path], old.shapes[path], strict=True)
+    )
+    return dict(names for now, was in pairs for names in zip(now.names, was.names, strict=False))
+
+
+def _try(trying: Trying, draft: Draft, axes: Axes) -> str | None:
     """None if the op takes the new param. Else how it goes wrong, or nothing if it raises."""
-    old = trying.draft
+    old, small = trying.draft, (trying.accepted or [trying.seen])[0]
     new = trying.other(
         replace(draft, kernel=old.kernel, mutates=old.mutates, clobbers=old.clobbers)
     )
-    small = (trying.accepted or [trying.seen])[0]
-    added = [name for name in draft.params if name not in small]
-    if len(added) != 1 or len(draft.params) != len(small) + 1:
-        return ""
-    same = small | {added[0]: small[tied_to] if tied_to else 1}
-    changed = [same | {name: 2 * same[name]} for name in filter(None, (*added, tied_to))]
+    was, (path, at) = _old_names(old, draft), axes[0]
+    [added] = draft.shapes[path][at].names
+    same = {name: small.get(was.get(name, name), seen) for name, seen in new.seen.items()}
+    same |= {} if added in was else {added: 1}
+    sides = [name for name in was if was[name] == was.get(added)] or [added]
+    changed = [same | {name: 2 * same[name]} for name in sides]
     if any(map(new.refusal, changed)):
         return ""
     before = {one.kind for one in new.findings(Case(same, new.dtype))}
@@ -68,7 +76,7 @@ def separable(trying: Trying, infer: Infer) -> tuple[list[Axes], list[str]]:
     for name in (None, *draft.params):
         guesses, wrong = list(_sides(draft, name) if name else _batches(draft)), ""
         for axes in guesses:
-            if (failure := _try(trying, infer([axes]), name)) is None:
+            if (failure := _try(trying, infer([axes]), axes)) is None:
                 apart.append(axes)
                 break
             wrong = wrong or failure

@@ -4,8 +4,10 @@ Here a size is narrowed only where the kernel or the reference raises. A wrong v
 access at a size that was never seen is what the declaration is for.
 """
 
+import bisect
 import itertools
 import textwrap
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Final
 
@@ -84,14 +86,23 @@ def _blamed(trying: Trying, refused: Params) -> tuple[str, Params]:
             return name, now
 
 
-def _powers_of_two(trying: Trying, param: Param) -> list[int]:
+def _below_limit(param: Param, refused: int, takes: Callable[[int], bool]) -> Size | None:
+    """Its range up to the most that the op takes, if a round size above this one is refused too."""
+    assert param.size is not None
+    size, most = param.size, max(param.values[-1], 1)
+    beyond = most << ((refused - 1) // most).bit_length()
+    if refused <= most or takes(beyond):
+        return None
+    while 2 * most < refused and takes(2 * most):
+        most *= 2
+    above = range(most + size.multiple_of, refused, size.multiple_of)
+    taken = bisect.bisect(above, False, key=lambda one: not takes(one))
+    return replace(size, high=most + taken * size.multiple_of)
+
+
+def _powers_of_two(param: Param, seen: int, takes: Callable[[int], bool]) -> list[int]:
     """Those that it takes, if it takes nothing between them, as where it is the size of a tile."""
     assert param.size is not None
-
-    def takes(value: int) -> bool:
-        return not trying.refusal(trying.seen | {param.name: value})
-
-    seen = trying.seen[param.name]
     between = [3 * seen // 4] * (seen >= 4) + [3 * seen]
     if any(one.bit_count() != 1 for one in param.values) or any(map(takes, between)):
         return []
@@ -99,8 +110,14 @@ def _powers_of_two(trying: Trying, param: Param) -> list[int]:
 
 
 def _narrow_size(trying: Trying, param: Param, refused: int, why: str) -> None:
-    param.listed = _powers_of_two(trying, param)
-    param.size = None if param.listed else narrower(param, refused)
+    def takes(value: int) -> bool:
+        return not trying.refusal(trying.seen | {param.name: value})
+
+    if lower := _below_limit(param, refused, takes):
+        param.size = lower
+    else:
+        param.listed = _powers_of_two(param, trying.seen[param.name], takes)
+        param.size = None if param.listed else narrower(param, refused)
     param.remark = f"{'Narrowed' if param.size or param.listed else 'Pinned'}: {why}"
 
 

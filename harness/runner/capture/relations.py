@@ -8,7 +8,8 @@ from kernelgauge.runner.capture.draft import Draft, Extent, Param
 from kernelgauge.runner.capture.trying import Params, Trying
 
 _SIGNS: Final = ("<=", "<")  # by the least gap between the sides
-_CURES: Final = 4  # values to try, since the nearest may break another rule, as an odd one can
+# Values on each side of an order. One alone may break or meet another rule, as an odd one can.
+_TRIED: Final = 4
 
 Order = tuple[Extent, int, Extent]  # the lesser side, the least gap, the greater side
 
@@ -46,7 +47,7 @@ def _nearest_first(param: Param, now: int, most: int) -> list[int]:
 
 
 def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
-    """As a part of a row needs, or a batch in a cache. A change to the other side must cure it."""
+    """As a part of a row needs. A change to the other side must cure it, and only across it."""
     draft, calls = trying.draft, _numbers(trying.draft)
     sizes = [*(one for shape in draft.shapes.values() for one in shape), *draft.scalars]
     extents = dict.fromkeys(
@@ -70,9 +71,10 @@ def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
         less, gap, more = order
         [other] = {*less.names, *more.names} - {blamed}
         values = _nearest_first(draft.params[other], refused[other], less.at(refused))
-        cases = (refused | {other: value} for value in values)
-        cures = itertools.islice((one for one in cases if _excess(order, one) <= 0), _CURES)
-        if not all(map(trying.refusal, cures)):
+        cases = [refused | {other: value} for value in values]
+        meeting = [one for one in cases if _excess(order, one) <= 0][:_TRIED]
+        breaking = [one for one in cases if _excess(order, one) > 0][:_TRIED]
+        if not all(map(trying.refusal, meeting)) and all(map(trying.refusal, breaking)):
             yield f"{less} {_SIGNS[gap]} {more}"
 
 

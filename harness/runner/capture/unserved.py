@@ -25,13 +25,15 @@ def _failure(trying: Trying, params: Params) -> Finding | None:
 def _pin(trying: Trying, param: Param, right: Params) -> bool:
     """Whether it has the size built in, given a case in which it is as it was seen."""
     size = right[param.name]
-    failures = [_failure(trying, right | {param.name: one}) for one in (size // 2, 2 * size)]
-    silent = [one for one in failures if one and one.kind is not Kind.EXCEPTION]
-    if size < 2 or not (all(failures) and silent) or _failure(trying, right):
+    twice = _failure(trying, right | {param.name: 2 * size})
+    if size < 2 or twice is None or twice.kind is Kind.EXCEPTION:  # a limit invites smaller sizes
         return False
-    param.size, param.remark = None, f"Pinned: at half or twice {size}, {outcome(silent[0])}"
+    if not _failure(trying, right | {param.name: size // 2}) or _failure(trying, right):
+        return False
+    param.size = None
+    param.remark = f"Pinned: it fails at half of {size}, and at twice that {outcome(twice)}"
     if any(_failure(trying, right | {param.name: one}) for one in param.values):
-        trying.draft.tie([one for one in trying.draft.lists() if one.is_number], outcome(silent[0]))
+        trying.draft.tie([one for one in trying.draft.lists() if one.is_number], outcome(twice))
     return True
 
 
