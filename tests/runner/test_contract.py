@@ -302,3 +302,23 @@ def test_an_op_over_integers_is_exact():
         return search(declare(kernel, double, build, dtypes=[torch.int64]), torch.int64).status
 
     assert [status(lambda x: x << 1), status(lambda x: x << 1 | 1)] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("state_has_grad", [False, True])
+def test_a_state_that_takes_a_history_from_another_input_starts_each_call_afresh(
+    steps, state_has_grad
+):
+    def build(make, n):
+        return {"total": make.tensor(n, grad=state_has_grad), "x": make.tensor(n, grad=True)}
+
+    def reference(total, x):
+        return total.add_(x * x)
+
+    def check(kernel):
+        return search(
+            declare(kernel, reference, build, mutates=["total"], steps=steps), examples=100
+        )
+
+    assert check(lambda total, x: total.addcmul_(x, x)).status == "passed"
+    assert kinds(check(lambda total, x: total.add_(x * x.detach()))) == ["gradient"]

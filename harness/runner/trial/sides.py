@@ -55,8 +55,18 @@ def is_large(steps: Sequence[Outputs]) -> bool:
     return sum(one.numel() for one in values) > _MANY_ELEMENTS
 
 
+def _without_history(tensor: torch.Tensor, like: Any) -> torch.Tensor:
+    """An update in place from an input that requires grad ties a tensor to that call's graph."""
+    if tensor.is_leaf:
+        return tensor
+    return tensor.detach().requires_grad_(getattr(like, "requires_grad", False))
+
+
 def carry(op: Op, inputs: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
     """`inputs`, with the `mutates` inputs of the step before in place of its own."""
+    if not all(one.is_leaf for one in tensors(mutated(op, before)).values()):
+        own = leaves(inputs)
+        before = map_tensors(lambda path, one: _without_history(one, own.get(path)), before)
     state = mutated(op, before)
     merged = map_leaves(lambda path, leaf: state.get(path, leaf), inputs)
     return merged | {name: before[name] for name in op.mutates if name in before}
@@ -72,7 +82,7 @@ def refill(inputs: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
             return new
         raw_bytes(there).copy_(raw_bytes(new))
         torch.autograd.graph.increment_version(there)  # as any in-place write of a user's would
-        return there.requires_grad_(new.requires_grad) if there.is_leaf else there
+        return _without_history(there, new).requires_grad_(new.requires_grad)
 
     return map_tensors(move, values)
 
