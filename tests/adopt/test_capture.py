@@ -270,6 +270,10 @@ def whole_words(x):
     assert x.numel() % 4 == 0
     return negate_either(x.flatten(), None).view(x.shape)
 
+def not_both_one(x, y):
+    assert x.shape[0] + y.shape[0] > 2
+    return torch.cat([x, y])
+
 def minus(x):
     return -x
 
@@ -284,6 +288,7 @@ if __name__ == "__main__":
     for copy in (None, torch.zeros(9, device="cuda")):
         negate_into(*(torch.randn(9, device="cuda") for _ in range(3)), copy)
     whole_words(torch.randn(64, 60, device="cuda"))
+    not_both_one(torch.randn(900, device="cuda"), torch.randn(500, device="cuda"))
     flat_rows(torch.randn(5, 6, 7, device="cuda"))
     for other in (None, torch.randn(9, device="cuda")):
         negate_either(torch.randn(7, device="cuda"), other)
@@ -367,6 +372,11 @@ def test_a_layout_that_fails_only_with_a_size_of_one_is_pinned(tmp_path):
 def test_a_rule_about_a_product_is_not_taken_for_an_order(tmp_path):
     text = declaration_of(tmp_path, "whole_words", "minus")
     assert "multiple_of=" in text and "where=" not in text
+
+
+@pytest.mark.slow
+def test_a_rule_that_only_the_least_sizes_break_is_found(tmp_path):
+    assert "kg.size(2, " in declaration_of(tmp_path, "not_both_one", "not_both_one")
 
 
 GROUPS = """

@@ -121,7 +121,7 @@ class Draft:
             *re.findall(r"\w+", " ".join(self.imports)),
         }
         names = [
-            re.sub(r"\W+", "_", one, flags=re.ASCII).strip("_").lower() or "n" for one in wanted
+            re.sub(r"[\W_]+", "_", one, flags=re.ASCII).strip("_").lower() or "n" for one in wanted
         ]
         names += [f"{names[-1]}_{at}" for at in range(2, len(taken))]
         return next(one for one in names if one not in taken and one.isidentifier())

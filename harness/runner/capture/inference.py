@@ -172,11 +172,12 @@ class Inference:
         ]
         if pairs and all(code in (None, own) for code, own in pairs):
             return "make.dtype"
+        name = path if path.endswith("dtype") else f"{path}_dtype"
         if len({own for code, own in pairs if code == own}) < 2:
-            return self._draft.choice([f"{path}_dtype"], codes)
+            return self._draft.choice([name], codes)
         # It is the case's, or else another, as a cache's is unless it is quantised.
         others = ["None" if code == own else code for code, own in pairs]
-        return f"{self._draft.choice([f'{path}_dtype'], others)} or make.dtype"
+        return f"{self._draft.choice([name], others)} or make.dtype"
 
     def _value(self, path: str, column: Sequence[SeenValue | None]) -> str:
         draft, argument, seen = self._draft, path.partition("[")[0], list(filter(None, column))

@@ -142,6 +142,13 @@ def _narrow_around(trying: Trying, refused: Params, blamed: str, said: str) -> b
     return bool(sizes)
 
 
+def _least_cases(trying: Trying, small: Params) -> list[Params]:
+    """The lower end of each range, and those of each pair: rules are most often broken there."""
+    lows = [(name, one.size.low) for name, one in trying.draft.params.items() if one.size]
+    cases = (small | dict(pair) for pair in itertools.combinations_with_replacement(lows, 2))
+    return [one for one in cases if holds(trying.op.where, one)]
+
+
 def narrow_params(trying: Trying) -> None:
     draft = trying.draft
     for _ in range(_MOST_NARROWINGS):
@@ -149,17 +156,18 @@ def narrow_params(trying: Trying) -> None:
         _lower_tops(trying)
         trying.declare()
         cases = [
-            one.params for one in itertools.islice(Schedule(trying.op, trying.dtype, 0), _PROBES)
+            dict(one.params)
+            for one in itertools.islice(Schedule(trying.op, trying.dtype, 0), _PROBES)
         ]
-        trying.accepted = list(
-            map(dict, itertools.takewhile(lambda one: not trying.refusal(dict(one)), cases))
-        )
+        cases += _least_cases(trying, cases[0])
+        trying.accepted = list(itertools.takewhile(lambda one: not trying.refusal(one), cases))
         if len(trying.accepted) == len(cases):
             return
-        name, refused = _blamed(trying, dict(cases[len(trying.accepted)]))
+        name, refused = _blamed(trying, cases[len(trying.accepted)])
         said = textwrap.shorten(trying.refusal(refused) or "", _QUOTED, placeholder=" ...")
         if condition := relation(trying, refused, name):
-            draft.conditions.append(condition)
+            weaker = condition.replace(" < ", " <= ")
+            draft.conditions = [*(one for one in draft.conditions if one != weaker), condition]
             draft.remark("where=", f"Narrowed: unless {condition}, {said}")
         elif draft.params[name].size:
             _narrow_size(trying, draft.params[name], refused[name], f"at {refused[name]}, {said}")

@@ -74,6 +74,10 @@ def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
         cases = [refused | {other: value} for value in values]
         meeting = [one for one in cases if _excess(order, one) <= 0][:_TRIED]
         breaking = [one for one in cases if _excess(order, one) > 0][:_TRIED]
+        # And once at a call that was seen, since the least sizes break other rules as well.
+        [name], seen = more.names, trying.seen
+        lower = (seen | {name: one} for one in _nearest_first(draft.params[name], seen[name], 0))
+        breaking += itertools.islice((one for one in lower if _excess(order, one) > 0), 1)
         if not all(map(trying.refusal, meeting)) and all(map(trying.refusal, breaking)):
             yield f"{less} {_SIGNS[gap]} {more}"
 
