@@ -1,8 +1,14 @@
 """Run `capture` on libraries' own tests, and try each declaration as it was written.
 
-SOURCES is a folder with the unpacked source distributions of conch-triton-kernels 1.3 and
-liger-kernel 0.8.7. Both must be installed too, and Liger's tests need transformers. The third
-group also takes that of cut-cross-entropy 25.1.1, which needs no installing.
+SOURCES is a folder with the unpacked source distributions that the group needs.
+
+- first, second: conch-triton-kernels 1.3 and liger-kernel 0.8.7. Both must be installed too, and
+  Liger's tests need transformers.
+- third: cut-cross-entropy 25.1.1 as well. It and the rest run from their source.
+- fourth, fifth: axolotl 0.21.0 and vllm 0.36.0. Install the Python packages that they import:
+  vLLM's `requirements/common.txt`, and peft, accelerate, trl, datasets, bitsandbytes, numba and
+  Liger. Use `--no-deps` for those that would bring another torch.
+- sixth: xformers 0.0.32.post2 and vLLM, with tilelang.
 """
 
 import argparse
@@ -51,7 +57,7 @@ def main() -> None:
     parser.add_argument("sources", type=Path)
     parser.add_argument("out", type=Path, help="a folder for the declarations and the output")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of names")
-    parser.add_argument("--group", choices=GROUPS, default="first")
+    parser.add_argument("--group", choices=GROUPS, default="fourth")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     subjects = GROUPS[options.group]
