@@ -331,6 +331,43 @@ SIXTH = [
         "attention/test_triton_unified_attention.py::test_triton_unified_attn",
     ),
 ]
+MOE, MOE_TESTS = f"{LIBS}.scattermoe_lora.kernels", "e2e/kernels/test_scattermoe_lora_kernels.py"
+SEVENTH = [
+    axolotl(
+        "kernels.relu2:apply_relu2",
+        "monkeypatch/test_lora_kernels_nemotron_h.py::test_relu2_variable_lengths_share_compiled_kernels",
+    ),
+    axolotl(
+        "kernels.dora:triton_dora_scale",
+        "e2e/kernels/test_lora_features.py::TestTritonDoRA::test_triton_dora_scale_small",
+    ),
+    axolotl(
+        "monkeypatch.attention.flash_attn_d512:flash_d512",
+        "kernels/test_op_registry.py::TestDispatchVisibility::test_flash_d512_visible_to_dispatch_mode",
+    ),
+    axolotl(f"{MOE}.ops:group", f"{MOE_TESTS}::TestLoRAGradients"),
+    axolotl(f"{MOE}.ops:scatter2scatter", f"{MOE_TESTS}::TestBaseEquivalence"),
+    axolotl(f"{MOE}.lora_ops:scatter2scatter_lora", f"{MOE_TESTS}::TestForwardPass"),
+    axolotl(f"{MOE}.lora_ops:group_bwd_lora", f"{MOE_TESTS}::TestLoRAGradients"),
+    vllm(f"{LAYERS}.fused_embed_norm:fused_embed_norm", "core/test_fused_embed_norm.py"),
+    vllm(f"{LAYERS}.fused_embed_norm:fused_embed_eh_norm", "core/test_fused_embed_norm.py"),
+    vllm(
+        "models.deepseek_v32.common.kernels:fused_eh_norm",
+        "test_fused_deepseek_v32_norm_rope.py::test_fused_eh_norm",
+    ),
+    vllm(
+        f"{LAYERS}.fused_moe.utils:remap_topk_to_local",
+        "moe/test_cutlass_moe.py::test_remap_topk_ids_to_local",
+    ),
+    vllm(
+        "model_executor.models.gemma4:gemma4_fused_routing_kernel_triton",
+        "moe/test_gemma4router.py::test_gemma4_routing_kernel_triton",
+    ),
+    vllm(
+        f"{LAYERS}.quantization.utils.nvfp4_emulation_utils:_triton_nvfp4_quant_dequant",
+        "quantization/test_nvfp4_emulation.py::test_triton_nvfp4_quant_dequant",
+    ),
+]
 GROUPS = {
     "first": FIRST,
     "second": SECOND,
@@ -338,6 +375,7 @@ GROUPS = {
     "fourth": FOURTH,
     "fifth": FIFTH,
     "sixth": SIXTH,
+    "seventh": SEVENTH,
 }
 
 LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]

@@ -109,3 +109,53 @@ def mla_absorb_attn(q_abs, k_shared, topk_idx, scale, q_offset=0):
     keys = k_shared.float()[:, None]
     weights = (q_abs.float() @ keys.mT * scale + bias.where(has_keys, 0)).softmax(-1) * has_keys
     return (weights @ keys.narrow(-1, 0, 512)).to(q_abs.dtype)
+
+
+def apply_relu2(x):
+    return x.relu().square()
+
+
+def triton_dora_scale(W, W_quant, A, B, s, magnitude, dtype):
+    merged = W.float() + s * (B.float() @ A.float())
+    return (magnitude.float() * (merged.square().sum(1) + 1e-12).rsqrt()).to(dtype)
+
+
+def flash_d512(q, k, v, causal=True):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def group(A, sorted_expert_idxs, fan_out=1):
+    return A[sorted_expert_idxs // fan_out]
+
+
+def scatter2scatter(X, W, sorted_expert_idxs, sorted_scattered_idxs, k):
+    rows = group(X, sorted_scattered_idxs, k).float()
+    every = torch.einsum("lk,ekn->len", rows, W.float())
+    own = every[torch.arange(len(rows), device=X.device), sorted_expert_idxs]
+    return torch.zeros_like(own).index_copy(0, sorted_scattered_idxs.long(), own).to(X.dtype)
+
+
+def _per_expert(lora_A, lora_B, experts):
+    """As [experts, rank, inputs] and [experts, outputs, rank]."""
+    down, up = (
+        lora_A.float().unflatten(0, (experts, -1)),
+        lora_B.float().unflatten(1, (experts, -1)),
+    )
+    return down, up.transpose(0, 1)
+
+
+def scatter2scatter_lora(
+    X, W, sorted_expert_idxs, sorted_scattered_idxs, k, lora_A, lora_B, scaling
+):
+    down, up = _per_expert(lora_A, lora_B, len(W))
+    merged = W.float() + scaling * (up @ down).mT
+    return scatter2scatter(X, merged, sorted_expert_idxs, sorted_scattered_idxs, k)
+
+
+def group_bwd_lora(DY, X, lora_A, lora_B, expert_offsets, E, scaling):
+    down, up = _per_expert(lora_A, lora_B, E)
+    expert = torch.bucketize(torch.arange(len(X), device=X.device), expert_offsets, right=True)
+    own = expert == torch.arange(E, device=X.device)[:, None]
+    merged = scaling * (DY.float() * own[..., None]).mT @ X.float()
+    d_down, d_up = (up.mT @ merged).flatten(0, 1), (merged @ down.mT).transpose(0, 1).flatten(1)
+    return d_down.to(lora_A.dtype), d_up.to(lora_B.dtype)

@@ -328,3 +328,39 @@ def unified_attention(
         hidden = (ahead < 0) | ((ahead > window_size[0]) & (window_size[0] >= 0))
         weights = scores.masked_fill(hidden, -torch.inf).softmax(-1)
         out[start:end] = torch.einsum("hqk,khd->qhd", weights, cached(v, v_descale, at))
+
+
+def fused_embed_norm(input_ids, embed_table, chain_weight=None, eps=0.0):
+    rows = embed_table[input_ids.flatten()]
+    if chain_weight is None:
+        return rows
+    return rows, (_normed(rows, eps) * chain_weight.float()).to(rows.dtype)
+
+
+def fused_eh_norm(positions, inputs_embeds, previous_hidden, enorm_w, hnorm_w, eps):
+    embeds = _normed(inputs_embeds.where(positions[:, None] != 0, 0), eps) * enorm_w.float()
+    hidden = _normed(previous_hidden, eps) * hnorm_w.float()
+    return torch.cat([embeds, hidden], -1).to(previous_hidden.dtype)
+
+
+def fused_embed_eh_norm(positions, input_ids, embed_table, previous_hidden, enorm_w, hnorm_w, eps):
+    return fused_eh_norm(positions, embed_table[input_ids], previous_hidden, enorm_w, hnorm_w, eps)
+
+
+def remap_topk_to_local(topk_ids, expert_map, out_dtype=torch.int64):
+    return expert_map[topk_ids.clamp_min(0)].where(topk_ids >= 0, -1).to(out_dtype)
+
+
+def gemma4_fused_routing_kernel_triton(gating_output, topk, per_expert_scale):
+    ids = gating_output.argsort(dim=-1, descending=True, stable=True).narrow(1, 0, topk)
+    weights = gating_output.float().gather(1, ids).softmax(-1)
+    return weights * per_expert_scale[ids].float(), ids.int()
+
+
+def _triton_nvfp4_quant_dequant(x, global_scale, block_size):
+    blocks = x.float().unflatten(-1, (-1, block_size))
+    scale = (global_scale * (blocks.abs().amax(-1, keepdim=True) * (1 / 6))).clamp(-448, 448)
+    scale = scale.to(torch.float8_e4m3fn).float() / global_scale
+    scaled = (blocks * scale.reciprocal().where(scale != 0, 0)).clamp(-6, 6)
+    step = torch.where(scaled.abs() < 2, 0.5, torch.where(scaled.abs() < 4, 1.0, 2.0))
+    return ((scaled / step).round() * step * scale).flatten(1).to(x.dtype)
