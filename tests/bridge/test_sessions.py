@@ -204,6 +204,15 @@ def test_a_warmed_up_kernel_launches_later():
     assert out.tolist() == [2] * 20
 
 
+def test_launches_that_share_compiled_code_share_a_hash():
+    def hash_of(n, **options):
+        return add_one_kernel.warmup(torch.float32, torch.float32, n, grid=(1,), **options).hash
+
+    with session("cpu"):
+        assert hash_of(20, BLOCK=16) == hash_of(21, BLOCK=16) != hash_of(20, BLOCK=32)
+        assert hash_of(20, BLOCK=16) != hash_of(20, BLOCK=16, num_warps=8)
+
+
 def test_another_thread_shares_the_session():
     with session("cpu") as s:
         worker = threading.Thread(target=add_one, args=(torch.ones(4),))

@@ -1,5 +1,6 @@
 """Stand-ins for Triton's driver and for the compiled kernel that a launch returns."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -107,6 +108,12 @@ class CompiledStandIn:
     def metadata(self) -> SimpleNamespace:
         options = vars(self._specialization.options) if self._specialization else self._options
         return SimpleNamespace(**options, name=self.name, shared=_NOMINAL_SHARED)
+
+    @property
+    def hash(self) -> str:
+        """The same for launches that would share compiled code."""
+        code = self._specialization.lowered.text if self._specialization else ""
+        return hashlib.sha256(f"{code}{self.metadata}".encode()).hexdigest()
 
     @property
     def asm(self) -> dict[str, str]:
