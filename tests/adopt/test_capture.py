@@ -130,6 +130,22 @@ def test_rising_lengths_of_a_padded_batch_are_no_segments():
     assert (draft.variables, code["lengths"]) == ({}, "make.integers(batch, low=1, high=rows + 1)")
 
 
+def test_ids_sorted_by_expert_stay_sorted_and_number_the_tokens_times_topk():
+    def call(tokens, topk):
+        ids = (torch.arange(tokens * topk) % 5).sort().values
+        return {"x": torch.randn(tokens, 9), "w": torch.randn(5, 9), "ids": ids, "topk": topk}
+
+    draft, code = drafted(call(16, 1), call(17, 2), call(32, 3))
+    assert code["ids"] == "make.integers(rows * topk, low=0, high=w_rows).sort().values"
+    assert code["topk"] == "topk" and draft.params["topk"].size
+
+
+def test_offsets_of_more_segments_than_rows_are_offsets():
+    offsets = torch.tensor([0] * 6 + [3] * 6 + [9])
+    draft, _ = drafted({"x": torch.randn(9, 7), "offsets": offsets})
+    assert draft.variables == {"offsets": "make.offsets(segments, rows)"}
+
+
 def test_a_size_that_is_sometimes_broadcast_follows_the_other():
     def call(rows, scales):
         return {"x": torch.randn(rows, 9), "scale": torch.randn(scales, 1)}

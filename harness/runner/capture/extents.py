@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -43,8 +43,11 @@ def _is_broadcast(seen: Sizes, full: Sizes) -> bool:
 
 
 class Extents:
-    def __init__(self, draft: Draft, dimensions: Sequence[Dimension]) -> None:
-        self._draft, self._dimensions = draft, dimensions
+    def __init__(
+        self, draft: Draft, dimensions: Sequence[Dimension], integers: Mapping[str, Sizes]
+    ) -> None:
+        """`integers` are the values of each input, where it is one."""
+        self._draft, self._dimensions, self._integers = draft, dimensions, integers
         self._sizes: list[Param] = []
         self._apart: dict[int, Extent] = {}
         self._rows: set[str] = set()  # the params of last dimensions
@@ -88,7 +91,17 @@ class Extents:
         more = int(dimension.of_offsets)  # there is one more of them than there are segments
         seen = [None if one is None else one - more for one in dimension.seen]
         found = self.matching(seen) or self._broadcast(dimension) or self._one_more(dimension)
-        return (found or self._new(dimension, seen)).plus(more)
+        return (found or self._times_input(seen) or self._new(dimension, seen)).plus(more)
+
+    def _times_input(self, seen: Sizes) -> Extent | None:
+        """A size times an integer input that varies, as tokens times `topk`, makes that a size."""
+        for (name, factors), size in itertools.product(self._integers.items(), self._sizes):
+            products = [a and b and a * b for a, b in zip(size.seen, factors, strict=True)]
+            if all(factors) and len(_known(factors)) > 1 and products == list(seen):
+                if set(size.seen) != {1}:
+                    self._sizes.append(self._draft.add_param([name], list(factors), is_size=True))
+                    return Extent((size.name, self._sizes[-1].name))
+        return None
 
     def _one_more(self, dimension: Dimension) -> Extent | None:
         """A buffer with one more column than a long size has it on purpose, even in one call."""

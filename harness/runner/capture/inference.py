@@ -71,11 +71,16 @@ class Inference:
         self._columns = {name: [call[name] for call in calls] for name in calls[0]}
         self._tensors = dict(one for item in self._columns.items() for one in _tensors(*item))
         self._segments = Segments(self._tensors)
+        self._integers = {
+            name: tuple(getattr(one, "integer", 0) for one in column)
+            for name, column in self._columns.items()
+        }
         dimensions = {
             path: list(self._dimensions_of(path, column, is_first=not at))
             for at, (path, column) in enumerate(self._tensors.items())
         }
-        self._extents = Extents(draft, [one for dims in dimensions.values() for one in dims])
+        everywhere = [one for dims in dimensions.values() for one in dims]
+        self._extents = Extents(draft, everywhere, self._integers)
         draft.shapes = {
             path: [self._extents.of[one] for one in dims] for path, dims in dimensions.items()
         }
@@ -90,10 +95,8 @@ class Inference:
             is_telling = len(set(seen)) > 1 or (seen[0] or 0) >= _LEAST_SIZE
             given = [
                 name
-                for name, values in self._columns.items()
-                if is_telling
-                and tuple(getattr(one, "integer", 0) for one in values) == seen
-                and not self._segments.with_longest(name, seen)
+                for name, values in self._integers.items()
+                if is_telling and values == seen and not self._segments.with_longest(name, seen)
             ]
             given += [theirs[at]] if len(theirs) == rank and theirs[at] else []
             own = word if is_first or cuts else f"{path.partition('[')[0]}_{word}"

@@ -82,14 +82,18 @@ class Segments:
                 yield tuple(one.shape[axis] if one else None for one in column)
 
     def _having(self, form: str) -> Iterator[tuple[str, tuple[Cuts, str]]]:
-        """Offsets are evident. Other forms need a total that is a size, and several segments."""
+        """Offsets that pass their own count are evident, since sorted ids seldom do.
+
+        All else needs a total that is a size, and several segments.
+        """
         for path, column in self._tensors.items():
             if (cuts := _cuts_as(form, column)) is None:
                 continue
             is_packed = any((one or 0) >= _LEAST_TOTAL for one in cuts.totals) and any(
                 _agree(cuts.totals, size) for size in self._packed_sizes()
             )
-            if form == OFFSETS or (is_packed and any((one or 0) > 1 for one in cuts.counts)):
+            is_evident = form == OFFSETS and all(one.high >= one.shape[0] for one in column if one)
+            if is_evident or (is_packed and any((one or 0) > 1 for one in cuts.counts)):
                 yield path, (cuts, form)
 
     def __contains__(self, path: str) -> bool:

@@ -97,6 +97,14 @@ def _bound(extents: Extents, column: Column) -> Extent | None:
     return best
 
 
+def _are_grouped(seen: Sequence[SeenTensor]) -> bool:
+    """Whether equal ids stand together on purpose, as tokens do that were sorted by expert."""
+    telling = (one for one in seen if one.low < one.high and not one.is_distinct)
+    return all(one.is_sorted for one in seen) and any(
+        math.prod(one.shape) >= _EVIDENT for one in telling
+    )
+
+
 def integer_tensor(
     draft: Draft,
     path: str,
@@ -137,6 +145,7 @@ def integer_tensor(
             len(shape) != 1
         )
     code = f"make.integers({dims}, low={min(low, bound.offset)}, high={bound}{typed})"
-    return code + "".join(
+    code += "".join(
         f".masked_fill(torch.rand({dims}) < {_PADDED_SHARE}, {one})" for one in paddings
     )
+    return code + ".sort().values" * (len(shape) == 1 and _are_grouped(seen))
