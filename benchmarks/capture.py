@@ -5,9 +5,9 @@ SOURCES is a folder with the unpacked source distributions that the group needs.
 - first, second: conch-triton-kernels 1.3 and liger-kernel 0.8.7. Both must be installed too, and
   Liger's tests need transformers.
 - third: cut-cross-entropy 25.1.1 as well. It and the rest run from their source.
-- fourth, fifth: axolotl 0.21.0 and vllm 0.36.0. Install the Python packages that they import:
-  vLLM's `requirements/common.txt`, and peft, accelerate, trl, datasets, bitsandbytes, numba and
-  Liger. Use `--no-deps` for those that would bring another torch.
+- fourth, fifth, seventh: axolotl 0.21.0 and vllm 0.36.0. Install the Python packages that they
+  import: vLLM's `requirements/common.txt`, and peft, accelerate, trl, datasets, evaluate, wandb,
+  bitsandbytes, numba and Liger. Use `--no-deps` for those that would bring another torch.
 - sixth: xformers 0.0.32.post2 and vLLM, with tilelang.
 """
 
