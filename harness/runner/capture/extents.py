@@ -46,7 +46,7 @@ class Extents:
     def __init__(
         self, draft: Draft, dimensions: Sequence[Dimension], integers: Mapping[str, Sizes]
     ) -> None:
-        """`integers` are the values of each input, where it is one."""
+        """`integers` has each input's value in every call, or 0 or None if that is no integer."""
         self._draft, self._dimensions, self._integers = draft, dimensions, integers
         self._sizes: list[Param] = []
         self._apart: dict[int, Extent] = {}
@@ -72,11 +72,14 @@ class Extents:
             _is_broadcast(dimension.seen, one.seen) for one in self._dimensions
         )
 
+    def _add_size(self, names: Sequence[str], seen: Sizes) -> str:
+        self._sizes.append(self._draft.add_param(names, list(seen), is_size=True))
+        return self._sizes[-1].name
+
     def _new(self, dimension: Dimension, seen: Sizes) -> Extent:
         columns = itertools.zip_longest(*(one.names for one in self._alike(dimension)))
         names = [name for column in columns for name in column if name]
-        self._sizes.append(self._draft.add_param(names, list(seen), is_size=True))
-        return Extent((self._sizes[-1].name,))
+        return Extent((self._add_size(names, seen),))
 
     def _extent(self, dimension: Dimension) -> Extent:
         if dimension.apart:
@@ -96,11 +99,10 @@ class Extents:
     def _times_input(self, seen: Sizes) -> Extent | None:
         """A size times an integer input that varies, as tokens times `topk`, makes that a size."""
         for (name, factors), size in itertools.product(self._integers.items(), self._sizes):
+            is_telling = all(factors) and len(_known(factors)) > 1 and set(size.seen) != {1}
             products = [a and b and a * b for a, b in zip(size.seen, factors, strict=True)]
-            if all(factors) and len(_known(factors)) > 1 and products == list(seen):
-                if set(size.seen) != {1}:
-                    self._sizes.append(self._draft.add_param([name], list(factors), is_size=True))
-                    return Extent((size.name, self._sizes[-1].name))
+            if is_telling and products == list(seen):
+                return Extent((size.name, self._add_size([name], factors)))
         return None
 
     def _one_more(self, dimension: Dimension) -> Extent | None:
