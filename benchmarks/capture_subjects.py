@@ -54,6 +54,12 @@ def xformers(kernel: str, tests: str) -> Subject:
     return Subject(f"xformers_{name}", "xformers*", kernel, reference, f"tests/{tests}")
 
 
+def colossal(name: str, tests: str) -> Subject:
+    kernel, reference = f"colossalai.kernel.triton:{name}", f"colossal_references:{name}"
+    tests = f"tests/test_infer/test_kernels/triton/test_{tests}.py"
+    return Subject(f"colossal_{name}", "colossalai*", kernel, reference, tests)
+
+
 FIRST = [
     conch("silu_and_mul", "activation.silu_and_mul", "silu_and_mul"),
     conch("rms_norm", "normalization.rms_norm", "rms_norm"),
@@ -368,6 +374,15 @@ SEVENTH = [
         "quantization/test_nvfp4_emulation.py::test_triton_nvfp4_quant_dequant",
     ),
 ]
+PAGED = [
+    colossal("copy_k_to_blocked_cache", "kvcache_copy"),
+    colossal("copy_kv_to_blocked_cache", "kvcache_copy"),
+    colossal("decoding_fused_rotary_embedding", "rotary_embdding_unpad"),
+    colossal("context_attention_unpadded", "context_attn_unpad"),
+    colossal("flash_decoding_attention", "decoding_attn"),
+    colossal("get_xine_cache", "xine_copy"),
+    colossal("rms_layernorm", "rmsnorm_triton"),
+]
 GROUPS = {
     "first": FIRST,
     "second": SECOND,
@@ -376,6 +391,7 @@ GROUPS = {
     "fifth": FIFTH,
     "sixth": SIXTH,
     "seventh": SEVENTH,
+    "paged": PAGED,
 }
 
 LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]
@@ -384,4 +400,5 @@ LOSSES += ["fused_linear_cross_entropy", "fused_linear_jsd", "fused_linear_kl_di
 FEWER_SHAPES = {"conch_scaled_gemm": 2} | {f"liger_{name}": 1 for name in LOSSES}
 # Options of pytest. These `conftest.py` set up models and servers, which no kernel's test needs.
 OPTIONS = {"axolotl*": ["--noconftest"], "vllm*": ["--noconftest"]}
+OPTIONS["colossalai*"] = ["--noconftest"]
 OPTIONS["xformers*"] = ["--import-mode=importlib", "-p", "xformers_test_utils"]
