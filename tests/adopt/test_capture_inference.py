@@ -149,3 +149,26 @@ def test_what_cannot_be_generalised_is_marked_and_text_stays_text():
     exec(text := draft.text(), scope := {"__name__": "__main__"})
     assert scope["op"].params["mode"] == tuple(texts)
     assert "# EDIT: make a ReLU here." in text and draft.edits
+
+
+def test_a_count_of_blocks_follows_the_size_and_leaves_it_its_tails():
+    def call(cols, block):
+        return {"x": torch.randn(5, cols), "scales": torch.randn(5, -(-cols // block))}
+
+    for calls in ((call(100, 4), call(30, 4)), (call(128, 32), call(512, 32))):
+        draft, code = drafted(*calls)
+        assert list(draft.params) == ["rows", "cols"]
+    assert code["scales"].startswith("make.tensor(rows, (cols + 31) // 32,")
+
+
+def test_unit_rows_and_probabilities_stay_so():
+    x = torch.randn(9, 16, dtype=torch.bfloat16)
+    _, code = drafted({"x": x, "k": torch.nn.functional.normalize(x), "p": x.softmax(-1)})
+    assert code["k"].startswith("torch.nn.functional.normalize(make.tensor(rows, cols, ")
+    assert code["p"].startswith("torch.softmax(") and code["p"].endswith(".to(make.dtype)")
+    assert code["x"].startswith("make.tensor(")
+
+
+def test_lengths_that_were_never_zero_are_not_made_so():
+    _, code = drafted({"x": torch.randn(3, 64, 8), "lengths": torch.tensor([40, 17, 33])})
+    assert code["lengths"] == "make.integers(batch, low=1, high=rows + 1)"

@@ -26,7 +26,7 @@ def match_results(trying: Trying) -> None:
     draft, op, device = trying.draft, trying.op, trying.platform.device
     sample = build_sample(op, Case(trying.seen, trying.dtype), device)
     [expected] = Side(op, op.reference or op.kernel, sample, device, leads=True).run()
-    if isolation.loss_at(key := repr(trying.seen)):
+    if isolation.loss_at(key := repr((trying.seen, trying.dtype))):
         return
     try:
         with isolation.guard(key):

@@ -12,7 +12,7 @@ from typing import Final
 
 from kernelgauge.model.case import Case
 from kernelgauge.runner.capture.draft import Draft, Extent
-from kernelgauge.runner.capture.inference import Axis, Infer
+from kernelgauge.runner.capture.inference import Axis, Guesses, Infer
 from kernelgauge.runner.capture.trying import Trying, outcome
 
 _MOST_GUESSES: Final = 16  # about one param
@@ -70,13 +70,13 @@ def _try(trying: Trying, draft: Draft, axes: Axes) -> str | None:
     return next((outcome(one) for one in after if one.kind not in before), None)
 
 
-def separable(trying: Trying, infer: Infer) -> tuple[list[Axes], list[str]]:
+def separable(trying: Trying, infer: Infer, known: Guesses) -> tuple[list[Axes], list[str]]:
     """The sets of axes that can have a param of their own, and a sentence on each that cannot."""
     draft, apart, pinned = trying.draft, [], []
     for name in (None, *draft.params):
         guesses, wrong = list(_sides(draft, name) if name else _batches(draft)), ""
         for axes in guesses:
-            if (failure := _try(trying, infer([axes]), axes)) is None:
+            if (failure := _try(trying, infer(replace(known, apart=[axes])), axes)) is None:
                 apart.append(axes)
                 break
             wrong = wrong or failure

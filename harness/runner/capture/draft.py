@@ -16,23 +16,30 @@ _RESERVED: Final = {"make", "kg", "torch", "dtype", "float", "int", "len", "rang
 
 @dataclass(frozen=True)
 class Extent:
-    """A size, as `factor` times a product of params, plus `offset`."""
+    """A size: `factor` times a product of params, over `divisor` rounded up, plus `offset`."""
 
     names: tuple[str, ...] = ()
     factor: int = 1
     offset: int = 0
     flag: str = ""  # a param without which it is 1, as in a tensor that is broadcast
+    divisor: int = 1
 
     def __str__(self) -> str:
         if not self.names:
             return str(self.factor + self.offset)
         product = " * ".join([str(self.factor)] * (self.factor != 1) + list(self.names))
+        if self.divisor > 1:
+            product = f"({product} + {self.divisor - 1}) // {self.divisor}"
         text = product + (f" {'+-'[self.offset < 0]} {abs(self.offset)}" if self.offset else "")
         return f"{text} if {self.flag} else 1" if self.flag else text
 
+    def as_factor(self) -> str:
+        return f"({self})" if self.offset or self.flag or self.divisor > 1 else str(self)
+
     def at(self, params: Mapping[str, int]) -> int:
         """With its flag set."""
-        return self.factor * math.prod(params[name] for name in self.names) + self.offset
+        product = self.factor * math.prod(params[name] for name in self.names)
+        return -(-product // self.divisor) + self.offset
 
     def plus(self, more: int) -> "Extent":
         return replace(self, offset=self.offset + more)
@@ -59,6 +66,10 @@ class Param:
 
     def in_call(self, call: int) -> Any:
         return self.values[0] if self.seen[call] is None else self.seen[call]
+
+    def pin(self, call: int, remark: str) -> None:
+        """To its value in this call."""
+        self.seen, self.size, self.remark = [self.in_call(call)] * len(self.seen), None, remark
 
     def __str__(self) -> str:
         if (size := self.size) is None:
@@ -110,6 +121,10 @@ class Draft:
     contiguous_upstream: bool = False
     cases: list[dict[str, Any]] = field(default_factory=list)
     workloads: list[int] = field(default_factory=list)  # calls
+    # Paths of integer tensors that are small enough to list, and how many integers each call has.
+    segment_forms: list[str] = field(default_factory=list)
+    loose_integers: list[str] = field(default_factory=list)
+    recorded_counts: list[int] = field(default_factory=list)
 
     def free_name(self, wanted: Sequence[str]) -> str:
         """The first of these that is free."""
@@ -156,6 +171,9 @@ class Draft:
 
     def params_of(self, call: int) -> dict[str, Any]:
         return {name: param.in_call(call) for name, param in self.params.items()}
+
+    def size_of(self, call: int) -> int:
+        return sum(one.in_call(call) for one in self.params.values() if one.is_size)
 
     def _where(self) -> str:
         conditions = list(dict.fromkeys(self.conditions))

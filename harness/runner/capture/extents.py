@@ -15,6 +15,9 @@ _LEAST_TOP: Final = 3
 _SHORT_ROW: Final = 4  # a last dimension this short that never varies is a structure, like a box's
 _HEAD: Final = 256  # one this short is a head's size, and picks the kernel's tiles
 _MOST_FACTOR: Final = 8
+_BLOCKS: Final = tuple(
+    1 << at for at in range(1, 9)
+)  # sizes of chunks and of groups that share a scale
 _LONG: Final = 16  # sizes above this are rarely neighbours by chance
 
 Sizes = Sequence[int | None]  # in each call; None where it had no such tensor
@@ -42,6 +45,16 @@ def _is_broadcast(seen: Sizes, full: Sizes) -> bool:
     )
 
 
+def _block_size(seen: Sizes, full: Sizes) -> int | None:
+    """If these count the blocks of the other size, and that is no small multiple of them."""
+    pairs = [(one, other) for one, other in zip(seen, full, strict=True) if one is not None]
+    for block in _BLOCKS if len(_known(seen)) > 1 and max(_known(seen)) > 2 else ():
+        if all(other is not None and one == -(-other // block) for one, other in pairs):
+            if block > _MOST_FACTOR or any(one * block != other for one, other in pairs):
+                return block
+    return None
+
+
 class Extents:
     def __init__(
         self, draft: Draft, dimensions: Sequence[Dimension], integers: Mapping[str, Sizes]
@@ -55,7 +68,8 @@ class Extents:
 
         def turn(one: Dimension) -> tuple[int, ...]:
             """The smaller first, so that the larger can be their multiples."""
-            return one.apart, self._may_broadcast(one), None in one.seen, max(_known(one.seen))
+            follows = self._may_broadcast(one) or self._may_count_blocks(one)
+            return one.apart, follows, None in one.seen, max(_known(one.seen))
 
         for one in sorted(dimensions, key=turn):
             self.of[one] = self._extent(one)
@@ -70,6 +84,11 @@ class Extents:
     def _may_broadcast(self, dimension: Dimension) -> bool:
         return not any(one.of_first for one in self._alike(dimension)) and any(
             _is_broadcast(dimension.seen, one.seen) for one in self._dimensions
+        )
+
+    def _may_count_blocks(self, dimension: Dimension) -> bool:
+        return not any(one.of_first or one.of_offsets for one in self._alike(dimension)) and any(
+            _block_size(dimension.seen, one.seen) for one in self._dimensions
         )
 
     def _add_size(self, names: Sequence[str], seen: Sizes) -> str:
@@ -94,7 +113,15 @@ class Extents:
         more = int(dimension.of_offsets)  # there is one more of them than there are segments
         seen = [None if one is None else one - more for one in dimension.seen]
         found = self.matching(seen) or self._broadcast(dimension) or self._one_more(dimension)
-        return (found or self._times_input(seen) or self._new(dimension, seen)).plus(more)
+        found = found or self._times_input(seen) or self._blocks(dimension)
+        return (found or self._new(dimension, seen)).plus(more)
+
+    def _blocks(self, dimension: Dimension) -> Extent | None:
+        for extent in list(self.of.values()) if self._may_count_blocks(dimension) else ():
+            if extent == Extent(extent.names, extent.factor):
+                if block := _block_size(dimension.seen, self.values_of(extent)):
+                    return replace(extent, divisor=block)
+        return None
 
     def _times_input(self, seen: Sizes) -> Extent | None:
         """A size times an integer input that varies, as tokens times `topk`, makes that a size."""

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Final
 
 from kernelgauge.runner.capture.draft import Draft, Made
 from kernelgauge.runner.capture.extents import Dimension, Extents
 from kernelgauge.runner.capture.seen import Seen, SeenCall, SeenGroup, SeenTensor, SeenValue
 from kernelgauge.runner.capture.segments import Segments
-from kernelgauge.runner.capture.tensors import float_tensor, integer_tensor
+from kernelgauge.runner.capture.tensors import float_tensor, integer_tensor, recorded_tensor
 
 _CASE_DTYPES: Final = ("float32", "float16", "bfloat16", "float64")
 _DIMENSIONS: Final = {1: ("n",), 2: ("rows", "cols"), 3: ("batch", "rows", "cols")}
@@ -19,7 +20,21 @@ _WORKLOADS: Final = 2
 
 Column = list[Any]  # one argument, or one item of it, in each call
 Axis = tuple[str, int]  # a tensor's path, and one of its dimensions
-Infer = Callable[[Sequence[Collection[Axis]]], Draft]  # with these sets of axes apart
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """What only trying the op can tell."""
+
+    apart: Sequence[Collection[Axis]] = ()  # each set of axes gets a param of its own
+    no_empty: bool = False  # segments
+    call: int | None = None  # the one to start from
+    recorded: tuple[str, ...] = ()  # paths of integer tensors that stay as in that call
+    tied: tuple[str, ...] = ()  # params that must then stay so too
+    otherwise: str = ""  # how the op fails on other integers
+
+
+Infer = Callable[[Guesses], Draft]
 
 
 def _form(seen: Seen) -> object:
@@ -59,18 +74,19 @@ class Inference:
         self,
         draft: Draft,
         calls: Sequence[SeenCall],
-        apart: Sequence[Collection[Axis]] = (),
+        guesses: Guesses | None = None,
         words: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        """All calls have the same parameters.
-
-        Each set of axes in `apart` gets a param of its own. `words` name tensors' dimensions.
-        """
+        """All calls have the same parameters. `words` name tensors' dimensions."""
         self._draft, self._words = draft, words or {}
-        self._apart = {axis: at + 1 for at, axes in enumerate(apart) for axis in axes}
+        self._guesses = guesses = guesses or Guesses()
+        self._apart = {axis: at + 1 for at, axes in enumerate(guesses.apart) for axis in axes}
         self._columns = {name: [call[name] for call in calls] for name in calls[0]}
         self._tensors = dict(one for item in self._columns.items() for one in _tensors(*item))
-        self._segments = Segments(self._tensors)
+        self._segments = Segments(
+            {path: one for path, one in self._tensors.items() if path not in guesses.recorded},
+            guesses.no_empty,
+        )
         self._integers = {
             name: tuple(getattr(one, "integer", 0) for one in column)
             for name, column in self._columns.items()
@@ -129,6 +145,38 @@ class Inference:
         ]
         largest = sorted(set(sizes), reverse=True)[:_WORKLOADS]
         draft.workloads = [sizes.index(size) for size in largest if size]
+        self._note_integers()
+        if self._guesses.recorded:
+            self._pin_to_call()
+
+    def _note_integers(self) -> None:
+        draft = self._draft
+        listed = {
+            path: [len(one.integers) if one else 0 for one in column]
+            for path, column in self._tensors.items()
+            if any(one and one.integers for one in column)
+        }
+        draft.segment_forms = [path for path in listed if path in self._segments]
+        draft.loose_integers = [path for path in listed if path not in self._segments]
+        draft.recorded_counts = list(map(sum, zip(*listed.values(), strict=True)))
+
+    def _recorded(self, path: str) -> SeenTensor | None:
+        """The tensor as it must stay."""
+        call = self._guesses.call
+        seen = None if call is None else self._tensors[path][call]
+        return seen if path in self._guesses.recorded and seen and seen.integers else None
+
+    def _pin_to_call(self) -> None:
+        draft, guesses = self._draft, self._guesses
+        assert guesses.call is not None
+        paths = list(filter(self._recorded, guesses.recorded))
+        sizes = [name for path in paths for extent in draft.shapes[path] for name in extent.names]
+        for name in (*sizes, *guesses.tied):
+            draft.params[name].pin(guesses.call, f"Pinned with {', '.join(paths)}")
+        for path in paths:
+            said = f"Pinned to one call: with generated integers {guesses.otherwise}."
+            draft.remark(path.partition("[")[0], f"{said} Make them by their rule to check more.")
+        draft.workloads = [guesses.call]
 
     def _code(self, path: str, column: Column, present: Column | None = None) -> list[str | Made]:
         """`present` is the column of the group that it is an item of."""
@@ -224,6 +272,8 @@ class Inference:
                 float_tensor(draft, path, column, shape, dtype.removeprefix("make.dtype")),
                 moved,
             ]
+        if kept := self._recorded(path):
+            return [recorded_tensor(kept, dtype), moved]
         if cuts := self._segments.tensor(path, draft, self._extents):
             return [cuts + f".to({dtype})" * (dtype != "torch.int64"), moved]
         return [

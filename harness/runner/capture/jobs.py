@@ -4,15 +4,15 @@ import copy
 import difflib
 import keyword
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.runner.capture.calling import call_kernel, call_reference
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.functions import Named, signature_of, words_for_sizes
-from kernelgauge.runner.capture.inference import Axis, Infer, Inference, alike
+from kernelgauge.runner.capture.inference import Guesses, Infer, Inference, alike
 from kernelgauge.runner.capture.seen import SeenCall
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.devices import resolve_device
@@ -80,6 +80,7 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
     import torch
 
     from kernelgauge.runner.capture import behaviour, coincidences, layouts, narrowing, unserved
+    from kernelgauge.runner.capture.recorded import settle_integers
     from kernelgauge.runner.capture.trying import Trying
     from kernelgauge.runner.trial.platform import Platform
 
@@ -94,13 +95,17 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
     platform = Platform(torch.device(job.device or "cpu"), job.gpu)
     trying = Trying(draft, platform, lambda: emit(None))
     with platform.host(trying.op):
+        guesses = settle_integers(trying, infer)
+        trying = trying.other(infer(guesses), guesses.call)
         if why := trying.refusal(trying.seen):
-            draft.edits.append(f"with the sizes of a call that was seen, {why}")
-            return draft
+            trying.draft.edits.append(f"with the sizes of a call that was seen, {why}")
+            return trying.draft
         fit(trying)
-        apart, pinned = coincidences.separable(trying, infer)
+        apart, pinned = (
+            ([], []) if guesses.recorded else coincidences.separable(trying, infer, guesses)
+        )
         if apart:
-            fit(trying := trying.other(infer(apart)))
+            fit(trying := trying.other(infer(replace(guesses, apart=apart))))
         for sentence in pinned:
             trying.draft.remark("params=", sentence)
         unserved.skip_shortcuts(trying)
@@ -135,9 +140,9 @@ def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
         draft.remark("reference=", f"The reference is not given {', '.join(dropped)}.")
     words = words_for_sizes(kernel)
 
-    def infer(apart: Sequence[Collection[Axis]]) -> Draft:
-        Inference(inferred := copy.deepcopy(draft), calls, apart, words).run()
+    def infer(guesses: Guesses) -> Draft:
+        Inference(inferred := copy.deepcopy(draft), calls, guesses, words).run()
         return inferred
 
-    emit(first := infer(()))
+    emit(first := infer(Guesses()))
     return first if first.edits else _refined(first, infer, job, emit)

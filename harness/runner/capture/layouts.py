@@ -1,10 +1,12 @@
 """Give each tensor of a draft every layout that the op is right in."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Final
 
 from kernelgauge.generate.layouts import LAYOUTS
+from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import PLAIN, Case, TensorSpec
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.options import holds
@@ -12,6 +14,7 @@ from kernelgauge.runner.capture.draft import Made
 from kernelgauge.runner.capture.trying import Trying, outcome
 
 _STEPS: Final = ("False", '"rows"', "True")  # the values of `contiguous`, the widest first
+_SEARCHED: Final = 24  # cases
 
 
 def _fails_with(trying: Trying, case: Case, field: str) -> Finding | None:
@@ -53,6 +56,19 @@ def _thin_cases(trying: Trying, case: Case) -> Iterator[Case]:
                 yield thin
 
 
+def _cases_failing_by_layout(trying: Trying) -> Iterator[Case]:
+    """Their plain twins. Other options and integers may reach reads that a plain case does not."""
+    for case in itertools.islice(Schedule(trying.op, trying.dtype, 1), _SEARCHED):
+        trying.declare()
+        if any(one.layout != PLAIN.layout for one in case.specs):
+            if trying.findings(
+                replace(plain := Case(case.params, case.dtype, case.seed), specs=case.specs)
+            ):
+                if trying.findings(plain):
+                    return
+                yield plain
+
+
 def free_layouts(trying: Trying) -> None:
     draft = trying.draft
     parts = (part for parts in draft.inputs.values() for part in parts)
@@ -65,9 +81,9 @@ def free_layouts(trying: Trying) -> None:
         return
     for tensor in made:
         _tighten(trying, tensor, made, trying.showing(case, tensor.argument))
-    for thin in _thin_cases(trying, case):
-        for tensor in made if _fails_with(trying, thin, "specs") else ():
-            _tighten(trying, tensor, made, thin)
+    for other in itertools.chain(_thin_cases(trying, case), _cases_failing_by_layout(trying)):
+        for tensor in made if _fails_with(trying, other, "specs") else ():
+            _tighten(trying, tensor, made, other)
     if any("grad=True" in one.arguments for one in made):
         if failure := _fails_with(trying, case, "upstream"):
             draft.contiguous_upstream = True

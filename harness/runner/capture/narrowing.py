@@ -21,6 +21,7 @@ from kernelgauge.runner.capture.relations import relation
 from kernelgauge.runner.capture.trying import Params, Trying
 
 _PROBES: Final = 24  # cases in a row that must be accepted
+_DTYPE_PROBES: Final = 8
 _MOST_NARROWINGS: Final = 30
 _LONG_CASES: Final = 2
 _QUOTED: Final = 90  # characters of an error
@@ -128,7 +129,7 @@ def _narrow_around(trying: Trying, refused: Params, blamed: str, said: str) -> b
     lists = draft.lists()
 
     def cures(param: Param) -> bool:
-        values = (eval(str(one), trying.scope) for one in param.values)
+        values = map(trying.value_of, param.values)
         others = [trying.seen[param.name]] if param.size else values
         return any(not trying.refusal(refused | {param.name: one}) for one in others)
 
@@ -149,6 +150,16 @@ def _least_cases(trying: Trying, small: Params) -> list[Params]:
     return [one for one in cases if holds(trying.op.where, one)]
 
 
+def _add_dtype(trying: Trying) -> bool:
+    """One that refuses other sizes, as where rows must fill 16 bytes. False if there is none."""
+    for dtype in (one for one in trying.op.dtypes if one not in trying.refusing):
+        refusals = (trying.refusal_in(dtype, one) for one in trying.accepted[:_DTYPE_PROBES])
+        if not trying.refusal_in(dtype, trying.seen) and any(refusals):
+            trying.refusing.append(dtype)
+            return True
+    return False
+
+
 def narrow_params(trying: Trying) -> None:
     draft = trying.draft
     for _ in range(_MOST_NARROWINGS):
@@ -162,6 +173,8 @@ def narrow_params(trying: Trying) -> None:
         cases += _least_cases(trying, cases[0])
         trying.accepted = list(itertools.takewhile(lambda one: not trying.refusal(one), cases))
         if len(trying.accepted) == len(cases):
+            if _add_dtype(trying):
+                continue
             return
         name, refused = _blamed(trying, cases[len(trying.accepted)])
         said = textwrap.shorten(trying.refusal(refused) or "", _QUOTED, placeholder=" ...")
@@ -180,7 +193,7 @@ def _code(trying: Trying, name: str, value: Any) -> Any:
     return (
         value
         if param.is_size
-        else next(one for one in param.values if eval(one, trying.scope) == value)
+        else next(one for one in param.values if trying.value_of(one) == value)
     )
 
 

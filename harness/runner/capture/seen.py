@@ -23,8 +23,11 @@ class SeenTensor:
     padding: int | None = None  # its one negative integer, among others that are not
     is_sorted: bool = False
     is_distinct: bool = False
+    is_distinct_but_zeros: bool = False  # as slots are where 0 pads
     total: int = 0  # of integers
     longest_step: int = 0  # from one integer to the next
+    integers: tuple[int, ...] = ()  # all of them, if they are few
+    row_rule: str = ""  # "unit" if all rows have a norm of 1, "sum" if they are probabilities
     changed: bool = False  # by the call
 
 

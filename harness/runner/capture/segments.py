@@ -63,8 +63,8 @@ def _agree(first: Numbers, second: Numbers) -> bool:
 
 
 class Segments:
-    def __init__(self, tensors: Mapping[str, Column]) -> None:
-        self._tensors = tensors
+    def __init__(self, tensors: Mapping[str, Column], no_empty: bool = False) -> None:
+        self._tensors, self._no_empty = tensors, no_empty
         self._names: dict[Cuts, str] = {}
         self._forms: dict[str, tuple[Cuts, str]] = {}  # by path
         for form in (OFFSETS, LENGTHS, ENDS):
@@ -110,6 +110,13 @@ class Segments:
             count = draft.shapes[path][0].plus(-self.are_offsets(path))
             self._names[cuts] = name = draft.free_name(["offsets", f"{path}_offsets"])
             draft.variables[name] = f"make.offsets({count}, {total})"
+            if self._no_empty:
+                spare = f"{total.as_factor()} - {count.as_factor()}"
+                draft.variables[name] = (
+                    f"make.offsets({count}, {spare}) + torch.arange({count.plus(1)})"
+                )
+                draft.conditions.append(f"{count} <= {total}")
+                draft.remark(path.partition("[")[0], "Narrowed: with an empty segment it raises.")
         return template.format(self._names[cuts])
 
     def tensor(self, path: str, draft: Draft, extents: Extents) -> str | None:

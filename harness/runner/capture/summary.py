@@ -1,4 +1,4 @@
-"""Sum up an argument of a call, with none of its data."""
+"""Sum up an argument of a call. No data is kept but that of small integer tensors."""
 
 import dataclasses
 import enum
@@ -15,10 +15,13 @@ from kernelgauge.model.op import dtype_name
 from kernelgauge.runner.capture.seen import Seen, SeenGroup, SeenTensor, SeenValue
 
 _MOST_SORTED: Final = 1 << 22  # integers; more than these are data, not indices
+_MOST_KEPT: Final = 1024  # integers, for a declaration to list
+_LEAST_ROWS: Final = 4  # for a norm or a sum of 1 to be no chance
+_NEAR_ONE: Final = 0.01  # as bfloat16 rounds
 
 
 def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
-    padding = None
+    padding, kept = None, tuple(flat.tolist()) if len(flat) <= _MOST_KEPT else ()
     if flat.max() >= 0 and len(negatives := flat[flat < 0][:_MOST_SORTED].unique()) == 1:
         padding, flat = int(negatives), flat[flat >= 0]
     is_short = len(flat) <= _MOST_SORTED
@@ -28,9 +31,18 @@ def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
         "padding": padding,
         "is_sorted": is_short and bool((flat.diff() >= 0).all()),
         "is_distinct": is_short and len(flat.unique()) == len(flat),
+        "is_distinct_but_zeros": is_short and len(flat[flat > 0].unique()) == int((flat > 0).sum()),
+        "integers": kept,
         "total": int(flat.sum()),
         "longest_step": int(flat.diff().max()) if is_short and len(flat) > 1 else 0,
     }
+
+
+def _row_rule(values: torch.Tensor) -> str:
+    if values.dim() < 2 or values.shape[-1] < 2 or values.numel() < _LEAST_ROWS * values.shape[-1]:
+        return ""
+    measures = {"unit": values.norm(dim=-1), "sum": values.sum(-1) * (values.min() >= 0)}
+    return next((rule for rule, one in measures.items() if (one - 1).abs().max() < _NEAR_ONE), "")
 
 
 def _of_tensor(tensor: torch.Tensor) -> SeenTensor:
@@ -41,6 +53,7 @@ def _of_tensor(tensor: torch.Tensor) -> SeenTensor:
     elif tensor.numel() and not tensor.is_complex():
         values = tensor.detach().float().nan_to_num(0, 0, 0)
         facts = {"low": float(values.min()), "high": float(values.max())}
+        facts["row_rule"] = _row_rule(values)
     return SeenTensor(
         tuple(tensor.shape),
         tensor.stride(),

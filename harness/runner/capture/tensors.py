@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
+
+import numpy as np
 
 from kernelgauge.runner.capture.draft import Draft, Extent, Made
 from kernelgauge.runner.capture.extents import Extents
@@ -13,6 +16,10 @@ _LOOSEST_BOUND: Final = 4  # times the largest index, for a size to be taken for
 _COLLISIONS: Final = 3  # that chance would have made, for indices to be taken for distinct
 _PADDED_SHARE: Final = 0.2
 _PACKED: Final = 1 << 30  # integers that reach this, and are no indices, use all their bits
+_ROW_RULES: Final = {  # the code around a float32 tensor, and what was seen
+    "unit": ("torch.nn.functional.normalize(", ", dim=-1)", "Every row had a norm of 1."),
+    "sum": ("torch.softmax(", ", dim=-1)", "Every row had a sum of 1."),
+}
 
 Column = Sequence[SeenTensor | None]  # in each call
 
@@ -56,6 +63,12 @@ def float_tensor(
         parts = [*map(str, shape), "2", *["grad=True"] * any(one.grad for one in seen)]
         parts.append(f"dtype={dtype}.to_real()")
         return Made(path, parts, "True", before="torch.view_as_complex(", after=")")
+    if len(rules := {one.row_rule for one in seen}) == 1 and (rule := rules.pop()):
+        before, after, said = _ROW_RULES[rule]
+        draft.remark(argument, said)
+        parts = [*dims, *["grad=True"] * any(one.grad for one in seen), "dtype=torch.float32"]
+        after += f".to({dtype or 'make.dtype'})" * (dtype != "torch.float32")
+        return Made(path, parts, "True", before=before, after=after)
     strided = [one for one in seen if not one.is_contiguous]
     if (
         strided == seen
@@ -105,6 +118,11 @@ def _are_grouped(seen: Sequence[SeenTensor]) -> bool:
     )
 
 
+def recorded_tensor(seen: SeenTensor, dtype: str) -> str:
+    values = np.array(seen.integers).reshape(seen.shape).tolist()
+    return f"torch.tensor({values}" + f", dtype={dtype}" * (dtype != "torch.int64") + ")"
+
+
 def integer_tensor(
     draft: Draft,
     path: str,
@@ -132,18 +150,18 @@ def integer_tensor(
         return f"make.integers({dims}, low={low}, high={high + 1}{typed})"
     pairs = zip(column, extents.values_of(bound), strict=True)
     by_chance = sum(math.prod(one.shape) ** 2 / (2 * size) for one, size in pairs if one and size)
-    if (
-        all(one.is_distinct for one in seen)
-        and (writes or by_chance > _COLLISIONS)
-        and not bound.offset
-    ):
-        factors = (f"({one})" if one.offset or one.flag else str(one) for one in shape)
-        count = " * ".join(factors) or "1"
+    is_distinct = all(one.is_distinct for one in seen)
+    if writes and not (is_distinct or paddings) and all(one.is_distinct_but_zeros for one in seen):
+        is_distinct, paddings = high > 0, {0} if high else paddings
+    if is_distinct and (writes or by_chance > _COLLISIONS) and not bound.offset:
+        count = " * ".join(one.as_factor() for one in shape) or "1"
         draft.conditions += [f"{count} <= {bound}"] * (count != str(bound))
         padded = "".join(f", padding={one}" for one in paddings)
         return f"make.indices({count}, {bound}{padded}{typed})" + f".view({dims})" * (
             len(shape) != 1
         )
+    if low > 0 and "len" in argument.lower():  # a length may fill its size, though none did
+        bound = replace(bound, offset=1)
     code = f"make.integers({dims}, low={min(low, bound.offset)}, high={bound}{typed})"
     code += "".join(
         f".masked_fill(torch.rand({dims}) < {_PADDED_SHARE}, {one})" for one in paddings

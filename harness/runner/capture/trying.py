@@ -1,5 +1,6 @@
 """Run a draft as it stands on chosen cases, to learn what the op accepts and what that costs."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from kernelgauge.dispatch.mode import DispatchMode
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
-from kernelgauge.model.case import Case
+from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
@@ -23,7 +24,7 @@ from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.run import run_trial
-from kernelgauge.runner.trial.sides import Side
+from kernelgauge.runner.trial.sides import Outputs, Side
 
 Params = dict[str, Any]
 
@@ -35,6 +36,16 @@ def outcome(failure: Finding) -> str:
     if failure.kind is Kind.FALLBACK:
         return "it launches no Triton kernel"
     return f"it goes wrong in silence ({failure.kind}), which is a fault if callers may pass them"
+
+
+def _shortfall(actual: Outputs, expected: Outputs) -> str | None:
+    """A slice in the reference gives what there is, as for the top 8 of 5: a silent refusal."""
+    given = tensors(actual.values)
+    for name, one in tensors(expected.values).items():
+        ours, theirs = list(given.get(name, one).shape), list(one.shape)
+        if ours != theirs and len(ours) == len(theirs) and all(map(operator.ge, ours, theirs)):
+            return f"the reference gives only {theirs} of the kernel's {ours}"
+    return None
 
 
 class _TooCostly(BaseException):
@@ -55,22 +66,29 @@ class _Meter(DispatchMode):
 
 
 class Trying:
-    def __init__(self, draft: Draft, platform: Platform, beat: Callable[[], None]) -> None:
+    def __init__(
+        self, draft: Draft, platform: Platform, beat: Callable[[], None], call: int | None = None
+    ) -> None:
+        """It starts from this call, or else from the least."""
         self.draft, self.platform, self._beat = draft, platform, beat
         self.scope: dict[str, Any] = {"__name__": "__main__", "torch": torch}
         self.declare()
-        sizes = [one for one in draft.params.values() if one.is_size]
-        least = min(range(draft.calls), key=lambda at: sum(one.in_call(at) for one in sizes))
-        self.seen = {
-            name: eval(str(code), self.scope) for name, code in draft.params_of(least).items()
-        }
-        self.dtype = getattr(torch, draft.dtypes[least] if draft.dtypes else "float32")
+        first = self.case_of(min(range(draft.calls), key=draft.size_of) if call is None else call)
+        self.seen, self.dtype = dict(first.params), first.dtype
+        self.refusing = [self.dtype]  # the dtypes in which a case must be accepted
         self.accepted: list[Params] = []
         self._has_launched = False
         self._refusals: dict[str, str | None] = {}
 
-    def other(self, draft: Draft) -> "Trying":
-        return Trying(draft, self.platform, self._beat)
+    def other(self, draft: Draft, call: int | None = None) -> "Trying":
+        return Trying(draft, self.platform, self._beat, call)
+
+    def value_of(self, code: object) -> Any:
+        return eval(str(code), self.scope)
+
+    def case_of(self, call: int) -> Case:
+        params = {name: self.value_of(code) for name, code in self.draft.params_of(call).items()}
+        return Case(params, getattr(torch, (self.draft.dtypes[call:] or ["float32"])[0]))
 
     def declare(self) -> None:
         """Call this after a change to the draft."""
@@ -80,23 +98,43 @@ class Trying:
 
     def refusal(self, params: Params) -> str | None:
         """Why the case is refused, as a clause."""
-        if (key := repr(params)) not in self._refusals:
+        return next(filter(None, (self.refusal_in(one, params) for one in self.refusing)), None)
+
+    def refusal_in(self, dtype: torch.dtype, params: Params) -> str | None:
+        if (key := repr((params, dtype))) not in self._refusals:
             self._beat()
             op, platform, who = self.op, self.platform, "the builder"
             self._refusals[key] = None
             try:
-                sample = build_sample(op, Case(params, self.dtype), platform.device)
+                sample = build_sample(op, Case(params, dtype), platform.device)
                 who = "the reference"
-                Side(op, op.reference or op.kernel, sample, platform.device, leads=True).run()
+                expected = self._reference(sample)
                 who = "the kernel"
                 if not isolation.loss_at(key):
                     with isolation.guard(key):
-                        self._has_launched |= bool(fresh_run(op, sample, platform)[1])
+                        [actual], launches = fresh_run(op, sample, platform)
+                    self._has_launched |= bool(launches)
+                    self._refusals[key] = _shortfall(actual, expected)
             except (KernelFault, Unsupported):
                 pass
             except Exception as error:
                 self._refusals[key] = f"{who} raises {describe(error.__cause__ or error)}"
         return self._refusals[key]
+
+    def _reference(self, sample: Sample, mode: DispatchMode | None = None) -> Outputs:
+        op = self.op
+        [outputs] = Side(
+            op, op.reference or op.kernel, sample, self.platform.device, mode, leads=True
+        ).run()
+        return outputs
+
+    def reference_raises(self, case: Case) -> bool:
+        self._beat()
+        try:
+            self._reference(build_sample(self.op, case, self.platform.device))
+        except Exception:
+            return True
+        return False
 
     def findings(self, case: Case, *, judged: bool = True) -> tuple[Finding, ...]:
         self._beat()
@@ -129,10 +167,9 @@ class Trying:
     def costs_more(self, params: Params, most: float) -> bool | None:
         """Whether the reference does more work, at which it is stopped. None if it raises."""
         self._beat()
-        op, device = self.op, self.platform.device
         try:
-            sample = build_sample(op, Case(params, self.dtype), device)
-            Side(op, op.reference or op.kernel, sample, device, _Meter(most), leads=True).run()
+            sample = build_sample(self.op, Case(params, self.dtype), self.platform.device)
+            self._reference(sample, _Meter(most))
         except _TooCostly:
             return True
         except Exception:

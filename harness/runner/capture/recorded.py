@@ -1,0 +1,123 @@
+"""Integers that follow a rule which was not inferred, as a page table and its lengths do.
+
+If an op is right on those of a call, and fails on generated ones at the same sizes, the draft keeps
+the call's and says so. A failure on a few draws is an edge that the calls missed, and one on
+generated segments is a lost tail. Both stay findings.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Final
+
+from kernelgauge.model.case import Case
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.options import holds
+from kernelgauge.runner.capture import behaviour
+from kernelgauge.runner.capture.draft import Param
+from kernelgauge.runner.capture.inference import Guesses, Infer
+from kernelgauge.runner.capture.trying import Trying, outcome
+
+_DRAWS: Final = 6  # that are judged; half must fail
+_REFERENCE_DRAWS: Final = 30  # that the reference must take, or a search would end in an error
+# Of a search's units, for the call that every case will be like.
+_LITTLE_WORK: Final = 0.1
+_MOST_WORK: Final = 4.0
+_CALLS_TRIED: Final = 4
+
+
+def _fitted(trying: Trying, infer: Infer, guesses: Guesses) -> Trying | None:
+    """A draft that is fit to be judged at the guesses' call. None if that call is refused."""
+    probe = trying.other(infer(guesses), guesses.call)
+    if probe.refusal(probe.seen):
+        return None
+    for step in (behaviour.match_results, behaviour.settle_writes):
+        step(probe)
+        probe.declare()
+    return probe
+
+
+def _broken_rule(trying: Trying, infer: Infer, guesses: Guesses) -> Finding | None:
+    """How it fails at the sizes of the guesses' call, if it does so as a rule."""
+    if (probe := _fitted(trying, infer, guesses)) is None:
+        return Finding(Kind.EXCEPTION, "")
+    cases = [Case(probe.seen, probe.dtype, seed) for seed in range(_REFERENCE_DRAWS)]
+    if any(map(probe.reference_raises, cases)):
+        return Finding(Kind.EXCEPTION, "")
+    failures: list[Finding] = []
+    for done, case in enumerate(cases[:_DRAWS], 1):
+        failures += probe.findings(case)[:1]
+        if failures and (failures[-1].kind is Kind.EXCEPTION or 2 * len(failures) >= _DRAWS):
+            return failures[-1]
+        if 2 * (done - len(failures)) > _DRAWS:
+            break
+    return None
+
+
+def _call_to_keep(trying: Trying) -> int | None:
+    """Of those that are cheap, the one with the most integers."""
+    counts = trying.draft.recorded_counts
+    calls = sorted((at for at, count in enumerate(counts) if count), key=lambda at: -counts[at])
+    least = min(calls, key=trying.draft.size_of, default=None)
+    for case, at in ((trying.case_of(at), at) for at in calls[:_CALLS_TRIED]):
+        if trying.costs_more(dict(case.params), _LITTLE_WORK) is False:
+            return at
+    if least is None or trying.costs_more(dict(trying.case_of(least).params), _MOST_WORK):
+        return None
+    return least
+
+
+def _other_values(probe: Trying, param: Param) -> Iterator[object]:
+    now = probe.seen[param.name]
+    if param.is_size:
+        yield from (one for one in (now // 2, 2 * now) if one)
+    else:
+        yield from (one for one in map(probe.value_of, param.values) if one != now)
+
+
+def _ties(probe: Trying) -> list[str]:
+    """The params that the recorded integers hold to their values in that call."""
+
+    def fails(name: str, value: object) -> bool:
+        params = probe.seen | {name: value}
+        return holds(probe.op.where, params) and bool(probe.findings(Case(params, probe.dtype)))
+
+    return [
+        name
+        for name, param in probe.draft.params.items()
+        if param.size or param.values[1:]
+        if any(fails(name, value) for value in _other_values(probe, param))
+    ]
+
+
+def _fewest(trying: Trying, infer: Infer, guesses: Guesses, paths: Sequence[str]) -> Guesses:
+    """With each of these generated again if that does no harm."""
+    for path in paths:
+        fewer = replace(guesses, recorded=tuple(one for one in guesses.recorded if one != path))
+        if fewer.recorded and not _broken_rule(trying, infer, fewer):
+            guesses = fewer
+    return guesses
+
+
+def settle_integers(trying: Trying, infer: Infer) -> Guesses:
+    """What the draft should be inferred with, for the op to take its integers."""
+    if (call := _call_to_keep(trying)) is None:
+        return Guesses()
+    if not (failure := _broken_rule(trying, infer, generated := Guesses(call=call))):
+        return Guesses()
+    loose, cuts = trying.draft.loose_integers, trying.draft.segment_forms
+    general = Guesses()
+    if failure.kind is Kind.EXCEPTION and cuts:
+        filled = _broken_rule(trying, infer, replace(generated, no_empty=True))
+        if filled is None:
+            return Guesses(no_empty=True)
+        if filled.kind is not Kind.EXCEPTION:
+            general, failure = Guesses(no_empty=True), filled
+    raises = failure.kind is Kind.EXCEPTION
+    for paths in dict.fromkeys(filter(None, [tuple(loose), (*loose, *cuts)])):
+        kept = replace(general, call=call, recorded=paths, otherwise=outcome(failure))
+        if _broken_rule(trying, infer, kept):
+            continue
+        kept = _fewest(trying, infer, kept, loose)
+        if (raises or set(kept.recorded) - set(cuts)) and (probe := _fitted(trying, infer, kept)):
+            return replace(kept, tied=tuple(_ties(probe)))
+    return general

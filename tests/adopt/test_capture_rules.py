@@ -1,0 +1,151 @@
+"""`capture` on ops whose inputs follow rules: it keeps to the rule, and still finds the fault."""
+
+import sys
+
+import pytest
+from projects import TRITON, kernelgauge, write
+
+pytestmark = pytest.mark.slow
+
+RULES = (
+    TRITON
+    + """
+@triton.jit
+def _last_rows(cache_ptr, table_ptr, lengths_ptr, y_ptr, width, cols, WHOLE: tl.constexpr):
+    row = tl.program_id(0)
+    last = tl.load(lengths_ptr + row) - 1
+    slot = tl.load(table_ptr + row * width + last // 4) * 4 + last % 4
+    for first in range(0, cols - 7 * WHOLE, 8):
+        at = first + tl.arange(0, 8)
+        values = tl.load(cache_ptr + slot * cols + at, at < cols)
+        tl.store(y_ptr + row * cols + at, values, at < cols)
+
+def launch_last_rows(cache, table, lengths, whole):
+    y = cache.new_zeros(len(table), cols := cache.shape[2])
+    _last_rows[(len(y),)](cache.contiguous(), table, lengths, y, table.shape[1], cols, whole)
+    return y
+
+def last_rows(cache, table, lengths):
+    return launch_last_rows(cache, table, lengths, False)
+
+def last_rows_with_no_tail(cache, table, lengths):
+    return launch_last_rows(cache, table, lengths, True)
+
+def plain_last_rows(cache, table, lengths):
+    return cache[table.gather(1, (lengths[:, None] - 1) // 4)[:, 0], (lengths - 1) % 4]
+
+@triton.jit
+def _peaks(x_ptr, offsets_ptr, y_ptr, STEP: tl.constexpr):
+    first = tl.load(offsets_ptr + tl.program_id(0))
+    end = tl.load(offsets_ptr + tl.program_id(0) + 1)
+    peak = -float("inf")
+    for at in range(first, first + (end - first) // STEP * STEP):
+        peak = tl.maximum(peak, tl.load(x_ptr + at))
+    tl.store(y_ptr + tl.program_id(0), peak)
+
+def launch_peaks(x, offsets, step):
+    _peaks[(len(offsets) - 1,)](x.contiguous(), offsets, y := x.new_empty(len(offsets) - 1), step)
+    return y
+
+def peaks(x, offsets):
+    return launch_peaks(x, offsets, 1)
+
+def peaks_with_no_tail(x, offsets):
+    return launch_peaks(x, offsets, 8)
+
+def plain_peaks(x, offsets):
+    return torch.stack([one.max() for one in x.split(offsets.diff().tolist())])
+
+def padded_peaks(x, offsets):
+    parts = x.split(offsets.diff().tolist())
+    return torch.stack([torch.cat([one, x.new_full([1], -torch.inf)]).max() for one in parts])
+
+@triton.jit
+def _copy(x_ptr, y_ptr, n, stride):
+    at = tl.program_id(0)
+    tl.store(y_ptr + at, tl.load(x_ptr + at * stride, at < n, 0))
+
+def first_six(x):
+    _copy[(6,)](x, y := x.new_empty(6), len(x), x.stride(0))
+    return y
+
+def plain_first_six(x):
+    return x[:6].clone()
+
+def even_part(x):
+    _copy[(len(x) // 2 * 2,)](x, y := x.new_empty(len(x) // 2 * 2), len(x), x.stride(0))
+    return y
+
+def in_words(x):
+    assert len(x) * x.element_size() % 4 == 0
+    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
+    return y
+
+def strided_if_short(x):
+    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), 1 if len(x) > 20 else x.stride(0))
+    return y
+
+def copied(x):
+    return x.clone()
+
+if __name__ == "__main__":
+    torch.set_default_device("cuda")
+    table = torch.tensor([[5, -1, -1, -1, -1], [2, 7, 0, -1, -1], [4, 1, -1, -1, -1]] * 2)
+    for function in (last_rows, last_rows_with_no_tail):
+        function(torch.randn(9, 4, 32), table, torch.tensor([3, 11, 8, 1, 12, 5]))
+    for function in (peaks, peaks_with_no_tail):
+        function(torch.randn(64), torch.tensor([0, 8, 16, 32, 40, 56, 64]))
+    for function in (first_six, even_part):
+        function(torch.randn(40))
+    in_words(torch.randn(8))
+    in_words(torch.randn(10).half())
+    for n in (8, 40):
+        strided_if_short(torch.randn(n))
+"""
+)
+
+
+def declaration_of(folder, name, reference, verdict):
+    write(folder, {"rules.py": RULES})
+    options = ["--kernel", f"rules:{name}", "--reference", f"rules:{reference}", "--out", "ops.py"]
+    code, output = kernelgauge(folder, "capture", *options, "--", sys.executable, "rules.py")
+    assert (code, f"{verdict} {name}" in output) == (0, True), output
+    return (folder / "ops.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("last_rows", "PASSED"), ("last_rows_with_no_tail", "FAILED")]
+)
+def test_a_page_table_stays_as_it_was_seen_and_the_other_sizes_vary(tmp_path, name, verdict):
+    text = declaration_of(tmp_path, name, "plain_last_rows", verdict)
+    assert "torch.tensor([3, 11, 8, 1, 12, 5])" in text and "# Pinned to one call" in text
+    assert '"cols": kg.size(1, 67)' in text
+
+
+def test_segments_are_not_empty_if_the_reference_refuses_that(tmp_path):
+    text = declaration_of(tmp_path, "peaks", "plain_peaks", "PASSED")
+    assert "make.offsets(segments, n - segments) + torch.arange(segments + 1)" in text
+
+
+@pytest.mark.parametrize("reference", ["plain_peaks", "padded_peaks"])
+def test_a_lost_tail_of_a_segment_stays_a_finding(tmp_path, reference):
+    assert "Pinned to" not in declaration_of(tmp_path, "peaks_with_no_tail", reference, "FAILED")
+
+
+def test_a_size_at_which_the_reference_has_too_little_to_give_is_left_out(tmp_path):
+    text = declaration_of(tmp_path, "first_six", "plain_first_six", "PASSED")
+    assert "the reference gives only" in text
+
+
+def test_a_result_that_is_too_short_stays_a_finding(tmp_path):
+    assert "Narrowed" not in declaration_of(tmp_path, "even_part", "copied", "FAILED")
+
+
+def test_a_rule_that_only_one_dtype_has_is_found(tmp_path):
+    assert "multiple_of=2" in declaration_of(tmp_path, "in_words", "copied", "PASSED")
+
+
+def test_a_layout_that_fails_only_at_larger_sizes_is_pinned(tmp_path):
+    assert "Pinned to its layout" in declaration_of(
+        tmp_path, "strided_if_short", "copied", "PASSED"
+    )
