@@ -85,6 +85,14 @@ def strided_if_short(x):
     _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), 1 if len(x) > 20 else x.stride(0))
     return y
 
+def with_backends(x, backend):
+    if backend == "torch":
+        return x.clone()
+    if x.get_device() != torch._C._cuda_getDevice() or len(x) % 2:
+        return None
+    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
+    return y
+
 def copied(x):
     return x.clone()
 
@@ -97,6 +105,8 @@ if __name__ == "__main__":
         function(torch.randn(64), torch.tensor([0, 8, 16, 32, 40, 56, 64]))
     for function in (first_six, even_part):
         function(torch.randn(40))
+    for backend in ("torch", "triton"):
+        with_backends(torch.randn(40), backend)
     in_words(torch.randn(8))
     in_words(torch.randn(10).half())
     for n in (8, 40):
@@ -149,3 +159,9 @@ def test_a_layout_that_fails_only_at_larger_sizes_is_pinned(tmp_path):
     assert "Pinned to its layout" in declaration_of(
         tmp_path, "strided_if_short", "copied", "PASSED"
     )
+
+
+def test_another_backend_and_sizes_that_a_wrapper_declines_are_left_out(tmp_path):
+    text = declaration_of(tmp_path, "with_backends", "copied", "PASSED")
+    assert '"backend": "triton"' in text and "1 of the calls, which launched no kernel" in text
+    assert "multiple_of=2),  # Narrowed" in text and "the kernel returns None" in text

@@ -17,11 +17,18 @@ from kernelgauge.bridge.fake_cuda.patching import Patch, override_attributes
 from kernelgauge.bridge.launch_mode import CPU, cuda_is_faked
 
 _real_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_real_device_index = getattr(torch._C, "_cuda_getDevice", None)
 _real_default_device_init = torch.utils._device.DeviceContext.__init__
 
 
 def _raw_stream(device: int) -> int:
     return 0 if cuda_is_faked() or _real_raw_stream is None else _real_raw_stream(device)
+
+
+def _device_index() -> int:
+    if cuda_is_faked() or _real_device_index is None:
+        return placement.ordinal_of(None)
+    return _real_device_index()
 
 
 def _default_device_init(context: Any, device: Any) -> None:
@@ -55,6 +62,7 @@ def torch_patches() -> list[Patch]:
         override_attributes(torch, cuda_api.while_faked(torch, for_users), for_relays_too),
         override_attributes(torch.fft, factories.stand_ins(torch.fft, ("fftfreq", "rfftfreq"))),
         (torch._C, "_cuda_getCurrentRawStream", _raw_stream),
+        (torch._C, "_cuda_getDevice", _device_index),
         (torch.utils._device.DeviceContext, "__init__", _default_device_init),
     ]
 

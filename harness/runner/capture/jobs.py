@@ -13,7 +13,7 @@ from kernelgauge.runner.capture.calling import call_kernel, call_reference
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.functions import Named, signature_of, words_for_sizes
 from kernelgauge.runner.capture.inference import Guesses, Infer, Inference, alike
-from kernelgauge.runner.capture.seen import SeenCall
+from kernelgauge.runner.capture.seen import IdleCall, SeenCall
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.devices import resolve_device
 from kernelgauge.runner.process.modules import import_module
@@ -118,7 +118,8 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
 def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     assert job.kernel and job.reference
     signature = signature_of(kernel := _function(job.kernel, "--kernel"))
-    calls = alike(_completed(job.calls, signature))
+    launching = [one for one in job.calls if not isinstance(one, IdleCall)] or job.calls
+    calls = alike(_completed(launching, signature))
     last = job.kernel.name.removesuffix("Function.apply").removesuffix(".apply").rpartition(".")[2]
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower().strip("_")
     name += "_op" * (keyword.iskeyword(name) or not name.isidentifier())
@@ -129,7 +130,9 @@ def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     )
     origin = f"From {len(calls)} call{'s' * (len(calls) > 1)} of {job.kernel} by: {job.command}"
     draft, inputs = Draft(name, origin, list(imports), len(calls)), list(calls[0])
-    if others := len(job.calls) - len(calls):
+    if idle := len(job.calls) - len(launching):
+        draft.remark("params=", f"Not covered: {idle} of the calls, which launched no kernel.")
+    if others := len(launching) - len(calls):
         draft.remark(
             "params=", f"Not covered: {others} of the calls, whose ranks or structures differ."
         )

@@ -13,12 +13,14 @@ from typing import Any, Final
 from kernelgauge.model.errors import describe, is_users_file
 from kernelgauge.model.tree import leaves
 from kernelgauge.runner.capture.functions import by_name, signature_of
-from kernelgauge.runner.capture.seen import SeenLaunch, keep
+from kernelgauge.runner.capture.seen import IdleCall, SeenLaunch, keep
 
 # Summing up a call waits for the GPU, so a training run is slowed at its start alone.
 _CALLS_OF_A_FORM: Final = 3
 _MOST_CALLS: Final = 1000
 _TESTS: Final = re.compile(r"(^|[.:])_?test_|_test:")
+
+_launches: Counter[int] = Counter()  # by thread
 
 
 def _form(value: Any) -> str:
@@ -43,7 +45,7 @@ class Recorder:
         if getattr(self._thread, "inside", False) or self._forms.total() >= _MOST_CALLS:
             return self._function(*args, **kwargs)
         finish = self._begin(args, kwargs)
-        self._thread.inside = True
+        self._thread.inside, before = True, _launches[threading.get_ident()]
         try:
             result = self._function(*args, **kwargs)
         except Exception as error:  # a call that it refuses is no example
@@ -53,7 +55,9 @@ class Recorder:
         finally:
             self._thread.inside = False
         if finish:
-            keep(self._folder, {name: one() for name, one in finish.items()})
+            call = {name: one() for name, one in finish.items()}
+            is_idle = _launches[threading.get_ident()] == before
+            keep(self._folder, IdleCall(call) if is_idle else call)
         return result
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +96,17 @@ def _callers(frame: FrameType | None) -> tuple[str, ...]:
                 found.append(name)
         frame = frame.f_back
     return tuple(found)
+
+
+def count_launches(jit: Any) -> None:
+    """`jit` is Triton's module of that name."""
+    subscript = jit.KernelInterface.__getitem__
+
+    def counted(kernel: Any, grid: Any) -> Any:
+        _launches[threading.get_ident()] += 1
+        return subscript(kernel, grid)
+
+    jit.KernelInterface.__getitem__ = counted
 
 
 def watch_launches(jit: Any, folder: Path) -> None:

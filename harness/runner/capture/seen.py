@@ -53,6 +53,10 @@ Seen = SeenTensor | SeenValue | SeenGroup | None
 SeenCall = Mapping[str, Seen]  # by parameter
 
 
+class IdleCall(dict[str, Seen]):
+    """One that launched no Triton kernel, as when it asks for another backend."""
+
+
 @dataclass(frozen=True)
 class SeenLaunch:
     kernel: str

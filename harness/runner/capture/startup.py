@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelgauge.model.options import WAIVABLE
 from kernelgauge.runner.capture.functions import Named
-from kernelgauge.runner.capture.recorder import Recorder, watch_launches
+from kernelgauge.runner.capture.recorder import Recorder, count_launches, watch_launches
 
 _never_closed = contextlib.ExitStack()
 
@@ -74,8 +74,9 @@ def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> N
             _stand_in, [n.name for n in names if n.module == module], Path(folder)
         )
         for module, _ in aliases
-    } or {"triton.runtime.jit": functools.partial(watch_launches, folder=Path(folder))}
-    sys.meta_path.insert(0, _AfterImport(hooks))
+    }
+    watch = count_launches if hooks else functools.partial(watch_launches, folder=Path(folder))
+    sys.meta_path.insert(0, _AfterImport(hooks | {"triton.runtime.jit": watch}))
     for module in hooks:
         as_run = (module, module.rpartition(".")[2] + ".py")
         script = next((one for one in sys.orig_argv[1:] if not one.startswith("-")), "")

@@ -39,7 +39,9 @@ def outcome(failure: Finding) -> str:
 
 
 def _shortfall(actual: Outputs, expected: Outputs) -> str | None:
-    """A slice in the reference gives what there is, as for the top 8 of 5: a silent refusal."""
+    """Refusals that raise nothing: a wrapper's None, and a slice such as the top 8 of 5."""
+    if actual.result is None and expected.result is not None:
+        return "the kernel returns None"
     given = tensors(actual.values)
     for name, one in tensors(expected.values).items():
         ours, theirs = list(given.get(name, one).shape), list(one.shape)
