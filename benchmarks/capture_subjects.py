@@ -60,6 +60,19 @@ def colossal(name: str, tests: str) -> Subject:
     return Subject(f"colossal_{name}", "colossalai*", kernel, reference, tests)
 
 
+def maxsim(kernel: str, tests: str, reference: str = "") -> Subject:
+    """`reference` is the library's own, if it has one."""
+    name, package = kernel.partition(":")[2], "late_interaction_kernels"
+    reference = f"{package}.{reference}" if reference else f"maxsim_references:{name}"
+    return Subject(f"lik_{name}", "late_inter*", f"{package}.{kernel}", reference, f"tests/{tests}")
+
+
+def gym(kernel: str, tests: str) -> Subject:
+    name = kernel.partition(":")[2]
+    kernel, reference = f"attn_gym.{kernel}", f"gym_references:{name}"
+    return Subject(f"gym_{name}", "attn_gym*", kernel, reference, f"test/{tests}")
+
+
 FIRST = [
     conch("silu_and_mul", "activation.silu_and_mul", "silu_and_mul"),
     conch("rms_norm", "normalization.rms_norm", "rms_norm"),
@@ -374,6 +387,89 @@ SEVENTH = [
         "quantization/test_nvfp4_emulation.py::test_triton_nvfp4_quant_dequant",
     ),
 ]
+EIGHTH = [
+    maxsim(
+        "autograd:maxsim",
+        "test_forward.py::test_forward_parity_with_masks",
+        "reference:maxsim_reference",
+    ),
+    maxsim("autograd:maxsim_pairs", "test_kd_pairs_fast.py::test_pairs_forward_matches_einsum"),
+    maxsim("fp8:maxsim_inference_fp8", "test_fp8.py::test_maxsim_fp8_parity"),
+    maxsim(
+        "varlen:maxsim_varlen",
+        "test_varlen.py::test_varlen_parity",
+        "reference:maxsim_reference_varlen",
+    ),
+    maxsim(
+        "score_pairs:score_pairs_packed",
+        "test_scatter.py::test_scatter_matches_reference",
+        "reference:maxsim_reference_scatter",
+    ),
+    maxsim(
+        "plaid:plaid_approx_score",
+        "test_plaid.py::test_plaid_approx_score_parity",
+        "reference:plaid_approx_score_reference",
+    ),
+    maxsim(
+        "plaid:maxsim_residual",
+        "test_plaid.py::test_residual_normalize_matches_reference",
+        "reference:maxsim_residual_reference",
+    ),
+    maxsim(
+        "fused_head:maxsim_from_hidden",
+        "test_fused_head.py::test_fused_head_parity",
+        "reference:maxsim_from_hidden_reference",
+    ),
+    maxsim(
+        "padded:maxsim_padded",
+        "test_padded.py::test_maxsim_padded_matches_reference_cuda",
+        "reference:maxsim_padded_reference",
+    ),
+    maxsim(
+        "backward.unified:maxsim_backward_unified",
+        "test_backward_unified.py::test_unified_kernel_matches_reference",
+        "backward.unified:maxsim_backward_unified_reference",
+    ),
+    gym(
+        "linear.kda.fwd.triton.l2norm_fwd:l2norm",
+        "test_kda_kernels.py::test_l2norm_autograd_wrapper",
+    ),
+    gym(
+        "linear._delta_rule.gate:gate_transform",
+        "test_gate_transform.py::test_fused_softplus_matches_reference",
+    ),
+    gym(
+        "linear.kda.api:recurrent_kda", "test_kda_recurrent.py::test_recurrent_matches_naive_dense"
+    ),
+    gym(
+        "linear.gdn.api:recurrent_gdn",
+        "linear/test_gdn_fused.py::test_fused_recurrent_matches_packed_reference",
+    ),
+    gym(
+        "linear.kda.api:recurrent_kda_decode",
+        "test_kda_recurrent_decode.py::test_recurrent_decode_matches_reference",
+    ),
+    gym(
+        "linear.gdn.api:recurrent_gdn_decode",
+        "linear/test_gdn_decode.py::test_decode_matches_reference",
+    ),
+    gym(
+        "linear.kda.fwd.triton.chunk_gla_fwd_o:chunk_gla_fwd_o_gk",
+        "test_kda_kernels.py::test_chunk_gla_fwd_o_gk_tma",
+    ),
+    gym(
+        "linear.kda.masking:mask_inactive_tokens",
+        "test_kda_masking.py::test_reusable_active_token_mask_sanitizes_values_and_derivatives",
+    ),
+    gym(
+        "linear.kda.bwd.triton.chunk_kda_bwd_daqk:chunk_kda_bwd_daqk",
+        "test_kda_kernels.py::test_chunk_kda_bwd_daqk",
+    ),
+    gym(
+        "sparse.selected_attention.api:selected_attention",
+        "test_selected_attention_triton.py::test_triton_forward_half_precision",
+    ),
+]
 PAGED = [
     colossal("copy_k_to_blocked_cache", "kvcache_copy"),
     colossal("copy_kv_to_blocked_cache", "kvcache_copy"),
@@ -391,6 +487,7 @@ GROUPS = {
     "fifth": FIFTH,
     "sixth": SIXTH,
     "seventh": SEVENTH,
+    "eighth": EIGHTH,
     "paged": PAGED,
 }
 
