@@ -172,3 +172,12 @@ def test_unit_rows_and_probabilities_stay_so():
 def test_lengths_that_were_never_zero_are_not_made_so():
     _, code = drafted({"x": torch.randn(3, 64, 8), "lengths": torch.tensor([40, 17, 33])})
     assert code["lengths"] == "make.integers(batch, low=1, high=rows + 1)"
+
+
+def test_slots_that_repeat_only_a_zero_are_distinct_if_the_op_writes():
+    cache, slots = torch.randn(20, 9), torch.tensor([0, 17, 3, 0, 11, 0])
+    later = {"cache": summarise(cache), "slots": summarise(slots)}
+    cache += 1
+    draft = Draft("op", "", [], 1, "abs", "abs")
+    Inference(draft, [{name: one() for name, one in later.items()}]).run()
+    assert draft.inputs["slots"][0] == "make.indices(slots_n, rows, padding=0)"

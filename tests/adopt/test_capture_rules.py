@@ -76,6 +76,19 @@ def even_part(x):
     _copy[(len(x) // 2 * 2,)](x, y := x.new_empty(len(x) // 2 * 2), len(x), x.stride(0))
     return y
 
+def left_padded(x):
+    _copy[(size := triton.cdiv(len(x), 8) * 8,)](x, y := x.new_empty(size), len(x), x.stride(0))
+    return y
+
+def row_peaks_with_no_tail(x, lengths):
+    starts = torch.arange(len(x), device=x.device) * x.shape[1]
+    bounds = torch.stack([starts, starts + lengths], 1).flatten()
+    return launch_peaks(x.flatten(), bounds, 8)[::2]
+
+def plain_row_peaks(x, lengths):
+    beyond = torch.arange(x.shape[1], device=x.device) >= lengths[:, None]
+    return x.masked_fill(beyond, -torch.inf).amax(1)
+
 def in_words(x):
     assert len(x) * x.element_size() % 4 == 0
     _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
@@ -103,8 +116,9 @@ if __name__ == "__main__":
         function(torch.randn(9, 4, 32), table, torch.tensor([3, 11, 8, 1, 12, 5]))
     for function in (peaks, peaks_with_no_tail):
         function(torch.randn(64), torch.tensor([0, 8, 16, 32, 40, 56, 64]))
-    for function in (first_six, even_part):
+    for function in (first_six, even_part, left_padded):
         function(torch.randn(40))
+    row_peaks_with_no_tail(torch.randn(6, 32), torch.tensor([8, 32, 16, 24, 8, 16]))
     for backend in ("torch", "triton"):
         with_backends(torch.randn(40), backend)
     in_words(torch.randn(8))
@@ -147,8 +161,14 @@ def test_a_size_at_which_the_reference_has_too_little_to_give_is_left_out(tmp_pa
     assert "the reference gives only" in text
 
 
-def test_a_result_that_is_too_short_stays_a_finding(tmp_path):
-    assert "Narrowed" not in declaration_of(tmp_path, "even_part", "copied", "FAILED")
+@pytest.mark.parametrize("name", ["even_part", "left_padded"])
+def test_a_result_that_is_too_short_or_still_padded_stays_a_finding(tmp_path, name):
+    assert "multiple_of" not in declaration_of(tmp_path, name, "copied", "FAILED")
+
+
+def test_a_lost_tail_of_a_length_stays_a_finding(tmp_path):
+    text = declaration_of(tmp_path, "row_peaks_with_no_tail", "plain_row_peaks", "FAILED")
+    assert "Pinned to one call" not in text
 
 
 def test_a_rule_that_only_one_dtype_has_is_found(tmp_path):

@@ -60,13 +60,12 @@ def _cases_failing_by_layout(trying: Trying) -> Iterator[Case]:
     """Their plain twins. Other options and integers may reach reads that a plain case does not."""
     for case in itertools.islice(Schedule(trying.op, trying.dtype, 1), _SEARCHED):
         trying.declare()
-        if any(one.layout != PLAIN.layout for one in case.specs):
-            if trying.findings(
-                replace(plain := Case(case.params, case.dtype, case.seed), specs=case.specs)
-            ):
-                if trying.findings(plain):
-                    return
-                yield plain
+        plain = Case(case.params, case.dtype, case.seed)
+        is_strided = any(one.layout != PLAIN.layout for one in case.specs)
+        if is_strided and trying.findings(replace(plain, specs=case.specs)):
+            if trying.findings(plain):
+                return
+            yield plain
 
 
 def free_layouts(trying: Trying) -> None:

@@ -1,8 +1,8 @@
 """Integers that follow a rule which was not inferred, as a page table and its lengths do.
 
 If an op is right on those of a call, and fails on generated ones at the same sizes, the draft keeps
-the call's and says so. A failure on a few draws is an edge that the calls missed, and one on
-generated segments is a lost tail. Both stay findings.
+the call's and says so. Two kinds of silent failure stay findings: one on a few draws, which is an
+edge that the calls missed, and one that no tie between tensors explains, as a length's lost tail.
 """
 
 from collections.abc import Iterator, Sequence
@@ -118,6 +118,7 @@ def settle_integers(trying: Trying, infer: Infer) -> Guesses:
         if _broken_rule(trying, infer, kept):
             continue
         kept = _fewest(trying, infer, kept, loose)
-        if (raises or set(kept.recorded) - set(cuts)) and (probe := _fitted(trying, infer, kept)):
+        are_tied = len(kept.recorded) > 1 and set(kept.recorded) - set(cuts)
+        if (raises or are_tied) and (probe := _fitted(trying, infer, kept)):
             return replace(kept, tied=tuple(_ties(probe)))
     return general

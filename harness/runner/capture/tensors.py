@@ -151,8 +151,9 @@ def integer_tensor(
     pairs = zip(column, extents.values_of(bound), strict=True)
     by_chance = sum(math.prod(one.shape) ** 2 / (2 * size) for one, size in pairs if one and size)
     is_distinct = all(one.is_distinct for one in seen)
-    if writes and not (is_distinct or paddings) and all(one.is_distinct_but_zeros for one in seen):
-        is_distinct, paddings = high > 0, {0} if high else paddings
+    pads_with_zero = high and not paddings and all(one.is_distinct_but_zeros for one in seen)
+    if writes and pads_with_zero and not is_distinct:
+        is_distinct, paddings = True, {0}
     if is_distinct and (writes or by_chance > _COLLISIONS) and not bound.offset:
         count = " * ".join(one.as_factor() for one in shape) or "1"
         draft.conditions += [f"{count} <= {bound}"] * (count != str(bound))

@@ -1,6 +1,5 @@
 """Run a draft as it stands on chosen cases, to learn what the op accepts and what that costs."""
 
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -38,18 +37,6 @@ def outcome(failure: Finding) -> str:
     return f"it goes wrong in silence ({failure.kind}), which is a fault if callers may pass them"
 
 
-def _shortfall(actual: Outputs, expected: Outputs) -> str | None:
-    """Refusals that raise nothing: a wrapper's None, and a slice such as the top 8 of 5."""
-    if actual.result is None and expected.result is not None:
-        return "the kernel returns None"
-    given = tensors(actual.values)
-    for name, one in tensors(expected.values).items():
-        ours, theirs = list(given.get(name, one).shape), list(one.shape)
-        if ours != theirs and len(ours) == len(theirs) and all(map(operator.ge, ours, theirs)):
-            return f"the reference gives only {theirs} of the kernel's {ours}"
-    return None
-
-
 class _TooCostly(BaseException):
     """No handler of the user's may swallow it."""
 
@@ -80,6 +67,7 @@ class Trying:
         self.refusing = [self.dtype]  # the dtypes in which a case must be accepted
         self.accepted: list[Params] = []
         self._has_launched = False
+        self._first_shapes: dict[str, list[int]] = {}  # of the kernel's results
         self._refusals: dict[str, str | None] = {}
 
     def other(self, draft: Draft, call: int | None = None) -> "Trying":
@@ -116,12 +104,30 @@ class Trying:
                     with isolation.guard(key):
                         [actual], launches = fresh_run(op, sample, platform)
                     self._has_launched |= bool(launches)
-                    self._refusals[key] = _shortfall(actual, expected)
+                    self._refusals[key] = self._shortfall(actual, expected)
             except (KernelFault, Unsupported):
                 pass
             except Exception as error:
                 self._refusals[key] = f"{who} raises {describe(error.__cause__ or error)}"
         return self._refusals[key]
+
+    def _shortfall(self, actual: Outputs, expected: Outputs) -> str | None:
+        """Refusals that raise nothing: a wrapper's None, and a slice such as the top 8 of 5.
+
+        A result that is too large is a finding unless its size is a fixed one, or an argument.
+        """
+        if actual.result is None and expected.result is not None:
+            return "the kernel returns None"
+        given = tensors(actual.values)
+        asked = [one for one in actual.inputs.values() if type(one) is int]
+        for name, one in tensors(expected.values).items():
+            ours, theirs = list(given.get(name, one).shape), list(one.shape)
+            first = self._first_shapes.setdefault(name, ours)
+            if ours != theirs and len(ours) == len(theirs) == len(first):
+                sizes = zip(ours, theirs, first, strict=True)
+                if all(a == b or (a > b and a in (was, *asked)) for a, b, was in sizes):
+                    return f"the reference gives only {theirs} of the kernel's {ours}"
+        return None
 
     def _reference(self, sample: Sample, mode: DispatchMode | None = None) -> Outputs:
         op = self.op
