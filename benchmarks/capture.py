@@ -9,6 +9,9 @@ SOURCES is a folder with the unpacked source distributions that the group needs.
   import: vLLM's `requirements/common.txt`, and peft, accelerate, trl, datasets, evaluate, wandb,
   bitsandbytes, numba and Liger. Use `--no-deps` for those that would bring another torch.
 - sixth: xformers 0.0.32.post2 and vLLM, with tilelang.
+- eighth: late-interaction-kernels 0.4.5 and attn-gym 0.0.9.
+- paged: colossalai 0.5.0, with transformers, peft, diffusers, galore-torch and bitsandbytes. Its
+  two attention ops need a Triton that still has block pointers.
 """
 
 import argparse
@@ -57,7 +60,7 @@ def main() -> None:
     parser.add_argument("sources", type=Path)
     parser.add_argument("out", type=Path, help="a folder for the declarations and the output")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of names")
-    parser.add_argument("--group", choices=GROUPS, default="fourth")
+    parser.add_argument("--group", choices=GROUPS, default="eighth")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     subjects = GROUPS[options.group]
