@@ -4,6 +4,8 @@ import inspect
 
 import torch
 
+from kernelgauge.generate.build import build_sample
+from kernelgauge.model.case import Case
 from kernelgauge.runner.capture.calling import call_reference
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.inference import Inference, alike
@@ -167,6 +169,37 @@ def test_unit_rows_and_probabilities_stay_so():
     assert code["k"].startswith("torch.nn.functional.normalize(make.tensor(rows, cols, ")
     assert code["p"].startswith("torch.softmax(") and code["p"].endswith(".to(make.dtype)")
     assert code["x"].startswith("make.tensor(")
+
+
+def built(draft, **params):
+    scope = {}
+    exec(draft.text(), scope)
+    return build_sample(scope["op"], Case(params, torch.float32), torch.device("cpu")).steps[0]
+
+
+def test_triangular_and_symmetric_matrices_stay_so():
+    x = torch.randn(3, 8, 8)
+    draft, _ = drafted({"a": x.tril(-1), "b": x.triu(), "c": x + x.mT, "d": x})
+    a, b, c, d = built(draft, batch=2, rows=5).values()
+    assert a.any() and not a.triu().any()
+    assert b.diagonal(0, 1, 2).all() and not b.tril(-1).any()
+    assert torch.equal(c, c.mT) and d.all() and not torch.equal(d, d.mT)
+
+
+def test_masks_of_padding_and_of_floats_stay_masks():
+    padding, holes = torch.arange(9) < torch.tensor([[4], [9], [1]]), torch.arange(27) % 2
+    call = {"x": torch.randn(3, 9), "padding": padding, "holes": holes.view(3, 9).float()}
+    draft, code = drafted(call | {"flags": holes.view(3, 9).bool(), "ones": torch.ones(3, 9)})
+    inputs = built(draft, rows=6, cols=19)
+    rows = inputs["padding"].int()
+    assert rows[:, 0].all() and (rows.diff() <= 0).all() and not rows.all()
+    assert set(inputs["holes"].unique().tolist()) <= {0.0, 1.0}
+    assert code["flags"].startswith("make.integers") and code["ones"].startswith("make.tensor")
+
+
+def test_a_logarithm_of_either_sign_is_bounded_and_logits_are_not():
+    _, code = drafted(dict.fromkeys(["logits", "A_log"], torch.linspace(-1.2, 2.4, 20)))
+    assert "low=-3, high=5" in code["A_log"] and "high" not in code["logits"]
 
 
 def test_lengths_that_were_never_zero_are_not_made_so():

@@ -109,6 +109,25 @@ def with_backends(x, backend):
 def copied(x):
     return x.clone()
 
+def with_option(x, fast):
+    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
+    return y
+
+def plain_with_option(x, fast):
+    assert not fast
+    return x.clone()
+
+def but_one_undefined(x, fast):
+    return x * torch.full_like(x, len(x) - 1) / (len(x) - 1)
+
+def packed(x, state):
+    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
+    return y
+
+def plain_packed(x, state):
+    assert len(x) in (96 + 2 * len(state), 96 + 4 * len(state)) and len(state) in (16, 32)
+    return x.clone()
+
 if __name__ == "__main__":
     torch.set_default_device("cuda")
     table = torch.tensor([[5, -1, -1, -1, -1], [2, 7, 0, -1, -1], [4, 1, -1, -1, -1]] * 2)
@@ -121,6 +140,10 @@ if __name__ == "__main__":
     row_peaks_with_no_tail(torch.randn(6, 32), torch.tensor([8, 32, 16, 24, 8, 16]))
     for backend in ("torch", "triton"):
         with_backends(torch.randn(40), backend)
+    for fast in (True, False):
+        with_option(torch.randn(40), fast)
+    for n in (160, 224):
+        packed(torch.randn(n), torch.randn(32))
     in_words(torch.randn(8))
     in_words(torch.randn(10).half())
     for n in (8, 40):
@@ -185,3 +208,18 @@ def test_another_backend_and_sizes_that_a_wrapper_declines_are_left_out(tmp_path
     text = declaration_of(tmp_path, "with_backends", "copied", "PASSED")
     assert '"backend": "triton"' in text and "1 of the calls, which launched no kernel" in text
     assert "multiple_of=2),  # Narrowed" in text and "the kernel returns None" in text
+
+
+def test_a_value_of_an_option_that_the_reference_refuses_is_left_out(tmp_path):
+    text = declaration_of(tmp_path, "with_option", "plain_with_option", "PASSED")
+    assert '"fast": [False],  # Narrowed: the reference raises with True' in text
+
+
+def test_a_size_at_which_only_the_reference_is_undefined_is_left_out(tmp_path):
+    text = declaration_of(tmp_path, "with_option", "but_one_undefined", "PASSED")
+    assert "kg.size(2, 84),  # Narrowed: at 1, only the reference gives NaN" in text
+
+
+def test_a_power_of_two_that_suits_only_one_call_is_left_out(tmp_path):
+    text = declaration_of(tmp_path, "packed", "plain_packed", "PASSED")
+    assert '"n": [160, 224]' in text and '"state_n": [32]' in text

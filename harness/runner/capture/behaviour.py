@@ -5,17 +5,13 @@ from typing import Final
 
 import torch
 
-from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import same_bits, tensors
 from kernelgauge.model.case import Case
-from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.tree import is_under
 from kernelgauge.runner.capture.calling import taking
 from kernelgauge.runner.capture.trying import Trying
 from kernelgauge.runner.process import isolation
-from kernelgauge.runner.trial.fresh_run import fresh_run
-from kernelgauge.runner.trial.sides import Side
 from kernelgauge.runner.trial.workloads import dry_run
 
 _DRY_RUN_S: Final = 300.0
@@ -23,18 +19,10 @@ _DRY_RUN_S: Final = 300.0
 
 def match_results(trying: Trying) -> None:
     """A kernel often returns more than its reference, such as what its backward pass needs."""
-    draft, op, device = trying.draft, trying.op, trying.platform.device
-    sample = build_sample(op, Case(trying.seen, trying.dtype), device)
-    [expected] = Side(op, op.reference or op.kernel, sample, device, leads=True).run()
-    if isolation.loss_at(key := repr((trying.seen, trying.dtype))):
-        return
-    try:
-        with isolation.guard(key):
-            [actual], _ = fresh_run(op, sample, trying.platform)
-    except (KernelFault, Unsupported):
-        return
+    draft, sample = trying.draft, trying.sample(case := Case(trying.seen, trying.dtype))
+    expected, actual = trying.reference(sample), trying.kernel(case, sample)
     count = len(expected.result) if isinstance(expected.result, tuple | list) else 1
-    if not isinstance(actual.result, tuple | list) or expected.result is None:
+    if not actual or not isinstance(actual.result, tuple | list) or expected.result is None:
         return
     if isinstance(expected.result, torch.Tensor):
         draft.kernel = taking(draft.kernel, "0")
@@ -48,11 +36,9 @@ def match_results(trying: Trying) -> None:
 
 def _is_written(trying: Trying, argument: str) -> bool:
     """Whether the reference changes this input, in a case that has it."""
-    op, device = trying.op, trying.platform.device
     for case in itertools.islice(trying.plain_cases(), 2):
-        sample = build_sample(op, trying.showing(case, argument, must_pass=False), device)
-        [outputs] = Side(op, op.reference or op.kernel, sample, device, leads=True).run()
-        after = tensors(outputs.inputs)
+        sample = trying.sample(trying.showing(case, argument, must_pass=False))
+        after = tensors(trying.reference(sample).inputs)
         for path, before in tensors(sample.steps[0]).items():
             if is_under(path, argument) and not same_bits(before, after.get(path, before)):
                 return True
@@ -61,9 +47,8 @@ def _is_written(trying: Trying, argument: str) -> bool:
 
 def settle_writes(trying: Trying) -> None:
     """What only the kernel writes to is scratch, since there is nothing to compare it with."""
-    draft, op, device = trying.draft, trying.op, trying.platform.device
-    sample = build_sample(op, next(trying.plain_cases()), device)
-    [outputs] = Side(op, op.reference or op.kernel, sample, device, leads=True).run()
+    draft, sample = trying.draft, trying.sample(next(trying.plain_cases()))
+    outputs = trying.reference(sample)
     scratch = [name for name in draft.mutates if not _is_written(trying, name)]
     if outputs.result is None and scratch == draft.mutates:  # nothing would be left to check
         scratch = []

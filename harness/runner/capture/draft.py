@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from kernelgauge.model.options import Size
 
@@ -71,6 +71,9 @@ class Param:
         """To its value in this call."""
         self.seen, self.size, self.remark = [self.in_call(call)] * len(self.seen), None, remark
 
+    def leave_out(self, code: str, remark: str) -> None:
+        self.seen, self.remark = [None if one == code else one for one in self.seen], remark
+
     def __str__(self) -> str:
         if (size := self.size) is None:
             return f"[{', '.join(map(str, self.listed or self.values))}]"
@@ -98,6 +101,14 @@ class Made:
         return f"{self.before}make.tensor({', '.join([*self.arguments, *layout])}){self.after}"
 
 
+class Integers(NamedTuple):
+    """The integer tensors that are small enough to list."""
+
+    cuts: tuple[str, ...] = ()  # paths of those that cut a size into segments
+    loose: tuple[str, ...] = ()  # and of the rest
+    counts: tuple[int, ...] = ()  # of their elements, in each call
+
+
 @dataclass
 class Draft:
     name: str
@@ -121,10 +132,7 @@ class Draft:
     contiguous_upstream: bool = False
     cases: list[dict[str, Any]] = field(default_factory=list)
     workloads: list[int] = field(default_factory=list)  # calls
-    # Paths of integer tensors that are small enough to list, and how many integers each call has.
-    segment_forms: list[str] = field(default_factory=list)
-    loose_integers: list[str] = field(default_factory=list)
-    recorded_counts: list[int] = field(default_factory=list)
+    integers: Integers = field(default_factory=Integers)
 
     def free_name(self, wanted: Sequence[str]) -> str:
         """The first of these that is free."""

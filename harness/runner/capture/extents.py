@@ -15,9 +15,8 @@ _LEAST_TOP: Final = 3
 _SHORT_ROW: Final = 4  # a last dimension this short that never varies is a structure, like a box's
 _HEAD: Final = 256  # one this short is a head's size, and picks the kernel's tiles
 _MOST_FACTOR: Final = 8
-_BLOCKS: Final = tuple(
-    1 << at for at in range(1, 9)
-)  # sizes of chunks and of groups that share a scale
+# Sizes of chunks, and of groups that share a scale.
+_BLOCKS: Final = tuple(1 << at for at in range(1, 9))
 _LONG: Final = 16  # sizes above this are rarely neighbours by chance
 
 Sizes = Sequence[int | None]  # in each call; None where it had no such tensor

@@ -6,11 +6,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from kernelgauge.runner.capture.draft import Draft, Made
+from kernelgauge.runner.capture.draft import Draft, Integers, Made
 from kernelgauge.runner.capture.extents import Dimension, Extents
 from kernelgauge.runner.capture.seen import Seen, SeenCall, SeenGroup, SeenTensor, SeenValue
 from kernelgauge.runner.capture.segments import Segments
-from kernelgauge.runner.capture.tensors import float_tensor, integer_tensor, recorded_tensor
+from kernelgauge.runner.capture.tensors import (
+    float_tensor,
+    integer_tensor,
+    mask_tensor,
+    recorded_tensor,
+)
 
 _CASE_DTYPES: Final = ("float32", "float16", "bfloat16", "float64")
 _DIMENSIONS: Final = {1: ("n",), 2: ("rows", "cols"), 3: ("batch", "rows", "cols")}
@@ -145,20 +150,21 @@ class Inference:
         ]
         largest = sorted(set(sizes), reverse=True)[:_WORKLOADS]
         draft.workloads = [sizes.index(size) for size in largest if size]
-        self._note_integers()
+        draft.integers = self._small_integers()
         if self._guesses.recorded:
             self._pin_to_call()
 
-    def _note_integers(self) -> None:
-        draft = self._draft
+    def _small_integers(self) -> Integers:
         listed = {
             path: [len(one.integers) if one else 0 for one in column]
             for path, column in self._tensors.items()
             if any(one and one.integers for one in column)
         }
-        draft.segment_forms = [path for path in listed if path in self._segments]
-        draft.loose_integers = [path for path in listed if path not in self._segments]
-        draft.recorded_counts = list(map(sum, zip(*listed.values(), strict=True)))
+        return Integers(
+            tuple(path for path in listed if path in self._segments),
+            tuple(path for path in listed if path not in self._segments),
+            tuple(map(sum, zip(*listed.values(), strict=True))),
+        )
 
     def _recorded(self, path: str) -> SeenTensor | None:
         """The tensor as it must stay."""
@@ -267,13 +273,15 @@ class Inference:
         dtype = self._dtype(path, [one and f"torch.{one.dtype}" for one in column])
         on_gpu = any(one and not one.on_host for other in self._tensors.values() for one in other)
         moved = ".cpu()" * (on_gpu and all(one.on_host for one in column if one))
+        if kept := self._recorded(path):
+            return [recorded_tensor(kept, dtype), moved]
+        if mask := mask_tensor(draft, path, column, shape, dtype):
+            return [mask, moved]
         if next(filter(None, column)).is_float:
             return [
                 float_tensor(draft, path, column, shape, dtype.removeprefix("make.dtype")),
                 moved,
             ]
-        if kept := self._recorded(path):
-            return [recorded_tensor(kept, dtype), moved]
         if cuts := self._segments.tensor(path, draft, self._extents):
             return [cuts + f".to({dtype})" * (dtype != "torch.int64"), moved]
         return [

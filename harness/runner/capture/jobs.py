@@ -80,6 +80,7 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
     import torch
 
     from kernelgauge.runner.capture import behaviour, coincidences, layouts, narrowing, unserved
+    from kernelgauge.runner.capture.options import without_refused_options
     from kernelgauge.runner.capture.recorded import settle_integers
     from kernelgauge.runner.capture.trying import Trying
     from kernelgauge.runner.trial.platform import Platform
@@ -95,7 +96,8 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
     platform = Platform(torch.device(job.device or "cpu"), job.gpu)
     trying = Trying(draft, platform, lambda: emit(None))
     with platform.host(trying.op):
-        guesses = settle_integers(trying, infer)
+        infer = without_refused_options(trying, infer)
+        guesses = settle_integers(trying.other(infer(Guesses())), infer)
         trying = trying.other(infer(guesses), guesses.call)
         if why := trying.refusal(trying.seen):
             trying.draft.edits.append(f"with the sizes of a call that was seen, {why}")

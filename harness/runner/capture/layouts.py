@@ -58,14 +58,15 @@ def _thin_cases(trying: Trying, case: Case) -> Iterator[Case]:
 
 def _cases_failing_by_layout(trying: Trying) -> Iterator[Case]:
     """Their plain twins. Other options and integers may reach reads that a plain case does not."""
+    trying.declare()
     for case in itertools.islice(Schedule(trying.op, trying.dtype, 1), _SEARCHED):
-        trying.declare()
         plain = Case(case.params, case.dtype, case.seed)
         is_strided = any(one.layout != PLAIN.layout for one in case.specs)
         if is_strided and trying.findings(replace(plain, specs=case.specs)):
             if trying.findings(plain):
                 return
             yield plain
+            trying.declare()  # with the layouts that were tightened for it
 
 
 def free_layouts(trying: Trying) -> None:

@@ -1,6 +1,6 @@
 """Narrow a draft's params to what the op accepts. Each narrowing is marked in the file.
 
-Here a size is narrowed only where the kernel or the reference raises. A wrong value or a stray
+Here a size is narrowed only where the kernel or the reference refuses it. A wrong value or a stray
 access at a size that was never seen is what the declaration is for.
 """
 
@@ -107,7 +107,8 @@ def _powers_of_two(param: Param, seen: int, takes: Callable[[int], bool]) -> lis
     between = [3 * seen // 4] * (seen >= 4) + [3 * seen]
     if any(one.bit_count() != 1 for one in param.values) or any(map(takes, between)):
         return []
-    return list(filter(takes, (1 << at for at in range(max(param.size.high, seen).bit_length()))))
+    powers = (1 << at for at in range(max(param.size.high, seen).bit_length()))
+    return sorted({*filter(takes, powers), *param.values})
 
 
 def _narrow_size(trying: Trying, param: Param, refused: int, why: str) -> None:
@@ -127,6 +128,10 @@ def _narrow_around(trying: Trying, refused: Params, blamed: str, said: str) -> b
     draft = trying.draft
     sizes = [one for one in draft.params.values() if one.size]
     lists = draft.lists()
+    for one in (draft.params[blamed], *draft.params.values()):
+        if one.listed and refused[one.name] not in one.values:  # tried at one call, and no other
+            one.listed.remove(refused[one.name])
+            return True
 
     def cures(param: Param) -> bool:
         values = map(trying.value_of, param.values)
@@ -160,8 +165,15 @@ def _add_dtype(trying: Trying) -> bool:
     return False
 
 
+def _pin_to_calls(trying: Trying, said: str) -> None:
+    for param in (one for one in trying.draft.params.values() if one.size or one.listed):
+        param.size, param.listed, param.remark = None, [], f"Pinned: {said}"
+    trying.draft.tie(trying.draft.lists(), said)
+    trying.accepted = []
+
+
 def narrow_params(trying: Trying) -> None:
-    draft = trying.draft
+    draft, said = trying.draft, ""
     for _ in range(_MOST_NARROWINGS):
         trying.declare()
         _lower_tops(trying)
@@ -186,6 +198,7 @@ def narrow_params(trying: Trying) -> None:
             _narrow_size(trying, draft.params[name], refused[name], f"at {refused[name]}, {said}")
         elif not _narrow_around(trying, refused, name, said):
             return
+    _pin_to_calls(trying, said)
 
 
 def _code(trying: Trying, name: str, value: Any) -> Any:

@@ -5,9 +5,10 @@ the call's and says so. Two kinds of silent failure stay findings: one on a few 
 edge that the calls missed, and one that no tie between tensors explains, as a length's lost tail.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Final
+from functools import partial
+from typing import Final, NamedTuple
 
 from kernelgauge.model.case import Case
 from kernelgauge.model.findings import Finding, Kind
@@ -15,7 +16,7 @@ from kernelgauge.model.options import holds
 from kernelgauge.runner.capture import behaviour
 from kernelgauge.runner.capture.draft import Param
 from kernelgauge.runner.capture.inference import Guesses, Infer
-from kernelgauge.runner.capture.trying import Trying, outcome
+from kernelgauge.runner.capture.trying import RAISES, Trying, outcome
 
 _DRAWS: Final = 6  # that are judged; half must fail
 _REFERENCE_DRAWS: Final = 30  # that the reference must take, or a search would end in an error
@@ -25,37 +26,35 @@ _MOST_WORK: Final = 4.0
 _CALLS_TRIED: Final = 4
 
 
-def _fitted(trying: Trying, infer: Infer, guesses: Guesses) -> Trying | None:
-    """A draft that is fit to be judged at the guesses' call. None if that call is refused."""
+class _Failure(NamedTuple):
+    clause: str
+    is_refusal: bool = True  # or else it is silent
+
+
+def _judged(trying: Trying, infer: Infer, guesses: Guesses) -> Trying | _Failure:
+    """How it fails at the sizes of the guesses' call, if it does so as a rule. Else its draft."""
     probe = trying.other(infer(guesses), guesses.call)
+    cases = [Case(probe.seen, probe.dtype, seed) for seed in range(_REFERENCE_DRAWS)]
+    if clause := next(filter(None, map(probe.reference_refusal, cases)), None):
+        return _Failure(clause)
     if probe.refusal(probe.seen):
-        return None
+        return _Failure(RAISES)
     for step in (behaviour.match_results, behaviour.settle_writes):
         step(probe)
         probe.declare()
-    return probe
-
-
-def _broken_rule(trying: Trying, infer: Infer, guesses: Guesses) -> Finding | None:
-    """How it fails at the sizes of the guesses' call, if it does so as a rule."""
-    if (probe := _fitted(trying, infer, guesses)) is None:
-        return Finding(Kind.EXCEPTION, "")
-    cases = [Case(probe.seen, probe.dtype, seed) for seed in range(_REFERENCE_DRAWS)]
-    if any(map(probe.reference_raises, cases)):
-        return Finding(Kind.EXCEPTION, "")
     failures: list[Finding] = []
     for done, case in enumerate(cases[:_DRAWS], 1):
         failures += probe.findings(case)[:1]
         if failures and (failures[-1].kind is Kind.EXCEPTION or 2 * len(failures) >= _DRAWS):
-            return failures[-1]
+            return _Failure(outcome(failures[-1]), failures[-1].kind is Kind.EXCEPTION)
         if 2 * (done - len(failures)) > _DRAWS:
             break
-    return None
+    return probe
 
 
 def _call_to_keep(trying: Trying) -> int | None:
     """Of those that are cheap, the one with the most integers."""
-    counts = trying.draft.recorded_counts
+    counts = trying.draft.integers.counts
     calls = sorted((at for at, count in enumerate(counts) if count), key=lambda at: -counts[at])
     least = min(calls, key=trying.draft.size_of, default=None)
     for case, at in ((trying.case_of(at), at) for at in calls[:_CALLS_TRIED]):
@@ -89,36 +88,27 @@ def _ties(probe: Trying) -> list[str]:
     ]
 
 
-def _fewest(trying: Trying, infer: Infer, guesses: Guesses, paths: Sequence[str]) -> Guesses:
-    """With each of these generated again if that does no harm."""
-    for path in paths:
-        fewer = replace(guesses, recorded=tuple(one for one in guesses.recorded if one != path))
-        if fewer.recorded and not _broken_rule(trying, infer, fewer):
-            guesses = fewer
-    return guesses
-
-
 def settle_integers(trying: Trying, infer: Infer) -> Guesses:
     """What the draft should be inferred with, for the op to take its integers."""
     if (call := _call_to_keep(trying)) is None:
         return Guesses()
-    if not (failure := _broken_rule(trying, infer, generated := Guesses(call=call))):
+    judged, (cuts, loose, _) = partial(_judged, trying, infer), trying.draft.integers
+    if isinstance(failure := judged(Guesses(call=call)), Trying):
         return Guesses()
-    loose, cuts = trying.draft.loose_integers, trying.draft.segment_forms
     general = Guesses()
-    if failure.kind is Kind.EXCEPTION and cuts:
-        filled = _broken_rule(trying, infer, replace(generated, no_empty=True))
-        if filled is None:
+    if failure.is_refusal and cuts:
+        if isinstance(filled := judged(Guesses(call=call, no_empty=True)), Trying):
             return Guesses(no_empty=True)
-        if filled.kind is not Kind.EXCEPTION:
+        if not filled.is_refusal:
             general, failure = Guesses(no_empty=True), filled
-    raises = failure.kind is Kind.EXCEPTION
-    for paths in dict.fromkeys(filter(None, [tuple(loose), (*loose, *cuts)])):
-        kept = replace(general, call=call, recorded=paths, otherwise=outcome(failure))
-        if _broken_rule(trying, infer, kept):
+    for paths in dict.fromkeys(filter(None, [loose, loose + cuts])):
+        kept = replace(general, call=call, recorded=paths, otherwise=failure.clause)
+        if isinstance(probe := judged(kept), _Failure):
             continue
-        kept = _fewest(trying, infer, kept, loose)
-        are_tied = len(kept.recorded) > 1 and set(kept.recorded) - set(cuts)
-        if (raises or are_tied) and (probe := _fitted(trying, infer, kept)):
+        for path in loose:  # each is generated again if that does no harm
+            fewer = replace(kept, recorded=tuple(one for one in kept.recorded if one != path))
+            if fewer.recorded and isinstance(other := judged(fewer), Trying):
+                kept, probe = fewer, other
+        if failure.is_refusal or (len(kept.recorded) > 1 and set(kept.recorded) - set(cuts)):
             return replace(kept, tied=tuple(_ties(probe)))
     return general

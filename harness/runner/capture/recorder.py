@@ -98,26 +98,19 @@ def _callers(frame: FrameType | None) -> tuple[str, ...]:
     return tuple(found)
 
 
-def count_launches(jit: Any) -> None:
-    """`jit` is Triton's module of that name."""
-    subscript = jit.KernelInterface.__getitem__
-
-    def counted(kernel: Any, grid: Any) -> Any:
-        _launches[threading.get_ident()] += 1
-        return subscript(kernel, grid)
-
-    jit.KernelInterface.__getitem__ = counted
-
-
-def watch_launches(jit: Any, folder: Path) -> None:
-    """`jit` is Triton's module of that name."""
+def watch_launches(jit: Any, folder: Path | None) -> None:
+    """Count them, and with a `folder` keep who makes them. `jit` is Triton's module."""
     subscript, seen = jit.KernelInterface.__getitem__, set[SeenLaunch]()
 
     def watched(kernel: Any, grid: Any) -> Any:
+        _launches[threading.get_ident()] += 1
         inner = kernel
         while hasattr(inner, "fn"):  # through autotuners and heuristics
             inner = inner.fn
-        if (launch := SeenLaunch(inner.__name__, _callers(sys._getframe(1)))) not in seen:
+        if (
+            folder
+            and (launch := SeenLaunch(inner.__name__, _callers(sys._getframe(1)))) not in seen
+        ):
             seen.add(launch)
             keep(folder, launch)
         return subscript(kernel, grid)

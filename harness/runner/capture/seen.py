@@ -27,7 +27,9 @@ class SeenTensor:
     total: int = 0  # of integers
     longest_step: int = 0  # from one integer to the next
     integers: tuple[int, ...] = ()  # all of them, if they are few
-    row_rule: str = ""  # "unit" if all rows have a norm of 1, "sum" if they are probabilities
+    rule: str = ""  # that its floats follow: a key of `tensors.RULES`
+    is_binary: bool = False  # it holds only zeros and ones
+    is_padded_mask: bool = False  # and each row has ones, and then any zeros
     changed: bool = False  # by the call
 
 

@@ -116,7 +116,7 @@ class Segments:
                     f"make.offsets({count}, {spare}) + torch.arange({count.plus(1)})"
                 )
                 draft.conditions.append(f"{count} <= {total}")
-                draft.remark(path.partition("[")[0], "Narrowed: with an empty segment it raises.")
+                draft.remark(path.partition("[")[0], "Narrowed: it refuses an empty segment.")
         return template.format(self._names[cuts])
 
     def tensor(self, path: str, draft: Draft, extents: Extents) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelgauge.model.options import WAIVABLE
 from kernelgauge.runner.capture.functions import Named
-from kernelgauge.runner.capture.recorder import Recorder, count_launches, watch_launches
+from kernelgauge.runner.capture.recorder import Recorder, watch_launches
 
 _never_closed = contextlib.ExitStack()
 
@@ -75,7 +75,7 @@ def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> N
         )
         for module, _ in aliases
     }
-    watch = count_launches if hooks else functools.partial(watch_launches, folder=Path(folder))
+    watch = functools.partial(watch_launches, folder=None if hooks else Path(folder))
     sys.meta_path.insert(0, _AfterImport(hooks | {"triton.runtime.jit": watch}))
     for module in hooks:
         as_run = (module, module.rpartition(".")[2] + ".py")

@@ -45,6 +45,24 @@ def _row_rule(values: torch.Tensor) -> str:
     return next((rule for rule, one in measures.items() if (one - 1).abs().max() < _NEAR_ONE), "")
 
 
+def _matrix_rule(values: torch.Tensor) -> str:
+    if values.dim() < 2 or not _LEAST_ROWS <= values.shape[-1] == values.shape[-2]:
+        return ""
+    above, below = bool(values.triu(1).any()), bool(values.tril(-1).any())
+    if above == below:
+        is_symmetric = above and values.min() < values.max() and torch.equal(values, values.mT)
+        return "symmetric" * bool(is_symmetric)
+    strictly = "" if values.diagonal(0, -2, -1).any() else "strictly "
+    return strictly + ("upper" if above else "lower")
+
+
+def _of_mask(tensor: torch.Tensor) -> dict[str, bool]:
+    rows = torch.atleast_1d(tensor.detach().float())
+    is_binary = bool(((rows == 0) | (rows == 1)).all())
+    is_padded = is_binary and bool(rows[..., 0].all() and (rows.diff() <= 0).all())
+    return {"is_binary": is_binary, "is_padded_mask": is_padded}
+
+
 def _of_tensor(tensor: torch.Tensor) -> SeenTensor:
     facts: dict[str, Any] = {}
     is_float = tensor.is_floating_point() or tensor.is_complex()
@@ -53,7 +71,9 @@ def _of_tensor(tensor: torch.Tensor) -> SeenTensor:
     elif tensor.numel() and not tensor.is_complex():
         values = tensor.detach().float().nan_to_num(0, 0, 0)
         facts = {"low": float(values.min()), "high": float(values.max())}
-        facts["row_rule"] = _row_rule(values)
+        facts["rule"] = _row_rule(values) or _matrix_rule(values)
+    if facts and 0 <= facts["low"] <= facts["high"] <= 1:
+        facts |= _of_mask(tensor)
     return SeenTensor(
         tuple(tensor.shape),
         tensor.stride(),

@@ -16,9 +16,14 @@ _LOOSEST_BOUND: Final = 4  # times the largest index, for a size to be taken for
 _COLLISIONS: Final = 3  # that chance would have made, for indices to be taken for distinct
 _PADDED_SHARE: Final = 0.2
 _PACKED: Final = 1 << 30  # integers that reach this, and are no indices, use all their bits
-_ROW_RULES: Final = {  # the code around a float32 tensor, and what was seen
+RULES: Final = {  # the code around a float32 tensor, and what was seen
     "unit": ("torch.nn.functional.normalize(", ", dim=-1)", "Every row had a norm of 1."),
     "sum": ("torch.softmax(", ", dim=-1)", "Every row had a sum of 1."),
+    "symmetric": ("(lambda x: x + x.mT)(", ")", "It was symmetric."),
+    "lower": ("torch.tril(", ")", "It was zero above the diagonal."),
+    "upper": ("torch.triu(", ")", "It was zero below the diagonal."),
+    "strictly lower": ("torch.tril(", ", -1)", "It was zero on and above the diagonal."),
+    "strictly upper": ("torch.triu(", ", 1)", "It was zero on and below the diagonal."),
 }
 
 Column = Sequence[SeenTensor | None]  # in each call
@@ -34,8 +39,10 @@ def _outward(value: float, up: bool) -> float:
     return float(f"{(math.ceil if up else math.floor)(value / unit) * unit:.3g}")
 
 
-def _float_range(seen: Sequence[SeenTensor]) -> tuple[float, float] | None:
+def _float_range(argument: str, seen: Sequence[SeenTensor]) -> tuple[float, float] | None:
     low, high = min(one.low for one in seen), max(one.high for one in seen)
+    if "log" in argument.lower().split("_") and high > 0:  # its exponential soon overflows
+        return _outward(min(2 * low, -1), up=False), _outward(max(2 * high, 1), up=True)
     counts = [math.prod(one.shape) for one in seen]
     is_scale = max(counts) == 1
     # Ones and zeros are how weights and states start, and say nothing of their range.
@@ -63,8 +70,8 @@ def float_tensor(
         parts = [*map(str, shape), "2", *["grad=True"] * any(one.grad for one in seen)]
         parts.append(f"dtype={dtype}.to_real()")
         return Made(path, parts, "True", before="torch.view_as_complex(", after=")")
-    if len(rules := {one.row_rule for one in seen}) == 1 and (rule := rules.pop()):
-        before, after, said = _ROW_RULES[rule]
+    if len(rules := {one.rule for one in seen}) == 1 and (rule := rules.pop()):
+        before, after, said = RULES[rule]
         draft.remark(argument, said)
         parts = [*dims, *["grad=True"] * any(one.grad for one in seen), "dtype=torch.float32"]
         after += f".to({dtype or 'make.dtype'})" * (dtype != "torch.float32")
@@ -77,7 +84,7 @@ def float_tensor(
     ):
         dims[-2:], after, strided = dims[:-3:-1], ".mT", []
     options = ["grad=True"] * any(one.grad for one in seen) + [f"dtype={dtype}"] * bool(dtype)
-    if filled(column) and (bounds := _float_range(filled(column))):
+    if filled(column) and (bounds := _float_range(argument, filled(column))):
         options += [f"low={bounds[0]:g}", f"high={bounds[1]:g}"]
         low, high = min(one.low for one in filled(column)), max(one.high for one in filled(column))
         span = f"only at {low:.3g}" if low == high else f"from {low:.3g} to {high:.3g}"
@@ -90,6 +97,27 @@ def float_tensor(
         else "False"
     )
     return Made(path, [*dims, *options], seen_as, after=after)
+
+
+def mask_tensor(
+    draft: Draft, path: str, column: Column, shape: Sequence[Extent], dtype: str
+) -> str | None:
+    """For a mask of padding, or floats that were all zeros and ones. None for anything else."""
+    seen, argument = filled(column), path.partition("[")[0]
+    mixed = sum(math.prod(one.shape) for one in seen if one.low < one.high)
+    if mixed < _EVIDENT or any(one.grad or not one.is_binary for one in seen):
+        return None
+    if all(one.is_padded_mask for one in seen):
+        draft.remark(argument, "Every row had ones, and then only zeros.")
+        *rows, cols = map(str, shape)
+        lengths = (
+            f"make.integers({', '.join([*rows, '1'])}, low=1, high={shape[-1].as_factor()} + 1)"
+        )
+        return f"(torch.arange({cols}) < {lengths})" + f".to({dtype})" * (dtype != "torch.bool")
+    if not seen[0].is_float:
+        return None
+    draft.remark(argument, "It held only zeros and ones.")
+    return f"make.integers({', '.join(map(str, shape))}, low=0, high=2).to({dtype})"
 
 
 def _bound(extents: Extents, column: Column) -> Extent | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -27,11 +27,14 @@ from kernelgauge.runner.trial.sides import Outputs, Side
 
 Params = dict[str, Any]
 
+RAISES: Final = "it raises"
+_UNDEFINED: Final = "only the reference gives NaN"
+
 
 def outcome(failure: Finding) -> str:
     """As a clause, for a remark on why something is pinned."""
     if failure.kind is Kind.EXCEPTION:
-        return "it raises"
+        return RAISES
     if failure.kind is Kind.FALLBACK:
         return "it launches no Triton kernel"
     return f"it goes wrong in silence ({failure.kind}), which is a fault if callers may pass them"
@@ -91,19 +94,14 @@ class Trying:
         return next(filter(None, (self.refusal_in(one, params) for one in self.refusing)), None)
 
     def refusal_in(self, dtype: torch.dtype, params: Params) -> str | None:
-        if (key := repr((params, dtype))) not in self._refusals:
-            self._beat()
-            op, platform, who = self.op, self.platform, "the builder"
-            self._refusals[key] = None
+        if (key := repr(case := Case(params, dtype))) not in self._refusals:
+            self._refusals[key], who = None, "the builder"
             try:
-                sample = build_sample(op, Case(params, dtype), platform.device)
+                sample = self.sample(case)
                 who = "the reference"
-                expected = self._reference(sample)
+                expected = self.reference(sample)
                 who = "the kernel"
-                if not isolation.loss_at(key):
-                    with isolation.guard(key):
-                        [actual], launches = fresh_run(op, sample, platform)
-                    self._has_launched |= bool(launches)
+                if actual := self.kernel(case, sample):
                     self._refusals[key] = self._shortfall(actual, expected)
             except (KernelFault, Unsupported):
                 pass
@@ -112,7 +110,7 @@ class Trying:
         return self._refusals[key]
 
     def _shortfall(self, actual: Outputs, expected: Outputs) -> str | None:
-        """Refusals that raise nothing: a wrapper's None, and a slice such as the top 8 of 5.
+        """Refusals that raise nothing: None, NaN, and a slice such as the top 8 of 5.
 
         A result that is too large is a finding unless its size is a fixed one, or an argument.
         """
@@ -127,30 +125,48 @@ class Trying:
                 sizes = zip(ours, theirs, first, strict=True)
                 if all(a == b or (a > b and a in (was, *asked)) for a, b, was in sizes):
                     return f"the reference gives only {theirs} of the kernel's {ours}"
+            if ours == theirs and (one.isnan() & ~given.get(name, one).isnan()).any():
+                return _UNDEFINED
         return None
 
-    def _reference(self, sample: Sample, mode: DispatchMode | None = None) -> Outputs:
+    def sample(self, case: Case) -> Sample:
+        self._beat()
+        return build_sample(self.op, case, self.platform.device)
+
+    def kernel(self, case: Case, sample: Sample) -> Outputs | None:
+        """None if it has a fault there, which is for the check to find."""
+        if isolation.loss_at(key := repr(case)):
+            return None
+        try:
+            with isolation.guard(key):
+                [actual], launches = fresh_run(self.op, sample, self.platform)
+        except (KernelFault, Unsupported):
+            return None
+        self._has_launched |= bool(launches)
+        return actual
+
+    def reference(self, sample: Sample, mode: DispatchMode | None = None) -> Outputs:
         op = self.op
         [outputs] = Side(
             op, op.reference or op.kernel, sample, self.platform.device, mode, leads=True
         ).run()
         return outputs
 
-    def reference_raises(self, case: Case) -> bool:
-        self._beat()
+    def reference_refusal(self, case: Case) -> str | None:
+        """As a clause. The kernel is run only to see whether it shares a NaN."""
         try:
-            self._reference(build_sample(self.op, case, self.platform.device))
+            expected = self.reference(sample := self.sample(case))
+            has_nan = any(one.isnan().any() for one in tensors(expected.values).values())
+            actual = self.kernel(case, sample) if has_nan else None
         except Exception:
-            return True
-        return False
+            return RAISES
+        return self._shortfall(actual, expected) if actual else None
 
     def findings(self, case: Case, *, judged: bool = True) -> tuple[Finding, ...]:
-        self._beat()
-        op, platform = self.op if judged else replace(self.op, reference=None), self.platform
+        op, launches = self.op if judged else replace(self.op, reference=None), self._has_launched
         try:
-            sample = build_sample(op, case, platform.device)
             return run_trial(
-                op, sample, platform, effort=Effort.HASTY, expects_launch=self._has_launched
+                op, self.sample(case), self.platform, effort=Effort.HASTY, expects_launch=launches
             ).findings
         except DeclarationError as error:
             return (Finding(Kind.EXCEPTION, str(error)),)
@@ -162,7 +178,7 @@ class Trying:
         """This case, or one with another flag set, where an input is neither None nor broadcast."""
 
         def elements(one: Case) -> int:
-            inputs = tensors(build_sample(self.op, one, self.platform.device).steps[0])
+            inputs = tensors(self.sample(one).steps[0])
             return sum(item.numel() for path, item in inputs.items() if is_under(path, argument))
 
         unset = (name for name, value in case.params.items() if value is False)
@@ -174,10 +190,8 @@ class Trying:
 
     def costs_more(self, params: Params, most: float) -> bool | None:
         """Whether the reference does more work, at which it is stopped. None if it raises."""
-        self._beat()
         try:
-            sample = build_sample(self.op, Case(params, self.dtype), self.platform.device)
-            self._reference(sample, _Meter(most))
+            self.reference(self.sample(Case(params, self.dtype)), _Meter(most))
         except _TooCostly:
             return True
         except Exception:
