@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from torch._library.triton import set_wrap_triton_enabled
 from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -26,9 +27,11 @@ class DispatchMode(TorchDispatchMode):
         """Force compiled functions to run eagerly while this dispatch mode is active.
 
         Torch does that anyway under a dispatch mode, but raises for one with `fullgraph=True`.
+        Likewise `wrap_triton` launches its kernel directly, as it does inside a `triton_op`.
         """
         stances = vars(self).setdefault("_stances", [])
         stances.append(contextlib.ExitStack())
+        stances[-1].enter_context(set_wrap_triton_enabled(False))
         if dynamo_is_loaded():
             stances[-1].enter_context(torch.compiler.set_stance("force_eager"))
         return super().__enter__()

@@ -3,14 +3,17 @@ import torch
 from checking import declare, load, search
 from host_kernels import add_one, add_one_kernel
 
+import kernelgauge as kg
 from kernelgauge.bridge import dry_run, impersonate, session
 
 
-@torch.library.triton_op("kg_bridge::opened", mutates_args=())
-def opened(x: torch.Tensor) -> torch.Tensor:
+def wrapped(x: torch.Tensor) -> torch.Tensor:
     out = torch.empty(x.shape, device="cuda")
     torch.library.wrap_triton(add_one_kernel)[(1,)](x, out, x.numel(), BLOCK=16)
     return out
+
+
+opened = torch.library.triton_op("kg_bridge::opened", wrapped, mutates_args=())
 
 
 def asks_about_the_gpu(x):
@@ -35,6 +38,16 @@ def test_a_dry_run_sees_through_torch_compile(fullgraph):
     with dry_run() as dry:
         torch.compile(add_one, fullgraph=fullgraph)(torch.ones(1 << 30, device="cuda"))
     assert len(dry.launches) == 1
+
+
+def test_wrap_triton_outside_an_operator_has_a_dry_run_and_an_exact_run():
+    with dry_run() as dry:
+        wrapped(torch.ones(1 << 30, device="cuda"))
+    assert len(dry.launches) == 1
+    x = torch.linspace(1, 2, 8).bfloat16()
+    kg.assert_matches(wrapped, lambda x: x.float() + 1, {"x": x.float()})
+    with pytest.raises(AssertionError, match="in float64"):
+        kg.assert_matches(lambda x: wrapped(x).bfloat16(), lambda x: (x + 1) * 1.0001, {"x": x})
 
 
 def test_traced_code_sees_fake_cuda():
