@@ -50,8 +50,11 @@ def compare_exact(
 
     `as_they_are` has what the kernel and the reference gave with their roundings.
     An element that is not finite on either side is left to the comparison of the kernel as it is.
+    An integer that is right as it is hides no error, and a bisection may need rounding to end.
     """
     error = distance(exact, expected)
+    if not (dtype.is_floating_point or dtype.is_complex):
+        error.masked_fill_(as_they_are[0] == expected, 0)
     if dtype not in WIDER:
         width = torch.zeros_like(error) + approximation
     else:

@@ -95,6 +95,30 @@ def test_a_result_that_is_scaled_by_a_hair_fails_in_bfloat16(name):
         kg.assert_matches(lambda x: kernel(x, SLIP), reference, {"x": x})
 
 
+@triton.jit
+def _above_second(x_ptr, out_ptr, rank):
+    x = tl.load(x_ptr + tl.arange(0, 16)).to(tl.float32)
+    low, high = tl.min(x), tl.max(x)
+    for _ in range(32):  # enough to meet in float32, and not in float64
+        middle = (low + high) / 2
+        is_below = tl.sum((x >= middle).to(tl.int32)) >= rank
+        low, high = tl.where(is_below, middle, low), tl.where(is_below, high, middle)
+    tl.store(out_ptr + tl.arange(0, 16), (x > low).to(tl.int32))
+
+
+def test_an_integer_that_needs_rounding_to_be_right_passes():
+    def kernel(x, rank=2):
+        _above_second[(1,)](x, out := torch.empty(16, dtype=torch.int32), rank)
+        return out
+
+    def reference(x):
+        return (x > x.topk(2).values[1]).int()
+
+    kg.assert_matches(kernel, reference, {"x": values(16)})
+    with pytest.raises(AssertionError, match="1 of 16 elements wrong"):
+        kg.assert_matches(lambda x: kernel(x, 3), reference, {"x": values(16)})
+
+
 def test_so_does_a_gradient_and_a_later_step():
     x = values(16).requires_grad_()
     with pytest.raises(AssertionError, match=r"gradient: x\.grad"):
