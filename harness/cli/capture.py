@@ -121,6 +121,10 @@ def command(
     if out and not is_stream(out):
         if out.suffix != ".py":
             raise UsageError(f"--out must end in .py, not {out}")
+        imported = [one.module.partition(".")[0] for one in named if one]
+        if out.stem in imported and not out.with_name("__init__.py").exists():
+            advice = f"name it {out.stem}_ops.py, say"
+            raise UsageError(f"{out} would hide the module {out.stem}, which it imports: {advice}")
         if out.exists() and out.stat().st_size and not force:
             raise UsageError(f"{out} exists: name another file, or replace it with --force")
     options = common.with_defaults(device=device, gpu=gpu)

@@ -315,6 +315,12 @@ def test_wrong_usage_writes_nothing(tmp_path, kernel, command, said):
     assert (code, said in output, (tmp_path / "ops.py").exists()) == (2, True, False), output
 
 
+def test_a_file_that_would_hide_the_library_is_refused(tmp_path):
+    options = ["--kernel", "norms.rms:f", "--reference", "plain:f", "--out", "norms.py"]
+    code, output = kernelgauge(tmp_path, "capture", *options, "--", "true")
+    assert (code, "norms.py would hide the module norms" in output) == (2, True), output
+
+
 ROTATING = (
     TRITON
     + """

@@ -120,6 +120,14 @@ def plain_with_option(x, fast):
 def but_one_undefined(x, fast):
     return x * torch.full_like(x, len(x) - 1) / (len(x) - 1)
 
+def with_pairs(x, angles):
+    assert 2 * len(angles) <= len(x)
+    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
+    return y
+
+def plain_with_pairs(x, angles):
+    return x.clone()
+
 def packed(x, state):
     _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
     return y
@@ -144,6 +152,7 @@ if __name__ == "__main__":
         with_option(torch.randn(40), fast)
     for n in (160, 224):
         packed(torch.randn(n), torch.randn(32))
+    with_pairs(torch.randn(64), torch.randn(16))
     in_words(torch.randn(8))
     in_words(torch.randn(10).half())
     for n in (8, 40):
@@ -223,3 +232,8 @@ def test_a_size_at_which_only_the_reference_is_undefined_is_left_out(tmp_path):
 def test_a_power_of_two_that_suits_only_one_call_is_left_out(tmp_path):
     text = declaration_of(tmp_path, "packed", "plain_packed", "PASSED")
     assert '"n": [160, 224]' in text and '"state_n": [32]' in text
+
+
+def test_room_for_pairs_is_not_taken_for_a_multiple(tmp_path):
+    text = declaration_of(tmp_path, "with_pairs", "plain_with_pairs", "PASSED")
+    assert "2 * angles_n <= n" in text and "%" not in text

@@ -33,7 +33,9 @@ def _divisions(trying: Trying, refused: Params) -> Iterator[str]:
         if always and (rest := -refused[whole] % refused[part]):
             # A change to either must cure it, since round sizes divide each other by chance.
             cures = refused | {part: 1}, refused | {whole: refused[whole] + rest}
-            if not any(map(trying.refusal, cures)):
+            # And a larger size that is no multiple must not, or it only had to be large enough.
+            beyond = refused | {whole: refused[whole] + rest + 1}
+            if not any(map(trying.refusal, cures)) and trying.refusal(beyond):
                 yield f"{whole} % {part} == 0"
 
 
@@ -51,7 +53,7 @@ def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
     draft, calls = trying.draft, _numbers(trying.draft)
     sizes = [*(one for shape in draft.shapes.values() for one in shape), *draft.scalars]
     extents = dict.fromkeys(
-        [Extent((name,)) for name in calls[0]]
+        [Extent((name,), factor) for factor in (1, 2) for name in calls[0]]  # as for pairs
         + [
             one
             for one in sizes
@@ -63,6 +65,7 @@ def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
         for less, more in itertools.permutations(extents, 2)
         for gap in range(len(_SIGNS))
         if less.names != more.names
+        and (more.factor == 1 or more in sizes)
         and blamed in (*less.names, *more.names)
         and _excess((less, gap, more), refused) > 0
         and all(_excess((less, gap, more), call) <= 0 for call in calls)
