@@ -6,10 +6,13 @@ import torch
 
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import Case
+from kernelgauge.runner.capture import narrowing
 from kernelgauge.runner.capture.calling import call_reference
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.inference import Inference, alike
 from kernelgauge.runner.capture.summary import summarise
+from kernelgauge.runner.capture.trying import Trying
+from kernelgauge.runner.trial.platform import Platform
 
 
 def drafted(*calls):
@@ -200,6 +203,14 @@ def test_masks_of_padding_and_of_floats_stay_masks():
 def test_a_logarithm_of_either_sign_is_bounded_and_logits_are_not():
     _, code = drafted(dict.fromkeys(["logits", "A_log"], torch.linspace(-1.2, 2.4, 20)))
     assert "low=-3, high=5" in code["A_log"] and "high" not in code["logits"]
+
+
+def test_a_draft_that_is_still_refused_after_all_narrowings_keeps_to_the_calls(monkeypatch):
+    monkeypatch.setattr(narrowing, "_MOST_NARROWINGS", 1)
+    draft, _ = drafted({"x": torch.randn(10, 21)}, {"x": torch.randn(14, 15)})
+    draft.kernel = draft.reference = "lambda x: x.reshape(210)"
+    narrowing.narrow_params(Trying(draft, Platform(torch.device("cpu"), "H100"), lambda: None))
+    assert "(rows, cols) in [(10, 21), (14, 15)]" in draft.text()
 
 
 def test_lengths_that_were_never_zero_are_not_made_so():

@@ -170,6 +170,7 @@ def _pin_to_calls(trying: Trying, said: str) -> None:
         param.size, param.listed, param.remark = None, [], f"Pinned: {said}"
     trying.draft.tie(trying.draft.lists(), said)
     trying.accepted = []
+    trying.declare()
 
 
 def narrow_params(trying: Trying) -> None:
