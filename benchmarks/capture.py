@@ -10,6 +10,8 @@ SOURCES is a folder with the unpacked source distributions that the group needs.
   bitsandbytes, numba and Liger. Use `--no-deps` for those that would bring another torch.
 - sixth: xformers 0.0.32.post2 and vLLM, with tilelang.
 - eighth: late-interaction-kernels 0.4.5 and attn-gym 0.0.9.
+- ninth: vtx 1.1.0 and rwkv-ops 0.9.0, with keras 3.11 and `KERNEL_TYPE=triton`. The tests of
+  rwkv-ops delete `~/.triton/cache`, so give the run a `HOME` of its own.
 - paged: colossalai 0.5.0, with transformers, peft, diffusers, galore-torch and bitsandbytes. Its
   two attention ops need a Triton that still has block pointers.
 """
@@ -22,7 +24,8 @@ import time
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from capture_subjects import FEWER_SHAPES, GROUPS, OPTIONS, Subject
+from capture_libraries import FEWER_SHAPES, OPTIONS, Subject
+from capture_subjects import GROUPS
 
 from kernelgauge.cli.common import cores
 
@@ -60,7 +63,7 @@ def main() -> None:
     parser.add_argument("sources", type=Path)
     parser.add_argument("out", type=Path, help="a folder for the declarations and the output")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of names")
-    parser.add_argument("--group", choices=GROUPS, default="eighth")
+    parser.add_argument("--group", choices=GROUPS, default="ninth")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     subjects = GROUPS[options.group]

@@ -1,77 +1,19 @@
 """The ops that `capture.py` records, with their tests, in the groups in which they were added."""
 
-from typing import NamedTuple
-
-
-class Subject(NamedTuple):
-    name: str
-    folder: str
-    kernel: str
-    reference: str
-    tests: str
-
-
-def conch(name: str, module: str, tests: str, reference_module: str = "") -> Subject:
-    kernel = f"conch.ops.{module}:{name}"
-    reference = f"conch.reference.{reference_module or module}:{name}"
-    return Subject(f"conch_{name}", "conch*", kernel, reference, f"tests/{tests}_test.py")
-
-
-def cce(kernel: str, tests: str) -> Subject:
-    name = kernel.partition(":")[2]
-    return Subject(
-        name,
-        "cut_cross*",
-        f"cut_cross_entropy.{kernel}",
-        f"cce_references:{name}",
-        f"tests/{tests}",
-    )
-
-
-def liger(name: str, function: str, test: str, module: str = "") -> Subject:
-    module = module or name
-    kernel = f"liger_kernel.ops.{module}:Liger{function}Function.apply"
-    tests = f"test/transformers/test_{module}.py::test_{test}"
-    return Subject(f"liger_{name}", "liger*", kernel, f"liger_references:{name}", tests)
-
-
-def axolotl(kernel: str, tests: str, reference: str = "") -> Subject:
-    name = reference if reference.isidentifier() else kernel.partition(":")[2]
-    if ":" not in reference:
-        reference = f"axolotl_references:{name}"
-    return Subject(f"axolotl_{name}", "axolotl*", f"axolotl.{kernel}", reference, f"tests/{tests}")
-
-
-def vllm(kernel: str, tests: str, reference: str = "") -> Subject:
-    name = kernel.partition(":")[2]
-    reference = reference or f"vllm_references:{name}"
-    return Subject(f"vllm_{name}", "vllm*", f"vllm.{kernel}", reference, f"tests/kernels/{tests}")
-
-
-def xformers(kernel: str, tests: str) -> Subject:
-    name = kernel.partition(":")[2]
-    kernel, reference = f"xformers.ops.{kernel}", f"xformers_references:{name}"
-    return Subject(f"xformers_{name}", "xformers*", kernel, reference, f"tests/{tests}")
-
-
-def colossal(name: str, tests: str) -> Subject:
-    kernel, reference = f"colossalai.kernel.triton:{name}", f"colossal_references:{name}"
-    tests = f"tests/test_infer/test_kernels/triton/test_{tests}.py"
-    return Subject(f"colossal_{name}", "colossalai*", kernel, reference, tests)
-
-
-def maxsim(kernel: str, tests: str, reference: str = "") -> Subject:
-    """`reference` is the library's own, if it has one."""
-    name, package = kernel.partition(":")[2], "late_interaction_kernels"
-    reference = f"{package}.{reference}" if reference else f"maxsim_references:{name}"
-    return Subject(f"lik_{name}", "late_inter*", f"{package}.{kernel}", reference, f"tests/{tests}")
-
-
-def gym(kernel: str, tests: str) -> Subject:
-    name = kernel.partition(":")[2]
-    kernel, reference = f"attn_gym.{kernel}", f"gym_references:{name}"
-    return Subject(f"gym_{name}", "attn_gym*", kernel, reference, f"test/{tests}")
-
+from capture_libraries import (
+    Subject,
+    axolotl,
+    cce,
+    colossal,
+    conch,
+    gym,
+    liger,
+    maxsim,
+    rwkv,
+    vllm,
+    vortex,
+    xformers,
+)
 
 FIRST = [
     conch("silu_and_mul", "activation.silu_and_mul", "silu_and_mul"),
@@ -470,6 +412,64 @@ EIGHTH = [
         "test_selected_attention_triton.py::test_triton_forward_half_precision",
     ),
 ]
+CHUNK_TEST = "gdn_chunk_triton.py::test_chunk_triton_fwd_vs_native"
+NINTH = [
+    vortex(
+        "hcl_interface:_hcl_compute_filter",
+        "test_hcl_kernel.py::test_hcl_compute_filter_masks_ragged_tile",
+    ),
+    vortex(
+        "hcl_interface:_hcl_bias_residual_gate",
+        "test_hcl_kernel.py::test_hcl_bias_residual_gate_masks_ragged_tile",
+    ),
+    vortex("hcl_interface:hcl_fft_conv", "test_hcl_adapter.py"),
+    vortex(
+        "hcm_interface:_hcm_complex_mul",
+        "test_hcm_kernel.py::test_hcm_complex_mul_masks_ragged_tail",
+    ),
+    vortex(
+        "hcm_interface:_hcm_bias_residual",
+        "test_hcm_kernel.py::test_hcm_bias_residual_masks_ragged_tile",
+    ),
+    vortex(
+        "hcm_interface:hcm_fft_conv", "test_hcm_adapter.py::test_hcm_fft_conv_matches_fftconv_func"
+    ),
+    vortex("hcs_interface:hcs_depthwise_conv", "test_hcs_kernel.py"),
+    vortex("hcs_interface:hcs_conv", "test_hcs_adapter.py"),
+    rwkv(
+        "mhc_kernel.torch_triton_op.mhc_pre_op:mhc_pre_op_fused",
+        "mhc_pre_op.py::test_mhc_pre_op_backward",
+    ),
+    rwkv(
+        "mhc_kernel.torch_triton_op.mhc_post_op:mhc_post_op",
+        "mhc_post_op.py::test_mhc_post_op_backward",
+    ),
+    rwkv(
+        "gdn_recurrent.torch_triton_kernel:gated_delta_net_recurrent",
+        "gdn_recurrent_triton.py::test_gdn_triton_recurrent_backward",
+    ),
+    rwkv(
+        "gdn_recurrent.torch_triton_kernel:gated_delta_net_recurrent_inference",
+        "gdn_recurrent_triton.py::test_gdn_triton_inference_matches_native",
+    ),
+    rwkv(
+        "gdn_recurrent.torch_triton_kernel:gated_delta_net_recurrent_single_step",
+        "gdn_recurrent_triton.py::test_gdn_triton_single_step_matches_native",
+    ),
+    rwkv(
+        "rwkv7_kernel.torch_triton_kernel:generalized_delta_rule",
+        "rwkv7_triton.py::test_rwkv7_triton_forward_state",
+    ),
+    rwkv(
+        "rwkv7_sane_kernel.torch_triton_kernel:generalized_delta_rule_sane",
+        "rwkv7_sane_triton.py::test_rwkv7_sane_triton_forward_state",
+    ),
+    rwkv("gdn_chunk.torch_triton_kernel:gated_delta_net_chunk", CHUNK_TEST),
+    rwkv("gdn_chunk.triton:gdn_chunk_l2norm_fwd", CHUNK_TEST),
+    rwkv("gdn_chunk.triton:chunk_local_cumsum", CHUNK_TEST),
+    rwkv("gdn_chunk.triton:gdn_chunk_fwd_intra", CHUNK_TEST),
+    rwkv("gdn_chunk.triton:gdn_chunk_recompute_w_u", CHUNK_TEST),
+]
 PAGED = [
     colossal("copy_k_to_blocked_cache", "kvcache_copy"),
     colossal("copy_kv_to_blocked_cache", "kvcache_copy"),
@@ -488,14 +488,6 @@ GROUPS = {
     "sixth": SIXTH,
     "seventh": SEVENTH,
     "eighth": EIGHTH,
+    "ninth": NINTH,
     "paged": PAGED,
 }
-
-LOSSES = ["kl_div", "tvd", "jsd", "cross_entropy"]
-LOSSES += ["fused_linear_cross_entropy", "fused_linear_jsd", "fused_linear_kl_div"]
-# The next larger shape of these tests takes minutes on a CPU.
-FEWER_SHAPES = {"conch_scaled_gemm": 2} | {f"liger_{name}": 1 for name in LOSSES}
-# Options of pytest. These `conftest.py` set up models and servers, which no kernel's test needs.
-OPTIONS = {"axolotl*": ["--noconftest"], "vllm*": ["--noconftest"]}
-OPTIONS["colossalai*"] = ["--noconftest"]
-OPTIONS["xformers*"] = ["--import-mode=importlib", "-p", "xformers_test_utils"]

@@ -1,0 +1,1 @@
+"""Stands in for FlashAttention's compiled extension, which Vortex imports beside its Triton ops."""
