@@ -10,8 +10,8 @@ SOURCES is a folder with the unpacked source distributions that the group needs.
   bitsandbytes, numba and Liger. Use `--no-deps` for those that would bring another torch.
 - sixth: xformers 0.0.32.post2 and vLLM, with tilelang.
 - eighth: late-interaction-kernels 0.4.5 and attn-gym 0.0.9.
-- ninth: vtx 1.1.0 and rwkv-ops 0.9.0, with keras 3.11 and `KERNEL_TYPE=triton`. The tests of
-  rwkv-ops delete `~/.triton/cache`, so give the run a `HOME` of its own.
+- ninth: vtx 1.1.0 and rwkv-ops 0.9.0, with keras 3.11, `KERAS_BACKEND=torch` and
+  `KERNEL_TYPE=triton`. The latter's tests delete `~/.triton/cache`, so set another `HOME`.
 - paged: colossalai 0.5.0, with transformers, peft, diffusers, galore-torch and bitsandbytes. Its
   two attention ops need a Triton that still has block pointers.
 """
