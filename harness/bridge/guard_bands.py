@@ -80,6 +80,7 @@ class GuardBands:
         """`fill_of` is given the number of each tensor, in the order in which they get bands."""
         self.device, self._fill_of = device, fill_of
         self.names: list[str] = []  # by that number
+        self.left_one_out = False  # a tensor was made while none could be moved
         self._banded: list[Banded] = []
         self._bytes = 0
 

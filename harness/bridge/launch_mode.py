@@ -33,6 +33,7 @@ class LaunchMode:
         self.notes: list[str] = []
         self.gaps: list[str] = []  # what ran, and was not checked
         self.waived: Mapping[Kind, str] = {}  # with the reason for each
+        self.waived_faults: dict[str, KernelFault] = {}  # by their text, so each is kept once
 
     def launch(self, call: KernelCall) -> Any:
         raise NotImplementedError
@@ -49,6 +50,9 @@ class LaunchMode:
     def takes_bands(self) -> bool:
         """Whether a tensor that is made now may be moved between guard bands."""
         return False
+
+    def was_moved(self, old: torch.Tensor, new: torch.Tensor) -> None:
+        """Called when a tensor that was just made is replaced by its copy between guard bands."""
 
     def has_values(self, tensor: torch.Tensor) -> bool:
         return True
@@ -71,7 +75,14 @@ class LaunchMode:
         """For a fault after which the work can go on. Raises it, unless its kind is waived."""
         if fault.kind not in self.waived:
             self.fail(fault)
-        self.note(f"Waived, since {self.waived[fault.kind]}: {fault}")
+        self.waived_faults.setdefault(str(fault), fault)
+
+    @property
+    def remarks(self) -> list[str]:
+        """All that a user of `kg.emulate()` is told, each sentence once."""
+        faults = self.waived_faults.values()
+        waived = [f"Waived, since {self.waived[fault.kind]}: {fault}" for fault in faults]
+        return list(dict.fromkeys([*waived, *self.notes, *self.gaps]))
 
     def close(self) -> None:
         self.tuner.restore()

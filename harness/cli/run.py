@@ -51,6 +51,7 @@ def command(
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
     from kernelgauge.reports.store.runfile import record
+    from kernelgauge.runner.check.records import open_findings, with_checks
 
     options = common.with_defaults(
         targets=targets,
@@ -85,13 +86,14 @@ def command(
         del options["changed"]
     with machines_for(options) as machines:
         catalog, settings = check.prepare(options, machines)
+        labels = {ref.label for ref in catalog.refs}
+        settings = replace(settings, open_findings=open_findings(folder, labels))
         results, checked = check.run_checks(catalog, settings, machines)
         check.write_results(results, options)
         console.print()
 
         from kernelgauge.runner.bench.record import empty_run
         from kernelgauge.runner.bench.scheduler import exit_code
-        from kernelgauge.runner.check.records import with_checks
 
         if checked is ExitCode.INTERRUPTED:
             run = machines.signing(empty_run(None))

@@ -48,6 +48,16 @@ class Kernel:
         self._plans: dict[bool, Plan] = {}
 
     @cached_property
+    def data_lines(self) -> frozenset[SourceLine]:
+        """The lines that compute floats or touch memory, as opposed to indices and addresses."""
+        computing = [
+            op
+            for op in self.flow.operations
+            if any(r.type.element in numerics.FLOATS and not r.type.pointee for r in op.results)
+        ]
+        return lines_of([*computing, *self.flow.accesses])
+
+    @cached_property
     def pairs(self) -> Pairs:
         return Pairs(self.flow)
 

@@ -62,13 +62,15 @@ def launch(
         machine.memory.release()
         machine.trackers.clear()
     notes = []
-    if machine.ordering is not None and machine.ordering.exhausted:
+    gave_up = machine.ordering is not None and machine.ordering.exhausted
+    if gave_up:
         notes.append(
             f"Race checks were off for the end of a launch of {kernel.name}, once its programs "
             f"had synchronised {MOST_EPOCHS:,} times."
         )
     reached = frozenset().union(*(routine.lines for routine in machine.reached))
-    return LaunchStats(reached, tuple(notes), tuple(machine.waived.values()))
+    waived = tuple(machine.waived.values())
+    return LaunchStats(reached, tuple(notes), waived, options.audits and not gave_up)
 
 
 def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> None:

@@ -86,6 +86,7 @@ class LaunchStats:
     lines_reached: frozenset[SourceLine]
     notes: tuple[str, ...] = ()  # checks that were off, as sentences
     waived: tuple[KernelFault, ...] = ()  # the first of each kind
+    races_checked: bool = False  # to the launch's end
 
 
 @dataclass(frozen=True)

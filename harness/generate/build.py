@@ -15,7 +15,13 @@ from kernelgauge.generate.layouts import lay_out, overlaps_itself
 from kernelgauge.generate.make import Make
 from kernelgauge.generate.values import fill
 from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
-from kernelgauge.model.errors import DeclarationError, Unsupported, describe
+from kernelgauge.model.errors import (
+    DeclarationError,
+    NoMemory,
+    Unsupported,
+    describe,
+    is_out_of_memory,
+)
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import UPSTREAM
@@ -54,9 +60,11 @@ def _call_builder(op: Op, params: Mapping[str, Any], make: Make) -> dict[str, An
     try:
         with seeded(seed, make.device), torch.enable_grad(), bridge.default_device(make.device):
             inputs = op.builder(make, **params)
-    except (Unsupported, torch.OutOfMemoryError):
+    except Unsupported:
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise NoMemory(f"the builder ran out of memory: {describe(error)}") from error
         place = f" for {format_params(params)}" if params else ""
         raise DeclarationError(f"the builder raised{place}: {describe(error)}") from error
     if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):

@@ -29,9 +29,11 @@ Params = dict[str, Any]
 SPECS: Final = 7
 _UPSTREAM_SPECS: Final = 3
 # A reference with this many matrix products gets weights that it can bear in every few cases.
-_DEEP_PRODUCTS: Final = 8
+DEEP_PRODUCTS: Final = 8
 _SCALED_EVERY: Final = 4
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
+_MOST_TRIES: Final = 20  # to find other params with which `where` allows a value
+_MOST_COMPLETING: Final = 200
 
 _SIZE_CYCLE: Final = (
     *["drawn"] * 3,
@@ -76,14 +78,20 @@ class Schedule:
 
     def learn(self, constants: Iterable[object], differentiable: int, products: int = 0) -> None:
         """Note a case's compile-time constants, inputs that require grad and matrix products."""
-        self._deep |= products >= _DEEP_PRODUCTS
+        self._deep |= products >= DEEP_PRODUCTS
         self._blocks.update(n for n in constants if type(n) is int and n >= 4)
         self._differentiable = max(self._differentiable, differentiable)
 
+    def opening_params(self) -> list[Params]:
+        """A small case, a ragged one, and the largest. Call this instead of iterating."""
+        return self._openers(self._drawn())
+
+    def _openers(self, drawn: Iterator[Params]) -> list[Params]:
+        return [self._shaped(theme, next(drawn)) for theme in ("small", "ragged", "most")]
+
     def __iter__(self) -> Iterator[Case]:
         drawn = self._drawn()
-        openers = [self._shaped(theme, next(drawn)) for theme in ("small", "ragged", "most")]
-        for index, params in enumerate(openers):
+        for index, params in enumerate(self._openers(drawn)):
             case = Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
             # No other case is sure to be large, so a deep reference must be able to judge these.
             # One that shows the reference to be deep runs again.
@@ -103,6 +111,61 @@ class Schedule:
             params = chosen if holds(self._op.where, chosen) else params
             params = self._shaped(next(self._size_cycle), params)
             yield self._case(index, params, self._any_specs())
+
+    def completing(self, done: Sequence[Case], judged: Sequence[Case]) -> Iterator[Case]:
+        """Cases for the edge sizes, choices and pairings of a tensor with a kind of value left out.
+
+        `judged` are those of the cases `done` that had values to compare, as a pairing needs.
+        """
+        wanted: dict[str, list[Any]] = {}
+        for name, spec in self._op.params.items():
+            if isinstance(spec, Size):
+                seen = {case.params[name] for case in judged}
+                seen |= {case.params[name] for case in done} & {0}
+                wanted[name] = [n for n in sizes.edges(spec) if n not in seen]
+            elif isinstance(spec, tuple):
+                ids = {id(case.params[name]) for case in judged}
+                wanted[name] = [choice for choice in spec if id(choice) not in ids]
+        paired = {
+            (at, case.specs[at % len(case.specs)].values) for case in judged for at in range(SPECS)
+        }
+        unpaired = [kind for kind in VALUES if any((at, kind) not in paired for at in range(SPECS))]
+        drawn, index = self._drawn(), len(done)
+        while unpaired or any(wanted.values()):
+            params = self._with_some_of(wanted, drawn)
+            case = self._case(index, params, self._any_specs())
+            if unpaired and all(params[name] for name in self._sizes):
+                kind = unpaired.pop()
+                specs = [
+                    replace(spec, values=PLAIN.values if (at, kind) in paired else kind)
+                    for at, spec in enumerate(case.specs)
+                ]
+                case = replace(case, specs=tuple(specs))
+            elif unpaired and not any(wanted.values()) and index > len(done) + _MOST_COMPLETING:
+                return  # `where` allows no case without an empty size
+            yield case
+            index += 1
+
+    def _with_some_of(self, wanted: Mapping[str, list[Any]], drawn: Iterator[Params]) -> Params:
+        """Params with small sizes, but for the values that are taken from `wanted`.
+
+        A value is dropped if `where` allows it in no case that is tried.
+        """
+        params = self._shaped("small", next(drawn))
+        taken: Params = {}
+        for name, values in wanted.items():
+            if not values or (taken and name in self._sizes and values[-1] == 0):
+                continue  # an empty tensor would waste the other values
+            bases = itertools.chain([params], () if taken else itertools.islice(drawn, _MOST_TRIES))
+            tried = (base | taken | {name: values[-1]} for base in bases)
+            found = next((each for each in tried if holds(self._op.where, each)), None)
+            if found is not None or not taken:
+                value = values.pop()
+            if found is not None:
+                params, taken[name] = found, value
+                if name in self._sizes and value == 0:
+                    break
+        return params
 
     def _drawn(self) -> Iterator[Params]:
         yield from draw_params(self._op, self._rng)

@@ -1,5 +1,7 @@
 """The exceptions that cross layers."""
 
+import opcode
+import sys
 import traceback
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from kernelgauge.model.findings import Finding, Kind, SourceLine
 _HARNESS = str(Path(__file__).parents[1])
 _LIBRARIES = ("/torch/", "/triton/", "/hypothesis/", "/importlib/", "<frozen")
 _LONGEST_MESSAGE = 1200  # characters: enough for a Triton compile error with its excerpt
+_ALLOCATOR_STAMPS = ("[enforce fail at alloc_cpu.cpp:", "std::bad_alloc")
 
 
 class UsageError(Exception):
@@ -54,21 +57,42 @@ class Unsupported(Exception):
         return f"{self.source}: {self.message}" if self.source else self.message
 
 
+class NoMemory(Unsupported):
+    """The machine lacks the memory for a case, which says nothing of the kernel."""
+
+
+class NoSuchDevice(Unsupported, RuntimeError):
+    """The code asks for a GPU that the machine lacks. It may catch that as CUDA's own error."""
+
+
 def finding_of(fault: KernelFault) -> Finding:
     return Finding(fault.kind, str(fault), fault.argument, fault.source)
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an allocation failed, in this error or in one that caused it."""
+    torch = sys.modules.get("torch")
+    types = (MemoryError, torch.OutOfMemoryError) if torch else (MemoryError,)
     while error is not None:
-        if isinstance(error, MemoryError) or tells_of_no_memory(str(error)):
+        if isinstance(error, types) or _is_from_cpu_allocator(error):
             return True
         error = error.__cause__
     return False
 
 
-def tells_of_no_memory(message: str) -> bool:
-    """SIGKILL is how Linux answers a process when the machine has no memory left."""
-    return any(words in message for words in ("out of memory", "allocate memory", "by SIGKILL"))
+def _is_from_cpu_allocator(error: BaseException) -> bool:
+    """Torch has no type for this error, but stamps it with the C++ file that threw it.
+
+    Python code that raises the same text does not count.
+    """
+    if type(error) is not RuntimeError or not str(error).startswith(_ALLOCATOR_STAMPS):
+        return False
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    if trace is None:
+        return False
+    return trace.tb_frame.f_code.co_code[trace.tb_lasti] != opcode.opmap["RAISE_VARARGS"]
 
 
 def raised_at(error: BaseException) -> SourceLine | None:

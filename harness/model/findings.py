@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-SANITIZER = "compute-sanitizer"  # the messages of its findings begin with this
+SANITIZER = "compute-sanitizer"
 
 
 class Kind(StrEnum):
@@ -62,3 +62,4 @@ class Finding:
     source: SourceLine | None = None
     step: int | None = None  # the first bad step of an op with several
     cause: Cause | None = None  # of a mismatch or a gradient, where an exact run could tell
+    needs_sanitizer: bool = False  # no run without that program shows it

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from kernelgauge.model.errors import DeclarationError, UsageError, describe
 from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.tree import names_output
 
 Predicate = Callable[..., object]
 
@@ -51,10 +52,13 @@ class Known:
     reason: str
     kind: Kind | None
     when: Predicate | None
+    output: str | None = None
 
     def covers(self, finding: Finding) -> bool:
-        """By kind alone: `when` is a matter of the case."""
-        return self.kind in (None, finding.kind)
+        """By kind and output alone: `when` is a matter of the case."""
+        if self.kind not in (None, finding.kind):
+            return False
+        return self.output is None or names_output(self.output, finding.subject)
 
 
 @dataclass(frozen=True)
@@ -106,13 +110,24 @@ def tol(
     return Tolerance(float(scale), precision, reason, float(approximates))
 
 
-def known(reason: str, kind: str | None = None, when: Predicate | None = None) -> Known:
-    """Accept findings of `kind`, in the cases where `when(**params)` holds."""
+def known(
+    reason: str,
+    kind: str | None = None,
+    when: Predicate | None = None,
+    *,
+    output: str | int | None = None,
+) -> Known:
+    """Accept findings of `kind` about `output`, in the cases where `when(**params)` holds."""
+    if output is not None and (type(output) not in (str, int) or output == ""):
+        raise DeclarationError(
+            f"kg.known: output must be a name such as 'result[1]' or 'x.grad', not {output!r}"
+        )
     if kind is not None and kind not in set(Kind):
         raise DeclarationError(f"kg.known: kind must be one of {', '.join(Kind)}, not {kind!r}")
     if when is not None and not callable(when):
         raise DeclarationError("kg.known: when must be a function of the params")
-    return Known(reason, None if kind is None else Kind(kind), when)
+    name = None if output is None else str(output)
+    return Known(reason, None if kind is None else Kind(kind), when, name)
 
 
 def rejects(

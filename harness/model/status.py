@@ -38,6 +38,15 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class SlicedWorkload:
+    """A workload that was too large to judge in full."""
+
+    case: str
+    slices: tuple[str, ...]  # the sizes of each
+    cuts: tuple[str, ...]  # the sizes that no slice had at the workload's value
+
+
+@dataclass(frozen=True)
 class Failure:
     finding: Finding
     dtype: str
@@ -47,6 +56,7 @@ class Failure:
     error_map: tuple[tuple[float | None, ...], ...] = ()
     bundle: str | None = None
     known: str = ""  # the reason, if the declaration expects it
+    recipe: str = ""  # the case as JSON, from which a later run builds it again
 
     @property
     def repro(self) -> str:

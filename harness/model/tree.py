@@ -4,7 +4,10 @@ import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
+
+RESULT: Final = "result"  # the root of the paths of what a function returns
+GRAD: Final = ".grad"  # follows the path of an input, to name its gradient
 
 
 def _is_record(node: Any) -> bool:
@@ -66,6 +69,16 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
     if hasattr(tree, "_fields"):
         return type(tree)(*mapped.values())
     return type(tree)(list(mapped.values()))
+
+
+def names_output(key: str, name: str) -> bool:
+    """Whether a user's `key` means the output `name`, or a list or dict that holds it."""
+    if name.endswith(GRAD):
+        stem = name.removesuffix(GRAD)
+        return key in (name, f"grad_{stem}", f"d{stem}") or (
+            key.endswith(GRAD) and is_under(stem, key.removesuffix(GRAD))
+        )
+    return any(is_under(name, root) for root in (key, f"{RESULT}.{key}", f"{RESULT}[{key}]"))
 
 
 def is_under(path: str, root: str) -> bool:

@@ -98,7 +98,7 @@ class _Emulation:
             finally:
                 self._observed = {
                     _LAUNCHES: len(session.launches),
-                    _REMARK: [*session.notes, *set(session.gaps)],
+                    _REMARK: session.remarks,
                 }
 
     @pytest.hookimpl(wrapper=True)

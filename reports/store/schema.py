@@ -95,6 +95,7 @@ class FindingRecord:
     source: str = ""  # the guilty line, as FILE:LINE
     repro: str = ""  # a shell command, already quoted
     error_map: tuple[tuple[float | None, ...], ...] = ()  # error / allowance; None: not finite
+    recipe: str = ""  # the case as JSON, which later runs replay until it passes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +115,7 @@ class CheckRecord:
     lacks: tuple[str, ...] = ()  # those that did not hold, declared or not
     unchecked: tuple[str, ...] = ()  # what was not covered, or why the op was skipped
     findings: tuple[FindingRecord, ...] = ()
+    cleared: tuple[str, ...] = ()  # the recipes of earlier runs' findings, whose cases passed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -246,7 +246,10 @@ def _judge_lane(
         for key, (runs, checks) in present.items():
             checks[-1] = in_full.get(key, checks[-1])
             states = [correctness.findings_of(check) for check in checks]
-            draft.problems += correctness.judge_findings(key.op, lane.hardware, runs, states)
+            cleared = correctness.cleared_in(checks)
+            draft.problems += correctness.judge_findings(
+                key.op, lane.hardware, runs, states, cleared
+            )
             margins = [one.margin for one in checks if one.margin is not None]
             creep = correctness.creep_of(checks)
             draft.checks.append(Checked(checks[-1], lane.hardware, creep, margins))

@@ -1,6 +1,7 @@
 """The history of correctness: findings that are new, standing or fixed, and creeping margins."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -44,9 +45,20 @@ def findings_in(notes: Sequence[Note]) -> Findings:
     }
 
 
+def cleared_in(checks: Sequence[CheckRecord]) -> set[str]:
+    """The recipes of the findings whose own cases have passed since the op last failed."""
+    since = itertools.takewhile(lambda check: check.status != "failed", reversed(checks))
+    return {recipe for check in since for recipe in check.cleared}
+
+
 def judge_findings(
-    op: str, hardware: str, runs: Sequence[Run], states: Sequence[Findings | None]
+    op: str,
+    hardware: str,
+    runs: Sequence[Run],
+    states: Sequence[Findings | None],
+    cleared: Collection[str] = (),
 ) -> Iterator[Problem]:
+    """A finding that has a recipe is fixed only if that is among the `cleared` ones."""
     last = states[-1]
     if last is None:
         return
@@ -63,7 +75,9 @@ def judge_findings(
         kinds = {finding.kind for finding in last.values()}
         if gone := [one for one in known[index][1].values() if one.kind not in kinds]:
             onset = Onset.between(known[index][0], known[index + 1][0])
-            yield from (Problem(op, hardware, "fixed", finding, onset) for finding in gone)
+            for finding in gone:
+                if not finding.recipe or finding.recipe in cleared:
+                    yield Problem(op, hardware, "fixed", finding, onset)
             return
 
 

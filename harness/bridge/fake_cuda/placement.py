@@ -8,6 +8,7 @@ from kernelgauge.bridge.fake_cuda.callers import Role
 from kernelgauge.bridge.fake_cuda.places import Place, place_of, put
 from kernelgauge.bridge.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.launch_mode import CPU, CUDA, cuda_is_faked, current
+from kernelgauge.model.errors import NoSuchDevice
 
 _SECOND_CUDA = torch.device("cuda", 1)
 
@@ -38,7 +39,7 @@ def ordinal_of(device: Any) -> int:
     if not isinstance(index, int) or index < 0:
         return now
     if index >= count:
-        raise RuntimeError(f"invalid device ordinal {index}: the emulated machine has one GPU")
+        raise NoSuchDevice(f"it uses cuda:{index}, and the emulated machine has one GPU")
     return index
 
 

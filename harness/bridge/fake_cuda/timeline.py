@@ -83,6 +83,10 @@ class Timeline:
     def allocated(self, storages: Iterable[torch.UntypedStorage]) -> None:
         self._history.update({storage: {} for storage in storages})
 
+    def moved(self, old: torch.UntypedStorage, new: torch.UntypedStorage) -> None:
+        if old in self._history:
+            self._history[new] = self._history.pop(old)
+
     def add(self, stream: int, name: str, uses: list[MemoryUse]) -> KernelFault | None:
         clock, fault = self._clocks[stream], None
         _join(clock, self._host)

@@ -15,6 +15,7 @@ import triton
 
 from kernelgauge.bridge.fake_cuda import autocast, cuda_api, factories, tensor_api, torch_api
 from kernelgauge.bridge.fake_cuda.aten import CudaOnlyOps
+from kernelgauge.bridge.fake_cuda.collectives import collective_patches
 from kernelgauge.bridge.fake_cuda.custom_ops import CudaKernels
 from kernelgauge.bridge.fake_cuda.driver import Driver
 from kernelgauge.bridge.fake_cuda.patching import Patches, Switch
@@ -86,6 +87,7 @@ class _PatchGroups:
                 *tensor_api.tensor_patches(),
                 *cuda_api.cuda_patches(),
                 *autocast.autocast_patches(),
+                *collective_patches(),
             ]
         )
         self.nvidia = Patches(cuda_api.version_patches(amd=False))

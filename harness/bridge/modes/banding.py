@@ -27,9 +27,14 @@ class Banding(PassiveMode):
     ) -> Any:
         kwargs = kwargs or {}
         is_plain = isinstance(op, torch._ops.OpOverload) and set(types) <= {torch.Tensor}
-        if not (is_plain and STACK and STACK[-1].takes_bands()):
+        if not (is_plain and STACK):
+            return op(*args, **kwargs)
+        if not STACK[-1].takes_bands():
+            self._bands.left_one_out = True
             return op(*args, **kwargs)
         about = operator(op)
+        if about.name in ("resize", "resize_as") and about.written and _is_ordinary(args[0]):
+            return self._resized(op, args, kwargs)
         if about.is_view or (about.written and not is_custom(op)):
             return op(*args, **kwargs)
         given = flat([*args, *kwargs.values()])
@@ -45,6 +50,25 @@ class Banding(PassiveMode):
         if isinstance(result, list | tuple):
             return type(result)([self._moved(one, about.name) for one in result])
         return self._moved(result, about.name)
+
+    def _resized(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
+        """A storage between bands cannot grow, so a tensor that outgrows one moves to another."""
+        tensor: torch.Tensor = args[0]
+        old = tensor.untyped_storage()
+        with torch._C._DisableTorchDispatch():
+            grown = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+            grown.set_(old.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
+            op(grown, *args[1:], **kwargs)
+        if grown.untyped_storage().nbytes() == old.nbytes():
+            return op(*args, **kwargs)
+        storage = self._bands.copy(grown, f"{MADE} `resize_`", users_line())
+        if storage is None:
+            return op(*args, **kwargs)
+        before = tensor.detach()
+        with torch._C._DisableTorchDispatch():
+            tensor.set_(storage, grown.storage_offset(), grown.shape, grown.stride())
+        STACK[-1].was_moved(before, tensor)
+        return tensor
 
     def _can_enter(self, given: list[torch.Tensor]) -> bool:
         """Whether a library's operator would run its plain kernel for the bands' device."""
@@ -64,4 +88,5 @@ class Banding(PassiveMode):
             moved.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
         if "empty" in maker:
             mark_unwritten(moved)
+        STACK[-1].was_moved(tensor, moved)
         return moved

@@ -71,7 +71,7 @@ def emulate(
     caught = mode.problem and mode.problem.__traceback__
     if caught and caught.tb_frame.f_globals is not sys._getframe(2).f_globals:  # not by the caller
         mode.note(f"{caught.tb_frame.f_code.co_filename} caught this fault: {mode.problem}")
-    for sentence in dict.fromkeys([*mode.notes, *mode.gaps]):
+    for sentence in mode.remarks:
         warnings.warn(f"kernelgauge: {sentence}", stacklevel=3)
 
 

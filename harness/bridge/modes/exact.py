@@ -15,6 +15,7 @@ from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerAr
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.emulator import exact
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.rounding import Rounder, RoundingSite
 
 _WIDENED_KERNELS: Final = 512
@@ -27,6 +28,7 @@ class ExactRunHooks:
     shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
     rounder: Rounder | None = None
     writes: list[tuple[Launch, list[emulator.Touched]]] | None = None  # filled, if it is a list
+    waived: frozenset[Kind] = frozenset()  # faults after which a launch goes on
     took_address: bool = False
     sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
 
@@ -77,7 +79,10 @@ class ExactSession(EmulatedSession):
             kernel, sites = _widened(specialization.lowered.text, rounder is not None)
             resolve = memory.AddressResolver(self._buffer)
             options = emulator.LaunchOptions(
-                audits=False, multiprocessors=self.gpu.multiprocessors, writes=writes
+                audits=False,
+                waived=hooks.waived,
+                multiprocessors=self.gpu.multiprocessors,
+                writes=writes,
             )
             emulator.launch(kernel, launch.grid, args, resolve, options)
         hooks.sites |= sites

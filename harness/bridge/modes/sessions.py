@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from triton.runtime.jit import JITFunction
 from kernelgauge import emulator
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
+from kernelgauge.bridge.fake_cuda.places import place_of, put
 from kernelgauge.bridge.fake_cuda.runtime import Runtime, users_line
 from kernelgauge.bridge.launch_mode import LaunchMode, current
 from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
@@ -30,14 +32,29 @@ _real_run = JITFunction.run
 _DESCRIPTOR_BYTES = 128  # the size and the alignment of one TMA descriptor
 
 
+class Engine(StrEnum):
+    """What ran a launch. The values are those of an op's `mode` in results."""
+
+    EMULATOR = "emulated"
+    GPU = "hardware"
+
+
 @dataclass(frozen=True)
 class Launch:
+    """One launch, and what was established for it. An engine sets each fact that it brings."""
+
     kernel: str
     grid: emulator.Grid
     constants: dict[str, Any] = field(hash=False)
     config: str | None = None
     configs: tuple[str, ...] = ()  # the labels of all the autotuner's configs
     trial: bool = False  # one of a cold autotuner's timing runs
+    candidates: tuple[str, ...] = ()  # the labels of the configs that were left after pruning
+    engine: Engine | None = None
+    bounds_checked: bool = False  # each access was held to its tensor
+    races_checked: bool = False
+    allows_exact_run: bool = False
+    allows_dry_run: bool = False
     lines: frozenset[SourceLine] = frozenset()  # all these are empty on a real GPU
     lines_reached: frozenset[SourceLine] = frozenset()
     modelled_dots: frozenset[SourceLine] = frozenset()  # that had the card's own accumulation
@@ -62,7 +79,8 @@ class Session(LaunchMode):
         choice = self.tuner.choice
         if choice is None:
             return Launch(name, grid, constants)
-        return Launch(name, grid, constants, label_of(choice.config), choice.labels, choice.trial)
+        config, candidates = label_of(choice.config), tuple(map(label_of, choice.candidates))
+        return Launch(name, grid, constants, config, choice.labels, choice.trial, candidates)
 
 
 class NativeSession(Session):
@@ -80,7 +98,9 @@ class NativeSession(Session):
 
         options = binding.with_assertions(call)
         compiled = _real_run(call.function, *call.args, grid=grid, warmup=call.warmup, **options)
-        self.launches += seen
+        self.launches += [
+            replace(launch, engine=Engine.GPU, allows_dry_run=True) for launch in seen
+        ]
         return compiled
 
 
@@ -109,8 +129,13 @@ class EmulatedSession(Session):
         self._cores = emulator.TensorCores(self.gpu.capability, self._emulation.exact_dot)
 
     def takes_bands(self) -> bool:
-        """The emulator checks bounds itself, and the runtime's watcher knows the old storages."""
-        return not (self.launches or (self.runtime and self.runtime.is_watching))
+        """A graph replays into the very storages that it has recorded."""
+        return not (self.runtime and self.runtime.recording)
+
+    def was_moved(self, old: torch.Tensor, new: torch.Tensor) -> None:
+        put(new, place_of(old))
+        if self.runtime and self.runtime.timeline:
+            self.runtime.timeline.moved(old.untyped_storage(), new.untyped_storage())
 
     def address_of(self, tensor: torch.Tensor) -> int:
         memory.expose(tensor)
@@ -146,6 +171,7 @@ class EmulatedSession(Session):
         compiler: LaunchCompiler,
     ) -> None:
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
+        launch = replace(launch, engine=Engine.EMULATOR, allows_exact_run=True, allows_dry_run=True)
         pointers, runtime, emulation = PointerArguments(), self.runtime, self._emulation
         args = binding.flatten(specialization.types, named, pointers)
         if runtime and (fault := misplaced(runtime, launch.kernel, pointers.tensors)):
@@ -185,6 +211,8 @@ class EmulatedSession(Session):
                 stats = emulator.launch(kernel, launch.grid, args, resolve, options)
             launch = replace(
                 launch,
+                bounds_checked=True,
+                races_checked=stats.races_checked,
                 lines=kernel.lines,
                 lines_reached=stats.lines_reached,
                 modelled_dots=kernel.modelled_dots & stats.lines_reached,

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.pauses import own_work
 
 # A tile that spills badly keeps ptxas busy for a minute or two.
 COMPILE_LIMIT_S = 300
@@ -56,7 +57,8 @@ def in_child(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
                 os._exit(0)
         os.close(held)
         try:
-            finished = bool(select.select([ended], [], [], COMPILE_LIMIT_S)[0])
+            with own_work(2 * COMPILE_LIMIT_S):
+                finished = bool(select.select([ended], [], [], COMPILE_LIMIT_S)[0])
         finally:
             os.close(ended)
             os.kill(child, signal.SIGKILL)

@@ -13,6 +13,7 @@ from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.precision import least_error, rms
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
+from kernelgauge.model.tree import GRAD
 from kernelgauge.reports.store.metrics import ACCURACY
 from kernelgauge.reports.store.schema import Cost
 from kernelgauge.runner.bench.plan import Cell
@@ -20,7 +21,6 @@ from kernelgauge.runner.trial.evidence import family
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.run import run_trial
-from kernelgauge.runner.trial.sides import GRAD
 
 _FEWEST_ELEMENTS: Final = 64  # the RMS of fewer errors is a matter of chance
 # Another order of summation moves a float32 error severalfold. A narrower result's error is mostly

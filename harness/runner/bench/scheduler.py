@@ -195,7 +195,8 @@ class _Bench:
                 self.notes.append(cell.note(INFO, message, name))
             return [replace(job, cells=((cell, (KERNEL,)),))]
         self._failed.add((job.task, cell))
-        if job.task == Task.VERIFY and lost.key is not None:  # in a kernel, and not met again
+        is_in_a_kernel = lost.key is not None and not lost.out_of_memory
+        if job.task == Task.VERIFY and is_in_a_kernel:  # and it was not met again
             note_findings(load(cell.ref), cell, [lost.finding], self.notes.append)
             return []
         task = f"{job.task} for {job.target}" if job.target else job.task

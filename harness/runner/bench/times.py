@@ -16,7 +16,7 @@ from kernelgauge.analyze.trace import Tracer
 from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
-from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory, tells_of_no_memory
+from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.schema import KERNEL, Note
@@ -149,7 +149,7 @@ def _try_subject(
     if lost := isolation.loss_at(key):
         if name != KERNEL:
             emit(cell.note(INFO, f"{name} was not timed: {lost.message}", name))
-        elif lost.kind is Kind.HANG or tells_of_no_memory(lost.message):
+        elif lost.kind is Kind.HANG or lost.out_of_memory:
             raise Unsupported(lost.message)  # a workload may simply be too large for the machine
         else:
             note_findings(op, cell, [lost.finding], emit, prefix="not timed: ")

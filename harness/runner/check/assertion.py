@@ -1,6 +1,7 @@
 """`kg.assert_matches`: judge one concrete case."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,11 +23,18 @@ from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.ledger import Ledger
+from kernelgauge.runner.trial.obligations import Claim, left_open
 from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.triage import triage
 
 _Assertion = tuple[Op, torch.dtype, Platform]
+
+
+class _TrivialInputs(Unsupported):
+    """The kernel is right on these inputs, and so would be one that does nothing."""
 
 
 def assert_matches(
@@ -38,7 +46,8 @@ def assert_matches(
     """Raise AssertionError unless `kernel(**inputs)` matches `reference(**inputs)`.
 
     It is judged as a declared op is, with gradients and under every autotune config, on copies of
-    `inputs`. `op_options` are those of `kg.op`. Raises `kg.Unsupported` if it cannot be checked.
+    `inputs`. `op_options` are those of `kg.op`. Raises `kg.Unsupported` where `check` would call
+    the op unchecked.
     """
     __tracebackhide__ = True
     if not isinstance(inputs, Mapping):
@@ -67,6 +76,9 @@ def assert_matches(
         error = _judge(assertion)
     if isinstance(error, Lost):
         raise (DeclarationError if error.kind is Kind.EXCEPTION else Unsupported)(error.message)
+    hypothesis = sys.modules.get("hypothesis")
+    if isinstance(error, _TrivialInputs) and hypothesis and hypothesis.currently_in_test_context():
+        hypothesis.reject()  # its other examples earn the pass, and it fails if there are none
     if error is not None:
         raise error
 
@@ -82,35 +94,42 @@ def _applies(rule: Known, inputs: Mapping[str, Any]) -> bool:
 def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException | None:
     """What to raise, if anything."""
     declared, dtype, platform = assertion
-    config, configs, reproduced = 0, 1, set[Known]()
-    while config < configs:
+    ledger, reproduced = Ledger(declared), set[Known]()
+    with platform.host(declared):
+        for trial in _trials(ledger, dtype, platform):
+            verdict = triage(declared, trial)
+            if verdict.new:
+                error = AssertionError("\n".join(failure_lines(failure_of(trial, verdict.new[0]))))
+                error.__cause__ = trial.error
+                return error
+            reproduced.update(verdict.known)
+    stale = [rule.reason for rule in declared.known if rule not in reproduced]
+    if stale and not ledger.gaps:
+        return AssertionError(f"the known fault no longer shows: {stale[0]}")
+    # A call on an empty input, or one that must be rejected, is no claim to have done any work.
+    claim = Claim(
+        dtype, guarantees=declared.guarantees, does_work=not (ledger.empty or ledger.rejected)
+    )
+    if not (sentences := left_open(claim, ledger)):
+        return None
+    is_trivial = not left_open(replace(claim, does_work=False), ledger) and ledger.evidence.owed
+    return (_TrivialInputs if is_trivial else Unsupported)("\n".join(sentences))
+
+
+def _trials(ledger: Ledger, dtype: torch.dtype, platform: Platform) -> Iterator[Trial]:
+    """One for each autotune config, and one for each guarantee."""
+    declared, config, configs = ledger.op, 0, 1
+    while config < configs and not ledger.gaps:
         case = Case({}, dtype, config=config, first_call=config == 0)
-        with platform.host(declared):
-            trial = run_trial(declared, build_sample(declared, case, platform.device), platform)
-        verdict = triage(declared, trial)
-        if verdict.new:
-            error = AssertionError("\n".join(failure_lines(failure_of(trial, verdict.new[0]))))
-            error.__cause__ = trial.error
-            return error
-        if verdict.unchecked:
-            return Unsupported(verdict.unchecked)
-        if not (trial.evidence.names or verdict.rejected or verdict.known or declared.properties):
-            return Unsupported("nothing was compared: the op returns None and has no `mutates`")
-        reproduced.update(verdict.known)
-        configs = max((len(launch.configs) for launch in trial.launches), default=1)
+        sample = build_sample(declared, case, platform.device)
+        trial = run_trial(declared, sample, platform, caught=None if config else frozenset())
+        ledger.add_case(trial)
+        yield trial
+        configs = max([configs, *(len(launch.candidates) for launch in trial.launches)])
         config += 1
     for guarantee in declared.guarantees:
         case = case_for(guarantee, declared, Case({}, dtype), 1)
-        with platform.host(declared):
-            sample = build_sample(declared, case, platform.device)
-            trial = run_sample(declared, sample, platform, effort=Effort.DIAGNOSED)
-        verdict = triage(declared, trial)
-        if verdict.new:
-            return AssertionError("\n".join(failure_lines(failure_of(trial, verdict.new[0]))))
-        if trial.moot or verdict.unchecked:
-            return Unsupported(
-                verdict.unchecked or f"these inputs cannot test the guarantee {guarantee}"
-            )
-        reproduced.update(verdict.known)
-    stale = [rule.reason for rule in declared.known if rule not in reproduced]
-    return AssertionError(f"the known fault no longer shows: {stale[0]}") if stale else None
+        sample = build_sample(declared, case, platform.device)
+        trial = run_sample(declared, sample, platform, effort=Effort.DIAGNOSED)
+        ledger.add_guarantee(trial)
+        yield trial

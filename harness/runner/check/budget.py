@@ -55,26 +55,36 @@ class Budget:
         """Whether the fewest cases already take more than the work that a search is given."""
         return self.work_per_case * FEWEST_CASES > _WORK
 
-    def share_spent(self) -> float:
-        settings = self._settings
-        if not self._checked and self._unchecked >= _MOST_UNCHECKED:
-            return 1.0
-        if settings.examples is not None:
-            share = self.drawn / settings.examples
-        else:
-            fewest = max(FEWEST_CASES, self._configs * _CASES_PER_CONFIG)
-            share = min(self.drawn / fewest, max(self.drawn / MOST_CASES, self._work / _WORK))
+    @property
+    def has_given_up(self) -> bool:
+        return not self._checked and self._unchecked >= _MOST_UNCHECKED
+
+    def is_out_of_time(self) -> bool:
+        """Call this only where cases are left to run, since it marks the search as cut short."""
+        self.cut_short = self.cut_short or self._share_of_time() >= 1
+        return self.cut_short
+
+    def _share_of_time(self) -> float:
         # A search that was started again must get back to its crash, however long that takes.
-        if (
-            settings.time_budget is not None
-            and self.drawn
-            and share < 1
-            and not isolation.pending()
-        ):
-            spent = (time.monotonic() - self._started) / max(settings.time_budget, 1e-9)
-            self.cut_short = spent >= 1
-            share = max(share, spent)
-        return min(share, 1.0)
+        if self._settings.time_budget is None or not self.drawn or isolation.pending():
+            return 0.0
+        return (time.monotonic() - self._started) / max(self._settings.time_budget, 1e-9)
+
+    @property
+    def _share_of_cases(self) -> float:
+        if self.has_given_up:
+            return 1.0
+        if self._settings.examples is not None:
+            return self.drawn / self._settings.examples
+        fewest = max(FEWEST_CASES, self._configs * _CASES_PER_CONFIG)
+        return min(self.drawn / fewest, max(self.drawn / MOST_CASES, self._work / _WORK))
+
+    @property
+    def share_done(self) -> float:
+        return min(max(self._share_of_cases, self._share_of_time()), 1.0)
+
+    def is_spent(self) -> bool:
+        return self._share_of_cases >= 1 or self.is_out_of_time()
 
 
 class GuaranteeBudget:
@@ -86,7 +96,8 @@ class GuaranteeBudget:
         self._left = 1 if search.cut_short else int(allowed)
 
     def spend(self, trial: Trial) -> None:
-        self._left -= not trial.moot
+        if trial.sample.case.guarantee and not trial.moot:
+            self._left -= 1
 
     def is_spent(self) -> bool:
         return self._left <= 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import torch
 
@@ -16,16 +16,17 @@ from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
-from kernelgauge.model.op import Op
+from kernelgauge.model.op import Op, OpRef
 from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
-from kernelgauge.runner.trial.evidence import Evidence
-from kernelgauge.runner.trial.full_size import NotJudged, full_size_trial
 from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.kernel_run import unchecked_for
+from kernelgauge.runner.trial.ledger import Ledger
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.workload_values import WorkloadValues
 from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
@@ -38,7 +39,12 @@ _ABOUT_BITS: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
 
 class CaseRunner:
     def __init__(
-        self, op: Op, dtype: torch.dtype, settings: CheckSettings, beat: Callable[[], None]
+        self,
+        op: Op,
+        dtype: torch.dtype,
+        settings: CheckSettings,
+        beat: Callable[[], None],
+        ref: OpRef | None = None,
     ) -> None:
         """`beat` is called before each trial, to show that the process is alive."""
         self._op, self._dtype, self._settings, self._beat = op, dtype, settings, beat
@@ -47,40 +53,57 @@ class CaseRunner:
         self.expects_launch = False
         self._schedule = Schedule(op, dtype, settings.seed)
         self._drawn: list[Case] = []
-        self._evidence = Evidence()
-        self._launches = False
+        self._ref = ref
+        self.ledger = Ledger(op)
+        self._with_values: list[Case] = []
+        # By kernel and autotune config: a case that could pick it, and from how many configs.
+        self._candidates: dict[tuple[str, str], tuple[Case, int]] = {}
+        self._configs_run: set[tuple[str, str]] = set()
         self._last_work = 0.0
 
     @cached_property
     def _openers(self) -> list[Case]:
         return list(itertools.islice(Schedule(self._op, self._dtype, self._settings.seed), 2))
 
-    def run(self, source: Case | Sample, effort: Effort, so_far: Evidence | None = None) -> Trial:
+    def run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
+        """The `options` are those of `run_trial`."""
         self._beat()
         if isinstance(case := source, Case):
             try:
                 source = build_sample(self._op, case, self.platform.device)
-            except (Unsupported, torch.OutOfMemoryError) as error:
-                return Trial(Sample(case, []), unchecked=f"the builder could not run: {error}")
+            except Unsupported as error:
+                trial = unchecked_for(Trial(Sample(case, [])), error)
+                return replace(trial, unchecked=f"the builder could not run: {error}")
         assert isinstance(source, Sample)
-        return run_sample(
-            self._op,
-            source,
-            self.platform,
-            effort=effort,
-            so_far=so_far,
-            expects_launch=self.expects_launch,
-        )
+        options |= {"effort": effort, "expects_launch": self.expects_launch}
+        return run_sample(self._op, source, self.platform, **options)
 
     def trials(self) -> Iterator[tuple[Trial, bool]]:
         """The declaration's `cases`, then drawn ones. Each says if it can be built again."""
+        budget = self.budget
         for source in self._pinned():
             yield self._counted(source, drawn=False), isinstance(source, Case)
         for case in self._schedule:
-            if self.budget.share_spent() >= 1:
-                return
+            if budget.is_spent():
+                break
             self._drawn.append(case)
             yield self._counted(case, drawn=True), True
+        if self._settings.examples is None and not (budget.cut_short or budget.has_given_up):
+            for case in self._left_to_run():
+                if budget.is_out_of_time():
+                    break
+                yield self._counted(case, drawn=True), True
+        self.ledger.search_is_complete = not budget.cut_short
+
+    def _left_to_run(self) -> Iterator[Case]:
+        """What chance has left out of the drawn cases: values, sizes and then autotune configs."""
+        yield from self._schedule.completing(self._drawn, list(self._with_values))
+        tried: set[tuple[int, int]] = set()  # a config that does not fit the card never runs
+        for config, (case, count) in list(self._candidates.items()):
+            for pick in range(count):
+                if config not in self._configs_run and (id(case), pick) not in tried:
+                    tried.add((id(case), pick))
+                    yield replace(case, config=pick)
 
     def guarantee_trials(self, *, early: bool) -> Iterator[Trial]:
         """Those of the declared guarantees. An `early` one needs a process with no past."""
@@ -95,7 +118,9 @@ class CaseRunner:
                 cases = enumerate(self._drawn_for_guarantees(guarantee in _ABOUT_BITS), 1)
             budget = GuaranteeBudget(self.budget, leads=leads)
             for index, case in cases:
-                yield (trial := self.run(case_for(guarantee, op, case, index), Effort.SURE))
+                trial = self.run(case_for(guarantee, op, case, index), Effort.SURE)
+                self.ledger.add_guarantee(trial)
+                yield trial
                 budget.spend(trial)
                 if budget.is_spent():
                     break
@@ -122,35 +147,47 @@ class CaseRunner:
 
     def dry_runs(self) -> Iterator[Trial]:
         """After `trials`, since only a Triton kernel can be run without its data."""
-        for case in workload_cases(self._op, self._dtype) if self._launches else ():
+        if not self.ledger.allows_dry_run:
+            return
+        for case in workload_cases(self._op, self._dtype):
             self._beat()
-            yield dry_run(self._op, case, self.platform.gpu)
+            trial = dry_run(self._op, case, self.platform.gpu)
+            self.ledger.add_dry_run(trial)
+            yield trial
 
-    def at_full_size(self) -> Iterator[tuple[Case, Trial | NotJudged]]:
-        """After `trials`, since an emulated kernel has a lower cap."""
-        op, cap = self._op, self._settings.memory_cap
-        for case in workload_cases(op, self._dtype, dry=False):
+    def workloads(self) -> Iterator[WorkloadValues]:
+        """After `trials`, which tell whether the kernel is emulated and the reference deep."""
+        for case in workload_cases(self._op, self._dtype, dry=False):
             self._beat()
-            if self.budget.cut_short:
-                yield case, NotJudged("the time budget was spent")
-            else:
-                yield case, full_size_trial(op, case, self.platform, cap, launches=self._launches)
+            cap = self._settings.memory_cap
+            yield WorkloadValues(self.ledger, self._ref, case, self.platform, cap)
 
     def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
         # Sharpness is measured once, which costs least on the small case that is drawn first.
         # But a result may cancel there, as a norm's gradient does in a row of two.
-        so_far = self._evidence
+        so_far = self.ledger.evidence
         if self.budget.drawn < _CASES_FOR_SHARPNESS:
             sharp = {name: share for name, share in so_far.sharpness.items() if share < _BLUNT}
             so_far = replace(so_far, sharpness=sharp)
-        trial = self.run(source, Effort.SURE, so_far if drawn else None)
+        trial = self.run(
+            source, Effort.SURE, so_far=so_far if drawn else None, caught=so_far.caught
+        )
         self.budget.spend(trial, drawn=drawn)
-        self._evidence |= trial.evidence
-        self._launches |= bool(trial.launches)
+        self.ledger.add_case(trial)
         self._last_work = work_of(trial.operators, trial.elements, 0)
         inputs = trial.sample.steps[0] if trial.sample.steps else {}
         self._schedule.learn(trial.blocks, len(differentiable(inputs)), trial.products)
+        if isinstance(source, Case) and trial.values and not trial.empty:
+            self._note_values(source, trial)
         return trial
+
+    def _note_values(self, case: Case, trial: Trial) -> None:
+        self._with_values.append(case)
+        for launch in trial.launches:
+            for config in launch.candidates:
+                self._candidates.setdefault((launch.kernel, config), (case, len(launch.candidates)))
+            if launch.config and not launch.trial:
+                self._configs_run.add((launch.kernel, launch.config))
 
     def _pinned(self) -> Iterator[Case | Sample]:
         op, dtype, device = self._op, self._dtype, self.platform.device

@@ -1,19 +1,16 @@
-"""Sum up what a search's trials covered, and say what they have not shown."""
+"""Sum up what a search's trials covered, for its result."""
 
-from typing import Final
-
+from kernelgauge import bridge
+from kernelgauge.judge.planted import Plant
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
-from kernelgauge.runner.check.budget import FEWEST_CASES, Budget
+from kernelgauge.model.tree import names_output
 from kernelgauge.runner.check.results import DtypeResult, OutputCoverage
-from kernelgauge.runner.trial.evidence import PROPERTIES, Evidence
-from kernelgauge.runner.trial.expectation import names_result
+from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.ledger import Ledger
+from kernelgauge.runner.trial.obligations import listed
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.triage import Triage
-
-_MOST_REASONS: Final = 3
-_MOST_NAMES: Final = 6
 
 
 def _rounded_up(sharpness: float | None) -> float | None:
@@ -21,75 +18,69 @@ def _rounded_up(sharpness: float | None) -> float | None:
     return float(f"{2 * sharpness:.0e}") if sharpness else sharpness
 
 
+def require_tolerances_apply(op: Op, evidence: Evidence) -> None:
+    """For the evidence of a whole search, which has met every output."""
+    for key in filter(None, op.tolerance):
+        if evidence.names and not any(names_output(key, name) for name in evidence.names):
+            names = ", ".join(sorted(evidence.names))
+            raise DeclarationError(f"`tolerance` names {key}, but the results are {names}")
+
+
 class SearchCoverage:
-    """Fills in a `DtypeResult`, all but its findings."""
+    """Fills in a `DtypeResult`, all but its findings and its open obligations."""
 
-    def __init__(self, op: Op, result: DtypeResult) -> None:
-        self._op, self._result = op, result
-        self._evidence = Evidence()
-        self._excused = self._rejected = self._stopped = 0  # numbers of cases
+    def __init__(self, ledger: Ledger, result: DtypeResult) -> None:
+        self._ledger, self._result = ledger, result
+        self._excused = 0  # a number of cases
 
-    def add_mode(self, trial: Trial) -> None:
-        if trial.launches and self._result.mode == "native":
-            self._result.mode = "emulated"
-
-    def add(self, trial: Trial, verdict: Triage) -> None:
+    def add_launches(self, trial: Trial) -> None:
         result = self._result
-        self.add_mode(trial)
+        for launch in trial.launches:
+            if launch.engine is bridge.Engine.EMULATOR and result.mode == "native":
+                result.mode = launch.engine.value
+
+    def add_code(self, trial: Trial) -> None:
+        result = self._result
+        self.add_launches(trial)
         for launch in trial.launches:
             result.lines |= launch.lines
             result.lines_reached |= launch.lines_reached
             result.configs.update(f"{launch.kernel}: {config}" for config in launch.configs)
+            if not (launch.trial or trial.unchecked):
+                result.configs_reached.add(f"{launch.kernel}: {launch.config}")
         if trial.varies:
             result.guarantees[Guarantee.DETERMINISTIC] = False
         result.notes += [note for note in trial.notes if note not in result.notes]
+
+    def add_case(self, trial: Trial) -> None:
+        """Call this once the ledger has the trial."""
+        result, evidence = self._result, self._ledger.evidence
+        self.add_code(trial)
         if trial.unchecked:
-            if trial.unchecked not in result.unchecked and len(result.unchecked) < _MOST_REASONS:
-                result.unchecked.append(trial.unchecked)
             return
-        self._evidence |= trial.evidence
-        result.cases += 1
-        result.margin = self._evidence.margin
-        result.configs_reached.update(
-            f"{launch.kernel}: {launch.config}" for launch in trial.launches if not launch.trial
-        )
-        for name in trial.evidence.compared - {PROPERTIES}:
+        result.cases, result.margin = self._ledger.cases, evidence.margin
+        for name in trial.evidence.compared:
             output = result.outputs.setdefault(name, OutputCoverage())
             output.cases += 1
             output.judged += name in trial.evidence.judged
             output.exact += name in trial.evidence.exact
-            output.sharpness = _rounded_up(self._evidence.sharpness.get(name))
+            output.sharpness = _rounded_up(evidence.sharpness.get(name))
         self._excused += trial.evidence.excused
-        self._rejected += verdict.rejected
-        self._stopped += bool(verdict.known and not (trial.evidence.compared or trial.empty))
 
-    def conclude(self, budget: Budget) -> None:
+    def add_notes(self) -> None:
         """For a search that ended with no failure."""
-        op, result, evidence = self._op, self._result, self._evidence
-        if budget.cut_short:
-            result.notes.append("the time budget ended the search early")
+        result, ledger, evidence = self._result, self._ledger, self._ledger.evidence
         if self._excused:
             result.notes.append(
                 f"in {result.dtype}, {self._excused} of the cases had elements whose precision "
                 "could not be judged: the reference itself overflows there, or rounding leaves no "
                 "sure digit"
             )
-        if self._stopped:
+        if ledger.stopped:
             result.notes.append(
-                f"in {result.dtype}, a known fault left no values to compare in {self._stopped} of "
-                f"{result.cases} cases"
+                f"in {result.dtype}, a known fault left no values to compare in {ledger.stopped} "
+                f"of {result.cases} cases"
             )
-        if result.unchecked or result.known:
-            return
-        if evidence.names and not budget.cut_short and budget.drawn >= FEWEST_CASES:
-            for key in filter(None, op.tolerance):
-                if not any(names_result(key, name) for name in evidence.names):
-                    names = ", ".join(sorted(evidence.names))
-                    raise DeclarationError(f"`tolerance` names {key}, but the results are {names}")
-        if self._rejected == result.cases:
-            result.unchecked.append("every case was one that the kernel must reject")
-        elif gap := evidence.gap(op, result.dtype):
-            result.unchecked.append(gap)
-        elif vacuous := sorted(evidence.compared - evidence.rejects_zeros - {PROPERTIES}):
-            names = ", ".join(vacuous[:_MOST_NAMES]) + ", ..." * (len(vacuous) > _MOST_NAMES)
-            result.notes.append(f"zeros or no change would have passed for {names}")
+        nonzero = {name for name, plant in evidence.caught if plant is Plant.ZEROS}
+        if not result.unchecked and (zero := sorted(evidence.owed - nonzero)):
+            result.notes.append(f"the right value was zero in every case for {listed(zero)}")

@@ -1,14 +1,20 @@
-"""Put the results of a check into a run file."""
+"""Put the results of a check into a run file, and take the open findings out of earlier ones."""
 
 import ast
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Final
 
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.reports.store import schema
+from kernelgauge.reports.store.errors import ReportError
+from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.runner.check.results import OpResult
 from kernelgauge.runner.check.wording import shorten
+
+_MOST_RUNS: Final = 200
 
 
 def _finding(failure: Failure) -> schema.FindingRecord:
@@ -24,6 +30,7 @@ def _finding(failure: Failure) -> schema.FindingRecord:
         cause=failure.finding.cause or "",
         source=shorten(str(failure.finding.source or "")),
         error_map=failure.error_map,
+        recipe=failure.recipe,
     )
 
 
@@ -47,6 +54,7 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
             margin=part.margin if part.cases and not part.failures else None,
             unchecked=tuple(map(shorten, filter(None, [part.error, *part.unchecked]))),
             findings=tuple(map(_finding, [*part.failures, *part.known])),
+            cleared=tuple(part.cleared),
         )
         for part in result.parts
     ] or [replace(whole, unchecked=(result.skipped or shorten(result.import_error),))]
@@ -77,6 +85,29 @@ def _sources(result: OpResult) -> Iterator[schema.Source]:
                 text="".join(text[span.start - 1 : span.stop - 1]),
                 unreached=tuple(n.line for n in unreached if n.file == file and n.line in span),
             )
+
+
+def open_findings(history: Path, ops: Collection[str]) -> tuple[tuple[str, str], ...]:
+    """The op and the recipe of each finding in a history that no later check has passed."""
+    found: dict[tuple[str, str], None] = {}
+    passed: set[tuple[str, str]] = set()  # ops and dtypes, in the runs that were read so far
+    unsettled: dict[str, set[str]] = {}  # by op, the dtypes that have not passed in those
+    for file in sorted(history.glob("*.json"), reverse=True)[:_MOST_RUNS]:  # named by their time
+        if all(unsettled.get(op) == set() for op in ops):
+            break
+        try:
+            checks = [check for check in read_run(file).checks if check.op in ops and check.dtype]
+        except ReportError:  # the report says so
+            continue
+        for check in checks:
+            dtypes = unsettled.setdefault(check.op, set())
+            if check.status in (Status.PASSED, Status.KNOWN):
+                passed.add((check.op, check.dtype))
+                dtypes.discard(check.dtype)
+            elif (check.op, check.dtype) not in passed:
+                dtypes.add(check.dtype)
+                found |= {(check.op, each.recipe): None for each in check.findings if each.recipe}
+    return tuple(found)
 
 
 def with_checks(run: schema.Run, results: Sequence[OpResult]) -> schema.Run:

@@ -6,7 +6,8 @@ from typing import Any, Final
 
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.status import Failure, Status
+from kernelgauge.model.status import Failure, SlicedWorkload, Status
+from kernelgauge.runner.check.branches import never_compiled
 
 JSON_VERSION: Final = 1
 
@@ -29,7 +30,7 @@ class DtypeResult:
     margin: float = 0.0  # the largest error / allowance among the results that passed
     failures: list[Failure] = field(default_factory=list)
     known: list[Failure] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # one sentence for each open obligation
     notes: list[str] = field(default_factory=list)
     error: str | None = None
     outputs: dict[str, OutputCoverage] = field(default_factory=dict)
@@ -41,8 +42,10 @@ class DtypeResult:
     gpu: str = ""  # set for an op's further `gpus`
     workloads: int = 0  # those that the dry run covered
     workloads_judged: int = 0  # those whose values were
+    workloads_sliced: list[SlicedWorkload] = field(default_factory=list)  # among those
     workloads_left: list[tuple[str, str]] = field(default_factory=list)  # the others, and why
     replayed: int = 0  # earlier failures, which ran before the search
+    cleared: list[str] = field(default_factory=list)  # the recipes of open findings that now pass
     fails_again: bool = False  # in one of those
     lost_process: bool = False  # it failed by a crash or a timeout
     seconds: float = 0.0
@@ -121,6 +124,10 @@ class OpResult:
         return sum(part.workloads_judged for part in self.parts)
 
     @property
+    def workloads_sliced(self) -> list[SlicedWorkload]:
+        return [workload for part in self.parts for workload in part.workloads_sliced]
+
+    @property
     def workloads_left(self) -> list[tuple[str, str]]:
         return list(dict.fromkeys(one for part in self.parts for one in part.workloads_left))
 
@@ -133,6 +140,7 @@ class OpResult:
     @property
     def lines_never_reached(self) -> list[SourceLine]:
         lines = {line for part in self.parts for line in part.lines}
+        lines |= never_compiled(lines)
         lines -= {line for part in self.parts for line in part.lines_reached}
         return sorted(lines, key=lambda line: (line.file, line.line))
 
@@ -185,6 +193,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "cases": result.cases,
             "replayed": sum(part.replayed for part in result.parts),
             "workloads_judged": result.workloads_judged,
+            "workloads_in_slices": [asdict(workload) for workload in result.workloads_sliced],
             "workloads_not_judged": [
                 {"case": case, "reason": reason} for case, reason in result.workloads_left
             ],

@@ -46,7 +46,8 @@ def findings_in(log: str, tool: str) -> list[Finding]:
         if kind is not None:
             source = SourceLine(at[1], int(at[2])) if (at := _PLACE.search(text)) else None
             message = f"{SANITIZER}'s {tool}: {' '.join(map(_shortened, report))}"
-            found.setdefault((kind, source), Finding(kind, message, source=source))
+            finding = Finding(kind, message, source=source, needs_sanitizer=True)
+            found.setdefault((kind, source), finding)
     return list(found.values())
 
 

@@ -44,6 +44,7 @@ def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[CheckJ
         result.skipped = f"it is for {' or '.join(op.gpus)} only"
     elif not dtypes:
         result.skipped = f"its dtypes are {', '.join(op.dtypes)}"
+    open_findings = tuple(item for item in settings.open_findings if item[0] == op.ref.label)
     jobs = [
         CheckJob(
             op.ref,
@@ -52,6 +53,7 @@ def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[CheckJ
                 settings,
                 gpu=card if card in EMULATED else settings.gpu,
                 leads=settings.leads and not at,
+                open_findings=open_findings,
             ),
             card != cards[0],
         )
@@ -153,6 +155,8 @@ class CheckRun:
         part = self._so_far.get(job, job.empty_result())
         if lost.kind is Kind.EXCEPTION:
             return replace(part, error=lost.message)
+        if lost.out_of_memory:
+            return replace(part, unchecked=[f"out of memory: {lost.message}"])
         if lost.key is None:
             message = f"outside the kernel, in the builder, reference or dry run: {lost.reason}"
             return replace(part, unchecked=[message])

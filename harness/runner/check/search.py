@@ -9,18 +9,20 @@ from typing import Final
 
 import torch
 
+from kernelgauge import bridge
 from kernelgauge.generate.build import build_earlier
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
-from kernelgauge.model.op import Op, OpRef, dtype_name, format_params, without_addresses
+from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Known
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check import stale
+from kernelgauge.runner.check.budget import FEWEST_CASES
 from kernelgauge.runner.check.cases import CaseRunner
-from kernelgauge.runner.check.coverage import SearchCoverage
-from kernelgauge.runner.check.earlier import earlier_failures
+from kernelgauge.runner.check.coverage import SearchCoverage, require_tolerances_apply
+from kernelgauge.runner.check.earlier import OpenFindings, earlier_failures, recipe_of
 from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.sanitize import sanitized_trials
 from kernelgauge.runner.check.settings import CheckSettings
@@ -28,10 +30,13 @@ from kernelgauge.runner.check.shrink import Shrinker
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
-from kernelgauge.runner.trial.full_size import NotJudged
 from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.ledger import label_of
+from kernelgauge.runner.trial.obligations import NOT_REACHED, Claim, left_open
+from kernelgauge.runner.trial.ranges import require_ranges_fit
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
+from kernelgauge.runner.trial.workloads import workload_cases
 
 _PROBES: Final = 4  # cases in each other dtype, to learn whether those launch a kernel
 _OTHER_CONFIGS: Final = 3  # that a failure is tried with, to learn whose config it needs
@@ -57,17 +62,21 @@ class Search:
     ) -> None:
         """`watch` is shown each trial that could fail the op, and whether its case builds it.
 
-        `ref` lets the sanitizer's process load the op.
+        `ref` lets other processes load the op.
         """
         self._watch, self._ref = watch, ref
         self._op, self._dtype, self._settings, self._report = op, dtype, settings, report
         self._progress = Progress(0.0)
-        self._cases = CaseRunner(op, dtype, settings, self._beat)
+        self._cases = CaseRunner(op, dtype, settings, self._beat, ref)
+        self._ledger = self._cases.ledger
         self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
         self._reproduced: set[Known] = set()
         self._applied: set[Known] = set()  # those that some case could have reproduced
+        label = ref.label if ref else op.name
+        recipes = [recipe for owner, recipe in settings.open_findings if owner == label]
+        self._open_findings = OpenFindings(op, dtype, recipes)
         self.result = DtypeResult(dtype_name(dtype))
-        self._coverage = SearchCoverage(op, self.result)
+        self._coverage = SearchCoverage(self._ledger, self.result)
 
     def _beat(self) -> None:
         self._report(self._progress)
@@ -79,6 +88,7 @@ class Search:
         try:
             with platform.host(self._op):
                 for part in (
+                    self._require_ranges_fit,
                     partial(self._test_guarantees, early=True),
                     self._replay_earlier,
                     self._explore,
@@ -89,34 +99,57 @@ class Search:
                     self._find_fallback,
                     self._sanitize,
                     self._find_stale,
+                    self._settle,
                 ):
                     if not result.failures:
                         part()
-                if not result.failures:
-                    self._coverage.conclude(self._cases.budget)
         except UsageError as error:
             result.error = str(error)
+        result.cleared = self._open_findings.cleared
         result.seconds = time.monotonic() - started
         return result
 
+    def _require_ranges_fit(self) -> None:
+        platform, cap = self._cases.platform, self._settings.memory_cap
+        require_ranges_fit(self._op, self._ref, self._dtype, platform, cap)
+
+    def _settle(self) -> None:
+        op, dtype, ledger = self._op, self._dtype, self._ledger
+        claim = Claim(
+            dtype,
+            search=True,
+            guarantees=op.guarantees,
+            workloads=list(workload_cases(op, dtype, dry=False))
+            if self._settings.workloads
+            else [],
+            dry_runs=list(workload_cases(op, dtype)),
+        )
+        self.result.unchecked = left_open(claim, ledger)
+        self._coverage.add_notes()
+        is_whole = ledger.search_is_complete and self._cases.budget.drawn >= FEWEST_CASES
+        if is_whole and not (ledger.gaps or self.result.known):
+            require_tolerances_apply(op, ledger.evidence)
+
     def _replay_earlier(self) -> None:
         """These are beside the search's own cases, which stay those of its seed."""
-        settings = self._settings
-        for case in earlier_failures(self._op, self._dtype, settings.bundles):
+        bundled = earlier_failures(self._op, self._dtype, self._settings.bundles)
+        for case in {repr(case): case for case in (*bundled, *self._open_findings.cases)}.values():
             try:
                 trial = self._cases.run(case, Effort.SURE)
             except DeclarationError:  # the builder has changed; the search will say if it is faulty
                 continue
             self.result.replayed += 1
-            self._coverage.add_mode(trial)
+            self._coverage.add_launches(trial)
+            if trial.unchecked:
+                self._ledger.add_gap(f"an earlier failure could not be replayed: {trial.unchecked}")
             if self._fails(trial):
                 self.result.fails_again = True
                 return
 
     def _explore(self) -> None:
         for trial, can_shrink in self._cases.trials():
-            self._coverage.add(trial, triage(self._op, trial))
-            self._progress = Progress(self._cases.budget.share_spent())
+            self._coverage.add_case(trial)
+            self._progress = Progress(self._cases.budget.share_done)
             if self._fails(trial, shrink=can_shrink):
                 return
             if trial.launched_nothing and not self._cases.expects_launch:
@@ -127,7 +160,7 @@ class Search:
     def _test_guarantees(self, *, early: bool) -> None:
         result = self.result
         for trial in self._cases.guarantee_trials(early=early):
-            self._coverage.add_mode(trial)
+            self._coverage.add_launches(trial)
             if self._fails(trial, shrink=not early):
                 result.guarantees |= {
                     one.finding.subject: False
@@ -135,19 +168,14 @@ class Search:
                     if one.finding.kind is Kind.GUARANTEE
                 }
                 return
-            if (name := trial.sample.case.guarantee) and trial.unchecked:
-                result.unchecked += {trial.unchecked} - set(result.unchecked)
-            elif name and not trial.moot:
+            if (name := trial.sample.case.guarantee) and not (trial.moot or trial.unchecked):
                 result.guarantees[name] = result.guarantees.get(name, True) and not trial.findings
-        for name in () if early or result.unchecked or result.known else self._op.guarantees:
-            if name not in result.guarantees:
-                result.unchecked.append(f"no case could put the guarantee {name} to the test")
 
     def _probe(self) -> None:
         """What an op does not promise is no finding, and neither is a probe that cannot run."""
         if (
             not (self._settings.leads and self._settings.probes)
-            or self.result.unchecked
+            or self._ledger.gaps
             or self._cases.budget.cut_short
         ):
             return
@@ -167,6 +195,7 @@ class Search:
         """Record what the trial found. Whether any of it was not known."""
         verdict = triage(self._op, trial)
         self._watch(trial, shrink)
+        self._open_findings.note(trial, verdict)
         self._applied.update(rule for rule in verdict.applicable if stale.could_show(rule, trial))
         for rule, finding in verdict.known.items():
             if rule not in self._reproduced:
@@ -198,6 +227,8 @@ class Search:
     def _bundled(self, trial: Trial, finding: Finding) -> Failure:
         """A bundle that cannot be written loses nothing else."""
         failure, folder = failure_of(trial, finding), self._settings.bundles
+        if not finding.needs_sanitizer:
+            failure = replace(failure, recipe=recipe_of(self._op, trial))
         try:
             path = write_bundle(self._op, trial, finding, self._cases.platform, folder)
         except OSError as error:
@@ -242,37 +273,40 @@ class Search:
         return trial
 
     def _judge_workloads(self) -> None:
-        result = self.result
-        for case, trial in () if result.unchecked else self._cases.at_full_size():
-            if isinstance(trial, NotJudged):
-                label = ", ".join(
-                    filter(None, [format_params(case.params), dtype_name(case.dtype)])
-                )
-                result.workloads_left.append((without_addresses(label), trial.reason))
-                continue
-            result.workloads_judged += 1
-            if self._fails(trial, shrink=False, diagnose=False):
-                return
+        result, ledger = self.result, self._ledger
+        if not self._settings.workloads:
+            return
+        for workload in self._cases.workloads():
+            label = label_of(workload.case)
+            if self._cases.budget.cut_short:
+                ledger.workloads[label] = ["the time budget was spent"]
+            elif not ledger.gaps:
+                for trial in workload.trials():
+                    self._coverage.add_code(trial)
+                    if self._fails(trial, shrink=False, diagnose=False):
+                        return
+            if reasons := ledger.workloads.get(label, [NOT_REACHED]):
+                result.workloads_left.append((label, "; ".join(reasons)))
+            else:
+                result.workloads_judged += 1
+                result.workloads_sliced += filter(None, [workload.sliced])
 
     def _sanitize(self) -> None:
-        result = self.result
         if not (self._settings.sanitize and self._ref):
             return
-        if result.mode == "emulated":
-            result.unchecked.append("--sanitize needs a GPU, and its kernels ran in the emulator")
+        if bridge.Engine.EMULATOR in self._ledger.engines:
+            self._ledger.add_gap("--sanitize needs a GPU, and its kernels ran in the emulator")
             return
         for trial in sanitized_trials(self._ref, self._op, self._cases, self._settings):
-            result.unchecked += {trial.unchecked or ""} - {"", *result.unchecked}
-            result.notes += trial.notes
+            if trial.unchecked:
+                self._ledger.add_gap(trial.unchecked)
+            self.result.notes += trial.notes
             if self._fails(trial, shrink=False, diagnose=False):
                 return
 
     def _dry_run(self) -> None:
         for trial in self._cases.dry_runs():
-            if trial.unchecked:
-                self.result.unchecked.append(trial.unchecked)
-            else:
-                self.result.workloads += 1
+            self.result.workloads += not trial.unchecked
             if self._fails(trial, shrink=False):
                 return
 
@@ -292,14 +326,14 @@ class Search:
         op, result, settings = self._op, self.result, self._settings
         dtypes = self._other_dtypes() + [self._dtype] * (settings.examples is not None)
         for rule in (rule for rule in op.known if rule not in self._reproduced):
-            found = stale.search_for(rule, op, dtypes, settings, self._beat)
+            found = stale.search_for(rule, op, dtypes, settings, self._beat, self._ref)
             if found.trial and found.finding:
                 if found.trial.sample.case.dtype == self._dtype:
                     result.known.append(failure_of(found.trial, found.finding, rule.reason))
                 continue
-            complete = found.complete and not (self._cases.budget.cut_short or result.unchecked)
+            complete = found.complete and not (self._cases.budget.cut_short or self._ledger.gaps)
             if complete and (found.applied or rule in self._applied):
                 message = f"the known fault no longer shows, so remove its kg.known: {rule.reason}"
                 result.failures.append(Failure(Finding(Kind.STALE_KNOWN, message), result.dtype))
             else:
-                result.unchecked.append(f"no case could show the known fault: {rule.reason}")
+                self._ledger.add_gap(f"no case could show the known fault: {rule.reason}")

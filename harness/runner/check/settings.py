@@ -17,6 +17,7 @@ class CheckSettings:
     arch: str = ""  # of the real GPUs
     leads: bool = True  # the op's first search, which tests declared guarantees hardest
     probes: bool = True  # if it leads, it also tries those that are not declared
+    workloads: bool = True  # the values at the workloads are judged, and owed
     examples: int | None = None  # for each dtype; None: as many as the op's cost allows
     seed: int = 0
     dtypes: tuple[str, ...] | None = None
@@ -25,6 +26,8 @@ class CheckSettings:
     timeout: float = 120.0  # seconds for one call of a kernel
     memory_cap: float | None = None  # GiB, for judging a workload; None: by the device
     sanitize: bool = False
+    # The recipes of the cases that failed in a history's earlier runs, each with its op's label.
+    open_findings: tuple[tuple[str, str], ...] = ()
     bundles: Path = Path(".kernelgauge/bundles")
 
     @classmethod

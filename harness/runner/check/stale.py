@@ -8,7 +8,7 @@ import torch
 
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.gpus import targets_of
-from kernelgauge.model.op import Op
+from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Known, holds
 from kernelgauge.runner.check.cases import CaseRunner
 from kernelgauge.runner.check.settings import CheckSettings
@@ -43,15 +43,18 @@ def search_for(
     dtypes: Sequence[torch.dtype],
     settings: CheckSettings,
     beat: Callable[[], None],
+    ref: OpRef | None,
 ) -> KnownSearch:
     """Search `dtypes` in full, then compile as `bench` does. Other findings are passed over."""
-    runners = [CaseRunner(op, one, replace(settings, examples=None), beat) for one in dtypes]
+    runners = [CaseRunner(op, one, replace(settings, examples=None), beat, ref) for one in dtypes]
 
     def trials() -> Iterator[Trial]:
         for runner in runners:
             runner.expects_launch = rule.kind is Kind.FALLBACK
             yield from (trial for trial, _ in runner.trials())
             yield from runner.guarantee_trials(early=False)
+            for workload in runner.workloads() if settings.workloads else ():
+                yield from workload.trials()
             yield from runner.dry_runs()
         for dtype in op.dtypes if rule.kind in (None, Kind.COMPILE) else ():
             for case in workload_cases(op, dtype):

@@ -57,8 +57,10 @@ def headline(result: OpResult) -> str:
     text = f"{result.cases} case{'s' * (result.cases != 1)} {_WHERE[result.mode]} ({dtypes})"
     if workloads := sum(part.workloads for part in result.parts):
         text += f", {workloads} dry run{'s' * (workloads != 1)}"
-    if judged := result.workloads_judged:
-        text += f", {judged} workload{'s' * (judged != 1)} in full"
+    sliced = len(result.workloads_sliced)
+    for count, how in ((result.workloads_judged - sliced, "in full"), (sliced, "in slices")):
+        if count:
+            text += f", {count} workload{'s' * (count != 1)} {how}"
     return f"{text}; largest error {result.margin:.0%} of the allowance"
 
 
@@ -92,16 +94,10 @@ def _replayed(result: OpResult) -> list[str]:
     return [f"{ran}, with no new finding there"] * bool(count)
 
 
-def _workloads_left(result: OpResult) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for case, reason in result.workloads_left:
-        by_reason.setdefault(reason, []).append(case)
-    lines = []
-    for reason, cases in by_reason.items():
-        is_all = len(cases) == len(result.workloads_left) and not result.workloads_judged
-        which = "its workloads" if is_all else "; ".join(cases)
-        lines.append(f"values at {which}: {reason}")
-    return lines
+def _cuts(result: OpResult) -> list[str]:
+    """The sizes of workloads that were judged only in part, since the memory cap allows no more."""
+    cuts = (cut for workload in result.workloads_sliced for cut in workload.cuts)
+    return [f"a workload's values were judged with {cut}" for cut in dict.fromkeys(cuts)]
 
 
 def detail_lines(result: OpResult) -> list[str]:
@@ -130,9 +126,9 @@ def detail_lines(result: OpResult) -> list[str]:
                 *(f"lines {span}" for span in line_ranges(result.lines_never_reached)),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),
                 *more,
-                *_workloads_left(result),
             ]
             * bool(result.cases),
+            "cut": _cuts(result),
             "note": result.notes,
         }
     for label, items in sections.items():

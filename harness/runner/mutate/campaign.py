@@ -61,6 +61,11 @@ class Placed:
         return SourceLine(self.sources[0].file, self.sources[0].first_line + self.mutant.line)
 
 
+def _unjudged(op: Op) -> Op:
+    """The op without its costly checks, for a run whose bits are held to those that passed."""
+    return op if op.reference is None else replace(op, reference=None, properties=())
+
+
 class Campaign:
     def __init__(self, op: Op, settings: CheckSettings, scratch: Path, emit: pool.Emit) -> None:
         """`emit` hears the result so far."""
@@ -148,7 +153,7 @@ class Campaign:
             return Fate.KILLED, None
         runner, alone = (
             CaseRunner(op, op.dtypes[0], self._settings, partial(emit, None))
-            for op in (self._op, replace(self._op, reference=None))
+            for op in (self._op, _unjudged(self._op))
         )
         with runner.platform.host(self._op):
             edit = bridge.SourceEdit(placed.sources, mutant.text, self._scratch / str(index))

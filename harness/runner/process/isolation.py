@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from kernelgauge.model import pauses
 from kernelgauge.model.findings import Finding, Kind
 
 # A job may lose this many workers to crashes before it should avoid more. A hang costs a whole
@@ -27,6 +28,7 @@ class Lost:
     kind: Kind  # CRASH, HANG or DEVICE_ASSERT; EXCEPTION if the job raised
     message: str
     key: str | None = None  # of the guard that it was under
+    out_of_memory: bool = False  # it got SIGKILL, as Linux sends when no memory is left
 
     @property
     def reason(self) -> str:
@@ -60,6 +62,7 @@ class _Link:
     losses: Mapping[str, Lost] = field(default_factory=dict)
     met: set[str] = field(default_factory=set)
     patience_s: float = 0.0
+    guard: Guarded | None = None  # the one that the worker is under
 
 
 _link = _Link()
@@ -68,6 +71,8 @@ _link = _Link()
 def connect(send: Callable[[Any], None], losses: Mapping[str, Lost]) -> None:
     """Called once in each new worker, with the losses of the job's earlier ones."""
     _link.send, _link.losses, _link.met = send, losses, set()
+    _link.guard = None
+    pauses.on_pause(_outside_the_guard)
 
 
 def cost_of(losses: Mapping[str, Lost]) -> int:
@@ -95,11 +100,23 @@ def losses_to_avoid() -> list[Lost]:
 def guard(key: str, patience_s: float = 0.0) -> Iterator[None]:
     """`patience_s` is the least time allowed, for work that is slow whatever the timeout."""
     send = _link.send or (lambda message: None)
-    send(Guarded(key, max(patience_s, _link.patience_s)))
+    _link.guard = Guarded(key, max(patience_s, _link.patience_s))
+    send(_link.guard)
     try:
         yield
     finally:
+        _link.guard = None
         send(Guarded(None, _link.patience_s))
+
+
+@contextlib.contextmanager
+def _outside_the_guard(seconds: float) -> Iterator[None]:
+    expect_silence(seconds)
+    try:
+        yield
+    finally:
+        if _link.send is not None:
+            _link.send(_link.guard or Guarded(None, _link.patience_s))
 
 
 @contextlib.contextmanager

@@ -121,7 +121,8 @@ def _cause_of_death(worker: _Worker[Any]) -> Lost:
     worker.process.join(5)
     code = worker.process.exitcode
     if code is not None and code < 0:
-        return Lost(Kind.CRASH, f"the process was killed by {signal.Signals(-code).name}")
+        message = f"the process was killed by {signal.Signals(-code).name}"
+        return Lost(Kind.CRASH, message, out_of_memory=-code == signal.SIGKILL)
     return Lost(Kind.CRASH, f"the process ended with exit code {code}")
 
 

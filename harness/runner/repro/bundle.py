@@ -20,7 +20,7 @@ from kernelgauge.generate.build import build_earlier, build_sample
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.case import Sample, TensorSpec
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Cause, Finding, Kind, SourceLine
+from kernelgauge.model.findings import SANITIZER, Cause, Finding, Kind, SourceLine
 from kernelgauge.model.op import Op, dtype_name, without_addresses
 from kernelgauge.model.options import Size
 from kernelgauge.reports.store.files import write_atomically
@@ -113,6 +113,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
             "source": source and [source.file, source.line],
             "step": finding.step,
             "cause": finding.cause,
+            "needs_sanitizer": finding.needs_sanitizer,
         },
         "case": encode.case(op, sample.case),
         "steps": [encode(inputs) for inputs in sample.steps],
@@ -180,6 +181,8 @@ def _decode(
             found["source"] and SourceLine(*found["source"]),
             found["step"],
             cause,
+            # The first bundles have no such key, and name the program in the message.
+            bool(found.get("needs_sanitizer", str(found["message"]).startswith(SANITIZER))),
         ),
         sample=Sample(
             decode.case(manifest["case"]),

@@ -24,9 +24,12 @@ from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.codec import has_opaque, revive_params
 from kernelgauge.runner.repro.line_values import values_at
+from kernelgauge.runner.trial.evidence import Planted
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.guarantees import run_sample
 from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.ledger import Ledger
+from kernelgauge.runner.trial.obligations import Claim, left_open
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
@@ -82,7 +85,7 @@ def rerun(op: Op, bundle: Bundle, platform: Platform) -> Trial:
         case = bundle.sample.case
         return dry_run(op, replace(case, params=revive_params(op, case.params)), platform.gpu)
     sample = sample_for(op, bundle, platform.device)
-    trial = _run(op, sample, bundle, platform)
+    trial = _run(op, sample, bundle, platform, caught=frozenset())
     case = sample.case
     if not (triage(op, trial).new or case.second_call or case.guarantee) and sample.earlier:
         second = replace(sample, case=replace(sample.case, second_call=True))
@@ -92,10 +95,34 @@ def rerun(op: Op, bundle: Bundle, platform: Platform) -> Trial:
 
 
 def _run(
-    op: Op, sample: Sample, bundle: Bundle, platform: Platform, effort: Effort = Effort.DIAGNOSED
+    op: Op,
+    sample: Sample,
+    bundle: Bundle,
+    platform: Platform,
+    effort: Effort = Effort.DIAGNOSED,
+    caught: Planted | None = None,
 ) -> Trial:
     expects_launch = bundle.finding.kind is Kind.FALLBACK
-    return run_sample(op, sample, platform, effort=effort, expects_launch=expects_launch)
+    return run_sample(
+        op, sample, platform, effort=effort, caught=caught, expects_launch=expects_launch
+    )
+
+
+def left_open_by(op: Op, bundle: Bundle, trial: Trial) -> list[str]:
+    """A replay that passes claims that the bundle's own case is right, where it was wrong."""
+    ledger, case = Ledger(op), trial.sample.case
+    claim = Claim(case.dtype, cases=False)
+    if not bundle.sample.steps:
+        ledger.add_dry_run(trial)
+    elif guarantee := bundle.sample.case.guarantee:
+        ledger.add_guarantee(trial)
+        claim = replace(claim, guarantees=[guarantee])
+    else:
+        ledger.add_case(trial)
+        claim = Claim(case.dtype, does_work=False, output=bundle.finding.subject)
+    if bundle.finding.needs_sanitizer:
+        ledger.add_gap(f"only {SANITIZER} shows this finding: run `kernelgauge check --sanitize`")
+    return left_open(claim, ledger)
 
 
 def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[str, Case]]:
@@ -144,9 +171,10 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
             )
         except UsageError:
             continue
-        status = triage(op, trial).status
-        if status is Status.FAILED or (status is Status.PASSED and not trial.empty):
-            verdicts["fails" if status is Status.FAILED else "passes"].append(label)
+        if triage(op, trial).new:
+            verdicts["fails"].append(label)
+        elif not (trial.findings or trial.unchecked or trial.empty):
+            verdicts["passes"].append(label)
     return verdicts
 
 
@@ -173,9 +201,7 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
         remarks = values_at(op, trial.sample, platform, line) if line and not trial.fatal else []
         if bundle.seen and from_a_gpu:
             remarks.append(_beside_the_gpu(bundle, trial))
-        unchecked = verdict.unchecked
-        if bundle.finding.message.startswith(SANITIZER) and not verdict.new:
-            unchecked = f"only {SANITIZER} shows this finding: run `kernelgauge check --sanitize`"
+        unchecked = None if verdict.new else "; ".join(left_open_by(op, bundle, trial)) or None
         result = Replay(
             [failure_of(trial, finding) for finding in verdict.new],
             [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
@@ -204,6 +230,8 @@ def replay(job: ReplayJob, timeout: float) -> Replay:
         return verdicts[0]
     if outcome.kind is Kind.EXCEPTION:
         raise UsageError(outcome.message)
+    if outcome.out_of_memory:
+        return Replay(unchecked=f"out of memory: {outcome.message}")
     if outcome.key is None:
         return Replay(unchecked=f"outside the kernel: {outcome.reason}")
     return Replay([Failure(outcome.finding, "")])

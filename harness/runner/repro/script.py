@@ -12,7 +12,7 @@ import torch
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import SANITIZER, Kind
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, dtype_name, format_params
 from kernelgauge.runner.repro.bundle import Bundle
 from kernelgauge.runner.repro.codec import Encoder, has_opaque, named_dtype
@@ -63,7 +63,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
     is_host_tensor = finding.kind is Kind.DEVICE and finding.source is not None
     if not sample.steps or is_host_tensor or finding.kind in (Kind.FALLBACK, Kind.GUARANTEE):
         raise UsageError(f"only `kernelgauge repro` can show a finding of kind {finding.kind}")
-    if finding.message.startswith(SANITIZER):
+    if finding.needs_sanitizer:
         raise UsageError("only `kernelgauge check --sanitize` can show this finding")
     if has_opaque([sample.steps, sample.earlier]):
         raise UsageError(

@@ -1,25 +1,16 @@
-"""Which runs of a kernel get guard bands, and their inputs between those."""
+"""The guard bands of one kernel run, and its inputs between them."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 import torch
 
 from kernelgauge import bridge
 from kernelgauge.generate.copies import private_copy, tensors
-from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import KernelFault
-from kernelgauge.model.op import Op
-from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Outputs
 
 Fills = Callable[[int], bridge.Fill]
-
-_RESIZES: Final = "no guard bands, since it resizes a tensor: a stray access may go unseen"
-
-# Kernels by id, each kept alive so that its id is not used again.
-_emulated: dict[int, object] = {}
-_resizing: dict[int, object] = {}
 
 
 def all_with(fill: bridge.Fill) -> Fills:
@@ -27,18 +18,15 @@ def all_with(fill: bridge.Fill) -> Fills:
 
 
 class Bands:
-    """Those of one run. Where it has none, the methods make plain copies and find nothing."""
+    """With no `fills` they are off: inputs are copied normally, and no fault is reported."""
 
-    def __init__(self, op: Op, sample: Sample, platform: Platform, fills: Fills | None) -> None:
-        self._kernel, self._platform = op.kernel, platform
-        is_needed = platform.is_hardware or id(op.kernel) not in _emulated
-        # The test of a guarantee rearranges the call, and its case has passed with bands.
-        is_needed &= sample.case.guarantee is None
-        resizes = id(op.kernel) in _resizing
-        self.notes = (_RESIZES,) * (is_needed and resizes)
-        has_any = is_needed and not resizes
-        fills = fills or all_with(bridge.Fill.NAN)
-        self._bands = bridge.GuardBands(platform.device, fills) if has_any else None
+    def __init__(self, device: torch.device, fills: Fills | None) -> None:
+        self._bands = bridge.GuardBands(device, fills) if fills else None
+
+    @property
+    def cover_all(self) -> bool:
+        """Whether every tensor of the run had them."""
+        return self._bands is not None and not self._bands.left_one_out
 
     @property
     def names(self) -> list[str]:
@@ -65,14 +53,3 @@ class Bands:
         live = tensors(outputs.live if outputs else {}).items()
         names = {one.untyped_storage(): at for at, one in live if one.layout == torch.strided}
         return self._bands.fault(names)
-
-    def learn(self, launched: bool, error: BaseException | None) -> bool:
-        """Call this after a run. Whether the bands stopped it, so that it must be repeated.
-
-        A storage between bands cannot grow. The emulator needs none, as it checks each access.
-        """
-        if launched and not self._platform.is_hardware:
-            _emulated[id(self._kernel)] = self._kernel
-        if is_stopped := self._bands is not None and "not resizable" in str(error):
-            _resizing[id(self._kernel)] = self._kernel
-        return is_stopped

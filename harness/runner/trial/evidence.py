@@ -1,13 +1,12 @@
-"""What passing trials have shown, and whether a wrong kernel could have failed them at all."""
+"""What calls of a kernel have shown, and what they have left to be shown."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Final
 
-from kernelgauge.model.op import Op
+from kernelgauge.judge.planted import Plant
 
-PROPERTIES: Final = "properties"  # stands among the names of the outputs for all the properties
+Planted = frozenset[tuple[str, Plant]]  # outputs, each with an error that was planted in it
 
 
 def family(name: str) -> str:
@@ -21,9 +20,12 @@ class Evidence:
 
     margin: float = 0.0  # the largest error / allowance among the outputs that passed
     names: frozenset[str] = frozenset()  # of all outputs, empty ones too
+    owed: frozenset[str] = frozenset()  # it has elements, and no kg.known covers its values
+    known_wrong: frozenset[str] = frozenset()  # it has elements, and one does
     compared: frozenset[str] = frozenset()
-    rejects_zeros: frozenset[str] = frozenset()  # where zeros, or no change, would have failed
-    significant: frozenset[str] = frozenset()  # where they would have passed, and been wrong
+    caught: Planted = frozenset()  # the judge rejected these
+    missed: Planted = frozenset()  # it let these pass in some case
+    obstacles: Mapping[str, str] = field(default_factory=dict)  # why one cannot be compared
     judged: frozenset[str] = frozenset()  # compared, and not wholly set aside
     exact: frozenset[str] = frozenset()  # judged by an exact run
     # The least relative error that would have failed, where that was measured and is below 1.
@@ -32,27 +34,19 @@ class Evidence:
 
     def __or__(self, other: "Evidence") -> "Evidence":
         shares = sorted(
-            [*self.sharpness.items(), *other.sharpness.items()], key=lambda one: -one[1]
+            [*self.sharpness.items(), *other.sharpness.items()], key=lambda item: -item[1]
         )
         return Evidence(
-            max(self.margin, other.margin),
-            self.names | other.names,
-            self.compared | other.compared,
-            self.rejects_zeros | other.rejects_zeros,
-            self.significant | other.significant,
-            self.judged | other.judged,
-            self.exact | other.exact,
-            dict(shares),
-            self.excused or other.excused,
+            margin=max(self.margin, other.margin),
+            names=self.names | other.names,
+            owed=self.owed | other.owed,
+            known_wrong=self.known_wrong | other.known_wrong,
+            compared=self.compared | other.compared,
+            caught=self.caught | other.caught,
+            missed=self.missed | other.missed,
+            obstacles={**other.obstacles, **self.obstacles},
+            judged=self.judged | other.judged,
+            exact=self.exact | other.exact,
+            sharpness=dict(shares),
+            excused=self.excused or other.excused,
         )
-
-    def gap(self, op: Op, dtype: str) -> str | None:
-        """Why a set of cases with no finding is no pass, if it is not."""
-        if not self.compared:
-            return "nothing was compared: the op gave no elements. An in-place op needs `mutates`"
-        if not self.rejects_zeros:
-            idle = ", or one that does nothing," if op.mutates else ""
-            return f"a kernel that gives zeros{idle} would pass every case in {dtype}"
-        if blind := sorted(self.significant - self.rejects_zeros):
-            return f"zeros, or no change, would pass for {', '.join(blind[:6])} in {dtype}"
-        return None

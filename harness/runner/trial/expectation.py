@@ -16,12 +16,18 @@ from kernelgauge.judge.noise.oracle import NoisyOracle
 from kernelgauge.judge.oracle import WIDER, Oracle, QuickProducts
 from kernelgauge.judge.precision import rms
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import DeclarationError, Unsupported, describe, is_out_of_memory
+from kernelgauge.model.errors import (
+    DeclarationError,
+    NoMemory,
+    Unsupported,
+    describe,
+    is_out_of_memory,
+)
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import Tolerance
-from kernelgauge.model.tree import is_under
+from kernelgauge.model.tree import names_output
 from kernelgauge.runner.trial.noisy_runs import NoisyRuns
-from kernelgauge.runner.trial.sides import GRAD, RESULT, Outputs, Side, carry, numbers_of
+from kernelgauge.runner.trial.sides import Outputs, Side, carry, numbers_of
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
 # only a verdict of "wrong" needs many. The last round is for what rare events may explain.
@@ -31,18 +37,8 @@ _FEW_WRONG: Final = 0.01
 _NOISY: Final = 0.05  # of a result's size: more than a few exaggerated roundings to bfloat16 make
 
 
-def names_result(key: str, name: str) -> bool:
-    """Whether a key of `tolerance` means the result `name`, or a list or dict that holds it."""
-    if name.endswith(GRAD):
-        stem = name.removesuffix(GRAD)
-        return key in (name, f"grad_{stem}", f"d{stem}") or (
-            key.endswith(GRAD) and is_under(stem, key.removesuffix(GRAD))
-        )
-    return any(is_under(name, root) for root in (key, f"{RESULT}.{key}", f"{RESULT}[{key}]"))
-
-
 def tolerance_of(op: Op, name: str) -> Tolerance:
-    keys = [key for key in op.tolerance if key and names_result(key, name)]
+    keys = [key for key in op.tolerance if key and names_output(key, name)]
     return op.tolerance.get(max(keys, key=len, default=""), Tolerance())
 
 
@@ -81,7 +77,7 @@ class Expectation:
 
     def _fault(self, error: Exception, how: str) -> Exception:
         if is_out_of_memory(error):
-            return Unsupported(f"the reference ran out of memory{how}: {describe(error)}")
+            return NoMemory(f"the reference ran out of memory{how}: {describe(error)}")
         params = format_params(self.sample.case.params)
         place = f" for {params}" if params else ""
         return DeclarationError(f"the reference raised{how}{place}: {describe(error)}")

@@ -44,11 +44,14 @@ def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
 
 def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
     case, mismatch = trial.sample.case, trial.mismatches.get(finding)
+    said = circumstances(trial.sample, trial.needed_configs)
+    if trial.slice_of:
+        said += (f"a slice of the workload {trial.slice_of}",)
     return Failure(
         finding,
         dtype_name(case.dtype),
         format_params(case.params),
-        circumstances(trial.sample, trial.needed_configs),
+        said,
         tuple(explain.worst_elements(mismatch)) if mismatch else (),
         explain.error_map(mismatch) if mismatch else (),
         known=known,

@@ -1,8 +1,9 @@
 """Put the two questions to each output of a sample: is its logic right, and is it precise?"""
 
+import copy
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property, partial
@@ -17,6 +18,7 @@ from kernelgauge.judge import accumulation, logic
 from kernelgauge.judge.allowance import as_numbers, distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.oracle import WIDER
+from kernelgauge.judge.planted import Plant, plant_in, plant_in_numbers
 from kernelgauge.judge.precision import Errors, Roundings, rms
 from kernelgauge.judge.rounders import Perturbation
 from kernelgauge.judge.sited import SitedOracle
@@ -24,6 +26,7 @@ from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.rounding import SIGNIFICANT_BITS
+from kernelgauge.model.tree import GRAD
 from kernelgauge.runner.trial.diagnosis import Diagnosis
 from kernelgauge.runner.trial.emulated_twin import EmulatedTwin, Judge
 from kernelgauge.runner.trial.evidence import Evidence, family
@@ -31,10 +34,14 @@ from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
 from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import GRAD, Outputs, is_large, numbers_of
+from kernelgauge.runner.trial.sides import Outputs, is_large, numbers_of
 
 _HASTY_RUNS: Final = 4
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
+# A planted error is rejected after that many runs if over this share of its elements is still
+# wrong. Each run explains half of the near ties, so they cannot leave as many.
+_EARLY_REJECTIONS: Final = ((2, 0.75), (4, 0.45))
+_FEW_ELEMENTS: Final = 256  # among so few integers, those shares are a matter of chance
 
 
 class Effort(Enum):
@@ -63,11 +70,21 @@ class Judgement:
         self._measured = set(so_far.sharpness) if so_far else None
         self.no_exact_run: str | None = None  # why, as a clause
         self._warnings: list[str] = []
+        self._plant: Callable[[torch.Tensor], torch.Tensor] | None = None  # for the exact run
 
     @property
     def notes(self) -> list[str]:
         note = f"no exact run, so only the noise allowance holds: {self.no_exact_run}"
         return [note] * bool(self.no_exact_run) + self._warnings
+
+    @property
+    def has_exact_run(self) -> bool:
+        """Whether one was made. It shows that torch and Triton alone computed the outputs."""
+        return "_exact" in vars(self) and self.no_exact_run is None
+
+    @property
+    def may_run_native_code(self) -> bool:
+        return self._runs.may_run_native_code
 
     @cached_property
     def _exact(self) -> WideRun:
@@ -119,7 +136,7 @@ class Judgement:
             usual_size=partial(self._plain_size, step, name),
         )
         comparison = None
-        if self.no_exact_run is None:
+        if self.no_exact_run is None and name not in self.expectation.exact[step - 1].arrays:
             try:
                 comparison = self._with_exact_run(step, name, by_noise, extra)
             except NoExactRun as reason:
@@ -130,6 +147,37 @@ class Judgement:
         if comparison.margin <= 1 and comparison.is_measured:
             self._margin = max(self._margin, comparison.margin)
         return comparison
+
+    def rejects(
+        self,
+        step: int,
+        name: str,
+        actual: torch.Tensor,
+        slack: float,
+        launches: Sequence[bridge.Launch],
+        planted: tuple[Plant, torch.Tensor | None],
+    ) -> bool:
+        """Whether a kernel would fail if it gave `actual` with that error, in its exact run too.
+
+        `planted` has the error, and what a mutated input held before the call.
+        """
+        plant, before = planted
+        wrong = plant_in(plant, actual, before)
+        changed = int(distance(as_numbers(wrong), as_numbers(actual)).count_nonzero())
+        judge = copy.copy(self)  # it shares the runs, and leaves this one's margin and notes alone
+        judge._effort, judge._margin, judge._measured, judge._warnings = Effort.SURE, 1.0, None, []
+        if actual.dtype in WIDER:
+            judge._plant = partial(plant_in_numbers, plant, before=before)
+        else:
+            judge._plant = lambda exact: as_numbers(wrong).reshape(exact.shape)
+        if actual.dtype in WIDER or changed >= _FEW_ELEMENTS:
+            for runs, share in _EARLY_REJECTIONS:
+                judge._most_runs = runs
+                seen = judge.compare(step, name, wrong, slack, launches)
+                if seen.margin <= 1 or int(seen.wrong.sum()) > share * changed:
+                    return seen.margin > 1
+        judge._most_runs = None
+        return judge.compare(step, name, wrong, slack, launches).margin > 1
 
     def _with_exact_run(
         self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
@@ -166,7 +214,7 @@ class Judgement:
         comparison = logic.compare_exact(
             name,
             self.expectation.exact[step - 1].live[name].dtype.to_real(),
-            exact,
+            self._plant(exact) if self._plant else exact,
             expected,
             (self._changes(step, name, expected, False), self._changes(step, name, exact, True)),
             as_they_are=(seen.actual, expected if own is None else own),

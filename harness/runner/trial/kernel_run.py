@@ -8,10 +8,12 @@ from kernelgauge import bridge
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import (
     KernelFault,
+    NoMemory,
     Unsupported,
     UsageError,
     describe,
     finding_of,
+    is_out_of_memory,
     raised_at,
 )
 from kernelgauge.model.findings import Finding, Kind
@@ -43,21 +45,31 @@ def finding_of_error(error: BaseException) -> Finding:
     return Finding(Kind.EXCEPTION, message, type(error).__name__, raised_at(error))
 
 
+def unchecked_for(trial: Trial, error: BaseException) -> Trial:
+    """For an error that is the machine's or the harness's, and says nothing of the kernel."""
+    is_memory = isinstance(error, NoMemory) or is_out_of_memory(error)
+    reason = str(error) if isinstance(error, Unsupported) else f"out of memory: {describe(error)}"
+    return replace(trial, unchecked=reason, out_of_memory=is_memory)
+
+
 class KernelRun:
     def __init__(
         self, op: Op, sample: Sample, platform: Platform, key: str, fills: Fills | None = None
     ) -> None:
-        """`key` names the case to the pool, should the kernel take the process down."""
+        """`key` names the case to the pool, should the kernel take the process down.
+
+        With no `fills`, the run has no guard bands.
+        """
         self._op, self._platform, self._key = op, platform, key
         self.sample = sample
-        self.bands = Bands(op, sample, platform, fills)
-        self.must_repeat = False  # the bands stopped it, and the next run has none
+        self.bands = Bands(platform.device, fills)
+        self.has_strayed = False  # it wrote into a band
+        self.error: BaseException | None = None
         self.earlier: Outputs | None = None
         self.launches: list[bridge.Launch] = []
         self.forward_launches = 0
         self._step = 0
-        self._has_strayed = False
-        self._error: BaseException | None = None
+        self._known_strays: list[KernelFault] = []
         self._context_lost: isolation.Lost | None = None
         self._session: bridge.Session
 
@@ -77,7 +89,7 @@ class KernelRun:
         if sample.case.second_call and sample.earlier is not None:
             self.earlier = self._call(self.bands.inputs(sample.earlier), 1)
         outputs = None
-        for step, given in enumerate(() if self._error else sample.steps, 1):
+        for step, given in enumerate(() if self.error else sample.steps, 1):
             inputs = self.bands.inputs(given)
             if self.earlier and outputs is None:
                 inputs = refill(self.earlier.inputs, inputs)
@@ -86,7 +98,7 @@ class KernelRun:
             outputs = self._call(inputs, step)
             if outputs is not None and not self._context_lost:
                 yield step, outputs
-            if self._error:
+            if self.error:
                 return
 
     def _call(self, inputs: dict[str, object], step: int) -> Outputs | None:
@@ -113,39 +125,44 @@ class KernelRun:
                 raise
             except (Exception, SystemExit) as error:
                 self._context_lost = self._platform.context_lost(error)
-                self._error = session.problem or error
+                self.error = session.problem or error
                 for outputs in returned:
                     outputs.drop_gradients()
             finally:
                 session.end_call()
             last = returned[0] if returned else None
             if not self._context_lost and (fault := self.bands.fault(last)):
-                # The judge would call it again, with no bands to take the write.
-                self._error, self._has_strayed, last = fault, True, None
+                self.has_strayed = True
+                if fault.kind in self._platform.emulation.waived:
+                    self._known_strays.append(fault)
+                else:
+                    self.error, last = fault, None
         self.launches += session.launches[already:]
-        self.must_repeat |= self.bands.learn(bool(self.launches), self._error)
         return last
 
     def completing(self, trial: Trial) -> Trial:
         """`trial`, with the launches and with whatever stopped the kernel."""
-        error = self._error
+        error = self.error
+        waived = [*self._session.waived_faults.values(), *self._known_strays]
+        first_of_kind = {fault.kind: finding_of(fault) for fault in reversed(waived)}
         trial = replace(
             trial,
+            findings=(*trial.findings, *first_of_kind.values()),
             called=not self._context_lost,
             fatal=bool(self._context_lost),
             error=error,
             launches=tuple(self.launches),
             forward_launches=self.forward_launches,
-            needs_bands=self._has_strayed,
-            notes=(*trial.notes, *self._session.notes, *self.bands.notes),
+            needs_bands=self.has_strayed,
+            notes=(*trial.notes, *self._session.notes),
             unchecked=trial.unchecked or next(iter(self._session.gaps), None),
         )
         if error is None:
             return trial
         if self._context_lost:
             finding = self._context_lost.finding
-        elif isinstance(error, Unsupported):
-            return replace(trial, unchecked=str(error))
+        elif isinstance(error, Unsupported) or is_out_of_memory(error):
+            return unchecked_for(trial, error)
         else:
             finding = at_step(self._op, self.sample, finding_of_error(error), self._step)
         return replace(trial, findings=(*trial.findings, finding))

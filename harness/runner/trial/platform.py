@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -12,6 +12,8 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import DEFAULT_GPU
 from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation
+
+_CUDA_ERROR_ASSERT: Final = 710
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Platform:
         try:
             self.synchronize()
         except RuntimeError as cause:
-            kind = Kind.DEVICE_ASSERT if "device-side assert" in str(cause) else Kind.CRASH
+            is_assert = getattr(cause, "error_code", None) == _CUDA_ERROR_ASSERT
+            kind = Kind.DEVICE_ASSERT if is_assert else Kind.CRASH
             lost = isolation.Lost(kind, f"the CUDA context is unusable after {describe(error)}")
             isolation.abandon(lost)
             return lost

@@ -10,14 +10,16 @@ import torch
 from kernelgauge import bridge
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.planted import Plant
 from kernelgauge.model.case import Sample
 from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
-from kernelgauge.model.tree import is_under
+from kernelgauge.model.tree import RESULT, is_under
+from kernelgauge.runner.trial.derivatives import Derivatives
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.expectation import coarseness
 from kernelgauge.runner.trial.judgement import Judgement
-from kernelgauge.runner.trial.sides import RESULT, Outputs, alike_in_shape
+from kernelgauge.runner.trial.sides import Outputs, alike_in_shape
 
 
 def block_sizes(launches: Iterable[bridge.Launch]) -> set[int]:
@@ -36,6 +38,8 @@ class CallRecord:
     outputs: Outputs  # with no gradients if the backward pass raised
     earlier: Outputs | None  # of the call that was made first, for a `second_call` case
     judgement: Judgement | None  # None if the op has no reference
+    derivatives: Derivatives | None  # these judge the first step's gradients in that case
+    backward_ended: bool  # or there was none
     launches: tuple[bridge.Launch, ...]  # of the trial so far
     forward_launches: int  # in the first step
     expects_launch: bool  # other cases of the op launch a Triton kernel
@@ -88,17 +92,17 @@ class CallRecord:
         return masks
 
     @cached_property
-    def comparisons(self) -> dict[str, Comparison]:
-        """Each output beside the oracle's, wherever their elements can be paired up."""
+    def _paired(self) -> dict[str, tuple[torch.Tensor, float]]:
+        """Each output whose elements pair up with the oracle's, and a factor on its allowance."""
         oracle, reference, values = self.oracle, self.reference, self.outputs.values
-        if self.judgement is None or oracle is None or reference is None:
+        if oracle is None or reference is None:
             return {}
         # Gradients say nothing if a result could not take the upstream gradient that it was due.
         due = [name for name in oracle.upstream if name in self.expected_names(oracle)]
         differentiated = all(_pair_up(values.get(name), oracle.values[name]) for name in due)
         dtypes = [(values[name].dtype, oracle.live[name].dtype) for name in due if differentiated]
         slack = max((coarseness(*pair) for pair in dtypes), default=1.0)
-        found: dict[str, Comparison] = {}
+        found = {}
         for name in self.expected_names(oracle):
             actual, is_gradient = values.get(name), name in oracle.gradients
             if not _pair_up(actual, oracle.values[name]) or (is_gradient and not differentiated):
@@ -108,14 +112,25 @@ class CallRecord:
                 right = reference.values[name].reshape(actual.shape).to(actual)
                 actual = torch.where(self.unwritten[name], right, actual)
             if actual.numel():
-                found[name] = self.judgement.compare(
-                    self.step,
-                    name,
-                    actual,
-                    slack if is_gradient else 1.0,
-                    self.launches,
-                )
+                found[name] = actual, slack if is_gradient else 1.0
         return found
+
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        """Each output beside the oracle's, wherever their elements can be paired up."""
+        if self.judgement is None:
+            return {}
+        return {
+            name: self.judgement.compare(self.step, name, actual, slack, self.launches)
+            for name, (actual, slack) in self._paired.items()
+        }
+
+    def rejects(self, name: str, plant: Plant, before: torch.Tensor | None) -> bool:
+        """Whether one of the `comparisons` fails once that error is planted in its output."""
+        assert self.judgement is not None
+        actual, slack = self._paired[name]
+        launches = self.launches
+        return self.judgement.rejects(self.step, name, actual, slack, launches, (plant, before))
 
 
 def _pair_up(actual: Any, expected: Any) -> bool:
@@ -130,8 +145,10 @@ class Trial:
     sample: Sample
     findings: tuple[Finding, ...] = ()
     unchecked: str | None = None
+    out_of_memory: bool = False  # that is why it is unchecked
     called: bool = False  # the kernel was given the sample's tensors, and its process lived
     fatal: bool = False  # it crashed or timed out
+    is_assumed: bool = False  # it was not run, since a known crash has shown often enough
     error: BaseException | None = None  # what it raised
     values: tuple[Mapping[str, Any], ...] = ()  # the kernel's outputs in each step
     mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
@@ -139,7 +156,9 @@ class Trial:
     launches: tuple[bridge.Launch, ...] = ()
     forward_launches: int = 0
     empty: bool = False  # see `CallRecord.is_empty`
+    slice_of: str = ""  # the workload that the case stands for, if it is a slice of one
     notes: tuple[str, ...] = ()
+    is_memory_checked: bool = False  # guard bands or the emulator would have shown a stray access
     needs_bands: bool = False  # it takes guard bands to see a finding
     varies: bool = False  # a repeat gave other bits
     moot: bool = False  # the case could not put its guarantee to the test
@@ -148,6 +167,10 @@ class Trial:
     operators: int = 0  # in the reference; with `elements`, a measure of the work
     elements: int = 0
     products: int = 0  # the matrix products among those operators, in one step
+
+    @property
+    def has_empty_input(self) -> bool:
+        return not all(tensor.numel() for tensor in tensors(self.sample.steps[:1]).values())
 
     @property
     def blocks(self) -> set[int]:

@@ -1,4 +1,4 @@
-"""Run a kernel that is not emulated again, and learn why its bits differ.
+"""Run a kernel that is not wholly emulated again, and learn why its bits differ.
 
 A repeat has other values in its guard bands. So other bits mean either that the kernel reads
 outside a tensor, or that it varies from run to run.
@@ -52,13 +52,24 @@ class Repeats:
     platform: Platform
     key: str
 
-    def run(self, fills: Fills) -> KernelRun:
+    def run(self, fills: Fills | None) -> KernelRun:
         return KernelRun(self.op, self.sample, self.platform, self.key, fills)
 
     def _values(self, fills: Fills) -> Values:
         kernel = self.run(fills)
         with kernel.recording():
             return [outputs.values for _, outputs in kernel.calls()] or [{}]
+
+    def _raises(self, fills: Fills | None) -> bool:
+        kernel = self.run(fills)
+        with kernel.recording():
+            for _ in kernel.calls():
+                pass
+        return kernel.error is not None
+
+    def is_stopped_by_bands(self) -> bool:
+        """For a kernel that has raised. A storage between bands cannot grow, for one thing."""
+        return not self._raises(None) and self._raises(all_with(Fill.NAN))
 
     def stray_read(self, names: Sequence[str], fills: tuple[Fill, Fill]) -> Iterator[Finding]:
         """A finding if the outputs follow the bands' fill, and nothing else. `names` had bands."""

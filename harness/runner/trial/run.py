@@ -1,30 +1,29 @@
 """Run one sample through the reference and the kernel, and check each of the kernel's calls."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
-
-import torch
 
 from kernelgauge.bridge import Fill
 from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.errors import NoMemory, Unsupported, is_out_of_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.bands import all_with
 from kernelgauge.runner.trial.checks import run_checks
-from kernelgauge.runner.trial.evidence import Evidence
+from kernelgauge.runner.trial.derivatives import Derivatives
+from kernelgauge.runner.trial.evidence import Evidence, Planted
 from kernelgauge.runner.trial.expectation import Expectation
 from kernelgauge.runner.trial.judgement import Effort, Judgement
-from kernelgauge.runner.trial.kernel_run import KernelRun, at_step
+from kernelgauge.runner.trial.kernel_run import KernelRun, at_step, unchecked_for
+from kernelgauge.runner.trial.planting import evidence_of
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import CallRecord, Trial
 from kernelgauge.runner.trial.repeats import Repeats, Values, difference, repeated, with_stray_read
-from kernelgauge.runner.trial.strength import evidence_of
-from kernelgauge.runner.trial.triage import required_rejection, triage
+from kernelgauge.runner.trial.sides import Outputs
+from kernelgauge.runner.trial.triage import past_known_faults, required_rejection, triage
 
 
 def key_of(op: Op, sample: Sample) -> str:
@@ -39,81 +38,118 @@ def run_trial(
     *,
     effort: Effort = Effort.DIAGNOSED,
     so_far: Evidence | None = None,
+    caught: Planted | None = None,
     expects_launch: bool = False,
     calling: Callable[..., Any] | None = None,
 ) -> Trial:
     """Call this inside `platform.host(op)`.
 
     A search passes its evidence `so_far`, so that only what would add to that is worked out with
-    care. With `expects_launch`, a case that launches no Triton kernel is a finding.
-    `calling` takes the kernel's place in the call that is judged, though not in the exact run.
+    care. A trial that is to count toward a pass is given the planted errors that earlier ones have
+    `caught`, and plants the others. With `expects_launch`, a case that launches no Triton kernel is
+    a finding. `calling` takes the kernel's place in the call that is judged, though not in the
+    exact run.
     """
-    key = key_of(op, sample)
-    trial, expectation, judgement = Trial(sample), None, None
+    key, platform = key_of(op, sample), past_known_faults(op, sample.case.params, platform)
+    trial, judgement = Trial(sample), None
     is_judged = required_rejection(op, sample.case.params) is None
     try:
         if op.reference is not None and is_judged:
             expectation = Expectation(op, sample, platform.device)
-            trial = _with_reference(trial, expectation)
+            trial, sample = _with_reference(trial, expectation), expectation.sample
             judgement = Judgement(op, expectation, platform, key, effort, so_far)
         if fatal := without_calling(op, trial, key):
             return fatal
-        called = replace(op, kernel=calling) if calling else op
-        repeats = Repeats(called, expectation.sample if expectation else sample, platform, key)
-        judge = partial(_judged, op, platform, trial, judgement, expects_launch, is_judged)
-        first = judge(kernel := repeats.run(all_with(Fill.NAN)))
-        if kernel.must_repeat:
-            first = judge(kernel := repeats.run(all_with(Fill.NAN)))
-        is_emulated = first.launches and not platform.is_hardware
-        if is_emulated or first.error or first.unchecked or not is_judged or sample.case.guarantee:
-            return first
-        if not triage(op, first).new:
-            return repeated(op, first, repeats, judge)
-        if effort is not Effort.DIAGNOSED:
-            return first
-        return with_stray_read(first, repeats.stray_read(kernel.bands.names, (Fill.ZERO, Fill.NAN)))
-    except Unsupported as error:
-        return replace(trial, unchecked=str(error))
-    except torch.OutOfMemoryError as error:
-        return replace(trial, unchecked=f"out of memory: {describe(error)}")
+        repeats = Repeats(replace(op, kernel=calling) if calling else op, sample, platform, key)
+        judge = _Judge(op, platform, key, trial, judgement, caught, expects_launch, is_judged)
+        # The test of a guarantee rearranges the call, and its case has passed with bands.
+        if sample.case.guarantee or not is_judged:
+            return judge(repeats.run(None))
+        return _with_bands(op, repeats, judge, effort)
+    except Exception as error:
+        if isinstance(error, Unsupported) or is_out_of_memory(error):
+            return unchecked_for(trial, error)
+        raise
 
 
-def _judged(
-    op: Op,
-    platform: Platform,
-    trial: Trial,
-    judgement: Judgement | None,
-    expects_launch: bool,
-    is_judged: bool,
-    kernel: KernelRun,
-    passed: Values = (),
-) -> Trial:
-    """Outputs with the bits of those that have `passed` need no check."""
-    with kernel.recording():
-        for step, outputs in kernel.calls():
-            if not is_judged:
-                continue
-            if passed[step - 1 :] and not difference(passed[step - 1 :], [outputs.values]):
-                trial = replace(trial, values=(*trial.values, passed[step - 1]))
-                continue
-            record = CallRecord(
-                op=op,
-                sample=kernel.sample,
-                step=step,
-                outputs=outputs,
-                earlier=kernel.earlier,
-                judgement=judgement,
-                launches=tuple(kernel.launches),
-                forward_launches=kernel.forward_launches,
-                expects_launch=expects_launch,
-            )
-            with platform.host(op):  # launches of the reference are not the kernel's
-                trial = _with_checks(trial, record)
-            if triage(op, trial).new:  # later steps would only repeat it
-                break
-    if judgement:
-        trial = replace(trial, notes=(*trial.notes, *judgement.notes))
-    return kernel.completing(trial)
+@dataclass
+class _Judge:
+    """Makes the calls of a kernel run, and checks each."""
+
+    op: Op
+    platform: Platform
+    key: str
+    blank: Trial  # with what the reference alone has shown
+    judgement: Judgement | None
+    caught: Planted | None
+    expects_launch: bool
+    is_judged: bool
+
+    def __call__(self, kernel: KernelRun, passed: Values = ()) -> Trial:
+        """Outputs with the bits of those that have `passed` need no check."""
+        op, trial = self.op, self.blank
+        with kernel.recording():
+            for step, outputs in kernel.calls():
+                if not self.is_judged:
+                    continue
+                if passed[step - 1 :] and not difference(passed[step - 1 :], [outputs.values]):
+                    trial = replace(trial, values=(*trial.values, passed[step - 1]))
+                    continue
+                with self.platform.host(op):  # launches of the reference are not the kernel's
+                    record = self._record(kernel, step, outputs)
+                    trial = _with_checks(trial, record, None if passed else self.caught)
+                if triage(op, trial).new:  # later steps would only repeat it
+                    break
+        if self.judgement:
+            trial = replace(trial, notes=(*trial.notes, *self.judgement.notes))
+        return replace(kernel.completing(trial), is_memory_checked=self._checks_memory(kernel))
+
+    def _record(self, kernel: KernelRun, step: int, outputs: Outputs) -> CallRecord:
+        op, derivatives = self.op, None
+        if op.reference is None and op.properties and step == 1 and outputs.gradients:
+            derivatives = Derivatives(op, kernel.sample, self.platform, self.key)
+        for judge in filter(None, [self.judgement, derivatives]):
+            if kernel.has_strayed:  # an exact run has no bands to take the write
+                judge.no_exact_run = "its native code writes outside its tensors"
+        return CallRecord(
+            op=op,
+            sample=kernel.sample,
+            step=step,
+            outputs=outputs,
+            earlier=kernel.earlier,
+            judgement=self.judgement,
+            derivatives=derivatives,
+            backward_ended=kernel.error is None,
+            launches=tuple(kernel.launches),
+            forward_launches=kernel.forward_launches,
+            expects_launch=self.expects_launch,
+        )
+
+    def _checks_memory(self, kernel: KernelRun) -> bool:
+        """Native code is no launch, so only an exact run can show that the emulator saw all."""
+        if kernel.bands.cover_all:
+            return True
+        if self.judgement is None or self.judgement.may_run_native_code:
+            return False
+        return all(launch.bounds_checked for launch in kernel.launches)
+
+
+def _with_bands(op: Op, repeats: Repeats, judge: _Judge, effort: Effort) -> Trial:
+    first = judge(kernel := repeats.run(all_with(Fill.NAN)))
+    if isinstance(first.error, RuntimeError) and repeats.is_stopped_by_bands():
+        return judge(repeats.run(None))
+    if first.error or first.unchecked:
+        return first
+    # The emulator has looked for stray reads and races, if it ran all that computed the outputs.
+    checked = [launch.bounds_checked and launch.races_checked for launch in first.launches]
+    has_exact_run = judge.judgement is not None and judge.judgement.has_exact_run
+    if checked and all(checked) and (has_exact_run or effort is Effort.HASTY):
+        return first
+    if not triage(op, first).new:
+        return repeated(op, first, repeats, judge)
+    if effort is not Effort.DIAGNOSED:
+        return first
+    return with_stray_read(first, repeats.stray_read(kernel.bands.names, (Fill.ZERO, Fill.NAN)))
 
 
 def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
@@ -132,32 +168,32 @@ def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
 
 
 def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
-    """The trial of a case that cost an earlier worker its life, or is declared to do so."""
+    """If this case crashed an earlier worker, or matches a known crash, that failure."""
     if lost := isolation.loss_at(key):
+        if lost.out_of_memory:
+            return unchecked_for(trial, NoMemory(f"out of memory: {lost.message}"))
         return replace(trial, findings=(lost.finding,), fatal=True)
     for lost in isolation.losses_to_avoid():
         assumed = replace(trial, findings=(lost.finding,), fatal=True)
-        if triage(op, assumed).known:
-            note = (
-                f"after a known {lost.kind} had shown several times, the other cases that its "
-                "kg.known covers were not run: a narrow `when` keeps those few"
-            )
-            return replace(assumed, notes=(note,))
+        if not lost.out_of_memory and triage(op, assumed).known:
+            return replace(assumed, is_assumed=True)
     return None
 
 
-def _with_checks(trial: Trial, record: CallRecord) -> Trial:
+def _with_checks(trial: Trial, record: CallRecord, caught: Planted | None) -> Trial:
     findings, mismatches = list(trial.findings), dict(trial.mismatches)
     for finding in run_checks(record):
         findings.append(at_step(record.op, record.sample, finding, record.step))
         if finding.kind in (Kind.MISMATCH, Kind.GRADIENT) and finding.subject in record.comparisons:
             mismatches[findings[-1]] = record.comparisons[finding.subject]
+    trial = replace(trial, findings=tuple(findings))
+    if caught is not None:  # a call that fails needs no planted error
+        caught = None if triage(record.op, trial).new else caught | trial.evidence.caught
     return replace(
         trial,
-        findings=tuple(findings),
         values=(*trial.values, record.outputs.values),
         mismatches=mismatches,
         comparisons=record.comparisons,
         empty=trial.empty or record.is_empty,
-        evidence=trial.evidence | evidence_of(record, trial.evidence),
+        evidence=trial.evidence | evidence_of(record, caught),
     )

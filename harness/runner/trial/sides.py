@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Number
 from typing import Any, Final
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -19,14 +19,13 @@ from kernelgauge.generate.copies import (
     tensors,
 )
 from kernelgauge.judge.allowance import as_numbers
-from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.oracle import WIDER, Oracle
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
 from kernelgauge.model.op import Op
-from kernelgauge.model.tree import leaves, map_leaves
+from kernelgauge.model.tree import GRAD, leaves, map_leaves
+from kernelgauge.runner.trial.returned import as_tensor, result_leaves
 
-RESULT: Final = "result"
-GRAD: Final = ".grad"
 _MANY_ELEMENTS: Final = 1 << 20
 
 
@@ -42,6 +41,9 @@ class Outputs:
     gradients: set[str] = field(default_factory=set)  # the names that are gradients
     missing: set[str] = field(default_factory=set)  # gradients that were None, and count as zeros
     overflowed: set[str] = field(default_factory=set)  # made after a noisy oracle overflowed
+    converted: set[str] = field(default_factory=set)  # numbers and NumPy arrays, kept as tensors
+    arrays: set[str] = field(default_factory=set)  # the NumPy arrays among those
+    is_differentiable: bool = False  # a gradient could arrive at some output
 
     def drop_gradients(self) -> None:
         for name in self.gradients:
@@ -138,6 +140,7 @@ class Side:
         self._oracle = mode if isinstance(mode, Oracle) else None
         self.contiguous_upstream = False
         self.copy_upstream: Callable[[str, torch.Tensor], torch.Tensor] = _plain_copy
+        self.before_forward: Callable[[dict[str, Any]], None] = lambda _: None
         self.after_forward: Callable[[Outputs], None] = lambda _: None
 
     def run(self, *, carried: bool = True) -> list[Outputs]:
@@ -160,12 +163,13 @@ class Side:
         intact = self._sample.steps[step - 1] if op.select else {}
         scratch = {name: private_copy(intact[name]) for name in op.clobbers if name in intact}
         self._trust([inputs, scratch])
+        self.before_forward(inputs)
         with seeded(case.seed + step, self._device), torch.enable_grad():
             call = Call(op, inputs)
             with self._mode(backward=False):
                 outputs.result = call.forward(self._function)
                 selected = self._select(outputs.result, call.arguments | scratch)
-            named = {} if selected is None else leaves(selected, RESULT)
+            named = {} if selected is None else result_leaves(selected, inputs)
             self._keep(outputs, named | mutated(op, call.arguments))
             self.after_forward(outputs)
             if call.leaves:
@@ -202,11 +206,15 @@ class Side:
             raise DeclarationError(f"`select` raised {describe(error)}") from error
 
     def _keep(self, outputs: Outputs, named: Mapping[str, Any]) -> None:
-        for name, leaf in named.items():
-            if isinstance(leaf, Number):
-                leaf = torch.tensor(leaf)
+        for name, given in named.items():
+            leaf = as_tensor(given)
             outputs.live[name] = outputs.values[name] = leaf
-            if isinstance(leaf, torch.Tensor):
+            if leaf is not given:
+                outputs.converted.add(name)
+            if leaf is not given and isinstance(given, np.ndarray):  # NumPy has no shadows
+                outputs.arrays.add(name)
+                outputs.values[name] = leaf.to(WIDER.get(leaf.dtype) if self._oracle else None)
+            elif isinstance(leaf, torch.Tensor):
                 dense = leaf.detach() if leaf.layout == torch.strided else leaf.detach().to_dense()
                 outputs.values[name] = (self._oracle.wide(dense) if self._oracle else dense).clone()
             if getattr(self._oracle, "overflowed", False):
@@ -216,6 +224,7 @@ class Side:
         self, outputs: Outputs, call: Call, ends: Mapping[str, torch.Tensor], step: int
     ) -> None:
         sample = self._sample
+        outputs.is_differentiable = bool(ends)
         if self._leads:
             self._draw_upstream(ends, step)
         given = {name: grad for (at, name), grad in sample.upstream.items() if at == step}

@@ -2,13 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Final
 
 from kernelgauge.model.errors import KernelFault, Unsupported, describe
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, Rejects, holds
-from kernelgauge.model.status import Status
+from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
+
+_SILENT: Final = (
+    Kind.RACE,
+    Kind.UNINITIALIZED,
+    Kind.OUT_OF_BOUNDS,
+    Kind.FALSE_HINT,
+    Kind.REDUCE_ORDER,
+)
 
 
 @dataclass(frozen=True)
@@ -19,13 +28,18 @@ class Triage:
     unchecked: str | None
     rejected: bool  # the kernel raised, as `kg.rejects` requires
 
-    @property
-    def status(self) -> Status:
-        return Status.of(failed=self.new, unchecked=self.unchecked, known=self.known)
-
 
 def required_rejection(op: Op, params: Mapping[str, object]) -> Rejects | None:
     return next((rule for rule in op.rejects if holds(rule.when, params)), None)
+
+
+def past_known_faults(op: Op, params: Mapping[str, object], platform: Platform) -> Platform:
+    """`platform`, with the calls going on after each known fault that would not stop a GPU."""
+    rules = [rule for rule in op.known if holds(rule.when, params)]
+    waived = {
+        kind: rule.reason for rule in rules for kind in _SILENT if rule.covers(Finding(kind, ""))
+    }
+    return platform.emulating(waived=waived) if waived else platform
 
 
 def triage(op: Op, trial: Trial) -> Triage:

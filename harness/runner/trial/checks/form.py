@@ -1,15 +1,15 @@
 """Results that are missing or extra, or differ from the reference's in shape, dtype or device."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import dtype_name
-from kernelgauge.model.tree import is_under
+from kernelgauge.model.tree import RESULT, is_under
 from kernelgauge.runner.trial.records import CallRecord
-from kernelgauge.runner.trial.sides import RESULT, Outputs
+from kernelgauge.runner.trial.returned import PLAIN_VALUES
+from kernelgauge.runner.trial.sides import Outputs
 
 
 def check(record: CallRecord) -> Iterator[Finding]:
@@ -21,8 +21,10 @@ def check(record: CallRecord) -> Iterator[Finding]:
         yield from misfits
 
 
-def _what(value: Any) -> str:
-    return "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+def _what(side: Outputs, name: str) -> str:
+    if name in side.arrays:
+        return "a NumPy array"
+    return "a tensor" if isinstance(side.live[name], torch.Tensor) else repr(side.live[name])
 
 
 def _misfits(record: CallRecord, expected: Outputs) -> Iterator[Finding]:
@@ -36,11 +38,13 @@ def _misfits(record: CallRecord, expected: Outputs) -> Iterator[Finding]:
         yield Finding(Kind.SHAPE, f"the kernel gives {gave}; the reference gives {wanted}", RESULT)
     for name in filter(ours.__contains__, names):
         got, want = actual.live[name], expected.live[name]
-        if not (isinstance(got, torch.Tensor) and isinstance(want, torch.Tensor)):
-            if isinstance(got, torch.Tensor) or isinstance(want, torch.Tensor):
-                text = f"{name} is {_what(got)}; the reference's is {_what(want)}"
-                yield Finding(Kind.SHAPE, text, name)
-            elif isinstance(want, str | bytes | None | torch.dtype) and got != want:
+        are_tensors = {isinstance(got, torch.Tensor), isinstance(want, torch.Tensor)}
+        if len(are_tensors) > 1 or (name in actual.arrays) != (name in expected.arrays):
+            text = f"{name} is {_what(actual, name)}; the reference's is {_what(expected, name)}"
+            yield Finding(Kind.SHAPE, text, name)
+            continue
+        if not isinstance(want, torch.Tensor):
+            if isinstance(want, PLAIN_VALUES) and got != want:
                 yield Finding(Kind.MISMATCH, f"{name} is {got!r}, not {want!r}", name)
             continue
         for kind, mine, theirs in (

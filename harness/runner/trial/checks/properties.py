@@ -5,16 +5,14 @@ from typing import Any
 
 import torch
 
-from kernelgauge.generate.copies import (
-    map_tensors,
-    private_copy,
-)
+from kernelgauge.generate.copies import private_copy
 from kernelgauge.model.errors import (
     DeclarationError,
     KernelFault,
     Unsupported,
     describe,
     finding_of,
+    is_out_of_memory,
 )
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
@@ -24,11 +22,6 @@ from kernelgauge.runner.trial.sides import carry
 
 def check(record: CallRecord) -> Iterator[Finding]:
     return broken_properties(record.op, record.outputs.result, record.outputs.inputs, record.before)
-
-
-def rejects_zeros(record: CallRecord) -> bool:
-    zeros = map_tensors(lambda _, tensor: torch.zeros_like(tensor), record.outputs.result)
-    return any(broken_properties(record.op, zeros, private_copy(record.before), record.before))
 
 
 def broken_properties(
@@ -48,6 +41,8 @@ def broken_properties(
         except (NameError, TypeError, AttributeError, KeyError, ImportError) as error:
             raise DeclarationError(f"property {name} raised {describe(error)}") from error
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             yield Finding(Kind.PROPERTY, f"property {name} failed: {describe(error)}", name)
         else:
             if verdict is not None and not bool(torch.as_tensor(verdict).all()):

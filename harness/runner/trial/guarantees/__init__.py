@@ -9,23 +9,24 @@ import importlib
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from kernelgauge.dispatch.tracing import without_recompile_limit
-from kernelgauge.model.case import Case, Sample
-from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.generate.build import build_sample
+from kernelgauge.model.case import PLAIN, Case, Sample
+from kernelgauge.model.errors import Unsupported, is_out_of_memory
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.guarantees.probe import PlainFault, Probe
 from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.kernel_run import unchecked_for
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import key_of, run_trial, without_calling
-from kernelgauge.runner.trial.triage import required_rejection, triage
+from kernelgauge.runner.trial.triage import past_known_faults, required_rejection, triage
 
 _TESTS = {one: importlib.import_module(f"{__name__}.{one}") for one in Guarantee}
+_VARY_THE_INPUTS = (Guarantee.ALIASED_INPUTS, Guarantee.NONFINITE_INPUTS)
 
 
 def case_for(guarantee: Guarantee, op: Op, case: Case, index: int) -> Case:
@@ -47,6 +48,7 @@ def run_sample(
     first_step = replace(
         sample, steps=sample.steps[:1], case=replace(sample.case, second_call=False)
     )
+    platform = past_known_faults(op, sample.case.params, platform)
     probe = Probe(replace(op, steps=1), first_step, platform, effort, sample.case)
     try:
         lost = without_calling(op, Trial(sample), key_of(op, first_step))
@@ -55,15 +57,21 @@ def run_sample(
         return replace(
             fault.trial, sample=replace(sample, case=replace(sample.case, guarantee=None))
         )
-    except (Unsupported, torch.OutOfMemoryError) as error:
-        trial = Trial(sample, unchecked=describe(error))
+    except Exception as error:
+        if not (isinstance(error, Unsupported) or is_out_of_memory(error)):
+            raise
+        trial = unchecked_for(Trial(sample), error)
     if trial is None:
         return Trial(sample, moot=True)
+    findings = [finding for finding in trial.findings if finding.kind is not Kind.FALLBACK]
+    excused = _known_in_a_plain_call(probe, findings)
     breaches = {
-        one: _breach(guarantee, one)
-        for one in triage(op, trial).new
-        if one.kind is not Kind.FALLBACK
+        finding: _breach(guarantee, finding) for finding in findings if finding not in excused
     }
+    # Values that are always wrong, or that never came, cannot show whether the setting matters.
+    is_hidden = trial.error is not None or trial.fatal
+    if excused and not breaches and (is_hidden or any(map(trial.mismatches.get, excused))):
+        return Trial(sample, moot=True)
     return replace(
         trial,
         sample=sample,
@@ -75,6 +83,21 @@ def run_sample(
         notes=(),
         evidence=Evidence(),
     )
+
+
+def _known_in_a_plain_call(probe: Probe, findings: list[Finding]) -> list[Finding]:
+    """A `kg.known` of another kind covers only what an ordinary call of the case shows too."""
+    new = triage(probe.op, Trial(probe.sample, tuple(findings))).new
+    covered = [
+        finding for finding in findings if finding not in new and finding.kind is not Kind.GUARANTEE
+    ]
+    if not covered:
+        return []
+    if probe.case.guarantee in _VARY_THE_INPUTS:
+        case = replace(probe.sample.case, guarantee=None, specs=(PLAIN,))
+        probe = replace(probe, sample=build_sample(probe.op, case, probe.platform.device))
+    shown = {(finding.kind, finding.subject) for finding in probe.judged_plain.findings}
+    return [finding for finding in covered if (finding.kind, finding.subject) in shown]
 
 
 def _breach(guarantee: Guarantee, finding: Finding) -> Finding:

@@ -13,11 +13,10 @@ from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.guarantees import Guarantee
-from kernelgauge.model.tree import leaves
+from kernelgauge.model.tree import RESULT, leaves
 from kernelgauge.runner.trial.guarantees.probe import Probe
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.sides import RESULT
 
 BREACH: Final = "With its tensors on cuda:1 while cuda:0 is current"
 

@@ -106,7 +106,7 @@ def test(probe: Probe) -> Trial | None:
                 return run.trial
             for name in (name for name, same in alike.items() if not same):
                 message = f"of size {count} and not {rows}, rows of {name} get other bits"
-                finding = Finding(Kind.MISMATCH, message + _other_launch(probe.plain, run), name)
+                finding = Finding(Kind.GUARANTEE, message + _other_launch(probe.plain, run), name)
                 return replace(run.trial, findings=(finding,))
             tested = run.trial if alike and (count, rows) != (1, 1) else tested
     return tested

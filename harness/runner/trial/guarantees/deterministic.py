@@ -59,7 +59,7 @@ def test(probe: Probe) -> Trial | None:
             lines = sorted(atomics, key=lambda line: (line.file, line.line))
             hint = f". It has atomics at {', '.join(map(str, lines))}" * bool(lines)
             finding = Finding(
-                Kind.MISMATCH, f"{name} has other bits{hint}", name, next(iter(lines), None)
+                Kind.GUARANTEE, f"{name} has other bits{hint}", name, next(iter(lines), None)
             )
             return replace(run.trial, findings=(finding,))
     return run.trial

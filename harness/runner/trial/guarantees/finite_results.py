@@ -55,6 +55,7 @@ def test(probe: Probe) -> Trial | None:
                 f"{name} is NaN in {int(lost.sum()):,} of {lost.numel():,} elements. {diagnosis}"
             )
             return replace(
-                probe.plain.trial, findings=(Finding(Kind.MISMATCH, message.strip(), name, source),)
+                probe.plain.trial,
+                findings=(Finding(Kind.GUARANTEE, message.strip(), name, source),),
             )
     return probe.plain.trial

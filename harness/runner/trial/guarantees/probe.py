@@ -17,6 +17,7 @@ from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import key_of, run_trial
 from kernelgauge.runner.trial.sides import Outputs
+from kernelgauge.runner.trial.triage import triage
 
 Function = Callable[..., Any]
 
@@ -47,7 +48,9 @@ class Unjudged:
     def has_refused(self) -> bool:
         """It raised of its own accord."""
         trial = self.trial
-        return bool(trial.findings) and not (trial.fatal or isinstance(trial.error, KernelFault))
+        if trial.error is None or trial.unchecked or trial.fatal:
+            return False
+        return not isinstance(trial.error, KernelFault)
 
 
 def with_contiguous_inputs(case: Case) -> Case:
@@ -89,10 +92,15 @@ class Probe:
     def judged(self, calling: Function | None = None) -> Trial:
         return run_trial(self.op, self.sample, self.platform, effort=self.effort, calling=calling)
 
+    @cached_property
+    def judged_plain(self) -> Trial:
+        return self.judged()
+
     def held_to_plain(self, calling: Function, run: Unjudged) -> Trial:
         """The search judges plain calls, so only other bits than theirs need the reference."""
         if not run.has_ended or first_difference(self.plain.values, run.values) is None:
             return run.trial
-        if (trial := self.judged(calling)).findings and (plain := self.judged()).findings:
-            raise PlainFault(plain)
+        trial = self.judged(calling)
+        if trial.findings and triage(self.op, self.judged_plain).new:
+            raise PlainFault(self.judged_plain)
         return trial

@@ -1,0 +1,198 @@
+"""Judge the values at one workload, in full or in slices, under every autotune config."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Final
+
+from kernelgauge import bridge
+from kernelgauge.analyze.code_run import launch_names
+from kernelgauge.generate.build import build_sample
+from kernelgauge.generate.schedule import DEEP_PRODUCTS
+from kernelgauge.generate.values import FAN_IN_SCALED
+from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
+from kernelgauge.model.errors import DeclarationError, Unsupported
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op, OpRef
+from kernelgauge.model.status import SlicedWorkload
+from kernelgauge.runner.process import isolation, memory
+from kernelgauge.runner.trial.apart import last_answer
+from kernelgauge.runner.trial.cap import GIB, Cap
+from kernelgauge.runner.trial.evidence import Planted
+from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.kernel_run import unchecked_for
+from kernelgauge.runner.trial.ledger import Ledger, label_of
+from kernelgauge.runner.trial.obligations import Claim, left_open, listed
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.slices import Sizes, Slicer
+from kernelgauge.runner.trial.triage import triage
+from kernelgauge.runner.trial.workload_plan import Part, Plan, Request, plans
+
+_PATIENCE_S: Final = 600.0
+_LEAST_LIMIT: Final = GIB  # libraries that a first call loads need memory too
+# A slice that the op refuses, or whose comparisons are blunt, is tried with larger other sizes.
+_GROWTH: Final = 4
+_MOST_GROWTH: Final = 64
+_MOST_PLANS: Final = 32
+
+
+@dataclass
+class _Outcome:
+    """Of one part."""
+
+    left_open: list[str] = field(default_factory=list)
+    out_of_memory: bool = False
+    was_stopped: bool = False  # by a known fault, before it could make all its launches
+    launches: set[str] = field(default_factory=set)
+
+
+class WorkloadValues:
+    """Only an op's first step is run, and on normal values."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        ref: OpRef | None,
+        case: Case,
+        platform: Platform,
+        cap_gib: float | None,
+        planned_as: Op | None = None,
+    ) -> None:
+        """`ledger` has the op's small cases, and is told what is left open at the workload.
+
+        A baseline is `planned_as` the op that it stands in for, and its own code is not traced.
+        """
+        self._planned = replace(planned_as or ledger.op, steps=1)
+        self._traces = planned_as in (None, ledger.op)
+        self._ledger, self._ref, self.case, self._platform = ledger, ref, case, platform
+        self._op = op = replace(ledger.op, steps=1)
+        self._slicer = Slicer(op, case.params)
+        is_emulated = bridge.Engine.EMULATOR in ledger.engines
+        self._cap = Cap.on(platform, cap_gib, is_emulated=is_emulated).within_free_memory()
+        self._outcomes: dict[Sizes, _Outcome] = {}
+        self.sliced: SlicedWorkload | None = None  # set in the end, unless it was judged in full
+
+    def trials(self) -> Iterator[Trial]:
+        """Call this inside `platform.host(op)`. The ledger is told once all have been taken."""
+        index = next(at for at, w in enumerate(self._op.workloads) if w.params is self.case.params)
+        request = Request(index, self.case.dtype, self._cap, self._traces)
+        for _ in range(_MOST_PLANS):
+            plan = self._plan(request)
+            revised = request
+            for part in plan.parts:
+                if part.sizes not in self._outcomes:
+                    yield from self._judge(part)
+                revised = self._revised(revised, part)
+            if revised == request:
+                break
+            request = revised
+        self._ledger.workloads[label_of(self.case)] = self._left_open(plan)
+        if plan.parts and plan.parts[0].sizes != self._slicer.whole:
+            self.sliced = self._described(plan)
+
+    def _plan(self, request: Request) -> Plan:
+        if not self._cap.most_bytes:
+            return Plan(obstacles=("the memory cap is 0",))
+        plan = last_answer(plans, self._planned, self._ref, request)
+        if isinstance(plan, isolation.Lost):
+            return Plan(obstacles=(f"its size could not be worked out: {plan.message}",))
+        return plan
+
+    def _revised(self, request: Request, part: Part) -> Request:
+        outcome = self._outcomes[part.sizes]
+        if outcome.out_of_memory:
+            return replace(request, too_large=request.too_large | {part.sizes})
+        if outcome.left_open and part.focus is not None:
+            growth = request.growth.get(part.focus, 1) * _GROWTH
+            if growth <= _MOST_GROWTH:
+                return replace(request, growth={**request.growth, part.focus: growth})
+        return request
+
+    def _judge(self, part: Part) -> Iterator[Trial]:
+        op, ledger = self._op, Ledger(self._op)
+        outcome = self._outcomes[part.sizes] = _Outcome()
+        is_deep = self._ledger.products >= DEEP_PRODUCTS
+        specs = (TensorSpec(FAN_IN_SCALED) if is_deep else PLAIN,)
+        pick, configs = 0, 1
+        while pick < configs and not ledger.gaps:
+            case = Case(self._slicer.params(part.sizes), self.case.dtype, specs=specs, config=pick)
+            trial = self._trial(case, part.need, None if pick else frozenset())
+            is_slice = part.sizes != self._slicer.whole
+            new = triage(op, trial).new
+            if is_slice and {finding.kind for finding in new} == {Kind.EXCEPTION}:
+                # A slice may break a rule between sizes that the ranges and the workload both keep.
+                trial = replace(trial, findings=(), unchecked=new[0].message)
+            elif is_slice:
+                trial = replace(trial, slice_of=label_of(self.case))
+            outcome.out_of_memory |= trial.out_of_memory
+            ledger.add_case(trial)
+            self._ledger.add_launches(trial)
+            if not trial.unchecked:
+                yield trial
+            for launch in trial.launches:
+                outcome.launches |= launch_names(launch.kernel, launch.candidates)
+                configs = max(configs, len(launch.candidates))
+            outcome.was_stopped |= trial.error is not None or trial.fatal
+            pick += 1
+        outcome.left_open = left_open(Claim(self.case.dtype, does_work=False), ledger)
+
+    def _trial(self, case: Case, need: int, caught: Planted | None) -> Trial:
+        device, most = self._platform.device, self._cap.most_bytes
+        with (
+            memory.one_at_a_time(device) if need > _LEAST_LIMIT else contextlib.nullcontext(),
+            isolation.patience(_PATIENCE_S),
+            memory.capped(most + _LEAST_LIMIT, device),
+        ):
+            trial = self._attempt(case, Effort.SURE, caught)
+            if not (trial.mismatches and triage(self._op, trial).new) or 2 * need > most:
+                return trial
+            # Tracing it to a line takes more memory, and must not lose the finding.
+            traced = self._attempt(case, Effort.DIAGNOSED, None)
+            return traced if triage(self._op, traced).new else trial
+
+    def _attempt(self, case: Case, effort: Effort, caught: Planted | None) -> Trial:
+        op, platform, blank = self._op, self._platform, Trial(Sample(case, []))
+        try:
+            sample = build_sample(op, case, platform.device)
+            trial = run_trial(op, sample, platform, effort=effort, caught=caught)
+        except Unsupported as error:
+            return unchecked_for(blank, error)
+        except DeclarationError as error:
+            return replace(blank, unchecked=str(error))
+        if trial.fatal and trial.findings[0].kind is Kind.HANG and not platform.is_hardware:
+            return replace(blank, unchecked=f"one call takes this CPU over {_PATIENCE_S:g} s")
+        return trial
+
+    def _left_open(self, plan: Plan) -> list[str]:
+        reasons, launched = list(plan.obstacles), set[str]()
+        for part in plan.parts:
+            outcome = self._outcomes[part.sizes]
+            launched |= outcome.launches
+            is_slice = part.sizes != self._slicer.whole
+            place = f"in the slice {self._label(part.sizes)}, " if is_slice else ""
+            reasons += [place + reason for reason in outcome.left_open]
+        if plan.unreachable:
+            reasons.append(f"no slice within {self._cap} runs {listed(plan.unreachable)}")
+        if reasons:
+            return reasons
+        if self._traces and self._ledger.allows_dry_run and not plan.is_traced:
+            return ["no dry run could tell which kernels it launches"]
+        was_stopped = any(self._outcomes[part.sizes].was_stopped for part in plan.parts)
+        if not was_stopped and (missing := sorted(plan.launches - launched)):
+            return [f"no slice launched {listed(missing)}"]
+        return []
+
+    def _label(self, sizes: Sizes) -> str:
+        pairs = zip(self._slicer.axes, sizes, strict=True)
+        return ", ".join(f"{axis.name}={size}" for axis, size in pairs)
+
+    def _described(self, plan: Plan) -> SlicedWorkload:
+        cuts = []
+        for at, axis in enumerate(self._slicer.axes):
+            largest = max(part.sizes[at] for part in plan.parts)
+            if largest < axis.value:
+                cuts.append(f"{axis.name} up to {largest:,} of {axis.value:,}")
+        slices = tuple(self._label(part.sizes) for part in plan.parts)
+        return SlicedWorkload(label_of(self.case), slices, tuple(cuts))
