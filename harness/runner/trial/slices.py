@@ -17,7 +17,8 @@ Focus = tuple[int, ...]  # the axes that a slice keeps at the workload's values
 
 # What is small for a size of at least that value. Sizes that a kernel tiles are long ones, and 16
 # keeps them aligned as most workloads have them. Short ones count heads or groups, and multiply.
-_SMALL: Final = ((256, 16), (16, 4), (0, 2))
+_ALIGNED: Final = 16
+_SMALL: Final = ((256, _ALIGNED), (16, 4), (0, 2))
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Axis:
     def name(self) -> str:
         param, position = self.key
         return param if position is None else f"{param}[{position}]"
+
+    @property
+    def least_useful(self) -> int:
+        return min(self.value, self.searched + 1)
 
     @property
     def small(self) -> int:
@@ -109,11 +114,24 @@ class Slicer:
             slices.append(self.lowered(slices[-1], dict.fromkeys(others, most * growth)))
         return list(dict.fromkeys(slices))
 
+    def aligned(self, sizes: Sizes) -> Sizes:
+        """With each size that a kernel may tile raised to 16, as its fast path may ask."""
+        targets = {}
+        for at, axis in enumerate(self.axes):
+            targets[at] = max(sizes[at], _ALIGNED if axis.value >= 4 * _ALIGNED else 0)
+        return self.lowered(self.whole, targets)
+
+    def thinnest(self, focus: Focus, growth: int = 1) -> list[Sizes]:
+        """With the other sizes at their least, and then with the other choices so too."""
+        slices = [self.around(focus, growth)[-1]]
+        for with_choices in (False, True):
+            others = self._others(focus, with_choices=with_choices)
+            slices.append(self.lowered(slices[-1], dict.fromkeys(others, growth)))
+        return slices[1:]
+
     def cuts(self, focus: Focus, growth: int = 1) -> Iterator[Sizes]:
-        """What is left to try if none of those fits: the others at their least, then less focus."""
+        """With the focus halved again and again, for when the thinnest slice is too large."""
         sizes, others = self.around(focus, growth)[-1], self._others(focus, with_choices=True)
-        yield self.lowered(sizes, dict.fromkeys(self._others(focus, with_choices=False), growth))
-        yield self.lowered(sizes, dict.fromkeys(others, growth))
         before = None
         while sizes != before:
             before = sizes

@@ -5,7 +5,9 @@ belongs in a process apart.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final
 
@@ -78,36 +80,48 @@ class _Planner:
 
     def by_sizes(self) -> Plan:
         axes, focuses, parts = self.slicer.axes, self.slicer.focuses(), list[Part]()
-        for focus in focuses:
-            part = self._slice(focus)
-            if part is None or any(
-                part.sizes[at] < min(axes[at].value, axes[at].searched) for at in focus
-            ):
-                names = " and ".join(axes[at].name for at in focus) or "it"
-                return Plan(obstacles=(f"no slice for {names} fits {self._request.cap}",))
+        while focuses:
+            part = self._slice(focus := focuses.pop(0))
+            # A size that is cut to within its range would add nothing to the search.
+            if part is None or any(part.sizes[at] < axes[at].least_useful for at in focus):
+                names = " and ".join(axes[at].name for at in focus)
+                what = f"no slice for {names} fits" if names else "it does not fit"
+                return Plan(obstacles=(f"{what} {self._request.cap}",))
             parts.append(part)
-            if focus == focuses[-1]:  # a choice that was lowered in each gets a slice of its own
+            if not focuses:  # a choice that every slice has lowered gets a slice of its own
                 for at, axis in enumerate(axes):
-                    is_kept = any(part.sizes[at] == axis.value for part in parts)
-                    if not is_kept and axis.is_choice and (at,) not in focuses:
+                    if axis.is_choice and all(part.sizes[at] < axis.value for part in parts):
                         focuses.append((at,))
         return Plan(tuple({part.sizes: part for part in parts}.values()))
 
     def _slice(self, focus: Focus) -> Part | None:
-        growth = self._request.growth.get(focus, 1)
-        *larger, least = self.slicer.around(focus, growth)
-        for sizes in larger:
-            if (need := self.need(sizes)) is not None and need <= _CHEAP_BYTES:
-                return Part(sizes, need, focus)
-        for sizes in (least, *self.slicer.cuts(focus, growth)):
+        slicer, growth = self.slicer, self._request.growth.get(focus, 1)
+        around, thinnest = slicer.around(focus, growth), slicer.thinnest(focus, growth)
+        if self.need(around[0]) is None and self.need(thinnest[-1]) is None:
+            candidates: Iterable[Sizes] = slicer.cuts(focus, growth)
+        else:
+            cheap = (s for s in around[:-1] if (self.need(s) or math.inf) <= _CHEAP_BYTES)
+            candidates = itertools.chain(cheap, around[-1:], thinnest)
+        for sizes in candidates:
             if (need := self.need(sizes)) is not None:
                 return Part(sizes, need, focus)
         return None
 
+    def _on_the_workloads_path(self, part: Part) -> Part:
+        """The part with aligned sizes, if it then runs more of what the workload runs."""
+        code = self._code(part.sizes).parts
+        missing = self._code(self.slicer.whole).parts - code
+        sizes = self.slicer.aligned(part.sizes)
+        if missing and not missing.isdisjoint(self._code(sizes).parts):
+            if (need := self.need(sizes)) is not None:
+                return replace(part, sizes=sizes, need=need)
+        return part
+
     def with_all_code(self, plan: Plan) -> Plan:
-        # The slices go first, so that a wrapper's one-time setup is not taken for the workload's.
-        judged = set[str]().union(*(self._code(part.sizes).parts for part in plan.parts))
-        whole, parts, unreachable = self._code(self.slicer.whole), list(plan.parts), []
+        # A slice goes first, so that a wrapper's one-time setup is not taken for the workload's.
+        parts = [self._on_the_workloads_path(part) for part in plan.parts]
+        judged = set[str]().union(*(self._code(part.sizes).parts for part in parts))
+        whole, unreachable = self._code(self.slicer.whole), []
         while missing := [*sorted(whole.launches - judged), *sorted(whole.lines - judged)]:
             sizes = self._least_that_runs(missing[0])
             if (need := self.need(sizes)) is None:
