@@ -5,7 +5,7 @@ from typing import Final
 
 import torch
 
-from kernelgauge.judge.allowance import as_numbers, distance
+from kernelgauge.judge.allowance import all_finite, as_numbers, distance
 from kernelgauge.judge.precision import rms
 
 _SCALE: Final = 1.1
@@ -79,4 +79,4 @@ def is_an_error(
     if numbers.shape != expected.shape:
         return True
     change = distance(plant_in_numbers(plant, expected, before), expected)
-    return rms(change) > _CANCELLED * rms(distance(numbers, expected))
+    return not all_finite(change) or rms(change) > _CANCELLED * rms(distance(numbers, expected))

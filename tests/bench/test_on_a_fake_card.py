@@ -10,10 +10,9 @@ from kernelgauge.generate.build import build_workload
 from kernelgauge.model.findings import Kind
 from kernelgauge.runner.bench import scheduler, times, verify, worker
 from kernelgauge.runner.bench.plan import BenchSettings
-from kernelgauge.runner.bench.spot_check import at_full_size
+from kernelgauge.runner.bench.spot_check import at_workload
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.targets import discover
-from kernelgauge.runner.trial.full_size import NotJudged
 from kernelgauge.timing.measure import CACHED_OUTPUT
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.stopping import Rule
