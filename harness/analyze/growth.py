@@ -5,11 +5,9 @@ until it is large. The cost of a single line follows one power of the param, so 
 fitted at any size.
 """
 
-import functools
 import gc
 import math
 import sys
-import sysconfig
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +16,8 @@ from statistics import median
 from types import FrameType
 from typing import Any, TypeVar
 
-import torch
-import triton
-
-import kernelgauge
 from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.places import is_users_file
 
 T = TypeVar("T")
 
@@ -39,22 +34,10 @@ _LEAST_SECONDS = 2e-3
 # Timing every line of a long quadratic loop would fill the memory.
 _TIMES_KEPT = 100_000
 
-_HARNESS = str(Path(kernelgauge.__file__).parent)
-_BUNDLED = tuple(f"{_HARNESS}/{name}/" for name in ("kernels", "reference", "suites"))
-_LIBRARIES = (
-    *(f"{Path(str(module.__file__)).parent}/" for module in (torch, triton)),
-    f"{_HARNESS}/",
-    "<",
-)
-_STANDARD = f"{sysconfig.get_path('stdlib')}/"
 
-
-@functools.cache
 def is_users(file: str) -> bool:
-    """Whether the file belongs to the op, rather than to Python, torch, Triton or the harness."""
-    if file.startswith(_LIBRARIES):
-        return file.startswith(_BUNDLED)
-    return not file.startswith(_STANDARD) or "-packages/" in file
+    """Generated code, such as Triton's binder, has no file and does not count as the op's."""
+    return not file.startswith("<") and is_users_file(file)
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,9 @@ from kernelgauge.judge import arithmetic
 from kernelgauge.judge.fused import in_parts
 from kernelgauge.judge.oracle import Oracle, has_shadow
 from kernelgauge.judge.rounders import Perturbation
-from kernelgauge.model.errors import is_users_file
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.op import dtype_name
+from kernelgauge.model.places import is_users_file
 from kernelgauge.model.rounding import SIGNIFICANT_BITS, Rounded, Rounder, RoundingSite
 
 

@@ -3,12 +3,10 @@
 import opcode
 import sys
 import traceback
-from pathlib import Path
 
 from kernelgauge.model.findings import Finding, Kind, SourceLine
+from kernelgauge.model.places import is_users_file
 
-_HARNESS = str(Path(__file__).parents[1])
-_LIBRARIES = ("/torch/", "/triton/", "/hypothesis/", "/importlib/", "<frozen")
 _LONGEST_MESSAGE = 1200  # characters: enough for a Triton compile error with its excerpt
 _ALLOCATOR_STAMPS = ("[enforce fail at alloc_cpu.cpp:", "std::bad_alloc")
 
@@ -101,10 +99,6 @@ def raised_at(error: BaseException) -> SourceLine | None:
         if is_users_file(frame.filename):
             return SourceLine(frame.filename, frame.lineno or 0)
     return None
-
-
-def is_users_file(file: str) -> bool:
-    return not file.startswith(_HARNESS) and not any(part in file for part in _LIBRARIES)
 
 
 def describe(error: BaseException) -> str:

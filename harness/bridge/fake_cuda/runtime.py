@@ -21,8 +21,8 @@ from kernelgauge.bridge.launch_mode import CPU, STACK, LaunchMode
 from kernelgauge.bridge.memory import storage_of
 from kernelgauge.dispatch.mode import PassiveMode
 from kernelgauge.dispatch.operators import flat, has_python_body, is_custom, operator
-from kernelgauge.model.errors import is_users_file
 from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.places import is_users_file
 
 _READS_ON_HOST: Final = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _SHAPE_ONLY: Final = (

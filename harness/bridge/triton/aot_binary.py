@@ -9,6 +9,8 @@ from typing import Any
 
 from triton import knobs
 
+from kernelgauge.model.places import is_users_file
+
 # Matrix instructions, fastest first, with the level that `compare` ranks them by.
 _MATRIX_INSTRUCTIONS = (
     ("tcgen05.mma", 2),
@@ -126,8 +128,7 @@ def float64_lines(ttir: str) -> list[str]:
         """The first line outside Triton's own library that the location leads to."""
         direct = re.match(r'"([^"]+)":(\d+):', location)
         if direct:
-            is_library = "triton/language" in direct[1]
-            return "" if is_library else f"{Path(direct[1]).name}:{direct[2]}"
+            return f"{Path(direct[1]).name}:{direct[2]}" if is_users_file(direct[1]) else ""
         inner = (source(places.get(name, "")) for name in re.findall(r"#loc\d*", location))
         return next(filter(None, inner), "")
 

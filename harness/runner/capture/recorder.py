@@ -10,7 +10,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Final
 
-from kernelgauge.model.errors import describe, is_users_file
+from kernelgauge.model.errors import describe
+from kernelgauge.model.places import is_users_file
 from kernelgauge.model.tree import leaves
 from kernelgauge.runner.capture.functions import by_name, signature_of
 from kernelgauge.runner.capture.seen import IdleCall, SeenLaunch, keep
