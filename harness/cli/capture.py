@@ -74,8 +74,8 @@ def _try(draft: Draft, out: Path, options: dict[str, Any]) -> ExitCode:
     _, code = check.run_checks(*check.prepare(options | trial))
     advice = {
         ExitCode.OK: "Read it, then run the whole search",
-        ExitCode.FAILED: "Either the kernel is wrong there, or that case is one which it need not "
-        "take: then narrow the param or the range that allows it. To check again",
+        ExitCode.FAILED: "Either the kernel is wrong there, or it need not take that case: then "
+        "narrow the param, the range or the layout that allows it. To check again",
     }
     advice_here = advice.get(code, "Edit it as the message says, then run")
     console.print(f"{advice_here}: kernelgauge check {shlex.quote(str(out))}")
@@ -107,8 +107,10 @@ def command(
     """Run a command, record its calls of a kernel's function, and write a declaration."""
     from kernelgauge.reports.store.files import is_stream, write_atomically
     from kernelgauge.runner.capture.command import record
+    from kernelgauge.runner.capture.destination import Destination
     from kernelgauge.runner.capture.functions import Named
     from kernelgauge.runner.capture.jobs import CaptureJob, resolve
+    from kernelgauge.runner.capture.sources import named_in
     from kernelgauge.runner.process import pool
     from kernelgauge.runner.process.isolation import Lost
     from kernelgauge.runner.process.modules import import_as_on
@@ -121,21 +123,22 @@ def command(
     if out and not is_stream(out):
         if out.suffix != ".py":
             raise UsageError(f"--out must end in .py, not {out}")
-        imported = [one.module.partition(".")[0] for one in named if one]
+        imported = [function.module.partition(".")[0] for function in named if function]
         if out.stem in imported and not out.with_name("__init__.py").exists():
             advice = f"name it {out.stem}_ops.py, say"
             raise UsageError(f"{out} would hide the module {out.stem}, which it imports: {advice}")
-        if out.exists() and out.stat().st_size and not force:
-            raise UsageError(f"{out} exists: name another file, or replace it with --force")
+    destination = Destination(out, force=force) if out else None
     options = common.with_defaults(device=device, gpu=gpu)
     find_gpu(card := options.get("gpu", DEFAULT_GPU), emulated=True)
     import_as_on(card)
     job = CaptureJob(named[0], named[1], options.get("device"), card, command=shlex.join(words))
     if isinstance(resolved := pool.run_one(resolve, job), Lost):
         raise UsageError(resolved.message)
-    aliases, where = resolved
-    kept = record(words, aliases, card if where == "cpu" else None, keep_going)
-    if out is None:
+    aliases, where, sources = resolved
+    if destination:
+        destination.refuse_if_among(sources | named_in(words))
+    kept, sources = record(words, aliases, card if where == "cpu" else None, keep_going)
+    if destination is None:
         return _list_launchers(kept)
     if not (calls := [one for one in kept if not isinstance(one, str)]):
         if kept:
@@ -143,5 +146,10 @@ def command(
         hint = "Without --kernel, capture lists the functions that it does call."
         raise UsageError(f"the command made no call of {kernel}. {_WHERE_IT_RUNS} {hint}")
     draft = _drafted(replace(job, calls=calls, device=where))
+    out = destination.path
+    if obstacle := destination.obstacle(sources):
+        out = destination.beside()
+        said = f"{destination.path} {obstacle}, and is left as it is."
+        console.print(f"\n{said} The declaration goes to {out}.", style="yellow")
     write_atomically(out, draft.text())
     raise typer.Exit(_try(draft, out, options))

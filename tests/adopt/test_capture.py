@@ -25,6 +25,7 @@ def row_sums(x, scale=1.0):
 
 def whole_blocks(x, scale=1.0):
     assert x.shape[1] % 64 == 0, "columns must come in blocks of 64"
+    assert x.is_contiguous()
     return row_sums(x, scale), len(x)
 
 def reference(input, factor=1.0):
@@ -68,7 +69,7 @@ def test_sizes_and_layouts_that_the_op_refuses_are_narrowed_and_marked(tmp_path)
     code, output = capture(tmp_path, "library:whole_blocks")
     assert (code, "PASSED whole_blocks" in output) == (0, True), output
     text = (tmp_path / "ops.py").read_text()
-    assert "multiple_of=64),  # Narrowed" in text and "# Pinned to its layout" in text
+    assert "multiple_of=64),  # Narrowed" in text and "contiguous=True" in text
     assert "# Not checked: its further results" in text
 
 
@@ -86,13 +87,8 @@ def negate(x):
     _negate[(batch, tokens)](x, y, tokens * width, width, width)
     return y
 
-def one_square(x):
-    batch, _, width = x.shape
-    y = torch.empty_like(x := x.contiguous())
-    _negate[(batch, width)](x, y, 0, width, width)
-    return y
-
 def negate_either(x, other):
+    assert other is None or other.stride(0) == 1
     x = x.contiguous() if other is None else other
     _negate[(1, len(x))](x, y := x.new_empty(len(x)), 0, 1, 1)
     return y
@@ -100,14 +96,11 @@ def negate_either(x, other):
 def minus_either(x, other):
     return -(x if other is None else other)
 
-def built_for_32(x):
+def up_to_40(x):
+    assert x.shape[1] <= 40
     y = torch.empty_like(x := x.contiguous())
     _negate[(1, len(x))](x, y, 0, 32, 32)
     return y
-
-def up_to_40(x):
-    assert x.shape[1] <= 40
-    return built_for_32(x)
 
 class Dispatcher:
     def warmup(self): ...
@@ -119,22 +112,6 @@ class Dispatcher:
         return y
 
 with_shortcuts = Dispatcher()
-
-def negate_into(x, scratch, out, copy):
-    for y in (scratch, out, copy):
-        if y is not None:
-            y.copy_(negate_either(x, None))
-
-def minus_into(x, out, copy):
-    for y in (out, copy):
-        if y is not None:
-            y.copy_(-x)
-
-def flat_rows(x):
-    flat = x.reshape(len(x), -1)
-    flat = flat if flat.stride(1) == 1 else flat.contiguous()
-    _negate[(1, x.numel())](flat, y := x.new_empty(x.shape), 0, 1, 1)
-    return y
 
 def whole_words(x):
     assert x.numel() % 4 == 0
@@ -151,15 +128,11 @@ def scale_some(x, scales):
     return torch.cat([x[:, : len(scales)] * scales, x[:, len(scales) :]], 1)
 
 if __name__ == "__main__":
-    for function in (negate, one_square):
-        function(torch.randn(1, 32, 32, device="cuda"))
-    for function in (built_for_32, up_to_40, with_shortcuts):
+    negate(torch.randn(1, 32, 32, device="cuda"))
+    for function in (up_to_40, with_shortcuts):
         function(torch.randn(7, 32, device="cuda"))
-    for copy in (None, torch.zeros(9, device="cuda")):
-        negate_into(*(torch.randn(9, device="cuda") for _ in range(3)), copy)
     whole_words(torch.randn(64, 60, device="cuda"))
     not_both_one(torch.randn(900, device="cuda"), torch.randn(500, device="cuda"))
-    flat_rows(torch.randn(5, 6, 7, device="cuda"))
     for other in (None, torch.randn(9, device="cuda")):
         negate_either(torch.randn(7, device="cuda"), other)
     for rows, cols, some in ((5, 40, 40), (9, 64, 13), (3, 50, 20)):
@@ -186,13 +159,6 @@ def test_a_batch_of_one_and_a_square_are_freed_and_a_tile_takes_powers_of_two(tm
 
 
 @pytest.mark.slow
-def test_an_op_that_is_wrong_beyond_one_square_is_pinned_to_it_and_marked(tmp_path):
-    text = " ".join(declaration_of(tmp_path, "one_square", "minus").replace("#", "").split())
-    assert "make.tensor(1, width, width)" in text
-    assert text.count("as in every call: otherwise it goes wrong in silence") == 2
-
-
-@pytest.mark.slow
 def test_a_size_that_may_not_pass_another_keeps_its_range(tmp_path):
     text = declaration_of(tmp_path, "scale_some", "scale_some")
     assert "scales_n <= cols," in text and text.count("kg.size(1, ") == 3
@@ -205,15 +171,6 @@ def test_the_layout_of_an_optional_input_is_tried_where_it_is_given(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_size_that_is_built_in_is_pinned_and_marked(tmp_path):
-    text = declaration_of(tmp_path, "built_for_32", "minus")
-    assert (
-        '"cols": [32],  # Pinned: it fails at half of 32, and at twice that it goes wrong' in text
-    )
-    assert '"rows": kg.size(1, 15),' in text
-
-
-@pytest.mark.slow
 def test_a_missing_mask_below_a_stated_limit_stays_a_finding(tmp_path):
     assert '"cols": kg.size(1, 40),  # Narr' in declaration_of(
         tmp_path, "up_to_40", "minus", "FAILED"
@@ -221,21 +178,9 @@ def test_a_missing_mask_below_a_stated_limit_stays_a_finding(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_size_of_one_and_layouts_that_go_round_the_kernel_are_left_out_and_marked(tmp_path):
-    text = declaration_of(tmp_path, "with_shortcuts", "minus")
-    assert '"rows": kg.size(2, 15),  # Narrowed: at 1, it launches no Triton kernel' in text
-    assert "with other strides it launches no Triton kernel" in text
-
-
-@pytest.mark.slow
-def test_an_op_that_returns_nothing_has_its_optional_output_checked_and_not_its_scratch(tmp_path):
-    text = declaration_of(tmp_path, "negate_into", "minus_into")
-    assert 'mutates=["out", "copy"]' in text and 'clobbers=["scratch"]' in text
-
-
-@pytest.mark.slow
-def test_a_layout_that_fails_only_with_a_size_of_one_is_pinned(tmp_path):
-    assert "contiguous=True" in declaration_of(tmp_path, "flat_rows", "minus")
+def test_a_size_of_one_that_goes_round_the_kernel_stays_a_finding(tmp_path):
+    text = declaration_of(tmp_path, "with_shortcuts", "minus", "FAILED")
+    assert '"rows": kg.size(1, 15),' in text and "contiguous" not in text
 
 
 @pytest.mark.slow
@@ -287,13 +232,13 @@ def test_a_projects_declarations_run_under_its_pytest_but_not_in_a_capture(tmp_p
 
 
 @pytest.mark.slow
-def test_with_no_kernel_the_functions_are_listed(tmp_path):
-    code, output = capture(tmp_path, None)
-    listed = [line.split() for line in output.splitlines() if line.startswith("  library")]
-    assert (code, listed) == (
-        0,
-        [[f"library:{n}", "_row_sums"] for n in ("whole_blocks", "row_sums")],
-    )
+def test_with_no_kernel_the_functions_are_listed_even_from_a_folder_named_triton(tmp_path):
+    script = SCRIPT.replace("from library", "from mylib.triton.sums")
+    write(tmp_path, {"mylib/triton/sums.py": LIBRARY, "drive.py": script})
+    code, output = capture(tmp_path, None, sys.executable, "drive.py")
+    listed = [line.split() for line in output.splitlines() if line.startswith("  mylib")]
+    names = [f"mylib.triton.sums:{name}" for name in ("whole_blocks", "row_sums")]
+    assert (code, listed) == (0, [[name, "_row_sums"] for name in names])
 
 
 @pytest.mark.slow
@@ -330,37 +275,39 @@ def _twice(x_ptr):
 
 class Twice(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, x, mode):
-        ctx.mode = mode
+    def forward(ctx, x):
         _twice[(x.numel(),)](y := x.clone(memory_format=torch.contiguous_format))
         return y
 
     @staticmethod
     def backward(ctx, grad):
-        return grad.mul_(2) if ctx.mode == "c" and grad.is_contiguous() else grad * 2, None
+        assert grad.is_contiguous()
+        return grad * 2
 
-def rotate(x, turns, mode):
+def rotate(x, turns):
     assert (x == x).all()
-    return Twice.apply(x, mode), turns.real * 2
+    return Twice.apply(x), turns.real * 2
 
 def reference(x, turns):
     return 2 * x, turns.real * 2
 
 if __name__ == "__main__":
-    for n, mode in zip((5, 8, 11, 40), "abcd"):
+    for n in (5, 8, 11, 40):
         x = torch.randn(n, device="cuda", requires_grad=True)
-        rotate(x, torch.randn(n, dtype=torch.complex64, device="cuda"), mode)
+        rotate(x, torch.randn(n, dtype=torch.complex64, device="cuda"))
 """
 )
 
 
 @pytest.mark.slow
-def test_complex_inputs_an_option_that_overwrites_and_a_wrapper_that_needs_values(tmp_path):
+def test_complex_inputs_a_backward_pass_that_refuses_strides_and_a_wrapper_that_needs_values(
+    tmp_path,
+):
     write(tmp_path, {"turn.py": ROTATING})
     code, output = capture(
         tmp_path, "turn:rotate", sys.executable, "turn.py", reference="turn:reference"
     )
     assert (code, "PASSED rotate" in output) == (0, True), output
     text = (tmp_path / "ops.py").read_text()
-    assert "torch.view_as_complex(make.tensor(n, 2, " in text and "clobbers=[kg.UPSTREAM]" in text
+    assert "torch.view_as_complex(make.tensor(n, 2, " in text and "contiguous_upstream=True" in text
     assert "# No workloads, so this is not checked: overflow" in text

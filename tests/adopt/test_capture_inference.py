@@ -9,17 +9,17 @@ from kernelgauge.model.case import Case
 from kernelgauge.runner.capture import narrowing
 from kernelgauge.runner.capture.calling import call_reference
 from kernelgauge.runner.capture.draft import Draft
-from kernelgauge.runner.capture.inference import Inference, alike
+from kernelgauge.runner.capture.inference import Guesses, Inference, alike
 from kernelgauge.runner.capture.summary import summarise
 from kernelgauge.runner.capture.trying import Trying
 from kernelgauge.runner.trial.platform import Platform
 
 
-def drafted(*calls):
+def drafted(*calls, related=()):
     torch.manual_seed(0)
     seen = alike([{name: summarise(one)() for name, one in call.items()} for call in calls])
     draft = Draft("op", "", [], len(seen), "abs", "abs")
-    Inference(draft, seen).run()
+    Inference(draft, seen, Guesses(related=related)).run()
     return draft, {name: "".join(map(str, parts)) for name, parts in draft.inputs.items()}
 
 
@@ -28,7 +28,8 @@ def test_sizes_that_move_together_are_one_param_and_the_largest_are_a_workload()
         x = torch.randn(rows, 2 * cols, dtype=torch.bfloat16, requires_grad=True)
         return {"x": x, "w": torch.randn(cols), "b": torch.randn(cols) if bias else None, "n": cols}
 
-    draft, code = drafted(call(40, 64, True), call(4000, 1024, False), call(7, 96, True))
+    calls = call(40, 64, True), call(4000, 1024, False), call(7, 96, True)
+    draft, code = drafted(*calls, related=[("x", 1)])
     assert code == {
         "x": "make.tensor(rows, 2 * n, grad=True, contiguous=True)",
         "w": "make.tensor(n, dtype=torch.float32, contiguous=True)",
@@ -93,7 +94,7 @@ def test_ids_sorted_by_expert_stay_sorted_and_number_the_tokens_times_topk():
         ids = (torch.arange(tokens * topk) % 5).sort().values
         return {"x": torch.randn(tokens, 9), "w": torch.randn(5, 9), "ids": ids, "topk": topk}
 
-    draft, code = drafted(call(16, 1), call(17, 2), call(32, 3))
+    draft, code = drafted(call(16, 1), call(17, 2), call(32, 3), related=[("ids", 0)])
     assert code["ids"] == "make.integers(rows * topk, low=0, high=w_rows).sort().values"
     assert code["topk"] == "topk" and draft.params["topk"].size
 
@@ -108,7 +109,7 @@ def test_a_size_that_is_sometimes_broadcast_follows_the_other():
     def call(rows, scales):
         return {"x": torch.randn(rows, 9), "scale": torch.randn(scales, 1)}
 
-    draft, code = drafted(call(1, 1), call(33, 33), call(64, 1))
+    draft, code = drafted(call(1, 1), call(33, 33), call(64, 1), related=[("scale", 0)])
     assert code["scale"].startswith("make.tensor(rows if full_scale_rows else 1, 1")
     assert draft.params["full_scale_rows"].values == ["True", "False"]
 
@@ -124,7 +125,8 @@ def test_slots_that_reach_the_batch_by_chance_index_the_cache_and_packed_words_u
 
 def test_a_buffer_with_one_more_column_follows_the_size_but_the_first_tensor_does_not():
     _, code = drafted(
-        {"x": torch.randn(33, 32), "partials": torch.randn(33, 8, 129), "v": torch.randn(128)}
+        {"x": torch.randn(33, 32), "partials": torch.randn(33, 8, 129), "v": torch.randn(128)},
+        related=[("x", 0), ("partials", 0), ("partials", 2)],
     )
     assert code["x"].startswith("make.tensor(rows, cols,") and "v_n + 1" in code["partials"]
 
@@ -161,7 +163,7 @@ def test_a_count_of_blocks_follows_the_size_and_leaves_it_its_tails():
         return {"x": torch.randn(5, cols), "scales": torch.randn(5, -(-cols // block))}
 
     for calls in ((call(100, 4), call(30, 4)), (call(128, 32), call(512, 32))):
-        draft, code = drafted(*calls)
+        draft, code = drafted(*calls, related=[("scales", 1)])
         assert list(draft.params) == ["rows", "cols"]
     assert code["scales"].startswith("make.tensor(rows, (cols + 31) // 32,")
 

@@ -21,6 +21,7 @@ def _last_rows(cache_ptr, table_ptr, lengths_ptr, y_ptr, width, cols, WHOLE: tl.
         tl.store(y_ptr + row * cols + at, values, at < cols)
 
 def launch_last_rows(cache, table, lengths, whole):
+    assert cache.shape[1] == 4 and len(table) == len(lengths)
     y = cache.new_zeros(len(table), cols := cache.shape[2])
     _last_rows[(len(y),)](cache.contiguous(), table, lengths, y, table.shape[1], cols, whole)
     return y
@@ -32,7 +33,8 @@ def last_rows_with_no_tail(cache, table, lengths):
     return launch_last_rows(cache, table, lengths, True)
 
 def plain_last_rows(cache, table, lengths):
-    return cache[table.gather(1, (lengths[:, None] - 1) // 4)[:, 0], (lengths - 1) % 4]
+    pages = table.gather(1, (lengths[:, None] - 1) // 4)[:, 0]
+    return cache.index_select(0, pages)[torch.arange(len(pages)), (lengths - 1) % 4]
 
 @triton.jit
 def _peaks(x_ptr, offsets_ptr, y_ptr, STEP: tl.constexpr):
@@ -65,13 +67,6 @@ def _copy(x_ptr, y_ptr, n, stride):
     at = tl.program_id(0)
     tl.store(y_ptr + at, tl.load(x_ptr + at * stride, at < n, 0))
 
-def first_six(x):
-    _copy[(6,)](x, y := x.new_empty(6), len(x), x.stride(0))
-    return y
-
-def plain_first_six(x):
-    return x[:6].clone()
-
 def even_part(x):
     _copy[(len(x) // 2 * 2,)](x, y := x.new_empty(len(x) // 2 * 2), len(x), x.stride(0))
     return y
@@ -94,15 +89,10 @@ def in_words(x):
     _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
     return y
 
-def strided_if_short(x):
-    _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), 1 if len(x) > 20 else x.stride(0))
-    return y
-
 def with_backends(x, backend):
     if backend == "torch":
         return x.clone()
-    if x.get_device() != torch._C._cuda_getDevice() or len(x) % 2:
-        return None
+    assert x.get_device() == torch._C._cuda_getDevice()
     _copy[(len(x),)](x, y := x.new_empty(len(x)), len(x), x.stride(0))
     return y
 
@@ -116,9 +106,6 @@ def with_option(x, fast):
 def plain_with_option(x, fast):
     assert not fast
     return x.clone()
-
-def but_one_undefined(x, fast):
-    return x * torch.full_like(x, len(x) - 1) / (len(x) - 1)
 
 def with_pairs(x, angles):
     assert 2 * len(angles) <= len(x)
@@ -143,7 +130,7 @@ if __name__ == "__main__":
         function(torch.randn(9, 4, 32), table, torch.tensor([3, 11, 8, 1, 12, 5]))
     for function in (peaks, peaks_with_no_tail):
         function(torch.randn(64), torch.tensor([0, 8, 16, 32, 40, 56, 64]))
-    for function in (first_six, even_part, left_padded):
+    for function in (even_part, left_padded):
         function(torch.randn(40))
     row_peaks_with_no_tail(torch.randn(6, 32), torch.tensor([8, 32, 16, 24, 8, 16]))
     for backend in ("torch", "triton"):
@@ -155,8 +142,6 @@ if __name__ == "__main__":
     with_pairs(torch.randn(64), torch.randn(16))
     in_words(torch.randn(8))
     in_words(torch.randn(10).half())
-    for n in (8, 40):
-        strided_if_short(torch.randn(n))
 """
 )
 
@@ -188,11 +173,6 @@ def test_a_lost_tail_of_a_segment_stays_a_finding(tmp_path, reference):
     assert "Pinned to" not in declaration_of(tmp_path, "peaks_with_no_tail", reference, "FAILED")
 
 
-def test_a_size_at_which_the_reference_has_too_little_to_give_is_left_out(tmp_path):
-    text = declaration_of(tmp_path, "first_six", "plain_first_six", "PASSED")
-    assert "the reference gives only" in text
-
-
 @pytest.mark.parametrize("name", ["even_part", "left_padded"])
 def test_a_result_that_is_too_short_or_still_padded_stays_a_finding(tmp_path, name):
     assert "multiple_of" not in declaration_of(tmp_path, name, "copied", "FAILED")
@@ -207,26 +187,14 @@ def test_a_rule_that_only_one_dtype_has_is_found(tmp_path):
     assert "multiple_of=2" in declaration_of(tmp_path, "in_words", "copied", "PASSED")
 
 
-def test_a_layout_that_fails_only_at_larger_sizes_is_pinned(tmp_path):
-    assert "Pinned to its layout" in declaration_of(
-        tmp_path, "strided_if_short", "copied", "PASSED"
-    )
-
-
-def test_another_backend_and_sizes_that_a_wrapper_declines_are_left_out(tmp_path):
+def test_calls_that_ask_for_another_backend_are_left_out(tmp_path):
     text = declaration_of(tmp_path, "with_backends", "copied", "PASSED")
     assert '"backend": "triton"' in text and "1 of the calls, which launched no kernel" in text
-    assert "multiple_of=2),  # Narrowed" in text and "the kernel returns None" in text
 
 
 def test_a_value_of_an_option_that_the_reference_refuses_is_left_out(tmp_path):
     text = declaration_of(tmp_path, "with_option", "plain_with_option", "PASSED")
     assert '"fast": [False],  # Narrowed: the reference raises with True' in text
-
-
-def test_a_size_at_which_only_the_reference_is_undefined_is_left_out(tmp_path):
-    text = declaration_of(tmp_path, "with_option", "but_one_undefined", "PASSED")
-    assert "kg.size(2, 84),  # Narrowed: at 1, only the reference gives NaN" in text
 
 
 def test_a_power_of_two_that_suits_only_one_call_is_left_out(tmp_path):

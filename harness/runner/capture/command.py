@@ -14,6 +14,7 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.runner.capture import CAPTURING
 from kernelgauge.runner.capture.functions import Named
 from kernelgauge.runner.capture.seen import kept_in
+from kernelgauge.runner.capture.sources import logged_in
 
 # It steps aside for the `sitecustomize` that it hides. Other Pythons may lack kernelgauge.
 _SITECUSTOMIZE: Final = """\
@@ -31,8 +32,8 @@ if importlib.util.find_spec("kernelgauge"):
 
 def record(
     command: Sequence[str], aliases: Sequence[Named], gpu: str | None, may_fail: bool
-) -> list[Any]:
-    """All that the recorders kept. The command's output is left as it is."""
+) -> tuple[list[Any], set[str]]:
+    """All that the recorders kept, and the files that ran. The command's output is left alone."""
     with tempfile.TemporaryDirectory(prefix="kernelgauge-") as folder:
         text = _SITECUSTOMIZE.format(folder=folder, aliases=list(map(astuple, aliases)), gpu=gpu)
         Path(folder, "sitecustomize.py").write_text(text)
@@ -43,7 +44,7 @@ def record(
             ).returncode
         except OSError as error:
             raise UsageError(f"cannot run {shlex.quote(command[0])}: {error.strerror}") from None
-        kept = list(kept_in(Path(folder)))
+        kept, sources = list(kept_in(Path(folder))), logged_in(Path(folder))
     if code and not may_fail:
         ending = (
             f"was killed ({signal.strsignal(-code)})"
@@ -53,4 +54,4 @@ def record(
         has_records = any(not isinstance(one, str) for one in kept)
         hint = ". --keep-going uses what was recorded all the same" * has_records
         raise UsageError(f"the command {ending}: {shlex.join(command)}{hint}")
-    return kept
+    return kept, sources

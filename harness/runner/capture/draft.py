@@ -87,7 +87,6 @@ class Made:
 
     path: str
     arguments: list[str]  # of `make.tensor`
-    seen_as: str  # the narrowest value of `contiguous` that allows all that was seen
     contiguous: str = "True"
     before: str = ""  # a call that takes it, and needs it contiguous
     after: str = ""
@@ -128,7 +127,6 @@ class Draft:
     conditions: list[str] = field(default_factory=list)
     tied: list[str] = field(default_factory=list)  # params that combine only as they were seen to
     mutates: list[str] = field(default_factory=list)
-    clobbers: list[str] = field(default_factory=list)  # as code
     contiguous_upstream: bool = False
     cases: list[dict[str, Any]] = field(default_factory=list)
     workloads: list[int] = field(default_factory=list)  # calls
@@ -209,7 +207,6 @@ class Draft:
             "where": self._where(),
             "dtypes": str(list(dict.fromkeys(self.dtypes)) or ["float32"]),
             "mutates": str(self.mutates or ""),
-            "clobbers": f"[{', '.join(self.clobbers)}]" * bool(self.clobbers),
             "contiguous_upstream": "True" * self.contiguous_upstream,
             "cases": list(map(_entry, self.cases)),
             "workloads": list(dict.fromkeys(map(_entry, workloads))),

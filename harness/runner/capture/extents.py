@@ -1,8 +1,8 @@
-"""Turn the sizes that were seen into params: those that move together become one."""
+"""Turn the sizes that were seen into params: those that were always equal become one."""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -30,6 +30,7 @@ class Dimension:
     of_first: bool  # of the call's first tensor
     of_offsets: bool = False
     apart: int = 0  # dimensions with the same number here get a param of their own
+    is_related: bool = False  # it may follow from other sizes by arithmetic
 
 
 def _known(sizes: Sizes) -> set[int]:
@@ -111,8 +112,10 @@ class Extents:
                 return Extent(factor=only)
         more = int(dimension.of_offsets)  # there is one more of them than there are segments
         seen = [None if one is None else one - more for one in dimension.seen]
-        found = self.matching(seen) or self._broadcast(dimension) or self._one_more(dimension)
-        found = found or self._times_input(seen) or self._blocks(dimension)
+        found = self._first_with(seen, self.candidates(products=False))
+        if found is None and dimension.is_related:
+            found = self.matching(seen) or self._broadcast(dimension) or self._one_more(dimension)
+            found = found or self._times_input(seen) or self._blocks(dimension)
         return (found or self._new(dimension, seen)).plus(more)
 
     def _blocks(self, dimension: Dimension) -> Extent | None:
@@ -161,22 +164,33 @@ class Extents:
         )
         return [None if None in row.values() else extent.at(row) for row in rows]
 
-    def matching(self, seen: Sizes) -> Extent | None:
-        """An extent with these values. Only sizes that vary are evidence of arithmetic."""
-        varies = len(_known(seen)) > 1
-        singles = list(self.candidates(products=False))
-        derived = [
-            *(Extent(one.names, k) for one in singles for k in range(2, _MOST_FACTOR + 1)),
-            *(one.plus(1) for one in singles),
-            *self.candidates(products=True),
-        ]
-        for extent in singles + derived * varies:
-            if all(
-                one in (None, value)
-                for one, value in zip(seen, self.values_of(extent), strict=True)
-            ):
+    def _first_with(self, seen: Sizes, extents: Iterable[Extent]) -> Extent | None:
+        for extent in extents:
+            pairs = zip(seen, self.values_of(extent), strict=True)
+            if all(size in (None, value) for size, value in pairs):
                 return extent
         return None
+
+    def matching(self, seen: Sizes) -> Extent | None:
+        """An extent with these values. Only sizes that vary suggest arithmetic."""
+        singles = list(self.candidates(products=False))
+        extents = list(singles)
+        if len(_known(seen)) > 1:
+            for single in singles:
+                extents += [Extent(single.names, factor) for factor in range(2, _MOST_FACTOR + 1)]
+            extents += [single.plus(1) for single in singles]
+            extents += self.candidates(products=True)
+        return self._first_with(seen, extents)
+
+    def of_integer(self, seen: Sizes) -> Extent | None:
+        """For an integer input that gave a tensor's size, or the product of two of its sizes."""
+        extents = list(self.candidates(products=False))
+        if len(_known(seen)) > 1:
+            for shape in self._draft.shapes.values():
+                extents += [extent for extent in shape if extent.names and not extent.flag]
+                plain = [extent.names for extent in shape if extent == Extent(extent.names)]
+                extents += [Extent(a + b) for a, b in itertools.combinations(plain, 2)]
+        return self._first_with(seen, extents)
 
     def set_ranges(self, shapes: Sequence[Sequence[Extent]]) -> None:
         """Beyond what was seen; or, where that is too large, smaller in the same proportions."""

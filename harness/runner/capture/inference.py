@@ -32,11 +32,11 @@ class Guesses:
     """What only trying the op can tell."""
 
     apart: Sequence[Collection[Axis]] = ()  # each set of axes gets a param of its own
+    related: tuple[Axis, ...] = ()  # these may follow from other sizes by arithmetic
     no_empty: bool = False  # segments
     call: int | None = None  # the one to start from
     recorded: tuple[str, ...] = ()  # paths of integer tensors that stay as in that call
     tied: tuple[str, ...] = ()  # params that must then stay so too
-    otherwise: str = ""  # how the op fails on other integers
 
 
 Infer = Callable[[Guesses], Draft]
@@ -128,6 +128,7 @@ class Inference:
                 is_first,
                 offsets,
                 self._apart.get((path, at), 0),
+                (path, at) in self._guesses.related,
             )
 
     def run(self) -> None:
@@ -180,7 +181,7 @@ class Inference:
         for name in (*sizes, *guesses.tied):
             draft.params[name].pin(guesses.call, f"Pinned with {', '.join(paths)}")
         for path in paths:
-            said = f"Pinned to one call: with generated integers {guesses.otherwise}."
+            said = "Pinned to one call: with generated integers the op raises."
             draft.remark(path.partition("[")[0], f"{said} Make them by their rule to check more.")
         draft.workloads = [guesses.call]
 
@@ -258,7 +259,7 @@ class Inference:
             numbers = tuple(one.integer if one else None for one in column)
             if longest := self._segments.longest(path, numbers, draft, self._extents):
                 return longest
-            if extent := self._extents.matching(numbers):
+            if extent := self._extents.of_integer(numbers):
                 draft.scalars.append(extent)
                 return str(extent)
         if len(values := list(dict.fromkeys(codes))) > _MOST_CHOICES and all(

@@ -5,7 +5,7 @@ import difflib
 import keyword
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from kernelgauge.model.errors import UsageError
@@ -14,6 +14,7 @@ from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.functions import Named, signature_of, words_for_sizes
 from kernelgauge.runner.capture.inference import Guesses, Infer, Inference, alike
 from kernelgauge.runner.capture.seen import IdleCall, SeenCall
+from kernelgauge.runner.capture.sources import imported
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.devices import resolve_device
 from kernelgauge.runner.process.modules import import_module
@@ -49,12 +50,12 @@ def _function(named: Named, option: str) -> Any:
     return found
 
 
-def resolve(job: CaptureJob, _: pool.Emit) -> tuple[list[Named], str]:
-    """All the kernel's names, and the device."""
+def resolve(job: CaptureJob, _: pool.Emit) -> tuple[list[Named], str, set[str]]:
+    """All the kernel's names, the device, and the files that the two functions import."""
     if job.kernel and job.reference:
         _function(job.kernel, "--kernel")
         _function(job.reference, "--reference")
-    return job.kernel.aliases() if job.kernel else [], resolve_device(job.device)
+    return job.kernel.aliases() if job.kernel else [], resolve_device(job.device), imported()
 
 
 def _completed(calls: Sequence[SeenCall], signature: Any) -> list[SeenCall]:
@@ -79,42 +80,14 @@ def _imported(named: Named, alias: str) -> tuple[str, str]:
 def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Draft:
     import torch
 
-    from kernelgauge.runner.capture import behaviour, coincidences, layouts, narrowing, unserved
-    from kernelgauge.runner.capture.options import without_refused_options
-    from kernelgauge.runner.capture.recorded import settle_integers
+    from kernelgauge.runner.capture.fitting import fit
     from kernelgauge.runner.capture.trying import Trying
     from kernelgauge.runner.trial.platform import Platform
-
-    def fit(trying: Trying) -> None:
-        behaviour.match_results(trying)
-        narrowing.narrow_params(trying)
-        behaviour.settle_writes(trying)
-        trying.declare()
-        if unserved.pin_built_in_sizes(trying):
-            narrowing.narrow_params(trying)
 
     platform = Platform(torch.device(job.device or "cpu"), job.gpu)
     trying = Trying(draft, platform, lambda: emit(None))
     with platform.host(trying.op):
-        infer = without_refused_options(trying, infer)
-        guesses = settle_integers(trying.other(infer(Guesses())), infer)
-        trying = trying.other(infer(guesses), guesses.call)
-        if why := trying.refusal(trying.seen):
-            trying.draft.edits.append(f"with the sizes of a call that was seen, {why}")
-            return trying.draft
-        fit(trying)
-        apart, pinned = (
-            ([], []) if guesses.recorded else coincidences.separable(trying, infer, guesses)
-        )
-        if apart:
-            fit(trying := trying.other(infer(replace(guesses, apart=apart))))
-        for sentence in pinned:
-            trying.draft.remark("params=", sentence)
-        unserved.skip_shortcuts(trying)
-        narrowing.add_long_cases(trying)
-        layouts.free_layouts(trying)
-        behaviour.settle_workloads(trying)
-    return trying.draft
+        return fit(trying, infer)
 
 
 def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:

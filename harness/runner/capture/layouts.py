@@ -1,91 +1,105 @@
-"""Give each tensor of a draft every layout that the op is right in."""
+"""Give each tensor of a draft every layout at which the op raises nothing.
+
+A wrong result with some strides stays a finding, so a layout that shows one is never left out.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final
 
 from kernelgauge.generate.layouts import LAYOUTS
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import PLAIN, Case, TensorSpec
-from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.options import holds
 from kernelgauge.runner.capture.draft import Made
-from kernelgauge.runner.capture.trying import Trying, outcome
+from kernelgauge.runner.capture.trying import Trying
 
 _STEPS: Final = ("False", '"rows"', "True")  # the values of `contiguous`, the widest first
+_STRIDED: Final = [(TensorSpec(layout=layout),) for layout in LAYOUTS if layout != PLAIN.layout]
 _SEARCHED: Final = 24  # cases
 
 
-def _fails_with(trying: Trying, case: Case, field: str) -> Finding | None:
+def _is_silently_wrong(trying: Trying, cases: Sequence[Case]) -> bool:
+    return any(not trying.refusal_of(case) and trying.silent_finding(case) for case in cases)
+
+
+def _narrow(trying: Trying, tensor: Made, step: str, cases: Sequence[Case]) -> bool:
+    """Take this step if the op raises in one of the cases, unless that hides a fault."""
     trying.declare()
-    for layout in (one for one in LAYOUTS if one != PLAIN.layout):
-        change: dict[str, Any] = {field: (TensorSpec(layout=layout),)}
-        if found := trying.findings(replace(case, **change)):
-            return found[0]
-    return None
+    if not any(map(trying.refusal_of, cases)):
+        return False
+    has_fault = _is_silently_wrong(trying, cases)
+    before, tensor.contiguous = tensor.contiguous, step
+    trying.declare()
+    if has_fault and not _is_silently_wrong(trying, cases):
+        tensor.contiguous = before
+        return False
+    return True
 
 
 def _tighten(trying: Trying, tensor: Made, made: Sequence[Made], case: Case) -> None:
-    """Until the case passes, with all other tensors contiguous.
-
-    A wrong result in the kind of layout that the tensor was seen in stays a finding.
-    """
-    others = [(one, one.contiguous) for one in made if one is not tensor]
-    for one, _ in others:
-        one.contiguous = _STEPS[-1]
-    first = None
-    while tensor.contiguous != _STEPS[-1] and (failure := _fails_with(trying, case, "specs")):
-        is_refusal = failure.kind in (Kind.EXCEPTION, Kind.FALLBACK)
-        if tensor.contiguous == tensor.seen_as and not is_refusal:
+    """Narrow its layout until the op raises nothing, with all other tensors contiguous."""
+    others = [(other, other.contiguous) for other in made if other is not tensor]
+    for other, _ in others:
+        other.contiguous = _STEPS[-1]
+    strided = [replace(case, specs=specs) for specs in _STRIDED]
+    for step in _STEPS[_STEPS.index(tensor.contiguous) + 1 :]:
+        if not _narrow(trying, tensor, step, strided):
             break
-        tensor.contiguous, first = _STEPS[_STEPS.index(tensor.contiguous) + 1], first or failure
-    for one, contiguous in others:
-        one.contiguous = contiguous
-    if first:
-        said = f"Pinned to its layout: with other strides {outcome(first)}."
-        trying.draft.remark(tensor.argument, said)
+        trying.draft.remark(tensor.argument, "Narrowed: the op raises with other strides.")
+    for other, contiguous in others:
+        other.contiguous = contiguous
 
 
-def _thin_cases(trying: Trying, case: Case) -> Iterator[Case]:
-    """With a size of 1, `reshape` and `contiguous` may return a view where they would copy."""
-    for param in trying.draft.params.values():
-        params = {**case.params, param.name: 1}
-        if param.size and 1 in param.size and holds(trying.op.where, params):
-            if not trying.findings(thin := replace(case, params=params)):
-                yield thin
+def _cases_refused_by_layout(trying: Trying, first: Case) -> Iterator[Case]:
+    """Plain cases that the op takes, and refuses with other strides.
 
-
-def _cases_failing_by_layout(trying: Trying) -> Iterator[Case]:
-    """Their plain twins. Other options and integers may reach reads that a plain case does not."""
+    With a size of 1, `reshape` may return a view where it would copy. Other options and sizes may
+    reach other assertions.
+    """
     trying.declare()
-    for case in itertools.islice(Schedule(trying.op, trying.dtype, 1), _SEARCHED):
+    cases = list(itertools.islice(Schedule(trying.op, trying.dtype, 1), _SEARCHED))
+    for param in trying.draft.params.values():
+        thin = {**first.params, param.name: 1}
+        if param.size and 1 in param.size and holds(trying.op.where, thin):
+            cases += [Case(thin, first.dtype, specs=specs) for specs in _STRIDED]
+    for case in cases:
         plain = Case(case.params, case.dtype, case.seed)
-        is_strided = any(one.layout != PLAIN.layout for one in case.specs)
-        if is_strided and trying.findings(replace(plain, specs=case.specs)):
-            if trying.findings(plain):
-                return
+        specs = tuple(TensorSpec(layout=spec.layout) for spec in case.specs)
+        if trying.refusal_of(replace(plain, specs=specs)) and not trying.refusal_of(plain):
+            before = trying.draft.text()
             yield plain
-            trying.declare()  # with the layouts that were tightened for it
+            trying.declare()
+            if trying.draft.text() == before:  # The refusal stays, so the check fails already.
+                return
+
+
+def _narrow_upstream(trying: Trying, case: Case) -> None:
+    """This too is narrowed only if the op raises, and if no fault is hidden by it."""
+    trying.declare()
+    cases = [replace(case, upstream=specs) for specs in _STRIDED]
+    if not any(map(trying.refusal_of, cases)):
+        return
+    if _is_silently_wrong(trying, [case]) or not _is_silently_wrong(trying, cases):
+        trying.draft.contiguous_upstream = True
+        said = "Narrowed: the op raises with a strided upstream gradient."
+        trying.draft.remark("contiguous_upstream=", said)
 
 
 def free_layouts(trying: Trying) -> None:
     draft = trying.draft
     parts = (part for parts in draft.inputs.values() for part in parts)
-    made = [one for one in parts if isinstance(one, Made) and not one.before]
+    made = [part for part in parts if isinstance(part, Made) and not part.before]
     trying.declare()
-    case = next((one for one in trying.plain_cases() if not trying.findings(one)), None)
+    case = next(trying.plain_cases())
+    shown = [trying.showing(case, tensor.argument) for tensor in made]
     for tensor in made:
-        tensor.contiguous = _STEPS[0] if case else tensor.seen_as
-    if case is None:
-        return
-    for tensor in made:
-        _tighten(trying, tensor, made, trying.showing(case, tensor.argument))
-    for other in itertools.chain(_thin_cases(trying, case), _cases_failing_by_layout(trying)):
-        for tensor in made if _fails_with(trying, other, "specs") else ():
+        tensor.contiguous = _STEPS[0]
+    for tensor, with_it in zip(made, shown, strict=True):
+        _tighten(trying, tensor, made, with_it)
+    for other in _cases_refused_by_layout(trying, case):
+        for tensor in made:
             _tighten(trying, tensor, made, other)
-    if any("grad=True" in one.arguments for one in made):
-        if failure := _fails_with(trying, case, "upstream"):
-            draft.contiguous_upstream = True
-            said = f"Pinned: with a strided upstream gradient {outcome(failure)}."
-            draft.remark("contiguous_upstream=", said)
+    if any("grad=True" in tensor.arguments for tensor in made):
+        _narrow_upstream(trying, case)

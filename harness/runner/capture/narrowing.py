@@ -1,6 +1,6 @@
 """Narrow a draft's params to what the op accepts. Each narrowing is marked in the file.
 
-Here a size is narrowed only where the kernel or the reference refuses it. A wrong value or a stray
+A size is narrowed only where the kernel or the reference raises. A wrong value or a stray
 access at a size that was never seen is what the declaration is for.
 """
 
@@ -9,7 +9,7 @@ import itertools
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final
 
 from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
@@ -202,15 +202,6 @@ def narrow_params(trying: Trying) -> None:
     _pin_to_calls(trying, said)
 
 
-def _code(trying: Trying, name: str, value: Any) -> Any:
-    param = trying.draft.params[name]
-    return (
-        value
-        if param.is_size
-        else next(one for one in param.values if trying.value_of(one) == value)
-    )
-
-
 def _elements(trying: Trying, params: Params) -> int:
     inputs = build_workload(trying.op, params, trying.dtype, "meta")
     return max((one.numel() for one in tensors(inputs).values()), default=0)
@@ -229,4 +220,4 @@ def add_long_cases(trying: Trying) -> None:
             and not trying.costs_more(case, 4 * _MOST_WORK)
             and not trying.refusal(case)
         ):
-            draft.cases.append({name: _code(trying, name, value) for name, value in case.items()})
+            trying.add_case(case)

@@ -15,6 +15,7 @@ from kernelgauge.model.places import is_users_file
 from kernelgauge.model.tree import leaves
 from kernelgauge.runner.capture.functions import by_name, signature_of
 from kernelgauge.runner.capture.seen import IdleCall, SeenLaunch, keep
+from kernelgauge.runner.capture.sources import SourceLog
 
 # Summing up a call waits for the GPU, so a training run is slowed at its start alone.
 _CALLS_OF_A_FORM: Final = 3
@@ -33,9 +34,9 @@ def _form(value: Any) -> str:
 class Recorder:
     """Stands in for the function, under each of its names."""
 
-    def __init__(self, function: Callable[..., Any], folder: Path) -> None:
+    def __init__(self, function: Callable[..., Any], folder: Path, sources: SourceLog) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._folder = function, folder
+        self._function, self._folder, self._sources = function, folder, sources
         self._forms: Counter[str] = Counter()
         self._thread = threading.local()
 
@@ -59,6 +60,7 @@ class Recorder:
             call = {name: one() for name, one in finish.items()}
             is_idle = _launches[threading.get_ident()] == before
             keep(self._folder, IdleCall(call) if is_idle else call)
+            self._sources.update()  # The process may never exit in good order.
         return result
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What each Python process of the command runs before its own code, through `sitecustomize`."""
 
+import atexit
 import contextlib
 import functools
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 from kernelgauge.model.options import WAIVABLE
 from kernelgauge.runner.capture.functions import Named
 from kernelgauge.runner.capture.recorder import Recorder, watch_launches
+from kernelgauge.runner.capture.sources import SourceLog
 
 _never_closed = contextlib.ExitStack()
 
@@ -37,14 +39,14 @@ class _AfterImport(MetaPathFinder):
         return spec
 
 
-def _stand_in(names: Sequence[str], folder: Path, module: ModuleType) -> bool:
+def _stand_in(names: Sequence[str], folder: Path, sources: SourceLog, module: ModuleType) -> bool:
     """Whether the module has any of these names."""
     for name in names:
         *path, last = name.split(".")
         with contextlib.suppress(AttributeError):
             owner = functools.reduce(getattr, path, module)
             if not isinstance(function := getattr(owner, last), Recorder):
-                setattr(owner, last, Recorder(function, folder))
+                setattr(owner, last, Recorder(function, folder, sources))
     return any(name.partition(".")[0] in vars(module) for name in names)
 
 
@@ -68,10 +70,12 @@ def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> N
 
         waived = {str(kind): "only its calls are wanted" for kind in WAIVABLE}
         _never_closed.enter_context(bridge.emulate(gpu, waive=waived))
+    sources = SourceLog(Path(folder))
+    atexit.register(sources.update)
     names = [Named(*one) for one in aliases]
     hooks: dict[str, Callable[[ModuleType], Any]] = {
         module: functools.partial(
-            _stand_in, [n.name for n in names if n.module == module], Path(folder)
+            _stand_in, [n.name for n in names if n.module == module], Path(folder), sources
         )
         for module, _ in aliases
     }

@@ -69,34 +69,27 @@ def float_tensor(
     if all(one.dtype.startswith("complex") for one in seen):
         parts = [*map(str, shape), "2", *["grad=True"] * any(one.grad for one in seen)]
         parts.append(f"dtype={dtype}.to_real()")
-        return Made(path, parts, "True", before="torch.view_as_complex(", after=")")
+        return Made(path, parts, before="torch.view_as_complex(", after=")")
     if len(rules := {one.rule for one in seen}) == 1 and (rule := rules.pop()):
         before, after, said = RULES[rule]
         draft.remark(argument, said)
         parts = [*dims, *["grad=True"] * any(one.grad for one in seen), "dtype=torch.float32"]
         after += f".to({dtype or 'make.dtype'})" * (dtype != "torch.float32")
-        return Made(path, parts, "True", before=before, after=after)
+        return Made(path, parts, before=before, after=after)
     strided = [one for one in seen if not one.is_contiguous]
     if (
         strided == seen
         and all(one.strides[-2:] == (1, one.shape[-2]) for one in seen if shape[1:])
         and shape[1:]
     ):
-        dims[-2:], after, strided = dims[:-3:-1], ".mT", []
+        dims[-2:], after = dims[:-3:-1], ".mT"
     options = ["grad=True"] * any(one.grad for one in seen) + [f"dtype={dtype}"] * bool(dtype)
     if filled(column) and (bounds := _float_range(argument, filled(column))):
         options += [f"low={bounds[0]:g}", f"high={bounds[1]:g}"]
         low, high = min(one.low for one in filled(column)), max(one.high for one in filled(column))
         span = f"only at {low:.3g}" if low == high else f"from {low:.3g} to {high:.3g}"
         draft.remark(argument, f"Seen {span}. Take out low and high if any value may come.")
-    seen_as = (
-        "True"
-        if not strided
-        else '"rows"'
-        if all(one.strides[-1] == 1 for one in strided)
-        else "False"
-    )
-    return Made(path, [*dims, *options], seen_as, after=after)
+    return Made(path, [*dims, *options], after=after)
 
 
 def mask_tensor(

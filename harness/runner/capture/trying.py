@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any
 
 import torch
 
@@ -11,11 +11,11 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
-from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.model.tree import is_under
-from kernelgauge.runner.capture.draft import Draft
+from kernelgauge.runner.capture.draft import Draft, Param
 from kernelgauge.runner.check.budget import work_of
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.process.modules import as_on_a_gpu
@@ -26,18 +26,6 @@ from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.sides import Outputs, Side
 
 Params = dict[str, Any]
-
-RAISES: Final = "it raises"
-_UNDEFINED: Final = "only the reference gives NaN"
-
-
-def outcome(failure: Finding) -> str:
-    """As a clause, for a remark on why something is pinned."""
-    if failure.kind is Kind.EXCEPTION:
-        return RAISES
-    if failure.kind is Kind.FALLBACK:
-        return "it launches no Triton kernel"
-    return f"it goes wrong in silence ({failure.kind}), which is a fault if callers may pass them"
 
 
 class _TooCostly(BaseException):
@@ -69,15 +57,18 @@ class Trying:
         self.seen, self.dtype = dict(first.params), first.dtype
         self.refusing = [self.dtype]  # the dtypes in which a case must be accepted
         self.accepted: list[Params] = []
-        self._has_launched = False
-        self._first_shapes: dict[str, list[int]] = {}  # of the kernel's results
-        self._refusals: dict[str, str | None] = {}
+        self._refusals: dict[str, str | None] = {}  # by the text of a plain case
+        self._taken: list[Params] = []
 
     def other(self, draft: Draft, call: int | None = None) -> "Trying":
         return Trying(draft, self.platform, self._beat, call)
 
     def value_of(self, code: object) -> Any:
         return eval(str(code), self.scope)
+
+    def _code_of(self, param: Param, value: Any) -> str:
+        codes = (code for code in param.values if self.value_of(code) == value)
+        return next(codes, repr(value))
 
     def case_of(self, call: int) -> Case:
         params = {name: self.value_of(code) for name, code in self.draft.params_of(call).items()}
@@ -90,44 +81,40 @@ class Trying:
         self.op: Op = self.scope[self.draft.name]
 
     def refusal(self, params: Params) -> str | None:
-        """Why the case is refused, as a clause."""
+        """Who raises what at these params, as a clause. Nothing else counts as a refusal."""
         return next(filter(None, (self.refusal_in(one, params) for one in self.refusing)), None)
 
     def refusal_in(self, dtype: torch.dtype, params: Params) -> str | None:
         if (key := repr(case := Case(params, dtype))) not in self._refusals:
-            self._refusals[key], who = None, "the builder"
-            try:
-                sample = self.sample(case)
-                who = "the reference"
-                expected = self.reference(sample)
-                who = "the kernel"
-                if actual := self.kernel(case, sample):
-                    self._refusals[key] = self._shortfall(actual, expected)
-            except (KernelFault, Unsupported):
-                pass
-            except Exception as error:
-                self._refusals[key] = f"{who} raises {describe(error.__cause__ or error)}"
+            self._refusals[key] = self.refusal_of(case)
+            if self._refusals[key] is None and dtype == self.dtype:
+                self._taken.append(dict(params))
         return self._refusals[key]
 
-    def _shortfall(self, actual: Outputs, expected: Outputs) -> str | None:
-        """Refusals that raise nothing: None, NaN, and a slice such as the top 8 of 5.
-
-        A result that is too large is a finding unless its size is a fixed one, or an argument.
-        """
-        if actual.result is None and expected.result is not None:
-            return "the kernel returns None"
-        given = tensors(actual.values)
-        asked = [one for one in actual.inputs.values() if type(one) is int]
-        for name, one in tensors(expected.values).items():
-            ours, theirs = list(given.get(name, one).shape), list(one.shape)
-            first = self._first_shapes.setdefault(name, ours)
-            if ours != theirs and len(ours) == len(theirs) == len(first):
-                sizes = zip(ours, theirs, first, strict=True)
-                if all(a == b or (a > b and a in (was, *asked)) for a, b, was in sizes):
-                    return f"the reference gives only {theirs} of the kernel's {ours}"
-            if ours == theirs and (one.isnan() & ~given.get(name, one).isnan()).any():
-                return _UNDEFINED
+    def refusal_of(self, case: Case) -> str | None:
+        who = "the builder"
+        try:
+            sample = self.sample(case)
+            who = "the reference"
+            self.reference(sample)
+            who = "the kernel"
+            self.kernel(case, sample)
+        except (KernelFault, Unsupported):
+            pass
+        except Exception as error:
+            return f"{who} raises {describe(error.__cause__ or error)}"
         return None
+
+    def taken(self) -> list[Params]:
+        """All the params that were tried, and at which nothing raised."""
+        return list(self._taken)
+
+    def add_case(self, params: Params) -> None:
+        entry = {}
+        for name, value in params.items():
+            param = self.draft.params[name]
+            entry[name] = value if param.is_size else self._code_of(param, value)
+        self.draft.cases.append(entry)
 
     def sample(self, case: Case) -> Sample:
         self._beat()
@@ -139,10 +126,9 @@ class Trying:
             return None
         try:
             with isolation.guard(key):
-                [actual], launches = fresh_run(self.op, sample, self.platform)
+                [actual], _ = fresh_run(self.op, sample, self.platform)
         except (KernelFault, Unsupported):
             return None
-        self._has_launched |= bool(launches)
         return actual
 
     def reference(self, sample: Sample, mode: DispatchMode | None = None) -> Outputs:
@@ -152,29 +138,25 @@ class Trying:
         ).run()
         return outputs
 
-    def reference_refusal(self, case: Case) -> str | None:
-        """As a clause. The kernel is run only to see whether it shares a NaN."""
+    def reference_raises(self, case: Case) -> bool:
         try:
-            expected = self.reference(sample := self.sample(case))
-            has_nan = any(one.isnan().any() for one in tensors(expected.values).values())
-            actual = self.kernel(case, sample) if has_nan else None
+            self.reference(self.sample(case))
         except Exception:
-            return RAISES
-        return self._shortfall(actual, expected) if actual else None
+            return True
+        return False
 
-    def findings(self, case: Case, *, judged: bool = True) -> tuple[Finding, ...]:
-        op, launches = self.op if judged else replace(self.op, reference=None), self._has_launched
+    def silent_finding(self, case: Case) -> Finding | None:
+        """What the check finds in a case at which nothing raises."""
         try:
-            return run_trial(
-                op, self.sample(case), self.platform, effort=Effort.HASTY, expects_launch=launches
-            ).findings
-        except DeclarationError as error:
-            return (Finding(Kind.EXCEPTION, str(error)),)
+            trial = run_trial(self.op, self.sample(case), self.platform, effort=Effort.SURE)
+        except DeclarationError:  # The reference cannot run as the oracle.
+            return None
+        return next(iter(trial.findings), None)
 
     def plain_cases(self) -> Iterator[Case]:
         return (Case(params, self.dtype) for params in (*self.accepted[:2], self.seen))
 
-    def showing(self, case: Case, argument: str, *, must_pass: bool = True) -> Case:
+    def showing(self, case: Case, argument: str) -> Case:
         """This case, or one with another flag set, where an input is neither None nor broadcast."""
 
         def elements(one: Case) -> int:
@@ -186,7 +168,7 @@ class Trying:
         allowed = (one for one in flagged if holds(self.op.where, one) and not self.refusal(one))
         cases = (replace(case, params=one) for one in allowed)
         fuller = (one for one in cases if elements(one) > elements(case))
-        return next((one for one in fuller if not (must_pass and self.findings(one))), case)
+        return next(fuller, case)
 
     def costs_more(self, params: Params, most: float) -> bool | None:
         """Whether the reference does more work, at which it is stopped. None if it raises."""
