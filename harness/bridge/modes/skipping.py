@@ -1,0 +1,93 @@
+"""A launch mode in which kernels do nothing, to learn what a result owes to them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Final
+
+import torch
+
+from kernelgauge.bridge import memory
+from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
+from kernelgauge.bridge.launch_mode import LaunchMode
+from kernelgauge.bridge.modes.activation import activate
+from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.autotune import Tuning
+from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.dispatch.mode import PassiveMode
+from kernelgauge.dispatch.operators import flat
+from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+
+# What `torch.empty` holds. It is finite, so that zero times it is zero, and no result by chance.
+# Integers hold zeros, which are safe as indices.
+_BLANK: Final = 0.7317
+
+
+class TooManyLaunches(BaseException):
+    """The host loops until a kernel has written. No handler of the user's may swallow this."""
+
+
+class Skipping(LaunchMode):
+    def __init__(self, *args: Any, most_launches: int) -> None:
+        super().__init__(*args)
+        self._most_launches = most_launches
+        self.launches = 0
+        self.unwritten: set[torch.UntypedStorage] = set()  # what the kernels could have written
+        self.is_missed = False  # the host may have read some of that
+
+    def left_unwritten(self, tensor: torch.Tensor) -> None:
+        if memory.storage_of(tensor) is not None and not tensor.is_meta:
+            with torch._C._DisableTorchDispatch():
+                tensor.detach().fill_(_BLANK if tensor.is_floating_point() else 0)
+
+    def has_values(self, tensor: torch.Tensor) -> bool:
+        """This is asked before a read that is no torch operator, such as `tolist`."""
+        self.is_missed |= self.holds_unwritten([tensor])
+        return True
+
+    def launch(self, call: KernelCall) -> Any:
+        if call.warmup:
+            return CompiledStandIn(call)
+        self.launches += 1
+        if self.launches > self._most_launches:
+            raise TooManyLaunches
+        named, specialization = binding.bind(call, self.gpu)
+        args: list[Any] = binding.flatten(specialization.types, named, lambda _, value: value)
+        for at in specialization.kernel.writes:
+            tensor = args[at]
+            if not isinstance(tensor, torch.Tensor):
+                tensor = getattr(tensor, "base", None)  # `triton.reinterpret` wraps a tensor
+            if tensor is not None and (storage := memory.storage_of(tensor)) is not None:
+                self.unwritten.add(storage)
+        return CompiledStandIn(call, specialization)
+
+    def holds_unwritten(self, tensors: list[torch.Tensor]) -> bool:
+        return any(memory.storage_of(tensor) in self.unwritten for tensor in tensors)
+
+
+class Reads(PassiveMode):
+    """Tells the launch mode when a torch operator is given memory that a kernel would have set."""
+
+    def __init__(self, mode: Skipping) -> None:
+        super().__init__()
+        self._mode = mode
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        mode, kwargs = self._mode, kwargs or {}
+        mode.is_missed |= mode.holds_unwritten(flat([*args, *kwargs.values()]))
+        before = mode.launches
+        result = op(*args, **kwargs)
+        mode.is_missed |= mode.launches > before  # The body of a custom operator is not watched.
+        return result
+
+
+@contextlib.contextmanager
+def skipping_launches(
+    device: torch.device, gpu: str | None, tuning: Tuning, most_launches: int
+) -> Iterator[Skipping]:
+    """Like `session`, but no kernel runs. With `gpu=None`, host code sees a plain CPU."""
+    fakes_cuda = gpu is not None and device.type != "cuda"
+    card = find_gpu(gpu or DEFAULT_GPU, emulated=True)
+    with activate(Skipping(card, fakes_cuda, device, tuning, most_launches=most_launches)) as mode:
+        yield mode

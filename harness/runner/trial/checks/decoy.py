@@ -1,0 +1,129 @@
+"""Under `must_launch`, a result that owes nothing to the Triton kernels that were launched.
+
+The call is repeated with launches that do nothing. The same bits alone prove little, since a ReLU
+in place leaves positive values as they are. So one of two things must hold as well: nothing looks
+at the memory that the kernels write, or other cases of the op all keep their bits too.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Final
+
+import torch
+
+from kernelgauge import bridge
+from kernelgauge.bridge.launch_mode import CPU, STACK
+from kernelgauge.bridge.modes.skipping import Reads, TooManyLaunches, skipping_launches
+from kernelgauge.generate.build import build_sample
+from kernelgauge.generate.copies import first_difference, tensors
+from kernelgauge.generate.schedule import Schedule
+from kernelgauge.model.case import Case, Sample
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.gpus import DEFAULT_GPU, GPUS
+from kernelgauge.model.op import Op, without_addresses
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.records import CallRecord
+from kernelgauge.runner.trial.sides import Outputs, Side
+
+_OTHER_CASES: Final = 30  # enough for each kind of value to come up
+_MESSAGE: Final = "so only PyTorch is checked: the result is the same when the launches do nothing"
+
+# By the id of an op's kernel and the dtype. The kernel is kept so that its id is not used again.
+_verdicts: dict[tuple[int, torch.dtype], tuple[object, bool]] = {}
+
+
+@dataclass(frozen=True)
+class _Skipped:
+    """A forward pass whose launches did nothing."""
+
+    is_same: bool  # as the real one
+    is_unread: bool = False  # nothing took or returned memory that the kernels would have written
+
+
+def _forward_only(sample: Sample) -> Sample:
+    return replace(sample, steps=sample.steps[:1], upstream={})
+
+
+def _results(outputs: Outputs) -> dict[str, torch.Tensor]:
+    found = tensors(outputs.values).items()
+    return {name: values for name, values in found if name not in outputs.gradients}
+
+
+def _skipped(
+    op: Op, sample: Sample, platform: Platform, real: Mapping[str, torch.Tensor], launches: int
+) -> _Skipped:
+    """A call that crashes, raises or launches on and on has missed what its kernels write."""
+    key = without_addresses(f"{op.name} with no launches {sample.case}")
+    if isolation.loss_at(key):
+        return _Skipped(is_same=False)
+    device, tuning = platform.device, bridge.Tuning(sample.case.config)
+    try:
+        with (
+            isolation.guard(key),
+            skipping_launches(device, platform.gpu_for(op), tuning, 2 * launches) as mode,
+        ):
+            [outputs] = Side(op, op.kernel, _forward_only(sample), device, Reads(mode)).run()
+    except (Exception, SystemExit, TooManyLaunches):
+        return _Skipped(is_same=False)
+    is_returned = mode.holds_unwritten(list(tensors(outputs.live).values()))
+    is_same = first_difference(_results(outputs), real) is None
+    # A kernel that stores through a table of addresses names no memory, so this cannot be told.
+    is_unread = bool(mode.unwritten) and not (mode.is_missed or is_returned)
+    return _Skipped(is_same, is_unread)
+
+
+def _keeps_its_bits(op: Op, case: Case, platform: Platform) -> bool | None:
+    """None if the case tells nothing. A fault in it is for the search to find."""
+    key = without_addresses(f"{op.name} for its launches {case}")
+    if isolation.loss_at(key):
+        return None
+    try:
+        sample = _forward_only(build_sample(op, case, platform.device))
+        other = _forward_only(build_sample(op, replace(case, seed=case.seed + 1), platform.device))
+        with isolation.guard(key):
+            [outputs], launches = fresh_run(op, sample, platform)
+            fresh_run(op, other, platform)  # No buffer that the op keeps may still hold the result.
+    except (Exception, SystemExit):
+        return None
+    if not launches:
+        return None
+    return _skipped(op, sample, platform, _results(outputs), len(launches)).is_same
+
+
+def _launches_change_nothing(op: Op, dtype: torch.dtype, platform: Platform) -> bool:
+    if (key := (id(op.kernel), dtype)) not in _verdicts:
+        is_decoy = False
+        for case in itertools.islice(Schedule(op, dtype, 0), _OTHER_CASES):
+            if (is_same := _keeps_its_bits(op, case, platform)) is None:
+                continue
+            is_decoy = is_same
+            if not is_same:
+                break
+        _verdicts[key] = op.kernel, is_decoy
+    return _verdicts[key][1]
+
+
+def _platform_of(record: CallRecord) -> Platform:
+    devices = [values.device for values in tensors([record.before, record.outputs.live]).values()]
+    device = next((device for device in devices if device.type == "cuda"), CPU)
+    cards = (name for name, gpu in GPUS.items() if STACK and gpu is STACK[-1].gpu)
+    return Platform(device, next(cards, DEFAULT_GPU))
+
+
+def check(record: CallRecord) -> Iterator[Finding]:
+    op, sample = record.op, record.sample
+    if not (op.must_launch and record.step == 1 and record.forward_launches):
+        return
+    if record.is_empty or sample.case.guarantee:
+        return
+    platform = _platform_of(record)
+    skipped = _skipped(op, sample, platform, _results(record.outputs), record.forward_launches)
+    if not skipped.is_same:
+        return
+    if skipped.is_unread:
+        yield Finding(Kind.FALLBACK, f"nothing uses what its Triton kernels write, {_MESSAGE}")
+    elif _launches_change_nothing(op, sample.case.dtype, platform):
+        yield Finding(Kind.FALLBACK, f"its Triton kernels change no case's result, {_MESSAGE}")
