@@ -1,6 +1,6 @@
 import pytest
 import torch
-from checking import kinds, search
+from checking import forget, kinds, search
 from projects import elementwise, kernelgauge, write
 
 import kernelgauge as kg
@@ -80,6 +80,85 @@ def test_verdicts(in_tmp, model, new, found):
     write(in_tmp, {"problem.py": model, "solution.py": new})
     result = search(kg.kernelbench("problem.py", "solution.py"), examples=12, probes=False)
     assert (kinds(result), result.error, result.unchecked) == (found, None, [])
+
+
+def verdict(folder, model, new):
+    write(folder, {"problem.py": model, "solution.py": new})
+    result = search(kg.kernelbench("problem.py", "solution.py"), examples=6, probes=False)
+    assert result.error is None
+    return kinds(result) or ("unchecked" if result.unchecked else "passed")
+
+
+SMALL = "batch_size = 16\ndim = 32"
+AFFINE = problem("self.ln(x)", "self.ln = nn.LayerNorm(dim)", SMALL)
+NORMED = "nn.functional.layer_norm(apply(x), x.shape[1:])"
+ONES, ZEROS = "torch.ones(dim)", "torch.zeros(dim)"
+
+
+@pytest.mark.parametrize(
+    ("init", "forward", "expected"),
+    [
+        ("self.ln = nn.LayerNorm(dim); self.spare = torch.empty(0)", NORMED, ["mismatch"]),
+        ("pass", NORMED, ["mismatch"]),
+        ("self.eps, self.spare = torch.tensor(1e-5), torch.empty(dim)", NORMED, ["mismatch"]),
+        (f"self.w = nn.Parameter({ONES})", f"{NORMED} * self.w", ["mismatch"]),
+        (
+            f"self.spare = {ZEROS}; self.b, self.g = nn.Parameter({ZEROS}), nn.Parameter({ONES})",
+            f"{NORMED} * self.g + self.b",
+            "passed",
+        ),
+        (
+            "ln = nn.LayerNorm(dim); self.weight = nn.Parameter(ln.weight.clone()); "
+            "self.both = torch.stack([ln.weight * 2, ln.bias])",
+            f"{NORMED} * self.both[0] / 2 + self.both[1]",
+            "passed",
+        ),
+        (
+            "self.ln = nn.LayerNorm(dim); self.ln.weight.data.mul_(4)",
+            f"{NORMED} * self.ln.weight / 4 + self.ln.bias",
+            "passed",
+        ),
+        (
+            "self.both = nn.Parameter(torch.zeros(2, dim))",
+            f"{NORMED} * (1 + self.both[0]) + self.both[1]",
+            "unchecked",
+        ),
+    ],
+    ids=["attribute", "none", "scratch", "no bias", "renamed", "packed", "in place", "opaque"],
+)
+def test_a_solution_is_given_the_weights_and_must_use_them(in_tmp, init, forward, expected):
+    assert verdict(in_tmp, AFFINE, solution("x", forward, init)) == expected
+
+
+FOLDED = (
+    "lin, bn = nn.Linear(dim, dim), nn.BatchNorm1d(dim); "
+    "scale = bn.weight * (bn.running_var + bn.eps).rsqrt(); "
+    "self.weight = nn.Parameter((lin.weight * scale[:, None]).t().contiguous()); "
+    "self.bias = nn.Parameter((lin.bias - {mean}) * scale + bn.bias)"
+)
+
+
+@pytest.mark.parametrize(("mean", "expected"), [("bn.running_mean", "passed"), (0, ["mismatch"])])
+def test_a_norm_may_be_folded_into_a_transposed_weight(in_tmp, mean, expected):
+    init = "self.lin, self.bn = nn.Linear(dim, dim), nn.BatchNorm1d(dim).eval()"
+    model = problem("self.bn(self.lin(x))", init, SMALL)
+    new = solution("x", "apply(x) @ self.weight + self.bias", FOLDED.format(mean=mean))
+    assert verdict(in_tmp, model, new) == expected
+
+
+def test_weights_that_start_alike_are_told_apart_by_their_names(in_tmp):
+    init = "self.norm1, self.norm2 = nn.RMSNorm(dim), nn.RMSNorm(dim)"
+    model = problem("self.norm1(x) + self.norm2(x.sin())", init, SMALL)
+    init = "self.rms2, self.rms1 = nn.RMSNorm(dim), nn.RMSNorm(dim)"
+    for first, expected in ((1, "passed"), (2, ["mismatch"])):
+        new = solution("x", f"self.rms{first}(apply(x)) + self.rms2(x.sin())", init)
+        forget(in_tmp / "solution.py")
+        assert verdict(in_tmp, model, new) == expected
+
+
+def test_a_decoy_is_a_fallback(in_tmp):
+    new = solution("tl.maximum(x, 0)", "(apply(x), torch.relu(x))[1]")
+    assert verdict(in_tmp, problem("torch.relu(x)", sizes=SMALL), new) == ["fallback"]
 
 
 def test_sizes_come_down_as_far_as_the_model_allows(in_tmp):
