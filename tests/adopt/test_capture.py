@@ -309,5 +309,8 @@ def test_complex_inputs_a_backward_pass_that_refuses_strides_and_a_wrapper_that_
     )
     assert (code, "PASSED rotate" in output) == (0, True), output
     text = (tmp_path / "ops.py").read_text()
-    assert "torch.view_as_complex(make.tensor(n, 2, " in text and "contiguous_upstream=True" in text
+    assert (
+        "torch.view_as_complex(make.tensor(turns_n, 2, " in text
+        and "contiguous_upstream=True" in text
+    )
     assert "# No workloads, so this is not checked: overflow" in text

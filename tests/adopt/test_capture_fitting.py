@@ -157,6 +157,17 @@ def test_the_count_of_experts_does_not_follow_from_top_k():
     assert "low=0, high=experts" in text
 
 
+def rows_of(ids, w):
+    return w[ids]
+
+
+@pytest.mark.parametrize("tokens", [7, 8])
+def test_ids_that_lay_below_the_count_of_tokens_by_chance_do_not_limit_it(tokens):
+    call = {"ids": torch.arange(tokens).clamp(1, 6), "w": calls_with([(8, 64)])[0]["x"]}
+    text, failures = captured(rows_of, rows_of, [call])
+    assert (failures, "high=w_rows" in text, "where" in text) == ([], True, False), text
+
+
 def gated(x, y):
     return x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :] * y
 

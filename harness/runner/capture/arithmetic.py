@@ -7,20 +7,13 @@ follows the rule only if the op raises where it falls short of the rule.
 from dataclasses import replace
 from typing import Final
 
-from kernelgauge.runner.capture.draft import Draft, Extent, Param
-from kernelgauge.runner.capture.inference import Axis, Guesses, Infer
+from kernelgauge.runner.capture.draft import Extent, Param
+from kernelgauge.runner.capture.inference import Guesses, Infer
 from kernelgauge.runner.capture.trying import Trying
 
 _CALLS_TRIED: Final = 2  # each with another value of the size
 _LEAST_TRIED: Final = 2  # A size of 1 is broadcast, so it tells nothing.
 _MOST_WORK: Final = 4.0  # of a search's units, for any call but the least
-
-
-def _axes_of(draft: Draft, name: str) -> list[Axis]:
-    axes = []
-    for path, shape in draft.shapes.items():
-        axes += [(path, at) for at, extent in enumerate(shape) if extent.names == (name,)]
-    return axes
 
 
 def _form(extent: Extent) -> tuple[int, Extent]:
@@ -51,7 +44,7 @@ def with_needed_rules(trying: Trying, infer: Infer, guesses: Guesses) -> Guesses
     draft = trying.draft
     sizes = [param for param in draft.params.values() if param.size]
     for param in sorted(sizes, key=lambda size: size.values[-1]):
-        if not (axes := _axes_of(draft, param.name)):
+        if not (axes := draft.axes_of(param.name)):
             continue
         path, at = axes[0]
         related = replace(guesses, related=(*guesses.related, *axes))

@@ -12,8 +12,8 @@ from typing import Any, Final
 
 from kernelgauge.dispatch.mode import DispatchMode
 from kernelgauge.generate.copies import tensors
-from kernelgauge.runner.capture.draft import Draft, Extent
-from kernelgauge.runner.capture.inference import Axis, Guesses, Infer
+from kernelgauge.runner.capture.draft import Axis, Draft, Extent
+from kernelgauge.runner.capture.inference import Guesses, Infer
 from kernelgauge.runner.capture.trying import Trying
 
 _MOST_GUESSES: Final = 16  # about one param

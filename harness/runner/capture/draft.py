@@ -13,6 +13,8 @@ from kernelgauge.model.options import Size
 _WIDTH: Final = 100
 _RESERVED: Final = {"make", "kg", "torch", "dtype", "float", "int", "len", "range", "_"}
 
+Axis = tuple[str, int]  # a tensor's path, and one of its dimensions
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -118,6 +120,7 @@ class Draft:
     reference: str = ""
     params: dict[str, Param] = field(default_factory=dict)
     shapes: dict[str, list[Extent]] = field(default_factory=dict)  # by path
+    bounds: dict[str, Extent] = field(default_factory=dict)  # of indices, by path
     scalars: list[Extent] = field(default_factory=list)  # inputs that follow from the sizes
     variables: dict[str, str] = field(default_factory=dict)  # the builder's, with their code
     inputs: dict[str, list[str | Made]] = field(default_factory=dict)
@@ -174,6 +177,17 @@ class Draft:
         self.tied = tied
         self.remark("where=", f"Pinned to the combinations seen: with others, {otherwise}")
         return True
+
+    def axes_of(self, name: str) -> list[Axis]:
+        """Those whose sizes depend on this param."""
+        axes = []
+        for path, shape in self.shapes.items():
+            axes += [(path, at) for at, extent in enumerate(shape) if name in extent.names]
+        return axes
+
+    def axes_naming(self, extent: Extent) -> tuple[Axis, ...]:
+        """The first axis of each of its params. Unlike their names, these hold in other drafts."""
+        return tuple(axis for name in extent.names for axis in self.axes_of(name)[:1])
 
     def params_of(self, call: int) -> dict[str, Any]:
         return {name: param.in_call(call) for name, param in self.params.items()}

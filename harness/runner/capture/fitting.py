@@ -9,6 +9,7 @@ from typing import Final
 from kernelgauge.model.op import Op
 from kernelgauge.runner.capture import behaviour, coincidences, layouts, narrowing, recorded
 from kernelgauge.runner.capture.arithmetic import with_needed_rules
+from kernelgauge.runner.capture.bounds import with_true_bounds
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.excluded import keep_excluded_fault
 from kernelgauge.runner.capture.inference import Guesses, Infer
@@ -19,7 +20,8 @@ _MOST_SPLITS: Final = 3  # of one param; the three sizes of a square matrix prod
 
 
 def _guesses(trying: Trying, infer: Infer) -> Guesses:
-    guesses = recorded.settle_integers(trying.other(infer(Guesses())), infer)
+    guesses = with_true_bounds(trying, infer, Guesses())
+    guesses = recorded.settle_integers(trying.other(infer(guesses)), infer, guesses)
     guesses = with_needed_rules(trying.other(infer(guesses), guesses.call), infer, guesses)
     if guesses.recorded:
         tied = recorded.tied_params(trying.other(infer(guesses), guesses.call))
@@ -51,6 +53,7 @@ def fit(trying: Trying, infer: Infer) -> Draft:
             if not (apart := coincidences.separable(trying, infer, guesses)):
                 break
             guesses = replace(guesses, apart=[*guesses.apart, *apart])
+            guesses = with_true_bounds(trying, infer, guesses)
             trying = trying.other(infer(guesses))
             wide = _narrow(trying)
         coincidences.mark_pinned(trying.draft)

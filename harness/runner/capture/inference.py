@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from kernelgauge.runner.capture.draft import Draft, Integers, Made
+from kernelgauge.runner.capture.draft import Axis, Draft, Integers, Made
 from kernelgauge.runner.capture.extents import Dimension, Extents
 from kernelgauge.runner.capture.seen import Seen, SeenCall, SeenGroup, SeenTensor, SeenValue
 from kernelgauge.runner.capture.segments import Segments
@@ -24,7 +24,6 @@ _LEAST_SIZE: Final = 5  # a constant below this that equals a size does so by ch
 _WORKLOADS: Final = 2
 
 Column = list[Any]  # one argument, or one item of it, in each call
-Axis = tuple[str, int]  # a tensor's path, and one of its dimensions
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Guesses:
 
     apart: Sequence[Collection[Axis]] = ()  # each set of axes gets a param of its own
     related: tuple[Axis, ...] = ()  # these may follow from other sizes by arithmetic
+    wrong_bounds: tuple[tuple[str, tuple[Axis, ...]], ...] = ()  # indices, and a size's axes
     no_empty: bool = False  # segments
     call: int | None = None  # the one to start from
     recorded: tuple[str, ...] = ()  # paths of integer tensors that stay as in that call
@@ -285,10 +285,12 @@ class Inference:
             ]
         if cuts := self._segments.tensor(path, draft, self._extents):
             return [cuts + f".to({dtype})" * (dtype != "torch.int64"), moved]
-        return [
-            integer_tensor(draft, path, column, shape, dtype, self._extents, bool(draft.mutates)),
-            moved,
+        sizes = [
+            size
+            for size in self._extents.candidates(products=True)
+            if (path, draft.axes_naming(size)) not in self._guesses.wrong_bounds
         ]
+        return [integer_tensor(draft, path, column, shape, dtype, self._extents, sizes), moved]
 
 
 def _is_number(code: str | None) -> bool:

@@ -44,16 +44,16 @@ def _call_to_keep(trying: Trying) -> int | None:
     return least
 
 
-def settle_integers(trying: Trying, infer: Infer) -> Guesses:
+def settle_integers(trying: Trying, infer: Infer, known: Guesses) -> Guesses:
     """What the draft should be inferred with, for the op to take its integers."""
     call = _call_to_keep(trying)
-    if call is None or not _raises(trying, infer, Guesses(call=call)):
-        return Guesses()
+    if call is None or not _raises(trying, infer, replace(known, call=call)):
+        return known
     cuts, loose, _ = trying.draft.integers
-    if cuts and not _raises(trying, infer, Guesses(call=call, no_empty=True)):
-        return Guesses(no_empty=True)
+    if cuts and not _raises(trying, infer, replace(known, call=call, no_empty=True)):
+        return replace(known, no_empty=True)
     for paths in dict.fromkeys(filter(None, [loose, loose + cuts])):
-        kept = Guesses(call=call, recorded=paths)
+        kept = replace(known, call=call, recorded=paths)
         if _raises(trying, infer, kept):
             continue
         for path in loose:  # Each is generated again if the op takes that.
@@ -61,7 +61,7 @@ def settle_integers(trying: Trying, infer: Infer) -> Guesses:
             if fewer.recorded and not _raises(trying, infer, fewer):
                 kept = fewer
         return kept
-    return Guesses()
+    return known
 
 
 def _other_values(probe: Trying, param: Param) -> Iterator[object]:

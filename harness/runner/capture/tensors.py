@@ -113,10 +113,10 @@ def mask_tensor(
     return f"make.integers({', '.join(map(str, shape))}, low=0, high=2).to({dtype})"
 
 
-def _bound(extents: Extents, column: Column) -> Extent | None:
+def _bound(extents: Extents, candidates: Sequence[Extent], column: Column) -> Extent | None:
     """The size that the values come nearest to in every call, and never pass."""
     best, best_share = None, 1 / _LOOSEST_BOUND
-    for extent in extents.candidates(products=True):
+    for extent in candidates:
         sizes = extents.values_of(extent)
         pairs = [
             (one, size) for one, size in zip(column, sizes, strict=True) if one in filled([one])
@@ -151,9 +151,13 @@ def integer_tensor(
     shape: Sequence[Extent],
     dtype: str,
     extents: Extents,
-    writes: bool,
+    bounds: Sequence[Extent],
 ) -> str:
-    """If the op `writes` to an input, indices that were never seen to repeat must not."""
+    """If the op writes to an input, indices that were never seen to repeat must not.
+
+    `bounds` are the sizes that the values may be indices into.
+    """
+    writes = bool(draft.mutates)
     seen, argument = filled(column), path.partition("[")[0]
     dims, typed = ", ".join(map(str, shape)) or "()", f", dtype={dtype}" * (dtype != "torch.int64")
     if dtype == "torch.bool" or not seen:
@@ -161,7 +165,7 @@ def integer_tensor(
     paddings = {one.padding for one in seen} - {None}
     low, high = int(min(one.low for one in seen)), int(max(one.high for one in seen))
     is_data = low < 0 or len(paddings) > 1 or "int8" in dtype
-    if is_data or (bound := _bound(extents, column)) is None:
+    if is_data or (bound := _bound(extents, bounds, column)) is None:
         if high >= _PACKED:
             top = 1 << high.bit_length()
             return f"make.integers({dims}, low={-top * (low < 0)}, high={top}{typed})"
@@ -169,6 +173,7 @@ def integer_tensor(
             draft.remark(argument, "Pinned to the values seen: no size is evidently their bound.")
         low = min([low, *(one for one in paddings if one)])
         return f"make.integers({dims}, low={low}, high={high + 1}{typed})"
+    draft.bounds[path] = bound
     pairs = zip(column, extents.values_of(bound), strict=True)
     by_chance = sum(math.prod(one.shape) ** 2 / (2 * size) for one, size in pairs if one and size)
     is_distinct = all(one.is_distinct for one in seen)
