@@ -18,7 +18,8 @@ from kernelgauge.runner.check.search import Search
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.process.targets import discover, target_of
-from kernelgauge.runner.trial import bands
+from kernelgauge.runner.trial import kernel_run
+from kernelgauge.runner.trial.bands import Bands
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = [
@@ -34,11 +35,11 @@ MOST = 0.1
 
 
 def seconds(op: Op, has_bands: bool) -> float:
-    without = {} if has_bands else {id(op.kernel): op.kernel}
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(bands, "_emulated", without):
+    bands = Bands if has_bands else lambda device, fills: Bands(device, None)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(kernel_run, "Bands", bands):
         started = time.process_time()
         result = Search(op, op.dtypes[0], CheckSettings(bundles=Path(folder))).run()
-        assert result.status == "passed", result
+        assert not (result.failures or result.error), result
         return time.process_time() - started
 
 

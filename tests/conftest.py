@@ -5,6 +5,7 @@ import pytest
 # Many of the ops in these folders must fail, so other tests run them.
 collect_ignore = [
     "faults",
+    "earned/cases",
     "judge/cases",
     "emulator/cases",
     "hardware/cases",

@@ -191,3 +191,10 @@ def test_the_command_keeps_the_problems_sizes_for_the_dry_run_and_repro_replays(
     assert (code, "It still fails" in output) == (1, True), output
     code, output = kernelgauge(in_tmp, "check", "--kernelbench", "a.py", "problem.py")
     assert (code, "is no KernelBench problem" in output) == (2, True)
+
+
+def test_a_block_that_is_too_small_for_the_problems_own_size_fails(in_tmp):
+    new = solution("tl.maximum(x, 0)", "torch.cat([apply(x[:, :4096]), x[:, 4096:]], 1)")
+    write(in_tmp, {"wide_problem.py": RELU, "short_block.py": new})
+    result = search(kg.kernelbench("wide_problem.py", "short_block.py"), examples=4)
+    assert (kinds(result), "dim=16384" in result.failures[0].case) == (["mismatch"], True)

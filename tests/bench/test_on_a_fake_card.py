@@ -10,7 +10,7 @@ from kernelgauge.generate.build import build_workload
 from kernelgauge.model.findings import Kind
 from kernelgauge.runner.bench import scheduler, times, verify, worker
 from kernelgauge.runner.bench.plan import BenchSettings
-from kernelgauge.runner.bench.spot_check import at_workload
+from kernelgauge.runner.bench.spot_check import SpotCheck, at_workload
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.targets import discover
 from kernelgauge.timing.measure import CACHED_OUTPUT
@@ -77,10 +77,10 @@ def in_this_process(work, jobs, on_progress=None, wanted=lambda job: True, **opt
 
 
 def on_cpu(function):
-    def call(op, case, device, *rest):
-        if function is at_full_size and op.name.endswith("cached"):
-            return NotJudged("the memory ran out")
-        return function(op, case, "cpu", *rest)
+    def call(*arguments):
+        if function is at_workload and "cached" in str(arguments[-1]):
+            return SpotCheck(arguments[0].ledger)  # as if the judge had missed it
+        return function(*("cpu" if argument == "cuda" else argument for argument in arguments))
 
     return call
 
@@ -91,7 +91,7 @@ def card(monkeypatch):
     monkeypatch.setattr(scheduler, "run_jobs", in_this_process)
     monkeypatch.setattr(worker, "cap_memory", lambda: None)
     monkeypatch.setattr(worker, "hide_cards", lambda: None)
-    for name in ("spot_check", "_on_small_cases", "at_full_size"):
+    for name in ("_on_small_cases", "at_workload"):
         monkeypatch.setattr(verify, name, on_cpu(getattr(verify, name)))
     monkeypatch.setattr(times, "cuda_clock", lambda: card)
     monkeypatch.setattr(times, "build_workload", lambda *given: build_workload(*given[:3], "cpu"))

@@ -87,10 +87,16 @@ def test_tensors_keep_their_alignment_size_and_offset(in_tmp):
     assert seen == {0}
 
 
-def test_a_kernel_that_resizes_a_tensor_passes_and_is_told_that_it_had_no_bands(in_tmp):
-    result = search(declare(lambda x: x.new_empty(1).resize_(len(x)).copy_(x), lambda x: x.clone()))
-    assert result.status == "passed"
-    assert any("no guard bands" in note for note in result.notes)
+def frees_a_storage(x):
+    x.clone().untyped_storage().resize_(0)
+    return x.clone()
+
+
+@pytest.mark.parametrize(
+    "kernel", [lambda x: x.new_empty(1).resize_(len(x)).copy_(x), frees_a_storage]
+)
+def test_a_torch_kernel_may_resize_its_tensors(kernel, in_tmp):
+    assert search(declare(kernel, lambda x: x.clone())).status == "passed"
 
 
 def test_a_freed_tensor_gives_back_its_memory_but_not_its_finding(monkeypatch):

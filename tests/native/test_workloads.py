@@ -37,12 +37,11 @@ def test_every_gradient_is_judged_there_and_the_bundle_replays(in_tmp):
     ]
 
 
-def test_what_does_not_fit_is_named_and_never_built(in_tmp):
-    result = search(at_large(slips_when_large), memory_cap=0.01)
-    assert (result.status, result.workloads_judged) == ("passed", 0)
-    assert result.workloads_left == [
-        (f"n={LARGE}, float32", "it takes more than the memory cap of 0.01 GiB")
-    ]
+def test_what_does_not_fit_is_cut_and_never_built(in_tmp):
+    sizes = set()
+    result = search(at_large(lambda x, gain: sizes.add(len(x)) or x * gain), memory_cap=0.01)
+    assert result.workloads_sliced[0].cuts == (f"n up to {max(sizes):,} of {LARGE:,}",)
+    assert max(sizes) == LARGE // 16
 
 
 def test_the_cap_holds_where_the_size_cannot_be_foreseen(in_tmp):
@@ -52,7 +51,7 @@ def test_the_cap_holds_where_the_size_cannot_be_foreseen(in_tmp):
         return x * gain
 
     result = search(at_large(scaled, hungry), memory_cap=0.2)
-    assert result.workloads_left == [(f"n={LARGE}, float32", "the memory ran out")]
+    assert result.workloads_sliced[0].slices == (f"n={LARGE // 2}",)
     assert torch.empty(1 << 30).numel()  # the limit is lifted
 
 
@@ -101,7 +100,13 @@ def test_the_commands_judge_workloads_in_the_emulator_and_natively(in_tmp):
     assert cli("repro", ops[0]["findings"][0]["bundle"])[0] == 1
 
     code, output = cli("check", "ops.py::slips", "--examples=5", "--memory-cap=0.001")
-    assert code == 0 and "values at its workloads: it takes more than the memory cap" in output
+    assert code == 1 and "a slice of the workload n=70000" in output
+
+    code, output = cli("check", "ops.py::slips", "--examples=5", "--memory-cap=0")
+    assert code == 3 and "n=70000, float32 were not judged: the memory cap is 0" in output
+
+    code, output = cli("bench", "ops.py::wraps", "--workload=n=70000", "--arch=none")
+    assert code == 1 and "not timed, as it is wrong" in output, output
 
     code, output = cli("bench", "ops.py::slips", "--workload=n=70000", "--processes=1")
     assert code == 1 and "not timed, as it is wrong" in output, output

@@ -263,7 +263,7 @@ def test_a_reference_may_need_contiguous_inputs():
 
 def test_a_time_budget_ends_the_search_and_says_so():
     result = search(declare(double, double), examples=10**6, time_budget=0)
-    assert (result.cases, result.notes) == (1, ["the time budget ended the search early"])
+    assert result.unchecked == ["the time budget cut the search in float32 short, after 1 case"]
 
 
 def test_assert_matches():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -18,6 +18,8 @@ from kernelgauge.model.rounding import Rounder
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Outputs, Side, is_large
+
+ON_A_GPU: Final = "it ran on a GPU"
 
 
 class NoExactRun(Exception):
@@ -40,7 +42,7 @@ class ExactRuns:
     def first(self, reference: Oracle | None) -> WideRun:
         """With no rounding at all. `reference` is the oracle that the reference ran under."""
         if self._platform.is_hardware:
-            raise NoExactRun("it ran on a GPU")
+            raise NoExactRun(ON_A_GPU)
         if reference is not None and (reference.not_widened or reference.reads_bits):
             raise NoExactRun("the reference cannot run wholly in float64")
         try:

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+import torch
+
 from kernelgauge import bridge
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import (
@@ -87,7 +89,7 @@ class KernelRun:
         """Each step whose forward pass returned, even if its backward pass then raised."""
         op, sample = self._op, self.sample
         if sample.case.second_call and sample.earlier is not None:
-            self.earlier = self._call(self.bands.inputs(sample.earlier), 1)
+            self.earlier = self._call(self.bands.inputs(sample.earlier), 1, is_earlier=True)
         outputs = None
         for step, given in enumerate(() if self.error else sample.steps, 1):
             inputs = self.bands.inputs(given)
@@ -101,7 +103,9 @@ class KernelRun:
             if self.error:
                 return
 
-    def _call(self, inputs: dict[str, object], step: int) -> Outputs | None:
+    def _call(
+        self, inputs: dict[str, object], step: int, is_earlier: bool = False
+    ) -> Outputs | None:
         op, session, returned = self._op, self._session, []
         self._step, already = step, len(session.launches)
 
@@ -114,7 +118,8 @@ class KernelRun:
 
         device, leads = self._platform.device, op.reference is None
         side = Side(op, op.kernel, self.sample, device, self.bands.mode(), leads=leads)
-        side.after_forward, side.copy_upstream = after_forward, self.bands.upstream
+        side.after_forward = after_forward
+        side.copy_upstream = self._other_upstream if is_earlier else self.bands.upstream
         with isolation.guard(self._key):
             try:
                 side.call(inputs, step)
@@ -139,6 +144,10 @@ class KernelRun:
                     self.error, last = fault, None
         self.launches += session.launches[already:]
         return last
+
+    def _other_upstream(self, name: str, grad: torch.Tensor) -> torch.Tensor:
+        """The call before gets other gradients, so that a buffer which both return changes."""
+        return self.bands.upstream(name, -grad if grad.element_size() > 1 else grad)
 
     def completing(self, trial: Trial) -> Trial:
         """`trial`, with the launches and with whatever stopped the kernel."""

@@ -19,6 +19,7 @@ from kernelgauge.runner.trial.derivatives import Derivatives
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.expectation import coarseness
 from kernelgauge.runner.trial.judgement import Judgement
+from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Outputs, alike_in_shape
 
 
@@ -33,6 +34,7 @@ class CallRecord:
     """One call of the kernel whose forward pass returned. Every check takes one."""
 
     op: Op
+    platform: Platform
     sample: Sample
     step: int  # from 1
     outputs: Outputs  # with no gradients if the backward pass raised

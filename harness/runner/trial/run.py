@@ -15,6 +15,7 @@ from kernelgauge.runner.trial.bands import all_with
 from kernelgauge.runner.trial.checks import run_checks
 from kernelgauge.runner.trial.derivatives import Derivatives
 from kernelgauge.runner.trial.evidence import Evidence, Planted
+from kernelgauge.runner.trial.exact import ON_A_GPU
 from kernelgauge.runner.trial.expectation import Expectation
 from kernelgauge.runner.trial.judgement import Effort, Judgement
 from kernelgauge.runner.trial.kernel_run import KernelRun, at_step, unchecked_for
@@ -111,8 +112,11 @@ class _Judge:
         for judge in filter(None, [self.judgement, derivatives]):
             if kernel.has_strayed:  # an exact run has no bands to take the write
                 judge.no_exact_run = "its native code writes outside its tensors"
+            elif not all(launch.allows_exact_run for launch in kernel.launches):
+                judge.no_exact_run = ON_A_GPU
         return CallRecord(
             op=op,
+            platform=self.platform,
             sample=kernel.sample,
             step=step,
             outputs=outputs,
@@ -173,6 +177,8 @@ def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
         if lost.out_of_memory:
             return unchecked_for(trial, NoMemory(f"out of memory: {lost.message}"))
         return replace(trial, findings=(lost.finding,), fatal=True)
+    if isolation.pending():  # an earlier worker has survived this case, on its way to a later one
+        return None
     for lost in isolation.losses_to_avoid():
         assumed = replace(trial, findings=(lost.finding,), fatal=True)
         if not lost.out_of_memory and triage(op, assumed).known:

@@ -13,14 +13,12 @@ from typing import Final
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.bridge.launch_mode import CPU, STACK
 from kernelgauge.bridge.modes.skipping import Reads, TooManyLaunches, skipping_launches
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import first_difference, tensors
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.model.gpus import DEFAULT_GPU, GPUS
 from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.fresh_run import fresh_run
@@ -106,20 +104,13 @@ def _launches_change_nothing(op: Op, dtype: torch.dtype, platform: Platform) -> 
     return _verdicts[key][1]
 
 
-def _platform_of(record: CallRecord) -> Platform:
-    devices = [values.device for values in tensors([record.before, record.outputs.live]).values()]
-    device = next((device for device in devices if device.type == "cuda"), CPU)
-    cards = (name for name, gpu in GPUS.items() if STACK and gpu is STACK[-1].gpu)
-    return Platform(device, next(cards, DEFAULT_GPU))
-
-
 def check(record: CallRecord) -> Iterator[Finding]:
     op, sample = record.op, record.sample
     if not (op.must_launch and record.step == 1 and record.forward_launches):
         return
     if record.is_empty or sample.case.guarantee:
         return
-    platform = _platform_of(record)
+    platform = record.platform
     skipped = _skipped(op, sample, platform, _results(record.outputs), record.forward_launches)
     if not skipped.is_same:
         return
