@@ -1,6 +1,7 @@
 """What was never compared is no pass."""
 
 import collections
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from hypothesis.errors import FailedHealthCheck, Unsatisfiable
 
 import kernelgauge as kg
 from kernelgauge.runner.check.results import OpResult
+from kernelgauge.runner.repro.bundle import read_bundle
+from kernelgauge.runner.repro.script import to_script
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -52,6 +55,17 @@ def test_the_broken_op_fails_and_its_twin_does_not(name):
     ops = [load(f"{CASES}::{name}_{twin}") for twin in ("broken", "fixed")]
     broken, fixed = (search(op, op.dtypes[0], examples=20, probes=False) for op in ops)
     assert (*kinds(broken)[:1], fixed.status) == VERDICTS[name], fixed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ndarray", "another_mask"])
+def test_an_exported_script_tells_the_broken_op_from_its_twin(name, in_tmp):
+    op = load(f"{CASES}::{name}_broken")
+    [failure] = search(op, op.dtypes[0], probes=False).failures
+    script = to_script(op, read_bundle(Path(failure.bundle)))
+    with pytest.raises(AssertionError, match=re.escape(failure.finding.subject)):
+        exec(script, {"__name__": "__main__"})
+    exec(script.replace(f"{name}_broken", f"{name}_fixed"), {"__name__": "__main__"})
 
 
 def through_numpy(x):

@@ -14,6 +14,7 @@ from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, dtype_name, format_params
+from kernelgauge.model.tree import GRAD, RESULT, is_under
 from kernelgauge.runner.repro.bundle import Bundle
 from kernelgauge.runner.repro.codec import Encoder, has_opaque, named_dtype
 
@@ -63,6 +64,11 @@ def to_script(op: Op, bundle: Bundle) -> str:
     is_host_tensor = finding.kind is Kind.DEVICE and finding.source is not None
     if not sample.steps or is_host_tensor or finding.kind in (Kind.FALLBACK, Kind.GUARANTEE):
         raise UsageError(f"only `kernelgauge repro` can show a finding of kind {finding.kind}")
+    is_output = is_under(finding.subject, RESULT) or finding.subject.endswith(GRAD)
+    if finding.kind is Kind.INPUT_MODIFIED and is_output and sample.case.second_call:
+        raise UsageError(
+            "only `kernelgauge repro` can show that the next call overwrites an output"
+        )
     if finding.needs_sanitizer:
         raise UsageError("only `kernelgauge check --sanitize` can show this finding")
     if has_opaque([sample.steps, sample.earlier]):
@@ -75,7 +81,8 @@ def to_script(op: Op, bundle: Bundle) -> str:
         for step in range(1, last + 1)
     ]
     needs_emulator = bool(seen and seen.needs_exact_run)
-    needs_judge = needs_emulator or bundle.needs_bands
+    is_derivative = finding.kind is Kind.GRADIENT and op.reference is None
+    needs_judge = needs_emulator or bundle.needs_bands or is_derivative
     seen = None if needs_judge else seen
     values = {
         "steps": sample.steps[:last],
