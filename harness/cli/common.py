@@ -52,7 +52,7 @@ MemoryCap = Annotated[
         min=0,
         max=1 << 20,
         metavar="GIB",
-        help="The most memory for judging the values at a workload. 0 judges none.",
+        help="The most memory for judging the values at a workload. Larger ones are sliced.",
     ),
 ]
 Timeout = Annotated[
