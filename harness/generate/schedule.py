@@ -33,6 +33,7 @@ DEEP_PRODUCTS: Final = 8
 _SCALED_EVERY: Final = 4
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
 _MOST_TRIES: Final = 20  # to find other params with which `where` allows a value
+_MOST_CHOICES: Final = 100  # a longer list is a range, of which only the ends are sure to run
 _MOST_COMPLETING: Final = 200
 
 _SIZE_CYCLE: Final = (
@@ -125,7 +126,8 @@ class Schedule:
                 wanted[name] = [n for n in sizes.edges(spec) if n not in seen]
             elif isinstance(spec, tuple):
                 ids = {id(case.params[name]) for case in judged}
-                wanted[name] = [choice for choice in spec if id(choice) not in ids]
+                owed = spec if len(spec) <= _MOST_CHOICES else (spec[0], spec[-1])
+                wanted[name] = [choice for choice in owed if id(choice) not in ids]
         paired = {
             (at, case.specs[at % len(case.specs)].values) for case in judged for at in range(SPECS)
         }

@@ -1,14 +1,19 @@
 """Workloads beyond the memory cap are judged in slices."""
 
 import functools
+from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 from checking import declare, kinds, search
+from hypothesis import strategies as st
 
 import kernelgauge as kg
+from kernelgauge.runner.check.search import Search
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import modules, pool, targets
 from kernelgauge.runner.trial.slices import Slicer
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_tmp")]
@@ -148,9 +153,27 @@ def test_slices_keep_to_where_and_to_multiples():
 
 
 def test_a_shape_and_an_unlisted_number_are_sizes_too():
-    found = slices_of({"shape": [(2, 3)], "k": [8, 32]}, {"shape": (999, 777), "k": 5000})
+    found = slices_of(
+        {"shape": [(2, 64), (3, 128)], "k": [8, 32]}, {"shape": (999, 768), "k": 5000}
+    )
     assert [tuple(each.values()) for each in found] == [
-        ((999, 16), 16),
-        ((16, 777), 16),
-        ((16, 16), 5000),
+        ((999, 64), 16),
+        ((16, 768), 16),
+        ((16, 64), 5000),
     ]
+
+
+def test_a_slice_keeps_within_what_a_strategy_gives():
+    params = {"m": kg.size(1, 9), "n": st.integers(2, 4).map(lambda n: 32 * n)}
+    found = slices_of(params, {"m": 500, "n": 4096})
+    assert [tuple(each.values()) for each in found] == [(500, 64), (16, 4096)]
+
+
+def test_with_a_card_the_dry_runs_take_a_new_process(in_tmp, monkeypatch):
+    """CUDA does not survive a fork."""
+    monkeypatch.setattr(pool.Start, "like_this_process", lambda: pool.Start.SERVER)
+    cases = Path(__file__).parent / "cases/uncompared.py"
+    [ref] = targets.discover([f"{cases}::block_below_the_workload_broken"])
+    settings = CheckSettings(examples=2, probes=False)
+    result = Search(modules.load(ref), torch.bfloat16, settings, ref=ref).run()
+    assert result.failures[0].case == "rows=16, cols=4096"

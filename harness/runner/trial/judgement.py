@@ -148,6 +148,13 @@ class Judgement:
             self._margin = max(self._margin, comparison.margin)
         return comparison
 
+    @cached_property
+    def _for_planted_errors(self) -> "Judgement":
+        """It shares this one's runs, and leaves its margin and its notes alone."""
+        judge = copy.copy(self)
+        judge._effort, judge._margin, judge._measured, judge._warnings = Effort.SURE, 1.0, None, []
+        return judge
+
     def rejects(
         self,
         step: int,
@@ -164,8 +171,7 @@ class Judgement:
         plant, before = planted
         wrong = plant_in(plant, actual, before)
         changed = int(distance(as_numbers(wrong), as_numbers(actual)).count_nonzero())
-        judge = copy.copy(self)  # it shares the runs, and leaves this one's margin and notes alone
-        judge._effort, judge._margin, judge._measured, judge._warnings = Effort.SURE, 1.0, None, []
+        judge = self._for_planted_errors
         if actual.dtype in WIDER:
             judge._plant = partial(plant_in_numbers, plant, before=before)
         else:

@@ -3,7 +3,8 @@
 This is arithmetic on params alone. `workload_plan` says which of the slices fit.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -19,6 +20,7 @@ Focus = tuple[int, ...]  # the axes that a slice keeps at the workload's values
 # keeps them aligned as most workloads have them. Short ones count heads or groups, and multiply.
 _ALIGNED: Final = 16
 _SMALL: Final = ((256, _ALIGNED), (16, 4), (0, 2))
+_EXAMPLES: Final = 32  # that are drawn from a strategy, to learn its range
 
 
 @dataclass(frozen=True)
@@ -52,20 +54,35 @@ def _axis(key: Key, value: int, spec: Size) -> Axis:
     return Axis(key, value, tuple(sorted(n for n in values if n < value)), spec.high, False)
 
 
+def _like(value: int, examples: Iterable[Any]) -> Size:
+    """The range that the declared values of a param span, with the factor that all share."""
+    numbers = [n for n in examples if type(n) is int and n > 0] or [1]
+    return Size(min(numbers), max(numbers), math.gcd(value, *numbers))
+
+
 def _axes(name: str, value: Any, spec: Any) -> Iterator[Axis]:
-    choices = spec if isinstance(spec, tuple) else ()
-    if type(value) is int and isinstance(spec, Size):
+    is_shape = type(value) in (tuple, list) and all(type(n) is int for n in value)
+    if isinstance(spec, Size) and type(value) is int:
         yield _axis((name, None), value, spec)
-    elif type(value) is int:
-        numbers = sorted(n for n in choices if type(n) is int and n > 0)
-        if value in numbers:
-            yield Axis((name, None), value, tuple(n for n in numbers if n < value), value, True)
-        else:
-            ends = numbers or [1]
-            yield _axis((name, None), value, Size(ends[0], ends[-1], 1))
-    elif type(value) in (tuple, list) and all(type(n) is int for n in value):
-        if not any(type(choice) is type(value) and choice == value for choice in choices):
-            yield from (_axis((name, at), n, Size(1, 1, 1)) for at, n in enumerate(value))
+    if isinstance(spec, Size) or not (is_shape or type(value) is int):
+        return
+    examples = spec if isinstance(spec, tuple) else _examples_of(spec)
+    alike = [example for example in examples if type(example) is type(value)]
+    if isinstance(spec, tuple) and value in alike:
+        if not is_shape and (lower := sorted(n for n in alike if 0 < n < value)):
+            yield Axis((name, None), value, tuple(lower), value, True)
+    elif is_shape:
+        shapes = [shape for shape in alike if len(shape) == len(value)]
+        for at, size in enumerate(value):
+            yield _axis((name, at), size, _like(size, (shape[at] for shape in shapes)))
+    else:
+        yield _axis((name, None), value, _like(value, alike))
+
+
+def _examples_of(strategy: Any) -> list[Any]:
+    from kernelgauge.model.strategies import draw  # most ops do without importing Hypothesis
+
+    return draw(strategy, _EXAMPLES, 0)
 
 
 class Slicer:
@@ -74,7 +91,7 @@ class Slicer:
         found = (
             axis for name, spec in op.params.items() for axis in _axes(name, params[name], spec)
         )
-        self.axes = [axis for axis in found if axis.lower_values and axis.value > 0]
+        self.axes = [axis for axis in found if axis.value > 0]
         self.whole: Sizes = tuple(axis.value for axis in self.axes)
 
     def params(self, sizes: Sizes) -> dict[str, Any]:

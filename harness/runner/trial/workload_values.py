@@ -88,7 +88,7 @@ class WorkloadValues:
             if revised == request:
                 break
             request = revised
-        self._ledger.workloads[label_of(self.case)] = self._left_open(plan)
+        self._ledger.workloads.setdefault(label_of(self.case), []).extend(self._left_open(plan))
         if plan.parts and plan.parts[0].sizes != self._slicer.whole:
             self.sliced = self._described(plan)
 
