@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -79,6 +78,7 @@ def command(
     from kernelgauge.runner.bisect.bisection import Bisection, NothingWentBad
     from kernelgauge.runner.bisect.criteria import CostsMore, FailsCheck
     from kernelgauge.runner.process.checkout import Checkout, worktree_at
+    from kernelgauge.runner.process.scratch import scratch_folder
 
     options = common.with_defaults(
         device=device,
@@ -110,7 +110,7 @@ def command(
     with (
         check.until_interrupted(interrupted),
         worktree_at(repository, first) as folder,
-        tempfile.TemporaryDirectory() as scratch,
+        scratch_folder() as scratch,
     ):
         checkout = Checkout(repository, folder)
         there = checkout.counterpart(place) if place.is_file() else checkout.folder_for(place)
@@ -118,8 +118,8 @@ def command(
             console.print(f"--good has no {place}, so today's is used where a commit lacks it.")
             checkout = replace(checkout, borrows=True)
         bisection = Bisection(checkout, first, last, console.print)
-        costs = CostsMore(target, metric, least_change, measuring, Path(scratch))
-        checks = FailsCheck(target, replace(settings, bundles=Path(scratch)))
+        costs = CostsMore(target, metric, least_change, measuring, scratch)
+        checks = FailsCheck(target, replace(settings, bundles=scratch))
         try:
             culprits = bisection.run(
                 costs if metric else replays or checks, good_first=bool(metric)

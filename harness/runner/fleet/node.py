@@ -6,7 +6,6 @@ import os
 import pickle
 import queue
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.runner.fleet.shipment import Shipment, unpack
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.isolation import Lost
+from kernelgauge.runner.process.scratch import scratch_folder
 from kernelgauge.runner.process.sources import MIRROR
 
 _BATCH_S = 0.5  # a search reports each case, and Ray takes milliseconds for each message
@@ -87,7 +87,9 @@ def serve(
     shipment: Shipment, work: Callable[..., Any], job: Any, options: Mapping[str, Any]
 ) -> Iterator[list[Any]]:
     mirror, home = unpack(shipment), shipment.bundle_folder
-    with tempfile.TemporaryDirectory(prefix="kernelgauge-") as scratch, _settled(shipment, mirror):
+    with scratch_folder() as folder, _settled(shipment, mirror):
+        scratch = str(folder / "bundles")
+        Path(scratch).mkdir()
         for age, (name, content) in enumerate(shipment.bundles.items()):
             Path(scratch, name).write_bytes(content)
             os.utime(Path(scratch, name), (age, age))

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.process.scratch import scratch_folder
 from kernelgauge.runner.process.sources import Sources
 from kernelgauge.runner.repro.bundle_header import SUFFIX
 
@@ -88,13 +88,13 @@ def unpack(shipment: Shipment) -> Path:
             with contextlib.suppress(OSError):
                 if old.stat().st_mtime < time.time() - _KEPT_S:
                     shutil.rmtree(old)
-        draft = tempfile.mkdtemp(dir=mirror.parent)
-        for file, content in shipment.files.items():
-            (copy := Path(f"{draft}{file}")).parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(content)
-        with contextlib.suppress(OSError):  # another worker was first
-            Path(draft).rename(mirror)
-        shutil.rmtree(draft, ignore_errors=True)
+        with scratch_folder(mirror.parent) as scratch:
+            (draft := scratch / "draft").mkdir(mode=0o700)
+            for file, content in shipment.files.items():
+                (copy := Path(f"{draft}{file}")).parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(content)
+            with contextlib.suppress(OSError):  # another worker was first
+                draft.rename(mirror)
     mirror.touch()
     Path(f"{mirror}{shipment.cwd}").mkdir(parents=True, exist_ok=True)
     return mirror

@@ -1,9 +1,7 @@
 """Mutate many ops, each in a process of its own. Nothing here imports torch."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.op import OpRef
@@ -12,6 +10,7 @@ from kernelgauge.runner.mutate.results import MutationResult
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ def _mutate(job: MutationJob, emit: pool.Emit) -> MutationResult:
         return replace(result, problem="skipped: it does not run on a CPU in these dtypes")
     if not settings.only_that_gpu:
         settings = replace(settings, gpu=op.default_gpu)
-    with tempfile.TemporaryDirectory(dir=settings.bundles) as name:
-        settings = replace(settings, bundles=Path(name))
-        return Campaign(replace(op, dtypes=tuple(wanted)), settings, Path(name), emit).run(
+    with scratch_folder(settings.bundles) as folder:
+        settings = replace(settings, bundles=folder)
+        return Campaign(replace(op, dtypes=tuple(wanted)), settings, folder, emit).run(
             result, job.most
         )
 
@@ -50,8 +49,8 @@ def mutate(
     def hear(job: MutationJob, message: object) -> None:
         on_progress(job.ref, message if isinstance(message, MutationResult) else None)
 
-    with tempfile.TemporaryDirectory(prefix="kernelgauge-") as scratch:
-        own = replace(settings, jobs=settings.jobs // at_once, bundles=Path(scratch))
+    with scratch_folder() as scratch:
+        own = replace(settings, jobs=settings.jobs // at_once, bundles=scratch)
         jobs = [MutationJob(ref, own, most) for ref in refs]
         stall_s = max(settings.timeout, pool.STARTUP_S)
         for job, outcome in pool.run_jobs(
