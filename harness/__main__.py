@@ -2,19 +2,36 @@
 
 import sys
 
+_WITH_WORKERS = {"check", "run", "bench", "mutate", "bisect", "capture"}
 
-def main() -> None:
-    has_workers = not {"check", "run", "bench", "mutate", "bisect", "capture"}.isdisjoint(
-        sys.argv[1:2]
-    )
-    if has_workers and {"-h", "--help"}.isdisjoint(sys.argv):
-        from kernelgauge.runner.process import pool
 
-        pool.warm_up()  # its imports are the longest wait, so they start before all else
+def _prepare_workers() -> None:
+    from multiprocessing.util import get_temp_dir
+    from pathlib import Path
+
+    from kernelgauge.runner.process import pool, scratch
+
+    scratch.claim(Path(get_temp_dir()))
+    pool.warm_up()  # its imports are the longest wait, so they start before all else
+    scratch.clear_abandoned()
+
+
+def _run() -> None:
+    if _WITH_WORKERS.intersection(sys.argv[1:2]) and {"-h", "--help"}.isdisjoint(sys.argv):
+        _prepare_workers()
 
     from kernelgauge import cli
 
     cli.main()
+
+
+def main() -> None:
+    try:
+        from kernelgauge.runner.process.interrupts import run_interruptibly
+
+        run_interruptibly(_run)
+    except KeyboardInterrupt:  # it came before the handler was in place
+        raise SystemExit(130) from None
 
 
 if __name__ == "__main__":

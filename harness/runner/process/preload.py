@@ -7,6 +7,8 @@ import importlib
 import os
 import signal
 
+from kernelgauge.runner.process import interrupts
+
 # Triton's first launch imports Gluon, and torch's first backward pass imports SymPy.
 _AT_ONCE = (
     "triton.experimental.gluon.nvidia.hopper",
@@ -32,6 +34,8 @@ def _load_more(*_: object) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     _load(_ON_REQUEST)
 
+
+interrupts.end_silently()
 
 # Workers run side by side, one a core. The libraries read these once, at import.
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
