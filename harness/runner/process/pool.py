@@ -20,7 +20,7 @@ from typing import Any, Final, Generic, TypeVar
 
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.findings import Kind
-from kernelgauge.runner.process import isolation
+from kernelgauge.runner.process import interrupts, isolation
 from kernelgauge.runner.process.devices import count_gpus, seeing_one_card
 from kernelgauge.runner.process.isolation import Done, Guarded, Lost
 
@@ -94,6 +94,7 @@ def _serve(
     start: Start,
 ) -> None:
     os.setpgid(0, 0)  # out of Ctrl-C's reach, and killed together with whatever it starts
+    interrupts.end_silently()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
@@ -138,7 +139,8 @@ def warm_up() -> None:
     from multiprocessing import forkserver
 
     _context(Start.SERVER)
-    forkserver.ensure_running()
+    with interrupts.held():
+        forkserver.ensure_running()
 
 
 def _launch(process: Any, start: Start) -> None:
@@ -212,10 +214,11 @@ def run_jobs(
         environment = seeing_one_card(os.environ, slot, gpus) if gpus else dict(os.environ)
         arguments = (work, job, losses, theirs, environment, start)
         process = context.Process(target=_serve, args=arguments)
-        _launch(process, start)
-        theirs.close()
-        deadline = time.monotonic() + max(stall_s, STARTUP_S)
-        running.append(_Worker(job, losses, process, ours, slot, deadline))
+        with interrupts.held():
+            _launch(process, start)
+            theirs.close()
+            deadline = time.monotonic() + max(stall_s, STARTUP_S)
+            running.append(_Worker(job, losses, process, ours, slot, deadline))
 
     try:
         while waiting or running:
