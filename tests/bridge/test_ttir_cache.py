@@ -1,10 +1,12 @@
+import linecache
 import runpy
 
 import pytest
 import torch
+import triton
 
 from kernelgauge import bridge
-from kernelgauge.bridge.triton import frontend
+from kernelgauge.bridge.triton import aot, binding, frontend
 
 KERNEL = """
 import types
@@ -77,3 +79,110 @@ def test_an_unusable_cache_folder_costs_only_time(monkeypatch, text_of, tmp_path
     (tmp_path / "file").touch()
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file"))
     assert '"tt.store"(' in text_of()
+
+
+CONFIGURED = """
+import dataclasses, enum, os, types, typing
+import triton
+import triton.language as tl
+
+{definitions}
+
+@triton.jit
+def kernel(x_ptr, C: tl.constexpr):
+    tl.store(x_ptr, tl.load(x_ptr) * {factor})
+"""
+FROZEN = "@dataclasses.dataclass(frozen=True)\nclass Config{}:\n    {}\nCONFIG = Config()"
+SETTINGS = "settings = types.ModuleType('settings')\nsettings.scale = tl.constexpr(VALUE)\n"
+# Each has the definitions, in which VALUE is edited, and the kernel's way to that value.
+EDITS = {
+    "property": (FROZEN.format("", "scale = property(lambda self: VALUE)"), "C.scale"),
+    "class attribute": (FROZEN.format("", "scale = VALUE"), "C.scale"),
+    "base class": ("class B:\n    scale = VALUE\n" + FROZEN.format("(B)", "pass"), "C.scale"),
+    "field that the repr leaves out": (
+        FROZEN.format("", "scale: int = dataclasses.field(default=VALUE, repr=False)"),
+        "C.scale",
+    ),
+    "global that a property reads": (
+        "K = VALUE\n" + FROZEN.format("", "scale = property(lambda self: K)"),
+        "C.scale",
+    ),
+    "method": (
+        FROZEN.format("", "@triton.constexpr_function\n    def scale(self):\n        return VALUE"),
+        "C.scale()",
+    ),
+    "enum": (
+        "class Mode(enum.Enum):\n    A = 0\n    scale = property(lambda self: VALUE)\n"
+        "CONFIG = Mode.A",
+        "C.scale",
+    ),
+    "class": ("class CONFIG:\n    scale = VALUE", "C.scale"),
+    "module": (SETTINGS + "CONFIG = settings", "C.scale"),
+    "global object": (
+        FROZEN.format("", "scale = VALUE") + "\nG = tl.constexpr(CONFIG)\nCONFIG = 0",
+        "G.scale",
+    ),
+    "inherited attribute of a global's class": (
+        "class B:\n    scale = VALUE\nclass D(B):\n    pass\n"
+        "@triton.constexpr_function\ndef scale():\n    return D.scale\nCONFIG = 0",
+        "scale()",
+    ),
+    "plain function": (
+        "class F:\n    __call__ = lambda self: VALUE\n    __repr__ = lambda self: 'F'\n"
+        "@triton.constexpr_function\ndef call(f):\n    return f()\nCONFIG = F()",
+        "call(C)",
+    ),
+    "variable of the environment": (
+        "os.environ['SCALE'] = 'VALUE'\nCONFIG = 0\n@triton.constexpr_function\n"
+        "def scale():\n    import os as system\n    return int(system.environ['SCALE'])",
+        "scale()",
+    ),
+}
+
+
+@pytest.fixture
+def configured(lowered, tmp_path, monkeypatch):
+    """Writes the kernel with one of the two values, and gives it with its arguments."""
+    monkeypatch.setenv("SCALE", "")
+
+    def load(way, value):
+        definitions, factor = EDITS[way]
+        text = CONFIGURED.format(definitions=definitions, factor=factor)
+        (tmp_path / "k.py").write_text(text.replace("VALUE", str(value)))
+        linecache.clearcache()
+        names = runpy.run_path(str(tmp_path / "k.py"))
+        return names["kernel"], torch.zeros(1), names["CONFIG"]
+
+    return load
+
+
+@pytest.mark.parametrize("way", EDITS)
+def test_an_edit_that_no_repr_shows_is_compiled(configured, way):
+    assert "2.000000e+01" in bridge.ttir_text(*configured(way, 20))
+    assert "3.000000e+01" in bridge.ttir_text(*configured(way, 30))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["property", "inherited attribute of a global's class"])
+def test_triton_serves_no_stale_binary_under_a_launch_mode(configured, way):
+    gpu, hashes = bridge.find_gpu("h100"), []
+    for value in (20, 30, 30):
+        kernel, *arguments = configured(way, value)
+        bound = aot.specialize(kernel, arguments, {}, gpu)
+        with bridge.impersonate():
+            compiled = triton.compile(bound.source, binding.target_of(gpu), vars(bound.options))
+        assert f"{value / 10:.6f}e+01" in compiled.asm["ttir"]
+        hashes.append(compiled.hash)
+    assert hashes[1] == hashes[2]
+
+
+@pytest.mark.slow
+def test_resources_are_those_of_the_edited_kernel(configured, monkeypatch):
+    summed = "class CONFIG:\n    scale = VALUE", "tl.sum(tl.load(x_ptr + tl.arange(0, C.scale)))"
+    monkeypatch.setitem(EDITS, "size", summed)
+    registers = []
+    for size in (16, 8192):
+        kernel, *arguments = configured("size", size)
+        build = aot.build(aot.specialize(kernel, arguments, {}, bridge.find_gpu("h100")))
+        registers.append(build.resources.registers)
+    assert registers[0] < registers[1]

@@ -21,6 +21,7 @@ from kernelgauge.bridge.fake_cuda.driver import Driver
 from kernelgauge.bridge.fake_cuda.patching import Patches, Switch
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode
 from kernelgauge.bridge.modes.launch_hooks import launch_hooks
+from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
 from kernelgauge.dispatch.tracing import dynamo_is_loaded
 
 S = TypeVar("S", bound=LaunchMode)
@@ -77,7 +78,7 @@ class _PatchGroups:
     """Every group of patches, each switched on only while the current launch mode needs it."""
 
     def __init__(self) -> None:
-        self.always = Patches([*launch_hooks(), *factories.allocating_methods()])
+        self.always = Patches([*launch_hooks(), COMPLETE_KEY, *factories.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
         self.addresses = Patches(tensor_api.address_watch())
         self.factories_alone = Patches(torch_api.real_torch_patches())

@@ -22,8 +22,11 @@ from triton.runtime.jit import create_function_from_signature
 
 from kernelgauge.bridge.triton import aot_binary
 from kernelgauge.bridge.triton.aot_binary import Resources, read_resources
+from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
 from kernelgauge.bridge.triton.binding import backend_of, target_of
 from kernelgauge.bridge.triton.child import in_child
+from kernelgauge.bridge.triton.description import describe
+from kernelgauge.bridge.triton.ttir_cache import digest
 from kernelgauge.model.gpus import TENSOR_MEMORY_COLUMNS, THREADS_PER_BLOCK, Gpu
 
 _CACHE_FILE = "kernelgauge.json"
@@ -83,17 +86,18 @@ def _compiler(target: Gpu) -> str:
 
 def build(kernel: BoundKernel) -> Build:
     """Raises Unsupported if the compiler was stopped before it could give an answer."""
-    cache = get_cache_manager(
-        hashlib.sha256(f"{_compiler(kernel.target)}{kernel.key}".encode()).hexdigest()
-    )
-    with contextlib.suppress(OSError, TypeError, ValueError):  # not there, or damaged
-        stored = json.loads(Path(cache.get_file(_CACHE_FILE)).read_text())
-        return _check_fit(Resources(**stored), kernel.target)
+    cache = None
+    if description := describe(kernel.source):
+        cache = get_cache_manager(digest(_compiler(kernel.target), kernel.key, description.code))
+        with contextlib.suppress(OSError, TypeError, ValueError):  # not there, or damaged
+            stored = json.loads(Path(cache.get_file(_CACHE_FILE)).read_text())
+            return _check_fit(Resources(**stored), kernel.target)
     triton_key()  # takes half a second, so once here rather than in every child
     answer = in_child(lambda: _compile(kernel))
     if "error" in answer:
         return Build(None, f"does not compile: {answer['error']}")
-    cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
+    if cache:
+        cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
     return _check_fit(Resources(**answer), kernel.target)
 
 
@@ -109,5 +113,7 @@ def _check_fit(resources: Resources, target: Gpu) -> Build:
 
 
 def _compile(kernel: BoundKernel) -> dict[str, Any]:
+    """In a child process, whose patches end with it."""
+    setattr(*COMPLETE_KEY)
     compiled = triton.compile(kernel.source, target_of(kernel.target), kernel.options.__dict__)
     return dataclasses.asdict(read_resources(compiled))
