@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kernelgauge.cli import outputs
 from kernelgauge.cli.report import (
     Threshold,
     as_usage_error,
@@ -55,6 +56,7 @@ def command(
 
     if reason is not None and not waive:
         raise UsageError("--reason goes with --waive")
+    outputs.require_outputs(*outputs.of_report(out))
     least_change = parse_threshold(threshold)
     with as_usage_error():
         if waive:

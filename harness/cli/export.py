@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from kernelgauge.cli import outputs
 from kernelgauge.cli.common import console, errors
 from kernelgauge.cli.report import Branch, History, as_usage_error
 
@@ -16,6 +17,8 @@ def command(
     branch: Branch = None,
 ) -> None:
     """Write every time, cost and check of a history as CSV."""
+    outputs.require_outputs((out, outputs.CSV))
+
     from kernelgauge.reports import history_frame, write_csv
     from kernelgauge.reports.render.words import printable
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import typer
 
-from kernelgauge.cli import check, common
+from kernelgauge.cli import check, common, outputs
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 
@@ -44,7 +44,7 @@ def command(
     options = common.with_defaults(
         targets=targets, examples=examples, seed=seed, dtype=dtype, gpu=gpu, jobs=jobs, shard=shard
     )
-    common.require_writable(json_file)
+    outputs.require_outputs((json_file, outputs.RESULTS))
     catalog, settings = check.prepare(options | {"device": "cpu"})
     started, interrupted = time.monotonic(), list[bool]()
     stopped: dict[str, Any] = {"problem": "interrupted", "exit_code": ExitCode.INTERRUPTED}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kernelgauge.cli import outputs
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
@@ -42,6 +43,7 @@ def command(
     branch: Branch = None,
 ) -> None:
     """Judge a history and write its report. Exits 1 while a regression or a finding stands."""
+    outputs.require_outputs(*outputs.of_report(out))
     raise typer.Exit(publish(history, out, parse_threshold(threshold), branch))
 
 

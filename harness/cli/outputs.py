@@ -1,0 +1,78 @@
+"""Refuse, before the work, an output that would replace a file which kernelgauge did not write."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from kernelgauge.cli.common import require_writable
+from kernelgauge.model.errors import UsageError
+from kernelgauge.reports.store.files import is_stream
+
+_SAMPLE_BYTES: Final = 1 << 16
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str  # as a message calls it
+    mark: bytes  # a pattern that every earlier output of this kind matches
+    is_python: bool = False
+
+
+RESULTS: Final = Output(
+    "kernelgauge's results", rb'\A\s*\{.*"format":\s*"kernelgauge-(check|mutate|run)"'
+)
+JUNIT: Final = Output("a JUnit report", rb"\A\s*(<\?xml[^>]*>\s*)?<testsuites?\b")
+CSV: Final = Output("an exported history", rb"\A(\xef\xbb\xbf)?time,run,commit,")
+PICTURE: Final = Output("an error map", rb"\A(\x89PNG|%PDF|<\?xml).*Matplotlib")
+SCRIPT: Final = Output(
+    "an exported script", rb'\A"""Reproduces a failure that kernelgauge found\.', is_python=True
+)
+_REPORT: Final = {
+    "index.html": Output("kernelgauge's report", rb"\A\s*<!doctype html>.*<title>kernelgauge: "),
+    "report.md": Output("kernelgauge's report", rb"\A\s*### \S+ kernelgauge: "),
+    "report.json": Output("kernelgauge's report", rb'\A\s*\{.*"format":\s*"kernelgauge-report"'),
+}
+
+
+def _both_ends(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        start = stream.read(_SAMPLE_BYTES)
+        stream.seek(max(len(start), file.stat().st_size - _SAMPLE_BYTES))
+        return start + stream.read()
+
+
+def _require_replaceable(file: Path, output: Output) -> None:
+    real = Path(os.path.realpath(file))
+    if is_stream(file) or not real.exists():
+        return
+    content = _both_ends(real)
+    is_python = ".py" in (file.suffix, real.suffix)
+    if not content and not is_python:  # as `mktemp` makes one; an empty `__init__.py` is source
+        return
+    if re.search(output.mark, content, re.DOTALL) and (output.is_python or not is_python):
+        return
+    link = f" (a link to {real})" if file.is_symlink() else ""
+    what = "Python source" if is_python else "a file"
+    raise UsageError(
+        f"cannot write {file}{link}: it would overwrite {what} that is not {output.name}. "
+        "Name another file, or delete that one first"
+    )
+
+
+def require_outputs(*outputs: tuple[Path | None, Output]) -> None:
+    """Each file must be new, empty, a stream, or an earlier output of its kind."""
+    taken: set[str] = set()
+    for file, output in outputs:
+        if file is None:
+            continue
+        require_writable(file)
+        _require_replaceable(file, output)
+        if os.path.realpath(file) in taken and not is_stream(file):
+            raise UsageError(f"cannot write {file}: it is named for two outputs")
+        taken.add(os.path.realpath(file))
+
+
+def of_report(folder: Path | None) -> list[tuple[Path, Output]]:
+    return [(folder / name, output) for name, output in _REPORT.items()] if folder else []
