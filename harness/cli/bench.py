@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kernelgauge.cli import common, report
+from kernelgauge.cli import common, outputs, report
 from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.cli.machines import Machines, Ray, machines_for
 from kernelgauge.model.errors import UsageError
@@ -110,7 +110,7 @@ def command(
     )
     common.take_shard([], shard)  # refuse bad options before the slow imports
     architectures = parse_architectures(arch)
-    common.require_writable(out)
+    outputs.require_outputs((out, outputs.RESULTS))
     change = Change.since(changed, options.get("targets"))
 
     from kernelgauge.reports.store.errors import ReportError

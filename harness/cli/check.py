@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from kernelgauge.cli import common
+from kernelgauge.cli import common, outputs
 from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.cli.common import console
 from kernelgauge.cli.machines import Machines, Ray, machines_for
@@ -219,7 +219,9 @@ def command(
         sanitize=sanitize,
         ray=ray,
     )
-    common.require_writable(options.get("json"), options.get("junit"))
+    outputs.require_outputs(
+        (options.get("json"), outputs.RESULTS), (options.get("junit"), outputs.JUNIT)
+    )
     if kernelbench:
         if targets or changed:
             raise UsageError("--kernelbench takes two files, and no TARGET or --changed")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from kernelgauge.cli import common, errormap
+from kernelgauge.cli import common, errormap, outputs
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
@@ -127,6 +127,7 @@ def command(
     file, _, number = (line or "").rpartition(":")
     if line is not None and not (file and number.isdecimal()):
         raise UsageError(f"--print must be FILE:LINE, such as kernel.py:24, not {line}")
+    outputs.require_outputs((picture, outputs.PICTURE), (script, outputs.SCRIPT))
     read_manifest(path)  # refuse a wrong file before the slow imports
 
     import torch

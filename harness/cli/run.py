@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelgauge.cli import bench, check, common, report
+from kernelgauge.cli import bench, check, common, outputs, report
 from kernelgauge.cli.changed import Change, Changed, versions_changed
 from kernelgauge.cli.common import console
 from kernelgauge.cli.machines import Ray, machines_for
@@ -78,8 +78,12 @@ def command(
     folder, report_folder = options.get("history", _HISTORY), options.get("out", _OUT)
     options.setdefault("bundles", report_folder / "bundles")
     least_change = report.parse_threshold(threshold)
-    files = (folder / "run.json", report_folder / "index.html")
-    common.require_writable(*files, options.get("json"), options.get("junit"))
+    common.require_writable(folder / "run.json")
+    outputs.require_outputs(
+        *outputs.of_report(report_folder),
+        (options.get("json"), outputs.RESULTS),
+        (options.get("junit"), outputs.JUNIT),
+    )
     architectures = bench.parse_architectures(arch)
     if Change.since(changed, options.get("targets")) and (news := versions_changed(folder)):
         console.print(f"Every op runs, since the history's last run differs in {', '.join(news)}.")
