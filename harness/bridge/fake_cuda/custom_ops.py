@@ -40,17 +40,21 @@ class CudaKernels:
             self._libraries.popitem()[1].reset()
 
     def _watching_impl(self) -> Callable[..., None]:
-        def impl(library: Any, *args: Any, **kwargs: Any) -> None:
+        def impl(library: Any, op_name: Any, *args: Any, **kwargs: Any) -> None:
             if library.ns in TORCH_NAMESPACES:
-                return _real_impl(library, *args, **kwargs)
-            # Remove the mirrored kernels first, so that a new CPU kernel neither clashes with them
-            # nor hides them. `_catch_up` registers them again.
-            for entry in [e for e in self._libraries if e.startswith(f"{library.ns}/")]:
+                return _real_impl(library, op_name, *args, **kwargs)
+            name = op_name if isinstance(op_name, str) else op_name.name()
+            entries = [f"{library.ns}/{name.rpartition('::')[2]}/{key}" for key in _CPU_KEYS]
+            # Remove the op's mirrored kernels first, so that a new CPU kernel neither clashes with
+            # them nor hides them.
+            for entry in self._libraries.keys() & entries:
                 self._libraries.pop(entry).reset()
             try:
-                _real_impl(library, *args, **kwargs)
+                _real_impl(library, op_name, *args, **kwargs)
             finally:
-                self._catch_up()
+                self._table_size = -1  # the next `_catch_up` reads the table again
+                for entry in torch.library._impls.intersection(entries):
+                    self._mirror(entry)
 
         return impl
 

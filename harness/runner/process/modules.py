@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +24,9 @@ _GPU_VARIABLE: Final = "KERNELGAUGE_IMPORT_GPU"
 
 _by_file: dict[Path, ModuleType] = {}
 _roots: set[Path] = set()  # the folders that were put on `sys.path` for a file's own imports
+_listed_at: dict[Path, int] = {}  # each root's time of modification when it was last listed
+_first_root: dict[str, Path] = {}  # by a module's name, the first root that was seen to offer it
+_shared: dict[Path, set[str]] = defaultdict(set)  # a root's names that another root offers too
 
 
 class BrokenModule(UsageError):
@@ -48,6 +51,10 @@ def import_as_on(gpu: str) -> None:
     os.environ[_GPU_VARIABLE] = gpu
 
 
+def import_gpu() -> str:
+    return os.environ.get(_GPU_VARIABLE, DEFAULT_GPU)
+
+
 def as_on_a_gpu() -> contextlib.AbstractContextManager[object]:
     """The setting in which to import a user's module: kernel libraries query the GPU then."""
     import torch
@@ -56,7 +63,7 @@ def as_on_a_gpu() -> contextlib.AbstractContextManager[object]:
 
     if torch.cuda.is_available():
         return contextlib.nullcontext()
-    return bridge.impersonate(os.environ.get(_GPU_VARIABLE, DEFAULT_GPU))
+    return bridge.impersonate(import_gpu())
 
 
 @contextlib.contextmanager
@@ -79,22 +86,46 @@ def _importing(what: str) -> Iterator[None]:
             raise BrokenModule(what, f"importing {what} raised {describe(error)}") from None
 
 
+def _index(root: Path) -> None:
+    """Note the modules that a folder offers. It is listed again only if it has changed."""
+    try:
+        changed = root.stat().st_mtime_ns
+        if _listed_at.get(root) == changed:
+            return
+        paths = list(root.iterdir())
+    except OSError:
+        return
+    _listed_at[root] = changed
+    for path in paths:
+        if path.suffix == ".py" or os.access(path / "__init__.py", os.F_OK):
+            first = _first_root.setdefault(path.stem, root)
+            if first != root:
+                _shared[first].add(path.stem)
+                _shared[root].add(path.stem)
+
+
+def _forget(name: str) -> None:
+    if hasattr(sys.modules.pop(name), "__path__"):
+        for inner in [loaded for loaded in sys.modules if loaded.startswith(f"{name}.")]:
+            del sys.modules[inner]
+
+
 def _prefer(root: Path) -> None:
     """Let imports find the modules in `root`, even if another target has some of their names."""
     for folder in (str(Path.cwd()), str(root)):  # what `python -m` and `python FILE` would see
         if folder not in sys.path:
             sys.path.insert(0, folder)
             _roots.add(Path(folder))
+            _index(Path(folder))
     if root not in _roots:
         return
     sys.path.insert(0, sys.path.pop(sys.path.index(str(root))))
-    for name in {path.stem for path in root.iterdir() if path.suffix == ".py" or path.is_dir()}:
+    _index(root)
+    for name in _shared[root]:
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
         home = file.parent.parent if file.stem == "__init__" else file.parent
-        here = (root / f"{name}.py").exists() or (root / name / "__init__.py").exists()
-        if here and home != root and home in _roots:
-            for loaded in [one for one in sys.modules if one.partition(".")[0] == name]:
-                del sys.modules[loaded]
+        if home != root and home in _roots:
+            _forget(name)
 
 
 def import_file(file: Path) -> ModuleType:
@@ -134,6 +165,13 @@ def import_module(name: str) -> ModuleType:
         sys.path.append(str(Path.cwd()))
     with _importing(name):
         return importlib.import_module(name)
+
+
+def import_ahead_of(file: Path, name: str) -> None:
+    """Import a module as a file outside any package would, without running that file."""
+    _prefer(file.resolve().parent)
+    with _importing(name):
+        importlib.import_module(name)
 
 
 def adopt(module: ModuleType, file: Path) -> None:

@@ -19,6 +19,7 @@ from kernelgauge.model.op import OpRef
 from kernelgauge.runner.process.checkout import redirect_imports
 from kernelgauge.runner.process.modules import (
     BrokenModule,
+    as_on_a_gpu,
     import_file,
     import_module,
     load,
@@ -130,7 +131,8 @@ def find_ops(targets: Sequence[str] | None) -> tuple[list[OpRef], list[BrokenMod
     for target in targets or [BUNDLED]:
         place, _, name = target.partition("::")
         finder, refs = _Finder(), []
-        with finder.noting_broken():
+        # Entering that setting registers every custom op again, so all the imports share one.
+        with as_on_a_gpu(), finder.noting_broken():
             refs = finder.in_place(place)
         broken |= {error.source: error for error in finder.broken}
         if not refs and not finder.broken:
