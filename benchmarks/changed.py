@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from projects import TRITON, commit, edit, elementwise, git, kernelgauge, ops_in, write
 
-SHARE = 0.1
+SHARE = 0.2
 HELPER = f"{TRITON}\n\n@triton.jit\ndef doubled(x):\n    return x + x\n"
 SUITE = """
 import kernelgauge as kg

@@ -40,7 +40,7 @@ class Change:
         """With the ops that this change cannot reach marked so."""
         from kernelgauge.runner.changes.selection import select
 
-        selection = select(catalog.refs, self.repository, self.commit)
+        selection = select(catalog.refs, self.repository, self.commit, catalog.device)
         reached = len(catalog.ops) - len(selection.unreached)
         console.print(
             f"The change since {self.revision} may reach {reached} of {len(catalog.ops)} ops."

@@ -11,6 +11,7 @@ from kernelgauge.model.errors import UsageError
 
 # A hook that runs one of the commands sets these, and they would point git at the user's index.
 _LOCAL: frozenset[str] = frozenset({"GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX"})
+_SUBMODULE_MODE = "160000 "
 
 
 def try_git(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
@@ -62,12 +63,47 @@ class Repository:
             raise UsageError(f"{option}: {self.root} has no revision named {revision}{hint}")
         return done.stdout.strip()
 
+    def worktrees(self) -> list[Path]:
+        lines = git(self.root, "worktree", "list", "--porcelain").splitlines()
+        return [Path(line.partition(" ")[2]) for line in lines if line.startswith("worktree ")]
+
     def _paths(self, command: str, *arguments: str) -> list[Path]:
         return [Path(one) for one in git(self.root, command, "-z", *arguments).split("\0") if one]
 
     def changed_since(self, commit: str) -> list[Path]:
-        """The tracked files that differ in the working tree."""
-        return self._paths("diff", "--name-only", "--no-renames", "--no-relative", commit, "--")
+        """The tracked files that differ in the working tree, whatever a submodule's `ignore`."""
+        options = ("--name-only", "--no-renames", "--no-relative", "--ignore-submodules=untracked")
+        changed = self._paths("diff", *options, commit, "--")
+        for folder, submodule in self._submodules.items():
+            if folder not in changed and submodule.changed_since("HEAD"):  # in one of its own
+                changed.append(folder)
+        return changed
+
+    @cached_property
+    def _submodules(self) -> dict[Path, "Repository"]:
+        """Those that are checked out."""
+        submodules = {}
+        for entry in git(self.root, "ls-files", "-z", "--stage").split("\0"):
+            folder = Path(entry.partition("\t")[2])
+            if entry.startswith(_SUBMODULE_MODE) and (self.root / folder / ".git").exists():
+                submodules[folder] = Repository(self.root / folder)
+        return submodules
+
+    @cached_property
+    def tracked(self) -> frozenset[Path]:
+        """With the files of submodules."""
+        paths = set(self._paths("ls-files"))
+        for folder, submodule in self._submodules.items():
+            paths.update(folder / path for path in submodule.tracked)
+        return frozenset(paths)
+
+    @cached_property
+    def untracked_in_submodules(self) -> list[Path]:
+        return [
+            folder / path
+            for folder, submodule in self._submodules.items()
+            for path in (*submodule.untracked, *submodule.untracked_in_submodules)
+        ]
 
     @cached_property
     def untracked(self) -> list[Path]:

@@ -1,1 +1,1 @@
-"""Tell which ops a change cannot reach, by importing them before it and after it."""
+"""Tell which ops a change cannot reach, by importing and trying them before it and after it."""

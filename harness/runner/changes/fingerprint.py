@@ -12,10 +12,8 @@ import importlib
 import importlib.util
 import runpy
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import cache
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, Final
 
@@ -25,9 +23,10 @@ from triton.runtime import JITFunction
 
 from kernelgauge.dispatch.operators import custom_definition, is_operator
 from kernelgauge.generate.copies import raw_bytes
+from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, without_addresses
+from kernelgauge.runner.changes.ownership import Ownership
 from kernelgauge.runner.changes.references import closure_of, references
-from kernelgauge.runner.process.checkout import Checkout, is_harness
 
 _MOST_OBJECTS: Final = 300_000
 _PLACES: Final = ("file", "line", "module")  # the fields of an op that say where it is declared
@@ -40,45 +39,24 @@ _DYNAMIC: Final = (eval, exec, globals, __import__, importlib.import_module, sys
 _LOADERS: Final = (importlib.util.spec_from_file_location, runpy.run_path, runpy.run_module)
 
 
-class InDoubt(Exception):
+class InDoubt(UsageError):
     """What the op can reach is not known. Its text says why, as a clause."""
 
 
 class Fingerprints:
-    def __init__(self, checkout: Checkout) -> None:
-        self._checkout = checkout
-        self.is_ours = cache(self._is_ours)
-
-    def _is_ours(self, file: str | None, module: str) -> bool:
-        """Whether the change could be in it, or could be called from it by name."""
-        if not file or file.startswith("<frozen") or is_harness(module):
-            return False
-        path = Path(file)
-        installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-        if installed or path.is_relative_to(sysconfig.get_path("stdlib")):
-            return self._checkout.repository.origin_of(file, module) is not None
-        return True
-
-    def owns(self, module: ModuleType) -> bool:
-        names = vars(module)
-        file = names.get("__file__") or next(iter(names.get("__path__") or ()), None)
-        return self.is_ours(file, str(names.get("__name__")))
-
-    def _would_own(self, name: str) -> bool:
-        top = ".".join(name.split(".")[: 2 if name.startswith("kernelgauge.") else 1])
-        spec = None if top in sys.modules else importlib.util.find_spec(top)
-        if spec is None:
-            return top in sys.modules and self.owns(sys.modules[top])
-        return self.is_ours(
-            spec.origin or next(iter(spec.submodule_search_locations or ()), None), top
-        )
+    def __init__(self, owner: Ownership) -> None:
+        self._owner = owner
+        self.words: set[str] = set()  # the last digest's texts, split as if they were paths
 
     def of(self, roots: Iterable[Any]) -> str:
-        digest, waiting = hashlib.sha256(), list(roots)
+        digest, waiting, self.words = hashlib.sha256(), list(roots), set()
         seen: dict[int, tuple[int, Any]] = {}  # holds the objects, so that no id is used again
-        here, there = str(self._checkout.repository.root), str(self._checkout.folder)
-        while waiting:
+        checkout = self._owner.checkout
+        here, there = str(checkout.repository.root), str(checkout.folder)
+        while waiting or (waiting := self._subclasses(seen)):
             value = waiting.pop()
+            if type(value) is str:
+                self.words.update(value.removeprefix(there).removeprefix(here).split("/"))
             if isinstance(value, bytes):
                 digest.update(b"%d:" % len(value) + value)
             elif type(value) in (str, int, float, bool, complex) or value is None:
@@ -93,6 +71,28 @@ class Fingerprints:
                 parts = list(self._parts(value))
                 waiting += [*parts, len(parts), type(value).__name__]
         return digest.hexdigest()
+
+    def _subclasses(self, seen: dict[int, tuple[int, Any]]) -> list[Any]:
+        """Code that asks for a class's subclasses reaches them without naming them."""
+        if "__subclasses__" not in self.words:
+            return []
+        classes = [value for _, value in seen.values() if issubclass(type(value), type)]
+        return [
+            subclass
+            for base in filter(self._owner.owns_class, classes)
+            for subclass in type.__subclasses__(base)
+            if id(subclass) not in seen
+        ]
+
+    def _patches(self, foreign: type) -> Iterator[Any]:
+        """The project's functions that have been put onto another library's class."""
+        for base in foreign.__mro__:
+            for name, value in vars(base).items():
+                function = value.fget if type(value) is property else value
+                if type(value) in (staticmethod, classmethod):
+                    function = value.__func__
+                if type(function) is FunctionType and self._owner.owns_function(function):
+                    yield name, value
 
     def _parts(self, value: Any) -> Iterator[Any]:
         if any(value is one for one in (*_DYNAMIC, *_LOADERS)):
@@ -110,12 +110,13 @@ class Fingerprints:
                 fields = (one.name for one in dataclasses.fields(value))
                 yield from (getattr(value, name) for name in fields if name not in _PLACES)
             case ModuleType():
-                yield _defined_in(value) if self.owns(value) else value.__name__
+                yield _defined_in(value) if self._owner.owns(value) else value.__name__
             case type():
-                home = sys.modules.get(value.__module__)
                 yield value.__qualname__
-                if home is None or self.owns(home):
+                if self._owner.owns_class(value):
                     yield from (_defined_in(value), value.__bases__, type(value))
+                else:
+                    yield from self._patches(value)
             case FunctionType():
                 yield from self._of_function(value)
             case CodeType():
@@ -151,10 +152,16 @@ class Fingerprints:
                     yield without_addresses(repr(value))
 
     def _of_function(self, function: FunctionType) -> Iterator[Any]:
-        yield from (function.__defaults__, function.__kwdefaults__, vars(function))
-        if self.is_ours(function.__code__.co_filename, str(function.__globals__.get("__name__"))):
+        yield from (function.__defaults__, function.__kwdefaults__)
+        for name, value in vars(function).items():
+            if type(value) is not int or value != id(function):  # Dynamo's wrappers keep their id
+                yield name, value
+        if self._owner.owns_function(function):
+            file, module = function.__code__.co_filename, str(function.__globals__.get("__name__"))
+            if path := self._owner.unknown_to_git(file, module):
+                raise InDoubt(f"it runs {path}, which git does not track")
             yield function.__code__
-            yield from references(function, self._would_own)
+            yield from references(function, self._owner.would_own)
         else:  # another library's wrapper may hold a function of ours
             held = closure_of(function).values()
             yield from (function.__code__.co_filename, function.__code__.co_qualname)

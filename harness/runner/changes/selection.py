@@ -1,4 +1,9 @@
-"""Decide which ops `--changed` skips. When in doubt, an op runs. Nothing here imports torch."""
+"""Decide which ops `--changed` skips. Nothing here imports torch.
+
+An op is skipped only if two tests agree. All the code that it names must be unchanged, which covers
+branches that no case takes. And a few of its cases must do the same on both sides, which covers
+code and files that it finds without naming them. When in doubt, an op runs.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,27 +13,26 @@ from typing import Final
 import kernelgauge
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.waivers import FOLDER as WAIVERS
+from kernelgauge.runner.changes import data, evidence
+from kernelgauge.runner.changes.accesses import CACHES, Use
 from kernelgauge.runner.changes.snapshot import Snapshot, SnapshotJob, take_snapshot
 from kernelgauge.runner.git import Repository
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.checkout import Checkout, is_harness, worktree_at
 from kernelgauge.runner.process.isolation import Lost
 
-# A tracked file of any other sort may be a setting, a version, native code or data.
-_PROSE: Final = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb"}
-_ABOUT_THE_PROJECT: Final = {"LICENSE", "NOTICE", "AUTHORS", "CODEOWNERS", "README", ".gitignore"}
 _SETTINGS: Final = {"pyproject.toml", "setup.py", "setup.cfg", "sitecustomize.py"}
-_CACHES: Final = {"__pycache__", ".kernelgauge", ".hypothesis", ".pytest_cache"}
+_MAY_READ: Final = "it may read {}, which changed"
+
+
+class _ReachesAll(Exception):
+    """Every op must run. Its text says why, as a clause."""
 
 
 @dataclass(frozen=True)
 class Selection:
     unreached: frozenset[str] = frozenset()  # labels
     remarks: Sequence[str] = field(default_factory=list)  # why ops run that may not have changed
-
-
-def _is_prose(path: Path) -> bool:
-    return path.suffix.lower() in _PROSE or path.stem in _ABOUT_THE_PROJECT
 
 
 def _harness_files(repository: Repository) -> Iterator[Path | None]:
@@ -43,56 +47,95 @@ def _harness_files(repository: Repository) -> Iterator[Path | None]:
 def _reaching_all(repository: Repository, changed: Sequence[Path]) -> Path | None:
     harness = set(_harness_files(repository))
     for path in (*changed, *(one for one in repository.untracked if one.name in _SETTINGS)):
-        if (
-            path.name in _SETTINGS
-            or path in harness
-            or not (path.suffix == ".py" or _is_prose(path))
-        ):
+        if path.name in _SETTINGS or path in harness or data.is_data(path):
             return path
     return None
 
 
-def _named_data(repository: Repository, paths: Sequence[Path], today: Snapshot) -> Path | None:
-    """A file that is not imported, and that the code may read: it names it, or lies beside it."""
-    loaded = {repository.origin_of(file) for file in today.files}
-    folders = {one.parent for one in loaded if one} - {Path()}
-    text = b"\n".join(file.read_bytes() for file in today.files)
-    for path in (one for one in paths if one not in loaded and _CACHES.isdisjoint(one.parts)):
-        quoted = (
-            mark + bytes(Path(path.name)) + end for end in (b'"', b"'") for mark in (end, b"/")
-        )
-        is_data = path.suffix != ".py" and not _is_prose(path)
-        if any(one in text for one in quoted) or (is_data and not folders.isdisjoint(path.parents)):
-            return path
-    return None
+def _snapshots(refs: Sequence[OpRef], checkout: Checkout) -> tuple[Snapshot, Snapshot]:
+    jobs = [SnapshotJob(refs, checkout, is_base) for is_base in (True, False)]
+    sides = {}
+    for job, snapshot in pool.run_jobs(take_snapshot, jobs, workers=2):
+        if isinstance(snapshot, Lost):
+            raise _ReachesAll(f"the two trees could not be compared: {snapshot.message}")
+        sides[job.is_base] = snapshot
+    if sides[True].effects != sides[False].effects:
+        raise _ReachesAll("importing the project does something else now")
+    return sides[True], sides[False]
 
 
-def select(refs: Sequence[OpRef], repository: Repository, commit: str) -> Selection:
-    changed = [one for one in repository.changed_since(commit) if one.parent.name != WAIVERS]
-    if path := _reaching_all(repository, changed):
-        return Selection(remarks=[f"every op runs, since {path} changed"])
-    with worktree_at(repository, commit) as folder:
-        jobs = [SnapshotJob(refs, Checkout(repository, folder), side) for side in (True, False)]
-        sides = {job.is_base: one for job, one in pool.run_jobs(take_snapshot, jobs, workers=2)}
+def _not_imported(repository: Repository, changed: Sequence[Path], today: Snapshot) -> list[Path]:
+    """The changed and the new files that ops could use only by reading them."""
+    loaded = set()
+    for file in map(Path.resolve, today.files):
+        if origin := repository.origin_of(file):
+            loaded.add(origin)
+        elif file.is_relative_to(repository.root):  # as in a submodule
+            loaded.add(file.relative_to(repository.root))
+    paths = [*changed, *repository.untracked, *repository.untracked_in_submodules]
+    paths = [path for path in paths if path not in loaded and CACHES.isdisjoint(path.parts)]
+    if path := data.beside_code(paths, loaded):
+        raise _ReachesAll(f"the code may read {path}, which changed")
+    return paths
+
+
+def _doubt(
+    sides: evidence.Sides, repository: Repository, changed: Sequence[Path], files: Sequence[Path]
+) -> str | None:
+    """Why an op must run though all the code that it names is unchanged."""
     base, today = sides[True], sides[False]
-    if isinstance(base, Lost) or isinstance(today, Lost):
-        lost = next(one for one in (base, today) if isinstance(one, Lost))
-        return Selection(
-            remarks=[f"every op runs, since the two trees could not be compared: {lost.message}"]
-        )
-    if path := _named_data(repository, [*changed, *repository.untracked], today):
-        return Selection(remarks=[f"every op runs, since the code may read {path}, which changed"])
-    if base.effects != today.effects:
-        return Selection(
-            remarks=["every op runs, since importing the project does something else now"]
-        )
-    same = frozenset(label for label, one in today.prints.items() if base.prints.get(label) == one)
-    doubts = {
-        label: why.replace(str(folder), ".") for label, why in base.doubts.items()
-    } | today.doubts
+    if isinstance(today, Lost):
+        return today.message
+    if isinstance(base, Lost):
+        return base.message
+    if differing := base.accesses ^ today.accesses:
+        return f"it uses {max(access.path for access in differing)}, which differs"
+    # Through an absolute path, both sides have read the same file in the user's tree.
+    for path in sorted(access.path for access in today.accesses if access.use is Use.READ):
+        is_untracked = (repository.root / path).is_file() and path not in repository.tracked
+        if path in changed or is_untracked:
+            return f"it reads {path}, which may have changed"
+    if near := data.near_accesses(files, today.accesses):
+        return _MAY_READ.format(near)
+    if base.digest != today.digest:
+        return "its cases run other code, or give other results"
+    return None
+
+
+def _compare(
+    refs: Sequence[OpRef], checkout: Checkout, changed: Sequence[Path], device: str
+) -> Selection:
+    repository = checkout.repository
+    base, today = _snapshots(refs, checkout)
+    files = _not_imported(repository, changed, today)
+    doubts, alike = base.doubts | today.doubts, []
+    for ref in refs:
+        if ref.label in doubts or base.prints[ref.label] != today.prints[ref.label]:
+            continue
+        if path := data.named(files, today.words[ref.label]):
+            doubts[ref.label] = _MAY_READ.format(path)
+        else:
+            alike.append(ref)
+    for label, sides in evidence.gather(alike, checkout, device).items():
+        if why := _doubt(sides, repository, changed, files):
+            doubts[label] = why
     by_reason: dict[str, list[str]] = {}
-    for label, why in doubts.items():
-        by_reason.setdefault(why, []).append(label)
+    for label, why in sorted(doubts.items()):
+        by_reason.setdefault(why.replace(str(checkout.folder), "."), []).append(label)
     return Selection(
-        same, [f"in doubt, and so run: {', '.join(ops)} ({why})" for why, ops in by_reason.items()]
+        frozenset(ref.label for ref in alike if ref.label not in doubts),
+        [f"in doubt, and so run: {', '.join(ops)} ({why})" for why, ops in by_reason.items()],
     )
+
+
+def select(
+    refs: Sequence[OpRef], repository: Repository, commit: str, device: str = "cpu"
+) -> Selection:
+    changed = [path for path in repository.changed_since(commit) if path.parent.name != WAIVERS]
+    try:
+        if path := _reaching_all(repository, changed):
+            raise _ReachesAll(f"{path} changed")
+        with worktree_at(repository, commit) as folder:
+            return _compare(refs, Checkout(repository, folder), changed, device)
+    except _ReachesAll as reason:
+        return Selection(remarks=[f"every op runs, since {reason}"])

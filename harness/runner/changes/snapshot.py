@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.op import Op, OpRef
+from kernelgauge.runner.changes.ownership import Ownership
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.checkout import Checkout
 from kernelgauge.runner.process.modules import as_on_a_gpu, load
@@ -24,6 +25,7 @@ class SnapshotJob:
 class Snapshot:
     prints: dict[str, str] = field(default_factory=dict)  # by label
     doubts: dict[str, str] = field(default_factory=dict)  # why an op has none
+    words: dict[str, set[str]] = field(default_factory=dict)  # in the code that an op reaches
     effects: str = ""
     files: Sequence[Path] = ()  # the project's modules that were loaded
 
@@ -45,7 +47,8 @@ def take_snapshot(job: SnapshotJob, emit: pool.Emit) -> Snapshot:
     from kernelgauge.runner.changes.effects import import_effects, loaded_modules
     from kernelgauge.runner.changes.fingerprint import Fingerprints, InDoubt
 
-    snapshot, prints = Snapshot(), Fingerprints(job.checkout)
+    snapshot, owner = Snapshot(), Ownership(job.checkout)
+    prints = Fingerprints(owner)
     with job.checkout.entered() if job.is_base else contextlib.nullcontext():
         environment, ops = dict(os.environ), _loaded(job, snapshot)
         with as_on_a_gpu():  # a function's own imports are made too
@@ -53,9 +56,10 @@ def take_snapshot(job: SnapshotJob, emit: pool.Emit) -> Snapshot:
                 emit(None)
                 try:
                     snapshot.prints[label] = prints.of([op])
+                    snapshot.words[label] = prints.words
                 except Exception as error:
                     why = str(error) if isinstance(error, InDoubt) else describe(error)
                     snapshot.doubts[label] = why
-            snapshot.effects = import_effects(prints, ops.values(), environment)
-    snapshot.files = list(loaded_modules(prints))
+            snapshot.effects = import_effects(owner, ops.values(), environment)
+    snapshot.files = list(loaded_modules(owner))
     return snapshot

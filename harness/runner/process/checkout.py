@@ -8,9 +8,8 @@ import contextlib
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -18,7 +17,9 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any, Final
 
-from kernelgauge.runner.git import Repository, git, try_git
+from kernelgauge.model.op import OpRef
+from kernelgauge.runner.git import Repository, git
+from kernelgauge.runner.process.scratch import remove_if_abandoned, scratch_folder
 
 _VARIABLE: Final = "KERNELGAUGE_CHECKOUT"
 _BUNDLED: Final = ("kernels", "reference", "suites")
@@ -42,6 +43,9 @@ class Checkout:
             return Path(file)
         return self.folder / origin
 
+    def counterpart_of(self, ref: OpRef) -> OpRef:
+        return replace(ref, file=str(self.counterpart(ref.file, ref.module)))
+
     def folder_for(self, folder: Path) -> Path | None:
         root, real = self.repository.root, folder.resolve()
         there = self.folder / real.relative_to(root) if real.is_relative_to(root) else None
@@ -62,13 +66,13 @@ class Checkout:
 
 @contextlib.contextmanager
 def worktree_at(repository: Repository, commit: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="kernelgauge-") as scratch:
-        folder = Path(scratch).resolve() / (repository.root.name or "tree")
-        try:
-            git(repository.root, "worktree", "add", "--quiet", "--detach", folder, commit)
-            yield folder
-        finally:
-            try_git(repository.root, "worktree", "remove", "--force", folder)
+    """The worktree lies in a scratch folder, whose removal also takes it off git's list."""
+    for earlier in repository.worktrees():  # a killed run may have had another temporary folder
+        remove_if_abandoned(earlier.parent)
+    with scratch_folder() as scratch:
+        folder = scratch / (repository.root.name or "tree")
+        git(repository.root, "worktree", "add", "--quiet", "--detach", folder, commit)
+        yield folder
 
 
 class _Redirect(MetaPathFinder):

@@ -1,0 +1,92 @@
+"""Run a few cases of an op, unjudged, to see what it does."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Final
+
+import numpy as np
+import torch
+
+from kernelgauge.generate.build import build_sample
+from kernelgauge.generate.copies import tensors
+from kernelgauge.generate.schedule import Schedule
+from kernelgauge.model.case import Case, Sample
+from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import holds
+from kernelgauge.runner.changes.fingerprint import InDoubt
+from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.sides import Outputs, Side
+
+_MOST_CHOICES: Final = 8  # further cases, for the choices of params that the first one lacks
+
+
+def _cases(op: Op) -> Iterator[Case]:
+    """The largest case, and a small one in each dtype and with each choice of each param."""
+    small, _, largest = itertools.islice(Schedule(op, op.dtypes[0], seed=0), 3)
+    yield from (replace(small, dtype=dtype) for dtype in op.dtypes)
+    if largest.params != small.params:
+        yield largest
+    yield from itertools.islice(_other_choices(op, small), _MOST_CHOICES)
+
+
+def _other_choices(op: Op, case: Case) -> Iterator[Case]:
+    for name, spec in op.params.items():
+        for choice in spec if isinstance(spec, tuple) else ():
+            params = {**case.params, name: choice}
+            if choice is not case.params[name] and holds(op.where, params):
+                yield replace(case, params=params)
+
+
+def _values(steps: list[Outputs], platform: Platform) -> list[Any]:
+    """On a GPU, atomics give other bits in each run, so only the results' forms count there."""
+    results = [tensors(outputs.values) for outputs in steps]
+    if platform.is_hardware:
+        return [{name: str(value.shape) for name, value in step.items()} for step in results]
+    return results
+
+
+def _of_reference(op: Op, sample: Sample, platform: Platform) -> list[Any]:
+    if op.reference is None:
+        return []
+    with platform.host(op):
+        side = Side(op, op.reference, sample, platform.device, leads=True)
+        return _values(side.run(), platform)
+
+
+def _of_kernel(op: Op, sample: Sample, platform: Platform) -> list[Any]:
+    steps, launches = fresh_run(op, sample, platform, leads=True)
+    shapes = [(launch.kernel, launch.grid, launch.constants, launch.configs) for launch in launches]
+    return [_values(steps, platform), shapes]
+
+
+def _outcome(run: Callable[..., Any], op: Op, sample: Sample, platform: Platform) -> Any:
+    """A fault is an outcome too, since an op that had it before the change is unchanged."""
+    try:
+        return run(op, sample, platform)
+    except (Unsupported, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        return type(error).__name__
+
+
+def rehearse(op: Op, device: str, gpu: str) -> Iterator[Any]:
+    """What the reference and the kernel give for each case, forward and backward."""
+    if op.devices is not None and device not in op.devices:
+        raise InDoubt(f"it cannot be tried on {device}")
+    platform = Platform(
+        torch.device(device), op.default_gpu if op.gpus and gpu not in op.gpus else gpu
+    )
+    torch.autograd.set_multithreading_enabled(False)  # a GPU's backward threads cannot be traced
+    for case in _cases(op):
+        random.seed(case.seed)
+        np.random.seed(case.seed)
+        try:
+            with platform.host(op):
+                sample = build_sample(op, case, platform.device)
+            yield [_outcome(run, op, sample, platform) for run in (_of_reference, _of_kernel)]
+        except Exception as error:
+            raise InDoubt(f"a case could not be tried: {describe(error)}") from error
