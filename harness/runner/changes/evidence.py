@@ -67,8 +67,8 @@ def gather(refs: Sequence[OpRef], checkout: Checkout, device: str) -> dict[str, 
             for is_base in (True, False)
         ]
     else:
-        workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-        jobs = list(_jobs(refs, checkout, "cpu", parts=max(workers // 2, 1)))
+        workers = min(max(len(os.sched_getaffinity(0)), 2), _MOST_WORKERS)
+        jobs = list(_jobs(refs, checkout, "cpu", parts=workers // 2))
     sides: dict[str, Sides] = defaultdict(dict)
     for job, found in pool.run_jobs(observe, jobs, workers=workers, gpus=cards):
         for ref in job.refs:
