@@ -116,6 +116,11 @@ EDITS = {
         "CONFIG = Mode.A",
         "C.scale",
     ),
+    "named tuple's property": (
+        "class Pair(typing.NamedTuple):\n    a: int\n    scale = property(lambda self: VALUE)\n"
+        "@triton.constexpr_function\ndef scale():\n    return Pair(1).scale\nCONFIG = 0",
+        "scale()",
+    ),
     "class": ("class CONFIG:\n    scale = VALUE", "C.scale"),
     "module": (SETTINGS + "CONFIG = settings", "C.scale"),
     "global object": (
@@ -174,6 +179,14 @@ def test_triton_serves_no_stale_binary_under_a_launch_mode(configured, way):
         assert f"{value / 10:.6f}e+01" in compiled.asm["ttir"]
         hashes.append(compiled.hash)
     assert hashes[1] == hashes[2]
+
+
+def test_a_kernel_that_makes_a_bare_named_tuple_is_still_cached(configured, lowered, monkeypatch):
+    record = "class Pair(typing.NamedTuple):\n    scale: int\nCONFIG = 0", "Pair(VALUE).scale"
+    monkeypatch.setitem(EDITS, "record", record)
+    for _ in range(2):
+        bridge.ttir_text(*configured("record", 20))
+    assert len(lowered) == 1
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,12 @@ _PURE: Final = frozenset(
         *("AssertionError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError"),
     }
 )
+_IN_EVERY_RECORD: Final = {
+    *vars(NamedTuple("Empty", [])),
+    "__orig_bases__",
+    "__firstlineno__",
+    "__static_attributes__",
+}
 _ABSENT: Final = object()
 
 
@@ -77,6 +83,10 @@ class _Writer:
             self.add(value.value)
         elif isinstance(value, JITCallable) and not isinstance(value, BoundConstexprFunction):
             self._add_function(value)
+        elif _is_bare_record(kind):
+            self.add([kind, tuple(value)])
+        elif _is_bare_record(value):
+            self.add([value.__qualname__, value._fields, value._field_defaults])
         elif _is_fixed(value):
             self._add_fixed(value)
         else:
@@ -127,6 +137,13 @@ class _Writer:
             self._write("absent")
         else:
             self.add(value)
+
+
+def _is_bare_record(kind: Any) -> bool:
+    """Whether it is a class of named tuples that has nothing but its fields."""
+    if not (isinstance(kind, type) and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")):
+        return False
+    return vars(kind).keys() <= {*kind._fields, *_IN_EVERY_RECORD}
 
 
 def _is_fixed(value: Any) -> bool:
