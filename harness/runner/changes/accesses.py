@@ -31,6 +31,7 @@ class Use(StrEnum):
     READ = "read"
     LIST = "list"
     TEST = "test"
+    START = "start"  # of another process, which is only counted
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,19 @@ class AccessRecorder:
             self._note(arguments[0], Use.READ)
         elif event in ("os.listdir", "os.scandir"):
             self._note(arguments[0] or os.curdir, Use.LIST)
-        elif event in _STARTS_A_PROCESS and self._for_the_project(sys._getframe(1)):
-            self.processes += 1
+        elif event in _STARTS_A_PROCESS:
+            self._note(None, Use.START)
 
     def _note(self, name: Any, use: Use) -> None:
-        if getattr(self._state, "busy", False) or not isinstance(name, str | bytes | os.PathLike):
+        if getattr(self._state, "busy", False):
             return
-        self._state.busy = True  # the lines below open and test files too
+        self._state.busy = True  # the lines below open files and start git
         try:
-            if self._for_the_project(sys._getframe(2)):
+            if not self._for_the_project(sys._getframe(2)):
+                return
+            if use is Use.START:
+                self.processes += 1
+            elif isinstance(name, str | bytes | os.PathLike):  # and not a descriptor
                 self._keep(Path(os.fsdecode(name)).absolute(), use)
         except (OSError, ValueError):  # the call itself is about to meet the same error
             pass

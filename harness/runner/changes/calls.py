@@ -20,6 +20,7 @@ class CallRecorder:
     def __init__(self, owner: Ownership) -> None:
         self._owner = owner
         self._met: dict[int, Any] = {}  # by id, in the order in which they were first met
+        self._foreign_files: set[Any] = set()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -34,9 +35,15 @@ class CallRecorder:
 
     @untraced
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
-        code = frame.f_code
-        if not self._owner.owns_frame(frame):
+        # This runs for every call that the emulator makes, so the usual answer must come quickly.
+        file = frame.f_globals.get("__file__")
+        if file in self._foreign_files:
             return
+        if not self._owner.owns_frame(frame):
+            if file == frame.f_code.co_filename:
+                self._foreign_files.add(file)
+            return
+        code = frame.f_code
         # The values that a function is given, or closes over, may come from code that no op names.
         given = list(frame.f_locals.values())
         if id(code) not in self._met:

@@ -21,24 +21,23 @@ from kernelgauge.runner.trial.fresh_run import fresh_run
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Outputs, Side
 
-_MOST_CHOICES: Final = 8  # further cases, for the choices of params that the first one lacks
+_MOST_SMALL_CASES: Final = 8
 
 
 def _cases(op: Op) -> Iterator[Case]:
-    """The largest case, and a small one in each dtype and with each choice of each param."""
+    """Small cases that go through the dtypes and the params' choices together, and the largest."""
     small, _, largest = itertools.islice(Schedule(op, op.dtypes[0], seed=0), 3)
-    yield from (replace(small, dtype=dtype) for dtype in op.dtypes)
+    choices = {name: spec for name, spec in op.params.items() if isinstance(spec, tuple)}
+    count = max(map(len, [op.dtypes, *choices.values()]))
+    for index in range(min(count, _MOST_SMALL_CASES)):
+        params = dict(small.params)
+        for name, spec in choices.items():
+            chosen = params | {name: spec[index % len(spec)]}
+            if holds(op.where, chosen):
+                params = chosen
+        yield replace(small, params=params, dtype=op.dtypes[index % len(op.dtypes)])
     if largest.params != small.params:
         yield largest
-    yield from itertools.islice(_other_choices(op, small), _MOST_CHOICES)
-
-
-def _other_choices(op: Op, case: Case) -> Iterator[Case]:
-    for name, spec in op.params.items():
-        for choice in spec if isinstance(spec, tuple) else ():
-            params = {**case.params, name: choice}
-            if choice is not case.params[name] and holds(op.where, params):
-                yield replace(case, params=params)
 
 
 def _values(steps: list[Outputs], platform: Platform) -> list[Any]:
