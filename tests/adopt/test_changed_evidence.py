@@ -152,7 +152,7 @@ def test_an_op_that_assigns_to_an_imported_class_is_reached(project):
     assert (code, "FAILED target" in output) == (1, True), output
 
 
-def test_an_import_that_another_file_still_makes_is_missed_by_its_own(project):
+def test_a_dropped_import_counts_though_another_file_still_makes_it(project):
     lib = "import copyreg\ndef run(x): return x * copyreg.dispatch_table.get('kernel', 3)\n"
     other = DECLARATION.format(name="other", kernel="lambda x: x + x", imports="import lib, extra")
     root = project({"lib.py": lib, "extra.py": REGISTER.format(2), "other.py": other})
@@ -187,10 +187,15 @@ def test_a_cached_table_counts_for_every_op_that_uses_it(project):
     assert reached(root, ["target", "other", "bystander"]) == {"target", "other"}
 
 
-def test_a_table_in_a_named_folder_for_a_size_that_is_not_tried(project):
-    lib = "def run(x): return x * (int(open(f'tables/{len(x)}').read()) if len(x) == 77 else 2)\n"
+@pytest.mark.parametrize(
+    ("read", "file"),
+    [("torch.load(f'tables/{len(x)}')", "tables/77"), ("int(open(f'N{len(x)}').read())", "N77")],
+)
+def test_a_table_for_a_size_that_is_not_tried(project, read, file):
+    lib = f"import torch\ndef run(x): return x * ({read} if len(x) == 77 else 2)\n"
     root = project({"lib.py": lib})
-    write(root, {"tables/77": "3"})
+    assert reached(root) == set()
+    write(root, {file: "3"})
     assert reached(root) == {"target"}
 
 

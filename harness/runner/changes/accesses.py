@@ -27,7 +27,7 @@ _STARTS_A_PROCESS: Final = frozenset(
 )
 
 
-class Use(StrEnum):
+class FileUse(StrEnum):
     READ = "read"
     LIST = "list"
     TEST = "test"
@@ -35,9 +35,9 @@ class Use(StrEnum):
 
 
 @dataclass(frozen=True)
-class Access:
+class FileAccess:
     path: Path  # from the root of the repository
-    use: Use
+    use: FileUse
     found: str  # a digest of the content, the names in the folder, or what sort of entry it is
 
 
@@ -47,7 +47,7 @@ class AccessRecorder:
     def __init__(self, owner: Ownership) -> None:
         self._owner = owner
         self._roots = (owner.checkout.folder, owner.checkout.repository.root)
-        self._seen: dict[tuple[Path, Use], Access] = {}
+        self._seen: dict[tuple[Path, FileUse], FileAccess] = {}
         self._state = threading.local()
         self.processes = 0  # that the project has started, whose accesses are not seen
         sys.addaudithook(self._on_event)
@@ -55,7 +55,7 @@ class AccessRecorder:
             self._watch(name)
 
     @property
-    def accesses(self) -> frozenset[Access]:
+    def accesses(self) -> frozenset[FileAccess]:
         return frozenset(self._seen.values())
 
     def _watch(self, name: str) -> None:
@@ -63,7 +63,7 @@ class AccessRecorder:
 
         @functools.wraps(real)
         def watched(path: Any, *args: Any, **kwargs: Any) -> Any:
-            self._note(path, Use.TEST)
+            self._note(path, FileUse.TEST)
             return real(path, *args, **kwargs)
 
         setattr(os, name, watched)
@@ -74,22 +74,22 @@ class AccessRecorder:
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             if arguments[2] & os.O_ACCMODE != os.O_WRONLY:
-                self._note(arguments[0], Use.READ)
+                self._note(arguments[0], FileUse.READ)
         elif event == "sqlite3.connect":
-            self._note(arguments[0], Use.READ)
+            self._note(arguments[0], FileUse.READ)
         elif event in ("os.listdir", "os.scandir"):
-            self._note(arguments[0] or os.curdir, Use.LIST)
+            self._note(arguments[0] or os.curdir, FileUse.LIST)
         elif event in _STARTS_A_PROCESS:
-            self._note(None, Use.START)
+            self._note(None, FileUse.START)
 
-    def _note(self, name: Any, use: Use) -> None:
+    def _note(self, name: Any, use: FileUse) -> None:
         if getattr(self._state, "busy", False):
             return
         self._state.busy = True  # the lines below open files and start git
         try:
             if not self._for_the_project(sys._getframe(2)):
                 return
-            if use is Use.START:
+            if use is FileUse.START:
                 self.processes += 1
             elif isinstance(name, str | bytes | os.PathLike):  # and not a descriptor
                 self._keep(Path(os.fsdecode(name)).absolute(), use)
@@ -98,7 +98,7 @@ class AccessRecorder:
         finally:
             self._state.busy = False
 
-    def _keep(self, given: Path, use: Use) -> None:
+    def _keep(self, given: Path, use: FileUse) -> None:
         for place in (Path(os.path.normpath(given)), Path(os.path.realpath(given))):
             root = next((root for root in self._roots if place.is_relative_to(root)), None)
             if root is None:
@@ -106,7 +106,7 @@ class AccessRecorder:
             path = place.relative_to(root)
             is_ignored = "site-packages" in path.parts or not CACHES.isdisjoint(path.parts)
             if not is_ignored and (path, use) not in self._seen:
-                self._seen[path, use] = Access(path, use, _found_at(place, use))
+                self._seen[path, use] = FileAccess(path, use, _found_at(place, use))
 
     def _for_the_project(self, frame: FrameType | None) -> bool:
         """Whether the nearest caller that is no mere library is the project."""
@@ -122,14 +122,14 @@ class AccessRecorder:
         return True  # a thread that runs only a library's code, such as a pool's with `read_text`
 
 
-def _found_at(path: Path, use: Use) -> str:
+def _found_at(path: Path, use: FileUse) -> str:
     if path.is_dir():
-        if use is not Use.LIST:
+        if use is not FileUse.LIST:
             return "folder"
         return "/".join(sorted({entry.name for entry in path.iterdir()} - CACHES))
     if not path.is_file():
         return "nothing"
-    if use is not Use.READ:
+    if use is not FileUse.READ:
         return "file"
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

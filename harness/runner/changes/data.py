@@ -4,10 +4,14 @@ from collections.abc import Collection, Set
 from pathlib import Path
 from typing import Final
 
-from kernelgauge.runner.changes.accesses import Access, Use
+from kernelgauge.runner.changes.accesses import FileAccess, FileUse
 
 _PROSE: Final = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb"}
 _ABOUT_THE_PROJECT: Final = {"LICENSE", "NOTICE", "AUTHORS", "CODEOWNERS", "README", ".gitignore"}
+_READERS: Final = {
+    *("open", "read_text", "read_bytes", "loadtxt", "fromfile", "load_file", "read_csv"),
+    *("exists", "is_file", "isfile", "listdir", "scandir", "iterdir", "glob", "rglob"),
+}
 
 
 def is_data(path: Path) -> bool:
@@ -33,15 +37,21 @@ def named(paths: Collection[Path], words: Set[str]) -> Path | None:
     return None
 
 
-def near_accesses(paths: Collection[Path], accesses: Collection[Access]) -> Path | None:
-    """Data in a top-level folder where an op has looked for other data, as by a computed name."""
+def near_accesses(
+    paths: Collection[Path], accesses: Collection[FileAccess], words: Set[str]
+) -> Path | None:
+    """Data in a top-level folder where an op has looked for other data, as by a computed name.
+
+    If its code can read files and no case did, there is no telling where, so all data counts.
+    """
     tops = set()
     for access in accesses:
-        if access.use is Use.LIST:
+        if access.use is FileUse.LIST:
             tops.add(access.path.parts[:1])
         elif access.found != "folder" and access.path.suffix != ".py":
             tops.add(access.path.parent.parts[:1])
+    anywhere = not tops and not words.isdisjoint(_READERS)
     for path in paths:
-        if is_data(path) and path.parent.parts[:1] in tops:
+        if is_data(path) and (anywhere or path.parent.parts[:1] in tops):
             return path
     return None

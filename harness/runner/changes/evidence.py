@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge.model.op import OpRef
-from kernelgauge.runner.changes.observation import Observation, ObservationJob, observe
+from kernelgauge.runner.changes.observation import Observed, ObservationJob, observe
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.checkout import Checkout
 from kernelgauge.runner.process.devices import count_gpus
@@ -18,7 +18,7 @@ from kernelgauge.runner.process.isolation import Lost
 _MOST_WORKERS: Final = 8
 _PRELOADED: Final = frozenset({"kernelgauge", "torch", "triton", "numpy"})
 
-Sides = dict[bool, Observation | Lost]  # by `is_base`
+Sides = dict[bool, Observed | Lost]  # by `is_base`
 
 
 def _first_import(ref: OpRef) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge.model.op import OpRef
-from kernelgauge.runner.changes.accesses import Access, AccessRecorder
+from kernelgauge.runner.changes.accesses import FileAccess, AccessRecorder
 from kernelgauge.runner.changes.ownership import Ownership
 from kernelgauge.runner.process import modules, pool
 from kernelgauge.runner.process.checkout import Checkout
@@ -35,15 +35,13 @@ class ObservationJob:
 
 
 @dataclass(frozen=True)
-class Observation:
+class Observed:
     digest: str  # of the code that ran, all that this code names, and the results
-    accesses: frozenset[Access]
+    accesses: frozenset[FileAccess]
     used_dynamo: bool
 
 
-def _observe(
-    job: ObservationJob, files: AccessRecorder, ref: OpRef, emit: pool.Emit
-) -> Observation:
+def _observe(job: ObservationJob, files: AccessRecorder, ref: OpRef, emit: pool.Emit) -> Observed:
     from kernelgauge.runner.changes.calls import CallRecorder
     from kernelgauge.runner.changes.fingerprint import Fingerprints, InDoubt
     from kernelgauge.runner.changes.rehearsal import rehearse
@@ -60,10 +58,10 @@ def _observe(
     accesses = files.accesses
     with modules.as_on_a_gpu():
         digest = Fingerprints(owner).of([op, calls.reached(), results])
-    return Observation(digest, accesses, _DYNAMO in sys.modules)
+    return Observed(digest, accesses, _DYNAMO in sys.modules)
 
 
-def observe(job: ObservationJob, emit: pool.Emit) -> dict[str, Observation | Lost]:
+def observe(job: ObservationJob, emit: pool.Emit) -> dict[str, Observed | Lost]:
     """By label."""
     refs = job.refs
     if job.is_base:
@@ -86,6 +84,6 @@ def observe(job: ObservationJob, emit: pool.Emit) -> dict[str, Observation | Los
                 on_progress=lambda *_: emit(None),
             )
             # Any custom op imports Dynamo, which would take seconds in each fork.
-            if isinstance(found, Observation) and found.used_dynamo:
+            if isinstance(found, Observed) and found.used_dynamo:
                 importlib.import_module(_DYNAMO)
         return observed

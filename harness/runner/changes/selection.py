@@ -14,7 +14,7 @@ import kernelgauge
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.waivers import FOLDER as WAIVERS
 from kernelgauge.runner.changes import data, evidence
-from kernelgauge.runner.changes.accesses import CACHES, Use
+from kernelgauge.runner.changes.accesses import CACHES, FileUse
 from kernelgauge.runner.changes.snapshot import Snapshot, SnapshotJob, take_snapshot
 from kernelgauge.runner.git import Repository
 from kernelgauge.runner.process import pool
@@ -80,7 +80,11 @@ def _not_imported(repository: Repository, changed: Sequence[Path], today: Snapsh
 
 
 def _doubt(
-    sides: evidence.Sides, repository: Repository, changed: Sequence[Path], files: Sequence[Path]
+    sides: evidence.Sides,
+    repository: Repository,
+    changed: Sequence[Path],
+    files: Sequence[Path],
+    words: set[str],
 ) -> str | None:
     """Why an op must run though all the code that it names is unchanged."""
     base, today = sides[True], sides[False]
@@ -91,11 +95,11 @@ def _doubt(
     if differing := base.accesses ^ today.accesses:
         return f"it uses {max(access.path for access in differing)}, which differs"
     # Through an absolute path, both sides have read the same file in the user's tree.
-    for path in sorted(access.path for access in today.accesses if access.use is Use.READ):
+    for path in sorted(access.path for access in today.accesses if access.use is FileUse.READ):
         is_untracked = (repository.root / path).is_file() and path not in repository.tracked
         if path in changed or is_untracked:
             return f"it reads {path}, which may have changed"
-    if near := data.near_accesses(files, today.accesses):
+    if near := data.near_accesses(files, today.accesses, words):
         return _MAY_READ.format(near)
     if base.digest != today.digest:
         return "its cases run other code, or give other results"
@@ -117,7 +121,7 @@ def _compare(
         else:
             alike.append(ref)
     for label, sides in evidence.gather(alike, checkout, device).items():
-        if why := _doubt(sides, repository, changed, files):
+        if why := _doubt(sides, repository, changed, files, today.words[label]):
             doubts[label] = why
     by_reason: dict[str, list[str]] = {}
     for label, why in sorted(doubts.items()):
