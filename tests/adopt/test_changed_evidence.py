@@ -4,6 +4,7 @@ import pytest
 from projects import TRITON, commit, edit, elementwise, git, kernelgauge, write
 
 from kernelgauge.model.op import OpRef
+from kernelgauge.runner.changes import evidence
 from kernelgauge.runner.changes.selection import select
 from kernelgauge.runner.git import Repository
 
@@ -139,6 +140,14 @@ def test_code_that_an_op_finds_without_naming_it(project, way):
     files, change = CODE[way]
     root = project(files)
     assert reached(root) == set()
+    edit(root / "extra.py", *change)
+    assert reached(root) == {"target"}
+
+
+def test_a_machine_with_a_gpu_observes_without_forking(project, monkeypatch):
+    monkeypatch.setattr(evidence, "count_gpus", lambda: 1)
+    files, change = CODE["a backward pass"]
+    root = project(files)
     edit(root / "extra.py", *change)
     assert reached(root) == {"target"}
 

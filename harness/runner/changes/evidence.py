@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge.model.op import OpRef
-from kernelgauge.runner.changes.observation import Observed, ObservationJob, observe
+from kernelgauge.runner.changes.observation import ObservationJob, Observed, observe
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.checkout import Checkout
 from kernelgauge.runner.process.devices import count_gpus

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge.model.op import OpRef
-from kernelgauge.runner.changes.accesses import FileAccess, AccessRecorder
+from kernelgauge.runner.changes.accesses import AccessRecorder, FileAccess
 from kernelgauge.runner.changes.ownership import Ownership
 from kernelgauge.runner.process import modules, pool
 from kernelgauge.runner.process.checkout import Checkout
