@@ -18,7 +18,7 @@ kg.op(name="{name}", kernel={kernel}, reference=lambda x: 2 * x, dtypes=["float3
 """
 # Another library's table stands between the op and the code, so no name leads there.
 REGISTER = "import copyreg\ncopyreg.dispatch_table['kernel'] = {}\n"
-LOOK_UP = "import copyreg\ndef run(x):\n    return copyreg.dispatch_table['kernel'](x)\n"
+LOOK_UP = "import copyreg\ndef run(x):\n    return vars(copyreg)['dispatch_table']['kernel'](x)\n"
 BACKENDS = """
 class Backend:
     factor = 2
@@ -108,7 +108,7 @@ CODE = {
 def run(x):
     x = x.contiguous()
     y = torch.empty_like(x)
-    copyreg.dispatch_table['kernel'][(4,)](x, y, x.numel(), 64)
+    vars(copyreg)['dispatch_table']['kernel'][(4,)](x, y, x.numel(), 64)
     return y
 """,
             "extra.py": elementwise("f", "x + x") + REGISTER.format("_f"),
