@@ -61,6 +61,7 @@ MOMENTS = {
     "the fork server's imports": ("check", "at_import('torch.nn')", "", "x"),
     "a worker's start": ("check", "before_leaving_the_group()", "", "x"),
     "a kernel": ("check", "", "", "(press(), time.sleep(600))"),
+    "generated code, such as a dataclass makes": ("list", "", "exec('press()')", "x"),
     "a finalizer": ("list", "", "Finalizer(); time.sleep(600)", "x"),
     "an import that raises something else": ("list", "", "disguised()", "x"),
 }

@@ -88,4 +88,7 @@ def run_interruptibly(command: Callable[[], None]) -> None:
     if interrupted:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         _kill_workers()
+        # Python counts an interrupt that left an `exec` of text as unhandled, even if it was caught
+        # later, and ends the process by the signal. The next such `exec` clears that.
+        exec("")
         raise SystemExit(ExitCode.INTERRUPTED)
