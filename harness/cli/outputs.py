@@ -1,5 +1,6 @@
-"""Refuse, before the work, an output that would replace a file which kernelgauge did not write."""
+"""Refuse, before the work, an output that would replace a source or a data file."""
 
+import json
 import os
 import re
 from dataclasses import dataclass
@@ -18,14 +19,21 @@ class Output:
     name: str  # as a message calls it
     mark: bytes  # a pattern that every earlier output of this kind matches
     is_python: bool = False
+    suffixes: tuple[str, ...] = ()  # a file that is named so is no source, unless it holds data
 
 
 RESULTS: Final = Output(
-    "kernelgauge's results", rb'\A\s*\{.*"format":\s*"kernelgauge-(check|mutate|run)"'
+    "kernelgauge's results",
+    rb'\A\s*\{.*"format":\s*"kernelgauge-(check|mutate|run)"',
+    suffixes=(".json",),
 )
-JUNIT: Final = Output("a JUnit report", rb"\A\s*(<\?xml[^>]*>\s*)?<testsuites?\b")
+JUNIT: Final = Output(
+    "a JUnit report", rb"\A\s*(<\?xml[^>]*>\s*)?<testsuites?\b", suffixes=(".xml",)
+)
 CSV: Final = Output("an exported history", rb"\A(\xef\xbb\xbf)?time,run,commit,")
-PICTURE: Final = Output("an error map", rb"\A(\x89PNG|%PDF|<\?xml).*Matplotlib")
+PICTURE: Final = Output(
+    "an error map", rb"\A(\x89PNG|%PDF|<\?xml).*Matplotlib", suffixes=(".png", ".pdf")
+)
 SCRIPT: Final = Output(
     "an exported script", rb'\A"""Reproduces a failure that kernelgauge found\.', is_python=True
 )
@@ -43,6 +51,15 @@ def _both_ends(file: Path) -> bytes:
         return start + stream.read()
 
 
+def _holds_data(file: Path) -> bool:
+    """Whether it is a table or a setting in JSON, as opposed to a stub or a damaged output."""
+    try:
+        data = json.loads(file.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(data, dict | list) and bool(data)
+
+
 def _require_replaceable(file: Path, output: Output) -> None:
     real = Path(os.path.realpath(file))
     if is_stream(file) or not real.exists():
@@ -52,6 +69,8 @@ def _require_replaceable(file: Path, output: Output) -> None:
     if not content and not is_python:  # as `mktemp` makes one; an empty `__init__.py` is source
         return
     if re.search(output.mark, content, re.DOTALL) and (output.is_python or not is_python):
+        return
+    if real.suffix in output.suffixes and not is_python and not _holds_data(real):
         return
     link = f" (a link to {real})" if file.is_symlink() else ""
     what = "Python source" if is_python else "a file"

@@ -1,4 +1,4 @@
-"""No output replaces a file that kernelgauge did not write."""
+"""No output replaces a source or a data file."""
 
 import os
 from pathlib import Path
@@ -56,6 +56,13 @@ def test_a_report_replaces_no_page_of_the_users(in_tmp, command, name):
     write(in_tmp, {f"site/{name}": "mine"})
     assert refused(*command, "--out=site")
     assert [file.read_text() for file in Path("site").iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("content", ["old", "{}", '{"ops": [{"name'])
+def test_a_stub_or_a_damaged_output_is_replaced(in_tmp, content):
+    write(in_tmp, {"out.json": content, "out.xml": content})
+    outputs.require_outputs((Path("out.json"), outputs.RESULTS), (Path("out.xml"), outputs.JUNIT))
+    assert refused("check", "--junit", "out.json")
 
 
 def test_an_input_is_not_replaced(in_tmp):

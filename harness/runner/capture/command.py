@@ -4,10 +4,8 @@ import os
 import shlex
 import signal
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import astuple
-from pathlib import Path
 from typing import Any, Final
 
 from kernelgauge.model.errors import UsageError
@@ -15,6 +13,7 @@ from kernelgauge.runner.capture import CAPTURING
 from kernelgauge.runner.capture.functions import Named
 from kernelgauge.runner.capture.seen import kept_in
 from kernelgauge.runner.capture.sources import logged_in
+from kernelgauge.runner.process.scratch import scratch_folder
 
 # It steps aside for the `sitecustomize` that it hides. Other Pythons may lack kernelgauge.
 _SITECUSTOMIZE: Final = """\
@@ -34,9 +33,10 @@ def record(
     command: Sequence[str], aliases: Sequence[Named], gpu: str | None, may_fail: bool
 ) -> tuple[list[Any], set[str]]:
     """All that the recorders kept, and the files that ran. The command's output is left alone."""
-    with tempfile.TemporaryDirectory(prefix="kernelgauge-") as folder:
+    with scratch_folder() as scratch:
+        folder = str(scratch)
         text = _SITECUSTOMIZE.format(folder=folder, aliases=list(map(astuple, aliases)), gpu=gpu)
-        Path(folder, "sitecustomize.py").write_text(text)
+        (scratch / "sitecustomize.py").write_text(text)
         path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         try:
             code = subprocess.run(
@@ -44,7 +44,7 @@ def record(
             ).returncode
         except OSError as error:
             raise UsageError(f"cannot run {shlex.quote(command[0])}: {error.strerror}") from None
-        kept, sources = list(kept_in(Path(folder))), logged_in(Path(folder))
+        kept, sources = list(kept_in(scratch)), logged_in(scratch)
     if code and not may_fail:
         ending = (
             f"was killed ({signal.strsignal(-code)})"
