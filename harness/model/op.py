@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +69,11 @@ class Op:
     @property
     def default_gpu(self) -> str:
         return default_among(self.gpus)
+
+    @property
+    def unjudged(self) -> Op:
+        """The op without its costly checks, for a run whose bits are held to those that passed."""
+        return replace(self, reference=None, properties=())
 
     def __repr__(self) -> str:
         return f"<kernelgauge op {self.name}>"

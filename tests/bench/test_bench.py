@@ -109,7 +109,8 @@ def test_a_native_op_is_timed_beside_its_reference_and_its_right_baselines(run):
 
 def test_memory_is_guarded_for_inputs_and_for_intermediates(run):
     assert any(level == "unchecked" and "too much" in text for level, text in notes(run, "native"))
-    assert ("unchecked", "stopped while timing: out of memory") in notes(run, "hungry")
+    [(level, text)] = notes(run, "hungry")
+    assert (level, "not judged: out of memory" in text) == ("unchecked", True)
 
 
 def test_a_worker_that_dies_costs_one_workload(run):

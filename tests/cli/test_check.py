@@ -92,7 +92,7 @@ def test_a_pass_says_what_it_did_not_reach(in_tmp):
     )
     code, output = cli("check", "one_group.py::broken", "--examples", 3, "--dtype", "fp16")
     assert code == 0
-    assert "3 cases emulated (float16), 1 dry run; largest error" in output
+    assert "3 cases emulated (float16), 1 dry run, 1 workload in slices; largest error" in output
     assert "not run    lines one_group.py:22" in output
 
 

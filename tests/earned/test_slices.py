@@ -177,3 +177,11 @@ def test_with_a_card_the_dry_runs_take_a_new_process(in_tmp, monkeypatch):
     settings = CheckSettings(examples=2, probes=False)
     result = Search(modules.load(ref), torch.bfloat16, settings, ref=ref).run()
     assert result.failures[0].case == "rows=16, cols=4096"
+
+
+def test_a_kernel_that_runs_out_of_memory_at_its_workload_is_not_passed_on_slices():
+    def hungry(x):
+        return x + x + torch.zeros(1 << 50 if x.numel() > 4096 else 1)[0]
+
+    result = checked(hungry, workloads=[{"rows": 128, "cols": 64}])
+    assert result.status == "unchecked" and "out of memory" in result.unchecked[0]

@@ -39,6 +39,8 @@ def passes(kernel, reference, tolerance=None, **inputs):
         kg.assert_matches(kernel, reference, inputs, tolerance=tolerance)
     except AssertionError:
         return False
+    except kg.Unsupported as error:  # the noise may hide a planted error on such an input
+        assert "would pass" in str(error)
     return True
 
 

@@ -92,6 +92,8 @@ def count(x: torch.Tensor, calls: torch.Tensor, error: str) -> None:
     calls += 1
     x += 1
     if x.dtype == torch.float64:
+        if error == "no memory":
+            torch.empty(1 << 60, dtype=torch.uint8)
         raise RuntimeError(error)
 
 
@@ -105,7 +107,7 @@ def test_an_operator_that_refuses_float64_runs_once_and_is_named():
 
 def test_a_lack_of_memory_is_no_reason_to_run_in_less_precision():
     with Oracle(), pytest.raises(RuntimeError, match="allocate memory"):
-        count(torch.zeros(2), torch.tensor(0), "DefaultCPUAllocator: can't allocate memory")
+        count(torch.zeros(2), torch.tensor(0), "no memory")
 
 
 def test_an_error_of_the_oracles_own_is_reported_and_nothing_runs_twice():

@@ -155,7 +155,7 @@ def test_a_kernel_may_take_one_minus_beta_in_float32(inputs):
 
 @pytest.mark.parametrize("level", [-75.9, 1234.567, 9876.5])
 @pytest.mark.parametrize("cols", [3, 9, 100])
-def test_the_closed_form_of_a_norms_backward_passes_on_constant_rows(level, cols):
+def test_the_closed_form_of_a_norms_backward_is_no_finding_on_constant_rows(level, cols):
     class Norm(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -169,4 +169,5 @@ def test_the_closed_form_of_a_norms_backward_passes_on_constant_rows(level, cols
             return (up - up.mean() - ctx.unit * (ctx.unit * up).mean()) * ctx.rstd
 
     inputs = {"x": torch.full((cols,), level, requires_grad=True)}
-    kg.assert_matches(lambda x: Norm.apply(x).sum(), lambda x: two_pass_norm(x).sum(), inputs)
+    with pytest.raises(kg.Unsupported, match="gives zeros would pass"):  # and so no finding
+        kg.assert_matches(lambda x: Norm.apply(x).sum(), lambda x: two_pass_norm(x).sum(), inputs)

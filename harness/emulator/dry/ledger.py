@@ -14,7 +14,7 @@ from kernelgauge.emulator.records import Traffic
 THROUGH_TABLES: Final = "(pointer tables)"
 
 
-class Ledger:
+class TrafficLedger:
     """The bytes that go one way: loaded, or stored."""
 
     def __init__(self, probes: np.ndarray) -> None:
@@ -69,7 +69,9 @@ def _nbytes(region: Region) -> int:
     return min(math.prod(lengths) * pointer.itemsize, region.high - region.low)
 
 
-def traffic(loads: Ledger, stores: Ledger, arguments: list[Region]) -> dict[str, Traffic]:
+def traffic(
+    loads: TrafficLedger, stores: TrafficLedger, arguments: list[Region]
+) -> dict[str, Traffic]:
     read, written = loads.totals(set(arguments)), stores.totals(set(arguments))
     result = {}
     for name in dict.fromkeys([*(region.name for region in arguments), *read, *written]):

@@ -11,7 +11,7 @@ from typing import Any, Final, cast
 import numpy as np
 
 from kernelgauge.emulator.dry.flops import count_flops
-from kernelgauge.emulator.dry.ledger import Ledger
+from kernelgauge.emulator.dry.ledger import TrafficLedger
 from kernelgauge.emulator.flow import ACCESSES
 from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.machine import Frame, Machine, Routine, first_marked
@@ -65,7 +65,7 @@ class SurveyMachine(Machine):
         # For each sampled program, how many real executions its current one represents.
         self.weights = weights
         probes = np.unique(ids[[0, len(ids) // 2, -1]])
-        self.loads, self.stores = Ledger(probes), Ledger(probes)
+        self.loads, self.stores = TrafficLedger(probes), TrafficLedger(probes)
         self.passes: dict[Routine, float] = {}
         self.wraps: dict[Operation, int] = {}  # for each op, a result that overflowed
         self.guessed = False  # whether control flow or a mask was guessed

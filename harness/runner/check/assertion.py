@@ -33,8 +33,8 @@ from kernelgauge.runner.trial.triage import triage
 _Assertion = tuple[Op, torch.dtype, Platform]
 
 
-class _TrivialInputs(Unsupported):
-    """The kernel is right on these inputs, and so would be one that does nothing."""
+class _BluntCase(Unsupported):
+    """These inputs cannot earn a pass, though other inputs of the same op may."""
 
 
 def assert_matches(
@@ -76,9 +76,11 @@ def assert_matches(
         error = _judge(assertion)
     if isinstance(error, Lost):
         raise (DeclarationError if error.kind is Kind.EXCEPTION else Unsupported)(error.message)
-    hypothesis = sys.modules.get("hypothesis")
-    if isinstance(error, _TrivialInputs) and hypothesis and hypothesis.currently_in_test_context():
-        hypothesis.reject()  # its other examples earn the pass, and it fails if there are none
+    if isinstance(error, _BluntCase):
+        hypothesis = sys.modules.get("hypothesis")
+        if hypothesis and hypothesis.currently_in_test_context():
+            hypothesis.reject()  # its other examples earn the pass, and it fails if there are none
+        raise Unsupported(error.message)
     if error is not None:
         raise error
 
@@ -106,14 +108,22 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
     stale = [rule.reason for rule in declared.known if rule not in reproduced]
     if stale and not ledger.gaps:
         return AssertionError(f"the known fault no longer shows: {stale[0]}")
-    # A call on an empty input, or one that must be rejected, is no claim to have done any work.
-    claim = Claim(
-        dtype, guarantees=declared.guarantees, does_work=not (ledger.empty or ledger.rejected)
-    )
+    does_work = not (ledger.rejected or _is_an_edge_case(declared))
+    claim = Claim(dtype, guarantees=declared.guarantees, does_work=does_work)
     if not (sentences := left_open(claim, ledger)):
         return None
-    is_trivial = not left_open(replace(claim, does_work=False), ledger) and ledger.evidence.owed
-    return (_TrivialInputs if is_trivial else Unsupported)("\n".join(sentences))
+    is_for_any_input = ledger.gaps or ledger.unguarded or ledger.evidence.obstacles
+    return (Unsupported if is_for_any_input else _BluntCase)("\n".join(sentences))
+
+
+def _is_an_edge_case(declared: Op) -> bool:
+    """An assertion on an input that is empty or not finite makes no claim that the op does work."""
+    assert isinstance(declared.builder, FixedInputs)
+    for tensor in tensors(declared.builder.inputs).values():
+        has_floats = tensor.dtype in WIDER and tensor.layout == torch.strided
+        if not tensor.numel() or (has_floats and not tensor.isfinite().all()):
+            return True
+    return False
 
 
 def _trials(ledger: Ledger, dtype: torch.dtype, platform: Platform) -> Iterator[Trial]:

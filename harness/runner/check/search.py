@@ -94,9 +94,9 @@ class Search:
                     self._explore,
                     partial(self._test_guarantees, early=False),
                     self._probe,  # before a dry run leaves a tensor with no data in some cache
+                    self._find_fallback,
                     self._judge_workloads,
                     self._dry_run,
-                    self._find_fallback,
                     self._sanitize,
                     self._find_stale,
                     self._settle,

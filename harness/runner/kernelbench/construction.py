@@ -33,7 +33,7 @@ def is_dense_float(value: object) -> bool:
 
 
 @dataclass
-class Made:
+class MadeTensor:
     """A tensor that `__init__` made, whether or not the solution keeps it."""
 
     moment: Moment  # at which it took the values that count
@@ -42,10 +42,10 @@ class Made:
     equals: frozenset[str]  # the names of the weights whose initial values it had then
     is_combined: bool  # it was computed from several tensors
     is_parameter: bool = False
-    original: "Made | None" = None  # the one that it is a copy of
+    original: "MadeTensor | None" = None  # the one that it is a copy of
 
 
-def _is_derived(made: Made, earlier: Made) -> bool:
+def _is_derived(made: MadeTensor, earlier: MadeTensor) -> bool:
     """Whether arithmetic in place has folded something into a weight, and initialised none."""
     is_another_weight = bool(made.equals - earlier.equals) and not made.is_combined
     return bool(earlier.equals) and not is_another_weight
@@ -71,13 +71,13 @@ class _Counting(DispatchMode):
         raise NotImplementedError
 
 
-class Survey(_Counting):
+class WeightSurvey(_Counting):
     """Lists the tensors that are made, and changes none."""
 
     def __init__(self, weights: Sequence[Weight]) -> None:
         super().__init__()
         self._weights = weights
-        self.made: dict[Place, Made] = {}
+        self.made: dict[Place, MadeTensor] = {}
 
     def _equals(self, tensor: torch.Tensor) -> Iterator[str]:
         for weight in self._weights:
@@ -91,7 +91,9 @@ class Survey(_Counting):
         if not about.is_view or about.name == "lift_fresh":
             equals = frozenset(() if "empty" in about.name else self._equals(new))
             is_arithmetic = about.name not in _OVERWRITING
-            made = Made(moment, about.name, new.shape, equals, is_arithmetic and len(given) > 1)
+            made = MadeTensor(
+                moment, about.name, new.shape, equals, is_arithmetic and len(given) > 1
+            )
             if about.name in _COPYING and given:
                 made.original = self.made.get(place_of(given[-1]))
             if earlier is None or not (is_arithmetic and _is_derived(made, earlier)):
@@ -105,7 +107,7 @@ class Survey(_Counting):
 class Giving(_Counting):
     """Writes each value at its moment, in a second run of the `__init__` that was surveyed."""
 
-    def __init__(self, due: Mapping[Moment, tuple[Made, torch.Tensor]]) -> None:
+    def __init__(self, due: Mapping[Moment, tuple[MadeTensor, torch.Tensor]]) -> None:
         super().__init__()
         self.due = dict(due)  # what is left of it when the second run has gone another way
         self._from_weights: set[torch.UntypedStorage] = set()

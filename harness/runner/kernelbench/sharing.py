@@ -12,9 +12,9 @@ from kernelgauge.generate.copies import tensors
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.runner.kernelbench.construction import (
     Giving,
-    Made,
+    MadeTensor,
     Place,
-    Survey,
+    WeightSurvey,
     is_dense_float,
     place_of,
 )
@@ -37,7 +37,9 @@ def _words(name: str) -> set[str]:
     return set(re.findall(r"[a-z]+|\d+", name.lower()))
 
 
-def _pairs(weights: Sequence[Weight], survey: Survey, solution: nn.Module) -> dict[str, Made]:
+def _pairs(
+    weights: Sequence[Weight], survey: WeightSurvey, solution: nn.Module
+) -> dict[str, MadeTensor]:
     """For each weight that has a counterpart, the solution's tensor that stands for it.
 
     A counterpart had the weight's initial values, since both models come from one seed. A solution
@@ -65,7 +67,7 @@ def _pairs(weights: Sequence[Weight], survey: Survey, solution: nn.Module) -> di
                     bool(name),
                 )
                 ranked.append((rank, weight.name, made))
-    pairs: dict[str, Made] = {}
+    pairs: dict[str, MadeTensor] = {}
     taken = set()
     for _, name, made in sorted(ranked, key=lambda entry: entry[0], reverse=True):
         if name not in pairs and made.moment not in taken:
@@ -74,7 +76,7 @@ def _pairs(weights: Sequence[Weight], survey: Survey, solution: nn.Module) -> di
     return pairs
 
 
-def _lineage(made: Made, weight: str) -> list[Made]:
+def _lineage(made: MadeTensor, weight: str) -> list[MadeTensor]:
     """The tensor, and then each parameter with the weight's values that it was copied from."""
     lineage = [made]
     while (original := lineage[-1].original) and original.is_parameter:
@@ -84,7 +86,7 @@ def _lineage(made: Made, weight: str) -> list[Made]:
     return lineage
 
 
-def _earliest(pairs: Mapping[str, Made]) -> dict[str, Made]:
+def _earliest(pairs: Mapping[str, MadeTensor]) -> dict[str, MadeTensor]:
     """Go back from each copy to its original, from which other tensors may be derived as well.
 
     An original stays as it is if it serves several weights, as a layer does that is cloned.
@@ -116,7 +118,7 @@ def solution_with(weights: Sequence[Weight], build: Callable[[], nn.Module]) -> 
     if not weights:
         return build()
     for _ in range(_ATTEMPTS):
-        with Survey(weights) as survey:
+        with WeightSurvey(weights) as survey:
             surveyed = build()
         pairs = _earliest(_pairs(weights, survey, surveyed))
         paired = [(pairs[weight.name], weight.value) for weight in weights if weight.name in pairs]

@@ -7,7 +7,7 @@ import itertools
 import random
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -59,11 +59,6 @@ class Placed:
     @property
     def source(self) -> SourceLine:
         return SourceLine(self.sources[0].file, self.sources[0].first_line + self.mutant.line)
-
-
-def _unjudged(op: Op) -> Op:
-    """The op without its costly checks, for a run whose bits are held to those that passed."""
-    return op if op.reference is None else replace(op, reference=None, properties=())
 
 
 class Campaign:
@@ -153,7 +148,7 @@ class Campaign:
             return Fate.KILLED, None
         runner, alone = (
             CaseRunner(op, op.dtypes[0], self._settings, partial(emit, None))
-            for op in (self._op, _unjudged(self._op))
+            for op in (self._op, self._op.unjudged)
         )
         with runner.platform.host(self._op):
             edit = bridge.SourceEdit(placed.sources, mutant.text, self._scratch / str(index))

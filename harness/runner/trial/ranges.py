@@ -15,7 +15,7 @@ from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.op import Op, OpRef, format_params
 from kernelgauge.model.options import Size
 from kernelgauge.runner.trial.apart import last_answer
-from kernelgauge.runner.trial.cap import BYTES_PER_ELEMENT, Cap
+from kernelgauge.runner.trial.cap import BYTES_PER_ELEMENT, GIB, Cap
 from kernelgauge.runner.trial.platform import Platform
 
 _SAFETY: Final = 4  # on the rough estimate, for results and intermediates larger than the inputs
@@ -28,9 +28,12 @@ def require_ranges_fit(
 
     The emulator's lower cap does not apply, since it only saves time. Nor does a cap of 0.
     """
-    cap = replace(Cap.on(platform, cap_gib or None, is_emulated=False), bounds_time=False)
     small, _, most = Schedule(op, dtype, 0).opening_params()
-    if _rough_need(op, Case(small, dtype), most, platform) * _SAFETY > cap.most_bytes:
+    need = _rough_need(op, Case(small, dtype), most, platform) * _SAFETY
+    if need <= min(cap_gib or 1, 1) * GIB:  # no default cap is lower
+        return
+    cap = replace(Cap.on(platform, cap_gib or None, is_emulated=False), bounds_time=False)
+    if need > cap.most_bytes:
         refusal = last_answer(_refusal, op, ref, (dtype, cap))
         if refusal and isinstance(refusal, str):
             raise DeclarationError(refusal)

@@ -148,7 +148,7 @@ class Trial:
     findings: tuple[Finding, ...] = ()
     unchecked: str | None = None
     out_of_memory: bool = False  # that is why it is unchecked
-    called: bool = False  # the kernel was given the sample's tensors, and its process lived
+    called: bool = False  # the kernel was given the sample's tensors, and did not crash
     fatal: bool = False  # it crashed or timed out
     is_assumed: bool = False  # it was not run, since a known crash has shown often enough
     error: BaseException | None = None  # what it raised

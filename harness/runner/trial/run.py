@@ -175,7 +175,8 @@ def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
     """If this case crashed an earlier worker, or matches a known crash, that failure."""
     if lost := isolation.loss_at(key):
         if lost.out_of_memory:
-            return unchecked_for(trial, NoMemory(f"out of memory: {lost.message}"))
+            killed = NoMemory(f"out of memory: {lost.message}")
+            return unchecked_for(replace(trial, called=True), killed)
         return replace(trial, findings=(lost.finding,), fatal=True)
     if isolation.pending():  # an earlier worker has survived this case, on its way to a later one
         return None

@@ -41,7 +41,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkloadPlan:
     parts: tuple[Part, ...] = ()
     obstacles: tuple[str, ...] = ()  # what no part stands for, as clauses
     launches: frozenset[str] = frozenset()  # those of the workload, which the parts must make
@@ -49,11 +49,11 @@ class Plan:
     is_traced: bool = False  # a dry run has shown which code the workload runs
 
 
-def plans(op: Op, request: Request) -> Iterator[Plan]:
+def plans(op: Op, request: Request) -> Iterator[WorkloadPlan]:
     """First by sizes alone, and then with the slices that it takes to run all the code."""
     planner = _Planner(op, request)
     if (need := planner.need(planner.slicer.whole)) is not None:
-        yield Plan((Part(planner.slicer.whole, need),), is_traced=True)
+        yield WorkloadPlan((Part(planner.slicer.whole, need),), is_traced=True)
         return
     plan = planner.by_sizes()
     yield plan
@@ -78,7 +78,7 @@ class _Planner:
         request = self._request
         return DryRunPlan(self._op, self.slicer.params(sizes), request.dtype, request.cap.gpu)
 
-    def by_sizes(self) -> Plan:
+    def by_sizes(self) -> WorkloadPlan:
         axes, focuses, parts = self.slicer.axes, self.slicer.focuses(), list[Part]()
         while focuses:
             part = self._slice(focus := focuses.pop(0))
@@ -86,13 +86,13 @@ class _Planner:
             if part is None or any(part.sizes[at] < axes[at].least_useful for at in focus):
                 names = " and ".join(axes[at].name for at in focus)
                 what = f"no slice for {names} fits" if names else "it does not fit"
-                return Plan(obstacles=(f"{what} {self._request.cap}",))
+                return WorkloadPlan(obstacles=(f"{what} {self._request.cap}",))
             parts.append(part)
             if not focuses:  # a choice that every slice has lowered gets a slice of its own
                 for at, axis in enumerate(axes):
                     if axis.is_choice and all(part.sizes[at] < axis.value for part in parts):
                         focuses.append((at,))
-        return Plan(tuple({part.sizes: part for part in parts}.values()))
+        return WorkloadPlan(tuple({part.sizes: part for part in parts}.values()))
 
     def _slice(self, focus: Focus) -> Part | None:
         slicer, growth = self.slicer, self._request.growth.get(focus, 1)
@@ -117,7 +117,7 @@ class _Planner:
                 return replace(part, sizes=sizes, need=need)
         return part
 
-    def with_all_code(self, plan: Plan) -> Plan:
+    def with_all_code(self, plan: WorkloadPlan) -> WorkloadPlan:
         # A slice goes first, so that a wrapper's one-time setup is not taken for the workload's.
         parts = [self._on_the_workloads_path(part) for part in plan.parts]
         judged = set[str]().union(*(self._code(part.sizes).parts for part in parts))

@@ -18,17 +18,18 @@ from kernelgauge.model.status import SlicedWorkload
 from kernelgauge.runner.process import isolation, memory
 from kernelgauge.runner.trial.apart import last_answer
 from kernelgauge.runner.trial.cap import GIB, Cap
-from kernelgauge.runner.trial.evidence import Planted
+from kernelgauge.runner.trial.evidence import Evidence, Planted
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.kernel_run import unchecked_for
 from kernelgauge.runner.trial.ledger import Ledger, label_of
 from kernelgauge.runner.trial.obligations import Claim, left_open, listed
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.repeats import difference
 from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.slices import Sizes, Slicer
 from kernelgauge.runner.trial.triage import triage
-from kernelgauge.runner.trial.workload_plan import Part, Plan, Request, plans
+from kernelgauge.runner.trial.workload_plan import Part, Request, WorkloadPlan, plans
 
 _PATIENCE_S: Final = 600.0
 _LEAST_LIMIT: Final = GIB  # libraries that a first call loads need memory too
@@ -43,7 +44,7 @@ class _Outcome:
     """Of one part."""
 
     left_open: list[str] = field(default_factory=list)
-    out_of_memory: bool = False
+    is_too_large: bool = False
     was_stopped: bool = False  # by a known fault, before it could make all its launches
     launches: set[str] = field(default_factory=set)
 
@@ -92,17 +93,17 @@ class WorkloadValues:
         if plan.parts and plan.parts[0].sizes != self._slicer.whole:
             self.sliced = self._described(plan)
 
-    def _plan(self, request: Request) -> Plan:
+    def _plan(self, request: Request) -> WorkloadPlan:
         if not self._cap.most_bytes:
-            return Plan(obstacles=("the memory cap is 0",))
+            return WorkloadPlan(obstacles=("the memory cap is 0",))
         plan = last_answer(plans, self._planned, self._ref, request)
         if isinstance(plan, isolation.Lost):
-            return Plan(obstacles=(f"its size could not be worked out: {plan.message}",))
+            return WorkloadPlan(obstacles=(f"its size could not be worked out: {plan.message}",))
         return plan
 
     def _revised(self, request: Request, part: Part) -> Request:
         outcome = self._outcomes[part.sizes]
-        if outcome.out_of_memory:
+        if outcome.is_too_large:
             return replace(request, too_large=request.too_large | {part.sizes})
         if outcome.left_open and part.focus is not None:
             growth = request.growth.get(part.focus, 1) * _GROWTH
@@ -111,49 +112,72 @@ class WorkloadValues:
         return request
 
     def _judge(self, part: Part) -> Iterator[Trial]:
-        op, ledger = self._op, Ledger(self._op)
-        outcome = self._outcomes[part.sizes] = _Outcome()
-        is_deep = self._ledger.products >= DEEP_PRODUCTS
-        specs = (TensorSpec(FAN_IN_SCALED) if is_deep else PLAIN,)
-        pick, configs = 0, 1
-        while pick < configs and not ledger.gaps:
-            case = Case(self._slicer.params(part.sizes), self.case.dtype, specs=specs, config=pick)
-            trial = self._trial(case, part.need, None if pick else frozenset())
-            is_slice = part.sizes != self._slicer.whole
-            new = triage(op, trial).new
-            if is_slice and {finding.kind for finding in new} == {Kind.EXCEPTION}:
-                # A slice may break a rule between sizes that the ranges and the workload both keep.
-                trial = replace(trial, findings=(), unchecked=new[0].message)
-            elif is_slice:
-                trial = replace(trial, slice_of=label_of(self.case))
-            outcome.out_of_memory |= trial.out_of_memory
+        ledger, outcome = Ledger(self._op), _Outcome()
+        self._outcomes[part.sizes] = outcome
+        for trial in self._under_each_config(part):
+            if part.sizes != self._slicer.whole:
+                trial = self._as_slice(trial)
             ledger.add_case(trial)
             self._ledger.add_launches(trial)
-            if not trial.unchecked:
-                yield trial
+            if trial.unchecked:
+                # A kernel that runs out where the judge was known to fit is not helped by a cut.
+                is_estimated = part.need < self._cap.most_bytes
+                outcome.is_too_large = trial.out_of_memory and not (trial.called and is_estimated)
+                break
+            yield trial
             for launch in trial.launches:
                 outcome.launches |= launch_names(launch.kernel, launch.candidates)
-                configs = max(configs, len(launch.candidates))
             outcome.was_stopped |= trial.error is not None or trial.fatal
-            pick += 1
         outcome.left_open = left_open(Claim(self.case.dtype, does_work=False), ledger)
 
-    def _trial(self, case: Case, need: int, caught: Planted | None) -> Trial:
-        device, most = self._platform.device, self._cap.most_bytes
+    def _under_each_config(self, part: Part) -> Iterator[Trial]:
+        is_deep = self._ledger.products >= DEEP_PRODUCTS
+        specs = (TensorSpec(FAN_IN_SCALED) if is_deep else PLAIN,)
+        case = Case(self._slicer.params(part.sizes), self.case.dtype, specs=specs)
+        yield (first := self._trial(case, part.need, caught=frozenset()))
+        configs = max((len(launch.candidates) for launch in first.launches), default=1)
+        keeps_bits = bool(first.values) and not first.findings
+        for pick in range(1, configs):
+            other = replace(case, config=pick)
+            if keeps_bits:  # the bits that have passed need no reference, which costs most
+                with self._within_the_cap(part.need):
+                    trial = self._attempt(self._op.unjudged, other, Effort.HASTY, None)
+                is_whole = trial.values and not (trial.findings or trial.unchecked)
+                keeps_bits = bool(is_whole) and not difference(first.values, trial.values)
+            if keeps_bits:
+                yield replace(trial, evidence=Evidence(), is_memory_checked=first.is_memory_checked)
+            else:
+                yield self._trial(other, part.need, caught=None)
+
+    def _as_slice(self, trial: Trial) -> Trial:
+        new = triage(self._op, trial).new
+        if {finding.kind for finding in new} == {Kind.EXCEPTION}:
+            # A slice may break a rule between sizes that the ranges and the workload both keep.
+            return replace(trial, findings=(), unchecked=new[0].message)
+        return replace(trial, slice_of=label_of(self.case))
+
+    @contextlib.contextmanager
+    def _within_the_cap(self, need: int) -> Iterator[None]:
+        device = self._platform.device
         with (
             memory.one_at_a_time(device) if need > _LEAST_LIMIT else contextlib.nullcontext(),
             isolation.patience(_PATIENCE_S),
-            memory.capped(most + _LEAST_LIMIT, device),
+            memory.capped(self._cap.most_bytes + _LEAST_LIMIT, device),
         ):
-            trial = self._attempt(case, Effort.SURE, caught)
-            if not (trial.mismatches and triage(self._op, trial).new) or 2 * need > most:
+            yield
+
+    def _trial(self, case: Case, need: int, caught: Planted | None) -> Trial:
+        op = self._op
+        with self._within_the_cap(need):
+            trial = self._attempt(op, case, Effort.SURE, caught)
+            if not (trial.mismatches and triage(op, trial).new) or 2 * need > self._cap.most_bytes:
                 return trial
             # Tracing it to a line takes more memory, and must not lose the finding.
-            traced = self._attempt(case, Effort.DIAGNOSED, None)
-            return traced if triage(self._op, traced).new else trial
+            traced = self._attempt(op, case, Effort.DIAGNOSED, None)
+            return traced if triage(op, traced).new else trial
 
-    def _attempt(self, case: Case, effort: Effort, caught: Planted | None) -> Trial:
-        op, platform, blank = self._op, self._platform, Trial(Sample(case, []))
+    def _attempt(self, op: Op, case: Case, effort: Effort, caught: Planted | None) -> Trial:
+        platform, blank = self._platform, Trial(Sample(case, []))
         try:
             sample = build_sample(op, case, platform.device)
             trial = run_trial(op, sample, platform, effort=effort, caught=caught)
@@ -165,7 +189,7 @@ class WorkloadValues:
             return replace(blank, unchecked=f"one call takes this CPU over {_PATIENCE_S:g} s")
         return trial
 
-    def _left_open(self, plan: Plan) -> list[str]:
+    def _left_open(self, plan: WorkloadPlan) -> list[str]:
         reasons, launched = list(plan.obstacles), set[str]()
         for part in plan.parts:
             outcome = self._outcomes[part.sizes]
@@ -188,7 +212,7 @@ class WorkloadValues:
         pairs = zip(self._slicer.axes, sizes, strict=True)
         return ", ".join(f"{axis.name}={size}" for axis, size in pairs)
 
-    def _described(self, plan: Plan) -> SlicedWorkload:
+    def _described(self, plan: WorkloadPlan) -> SlicedWorkload:
         cuts = []
         for at, axis in enumerate(self._slicer.axes):
             largest = max(part.sizes[at] for part in plan.parts)
