@@ -1,5 +1,6 @@
 """The GPU path of `bench`, run in this process on CPU tensors with a stand-in for the card."""
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -78,8 +79,8 @@ def in_this_process(work, jobs, on_progress=None, wanted=lambda job: True, **opt
 
 def on_cpu(function):
     def call(*arguments):
-        if function is at_workload and "cached" in str(arguments[-1]):
-            return SpotCheck(arguments[0].ledger)  # as if the judge had missed it
+        if function is at_workload and re.search("cached|hungry", str(arguments[-1])):
+            return SpotCheck(arguments[0].ledger)  # as if their faults showed only in timing
         return function(*("cpu" if argument == "cuda" else argument for argument in arguments))
 
     return call

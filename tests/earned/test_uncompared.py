@@ -61,7 +61,7 @@ def test_the_broken_op_fails_and_its_twin_does_not(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ndarray", "another_mask"])
 def test_an_exported_script_tells_the_broken_op_from_its_twin(name, in_tmp):
-    op = replace(load(f"{CASES}::{name}_broken"), params={"n": [100]})
+    op = replace(load(f"{CASES}::{name}_broken"), params={"n": (100,)})
     [failure] = search(op, op.dtypes[0], probes=False).failures
     script = to_script(op, read_bundle(Path(failure.bundle)))
     with pytest.raises(AssertionError, match=re.escape(failure.finding.subject)):

@@ -95,8 +95,8 @@ def test_a_rounding_boundary_may_go_either_way_but_no_other_value(in_tmp):
 )
 def test_values_that_are_not_finite(actual, expected, passes):
     def judge():
-        x = torch.tensor([expected, 0.0], dtype=torch.float16)
-        kg.assert_matches(lambda x: x.new_tensor([actual, 0.0]), lambda x: x.clone(), {"x": x})
+        x = torch.tensor([expected, 1.0], dtype=torch.float16)
+        kg.assert_matches(lambda x: x.new_tensor([actual, 1.0]), lambda x: x.clone(), {"x": x})
 
     if passes:
         assert judge() is None
