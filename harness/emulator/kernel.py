@@ -40,6 +40,7 @@ class Kernel:
         self.atomics = lines_of(op for op in flow.accesses if op.name in ATOMICS)
         self.name: str = flow.name
         self.lines: frozenset[SourceLine] = lines_of(flow.operations)
+        self.call_lines = frozenset(line for op in flow.operations for line in op.callers)
         self._written = flow.pointed_to(op for op in flow.accesses if op.name in WRITES)
         self._signalled = flow.pointed_to(flow.signals)
         self.writes = self._written - {ANY_MEMORY}

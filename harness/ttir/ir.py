@@ -53,6 +53,7 @@ class Operation:
     results: list[Value] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     source: SourceLine | None = None  # the innermost frame outside Triton's own library
+    callers: tuple[SourceLine, ...] = ()  # the other frames: the calls that it was inlined through
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.source}>"
@@ -116,6 +117,7 @@ class Module:
                 values(old.results),
                 regions,
                 old.source,
+                old.callers,
             )
             for result in op.results:
                 result.op = op

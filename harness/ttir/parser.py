@@ -126,7 +126,8 @@ class _Parser:
         op.results = [
             self.define(name, type_, op) for name, type_ in zip(names, types, strict=True)
         ]
-        op.source = self.locations.source(location)
+        if frames := self.locations.frames(location):
+            op.source, op.callers = frames[0], frames[1:]
 
     def region(self) -> Region:
         outer, self.scope = self.scope, self.scope.copy()

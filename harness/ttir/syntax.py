@@ -124,22 +124,23 @@ class Locations:
 
     def __init__(self, aliases: dict[str, str]) -> None:
         self._aliases = aliases
-        self._resolved: dict[str, SourceLine | None] = {}
+        self._resolved: dict[str, tuple[SourceLine, ...]] = {}
 
     def source(self, location: str) -> SourceLine | None:
-        if location not in self._resolved:
-            self._resolved[location] = None  # ends a cycle of aliases
-            self._resolved[location] = self._first_frame(location)
-        return self._resolved[location]
+        return next(iter(self.frames(location)), None)
 
-    def _first_frame(self, location: str) -> SourceLine | None:
-        # A call site is written callee first, so the first frame is the innermost.
-        for frame in _frames(location):
-            if isinstance(frame, SourceLine):
-                return frame
-            if found := self.source(self._aliases.get(frame, "")):
-                return found
-        return None
+    def frames(self, location: str) -> tuple[SourceLine, ...]:
+        """The innermost first, as a call site is written."""
+        if location not in self._resolved:
+            self._resolved[location] = ()  # ends a cycle of aliases
+            found: list[SourceLine] = []
+            for frame in _frames(location):
+                if isinstance(frame, SourceLine):
+                    found.append(frame)
+                else:
+                    found += self.frames(self._aliases.get(frame, ""))
+            self._resolved[location] = tuple(dict.fromkeys(found))
+        return self._resolved[location]
 
 
 @lru_cache(maxsize=16384)

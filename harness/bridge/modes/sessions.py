@@ -57,6 +57,7 @@ class Launch:
     allows_dry_run: bool = False
     lines: frozenset[SourceLine] = frozenset()  # all these are empty on a real GPU
     lines_reached: frozenset[SourceLine] = frozenset()
+    call_lines: frozenset[SourceLine] = frozenset()  # of calls whose bodies are among the `lines`
     modelled_dots: frozenset[SourceLine] = frozenset()  # that had the card's own accumulation
     atomics: frozenset[SourceLine] = frozenset()
     integers: dict[str, int] = field(default_factory=dict, hash=False)  # among its arguments
@@ -215,6 +216,7 @@ class EmulatedSession(Session):
                 races_checked=stats.races_checked,
                 lines=kernel.lines,
                 lines_reached=stats.lines_reached,
+                call_lines=kernel.call_lines,
                 modelled_dots=kernel.modelled_dots & stats.lines_reached,
                 atomics=kernel.atomics & stats.lines_reached,
                 integers={name: value for name, value in named.items() if type(value) is int},

@@ -3,9 +3,11 @@
 import ast
 import linecache
 from collections.abc import Collection, Iterator
-from typing import TypeGuard
+from typing import Final, TypeGuard
 
 from kernelgauge.model.findings import SourceLine
+
+_LEAVE_NO_CODE: Final = ("static_", "multiple_of", "max_contiguous", "max_constancy")
 
 
 def never_compiled(compiled: Collection[SourceLine]) -> set[SourceLine]:
@@ -43,13 +45,13 @@ def _left_out(function: ast.FunctionDef, compiled: set[int]) -> Iterator[int]:
 
 
 def _makes_code(node: ast.AST) -> TypeGuard[ast.stmt]:
-    """A plain copy, a constexpr or a static assertion leaves no IR even where it is compiled."""
+    """A plain copy, a constexpr, a hint or a static assertion leaves no IR even if compiled."""
     if not isinstance(node, ast.Assign | ast.AugAssign | ast.Expr | ast.Return):
         return False
     if isinstance(node, ast.AugAssign):
         return True
     parts = list(ast.walk(node))
     calls = [ast.unparse(part.func) for part in parts if isinstance(part, ast.Call)]
-    if any(call.rpartition(".")[2].startswith("static_") for call in calls):
+    if any(call.rpartition(".")[2].startswith(_LEAVE_NO_CODE) for call in calls):
         return False
     return bool(calls) or any(isinstance(part, ast.BinOp | ast.Compare) for part in parts)

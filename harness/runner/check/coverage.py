@@ -44,6 +44,7 @@ class SearchCoverage:
         self.add_launches(trial)
         for launch in trial.launches:
             result.lines |= launch.lines
+            result.call_lines |= launch.call_lines
             result.lines_reached |= launch.lines_reached
             result.configs.update(f"{launch.kernel}: {config}" for config in launch.configs)
             if not (launch.trial or trial.unchecked):

@@ -35,6 +35,7 @@ class DtypeResult:
     error: str | None = None
     outputs: dict[str, OutputCoverage] = field(default_factory=dict)
     lines: set[SourceLine] = field(default_factory=set)
+    call_lines: set[SourceLine] = field(default_factory=set)  # compiled too, and inlined away
     lines_reached: set[SourceLine] = field(default_factory=set)
     configs: set[str] = field(default_factory=set)
     configs_reached: set[str] = field(default_factory=set)
@@ -140,7 +141,7 @@ class OpResult:
     @property
     def lines_never_reached(self) -> list[SourceLine]:
         lines = {line for part in self.parts for line in part.lines}
-        lines |= never_compiled(lines)
+        lines |= never_compiled(lines.union(*(part.call_lines for part in self.parts)))
         lines -= {line for part in self.parts for line in part.lines_reached}
         return sorted(lines, key=lambda line: (line.file, line.line))
 

@@ -25,9 +25,17 @@ def twins(kernel, reference, builder=None, **options):
 
 
 @triton.jit
+def _product(x, factor):
+    return x * factor
+
+
+@triton.jit
 def _scale(x_ptr, out_ptr, last_ptr, n, factor):
     at = tl.program_id(0) * 32 + tl.arange(0, 32)
-    tl.store(out_ptr + at, tl.load(x_ptr + at, mask=at < n) * factor, mask=at < n)
+    x = tl.load(x_ptr + at, mask=at < n)
+    if factor is not None:  # it is compiled, though its line leaves no operation of its own
+        x = _product(x, factor)
+    tl.store(out_ptr + at, x, mask=at < n)
     if last_ptr is not None:
         tl.store(last_ptr, tl.program_id(0))
 
