@@ -185,3 +185,15 @@ def test_a_kernel_that_runs_out_of_memory_at_its_workload_is_not_passed_on_slice
 
     result = checked(hungry, workloads=[{"rows": 128, "cols": 64}])
     assert result.status == "unchecked" and "out of memory" in result.unchecked[0]
+
+
+def test_a_state_that_starts_as_zeros_is_judged_in_a_second_step():
+    def builder(make, rows, cols):
+        return {"total": torch.zeros(rows, cols), **matrix(make, rows, cols)}
+
+    def forgetful(total, x):
+        total[:, 2048:] = 0
+        total += x
+
+    result = checked(forgetful, lambda total, x: total.add_(x), builder, mutates=["total"], steps=5)
+    assert [failure.finding.step for failure in result.failures] == [2]

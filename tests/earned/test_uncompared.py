@@ -121,6 +121,10 @@ UNCHECKED = {
         lambda: declare(lambda x: NumpyDouble.apply(x), None, with_grad, properties=[is_doubled]),
         "x.grad cannot be compared: there is no reference, and no exact run",
     ),
+    "a kernel with no gradient, and no reference": (
+        lambda: declare(lambda x: x.detach() * 2, None, with_grad, properties=[is_doubled]),
+        "x.grad cannot be compared: the kernel is not differentiable",
+    ),
     "a reference with no gradient": (
         lambda: declare(double, lambda x: x.detach() * 2, with_grad),
         "x.grad cannot be compared: the reference is not differentiable",
@@ -157,6 +161,24 @@ def test_an_integer_that_rounding_decides_everywhere_is_unchecked():
     assert result.unchecked == [
         "an error of 1 in half of the elements would pass for result[1] in float32"
     ]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: x > 0,
+        lambda x: torch.complex(x.float(), -x.float()),
+        lambda x: x.clamp(-400, 400).to(torch.float8_e4m3fn),
+        lambda x: x.clamp(-400, 400).to(torch.float8_e5m2),
+        lambda x: (x > 0).to(torch.uint8) * 255,
+        lambda x: x.double(),
+        lambda x: len(x),
+        lambda x: x.to_sparse(),
+    ],
+)
+def test_errors_can_be_planted_in_each_type_of_result(convert):
+    result = search(declare(*[beside_double(convert)] * 2), examples=8, probes=False)
+    assert result.status == "passed", result
 
 
 def test_an_output_that_is_rightly_zero_passes_beside_another():

@@ -13,8 +13,10 @@ from triton._C import libtriton
 from triton.runtime.cache import get_cache_manager
 
 from kernelgauge.bridge.triton import annotations, frontend
+from kernelgauge.bridge.triton.child import COMPILE_LIMIT_S
 from kernelgauge.bridge.triton.description import describe
 from kernelgauge.bridge.triton.frontend import SCHEDULING_OPTIONS, Lowered
+from kernelgauge.model.pauses import own_work
 
 _FILE_NAME = "kernelgauge-ttir.json"
 
@@ -22,18 +24,23 @@ _FILE_NAME = "kernelgauge-ttir.json"
 def lower_cached(source: Any, backend: Any, options: Any) -> Lowered:
     """`frontend.lower`, from disk if it has been done before and the kernel can be described."""
     if (description := describe(source)) is None:
-        return frontend.lower(source, backend, options)
+        return _lower(source, backend, options)
     settings = vars(options)
     shared = {name: settings[name] for name in sorted(settings.keys() - SCHEDULING_OPTIONS)}
     kernel = (toolchain(), description)
     any_schedule, this_schedule = digest(kernel, shared), digest(kernel, settings)
     lowered = _read(any_schedule) or _read(this_schedule)
     if lowered is None:
-        lowered = frontend.lower(source, backend, options)
+        lowered = _lower(source, backend, options)
         key = this_schedule if lowered.reads_scheduling else any_schedule
         with contextlib.suppress(OSError):  # a read-only cache costs only time
             get_cache_manager(key).put(json.dumps(asdict(lowered)), _FILE_NAME, binary=False)
     return lowered
+
+
+def _lower(source: Any, backend: Any, options: Any) -> Lowered:
+    with own_work(COMPILE_LIMIT_S):
+        return frontend.lower(source, backend, options)
 
 
 def _read(key: str) -> Lowered | None:

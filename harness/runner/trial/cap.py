@@ -60,11 +60,11 @@ class Cap:
         plan = DryRunPlan(op, params, dtype, self.gpu)
         if (size := size_of_inputs(plan)) is None:
             return self.most_bytes
-        if _bytes_needed(size, dtype) <= self.most_bytes:
+        if op.steps * _bytes_needed(size, dtype) <= self.most_bytes:
             size = with_reference(plan, size, _MOST_OPERATORS)
         too_slow = size.operators > _MOST_OPERATORS
         too_slow = too_slow or size.flops > _FLOPS_PER_BYTE * self.most_bytes
-        need = _bytes_needed(size, dtype)
+        need = op.steps * _bytes_needed(size, dtype)
         return None if need > self.most_bytes or (too_slow and self.bounds_time) else need
 
 

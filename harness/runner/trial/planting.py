@@ -56,9 +56,8 @@ def _delivered(record: CallRecord) -> list[str]:
     names = list(outputs.values) if oracle is None else record.expected_names(oracle)
     if not record.backward_ended:
         names = [name for name in names if not name.endswith(GRAD)]
-    elif outputs.is_differentiable and not (oracle or outputs).gradients:
-        given = differentiable(outputs.inputs)
-        names += [path + GRAD for path, tensor in given.items() if tensor.numel()]
+    elif not (oracle or outputs).gradients:
+        names += _gradients_left_out(record)
     delivered = []
     for name in names:
         value = (oracle or outputs).values.get(name, torch.ones(()))
@@ -66,6 +65,19 @@ def _delivered(record: CallRecord) -> list[str]:
         if has_elements or not can_be_compared(value):
             delivered.append(name)
     return delivered
+
+
+def _gradients_left_out(record: CallRecord) -> list[str]:
+    """Those that the kernel has and the reference lacks, or else that the builder asks for."""
+    outputs = record.outputs
+    given = {path: x for path, x in differentiable(outputs.inputs).items() if x.numel()}
+    if outputs.is_differentiable:
+        return [path + GRAD for path in given]
+    results = tensors(outputs.values).values()
+    if record.oracle is None and any(x.is_floating_point() and x.numel() for x in results):
+        # A module's parameters require grad whether or not the op is meant for training.
+        return [path + GRAD for path, x in given.items() if not isinstance(x, torch.nn.Parameter)]
+    return []
 
 
 def _is_known_wrong(record: CallRecord, name: str) -> bool:
@@ -91,6 +103,8 @@ def _obstacle(record: CallRecord, name: str) -> str | None:
         return None
     if record.oracle is not None and name not in record.oracle.values:
         return "the reference is not differentiable. Drop `grad=True` if that is meant"
+    if record.oracle is None and name not in record.outputs.values:
+        return "the kernel is not differentiable. Drop `grad=True` if that is meant"
     if record.derivatives is not None and (reason := record.derivatives.obstacle(name)):
         return f"there is no reference, and no exact run to differentiate, since {reason}"
     return None

@@ -58,7 +58,7 @@ def _rough_need(op: Op, small: Case, most: dict[str, Any], platform: Platform) -
 
 def _refusal(op: Op, question: tuple[torch.dtype, Cap]) -> Iterator[str]:
     """Empty if the largest case fits."""
-    dtype, cap = question
+    (dtype, cap), op = question, replace(op, steps=1)
     most = Schedule(op, dtype, 0).opening_params()[-1]
     if cap.need(op, most, dtype) is not None:
         yield ""

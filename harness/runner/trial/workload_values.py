@@ -37,6 +37,7 @@ _LEAST_LIMIT: Final = GIB  # libraries that a first call loads need memory too
 _GROWTH: Final = 4
 _MOST_GROWTH: Final = 64
 _MOST_PLANS: Final = 32
+_MOST_STEPS: Final = 2  # a state often starts as zeros, so the first step cannot show it misread
 
 
 @dataclass
@@ -50,7 +51,7 @@ class _Outcome:
 
 
 class WorkloadValues:
-    """Only an op's first step is run, and on normal values."""
+    """An op's first two steps are run, on normal values."""
 
     def __init__(
         self,
@@ -65,10 +66,11 @@ class WorkloadValues:
 
         A baseline is `planned_as` the op that it stands in for, and its own code is not traced.
         """
-        self._planned = replace(planned_as or ledger.op, steps=1)
+        steps = min(ledger.op.steps, _MOST_STEPS)
+        self._planned = replace(planned_as or ledger.op, steps=steps)
         self._traces = planned_as in (None, ledger.op)
         self._ledger, self._ref, self.case, self._platform = ledger, ref, case, platform
-        self._op = op = replace(ledger.op, steps=1)
+        self._op = op = replace(ledger.op, steps=steps)
         self._slicer = Slicer(op, case.params)
         is_emulated = bridge.Engine.EMULATOR in ledger.engines
         self._cap = Cap.on(platform, cap_gib, is_emulated=is_emulated).within_free_memory()
