@@ -104,12 +104,13 @@ def test_a_slice_that_the_op_refuses_is_tried_with_larger_other_sizes():
     assert result.workloads_sliced[0].slices[0] == "rows=8192, cols=128", result
 
 
-def test_an_op_that_refuses_every_slice_of_a_size_is_not_passed():
+@pytest.mark.parametrize("cap", [0.25, 0.01])
+def test_an_op_that_refuses_every_slice_of_a_size_is_not_passed(cap):
     def native(x):
         assert x.shape[1] <= 2048, "too wide"
         return torch.from_numpy(x.numpy() * 2)
 
-    result = checked(native)
+    result = checked(native, memory_cap=cap)
     assert result.status == "unchecked" and "too wide" in result.unchecked[0]
 
 

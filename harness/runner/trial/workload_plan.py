@@ -27,6 +27,7 @@ _CHEAP_BYTES: Final = 64 << 20
 class Request:
     workload: int  # its index among the op's
     dtype: torch.dtype
+    steps: int
     cap: Cap
     traces: bool  # which code the workload runs
     too_large: frozenset[Sizes] = frozenset()  # these ran out of memory, whatever the estimate
@@ -51,7 +52,7 @@ class WorkloadPlan:
 
 def plans(op: Op, request: Request) -> Iterator[WorkloadPlan]:
     """First by sizes alone, and then with the slices that it takes to run all the code."""
-    planner = _Planner(op, request)
+    planner = _Planner(replace(op, steps=request.steps), request)
     if (need := planner.need(planner.slicer.whole)) is not None:
         yield WorkloadPlan((Part(planner.slicer.whole, need),), is_traced=True)
         return
@@ -95,7 +96,15 @@ class _Planner:
         return WorkloadPlan(tuple({part.sizes: part for part in parts}.values()))
 
     def _slice(self, focus: Focus) -> Part | None:
-        slicer, growth = self.slicer, self._request.growth.get(focus, 1)
+        """The focus is never cut to make room for growth, since the trouble may lie just there."""
+        plain = self._slice_with(focus, growth=1)
+        grown = self._slice_with(focus, self._request.growth.get(focus, 1))
+        if plain and grown and all(grown.sizes[at] >= plain.sizes[at] for at in focus):
+            return grown
+        return plain
+
+    def _slice_with(self, focus: Focus, growth: int) -> Part | None:
+        slicer = self.slicer
         around, thinnest = slicer.around(focus, growth), slicer.thinnest(focus, growth)
         if self.need(around[0]) is None and self.need(thinnest[-1]) is None:
             candidates: Iterable[Sizes] = slicer.cuts(focus, growth)

@@ -66,11 +66,10 @@ class WorkloadValues:
 
         A baseline is `planned_as` the op that it stands in for, and its own code is not traced.
         """
-        steps = min(ledger.op.steps, _MOST_STEPS)
-        self._planned = replace(planned_as or ledger.op, steps=steps)
+        self._planned = planned_as or ledger.op
         self._traces = planned_as in (None, ledger.op)
         self._ledger, self._ref, self.case, self._platform = ledger, ref, case, platform
-        self._op = op = replace(ledger.op, steps=steps)
+        self._op = op = replace(ledger.op, steps=min(ledger.op.steps, _MOST_STEPS))
         self._slicer = Slicer(op, case.params)
         is_emulated = bridge.Engine.EMULATOR in ledger.engines
         self._cap = Cap.on(platform, cap_gib, is_emulated=is_emulated).within_free_memory()
@@ -80,7 +79,7 @@ class WorkloadValues:
     def trials(self) -> Iterator[Trial]:
         """Call this inside `platform.host(op)`. The ledger is told once all have been taken."""
         index = next(at for at, w in enumerate(self._op.workloads) if w.params is self.case.params)
-        request = Request(index, self.case.dtype, self._cap, self._traces)
+        request = Request(index, self.case.dtype, self._op.steps, self._cap, self._traces)
         for _ in range(_MOST_PLANS):
             plan = self._plan(request)
             revised = request
