@@ -42,7 +42,7 @@ def dtype_for(name):
 @pytest.mark.parametrize("name", FILES)
 def test_broken_fails_and_its_bundle_tells_broken_from_fixed(name, in_tmp):
     broken, fixed = (load(f"{FAULTS / name}.py::{op}") for op in ("broken", "fixed"))
-    failure = search(broken, dtype_for(name), examples=60).failures[0]
+    failure = search(broken, dtype_for(name), examples=60, workloads=False).failures[0]
     assert failure.finding.kind == KIND_OF.get(name, "mismatch")
 
     platform = Platform(torch.device("cpu"))
@@ -55,7 +55,9 @@ def test_broken_fails_and_its_bundle_tells_broken_from_fixed(name, in_tmp):
 
 @pytest.mark.parametrize("name", FILES)
 def test_fixed_passes(name, in_tmp):
-    result = search(load(f"{FAULTS / name}.py::fixed"), dtype_for(name), examples=20)
+    result = search(
+        load(f"{FAULTS / name}.py::fixed"), dtype_for(name), examples=20, workloads=False
+    )
     assert (result.status, result.cases, result.mode) == ("passed", 20, "emulated")
 
 

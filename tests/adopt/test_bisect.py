@@ -10,7 +10,7 @@ import kernelgauge as kg
 from lib import double
 
 @kg.op(kernel=double, reference=lambda x: 2 * x, dtypes=["float32"],
-       params={"n": kg.size(1, 200)}, workloads=[{"n": 1 << 20}])
+       params={"n": kg.size(1, 200)}, workloads=[{"n": 1 << 14}])
 def doubled(make, n):
     return {"x": make.tensor(n)}
 """

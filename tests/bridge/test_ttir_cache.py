@@ -124,8 +124,9 @@ EDITS = {
     "class": ("class CONFIG:\n    scale = VALUE", "C.scale"),
     "module": (SETTINGS + "CONFIG = settings", "C.scale"),
     "global object": (
-        FROZEN.format("", "scale = VALUE") + "\nG = tl.constexpr(CONFIG)\nCONFIG = 0",
-        "G.scale",
+        FROZEN.format("", "scale = VALUE") + "\nG = tl.constexpr(CONFIG)\nCONFIG = 0\n"
+        "@triton.constexpr_function\ndef scale_of(config):\n    return config.scale",
+        "scale_of(G)",
     ),
     "inherited attribute of a global's class": (
         "class B:\n    scale = VALUE\nclass D(B):\n    pass\n"

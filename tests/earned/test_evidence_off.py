@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 # Each op is right. Importing the file switches off the source that the op is named after, for it.
 OPS = """
 import sys
+import torch._dynamo  # once, and not in the worker of each op
 import triton
 import triton.language as tl
 from kernelgauge.runner.check import cases

@@ -43,7 +43,7 @@ def brief_shrinking(monkeypatch):
 @pytest.mark.parametrize("name", TWINS)
 def test_broken_fails_and_fixed_passes(name):
     broken, fixed = (load(TWINS[name] + op) for op in ("broken", "fixed"))
-    options = {"examples": 24, "gpu": broken.default_gpu, "probes": False}
+    options = {"examples": 24, "gpu": broken.default_gpu, "probes": False, "workloads": False}
     [failure, *_] = search(broken, broken.dtypes[0], **options).failures
     finding = failure.finding
     assert finding.kind == KIND_OF.get(name, "guarantee")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import torch
 
-from kernelgauge.call import differentiable, mutated
+from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.allowance import all_finite, as_numbers
 from kernelgauge.judge.compare import Comparison
@@ -120,7 +120,7 @@ def _planted(record: CallRecord, name: str, caught: Planted) -> Evidence:
     is_paired = record.judgement is None or name in record.comparisons
     if not (isinstance(actual, torch.Tensor) and is_paired):
         return Evidence()
-    before = tensors(mutated(record.op, record.before)).get(name)
+    before = record.mutated_before.get(name)
     plants = [plant for plant in plants_for(actual, before) if (family(name), plant) not in caught]
     errors = [plant for plant in plants if _is_an_error(record, name, plant, before)]
     if not errors and not any(output == family(name) for output, _ in caught):

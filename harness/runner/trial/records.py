@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from kernelgauge import bridge
+from kernelgauge.call import mutated
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.planted import Plant
@@ -50,6 +51,11 @@ class CallRecord:
     def before(self) -> dict[str, Any]:
         """The inputs as they were built, which no kernel has seen."""
         return self.sample.steps[self.step - 1]
+
+    @cached_property
+    def mutated_before(self) -> dict[str, torch.Tensor]:
+        """The tensors of the `mutates` inputs among those."""
+        return tensors(mutated(self.op, self.before))
 
     @property
     def reference(self) -> Outputs | None:
