@@ -19,6 +19,9 @@ def write(folder, files):
 def edit(file, old, new):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
+    # Python's cached bytecode misses an edit of the same size within the same second.
+    for cached in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
+        cached.unlink()
 
 
 def git(folder, *arguments):
