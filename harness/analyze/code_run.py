@@ -20,9 +20,8 @@ class CodeRun:
 
     launches: set[str] = field(default_factory=set)  # kernels, and each with each of its configs
     lines: set[str] = field(default_factory=set)  # that compute floats or touch memory
-    guessed: bool = (
-        False  # the wrapper was given made-up values, and may run other code on real ones
-    )
+    # The wrapper was given made-up values, and may run other code on real ones.
+    guessed: bool = False
 
     @property
     def parts(self) -> set[str]:

@@ -78,6 +78,11 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     return False
 
 
+def leaves_unchecked(error: BaseException) -> bool:
+    """Whether the error is the machine's or the harness's, and says nothing of the kernel."""
+    return isinstance(error, Unsupported) or is_out_of_memory(error)
+
+
 def _is_from_cpu_allocator(error: BaseException) -> bool:
     """Torch has no type for this error, but stamps it with the C++ file that threw it.
 

@@ -13,7 +13,7 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
-from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.errors import describe, leaves_unchecked
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.runner.changes.fingerprint import InDoubt
@@ -66,9 +66,9 @@ def _outcome(run: Callable[..., Any], op: Op, sample: Sample, platform: Platform
     """A fault is an outcome too, since an op that had it before the change is unchanged."""
     try:
         return run(op, sample, platform)
-    except (Unsupported, MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if leaves_unchecked(error):
+            raise
         return type(error).__name__
 
 

@@ -16,6 +16,7 @@ from kernelgauge.model.errors import (
     describe,
     finding_of,
     is_out_of_memory,
+    leaves_unchecked,
     raised_at,
 )
 from kernelgauge.model.findings import Finding, Kind
@@ -48,7 +49,7 @@ def finding_of_error(error: BaseException) -> Finding:
 
 
 def unchecked_for(trial: Trial, error: BaseException) -> Trial:
-    """For an error that is the machine's or the harness's, and says nothing of the kernel."""
+    """`trial`, stopped by an error for which `leaves_unchecked` holds."""
     is_memory = isinstance(error, NoMemory) or is_out_of_memory(error)
     reason = str(error) if isinstance(error, Unsupported) else f"out of memory: {describe(error)}"
     return replace(trial, unchecked=reason, out_of_memory=is_memory)
@@ -170,7 +171,7 @@ class KernelRun:
             return trial
         if self._context_lost:
             finding = self._context_lost.finding
-        elif isinstance(error, Unsupported) or is_out_of_memory(error):
+        elif leaves_unchecked(error):
             return unchecked_for(trial, error)
         else:
             finding = at_step(self._op, self.sample, finding_of_error(error), self._step)

@@ -10,7 +10,7 @@ from kernelgauge.model.op import Op, dtype_name, format_params, without_addresse
 from kernelgauge.model.options import Known
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.triage import Triage, triage
+from kernelgauge.runner.trial.triage import triage
 
 _MOST_GAPS: Final = 3  # from the cases of one search, which mostly repeat one another
 
@@ -50,13 +50,13 @@ class Ledger:
         self.engines.update(launch.engine for launch in trial.launches)
         self.allows_dry_run |= any(launch.allows_dry_run for launch in trial.launches)
 
-    def add_case(self, trial: Trial) -> Triage:
-        verdict = triage(self.op, trial)
+    def add_case(self, trial: Trial) -> None:
         self.add_launches(trial)
         if trial.unchecked:
             if len(self.gaps) < _MOST_GAPS:
                 self.add_gap(trial.unchecked)
-            return verdict
+            return
+        verdict = triage(self.op, trial)
         self.cases += 1
         self.evidence |= trial.evidence
         self.products = max(self.products, trial.products)
@@ -71,7 +71,6 @@ class Ledger:
                 self.survived.update(verdict.applicable)
         if trial.is_assumed:
             self.assumed.update(verdict.known)
-        return verdict
 
     def add_guarantee(self, trial: Trial) -> None:
         guarantee = trial.sample.case.guarantee

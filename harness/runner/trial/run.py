@@ -7,7 +7,7 @@ from typing import Any
 from kernelgauge.bridge import Fill
 from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import NoMemory, Unsupported, is_out_of_memory
+from kernelgauge.model.errors import NoMemory, leaves_unchecked
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
@@ -68,7 +68,7 @@ def run_trial(
             return judge(repeats.run(None))
         return _with_bands(op, repeats, judge, effort)
     except Exception as error:
-        if isinstance(error, Unsupported) or is_out_of_memory(error):
+        if leaves_unchecked(error):
             return unchecked_for(trial, error)
         raise
 

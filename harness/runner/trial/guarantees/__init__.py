@@ -12,7 +12,7 @@ from typing import Any
 from kernelgauge.dispatch.tracing import without_recompile_limit
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import PLAIN, Case, Sample
-from kernelgauge.model.errors import Unsupported, is_out_of_memory
+from kernelgauge.model.errors import leaves_unchecked
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
@@ -58,7 +58,7 @@ def run_sample(
             fault.trial, sample=replace(sample, case=replace(sample.case, guarantee=None))
         )
     except Exception as error:
-        if not (isinstance(error, Unsupported) or is_out_of_memory(error)):
+        if not leaves_unchecked(error):
             raise
         trial = unchecked_for(Trial(sample), error)
     if trial is None:
