@@ -1,7 +1,7 @@
 """The base of the harness's dispatch modes."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import torch
@@ -40,6 +40,15 @@ class DispatchMode(TorchDispatchMode):
         super().__exit__(*exception)
         vars(self)["_stances"].pop().close()
 
+    @contextlib.contextmanager
+    def again(self) -> Iterator[None]:
+        """Turn the mode back on inside its own `__torch_dispatch__`, where torch has it off."""
+        _python_dispatch._push_mode(self)
+        try:
+            yield
+        finally:
+            _python_dispatch._pop_mode()
+
 
 class PassiveMode(DispatchMode):
     """A dispatch mode under which `torch.compile` works as usual."""
@@ -60,8 +69,5 @@ class PassiveMode(DispatchMode):
         self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], device: str = "cpu"
     ) -> Any:
         """Run a library's operator with this mode on, which torch would leave off inside it."""
-        _python_dispatch._push_mode(self)
-        try:
+        with self.again():
             return run_body(op, args, kwargs, device)
-        finally:
-            _python_dispatch._pop_mode()

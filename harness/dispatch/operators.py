@@ -14,7 +14,7 @@ TORCH_NAMESPACES = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     name: str  # with no namespace, overload, in-place underscore or `_foreach_`
     is_view: bool  # changes no value: it makes a view, or alters one in place

@@ -46,6 +46,8 @@ class Site:
 
     def memory(self, runs: Runs) -> np.ndarray:
         storage = runs.region.storage
+        if self.op.attributes.get("refreshes_shadow"):
+            storage.shadow(F32)  # so that it is fetched while it still mirrors the buffer
         return storage.shadow(self.pointee) if self.shadowed else storage.data
 
     def wrote(self, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:

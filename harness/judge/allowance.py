@@ -9,7 +9,10 @@ import numpy as np
 import torch
 
 from kernelgauge.judge.noise.draw import GAIN
-from kernelgauge.judge.oracle import WIDER
+from kernelgauge.judge.shadows import WIDER
+
+FLIPS: Final = 1.5
+"""Times the largest flip of an integer that was seen, since several codes may be packed into it."""
 
 _DEVIATIONS: Final = 8.0
 _ULPS: Final = 2.0
@@ -125,7 +128,7 @@ def allowance(
     own, overflows = _finite_distance(expected if reference is None else reference, expected)
     chaotic, largest = noisy.chaotic, noisy.largest
     if dtype not in WIDER:  # discrete: only what a near tie was seen to change
-        width = own if largest is None else torch.maximum(own, largest)
+        width = own if largest is None else torch.maximum(own, largest * FLIPS)
         return Allowance(width * scale, overflows, chaotic)
 
     outliers, noise = _outliers(expected), 0.0
@@ -137,6 +140,14 @@ def allowance(
         width += torch.maximum(spread, largest * _JUMP)
     own.clamp_(min=_typical(own, outliers).max()).mul_(_REFERENCE_ERRORS)
     return Allowance(torch.maximum(width, own).mul_(scale).nan_to_num_(), overflows, chaotic, noise)
+
+
+def noise_by_element(expected: torch.Tensor, noisy: Spread) -> torch.Tensor:
+    """What the noisy runs allow each element, with no floor from the others."""
+    if noisy.squares is None or noisy.largest is None:
+        return torch.zeros_like(expected)
+    spread = (noisy.squares / noisy.runs).sqrt_().mul_(_DEVIATIONS)
+    return spread if noisy.chaotic is None else spread.masked_fill_(noisy.chaotic, torch.inf)
 
 
 def without_sure_digits(

@@ -7,7 +7,7 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.dispatch.operators import flat
-from kernelgauge.judge.oracle import has_shadow
+from kernelgauge.judge.shadows import has_shadow
 
 
 def _names(text: str) -> frozenset[str]:
@@ -38,6 +38,9 @@ PRODUCTS: Final = _names("""
     mm bmm addmm baddbmm addbmm mv addmv dot vdot _addmm_activation _grouped_mm
     convolution convolution_backward
 """)
+ACCUMULATING: Final = _names("add sub addmm baddbmm addbmm addmv addr addcmul addcdiv")
+"""In place, these carry a sum in memory."""
+
 SUMS: Final = _names("sum nansum mean prod")
 SCANS: Final = _names("cumsum cumprod logcumsumexp")
 SCATTERS: Final = _names("""

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 
 from kernelgauge.judge.allowance import Allowance, all_finite, distance
-from kernelgauge.judge.oracle import WIDER
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.findings import Cause, SourceLine
 
 
@@ -22,10 +22,12 @@ class Comparison:
     cause: Cause | None = None  # of a failure
     # It takes an exact run to see this failure. For logic, `actual` is what that run gave.
     needs_exact_run: bool = False
+    needs_judge: bool = False  # it is a failure of all elements together, and of none alone
     logic: "Comparison | None" = None  # of the exact run with the oracle, if that passed
     is_measured: bool = True  # False if only the part of the allowance that costs no run was used
     diagnosis: str = ""  # sentences on where the failure comes from
     source: SourceLine | None = None
+    approximates: float = 0.0  # the value of that option under which this failure would pass
 
     @cached_property
     def margin(self) -> float:

@@ -10,9 +10,9 @@ from typing import Final
 
 import torch
 
-from kernelgauge.judge.allowance import all_finite, distance
+from kernelgauge.judge.allowance import FLIPS, all_finite, distance
 from kernelgauge.judge.compare import Comparison
-from kernelgauge.judge.oracle import WIDER
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.findings import Cause
 
 _RELATIVE: Final = 2.0**-20  # a constant that was written with seven digits is this far off
@@ -30,7 +30,7 @@ _FEW_WRONG: Final = 0.01
 
 
 def _count_wrong(ratio: torch.Tensor) -> int:
-    """Mostly there are none, which the largest tells five times as soon."""
+    """Check max() first: it is five times faster than counting, and usually enough."""
     return int((ratio > 1).sum()) if ratio.numel() and float(ratio.max()) > 1 else 0
 
 
@@ -53,9 +53,9 @@ def compare_exact(
     An integer that is right as it is hides no error, and a bisection may need rounding to end.
     """
     error = distance(exact, expected)
-    if not (dtype.is_floating_point or dtype.is_complex):
-        error.masked_fill_(as_they_are[0] == expected, 0)
+    deviations = DEVIATIONS if dtype in WIDER else FLIPS
     if dtype not in WIDER:
+        error.masked_fill_((as_they_are[0] == expected) | (as_they_are[0] == as_they_are[1]), 0)
         width = torch.zeros_like(error) + approximation
     else:
         info = torch.finfo(dtype)
@@ -73,10 +73,11 @@ def compare_exact(
         may_be_ties = dtype not in WIDER or wrong <= _FEW_WRONG * error.numel()
         if (not wrong and runs >= least_runs) or (runs >= RUNS and not may_be_ties):
             break
-        allowed, runs = torch.maximum(allowed, width + next(changes[side]) * DEVIATIONS), runs + 1
+        allowed, runs = torch.maximum(allowed, width + next(changes[side]) * deviations), runs + 1
         ratio = (error / allowed).nan_to_num_(0, torch.inf)
         before, wrong = wrong, _count_wrong(ratio)
-        side ^= 4 * wrong >= before  # the other side's turn, unless this one explained most
+        if 4 * wrong >= before:  # the other side's turn, unless this one explained most
+            side = 1 - side
     return Comparison(
         name,
         dtype,

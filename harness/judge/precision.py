@@ -21,8 +21,9 @@ from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 # Two samples of one error differ by a small factor, and errors add in quadrature: three times the
 # ordinary error leaves that about a tenth of the variance.
 _OUTWEIGHS: Final = 3.0
-_AMPLIFIED: Final = 8.0  # 64 narrow roundings in a row, none amplified, give this much
-_UNSTABLE: Final = 2.0**-10  # of the result's size: float32 has lost over half of its digits
+AMPLIFIED: Final = 8.0  # 64 narrow roundings in a row, none amplified, give this much
+UNSTABLE: Final = 2.0**-10  # of the result's size: float32 has lost over half of its digits
+DOUBLES: Final = 2.0  # a rounding that multiplies the error by this much is worth a warning
 _SAMPLES: Final = 4  # one error, as constant inputs give, may be small by chance
 _ENOUGH_ERRORS: Final = 10  # of comparable size, for their RMS to be sure within a third
 _NARROW_FORMATS: Final = {8: "bfloat16", 11: "float16"}
@@ -41,6 +42,7 @@ class Roundings:
         is_ordinary = site.bits >= self.bits and site.rounded is not Rounded.ACCUMULATOR
         return {
             "float32": is_float32,
+            "operands": not is_float32 and is_ordinary and site.rounded is Rounded.OPERAND,
             "unavoidable": is_float32 or (is_ordinary and site.rounded is Rounded.OPERAND),
             "ordinary": is_ordinary,
             "all": True,
@@ -113,6 +115,18 @@ class Errors:
         usual = torch.full_like(self._unit, self.usual_size())
         return self.actual <= factor * self.norm(least_error(usual, self.seen.dtype))
 
+    def _has_enough_errors(self) -> bool:
+        """A few large errors, or one that repeats, count as few samples."""
+        squares = (self._actual / self._unit).nan_to_num_(0, 0).unique().square_()
+        return bool(squares.sum() ** 2 / squares.square().sum() >= _ENOUGH_ERRORS)
+
+    def is_doubled(self, reference_error: torch.Tensor) -> bool:
+        """Whether the error is twice that of the unavoidable roundings, and of the reference."""
+        if self.actual <= DOUBLES * max(self.least, self.norm(reference_error)):
+            return False
+        unavoidable = self.with_only(Roundings("unavoidable", self.bits), 0)
+        return self._has_enough_errors() and self.actual > DOUBLES * self.norm(unavoidable)
+
     def narrow_sum(self, reference_error: torch.Tensor) -> Comparison | None:
         """A failure, if a rounding that is not ordinary outweighs all others and the reference's.
 
@@ -121,10 +135,7 @@ class Errors:
         """
         if self.actual <= _OUTWEIGHS * max(self.least, self.norm(reference_error)):
             return None
-        # A few large errors, or one that repeats, count as few samples.
-        squares = (self._actual / self._unit).nan_to_num_(0, 0).unique().square_()
-        samples = squares.sum() ** 2 / squares.square().sum()
-        if samples < _ENOUGH_ERRORS or self._within(_OUTWEIGHS, "ordinary"):
+        if not self._has_enough_errors() or self._within(_OUTWEIGHS, "ordinary"):
             return None
         ordinary = self.norm(self.with_only(Roundings("ordinary", self.bits), 0))
         allowed = self._unit * (_OUTWEIGHS * max(self.least, ordinary))
@@ -144,7 +155,9 @@ class Errors:
             if (inner := self._with_inner_roundings(widened.margin)) is None:
                 return None
             widened = inner
-        return None if self._is_amplified() or self._is_unstable() else widened
+        if self.actual > AMPLIFIED * self.least and (self._is_amplified() or self._is_unstable()):
+            return None
+        return replace(widened, is_measured=True)
 
     def _allowing(self, factor: float, name: str) -> Comparison:
         """With room for `factor` times the largest error that those roundings make."""
@@ -162,9 +175,9 @@ class Errors:
 
         A sum or a product rounds at each step, and the repeats round only its result.
         """
-        if margin * _OUTWEIGHS > _AMPLIFIED:  # too far off to be worth the runs
+        if margin * _OUTWEIGHS > AMPLIFIED:  # too far off to be worth the runs
             return None
-        widened = self._allowing(_AMPLIFIED, "float32")
+        widened = self._allowing(AMPLIFIED, "float32")
         return widened if widened.margin <= 1 else None
 
     def _is_amplified(self) -> bool:
@@ -173,11 +186,11 @@ class Errors:
         A result that has merely vanished, in an exponential's tail or as a product of nearly
         orthogonal vectors, has a large relative error too. So its size on normal inputs counts.
         """
-        if self._within(_AMPLIFIED, "unavoidable"):
+        if self._within(AMPLIFIED, "unavoidable"):
             return False
         sizes = torch.full_like(self._unit, self.plain_size()), self.seen.expected
         once = max(self.norm(least_error(one, self._standard())) for one in sizes)
-        return self.actual > _AMPLIFIED * once
+        return self.actual > AMPLIFIED * once
 
     def _standard(self) -> torch.dtype:
         """The type in whose roundings an error counts as amplified.
@@ -196,7 +209,7 @@ class Errors:
     def _is_unstable(self) -> bool:
         """A formula may cancel more than the reference's, so long as float32 bears that."""
         size = torch.full_like(self._unit, self.usual_size())
-        limit = _UNSTABLE * max(self.norm(self.seen.expected), self.norm(size))
+        limit = UNSTABLE * max(self.norm(self.seen.expected), self.norm(size))
         if self.actual <= limit:
             return False
         in_float32 = self.with_only(Roundings("float32", self.bits), 0)

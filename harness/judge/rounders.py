@@ -6,13 +6,14 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.emulator.numerics import BF16, F16, F32, F64, round_to, widen
+from kernelgauge.emulator.exact.bits import DTYPES
+from kernelgauge.emulator.numerics import F64, round_to, widen
 from kernelgauge.judge.logic import DEVIATIONS
 from kernelgauge.model.rounding import Rounded, RoundingSite
 
-_DTYPES: Final = {"float32": F32, "float16": F16, "bfloat16": BF16}
 _FLOAT64_BITS: Final = 53
 _FLOAT32_BITS: Final = 24
+_BEYOND_FLOAT32: Final = np.uint64((1 << _FLOAT64_BITS - _FLOAT32_BITS) - 1)
 
 
 def _to_bits(x: np.ndarray, bits: int, *, out: np.ndarray, truncate: bool = False) -> np.ndarray:
@@ -28,17 +29,18 @@ def rounded(site: RoundingSite, x: np.ndarray) -> np.ndarray:
     """As the kernel itself rounds there."""
     if site.format == "tf32":
         return _to_bits(x, site.bits, out=np.empty_like(x), truncate=True)
-    return widen(round_to(np.asarray(x), _DTYPES[site.format])).astype(F64)
+    return widen(round_to(np.asarray(x), DTYPES[site.format])).astype(F64)
 
 
 class Perturbation:
     """Errors of float32's size after all arithmetic, to learn how much each element amplifies them.
 
     It rounds on a grid that is stretched at random. Equal values get equal errors, so ties stay.
+    With `spares_exact`, a result that float32 holds gets no error, since nothing rounded it.
     """
 
-    def __init__(self, seed: int) -> None:
-        self._rng = random.Random(seed)
+    def __init__(self, seed: int, *, spares_exact: bool = False) -> None:
+        self._rng, self._spares_exact = random.Random(seed), spares_exact
         self._stretches: dict[RoundingSite, float] = {}
 
     def __call__(self, site: RoundingSite, x: np.ndarray) -> np.ndarray:
@@ -52,8 +54,13 @@ class Perturbation:
             return x * (
                 1 + stretch * 2.0 ** (2 - site.bits) / DEVIATIONS * self._rng.choice([-1, 1])
             )
-        stretched = np.asarray(x * stretch)
-        return np.divide(_to_bits(stretched, _FLOAT32_BITS, out=stretched), stretch, out=stretched)
+        is_kept = site.rounded is Rounded.KEPT
+        moved = np.asarray(x * stretch)
+        _to_bits(moved, site.bits if is_kept else _FLOAT32_BITS, out=moved)
+        moved /= stretch
+        if self._spares_exact and not is_kept:
+            np.copyto(moved, x, where=np.asarray(x).view(np.uint64) & _BEYOND_FLOAT32 == 0)
+        return moved
 
 
 class SomeRoundings:

@@ -5,11 +5,12 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import torch
 
+from kernelgauge.dispatch.mode import PassiveMode
 from kernelgauge.dispatch.operators import (
     Operator,
     flat,
@@ -19,29 +20,50 @@ from kernelgauge.dispatch.operators import (
     run_body,
 )
 from kernelgauge.dispatch.tracing import is_under_compile
+from kernelgauge.emulator.exact import BitCasts
+from kernelgauge.emulator.exact.constants import is_short
 from kernelgauge.judge import arithmetic
+from kernelgauge.judge.allowance import ulp
 from kernelgauge.judge.fused import in_parts
-from kernelgauge.judge.oracle import Oracle, has_shadow
+from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.outside import RoundedTable
 from kernelgauge.judge.rounders import Perturbation
+from kernelgauge.judge.shadows import Shadow, elements_of, has_shadow
+from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.op import dtype_name
 from kernelgauge.model.places import is_users_file
-from kernelgauge.model.rounding import SIGNIFICANT_BITS, Rounded, Rounder, RoundingSite
+from kernelgauge.model.rounding import Rounded, RoundingSite
+
+_FORMATS: Final = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+_HALF_A_STEP: Final = 0.501  # a value that went through float32 may be rounded the other way
 
 
 class SitedOracle(Oracle):
-    def __init__(self, rounder: Rounder | None, *, locates: bool = False) -> None:
-        """With `locates`, sites have their source lines, which takes a walk up the stack."""
-        super().__init__()
-        self._rounder, self._locates = rounder, locates
-        self._perturbs = isinstance(rounder, Perturbation)
-        self.audits = rounder is None
+    def __init__(
+        self, casts: BitCasts, tables: Sequence[RoundedTable] = (), *, locates: bool = False
+    ) -> None:
+        """`casts` has the rounder. With `locates`, sites have source lines, which takes longer."""
+        super().__init__(casts)
+        self.sites: set[RoundingSite] = set()
+        self._rounder, self._tables, self._locates = casts.rounder, tables, locates
+        self._perturbs = isinstance(casts.rounder, Perturbation)
 
-    def _at_site(self, wide: torch.Tensor, dtype: torch.dtype, rounded: Rounded) -> torch.Tensor:
-        format_ = dtype_name(dtype)
-        if self._rounder is None or format_ not in SIGNIFICANT_BITS or not wide.numel():
-            return wide
-        site = RoundingSite(_users_line() if self._locates else None, format_, rounded)
+    def meet_outside(self, storage: torch.UntypedStorage, shadow: Shadow) -> None:
+        if self._rounder is None:
+            super().meet_outside(storage, shadow)
+        memory = shadow.memory
+        table = next((table for table in self._tables if table.holds(memory)), None)
+        if table is None:
+            return
+        shadow.mirrors = False
+        if self._rounder is not None:
+            site = RoundingSite(None, table.format, Rounded.KEPT)
+            memory.copy_(self._rounded(site, memory))
+        if table.unrounded is not None:
+            memory[: len(table.unrounded)] = table.unrounded
+
+    def _rounded(self, site: RoundingSite, wide: torch.Tensor) -> torch.Tensor:
+        assert self._rounder is not None
         with np.errstate(all="ignore"):
             values = self._rounder(site, given := wide.numpy())
         if values is given:
@@ -50,73 +72,114 @@ class SitedOracle(Oracle):
         is_alike = changed.stride() == wide.stride() and changed.dtype == wide.dtype
         return changed if is_alike else torch.empty_like(wide).copy_(changed)
 
+    def _at_site(self, wide: torch.Tensor, dtype: torch.dtype, rounded: Rounded) -> torch.Tensor:
+        if dtype not in _FORMATS or not wide.numel():
+            return wide
+        site = RoundingSite(_users_line() if self._locates else None, _FORMATS[dtype], rounded)
+        if self._rounder is None:
+            self.sites.add(site)
+            return wide
+        return self._rounded(site, wide)
+
+    def disturb_constant(self, tensor: torch.Tensor) -> None:
+        if self._perturbs and tensor.dtype in _FORMATS:
+            wide = self.wide(tensor)
+            if not is_short(wide.numpy()):
+                wide.copy_(self._at_site(wide, tensor.dtype, Rounded.KEPT))
+
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
     ) -> torch.Tensor:
-        if self._rounder is None:
-            return wide
         if op.name in arithmetic.PRODUCTS:
             if any(tensor is factor for factor in arithmetic.operands(op.name, args)):
                 return self._at_site(wide, tensor.dtype, Rounded.OPERAND)
-        keeps_error = op.name in arithmetic.RELATIVE or arithmetic.is_exact(op.name, args)
-        if self._perturbs and not keeps_error:
-            return self._at_site(wide, tensor.dtype, Rounded.RESULT)  # it may cancel inside
-        return wide
+        if not self._perturbs or op.name in arithmetic.RELATIVE:
+            return wide
+        if arithmetic.is_exact(op.name, args):
+            return wide
+        return self._at_site(wide, tensor.dtype, Rounded.RESULT)  # it may cancel inside
 
     def disturb_result(
         self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
     ) -> torch.Tensor:
-        if self._rounder is None:
-            return wide
         if op.name in arithmetic.CASTS:
             narrows = arithmetic.narrows(args[op.name == "copy"], dtype)
             return self._at_site(wide, dtype, Rounded.CAST) if narrows else wide
-        exact = arithmetic.is_exact(op.name, args)
-        return wide if exact else self._at_site(wide, dtype, Rounded.RESULT)
+        if arithmetic.is_exact(op.name, args):
+            return wide
+        accumulates = dtype.itemsize == 2 and op.written and op.name in arithmetic.ACCUMULATING
+        return self._at_site(wide, dtype, Rounded.ACCUMULATOR if accumulates else Rounded.RESULT)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if self._perturbs and (parts := in_parts(func, args)):
-            with self:
+            with self.again():
                 return parts(*args, **(kwargs or {}))
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
 class KernelOracle(SitedOracle):
-    def __init__(self, rounder: Rounder | None, *, locates: bool = False) -> None:
-        super().__init__(rounder, locates=locates)
-        self.obstacle: str | None = None  # why this is not the kernel's own arithmetic, as a clause
-        self.makes_floats = False  # from Python's numbers, which pass for exact constants
+    """Code under `torch.compile` runs as it was written."""
+
+    audits = False  # whether it looks out for code that goes round the shadows
+    obstacle: str | None = None  # why this is not the kernel's own arithmetic, as a clause
+    makes_floats = False  # from Python's numbers, which pass for exact constants
+    met_compile = False
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if self.audits and is_under_compile():
-            self.obstacle = "it runs code that torch.compile generated"
-        if self.audits and func is torch.ops.aten.lift_fresh.default and has_shadow(args[0]):
-            self.makes_floats = True
-            # `Tensor.numpy` leaves a storage unresizable.
-            if any(not one.resizable() for one in set(self._shadows) - self.rounded_storages):
-                self.obstacle = "it computes in NumPy"
-        if is_custom(func) and not operator(func).composite:
+        op = operator(func)
+        if self.audits:
+            self._audit(op, args)
+        if is_custom(func) and not op.composite:
             if has_python_body(func, ("CUDA", "CPU")):
-                with self:
+                with self.again():
                     return run_body(func, args, kwargs or {})
             self.obstacle = f"{func} is native code"
-        if self._perturbs and not operator(func).is_view:
-            self.require_current(flat(args))
         return super().__torch_dispatch__(func, types, args, kwargs)
 
+    def _audit(self, op: Operator, args: Sequence[Any]) -> None:
+        self.met_compile = self.met_compile or is_under_compile()
+        if op.name == "lift_fresh" and has_shadow(args[0]):
+            self.makes_floats = True
+            # `Tensor.numpy` leaves a storage unresizable.
+            own = set(self.shadows.storages()) - {storage for storage, _ in self.outside}
+            if not all(storage.resizable() for storage in own):
+                self.obstacle = "it computes in NumPy"
+        elif not op.is_view:
+            self.require_current(flat(args))
+
     def require_current(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Code that writes through `data_ptr()` or NumPy leaves a shadow behind its tensor."""
-        for tensor in (one.detach() for one in tensors if has_shadow(one) and not one.is_complex()):
-            wide, info = self.wide(tensor), torch.finfo(tensor.dtype)
-            if torch.equal(wide.to(tensor.dtype), tensor):
-                continue
-            apart = (wide - tensor).abs_() > wide.abs() * info.eps + info.tiny
-            if ((apart | wide.isnan()) & tensor.isfinite()).any():
-                self.obstacle = "native code writes to its tensors"
+        """Native code writes to a tensor and not to its shadow, so the two then differ."""
+        for tensor in tensors:
+            if has_shadow(tensor) and not tensor.is_complex() and self.shadows.of(tensor).mirrors:
+                self._require_alike(tensor.detach(), self.wide(tensor))
+
+    def memory_for_launch(self, storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
+        shadow = self.shadows.of_storage(storage, dtype)
+        if self.audits and shadow.mirrors:
+            self._require_alike(elements_of(storage, dtype), shadow.memory)
+        return shadow.memory
+
+    def _require_alike(self, tensor: torch.Tensor, wide: torch.Tensor) -> None:
+        if torch.equal(wide.to(tensor.dtype), tensor):
+            return
+        is_apart = (wide - tensor).abs_() > ulp(wide.contiguous(), tensor.dtype) * _HALF_A_STEP
+        if ((is_apart & tensor.isfinite()) | (wide.isnan() & ~tensor.isnan())).any():
+            self.obstacle = "native code writes to its tensors"
+
+
+class CompilingKernelOracle(PassiveMode, KernelOracle):
+    """Code under `torch.compile` runs as the Triton kernels that Inductor generates for it."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if not isinstance(func, torch._ops.OpOverload):
+            raise Unsupported(f"{func} has no float64 form")
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
 
 def _users_line() -> SourceLine | None:

@@ -18,6 +18,7 @@ class Rounded(Enum):
     OPERAND = "an operand of a matrix product, or of a sum of products"
     ACCUMULATOR = "a sum, or a value that is carried round a loop"
     CONSTANT = "a constant"  # already rounded, when the kernel was compiled
+    KEPT = "a value whose rounding the exact run cannot take out, such as a cached table's"
 
 
 @dataclass(frozen=True)

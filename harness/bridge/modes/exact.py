@@ -1,10 +1,10 @@
 """The launch mode of an exact run: kernels are widened to float64, and run on shadows."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Final
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.emulator import exact
 from kernelgauge.model.findings import Kind
-from kernelgauge.model.rounding import Rounder, RoundingSite
+from kernelgauge.model.rounding import RoundingSite
 
 _WIDENED_KERNELS: Final = 512
 
@@ -26,9 +26,11 @@ class ExactRunHooks:
     """What an exact run is given, and what it leaves."""
 
     shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
-    rounder: Rounder | None = None
+    casts: exact.BitCasts  # with the rounder, if the run has one
     writes: list[tuple[Launch, list[emulator.Touched]]] | None = None  # filled, if it is a list
     waived: frozenset[Kind] = frozenset()  # faults after which a launch goes on
+    # The storages whose address the kernel's host code asked for.
+    addressed: WeakSet[torch.UntypedStorage] = field(default_factory=WeakSet)
     took_address: bool = False
     sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
 
@@ -49,6 +51,8 @@ class ExactSession(EmulatedSession):
 
     def address_of(self, tensor: torch.Tensor) -> int:
         self._hooks.took_address = True
+        if (storage := memory.storage_of(tensor)) is not None:
+            self._hooks.addressed.add(storage)
         return super().address_of(tensor)
 
     def _buffer(self, storage: torch.UntypedStorage) -> emulator.Buffer:
@@ -66,16 +70,13 @@ class ExactSession(EmulatedSession):
         specialization: binding.Specialization,
         compiler: LaunchCompiler,
     ) -> None:
-        hooks, rounder = self._hooks, self._hooks.rounder
+        hooks, rounder = self._hooks, self._hooks.casts.rounder
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
         args = binding.flatten(specialization.types, named, PointerArguments(self._buffer))
         writes: list[emulator.Touched] | None = None
         if hooks.writes is not None:
             hooks.writes.append((launch, writes := []))
-        with (
-            binding.emulator_errors_as_unsupported(),
-            exact.rounding_with(rounder) if rounder else contextlib.nullcontext(),
-        ):
+        with binding.emulator_errors_as_unsupported(), exact.running_with(hooks.casts):
             kernel, sites = _widened(specialization.lowered.text, rounder is not None)
             resolve = memory.AddressResolver(self._buffer)
             options = emulator.LaunchOptions(

@@ -4,7 +4,8 @@ Pointers keep their types, so addresses, bounds and pointer tables are as in the
 or a store of floats goes to the buffer's float64 shadow. A store also rounds into the buffer.
 """
 
-from kernelgauge.emulator.exact.ops import rounding_with
+from kernelgauge.emulator.exact.bits import BitCasts
+from kernelgauge.emulator.exact.ops import running_with
 from kernelgauge.emulator.exact.widen import widen_module
 
-__all__ = ["rounding_with", "widen_module"]
+__all__ = ["BitCasts", "running_with", "widen_module"]

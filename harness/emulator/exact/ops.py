@@ -6,31 +6,33 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.emulator.exact.bits import DTYPES, BitCasts
 from kernelgauge.emulator.numerics import F64, round_to, widen
-from kernelgauge.emulator.ops.table import Function, builds, result_dtype
+from kernelgauge.emulator.ops.table import Function, builds
 from kernelgauge.model.errors import Unsupported
-from kernelgauge.model.rounding import Rounder, RoundingSite
+from kernelgauge.model.rounding import RoundingSite
 from kernelgauge.ttir import Operation
 
 ROUND: Final = "kg.round"
 NARROW: Final = "kg.narrow"
+WIDEN: Final = "kg.widen"
 REFUSE: Final = "kg.refuse"
 
-_rounders: list[Rounder] = []
+_runs: list[BitCasts] = []
 
 
 @contextlib.contextmanager
-def rounding_with(rounder: Rounder) -> Iterator[None]:
-    """For launches of kernels that were widened with sites."""
-    _rounders.append(rounder)
+def running_with(casts: BitCasts) -> Iterator[None]:
+    """For launches of widened kernels. One that has sites needs `casts` to have a rounder."""
+    _runs.append(casts)
     try:
         yield
     finally:
-        _rounders.pop()
+        _runs.pop()
 
 
 def at_site(site: RoundingSite) -> Function:
-    return lambda x: _rounders[-1](site, x)
+    return lambda x: _runs[-1].at_site(site, x)
 
 
 @builds(ROUND)
@@ -40,16 +42,31 @@ def _round(op: Operation) -> Function:
 
 @builds(NARROW)
 def _narrow(op: Operation) -> Function:
-    """For an operation that needs a float's own bits. If `strict`, no bit may be lost."""
-    dtype, strict = result_dtype(op), op.attributes["strict"]
+    """For an operation that needs a float in its own type. If `strict`, no bit may be lost."""
+    format_ = op.attributes["site"].format
 
-    def narrow(x: np.ndarray) -> np.ndarray:
-        short = round_to(x, dtype)
-        if strict and not np.array_equal(widen(short).astype(F64), x, equal_nan=True):
-            raise Unsupported("it reads the bits of a float that it has computed", op.source)
+    def strictly(x: np.ndarray) -> np.ndarray:
+        short = round_to(x, DTYPES[format_])
+        if not np.array_equal(widen(short).astype(F64), x, equal_nan=True):
+            raise Unsupported("it gives tl.dot_scaled a float that it has computed", op.source)
         return short
 
-    return narrow
+    if op.attributes["strict"]:
+        return strictly
+    return lambda x: _runs[-1].narrowed(x, format_, op.source)
+
+
+@builds(WIDEN)
+def _widen(op: Operation) -> Function:
+    """For a float that was made of bits. The further operands are those that gave the bits."""
+    format_, may_round = op.attributes["site"].format, op.attributes["may_round"]
+
+    def widened(made: np.ndarray, *origins: np.ndarray) -> np.ndarray:
+        casts = _runs[-1]
+        casts.has_lost_bits |= may_round
+        return casts.widened(widen(made).astype(F64), format_, origins, op.source)
+
+    return widened
 
 
 @builds(REFUSE)

@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any, Final
 
 from kernelgauge.emulator.exact.constants import as_written, is_short
-from kernelgauge.emulator.exact.ops import NARROW, REFUSE, ROUND, at_site
+from kernelgauge.emulator.exact.ops import NARROW, REFUSE, ROUND, WIDEN, at_site
+from kernelgauge.emulator.exact.sums import accumulating, terms_of_sums
 from kernelgauge.emulator.flow import ACCESSES, Flow
 from kernelgauge.emulator.ops import BUILDERS
 from kernelgauge.emulator.ops.floats import FUNCTIONS
@@ -51,8 +52,9 @@ class _Widener:
         self._with_sites = with_sites
         self.sites: set[RoundingSite] = set()
         self._native: set[Value] = set()
-        self._accumulating = _accumulating(flow)
-        self._summed = _summed(flow)
+        self._origins: dict[Value, Value] = {}  # the wide value behind each narrowed one
+        self._accumulating = accumulating(flow, _is_narrow)
+        self._summed = terms_of_sums(flow)
         # Triton lowers a float's atomic maximum to integer ones on its bits.
         self._has_float_extrema = any(map(_is_float_extremum, flow.operations))
 
@@ -91,10 +93,10 @@ class _Widener:
                 return [_refusal(op, "it casts a pointer to floats to another type")]
         elif op.name == "tt.elementwise_inline_asm" and floats:
             if _PTX_ON_BITS.search(op.attributes["asm_string"]):
-                return [_refusal(op, "it has inline PTX that converts floats, or uses their bits")]
-            before, after = self._natively(op, strict=False)
+                return self._on_bits(op, may_round=True)
+            before, after = self._in_float32(op)
         elif op.name.endswith(".bitcast") or _READS_BITS.search(op.attributes.get("symbol", "")):
-            before, after = self._natively(op, strict=not self._has_float_extrema)
+            return self._on_bits(op, may_round="nextafter" in op.attributes.get("symbol", ""))
         elif op.name == "tt.dot_scaled":
             before = self._narrowed(op, range(2), strict=True)
         if op.name in _ARITHMETIC or op.name in _CASTS:
@@ -157,18 +159,52 @@ class _Widener:
         for at in positions:
             if (operand := op.operands[at]).type.element in _FORMATS:
                 op.operands[at] = self._native_value(operand.type)
-                added.append(_operation(NARROW, operand, op.operands[at], op, strict=strict))
+                self._origins[op.operands[at]] = operand
+                site = RoundingSite(op.source, _FORMATS[operand.type.element], Rounded.KEPT)
+                narrow = _operation(NARROW, operand, op.operands[at], op, site=site, strict=strict)
+                added.append(narrow)
         return added
 
-    def _natively(self, op: Operation, strict: bool) -> tuple[list[Operation], list[Operation]]:
-        """What goes before and after an operation that keeps its own types."""
+    def _on_bits(self, op: Operation, may_round: bool) -> list[Operation]:
+        """Rewrite an operation that reads a float's bits, or makes a float of bits."""
+        before, after = self._narrowed(op, range(len(op.operands)), strict=False), []
+        for at, result in enumerate(op.results):
+            if result.type.element in _FORMATS:
+                op.results[at] = self._native_value(result.type)
+                op.results[at].op = op
+                site = RoundingSite(op.source, _FORMATS[result.type.element], Rounded.KEPT)
+                widen = _operation(
+                    WIDEN, op.results[at], result, op, site=site, may_round=may_round
+                )
+                origins = self._floats_behind(op)
+                widen.operands += [x for x in origins if x.type.shape == result.type.shape]
+                after.append(widen)
+        return [*before, op, *after]
+
+    def _floats_behind(self, op: Operation) -> list[Value]:
+        """The floats whose bits reach `op` through integer arithmetic."""
+        found, seen, waiting = [], set[Value](), list(op.operands)
+        while waiting:
+            value = waiting.pop()
+            if value in seen:
+                continue
+            seen.add(value)
+            if value in self._origins:
+                found.append(self._origins[value])
+            elif value.op is not None and value.op.name not in ACCESSES:
+                if value.type.element not in _SHADOWED:
+                    waiting += value.op.operands
+        return found
+
+    def _in_float32(self, op: Operation) -> tuple[list[Operation], list[Operation]]:
+        """What goes before and after PTX that does float32 arithmetic."""
         after = []
         for at, result in enumerate(op.results):
             if result.type.element in _FORMATS:
                 op.results[at] = self._native_value(result.type)
                 op.results[at].op = op
                 after.append(_operation("arith.extf", op.results[at], result, op))
-        return self._narrowed(op, range(len(op.operands)), strict), after
+        return self._narrowed(op, range(len(op.operands)), strict=False), after
 
     def _native_value(self, type_: Type) -> Value:
         self._native.add(value := Value("%native", type_))
@@ -193,50 +229,13 @@ def _refusal(op: Operation, reason: str) -> Operation:
     return op
 
 
-def _is_float_extremum(op: Operation) -> bool:
-    if op.name != "tt.atomic_rmw" or op.attributes["atomic_rmw_op"] not in _INTEGER_EXTREMA:
-        return False
-    cast = op.operands[1].op
-    return bool(cast and cast.name.endswith(".bitcast") and cast.operands[0].type.element == "f32")
-
-
-def _summed(flow: Flow) -> set[Value]:
-    """The terms of sums, as they were before any widening or change of shape."""
-    reductions = (op for op in flow.operations if op.name == "tt.reduce")
-    sums = (op for op in reductions if any(one.name == "arith.addf" for one in op.walk()))
-    return flow.upstream(
-        (one for op in sums for one in op.operands),
-        lambda value: value.op is not None and value.op.name in ("tt.reshape", "arith.extf"),
-    )
-
-
-def _accumulating(flow: Flow) -> set[Operation]:
-    """The narrow operations whose error builds up: in a sum, or from one loop trip to the next.
-
-    A value that comes round only as the operand of a matrix product is narrow for that product.
-    """
-    found: set[Operation] = set()
-    for op in flow.operations:
-        if op.name in ("tt.reduce", "tt.scan"):
-            found.update(flow.inside(op))
-        elif op.name in ("scf.for", "scf.while"):
-            narrow = (one for one in flow.inside(op) if one not in found and _is_narrow(one))
-            found.update([one for one in narrow if _feeds_itself(one, flow)])
-        elif op.name == "tt.dot":
-            found.add(op)
-    return found
-
-
 def _is_narrow(op: Operation) -> bool:
     rounds = op.name in _ARITHMETIC or op.name in _CASTS
     return rounds and op.results[0].type.element in ("f16", "bf16")
 
 
-def _feeds_itself(op: Operation, flow: Flow) -> bool:
-    seen, waiting = set[Value](), list(op.operands)
-    while waiting and op.results[0] not in seen:
-        if (value := waiting.pop()) not in seen:
-            seen.add(value)
-            is_product = value.op is not None and value.op.name.startswith("tt.dot")
-            waiting += value.op.operands[2:3] if value.op and is_product else flow.sources(value)
-    return op.results[0] in seen
+def _is_float_extremum(op: Operation) -> bool:
+    if op.name != "tt.atomic_rmw" or op.attributes["atomic_rmw_op"] not in _INTEGER_EXTREMA:
+        return False
+    cast = op.operands[1].op
+    return bool(cast and cast.name.endswith(".bitcast") and cast.operands[0].type.element == "f32")

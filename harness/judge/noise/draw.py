@@ -8,7 +8,7 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.judge import arithmetic
-from kernelgauge.judge.oracle import Shadow
+from kernelgauge.judge.shadows import Shadow
 
 GAIN: Final = 4.0
 """Errors are made this much too large, so that a near tie flips here if it can flip anywhere."""
@@ -39,14 +39,22 @@ class Operand:
 
 class Draw:
     def __init__(
-        self, seed: int, dtype: torch.dtype, precision: str | None, *, true_size: bool
+        self,
+        seed: int,
+        dtype: torch.dtype,
+        precision: str | None,
+        *,
+        true_size: bool,
+        spares_exact: bool = False,
     ) -> None:
         """`dtype` is the case's; `precision` is what the declaration allows for products.
 
-        With `true_size`, what is stored in a half is rounded without the gain.
+        With `true_size`, what is stored in a half is rounded without the gain. With `spares_exact`,
+        the rule of `exact_operations` applies.
         """
         self.rng = random.Random(seed)
         self.dtype, self.precision = dtype, precision
+        self.spares_exact = spares_exact
         self.half = dtype if dtype in HALVES else None
         self.overflowed = False  # a value that is stored in float16 left its range
         self.scalar_errors: dict[float, float] = {}

@@ -10,6 +10,7 @@ from kernelgauge.judge import arithmetic
 from kernelgauge.judge.fused import in_parts
 from kernelgauge.judge.noise import (
     declared_precision,
+    exact_operations,
     float32_scalars,
     flushed_subnormals,
     long_sums,
@@ -20,7 +21,8 @@ from kernelgauge.judge.noise import (
     saved_activations,
 )
 from kernelgauge.judge.noise.draw import HALVES, Draw, Operand
-from kernelgauge.judge.oracle import Oracle, has_shadow
+from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.shadows import has_shadow
 
 _OPERAND_RULES: Final = (
     recomputed_weights,
@@ -33,8 +35,6 @@ _OPERAND_RULES: Final = (
 
 
 class NoisyOracle(Oracle):
-    audits = False
-
     def __init__(self, draw: Draw) -> None:
         super().__init__()
         self._draw = draw
@@ -54,7 +54,9 @@ class NoisyOracle(Oracle):
     ) -> torch.Tensor:
         if arithmetic.is_exact(op.name, args):
             return wide
-        operand = Operand(op.name, args, tensor, self.shadow(tensor), self.in_backward)
+        if self._draw.spares_exact and op.name in exact_operations.WITH_EXACT_INPUTS:
+            return wide
+        operand = Operand(op.name, args, tensor, self.shadows.of(tensor), self.in_backward)
         for rule in _OPERAND_RULES:
             wide = rule.disturb(self._draw, operand, wide)
         return wide
@@ -62,7 +64,16 @@ class NoisyOracle(Oracle):
     def disturb_result(
         self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
     ) -> torch.Tensor:
-        draw, dtype = self._draw, dtype.to_real()
+        noisy = self._rounded(op, args, wide, dtype.to_real())
+        if noisy is wide or not self._draw.spares_exact:
+            return noisy
+        is_exact = exact_operations.exact_elements(op.name, args, self.wide, wide, dtype)
+        return noisy if is_exact is None else noisy.copy_(torch.where(is_exact, wide, noisy))
+
+    def _rounded(
+        self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
+    ) -> torch.Tensor:
+        draw = self._draw
         if op.name in arithmetic.CASTS:
             source = args[op.name == "copy"]
             return draw.store(wide, dtype) if arithmetic.narrows(source, dtype) else wide
@@ -77,25 +88,26 @@ class NoisyOracle(Oracle):
 
     def trace(self, op: Operator, args: Sequence[Any], result: torch.Tensor) -> None:
         given = [tensor for tensor in flat(args) if has_shadow(tensor)]
-        sources = [self.shadow(tensor) for tensor in given if tensor.dim()]
-        shadow, product = self.shadow(result), op.name in arithmetic.PRODUCTS
+        sources = [self.shadows.of(tensor) for tensor in given if tensor.dim()]
+        shadow, product = self.shadows.of(result), op.name in arithmetic.PRODUCTS
         exact = arithmetic.is_exact(op.name, args)
         reduces = op.name in arithmetic.SUMS or (not exact and _shrinkage(args, result) > 1)
         shadow.computed = not exact or any(source.computed for source in sources)
         shadow.statistic = not product and (reduces or all(one.statistic for one in sources))
         shadow.forward = not self.in_backward
-        trails = [(self.wide(tensor), self.shadow(tensor).trail) for tensor in given]
-        if op.name in ("mm", "bmm") and len(trails) == 2:
-            shadow.trail = row_sums.follow(self._draw, trails, result, self.in_backward)
+        if op.name in ("mm", "bmm") and len(given) == 2:
+            factors = [(self.wide(tensor), self.shadows.of(tensor)) for tensor in given]
+            shadow.trail = row_sums.follow(self._draw, factors, result, self.in_backward)
         elif not product:
-            shadow.trail = recomputed_weights.follow(op.name, trails, result)
+            trails = [(tensor, self.shadows.of(tensor).trail) for tensor in given]
+            shadow.trail = recomputed_weights.follow(op.name, trails, self.wide, result)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         if parts := in_parts(func, args):
-            with self:
+            with self.again():
                 return parts(*args, **kwargs)
         return super().__torch_dispatch__(func, types, args, kwargs)
 

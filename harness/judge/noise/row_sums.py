@@ -5,25 +5,27 @@ The error of that follows the terms inside dP = dO @ V', and not dP itself.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from kernelgauge.judge.noise.declared_precision import as_declared
 from kernelgauge.judge.noise.draw import Draw, Operand
-from kernelgauge.judge.oracle import Trail
+from kernelgauge.judge.shadows import Shadow, Trail
 
 
 def follow(
     draw: Draw,
-    factors: Sequence[tuple[torch.Tensor, Trail]],
+    factors: Sequence[tuple[torch.Tensor, Shadow]],
     result: torch.Tensor,
     in_backward: bool,
 ) -> Trail:
     """The trail of a matrix product's result."""
-    (left, left_trail), (right, right_trail) = factors
+    (left, left_shadow), (right, right_shadow) = factors
+    left_trail, right_trail = left_shadow.trail, right_shadow.trail
     if not in_backward:
         if left_trail.scores:
-            right_trail.weights = left
+            right_shadow.trail = replace(right_trail, weights=left)
         return Trail()
     # For some strides, autograd computes dP transposed.
     weights, keys = right_trail.weights, -1

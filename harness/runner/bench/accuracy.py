@@ -9,8 +9,8 @@ from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.values import FAN_IN_SCALED
 from kernelgauge.judge.allowance import distance
-from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.precision import least_error, rms
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
 from kernelgauge.model.tree import GRAD

@@ -9,7 +9,7 @@ import torch
 
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy, tensors
-from kernelgauge.judge.oracle import WIDER
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.case import Case
 from kernelgauge.model.declare import FixedInputs, op
 from kernelgauge.model.errors import DeclarationError, Unsupported

@@ -52,6 +52,9 @@ class SearchCoverage:
         if trial.varies:
             result.guarantees[Guarantee.DETERMINISTIC] = False
         result.notes += [note for note in trial.notes if note not in result.notes]
+        for warning in trial.warnings:
+            if all(warning.source != earlier.source for earlier in result.warnings):
+                result.warnings.append(warning)
 
     def add_case(self, trial: Trial) -> None:
         """Call this once the ledger has the trial."""

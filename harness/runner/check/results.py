@@ -1,11 +1,11 @@
 """What a check found. Plain records: they travel from workers, and need no torch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Final
 
 from kernelgauge.exit_codes import ExitCode
-from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.findings import Finding, SourceLine
 from kernelgauge.model.status import Failure, SlicedWorkload, Status
 from kernelgauge.runner.check.branches import never_compiled
 
@@ -32,6 +32,7 @@ class DtypeResult:
     known: list[Failure] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # one sentence for each open obligation
     notes: list[str] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)  # they change no status
     error: str | None = None
     outputs: dict[str, OutputCoverage] = field(default_factory=dict)
     lines: set[SourceLine] = field(default_factory=set)
@@ -121,6 +122,16 @@ class OpResult:
         return _once(part.notes for part in self.parts)
 
     @property
+    def warnings(self) -> list[Finding]:
+        """The first for each kind and line."""
+        first: dict[object, Finding] = {}
+        for part in self.parts:
+            for warning in part.warnings:
+                message = f"in {part.label}, {warning.message}"
+                first.setdefault((warning.kind, warning.source), replace(warning, message=message))
+        return list(first.values())
+
+    @property
     def workloads_judged(self) -> int:
         return sum(part.workloads_judged for part in self.parts)
 
@@ -172,6 +183,11 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
     }
 
 
+def _warning_json(warning: Finding) -> dict[str, Any]:
+    source = str(warning.source) if warning.source else None
+    return {"kind": str(warning.kind), "message": warning.message, "source": source, "bundle": None}
+
+
 def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
     ops = [
         {
@@ -181,6 +197,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "status": str(result.status),
             "findings": [_failure_json(failure) for failure in result.failures],
             "known": [_failure_json(one) | {"reason": one.known} for one in result.known],
+            "warnings": [_warning_json(warning) for warning in result.warnings],
             "errors": result.errors,
             "unchecked": result.unchecked,
             "skipped": result.skipped or None,

@@ -119,6 +119,7 @@ def detail_lines(result: OpResult) -> list[str]:
         more = [f"and {len(configs) - _MOST_LISTED} more"] * (len(configs) > _MOST_LISTED)
         sections |= {
             "unchecked": result.unchecked,
+            "warning": [warning.message for warning in result.warnings],
             "catches": _sharpness_lines(result),
             "keeps": _listed(name for name in result.promised if result.guarantees.get(name)),
             "lacks": _listed(name for name, holds in result.guarantees.items() if not holds),

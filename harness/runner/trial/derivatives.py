@@ -13,9 +13,10 @@ import torch
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.allowance import as_numbers
 from kernelgauge.judge.logic import DEVIATIONS
-from kernelgauge.judge.oracle import Oracle, has_shadow
+from kernelgauge.judge.oracle import Oracle
 from kernelgauge.judge.planted import Plant, plant_in_numbers
 from kernelgauge.judge.rounders import Perturbation
+from kernelgauge.judge.shadows import has_shadow
 from kernelgauge.model.case import Sample
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import GRAD
@@ -147,7 +148,7 @@ class Derivatives:
         change = _direction_in_memory(given, path, self._sample.case.seed)
 
         def nudge(oracle: Oracle, inputs: dict[str, Any]) -> None:
-            oracle.shadow(tensors(inputs)[path]).memory.add_(change, alpha=step)
+            oracle.shadows.of(tensors(inputs)[path]).memory.add_(change, alpha=step)
 
         try:
             outputs = self._forward_runs.run(None, prepare=nudge).steps[0]

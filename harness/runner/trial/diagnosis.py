@@ -1,7 +1,6 @@
 """Trace a wrong result to its source line, by watching and changing the kernel's exact run."""
 
 import contextlib
-import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,16 +11,19 @@ import torch
 
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
-from kernelgauge.judge.precision import Roundings, least_error, rms
+from kernelgauge.judge.precision import DOUBLES, Roundings, least_error, rms
 from kernelgauge.judge.rounders import SomeRoundings, rounded
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.findings import Cause, SourceLine
 from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 from kernelgauge.runner.trial.exact import ExactRuns, WideRun
+from kernelgauge.runner.trial.result_sizes import ResultSizes
 from kernelgauge.runner.trial.sides import numbers_of
 
 _MOST_SUSPECTS: Final = 8  # lines with a NaN or an infinity, each of which costs a run to rule out
 _EXPLAINS: Final = 0.25  # of the actual error, which the roundings must make to be its cause
 _SAMPLES: Final = (None, 1, 2, 3, 4, 5, 6, 7)  # seeds: an unstable formula may be lucky in one
+_HUGE: Final = 1e30
 _SMALL: Final = 1e-2  # a difference up to this share of the result may be an approximation
 _TINY: Final = 1e-4  # as a cut-off leaves in the few elements beyond it
 _ADVICE: Final = {
@@ -46,15 +48,16 @@ class Diagnosis:
                 return run, values
         return None, self._exact
 
-    def of_logic(self, exact: Comparison, seen: Comparison) -> Comparison:
+    def of_logic(self, exact: Comparison, seen: Comparison, sizes: ResultSizes) -> Comparison:
         """What the kernel gave as it is makes the better evidence, if it shows the fault."""
         shown = replace(seen, cause=Cause.LOGIC) if seen.margin > 1 else exact
         source, writer = self._writer(exact.wrong)
-        said = ["It is wrong in float64 too." * (shown is not exact), writer, _approximation(exact)]
-        return replace(shown, diagnosis=" ".join(filter(None, said)), source=source)
+        diagnosis = writer if shown is exact else f"It is wrong in float64 too. {writer}".strip()
+        share = _approximation(exact, sizes.approximation_unit(self._step, self._name))
+        return replace(shown, diagnosis=diagnosis, source=source, approximates=share)
 
     def of_rounding(self, seen: Comparison, bits: int) -> Comparison:
-        """For a result in which the check of logic found nothing, or was turned off."""
+        """For a result in which the check of logic found nothing."""
         wrong = seen.wrong
         if not seen.actual[wrong].isfinite().all():
             return self.of_non_finite(seen)
@@ -76,23 +79,38 @@ class Diagnosis:
             return seen
         unusual = [site for site in met if not Roundings("ordinary", bits)(site)]
         is_unusual = unusual and error_with(unusual.__contains__) > _EXPLAINS * whole
-        suspects = unusual if is_unusual else list(met)
-        while len(suspects) > 1:  # independent errors add in quadrature, so the larger half leads
-            halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
-            suspects = max(halves, key=lambda half: error_with(half.__contains__))
-        [site] = suspects
+        site = _largest(unusual if is_unusual else list(met), error_with)
         own = error_with(lambda other: other == site)
         share = own**2 / max(own**2 + error_with(lambda other: other != site) ** 2, 1e-300)
         least = rms(least_error(seen.expected, seen.dtype)[wrong])
-        plain = _UNSTABLE_ADVICE if site.format == "float32" else _NARROW_ADVICE
-        advice = _ADVICE.get(site.rounded, plain) if site.format != "float32" else plain
         times = f"{actual / least:{',.0f' if actual < 1e9 * least else '.0e'}}"
         diagnosis = (
             f"It is right in float64, so this is rounding: {times} times the error "
-            f"of rounding once. {share:.0%} of that is from {_place(site)}, which "
-            f"{advice.format(format=site.format)}."
+            f"of rounding once. {share:.0%} of that is from {_place(site)}, which {_advice(site)}."
         )
         return replace(seen, cause=Cause.ROUNDING, diagnosis=diagnosis, source=site.source)
+
+    def avoidable_rounding(self, seen: Comparison, bits: int) -> tuple[str, SourceLine] | None:
+        """A sentence on the narrow rounding that doubles the error of a pass, and its line."""
+        unit = seen.allowed.clamp(min=1e-300)
+        least = rms(least_error(seen.expected, seen.dtype) / unit)
+
+        def error_with(on: Callable[[RoundingSite], bool]) -> float:
+            return rms(distance(self._attempt(SomeRoundings(on))[1], self._exact) / unit)
+
+        met: dict[RoundingSite, None] = {}
+        whole = error_with(lambda site: met.setdefault(site) is None)
+        is_unavoidable = Roundings("unavoidable", bits)
+        if not (suspects := [site for site in met if site.source and not is_unavoidable(site)]):
+            return None
+        site = _largest(suspects, error_with)
+        # A line may round more than once, as a product and a sum in a narrow type do.
+        without = error_with(lambda other: other.source != site.source or is_unavoidable(other))
+        times = whole / max(without, least, 1e-300)
+        if times < DOUBLES or site.source is None:
+            return None
+        said = f"{self._name} has {times:,.1f} times the error that it would have without"
+        return f"{said} {site.source}, which {_advice(site)}.", site.source
 
     def of_non_finite(self, seen: Comparison) -> Comparison:
         lost = seen.wrong & ~seen.actual.isfinite()
@@ -103,18 +121,26 @@ class Diagnosis:
 
         def watch(site: RoundingSite, x: np.ndarray) -> np.ndarray:
             short = rounded(site, x)
-            if (np.isinf(short) & np.isfinite(x)).any():
+            is_overflow = np.isinf(short) & np.isfinite(x)
+            if is_overflow.any():
                 overflows.append(site)
-            if wanted(short).any():
+            if (is_overflow if wanted is np.isinf and not in_float64 else wanted(short)).any():
                 holders[site] = None
             return short
 
         def is_origin(suspect: RoundingSite) -> bool:
-            """Lanes that are masked off hold NaN too, but replacing theirs changes nothing."""
+            """Whether the result is mended if that site gives finite values instead.
+
+            Lanes that are masked off hold NaN too, and a running maximum starts as -inf, but an
+            ordinary number or a huge one in their place changes nothing.
+            """
 
             def mend(site: RoundingSite, x: np.ndarray) -> np.ndarray:
-                short = rounded(site, x)
-                return np.where(wanted(short), 1.0, short) if site == suspect else short
+                short = x if in_float64 else rounded(site, x)
+                if site != suspect:
+                    return short
+                finite = np.where(np.isfinite(x), x, np.copysign(_HUGE, x))
+                return np.where(wanted(short), 1.0 if wanted is np.isnan else finite, short)
 
             run, values = self._attempt(mend)
             return run is not None and not wanted(values[lost].numpy()).all()
@@ -167,16 +193,29 @@ class Diagnosis:
         return source, f"{which} stored at {source} by {who} of {place}."
 
 
+def _largest(
+    suspects: list[RoundingSite], error_with: Callable[[Callable[[RoundingSite], bool]], float]
+) -> RoundingSite:
+    """Independent errors add in quadrature, so the half with the larger error has the site."""
+    while len(suspects) > 1:
+        halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        suspects = max(halves, key=lambda half: error_with(half.__contains__))
+    return suspects[0]
+
+
+def _advice(site: RoundingSite) -> str:
+    if site.format == "float32":
+        return _UNSTABLE_ADVICE
+    return _ADVICE.get(site.rounded, _NARROW_ADVICE).format(format=site.format)
+
+
 def _place(site: RoundingSite) -> str:
     return str(site.source or "a scalar argument or one of autograd's own formulas")
 
 
-def _approximation(exact: Comparison) -> str:
-    """A hint for a difference that is small and in most elements, or tiny and in any."""
-    expected = exact.expected.double()
-    size = expected.abs().clamp(min=rms(expected))
-    share = float((distance(exact.actual, exact.expected) / size)[exact.wrong].max())
-    if share > (_SMALL if exact.wrong.double().mean() >= 0.5 else _TINY):
-        return ""
-    bound = 10.0 ** math.ceil(math.log10(share))
-    return f"If the kernel approximates on purpose, declare kg.tol(approximates={bound:g})."
+def _approximation(exact: Comparison, unit: torch.Tensor) -> float:
+    """The size of a difference that is small and in most elements, or tiny and in any. Else 0."""
+    if exact.dtype not in WIDER:
+        return 0.0
+    share = float((distance(exact.actual, exact.expected) / unit)[exact.wrong].max())
+    return share if share <= (_SMALL if exact.wrong.double().mean() >= 0.5 else _TINY) else 0.0

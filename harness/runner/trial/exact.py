@@ -1,6 +1,7 @@
 """A kernel's exact run on one sample, and its repeats with errors or roundings put back in."""
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
@@ -8,13 +9,16 @@ from typing import Any, Final
 import torch
 
 from kernelgauge import bridge
+from kernelgauge.emulator.exact import BitCasts
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.oracle import Oracle
-from kernelgauge.judge.sited import KernelOracle
+from kernelgauge.judge.outside import RoundedTable, rounded_tables
+from kernelgauge.judge.shadows import elements_of, has_shadow
+from kernelgauge.judge.sited import CompilingKernelOracle, KernelOracle
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import KernelFault, NoMemory, Unsupported, describe, is_out_of_memory
 from kernelgauge.model.op import Op
-from kernelgauge.model.rounding import Rounder
+from kernelgauge.model.rounding import Rounder, RoundingSite
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Outputs, Side, is_large
@@ -32,53 +36,100 @@ class WideRun:
     hooks: bridge.ExactRunHooks
     oracle: KernelOracle
 
+    @property
+    def sites(self) -> set[RoundingSite]:
+        """Where the kernel rounds. Only a run with no rounder has those of torch's operators."""
+        return self.hooks.sites | self.hooks.casts.sites | self.oracle.sites
+
+
+@contextlib.contextmanager
+def _failure_as_no_exact_run() -> Iterator[None]:
+    try:
+        yield
+    except (NoMemory, NoExactRun):
+        raise
+    except (KernelFault, Unsupported) as error:
+        raise NoExactRun(str(error)) from None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise NoExactRun(f"in float64 it raised {describe(error)}") from None
+
+
+def input_floats(sample: Sample) -> list[torch.Tensor]:
+    """The storages of the inputs, of which a kernel may keep a copy from an earlier call."""
+    given = [tensor for tensor in tensors(sample.steps).values() if has_shadow(tensor)]
+    return [elements_of(tensor.untyped_storage(), tensor.dtype.to_real()) for tensor in given]
+
 
 class ExactRuns:
-    def __init__(self, op: Op, sample: Sample, platform: Platform, key: str) -> None:
+    def __init__(
+        self, op: Op, sample: Sample, platform: Platform, key: str, *, is_literal: bool = False
+    ) -> None:
+        """With `is_literal`, no float that is made of bits is taken for a rounding."""
         self._op, self._sample, self._platform, self._key = op, sample, platform, key
+        self._is_literal = is_literal
+        self._oracle_type = KernelOracle
         self._repeats: dict[Hashable, WideRun | None] = {}
+        self.tables: list[RoundedTable] = []  # known after the first run
         self.may_run_native_code = True  # until the first run shows nothing but torch and Triton
+        self.skips_compiled_code = False  # it ran the Python that torch.compile was given instead
 
     def first(self, reference: Oracle | None) -> WideRun:
         """With no rounding at all. `reference` is the oracle that the reference ran under."""
         if self._platform.is_hardware:
             raise NoExactRun(ON_A_GPU)
-        if reference is not None and (reference.not_widened or reference.reads_bits):
+        if reference is not None and reference.not_widened:
             raise NoExactRun("the reference cannot run wholly in float64")
-        try:
-            run = self.run(None)
-        except NoMemory:
-            raise
-        except (KernelFault, Unsupported) as error:
-            raise NoExactRun(str(error)) from None
-        except NoExactRun:
-            raise
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            raise NoExactRun(f"in float64 it raised {describe(error)}") from None
-        oracle = run.oracle
-        oracle.require_current(list(tensors(run.steps[-1].live).values()))
-        if oracle.obstacle:
-            raise NoExactRun(oracle.obstacle)
-        if oracle.not_widened:
-            raise NoExactRun(f"{min(oracle.not_widened)} has no float64 form")
-        if oracle.reads_bits:
-            raise NoExactRun("it reads the bits of a float that it has computed")
-        if reference is None and oracle.rounded_storages:
-            raise NoExactRun("it uses floats from outside torch, or from before the call")
-        if reference is not None and oracle.rounded_storages != reference.rounded_storages:
-            raise NoExactRun("one side uses floats from outside torch, or from before the call")
-        self.may_run_native_code = run.hooks.took_address
+        run = self.audited()
+        if run.oracle.met_compile:
+            run = self._as_compiled(run)
+        if run.oracle.outside:
+            theirs = [values for _, values in reference.outside] if reference else []
+            self.tables = rounded_tables(run.oracle.outside, theirs + input_floats(self._sample))
+            self._require_tables_are_old(run, self.tables)
+        self.may_run_native_code = run.hooks.took_address or self.skips_compiled_code
         return run
 
-    def repeat(self, name: Hashable, rounder: Rounder) -> WideRun | None:
-        """Kept under `name`. None if the errors led the kernel astray, as in an index."""
+    def audited(self) -> WideRun:
+        """A run with no rounding, in which nothing went round the shadows."""
+        with _failure_as_no_exact_run():
+            run = self.run(None, audits=True)
+        run.oracle.require_current(list(tensors(run.steps[-1].live).values()))
+        if run.oracle.obstacle:
+            raise NoExactRun(run.oracle.obstacle)
+        if run.oracle.not_widened:
+            raise NoExactRun(f"{min(run.oracle.not_widened)} has no float64 form")
+        return run
+
+    def _as_compiled(self, eager: WideRun) -> WideRun:
+        """On the fake GPU Inductor generates Triton, which is widened as any other is."""
+        if self._platform.gpu_for(self._op) is not None:
+            self._oracle_type = CompilingKernelOracle
+            with contextlib.suppress(NoExactRun):
+                return self.audited()
+        self._oracle_type, self.skips_compiled_code = KernelOracle, True
+        return eager
+
+    def _require_tables_are_old(self, run: WideRun, tables: Sequence[RoundedTable]) -> None:
+        """Native code may hand back memory of its own, or write to a buffer that is kept."""
+        for table in tables:
+            if table.storage in run.hooks.addressed and not run.hooks.sites:
+                raise NoExactRun("native code writes to its tensors")
+        foreign = {table.storage for table in tables if not table.storage.resizable()}
+        if foreign and foreign - {storage for storage, _ in self.audited().oracle.outside}:
+            raise NoExactRun("it takes floats from native code")
+
+    def repeat(self, name: Hashable, rounder: Rounder | None, **options: Any) -> WideRun | None:
+        """Kept under `name`. None if the errors led the kernel astray, as in an index.
+
+        The `options` are those of `run`.
+        """
         if name not in self._repeats:
             if any(is_large(run.steps) for run in list(self._repeats.values())[-1:] if run):
                 self._repeats.clear()
             try:
-                self._repeats[name] = self.run(rounder)
+                self._repeats[name] = self.run(rounder, **options)
             except Unsupported as error:
                 raise NoExactRun(str(error)) from None
             except NoExactRun:
@@ -94,19 +145,19 @@ class ExactRuns:
         rounder: Rounder | None,
         *,
         locates: bool = False,
+        audits: bool = False,
         prepare: Callable[[Oracle, dict[str, Any]], None] | None = None,
     ) -> WideRun:
         """With `locates`, torch's operators get source lines too, and stores are listed.
 
-        `prepare` may change the shadows of each step's inputs.
+        With `audits`, it looks out for native code. `prepare` may change the shadows of each step's
+        inputs.
         """
         op, case, platform = self._op, self._sample.case, self._platform
-        oracle = KernelOracle(rounder, locates=locates)
-
-        def shadow_of(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
-            return oracle.shadow_of(storage, dtype).memory
-
-        hooks = bridge.ExactRunHooks(shadow_of, rounder, [] if locates else None)
+        casts = BitCasts(rounder, self._is_literal)
+        oracle = self._oracle_type(casts, self.tables, locates=locates)
+        oracle.audits = audits
+        hooks = bridge.ExactRunHooks(oracle.memory_for_launch, casts, [] if locates else None)
         hooks.waived = frozenset(platform.emulation.waived)
         tuning = bridge.Tuning(pick=case.config, first_call=case.first_call)
         side = Side(op, op.kernel, self._sample, platform.device, oracle)

@@ -1,7 +1,7 @@
 """What the reference says of a sample, and how much room it leaves."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Final
@@ -9,12 +9,19 @@ from typing import Final
 import torch
 
 from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
-from kernelgauge.judge.allowance import allowance, as_numbers, ulp, without_sure_digits
+from kernelgauge.judge.allowance import (
+    allowance,
+    as_numbers,
+    noise_by_element,
+    ulp,
+    without_sure_digits,
+)
 from kernelgauge.judge.compare import Comparison, compare
 from kernelgauge.judge.noise.draw import Draw
 from kernelgauge.judge.noise.oracle import NoisyOracle
-from kernelgauge.judge.oracle import WIDER, Oracle, QuickProducts
+from kernelgauge.judge.oracle import Oracle, QuickProducts
 from kernelgauge.judge.precision import rms
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import (
     DeclarationError,
@@ -66,7 +73,7 @@ class Expectation:
             self.reference = self._run_plain()
         self.oracle = Oracle()
         self.exact = self.run(self.oracle)
-        self._noisy: dict[str | None, NoisyRuns] = {}
+        self._noisy: dict[tuple[str | None, bool], NoisyRuns] = {}
 
     def _side(self, mode: Oracle | QuickProducts | None) -> Side:
         op, leads = self._op, not isinstance(mode, Oracle)
@@ -110,22 +117,35 @@ class Expectation:
         except Exception as error:
             raise self._fault(error, " in float64") from error
 
-    def _noisy_run(self, precision: str | None, index: int) -> list[Outputs]:
+    def noisy_run(self, precision: str | None, for_integers: bool, index: int) -> list[Outputs]:
+        """Empty if the noise made the reference raise."""
         # Real rounding can leave a row exactly constant, and a norm's gradient then explodes.
         # Exaggerated errors never do, so some of the last runs have errors of the real size.
         case, true_size = self.sample.case, index >= _SURE_RUNS and index % 2 == 0
-        draw = Draw(case.seed + index, case.dtype, precision, true_size=true_size)
+        draw = Draw(
+            case.seed + index, case.dtype, precision, true_size=true_size, spares_exact=for_integers
+        )
         try:
             return self.run(NoisyOracle(draw))
         except DeclarationError:  # the noise tripped an assertion of the reference's
             return []
 
-    def _noisy_runs(self, precision: str | None) -> NoisyRuns:
-        if precision not in self._noisy:
+    def _noisy_runs(self, step: int, name: str) -> NoisyRuns:
+        is_discrete = self.exact[step - 1].live[name].dtype not in WIDER
+        key = tolerance_of(self._op, name).precision, is_discrete
+        if key not in self._noisy:
             # Through a proxy, so that no cycle keeps a large sample alive.
-            make = partial(Expectation._noisy_run, weakref.proxy(self), precision)
-            self._noisy[precision] = NoisyRuns(make, self.exact, [0, *dict(_ROUNDS)])
-        return self._noisy[precision]
+            make = partial(Expectation.noisy_run, weakref.proxy(self), *key)
+            self._noisy[key] = NoisyRuns(make, self.exact, [0, *dict(_ROUNDS)])
+        return self._noisy[key]
+
+    def noise_by_element(self, step: int, name: str) -> Iterator[torch.Tensor]:
+        """What the noise allows each element on its own, from ever more runs."""
+        expected = as_numbers(self.exact[step - 1].values[name])
+        for count, _ in _ROUNDS:
+            if count <= _SURE_RUNS:
+                spread = self._noisy_runs(step, name).spread(step, name, count)
+                yield noise_by_element(expected, spread)
 
     def compare(
         self,
@@ -153,7 +173,7 @@ class Expectation:
 
         own = numbers_of(self.reference, step, name, expected)
         for count, enough in [(0, 1.0)] if most_runs == 0 else _ROUNDS:
-            noisy = self._noisy_runs(tolerance.precision).spread(step, name, count)
+            noisy = self._noisy_runs(step, name).spread(step, name, count)
             room = allowance(expected, dtype, own, noisy, tolerance.scale * slack)
             if is_coarser:
                 room = replace(room, width=room.width + ulp(expected, own_dtype))

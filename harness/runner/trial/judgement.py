@@ -1,9 +1,7 @@
 """Put the two questions to each output of a sample: is its logic right, and is it precise?"""
 
 import copy
-import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property, partial
@@ -12,29 +10,27 @@ from typing import Final
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge import accumulation, logic
 from kernelgauge.judge.allowance import as_numbers, distance
 from kernelgauge.judge.compare import Comparison
-from kernelgauge.judge.oracle import WIDER
 from kernelgauge.judge.planted import Plant, plant_in, plant_in_numbers
-from kernelgauge.judge.precision import Errors, Roundings, rms
-from kernelgauge.judge.rounders import Perturbation
-from kernelgauge.judge.sited import SitedOracle
-from kernelgauge.model.case import PLAIN, Case
-from kernelgauge.model.errors import DeclarationError
+from kernelgauge.judge.shadows import WIDER
+from kernelgauge.model.findings import Cause, Finding, Kind
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.rounding import SIGNIFICANT_BITS
-from kernelgauge.model.tree import GRAD
+from kernelgauge.runner.trial.bias_check import BiasCheck
 from kernelgauge.runner.trial.diagnosis import Diagnosis
 from kernelgauge.runner.trial.emulated_twin import EmulatedTwin, Judge
 from kernelgauge.runner.trial.evidence import Evidence, family
-from kernelgauge.runner.trial.exact import ExactRuns, NoExactRun, WideRun
+from kernelgauge.runner.trial.exact import NoExactRun
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
 from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.logic_check import LogicCheck
 from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.sides import Outputs, is_large, numbers_of
+from kernelgauge.runner.trial.precision_check import PrecisionCheck
+from kernelgauge.runner.trial.result_sizes import ResultSizes
+from kernelgauge.runner.trial.sides import Outputs, numbers_of
 
 _HASTY_RUNS: Final = 4
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
@@ -63,34 +59,38 @@ class Judgement:
         """With the search's evidence `so_far`, margins and sharpness are worked out as needed."""
         self._op, self._platform, self._key, self._effort = op, platform, key, effort
         self.expectation = expectation
-        self._runs = ExactRuns(op, expectation.sample, platform, key)
-        self._perturbed_oracles: dict[int, list[Outputs] | None] = {}
+        self._logic = LogicCheck(op, expectation, platform, key)
+        self._literal_logic = LogicCheck(op, expectation, platform, key, is_literal=True)
+        self._sizes = ResultSizes(op, expectation, platform.device)
         self._most_runs = _HASTY_RUNS if effort is Effort.HASTY else None
         self._margin = so_far.margin if so_far else 1.0
         self._measured = set(so_far.sharpness) if so_far else None
+        # A search weighs the roundings once, on the ragged case of plain values that opens it.
+        case = expectation.sample.case
+        self._weighs_roundings = so_far is not None and case.first_call and len(case.specs) == 1
         self.no_exact_run: str | None = None  # why, as a clause
-        self._warnings: list[str] = []
+        self.warnings: list[Finding] = []
+        self._remarks: list[str] = []
         self._plant: Callable[[torch.Tensor], torch.Tensor] | None = None  # for the exact run
 
     @property
     def notes(self) -> list[str]:
-        note = f"no exact run, so only the noise allowance holds: {self.no_exact_run}"
-        return [note] * bool(self.no_exact_run) + self._warnings
+        if self.no_exact_run is None:
+            return self._remarks
+        note = (
+            f"no exact run, so the noise allowance and the test of bias decide: {self.no_exact_run}"
+        )
+        return [note, *self._remarks]
 
     @property
     def has_exact_run(self) -> bool:
-        """Whether one was made. It shows that torch and Triton alone computed the outputs."""
-        return "_exact" in vars(self) and self.no_exact_run is None
+        """Whether one was made that shows that torch and Triton alone computed the outputs."""
+        was_made = "exact" in vars(self._logic) and self.no_exact_run is None
+        return was_made and not self._logic.runs.skips_compiled_code
 
     @property
     def may_run_native_code(self) -> bool:
-        return self._runs.may_run_native_code
-
-    @cached_property
-    def _exact(self) -> WideRun:
-        if self.expectation.sample.case.dtype.to_real() == torch.float64:
-            raise NoExactRun("it computes in float64 as it is")
-        return self._runs.first(self.expectation.oracle)
+        return self._logic.runs.may_run_native_code
 
     @cached_property
     def _fresh_calls(self) -> list[list[Outputs]]:
@@ -122,9 +122,10 @@ class Judgement:
         if len(fresh := [one[name] for one in calls if name in one]) == 2:
             judged = self.compare(step, name, accumulation.with_ideal_sums(actual, *fresh), slack)
             widened, is_largest = accumulation.allowing(judged, actual)
-            self._warnings += [accumulation.warning(lines, self._platform.gpu)] * is_largest
+            if is_largest:
+                self._remarks.append(accumulation.warning(lines, self._platform.gpu))
             return widened
-        extra = self._approximation(step, name)
+        extra = self._sizes.approximation(step, name)
         by_noise = partial(
             self.expectation.compare,
             step,
@@ -133,7 +134,7 @@ class Judgement:
             self._margin,
             slack,
             extra=extra,
-            usual_size=partial(self._plain_size, step, name),
+            usual_size=partial(self._sizes.plain, step, name),
         )
         comparison = None
         if self.no_exact_run is None and name not in self.expectation.exact[step - 1].arrays:
@@ -141,7 +142,11 @@ class Judgement:
                 comparison = self._with_exact_run(step, name, by_noise, extra)
             except NoExactRun as reason:
                 self.no_exact_run = str(reason)
+        needs_bias_test = comparison is None or self._logic.is_blunt
         comparison = comparison or by_noise(most_runs=self._most_runs)
+        if needs_bias_test and comparison.margin <= 1 and comparison.dtype in WIDER:
+            check = BiasCheck(self._op, self.expectation, self._platform, self._key)
+            comparison = check.failure(step, comparison, self._bits(name), slack) or comparison
         if comparison.margin > 1 and launches and self._platform.is_hardware:
             comparison = self._twin.reviewing(comparison, step, slack)
         if comparison.margin <= 1 and comparison.is_measured:
@@ -152,7 +157,8 @@ class Judgement:
     def _for_planted_errors(self) -> "Judgement":
         """It shares this one's runs, and leaves its margin and its notes alone."""
         judge = copy.copy(self)
-        judge._effort, judge._margin, judge._measured, judge._warnings = Effort.SURE, 1.0, None, []
+        judge._effort, judge._margin, judge._measured, judge._remarks = Effort.SURE, 1.0, None, []
+        judge._weighs_roundings = False
         return judge
 
     def rejects(
@@ -188,96 +194,69 @@ class Judgement:
     def _with_exact_run(
         self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
     ) -> Comparison | None:
-        steps, seen = self._exact.steps, by_noise(most_runs=0)
-        if (exact := numbers_of(steps, step, name, seen.expected)) is None:
-            return None  # rounding decides its shape
-        diagnosis = Diagnosis(self._runs, step, name, exact)
-        diagnosed = self._effort is Effort.DIAGNOSED
-        by_logic = None
-        if tolerance_of(self._op, name).scale <= 1:  # more may stand for a difference in logic too
-            by_logic = self._logic(step, name, seen, exact, extra)
-            if by_logic.margin > 1:
-                return diagnosis.of_logic(by_logic, by_noise()) if diagnosed else by_logic
-        # An error that is hardly above the reference's own passes with no noisy run.
-        if seen.margin > 1 or by_logic is None or by_logic.is_measured:
-            seen = by_noise(most_runs=1)
-        seen = replace(self._precision(step, name, seen, exact, by_noise), logic=by_logic)
-        if seen.margin > 1 and diagnosed:
-            return diagnosis.of_rounding(seen, self._bits(name))
-        return seen
-
-    def _logic(
-        self,
-        step: int,
-        name: str,
-        seen: Comparison,
-        exact: torch.Tensor,
-        extra: torch.Tensor | float,
-    ) -> Comparison:
-        expected = seen.expected
-        is_new = self._measured is not None and family(name) not in self._measured
-        own = numbers_of(self.expectation.reference, step, name, expected)
-        comparison = logic.compare_exact(
-            name,
-            self.expectation.exact[step - 1].live[name].dtype.to_real(),
-            self._plant(exact) if self._plant else exact,
-            expected,
-            (self._changes(step, name, expected, False), self._changes(step, name, exact, True)),
-            as_they_are=(seen.actual, expected if own is None else own),
-            approximation=extra,
-            least_runs=_MEASURING_RUNS if is_new and expected.any() else 0,
-            most_runs=self._most_runs or logic.RUNS_FOR_TIES,
+        first, seen = self._logic.exact, by_noise(most_runs=0)
+        exact = numbers_of(first.steps, step, name, seen.expected)
+        if exact is None or self._may_be_native(step, seen, exact):
+            return None
+        if (by_logic := self._compare_logic(step, seen, extra)) is None:
+            return None
+        runs, bits = self._logic.runs, self._bits(name)
+        diagnosis = Diagnosis(runs, step, name, exact)
+        if by_logic.margin > 1:
+            if self._effort is not Effort.DIAGNOSED:
+                return by_logic
+            return diagnosis.of_logic(by_logic, by_noise(), self._sizes)
+        tolerance = tolerance_of(self._op, name)
+        check = PrecisionCheck(
+            self.expectation, runs, first, self._sizes, step, name, exact, bits, tolerance
         )
-        if self._measured is not None and comparison.is_measured and comparison.would_reject(0):
-            self._measured.add(family(name))
-        return comparison
-
-    def _precision(
-        self,
-        step: int,
-        name: str,
-        seen: Comparison,
-        exact: torch.Tensor,
-        by_noise: partial[Comparison],
-    ) -> Comparison:
-        """Ordinary roundings are tried early, since they cost fewer runs than the whole noise."""
-        tolerance, is_float = tolerance_of(self._op, name), seen.dtype in WIDER
-        errors = partial(self._errors, step, name, exact=exact)
-        may_excuse = is_float and tolerance.scale >= 1
-        if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
-            return passed
-        if seen.margin > 0.5 and seen.is_measured:  # one noisy run is too few to say
-            seen = by_noise(most_runs=self._most_runs)
-            if seen.margin > 1 and may_excuse and (passed := errors(seen).as_ordinary()):
-                return passed
-        if seen.margin <= 1 and is_float and tolerance.scale <= 1 and not tolerance.precision:
-            return self._narrow_sum(step, name, seen, exact) or seen
+        seen = check.compare(seen, partial(by_noise, most_runs=self._most_runs))
+        seen = replace(seen, logic=by_logic, is_measured=seen.is_measured or by_logic.is_measured)
+        if seen.margin > 1 and self._effort is Effort.DIAGNOSED:
+            return diagnosis.of_rounding(seen, bits)
+        if seen.margin <= 1 and self._weighs_roundings and check.is_doubled(seen):
+            if found := diagnosis.avoidable_rounding(seen, bits):
+                kind = Kind.GRADIENT if name in first.steps[step - 1].gradients else Kind.MISMATCH
+                message, source = found
+                self.warnings.append(Finding(kind, message, name, source, cause=Cause.ROUNDING))
         return seen
 
-    def _changes(
-        self, step: int, name: str, before: torch.Tensor, of_kernel: bool
-    ) -> Iterator[torch.Tensor]:
-        """How far each perturbed run of one side moves each element from where it was `before`."""
-        seed = self.expectation.sample.case.seed
-        for index in itertools.count(int(of_kernel), 2):
-            if of_kernel:
-                run = self._runs.repeat(index, Perturbation(seed + index))
-                steps = run.steps if run else None
-            else:
-                steps = self._perturbed_oracle(index)
-            values = numbers_of(steps, step, name, before) if steps else None
-            yield distance(before if values is None else values, before)
+    def _may_be_native(self, step: int, seen: Comparison, exact: torch.Tensor) -> bool:
+        """Whether nothing that the exact run can see wrote to an input that should have changed.
 
-    def _perturbed_oracle(self, index: int) -> list[Outputs] | None:
-        if index not in self._perturbed_oracles:
-            if is_large(self.expectation.exact):
-                self._perturbed_oracles.clear()
-            oracle = SitedOracle(Perturbation(self.expectation.sample.case.seed + index))
-            try:
-                self._perturbed_oracles[index] = self.expectation.run(oracle)
-            except DeclarationError:  # the errors tripped an assertion of the reference's
-                self._perturbed_oracles[index] = None
-        return self._perturbed_oracles[index]
+        Native code leaves no trace if its update is too small to change a narrow float.
+        """
+        before = tensors(self.expectation.sample.steps[0]).get(seen.name)
+        if self.expectation.sample.case.resync:
+            before = tensors(self.expectation.sample.steps[step - 1]).get(seen.name)
+        if before is None or before.dtype not in WIDER or self._logic.exact.hooks.sites:
+            return False
+        numbers = as_numbers(before.detach())
+        return torch.equal(numbers, exact) and not torch.equal(numbers, seen.expected)
+
+    def _compare_logic(
+        self, step: int, seen: Comparison, extra: torch.Tensor | float
+    ) -> Comparison | None:
+        is_new = self._measured is not None and family(seen.name) not in self._measured
+        compare = partial(
+            LogicCheck.compare,
+            step=step,
+            seen=seen,
+            approximation=extra,
+            least_runs=_MEASURING_RUNS if is_new and seen.expected.any() else 0,
+            most_runs=self._most_runs or logic.RUNS_FOR_TIES,
+            plant=self._plant,
+        )
+        comparison = compare(self._logic)
+        if comparison is not None and comparison.margin > 1 and self._logic.has_restored:
+            # What was taken for a rounding may be what the op means, as in a quantiser.
+            literal = compare(self._literal_logic)
+            if literal is not None and literal.margin <= 1:
+                comparison = literal
+        if self._measured is not None and comparison is not None:
+            if comparison.is_measured and comparison.would_reject(0):
+                self._measured.add(family(seen.name))
+        return comparison
 
     @cached_property
     def _formats(self) -> set[str]:
@@ -289,81 +268,3 @@ class Judgement:
         """The significant bits of the narrowest type that the op may round to with no remark."""
         formats = ["float32", *self._formats, tolerance_of(self._op, name).precision]
         return min(SIGNIFICANT_BITS[one] for one in formats if one in SIGNIFICANT_BITS)
-
-    def _errors(self, step: int, name: str, seen: Comparison, exact: torch.Tensor) -> Errors:
-        def with_only(roundings: Roundings, sample: int) -> torch.Tensor:
-            run = self._runs.repeat((roundings, sample), roundings.rounder(sample or None))
-            values = numbers_of(run.steps, step, name, exact) if run else None
-            return distance(exact if values is None else values, exact)
-
-        inputs = tensors(self.expectation.sample.steps[step - 1]).values()
-        floats = [one.dtype.to_real() for one in inputs if one.dtype in WIDER]
-        return Errors(
-            seen,
-            self._bits(name),
-            with_only,
-            partial(self._usual_size, step, name),
-            partial(self._plain_size, step, name),
-            min(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64),
-        )
-
-    def _narrow_sum(
-        self, step: int, name: str, seen: Comparison, exact: torch.Tensor
-    ) -> Comparison | None:
-        if all(map(Roundings("ordinary", self._bits(name)), self._exact.hooks.sites)):
-            return None
-        if (own := numbers_of(self.expectation.reference, step, name, exact)) is None:
-            return None
-        errors = self._errors(step, name, replace(seen, expected=exact), exact)
-        return errors.narrow_sum(distance(own, seen.expected))
-
-    @cached_property
-    def _with_random_upstream(self) -> Expectation:
-        sample = self.expectation.sample
-        if sample.case.upstream == (PLAIN,):
-            return self.expectation
-        plain = replace(sample, case=replace(sample.case, upstream=(PLAIN,)), upstream={})
-        return Expectation(self._op, plain, self._platform.device)
-
-    def _usual_size(self, step: int, name: str) -> float:
-        """The RMS that a gradient would have if nothing cancelled in it: the larger of two sizes.
-
-        One is its own with a random upstream gradient, since a constant one cancels all of a
-        softmax's. The other is that at which scaling the input would move the loss by its own size.
-        An input of zeros has no scale, and is given that of normal values.
-        """
-        oracle = self.expectation.exact[step - 1]
-        if name not in oracle.gradients:
-            return 0.0
-        own = rms(as_numbers(self._with_random_upstream.exact[step - 1].values[name]))
-        given = tensors(self.expectation.sample.steps[step - 1]).get(name.removesuffix(GRAD))
-        if given is None:
-            return own
-        terms = (
-            as_numbers(oracle.values[at]) * as_numbers(grad) for at, grad in oracle.upstream.items()
-        )
-        loss = math.hypot(*(rms(one) * math.sqrt(one.numel()) for one in terms if one.numel()))
-        norm = float(as_numbers(given.detach()).norm())
-        return max(own, loss / (norm or math.sqrt(given.numel())))
-
-    @cached_property
-    def _typical(self) -> Expectation:
-        case, device = self.expectation.sample.case, self._platform.device
-        sample = build_sample(self._op, Case(case.params, case.dtype, case.seed), device)
-        return Expectation(self._op, sample, device)
-
-    def _plain_size(self, step: int, name: str) -> float:
-        """The result's RMS on normal inputs of the same sizes."""
-        values = self._typical.exact[step - 1].values.get(name)
-        return rms(as_numbers(values).double()) if isinstance(values, torch.Tensor) else 0.0
-
-    def _approximation(self, step: int, name: str) -> torch.Tensor | float:
-        """`approximates` is relative to the result's size, and at least to that on normal inputs.
-
-        An approximation's error does not shrink where the function vanishes, as in GELU's tail.
-        """
-        if not (share := tolerance_of(self._op, name).approximates):
-            return 0.0
-        expected = as_numbers(self.expectation.exact[step - 1].values[name]).double()
-        size = max(rms(expected), self._plain_size(step, name))
-        return expected.abs().nan_to_num_(0, 0).clamp_(min=size).mul_(share)

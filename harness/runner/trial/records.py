@@ -166,6 +166,7 @@ class Trial:
     empty: bool = False  # see `CallRecord.is_empty`
     slice_of: str = ""  # the workload that the case stands for, if it is a slice of one
     notes: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()  # they change no verdict
     is_memory_checked: bool = False  # guard bands or the emulator would have shown a stray access
     needs_bands: bool = False  # it takes guard bands to see a finding
     varies: bool = False  # a repeat gave other bits

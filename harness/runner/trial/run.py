@@ -102,7 +102,8 @@ class _Judge:
                 if triage(op, trial).new:  # later steps would only repeat it
                     break
         if self.judgement:
-            trial = replace(trial, notes=(*trial.notes, *self.judgement.notes))
+            notes = (*trial.notes, *self.judgement.notes)
+            trial = replace(trial, notes=notes, warnings=tuple(self.judgement.warnings))
         return replace(kernel.completing(trial), is_memory_checked=self._checks_memory(kernel))
 
     def _record(self, kernel: KernelRun, step: int, outputs: Outputs) -> CallRecord:

@@ -19,7 +19,8 @@ from kernelgauge.generate.copies import (
     tensors,
 )
 from kernelgauge.judge.allowance import as_numbers
-from kernelgauge.judge.oracle import WIDER, Oracle
+from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
 from kernelgauge.model.op import Op
@@ -179,7 +180,7 @@ class Side:
 
     def _trust(self, given: Any) -> None:
         if self._oracle is not None:
-            self._oracle.trust(tensors(given).values())
+            self._oracle.shadows.trust(tensors(given).values())
 
     @contextlib.contextmanager
     def _mode(self, backward: bool) -> Iterator[None]:
