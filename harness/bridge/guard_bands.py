@@ -34,6 +34,17 @@ class Fill(Enum):
     ZERO = auto()
 
 
+# Float4 has two signs in a byte, and e8m0 has none. Float4 has both its extremes in place of NaN.
+_BYTES: Final = {
+    torch.float4_e2m1fn_x2: {
+        Fill.NAN: (0x7F, 0xF7),
+        Fill.HIGH: (0x77, 0x76, 0x67),
+        Fill.LOW: (0xFF, 0xFE, 0xEF),
+    },
+    torch.float8_e8m0fnu: {Fill.NAN: (0xFF,), Fill.HIGH: (0xFE, 0xFD, 0xFC), Fill.LOW: (1, 2, 3)},
+}
+
+
 @functools.cache
 def _pattern(dtype: torch.dtype, fill: Fill, variant: int) -> int:
     """The bits of one element, as a signed integer."""
@@ -41,6 +52,9 @@ def _pattern(dtype: torch.dtype, fill: Fill, variant: int) -> int:
         return 0
     if not dtype.is_floating_point:  # small, so that an index spoils a value and not the process
         return {Fill.NAN: 65, Fill.HIGH: 97, Fill.LOW: -97}[fill] + variant
+    if dtype in _BYTES:
+        choices = _BYTES[dtype][fill]
+        return int.from_bytes([choices[variant % len(choices)]], signed=True)
     bits = 8 * dtype.itemsize
     if bits == 8:
         size, sign = (0x7F, variant % 2) if fill is Fill.NAN else (0x7B - variant % 4, 0)

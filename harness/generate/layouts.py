@@ -7,7 +7,10 @@ from typing import Final
 import numpy as np
 import torch
 
+from kernelgauge.generate.float4 import FLOAT4
+
 LAYOUTS: Final = ("contiguous", "transposed", "sliced", "row gaps", "offset", "expanded")
+_FLOAT4_GAP: Final = 0x77  # a pair of sixes, since the format has no NaN
 
 
 def _strides(shape: Sequence[int], order: Sequence[int], step: int, gap: int) -> list[int]:
@@ -26,6 +29,15 @@ def lay_out(
 
     Gaps hold NaN, so that a kernel that reads them is wrong on hardware too.
     """
+    if values.dtype == FLOAT4:  # Torch can fill and copy it only as bytes.
+        pairs = values.view(torch.uint8)
+        return _lay_out(pairs, layout, rng, whole_rows, _FLOAT4_GAP).view(FLOAT4)
+    return _lay_out(values, layout, rng, whole_rows, math.nan)
+
+
+def _lay_out(
+    values: torch.Tensor, layout: str, rng: np.random.Generator, whole_rows: bool, filler: float
+) -> torch.Tensor:
     shape, rank = values.shape, values.dim()
     free = rank - whole_rows  # the leading dimensions, whose strides may be anything
     if layout == "contiguous" or values.numel() == 0:
@@ -48,7 +60,7 @@ def lay_out(
         gap = int(rng.choice([1, 5, 16, shape[-1]]))
     strides = _strides(shape, order, step, gap)
     extent = offset + 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-    memory = torch.full((extent + gap,), math.nan, dtype=values.dtype, device=values.device)
+    memory = torch.full((extent + gap,), filler, dtype=values.dtype, device=values.device)
     return memory.as_strided(shape, strides, offset).copy_(values).detach()
 
 

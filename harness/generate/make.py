@@ -9,7 +9,8 @@ from typing import Any, Final, Literal
 import numpy as np
 import torch
 
-from kernelgauge.generate import values
+from kernelgauge.generate import float4, values
+from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.generate.layouts import lay_out
 from kernelgauge.model.case import PLAIN, TensorSpec
 from kernelgauge.model.errors import DeclarationError
@@ -32,6 +33,8 @@ def _shape(call: str, dims: Sequence[Any]) -> tuple[int, ...]:
 
 
 def _require_room(call: str, dtype: torch.dtype, low: int, high: int) -> None:
+    if dtype in (FLOAT4, values.E8M0):
+        raise DeclarationError(f"{call} makes integers: use make.tensor for {dtype}")
     if dtype != torch.bool and not dtype.is_floating_point:
         if low < torch.iinfo(dtype).min or high - 1 > torch.iinfo(dtype).max:
             raise DeclarationError(f"{call}: {dtype} cannot hold [{low}, {high})")
@@ -74,6 +77,8 @@ class Make:
             raise DeclarationError(f"make.tensor makes floats: use make.integers for {dtype}")
         if contiguous not in (True, False, "rows"):
             raise DeclarationError("make.tensor: contiguous must be True, False or 'rows'")
+        if grad and dtype in (FLOAT4, values.E8M0):
+            raise DeclarationError(f"make.tensor: {dtype} cannot hold a gradient: drop grad=True")
         if self._specs is None:
             return self._typical(dims, dtype, low, high).requires_grad_(grad)
         spec = self._specs[len(self._made) % len(self._specs)]
@@ -193,9 +198,16 @@ class Make:
         if self.device.type == "meta":
             return torch.empty(shape, dtype=dtype, device=self.device)
         generator = torch.Generator(self.device).manual_seed(int(self._rng().integers(1 << 62)))
-        drawn = dtype if dtype.itemsize > 1 else torch.float16
+        drawn, spread = dtype, 1.0
+        if dtype == FLOAT4:
+            shape, drawn, spread = (*shape, 2), torch.float16, values.FLOAT4_SPREAD
+        elif dtype == values.E8M0:
+            drawn = torch.float32  # Its range is beyond that of float16.
+        elif dtype.itemsize == 1:
+            drawn = torch.float16
         made = torch.randn(shape, dtype=drawn, device=self.device, generator=generator)
         if first >= 0 or last <= 0:
             made.abs_().mul_(1 if first >= 0 else -1)
-        made.mul_(min(1.0, (last - first) / 4)).add_(min(max(0.0, first), last))
-        return made.clamp_(first, last).to(dtype)
+        made.mul_(min(spread, (last - first) / 4)).add_(min(max(0.0, first), last))
+        made.clamp_(first, last)
+        return float4.packed(made) if dtype == FLOAT4 else made.to(dtype)

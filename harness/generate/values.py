@@ -1,7 +1,7 @@
 """The kinds of value that a tensor is filled with. Each aims at a family of faults."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Final
@@ -10,11 +10,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from kernelgauge.generate import float4
+from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.model.errors import DeclarationError
 
 Array = NDArray[np.float64]
 
 LARGEST: Final = 1e4  # the magnitude that values reach where the builder sets no bound
+
+E8M0: Final = torch.float8_e8m0fnu
+# Where the builder sets no bound, a scale is a normal float16, and so is 448 times the scale.
+_LEAST_SCALE, _LARGEST_SCALE = 2.0**-14, 2.0**7
+# Float4 values are drawn three times as wide as others, or 4 and 6 would hardly ever occur.
+FLOAT4_SPREAD: Final = 3.0
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,7 @@ class _Draw:
     shape: tuple[int, int]  # all leading dimensions as rows, and the last as columns
     low: float
     high: float
-    smallest: float  # the power of ten that "tiny" goes down to
+    tiny: tuple[float, float]  # the powers of ten between which "tiny" lies
 
     @property
     def centre(self) -> float:
@@ -54,7 +62,7 @@ def _normal(d: _Draw) -> Array:
 
 
 def _tiny(d: _Draw) -> Array:
-    return d.centre + d.noise() * d.power(d.smallest, -2.5)
+    return d.centre + d.noise() * d.power(*d.tiny)
 
 
 def _large(d: _Draw) -> Array:
@@ -147,6 +155,10 @@ UPSTREAM_VALUES: Final = ("normal", "normal", "normal", "positive", "constant", 
 """Upstream gradients keep unit scale: a larger one overflows float16 in any implementation."""
 
 
+def _is_inside(value: float, low: float | None, high: float | None) -> bool:
+    return (low is None or low <= value) and (high is None or value <= high)
+
+
 @lru_cache(1024)
 def _inward(bound: float, dtype: torch.dtype, toward: float) -> float:
     """The value of `dtype` that is nearest to `bound` without lying beyond it."""
@@ -160,16 +172,47 @@ def _inward(bound: float, dtype: torch.dtype, toward: float) -> float:
     return rounded
 
 
-def bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[float, float]:
-    """The inclusive range of a tensor, as values of its dtype."""
+def _float_bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[float, float]:
     largest = torch.finfo(dtype).max
     first = low if low is not None and low > -math.inf else min(-LARGEST, 2 * min(high or 0, 0))
     last = high if high is not None and high < math.inf else max(LARGEST, 2 * max(low or 0, 0))
     first, last = max(first, -largest), min(last, largest)
     if first <= last:
         first, last = _inward(first, dtype, 1), _inward(last, dtype, -1)
+    return first, last
+
+
+def _ends(numbers: Iterable[float], low: float | None, high: float | None) -> tuple[float, float]:
+    """The least and the largest of `numbers` in [low, high]. If there is none, they are crossed."""
+    inside = [number for number in numbers if _is_inside(number, low, high)]
+    return min(inside, default=math.inf), max(inside, default=-math.inf)
+
+
+def _scale_bounds(low: float | None, high: float | None) -> tuple[float, float]:
+    """Every e8m0 value is positive, so a `low` of zero or less sets no bound."""
+    first, last = _ends((2.0**exponent for exponent in range(-127, 128)), low, high)
+    if first > last:
+        return first, last
+    if low is None or low <= 0:
+        first = max(first, min(_LEAST_SCALE, last / 16))
+    if high is None or high == math.inf:
+        last = min(last, max(_LARGEST_SCALE, first * 16))
+    return first, last
+
+
+def bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[float, float]:
+    """The inclusive range of a tensor, as values of its dtype."""
+    if dtype == FLOAT4:
+        first, last = _ends(float4.NUMBERS, low, high)
+        hint = ": its magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6"
+    elif dtype == E8M0:
+        first, last = _scale_bounds(low, high)
+        hint = ": its values are the powers of two from 2**-127 to 2**127"
+    else:
+        first, last = _float_bounds(dtype, low, high)
+        hint = ""
     if not first <= last:
-        raise DeclarationError(f"make.tensor: no {dtype} value lies in [{low}, {high}]")
+        raise DeclarationError(f"make.tensor: no {dtype} value lies in [{low}, {high}]{hint}")
     return first, last
 
 
@@ -184,10 +227,20 @@ def _stretches(rng: np.random.Generator, shape: tuple[int, int]) -> NDArray[np.b
 
 
 def _may_hold(value: float, dtype: torch.dtype, low: float | None, high: float | None) -> bool:
+    if dtype == E8M0:  # It has no zero and no infinity, and its NaN is no scale.
+        return False
     if math.isnan(value):
-        return low is None and high is None
-    inside = (low is None or low <= value) and (high is None or value <= high)
-    return inside and (value == 0 or dtype.itemsize > 1)
+        return low is None and high is None and dtype != FLOAT4
+    return _is_inside(value, low, high) and (value == 0 or dtype.itemsize > 1)
+
+
+def _drawn(kind: str, d: _Draw) -> Array:
+    values = ALL_VALUES[kind](d)
+    # Reflected first, so that a one-sided range does not pile half of the values on its bound.
+    if not d.low <= values.min() <= values.max() <= d.high:
+        values = np.where(values < d.low, 2 * d.low - values, values)
+        values = np.where(values > d.high, 2 * d.high - values, values)
+    return values.clip(d.low, d.high)
 
 
 def fill(
@@ -201,15 +254,18 @@ def fill(
     """A contiguous CPU tensor of values in [low, high]."""
     first, last = bounds(dtype, low, high)
     if 0 in shape:
-        return torch.zeros(shape, dtype=dtype)
-    flat = (math.prod(shape[:-1]), shape[-1] if shape else 1)
-    smallest = max(-9.0, math.log10(torch.finfo(dtype).tiny) - 1.5)
-    values = ALL_VALUES[kind](_Draw(rng, flat, first, last, smallest))
-    # Reflected first, so that a one-sided range does not pile half of the values on its bound.
-    if not first <= values.min() <= values.max() <= last:
-        values = np.where(values < first, 2 * first - values, values)
-        values = np.where(values > last, 2 * last - values, values)
-    values = values.clip(first, last)
+        return torch.empty(shape, dtype=dtype)
+    rows, cols = math.prod(shape[:-1]), shape[-1] if shape else 1
+    if dtype == FLOAT4:
+        # Such weights have their scale in another tensor. Scaled here, they would all be zero.
+        kind = "normal" if kind == FAN_IN_SCALED else kind
+        narrowed = first / FLOAT4_SPREAD, last / FLOAT4_SPREAD
+        values = FLOAT4_SPREAD * _drawn(kind, _Draw(rng, (rows, 2 * cols), *narrowed, (-1, -0.7)))
+    else:
+        smallest = max(-9.0, math.log10(torch.finfo(dtype).tiny) - 1.5)
+        values = _drawn(kind, _Draw(rng, (rows, cols), first, last, (smallest, -2.5)))
     if kind in _SPECIAL and _may_hold(_SPECIAL[kind], dtype, low, high):
-        values[_stretches(rng, flat)] = _SPECIAL[kind]
+        values[_stretches(rng, values.shape)] = _SPECIAL[kind]
+    if dtype == FLOAT4:
+        return float4.packed(torch.from_numpy(values).reshape(*shape, 2))
     return torch.from_numpy(values).to(dtype, copy=True).reshape(shape)

@@ -9,6 +9,7 @@ from typing import Any, Final
 import jinja2
 import torch
 
+from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.model.errors import UsageError
@@ -25,6 +26,8 @@ def _memory(encode: Encoder, key: str) -> str:
     memory = encode.memories[key]
     dtypes = {view["dtype"] for view in encode.views if view["memory"] == key}
     dtype = named_dtype(dtypes.pop())
+    if dtype == FLOAT4:  # Torch cannot make it from numbers.
+        dtype = torch.uint8
     if not dtypes and not dtype.is_complex and len(memory) <= _MOST_SPELLED_OUT * dtype.itemsize:
         values = memory.view(dtype).tolist() if len(memory) else []
         return f"torch.tensor({values}, dtype={dtype})"
