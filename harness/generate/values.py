@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kernelgauge.generate import float4
 from kernelgauge.generate.float4 import FLOAT4
+from kernelgauge.generate.midpoints import midpoints
 from kernelgauge.model.errors import DeclarationError
 
 Array = NDArray[np.float64]
@@ -108,6 +109,10 @@ def _ties(d: _Draw) -> Array:
     return d.centre + d.rng.integers(-4, 5, d.shape) / 2
 
 
+def _midpoints(d: _Draw) -> Array:
+    return midpoints(d.rng, d.shape, d.low, d.high)
+
+
 def _positive(d: _Draw) -> Array:
     return d.centre + np.abs(d.noise())
 
@@ -143,6 +148,7 @@ VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
     "positive": _positive,  # sums that grow, and so outrun a narrow accumulator
     "mixed scales": _mixed_scales,  # a statistic taken from the wrong row
     "rising": _rising,  # a maximum that changes in every block
+    "midpoints": _midpoints,  # a quantiser that rounds ties the wrong way
 }
 
 # Only a guarantee asks for these. Each has its value in stretches of normal ones.
