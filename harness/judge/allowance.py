@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 import torch
 
+from kernelgauge.generate.float4 import FLOAT4, unpacked
 from kernelgauge.judge.noise.draw import GAIN
 from kernelgauge.judge.shadows import WIDER
 
@@ -24,7 +25,12 @@ _EXPONENT_BITS: Final = 0x7FF << 52
 
 
 def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
-    """Real values that can be subtracted: float64, but int64 stays, since it may not fit."""
+    """Real values that can be subtracted: float64, but int64 stays, since it may not fit.
+
+    The two parts of a complex number, or of a float4 pair, are a further dimension.
+    """
+    if tensor.dtype == FLOAT4:
+        return unpacked(tensor)
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj()).double()
     if tensor.dtype == torch.uint64:
@@ -50,8 +56,10 @@ def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """The spacing of `dtype` at each of `values`; 1 for integers."""
     if not dtype.is_floating_point:
         return torch.ones_like(values, dtype=torch.float64)
-    info = torch.finfo(dtype)
     binade = (values.view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
+    if dtype == FLOAT4:
+        return binade.clamp_(1, 4).div_(2)
+    info = torch.finfo(dtype)
     return binade.clamp_(info.tiny, info.max).mul_(info.eps)
 
 

@@ -27,7 +27,7 @@ class Comparison:
     is_measured: bool = True  # False if only the part of the allowance that costs no run was used
     diagnosis: str = ""  # sentences on where the failure comes from
     source: SourceLine | None = None
-    approximates: float = 0.0  # the value of that option under which this failure would pass
+    approximates: float = 0.0  # see `Finding`
 
     @cached_property
     def margin(self) -> float:

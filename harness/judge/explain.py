@@ -56,6 +56,13 @@ def locate(wrong: torch.Tensor, blocks: Collection[int] = ()) -> str:
     return "everywhere" if len(at) >= _MOSTLY * wrong.numel() else "scattered"
 
 
+def common_factor(actual: torch.Tensor, expected: torch.Tensor) -> float | None:
+    factors = actual / expected
+    middle = float(factors.median())
+    is_common = float((factors - middle).abs().max()) < 0.02 * abs(middle - 1)
+    return middle if is_common and len(factors) > 2 else None
+
+
 def _pattern(actual: torch.Tensor, expected: torch.Tensor) -> str:
     """What the wrong values have in common, if anything."""
     if not expected.isfinite().any():
@@ -64,10 +71,8 @@ def _pattern(actual: torch.Tensor, expected: torch.Tensor) -> str:
         return "They are NaN." if actual.isnan().all() else "They are not finite."
     if not actual.any():
         return "They are zero."
-    factor = actual / expected
-    middle = float(factor.median())
-    if len(factor) > 2 and float((factor - middle).abs().max()) < 0.02 * abs(middle - 1):
-        return f"They are {middle:.7g} times the expected values."
+    if factor := common_factor(actual, expected):
+        return f"They are {factor:.7g} times the expected values."
     return ""
 
 

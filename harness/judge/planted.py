@@ -5,6 +5,7 @@ from typing import Final
 
 import torch
 
+from kernelgauge.generate.float4 import FLOAT4, packed
 from kernelgauge.judge.allowance import all_finite, as_numbers, distance
 from kernelgauge.judge.precision import rms
 
@@ -58,6 +59,8 @@ def plant_in(
 ) -> torch.Tensor:
     """A tensor like `output`, as a kernel with that error would have given it."""
     numbers = plant_in_numbers(plant, as_numbers(output.detach()), before)
+    if output.dtype == FLOAT4:
+        return packed(numbers)
     if output.is_complex():
         numbers = torch.view_as_complex(numbers.contiguous())
     elif output.is_floating_point():  # an infinity would be rejected for being one

@@ -116,9 +116,11 @@ class Errors:
         return self.actual <= factor * self.norm(least_error(usual, self.seen.dtype))
 
     def _has_enough_errors(self) -> bool:
-        """A few large errors, or one that repeats, count as few samples."""
-        squares = (self._actual / self._unit).nan_to_num_(0, 0).unique().square_()
-        return bool(squares.sum() ** 2 / squares.square().sum() >= _ENOUGH_ERRORS)
+        """A few large errors, or the same one in equal elements, count as few samples."""
+        errors = (self._actual / self._unit).nan_to_num_(0, 0).flatten().numpy(force=True)
+        values = self.seen.expected.nan_to_num(0, 0, 0).flatten().numpy(force=True)
+        squares = np.unique(errors + 1j * values).real ** 2
+        return bool(squares.sum() ** 2 >= _ENOUGH_ERRORS * (squares**2).sum() > 0)
 
     def is_doubled(self, reference_error: torch.Tensor) -> bool:
         """Whether the error is twice that of the unavoidable roundings, and of the reference."""

@@ -16,7 +16,7 @@ _ROUNDINGS_LOST: Final = 5  # an element is lost if it is off by 2 to this power
 _LEAST_SHARE: Final = 2.0**-10  # and by this share of itself: half of float32's digits
 NEGLIGIBLE: Final = 2.0**-14  # of a result's size; an exponential's tail has errors below it
 _FEWEST: Final = 8  # lost elements with distinct values
-_BEYOND_CHANCE: Final = 8.0
+_BEYOND_CHANCE: Final = 4.0
 # If results cross zero with a flat density, relative errors have Cauchy's tail. The share of them
 # above t is then this number times their lower quartile, over t.
 _CAUCHY_TAIL: Final = 1.55

@@ -1,6 +1,6 @@
 """What a check can find."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 SANITIZER = "compute-sanitizer"
@@ -63,3 +63,5 @@ class Finding:
     step: int | None = None  # the first bad step of an op with several
     cause: Cause | None = None  # of a mismatch or a gradient, where an exact run could tell
     needs_sanitizer: bool = False  # no run without that program shows it
+    # The relative size of a difference in logic that may be an approximation. It is never stored.
+    approximates: float = field(default=0.0, compare=False)

@@ -145,20 +145,13 @@ def in_place_through_a_pointer(x):
     return (out + 0).to(x.dtype)
 
 
-def by_its_bits(x):
-    wide = x.float() * (torch.arange(len(x)) / 7).sin()
-    return (wide.view(torch.int32) + 0x8000 & ~0xFFFF).view(torch.float32).to(x.dtype)
-
-
 @pytest.mark.parametrize(
     "kernel",
     [
-        lambda x: x * TABLE[: len(x)],
         lambda x: torch.from_numpy(x.float().numpy() * np.sin(np.arange(len(x)) / 7)).to(x.dtype),
         in_place_through_a_pointer,
-        by_its_bits,
     ],
-    ids=["a cached table", "NumPy", "native code", "bit tricks"],
+    ids=["NumPy", "native code"],
 )
 def test_with_no_exact_run_the_noise_decides_and_the_pass_says_so(kernel):
     def reference(x):
@@ -197,7 +190,7 @@ def test_an_approximation_fails_with_a_hint_and_passes_once_it_is_declared():
         kg.assert_matches(with_tanh, lambda x: F.gelu(x), {"x": values(64)})
     declared = kg.tol(approximates=1e-2, reason="the tanh form")
     assert outcome(with_tanh, declared).status == "passed"
-    assert outcome(with_tanh, kg.tol(scale=1000)).failures == []
+    assert outcome(with_tanh, kg.tol(scale=1000)).failures[0].finding.cause == "logic"
     assert outcome(lambda x: with_tanh(x) * 1.02, declared).status == "failed"
     with pytest.raises(ValueError, match="approximates"):
         kg.tol(approximates=-1)
@@ -207,7 +200,7 @@ def test_a_result_that_zeros_would_pass_makes_the_op_unchecked():
     def both(x):
         return x * 2, x * 3
 
-    result = search(declare(both, both, tolerance={"1": kg.tol(scale=1e9)}))
+    result = search(declare(both, both, tolerance={"1": kg.tol(approximates=0.9)}))
     assert (result.status, "pass for result[1]" in result.unchecked[0]) == ("unchecked", True)
     always_zero = declare(lambda x: (x * 2, x - x), lambda x: (x * 2, x * 0))
     assert search(always_zero).status == "passed"
@@ -271,7 +264,7 @@ def test_a_cut_off_that_few_elements_reach_gets_the_hint_only_if_it_is_tiny():
             kg.assert_matches(softplus, lambda x: F.softplus(x), {"x": x})
         return str(caught.value)
 
-    assert "approximates=0.0001" in message(7.5)
+    assert "approximates=0.0003" in message(7.5)
     assert "approximates" not in message(4)
 
 

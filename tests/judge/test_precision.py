@@ -60,7 +60,7 @@ def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, 
         op = make_op()
     monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
     assert search(op, dtype, examples=40).status == "passed"
-    monkeypatch.setattr("kernelgauge.runner.trial.judgement.Judgement._usual_size", lambda *_: 0.0)
+    monkeypatch.setattr("kernelgauge.runner.trial.result_sizes.ResultSizes.usual", lambda *_: 0.0)
     assert search(op, dtype, examples=100).status == "failed"
 
 

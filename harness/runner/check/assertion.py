@@ -16,6 +16,7 @@ from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, holds
+from kernelgauge.runner.check.approximation import with_advice
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import failure_lines
 from kernelgauge.runner.process import pool
@@ -101,7 +102,11 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
         for trial in _trials(ledger, dtype, platform):
             verdict = triage(declared, trial)
             if verdict.new:
-                error = AssertionError("\n".join(failure_lines(failure_of(trial, verdict.new[0]))))
+                failure = failure_of(trial, verdict.new[0])
+                finding = with_advice(
+                    declared, failure.finding, lambda op: _trials(Ledger(op), dtype, platform)
+                )
+                error = AssertionError("\n".join(failure_lines(replace(failure, finding=finding))))
                 error.__cause__ = trial.error
                 return error
             reproduced.update(verdict.known)

@@ -124,6 +124,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
         and {
             "name": seen.name,
             "needs_exact_run": seen.needs_exact_run,
+            "needs_judge": seen.needs_judge,
             "dtype": dtype_name(seen.dtype),
             "tensors": encode([seen.actual, seen.expected, seen.allowed, seen.ratio]),
         },
@@ -166,9 +167,9 @@ def _decode(
     found, seen = manifest["finding"], manifest["seen"]
     cause = Cause(found["cause"]) if found.get("cause") else None
     if seen:
-        exactly = bool(seen.get("needs_exact_run"))
+        exactly, judged = bool(seen.get("needs_exact_run")), bool(seen.get("needs_judge"))
         seen = Comparison(seen["name"], named_dtype(seen["dtype"]), *decode(seen["tensors"]))
-        seen = replace(seen, cause=cause, needs_exact_run=exactly)
+        seen = replace(seen, cause=cause, needs_exact_run=exactly, needs_judge=judged)
     return Bundle(
         op=str(manifest["op"]),
         file=str(manifest["file"]),

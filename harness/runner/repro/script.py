@@ -86,6 +86,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
     needs_emulator = bool(seen and seen.needs_exact_run)
     is_derivative = finding.kind is Kind.GRADIENT and op.reference is None
     needs_judge = needs_emulator or bundle.needs_bands or is_derivative
+    needs_judge = needs_judge or bool(seen and seen.needs_judge)
     seen = None if needs_judge else seen
     values = {
         "steps": sample.steps[:last],
@@ -108,6 +109,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
         op=op,
         needs_judge=needs_judge,
         needs_emulator=needs_emulator,
+        has_float4_subject=bool(seen and seen.dtype == FLOAT4),
         about=[line for part in about.splitlines() for line in textwrap.wrap(part, 96)],
         root=str(op.file.parents[len(parts) - 1]),
         module=".".join(parts),

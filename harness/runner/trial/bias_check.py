@@ -44,7 +44,7 @@ class BiasCheck:
             if abs(fit.bias) <= shared:
                 continue
             limit, cases = shared + self._of_reference(step, seen, elements, shape), 1
-            if fit.elements < FEWEST_ELEMENTS and shape is Shape.SCALING and abs(fit.bias) > shared:
+            if fit.elements < FEWEST_ELEMENTS and shape is Shape.SCALING:
                 fit, cases, limit = self._over_cases(step, seen, fit, shared)
             if fit.elements < FEWEST_ELEMENTS or abs(fit.bias) <= limit + fit.doubt:
                 continue

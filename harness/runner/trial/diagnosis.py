@@ -11,6 +11,7 @@ import torch
 
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.explain import common_factor
 from kernelgauge.judge.precision import DOUBLES, Roundings, least_error, rms
 from kernelgauge.judge.rounders import SomeRoundings, rounded
 from kernelgauge.judge.shadows import WIDER
@@ -163,12 +164,14 @@ class Diagnosis:
         """The store that last wrote most of the wrong elements, if a Triton kernel wrote them."""
         run, _ = self._attempt(None)
         live = run.steps[self._step - 1].live[self._name] if run else None
-        if run is None or live is None or live.layout != torch.strided or live.is_complex():
+        if run is None or live is None or live.layout != torch.strided:
             return None, ""
         storage = live.untyped_storage()
         places = torch.arange(storage.nbytes() // live.element_size())
         places = places.as_strided(live.shape, live.stride(), live.storage_offset())
-        wanted = places.reshape(wrong.shape)[wrong].numpy()
+        if live.is_complex():
+            return None, ""
+        wanted = places.flatten()[wrong.reshape(live.numel(), -1).any(1)].numpy()
         writers: dict[int, tuple[int, SourceLine | None, int]] = {}
         launches = run.hooks.writes or []
         for index, (_, writes) in enumerate(launches):
@@ -215,7 +218,8 @@ def _place(site: RoundingSite) -> str:
 
 def _approximation(exact: Comparison, unit: torch.Tensor) -> float:
     """The size of a difference that is small and in most elements, or tiny and in any. Else 0."""
-    if exact.dtype not in WIDER:
+    wrong = exact.wrong
+    if exact.dtype not in WIDER or common_factor(exact.actual[wrong], exact.expected[wrong]):
         return 0.0
-    share = float((distance(exact.actual, exact.expected) / unit)[exact.wrong].max())
-    return share if share <= (_SMALL if exact.wrong.double().mean() >= 0.5 else _TINY) else 0.0
+    share = float((distance(exact.actual, exact.expected) / unit)[wrong].max())
+    return share if share <= (_SMALL if wrong.double().mean() >= 0.5 else _TINY) else 0.0

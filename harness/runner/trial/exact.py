@@ -1,7 +1,7 @@
 """A kernel's exact run on one sample, and its repeats with errors or roundings put back in."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
@@ -85,9 +85,9 @@ class ExactRuns:
         if run.oracle.met_compile:
             run = self._as_compiled(run)
         if run.oracle.outside:
+            self._require_outside_floats_are_old(run)
             theirs = [values for _, values in reference.outside] if reference else []
             self.tables = rounded_tables(run.oracle.outside, theirs + input_floats(self._sample))
-            self._require_tables_are_old(run, self.tables)
         self.may_run_native_code = run.hooks.took_address or self.skips_compiled_code
         return run
 
@@ -111,14 +111,14 @@ class ExactRuns:
         self._oracle_type, self.skips_compiled_code = KernelOracle, True
         return eager
 
-    def _require_tables_are_old(self, run: WideRun, tables: Sequence[RoundedTable]) -> None:
-        """Native code may hand back memory of its own, or write to a buffer that is kept."""
-        for table in tables:
-            if table.storage in run.hooks.addressed and not run.hooks.sites:
-                raise NoExactRun("native code writes to its tensors")
-        foreign = {table.storage for table in tables if not table.storage.resizable()}
+    def _require_outside_floats_are_old(self, run: WideRun) -> None:
+        """Native code may write to a buffer that is kept, or hand back memory of its own."""
+        storages = {storage for storage, _ in run.oracle.outside}
+        if not run.hooks.sites and any(storage in run.hooks.addressed for storage in storages):
+            raise NoExactRun("native code is given its tensors")
+        foreign = {storage for storage in storages if not storage.resizable()}
         if foreign and foreign - {storage for storage, _ in self.audited().oracle.outside}:
-            raise NoExactRun("it takes floats from native code")
+            raise NoExactRun("it takes floats from NumPy or from native code")
 
     def repeat(self, name: Hashable, rounder: Rounder | None, **options: Any) -> WideRun | None:
         """Kept under `name`. None if the errors led the kernel astray, as in an index.

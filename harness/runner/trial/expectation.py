@@ -9,6 +9,7 @@ from typing import Final
 import torch
 
 from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
+from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.judge.allowance import (
     allowance,
     as_numbers,
@@ -51,7 +52,7 @@ def tolerance_of(op: Op, name: str) -> Tolerance:
 
 def coarseness(dtype: torch.dtype, standard: torch.dtype) -> float:
     """How many times larger the rounding errors of `dtype` are. It is at least 1."""
-    if not (dtype.is_floating_point and standard.is_floating_point):
+    if not (dtype.is_floating_point and standard.is_floating_point) or FLOAT4 in (dtype, standard):
         return 1.0
     return max(1.0, torch.finfo(dtype).eps / torch.finfo(standard).eps)
 

@@ -194,13 +194,15 @@ class Judgement:
     def _with_exact_run(
         self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
     ) -> Comparison | None:
-        first, seen = self._logic.exact, by_noise(most_runs=0)
-        exact = numbers_of(first.steps, step, name, seen.expected)
+        seen = by_noise(most_runs=0)
+        exact = numbers_of(self._logic.exact.steps, step, name, seen.expected)
         if exact is None or self._may_be_native(step, seen, exact):
             return None
-        if (by_logic := self._compare_logic(step, seen, extra)) is None:
+        logic_check, by_logic = self._compare_logic(step, seen, extra)
+        first, runs, bits = logic_check.exact, logic_check.runs, self._bits(name)
+        exact = numbers_of(first.steps, step, name, seen.expected)
+        if by_logic is None or exact is None:
             return None
-        runs, bits = self._logic.runs, self._bits(name)
         diagnosis = Diagnosis(runs, step, name, exact)
         if by_logic.margin > 1:
             if self._effort is not Effort.DIAGNOSED:
@@ -236,7 +238,8 @@ class Judgement:
 
     def _compare_logic(
         self, step: int, seen: Comparison, extra: torch.Tensor | float
-    ) -> Comparison | None:
+    ) -> tuple[LogicCheck, Comparison | None]:
+        """The comparison, and the reading of the bit tricks under which it was made."""
         is_new = self._measured is not None and family(seen.name) not in self._measured
         compare = partial(
             LogicCheck.compare,
@@ -247,16 +250,16 @@ class Judgement:
             most_runs=self._most_runs or logic.RUNS_FOR_TIES,
             plant=self._plant,
         )
-        comparison = compare(self._logic)
+        check, comparison = self._logic, compare(self._logic)
         if comparison is not None and comparison.margin > 1 and self._logic.has_restored:
             # What was taken for a rounding may be what the op means, as in a quantiser.
             literal = compare(self._literal_logic)
             if literal is not None and literal.margin <= 1:
-                comparison = literal
+                check, comparison = self._literal_logic, literal
         if self._measured is not None and comparison is not None:
             if comparison.is_measured and comparison.would_reject(0):
                 self._measured.add(family(seen.name))
-        return comparison
+        return check, comparison
 
     @cached_property
     def _formats(self) -> set[str]:

@@ -122,7 +122,7 @@ class PrecisionCheck:
         losses = replace(losses, allowed=losses.allowed.masked_fill(~lost, torch.inf))
         for room in self._rooms_from_runs():
             losses = losses.allowing(room)
-            if not losses.are_beyond_chance():
+            if not losses.are_many(losses.lost) or losses.lost.sum() < _PERSISTING * lost.sum():
                 return None
         ratio = torch.where(losses.lost, losses.errors / losses.allowed, seen.ratio)
         allowed = torch.where(losses.lost, losses.allowed, seen.allowed)

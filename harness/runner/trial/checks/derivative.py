@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kernelgauge.generate.copies import tensors
+from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.model.case import PLAIN
 from kernelgauge.model.findings import Cause, Finding, Kind
 from kernelgauge.runner.trial.records import CallRecord
@@ -30,5 +31,5 @@ def _has_ordinary_values(record: CallRecord) -> bool:
     if any(spec.values != PLAIN.values for spec in record.sample.case.specs):
         return False
     results = [record.outputs.values[name] for name in record.outputs.upstream]
-    given = tensors(record.before).values()
+    given = [tensor for tensor in tensors(record.before).values() if tensor.dtype != FLOAT4]
     return all(tensor.isfinite().all() for tensor in (*given, *results))

@@ -24,4 +24,5 @@ def check(record: CallRecord) -> Iterator[Finding]:
             name,
             comparison.source,
             cause=comparison.cause,
+            approximates=comparison.approximates,
         )

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from kernelgauge.generate.copies import first_difference, tensors
+from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.op import Op
@@ -87,7 +88,8 @@ class Probe:
     @property
     def has_finite_inputs(self) -> bool:
         given = tensors(self.sample.steps[0]).values()
-        return all(one.float().isfinite().all() for one in given if one.is_floating_point())
+        floats = [one for one in given if one.is_floating_point() and one.dtype != FLOAT4]
+        return all(one.float().isfinite().all() for one in floats)
 
     def judged(self, calling: Function | None = None) -> Trial:
         return run_trial(self.op, self.sample, self.platform, effort=self.effort, calling=calling)

@@ -1,0 +1,53 @@
+"""Advise on a small difference in logic, with a value for `approximates` that has been tried.
+
+One failing case says little of what other inputs need, so the op is judged again under each value.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Final
+
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import Finding
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import Tolerance
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.triage import triage
+
+# Above the last of these an error of 10% might pass, which would leave the op unchecked.
+_VALUES: Final = (1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+_SHARPER: Final = "If the kernel approximates on purpose, write the same formula in the reference"
+
+
+def _approximating(op: Op, value: float) -> Op:
+    tolerances = {"": Tolerance(), **op.tolerance}
+    for output, tolerance in tolerances.items():
+        tolerances[output] = replace(tolerance, approximates=max(tolerance.approximates, value))
+    return replace(op, tolerance=tolerances)
+
+
+def _has_wrong_values(op: Op, trials: Iterable[Trial]) -> bool:
+    for trial in trials:
+        if new := triage(op, trial).new:
+            return any(finding in trial.mismatches for finding in new)
+    return False
+
+
+def with_advice(op: Op, finding: Finding, trials_of: Callable[[Op], Iterable[Trial]]) -> Finding:
+    """`trials_of` judges a changed op as the caller has judged `op`."""
+    if not finding.approximates:
+        return finding
+    advice = f"{_SHARPER}."
+    values = [value for value in _VALUES if value > finding.approximates]
+    for at, value in enumerate(values):
+        changed = _approximating(op, value)
+        try:
+            if _has_wrong_values(changed, trials_of(changed)):
+                continue
+        except UsageError:  # the next check will report it, once this finding is mended
+            break
+        # The next value leaves room for other seeds, dtypes and workloads.
+        suggested = values[min(at + 1, len(values) - 1)]
+        advice = f"{_SHARPER}, or else declare kg.tol(approximates={suggested:g})."
+        break
+    return replace(finding, message=f"{finding.message} {advice}")
