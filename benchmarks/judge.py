@@ -1,6 +1,6 @@
 """The judge's sharpness on the bundled ops, and its verdicts on kernels that once misled it.
 
-`--only cases` needs fla-core.
+`--only cases` needs fla-core. In a case file with an op named `fixed...`, the other ops must fail.
 """
 
 import argparse
@@ -58,11 +58,11 @@ def with_scaled_gradient(op: Op) -> Op:
 
 
 def verdict(job: tuple) -> tuple[bool, str]:
-    ref, plant, seed = job
+    ref, plant, seed, is_broken = job
     shrink._MOST_TRIALS = 0  # only the verdict counts here
     torch.set_num_threads(1)
     op = plant(load(ref)) if plant else load(ref)
-    wanted = Status.FAILED if plant or op.name == "broken" else Status.PASSED
+    wanted = Status.FAILED if is_broken else Status.PASSED
     with tempfile.TemporaryDirectory() as folder:
         settings = CheckSettings(seed=seed, bundles=Path(folder))
         results = [
@@ -78,6 +78,7 @@ def verdict(job: tuple) -> tuple[bool, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["sharpness", "cases"])
+    parser.add_argument("--cases", type=Path, default=CASES, help="a folder of case files")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="for the cases")
     parser.add_argument(
         "--skip", default="?", help="leave out the case files with this in their name"
@@ -85,11 +86,16 @@ def main() -> int:
     options = parser.parse_args()
     jobs = []
     for ref in discover([]) if options.only != "cases" else ():
-        jobs += [(ref, with_scaled_result, 0)]
-        jobs += [] if load(ref).name in FORWARD_ONLY else [(ref, with_scaled_gradient, 0)]
-    files = [str(file) for file in sorted(CASES.glob("*.py")) if options.skip not in file.name]
-    for ref in discover(files) if options.only != "sharpness" else ():
-        jobs += [(ref, None, seed) for seed in options.seeds]
+        jobs += [(ref, with_scaled_result, 0, True)]
+        jobs += [] if load(ref).name in FORWARD_ONLY else [(ref, with_scaled_gradient, 0, True)]
+    files = [
+        str(file) for file in sorted(options.cases.glob("*.py")) if options.skip not in file.name
+    ]
+    refs = discover(files) if options.only != "sharpness" else []
+    with_twins = {ref.file for ref in refs if ref.name.startswith("fixed")}
+    for ref in refs:
+        is_broken = ref.file in with_twins and not ref.name.startswith("fixed")
+        jobs += [(ref, None, seed, is_broken) for seed in options.seeds]
     right = 0
     with get_context("spawn").Pool(cores()) as pool:
         for is_right, line in pool.imap(verdict, jobs):

@@ -1,5 +1,6 @@
-"""Kernels on which one allowance for both logic and rounding gave the wrong verdict."""
+"""Kernels that a blunter judge gets wrong."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,12 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 CASES = Path(__file__).with_name("cases")
 CAUSES = {
     "chunked_scan_alarm": "logic",
+    "float4_ties": "logic",
+    "native_bias": None,
+    "overflow_after_online_softmax": "rounding",
+    "packed_codes": "logic",
+    "rounded_probability": "rounding",
+    "sum_in_memory": "rounding",
     "scaled_product_accumulator": "rounding",
     "scan_weight_grad_lost": "logic",
     "small_elements_unchecked": "logic",
@@ -26,7 +33,12 @@ def brief_shrinking(monkeypatch):
 @pytest.mark.parametrize("name", CAUSES)
 def test_broken_fails_for_its_cause_and_fixed_passes(name):
     broken, fixed = (load(f"{CASES / name}.py::{op}") for op in ("broken", "fixed"))
-    assert search(broken, broken.dtypes[0], examples=54).failures[0].finding.cause == CAUSES[name]
+    finding = search(broken, broken.dtypes[0], examples=54).failures[0].finding
+    assert finding.cause == CAUSES[name]
+    for number, line in enumerate((CASES / f"{name}.py").read_text().splitlines(), 1):
+        if line.endswith("# the guilty line"):
+            assert finding.source.line == number
+            assert set(re.findall(r"\.py:(\d+)", finding.message)) == {str(number)}
     assert search(fixed, fixed.dtypes[0], examples=20).status == "passed"
 
 

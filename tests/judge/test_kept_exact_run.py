@@ -1,147 +1,68 @@
 """Situations that a kernel is in for good reasons, and in which it still has an exact run."""
 
-import copy
 import ctypes
-import functools
+from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
-from checking import declare, search
+from checking import declare, load, search
 
 import kernelgauge as kg
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
+
 BF16 = torch.bfloat16
-SLIP = 1.0001
-PLAIN, PTX, STOCHASTIC, TRUNCATED = range(4)
+CASES = Path(__file__).with_name("cases") / "kept_exact_run.py"
+TABLE = (torch.arange(256) / 7 + 1).sin().to(BF16)
 
 
-def normal(*shape, dtype=BF16, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(BF16)
 
 
-@triton.jit
-def _scale(x_ptr, weight_ptr, out_ptr, factor, CAST: tl.constexpr):
-    column = tl.arange(0, 64)
-    at = tl.program_id(0) * 64 + column
-    y = tl.load(x_ptr + at).to(tl.float32) * tl.load(weight_ptr + column).to(tl.float32) * factor
-    if CAST == 1:
-        y = tl.inline_asm_elementwise("cvt.rn.bf16.f32 $0, $1;", "=h,f", [y], tl.bfloat16, True, 1)
-    elif CAST == 2:
-        noise = tl.randint(7, at).to(tl.int32) & 0xFFFF
-        y = (y.to(tl.int32, bitcast=True) + noise & -65536).to(tl.float32, bitcast=True)
-    elif CAST == 3:
-        y = (y.to(tl.int32, bitcast=True) >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    tl.store(out_ptr + at, y)
+@pytest.mark.parametrize(
+    "situation",
+    [
+        *("a_copy_of_the_weights", "weights_in_another_layout", "a_wider_tolerance"),
+        *("a_float32_table", "a_bfloat16_table", "a_table_in_the_reference"),
+        *("a_PTX_cast", "stochastic_rounding", "stochastic_rounding_in_torch"),
+        "truncation_by_a_shift",
+        pytest.param("torch_compile", marks=pytest.mark.slow),
+    ],
+)
+def test_a_scaling_by_a_hair_is_caught_in_bfloat16(situation):
+    def judge(twin):
+        op = load(f"{CASES}::{twin}_with_{situation}")
+        kg.assert_matches(
+            op.kernel, op.reference, {"x": normal(8, 64)}, tolerance=op.tolerance.get("")
+        )
 
-
-def scale(x, weight, factor, cast=PLAIN):
-    out = torch.empty_like(x)
-    _scale[(len(x),)](x, weight, out, factor, cast)
-    return out
-
-
-def times(x, weight):
-    return (x.float() * weight.float()).to(x.dtype)
-
-
-def waves(count):
-    return (torch.arange(count) / 7 + 1).sin()
-
-
-@functools.cache
-def table(dtype):
-    return waves(256).to(dtype)
-
-
-def stochastic_in_torch(x, factor):
-    bits = (x.float() * WEIGHT.float() * factor).view(torch.int32)
-    return (bits + torch.randint_like(bits, 1 << 16) & -65536).view(torch.float32).to(x.dtype)
-
-
-WEIGHT = normal(64, seed=1)
-COPY = copy.deepcopy(WEIGHT)
-MATRIX = normal(64, 64, seed=2)
-TRANSPOSED = MATRIX.T.contiguous().float()
-
-
-def by_weight(x):
-    return times(x, WEIGHT)
-
-
-def by_waves(x):
-    return times(x, waves(64))
-
-
-SITUATIONS = {
-    "a copy of the weights": (lambda x, factor: scale(x, COPY, factor), by_weight),
-    "weights in another layout": (
-        lambda x, factor: (x.float() @ TRANSPOSED.T * factor).to(x.dtype),
-        lambda x: x @ MATRIX,
-    ),
-    "a float32 table": (lambda x, factor: scale(x, table(torch.float32), factor), by_waves),
-    "a bfloat16 table": (lambda x, factor: scale(x, table(BF16), factor), by_waves),
-    "a table in the reference": (
-        lambda x, factor: scale(x, waves(64).to(x.device), factor),
-        lambda x: times(x, table(torch.float32)[:64]),
-    ),
-    "a PTX cast": (lambda x, factor: scale(x, WEIGHT, factor, PTX), by_weight),
-    "stochastic rounding": (lambda x, factor: scale(x, WEIGHT, factor, STOCHASTIC), by_weight),
-    "stochastic rounding in torch": (stochastic_in_torch, by_weight),
-    "truncation by a shift": (lambda x, factor: scale(x, WEIGHT, factor, TRUNCATED), by_weight),
-}
-
-
-def assert_is_sharp(kernel, reference, **options):
-    inputs = {"x": normal(8, 64)}
-    for dtype in (BF16, torch.float32):
-        table(dtype)
-    kg.assert_matches(lambda x: kernel(x, 1.0), reference, inputs, **options)
+    judge("fixed")
     with pytest.raises(AssertionError, match="in float64"):
-        kg.assert_matches(lambda x: kernel(x, SLIP), reference, inputs, **options)
-
-
-@pytest.mark.parametrize("name", SITUATIONS)
-def test_a_scaling_by_a_hair_is_caught_in_bfloat16(name):
-    assert_is_sharp(*SITUATIONS[name])
-
-
-def test_a_wider_tolerance_leaves_the_logic_as_sharp():
-    assert_is_sharp(*SITUATIONS["a copy of the weights"], tolerance=kg.tol(scale=100))
-
-
-@pytest.mark.slow
-def test_the_triton_that_inductor_generates_has_an_exact_run():
-    @torch.compile
-    def compiled(x, factor):
-        # Only the generated code has the factor, so the function as it was written would pass.
-        y = x.float().tanh() * (factor if torch.compiler.is_compiling() else 1.0)
-        return y.to(x.dtype)
-
-    assert_is_sharp(compiled, lambda x: x.float().tanh().to(x.dtype))
+        judge("broken")
 
 
 def test_a_table_that_the_reference_never_computes_is_allowed_its_rounding():
     def kernel(x, factor):
-        return (x.float() * (table(BF16)[64:128].float() * factor)).to(x.dtype)
+        return (x.float() * (TABLE[64:128].float() * factor)).to(x.dtype)
 
     def reference(x):
-        return times(x, (torch.arange(64, 128) / 7 + 1).sin())
+        return (x * (torch.arange(64, 128) / 7 + 1).sin()).to(x.dtype)
 
     inputs = {"x": normal(32, 64)}
-    table(BF16)
     kg.assert_matches(lambda x: kernel(x, 1.0), reference, inputs)
     with pytest.raises(AssertionError, match="do not average out"):
         kg.assert_matches(lambda x: kernel(x, 1.01), reference, inputs)
 
 
 def test_weights_that_differ_by_more_than_a_rounding_fail():
-    other = WEIGHT.float() * (1 + 0.1 * normal(64, dtype=torch.float32, seed=5))
-    with pytest.raises(AssertionError, match="elements wrong"):
-        kg.assert_matches(lambda x: scale(x, other, 1.0), by_weight, {"x": normal(8, 64)})
+    ours, theirs = TABLE[:64].clone(), TABLE[:64].clone()
+    ours[5] *= 1.5
+    with pytest.raises(AssertionError, match="one column"):
+        kg.assert_matches(lambda x: x * ours, lambda x: x * theirs, {"x": normal(8, 64)})
 
 
 @triton.jit
