@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import math
 import multiprocessing
 import os
 import signal
@@ -20,7 +21,8 @@ from typing import Any, Final, Generic, TypeVar
 
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.findings import Kind
-from kernelgauge.runner.process import interrupts, isolation
+from kernelgauge.runner.process import cores, interrupts, isolation
+from kernelgauge.runner.process.cores import StartAlone, WantsCores
 from kernelgauge.runner.process.devices import count_gpus, seeing_one_card
 from kernelgauge.runner.process.isolation import Done, Guarded, Lost
 
@@ -62,12 +64,17 @@ class _Worker(Generic[Job]):
     losses: dict[str, Lost]
     process: Any
     pipe: Connection
+    grants: Connection  # takes one message for each core that it is lent
     slot: int
     deadline: float
     key: str | None = None
+    why_alone: str = ""
+    wants_cores: bool = False
+    borrowed: int = 0
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
+    """Wait for the parent to end, and then kill this process's whole group."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
@@ -89,19 +96,23 @@ def _serve(
     work: Callable[[Job, Emit], Any],
     job: Job,
     losses: dict[str, Lost],
+    why_alone: str,
     pipe: Connection,
+    grants: Connection,
     environment: dict[str, str],
     start: Start,
 ) -> None:
     os.setpgid(0, 0)  # out of Ctrl-C's reach, and killed together with whatever it starts
     interrupts.end_silently()
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=die_with_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
     if start is Start.FORK:
         faulthandler.disable()  # pytest's would print a traceback for a crash that is reported
         sys.modules["torch"].set_num_threads(1)  # the parent's OpenMP threads are not here
     isolation.connect(pipe.send, losses)
+    # A job that starts again must make its calls in the one order that leads back to its loss.
+    cores.connect(pipe.send, None if losses or why_alone else grants, why_alone)
     result = _attempt(work, job, pipe.send)
     # A loss that the job did not get back to must not be forgotten.
     result = isolation.pending() or result
@@ -116,6 +127,7 @@ def _stop(worker: _Worker[Any], grace_s: float = 0.0) -> None:
     worker.process.kill()
     worker.process.join()
     worker.pipe.close()
+    worker.grants.close()
 
 
 def _cause_of_death(worker: _Worker[Any]) -> Lost:
@@ -143,7 +155,7 @@ def warm_up() -> None:
         forkserver.ensure_running()
 
 
-def _launch(process: Any, start: Start) -> None:
+def launch(process: Any, start: Start) -> None:
     while start is Start.SERVER and _servers_to_extend:
         with contextlib.suppress(ProcessLookupError):
             os.kill(_servers_to_extend.pop(), signal.SIGUSR1)
@@ -176,9 +188,23 @@ def _poll(worker: _Worker[Job], stall_s: float, on_progress: Callable[[Job, Any]
             return message
         if isinstance(message, Guarded):
             worker.key = message.key
+        elif isinstance(message, WantsCores):
+            worker.wants_cores, worker.borrowed = message.wanted, 0
         else:
             on_progress(worker.job, message)
     return None
+
+
+def _lend(running: list[_Worker[Job]], workers: int) -> None:
+    """Give the cores that no job has to the workers that want them, each up to an even share."""
+    idle = workers - sum(1 + worker.borrowed for worker in running)
+    for worker in running:
+        share = math.ceil(workers / len(running))
+        while idle > 0 and worker.wants_cores and 1 + worker.borrowed < share:
+            with contextlib.suppress(OSError):  # If the worker has died, `_poll` says so.
+                worker.grants.send(None)
+            worker.borrowed += 1
+            idle -= 1
 
 
 def run_jobs(
@@ -199,7 +225,8 @@ def run_jobs(
     killed. A job whose worker is lost under a guard starts again: see `isolation`. With `gpus`,
     each worker sees one of that many cards. A job that is `alone` shares its device with none. One
     that is not `wanted` when its turn comes is dropped. Leaving the loop kills the jobs that
-    still run.
+    still run. Once no job is waiting, those that run may borrow the rest of the `workers`: see
+    `cores`.
     """
     if start is Start.HERE:
         for job in filter(wanted, jobs):
@@ -208,23 +235,28 @@ def run_jobs(
     context, waiting, workers = _context(start), deque(jobs), 1 if alone else workers
     running: list[_Worker[Job]] = []
 
-    def begin(job: Job, losses: dict[str, Lost]) -> None:
+    def begin(job: Job, losses: dict[str, Lost], why_alone: str = "") -> None:
         slot = min(set(range(workers)) - {worker.slot for worker in running})
         ours, theirs = context.Pipe(duplex=False)
+        their_grants, grants = context.Pipe(duplex=False)
         environment = seeing_one_card(os.environ, slot, gpus) if gpus else dict(os.environ)
-        arguments = (work, job, losses, theirs, environment, start)
+        arguments = (work, job, losses, why_alone, theirs, their_grants, environment, start)
         process = context.Process(target=_serve, args=arguments)
         with interrupts.held():
-            _launch(process, start)
+            launch(process, start)
             theirs.close()
+            their_grants.close()
             deadline = time.monotonic() + max(stall_s, STARTUP_S)
-            running.append(_Worker(job, losses, process, ours, slot, deadline))
+            running.append(
+                _Worker(job, losses, process, ours, grants, slot, deadline, why_alone=why_alone)
+            )
 
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 if wanted(job := waiting.popleft()):
                     begin(job, {})
+            _lend(running, workers)
             time.sleep(_NAP_S)
             wait([worker.pipe for worker in running], timeout=0.25 if running else 0)
             for worker in list(running):
@@ -234,11 +266,15 @@ def run_jobs(
                 result = done.result
                 _servers_to_extend.update(filter(None, [done.used_dynamo_in]))
                 _stop(worker, 0 if isinstance(result, Lost) else 2)  # time to flush its output
+                if isinstance(result, StartAlone):
+                    on_progress(worker.job, Restarted())
+                    begin(worker.job, worker.losses, result.reason)
+                    continue
                 if isinstance(result, Lost) and worker.key is not None:
                     result = replace(result, key=worker.key)
                     if isolation.cost_of(worker.losses) < 2 * isolation.LOSS_BUDGET:
                         on_progress(worker.job, Restarted())
-                        begin(worker.job, worker.losses | {worker.key: result})
+                        begin(worker.job, worker.losses | {worker.key: result}, worker.why_alone)
                         continue
                 yield worker.job, result
     finally:
