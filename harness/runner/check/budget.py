@@ -21,6 +21,11 @@ _CASES_PER_CONFIG: Final = 4
 _GUARANTEE_SHARE: Final = 0.05
 _FEWEST_GUARANTEE_CASES: Final = 2
 MOST_GUARANTEE_CASES: Final = 24
+# A long search draws this many cases ahead for each one that it has run, so that other cores have
+# work while one is held up by a slow case. It does so at any `-j`, since a case depends on what had
+# been learned when it was drawn.
+_AHEAD_PER_CASE: Final = 3
+_MOST_AHEAD: Final = 256
 _MOST_UNCHECKED: Final = 20  # with no checked case among them, there is no point in going on
 
 
@@ -56,6 +61,24 @@ class Budget:
         return self.work_per_case * FEWEST_CASES > _WORK
 
     @property
+    def _sure_cases(self) -> int:
+        """The drawn cases that run whatever they cost, unless one fails or time runs out."""
+        if self._settings.examples is not None:
+            return self._settings.examples
+        return max(FEWEST_CASES, self._configs * _CASES_PER_CONFIG)
+
+    @property
+    def cases_surely_left(self) -> int:
+        return self._sure_cases - self.drawn
+
+    @property
+    def cases_ahead(self) -> int:
+        """How many cases may be drawn before the first of them has run."""
+        if self.work_per_case * self._sure_cases <= _WORK:
+            return 1
+        return min(_AHEAD_PER_CASE * self.drawn, _MOST_AHEAD)
+
+    @property
     def has_given_up(self) -> bool:
         return not self._checked and self._unchecked >= _MOST_UNCHECKED
 
@@ -74,10 +97,10 @@ class Budget:
     def _share_of_cases(self) -> float:
         if self.has_given_up:
             return 1.0
+        share = self.drawn / self._sure_cases
         if self._settings.examples is not None:
-            return self.drawn / self._settings.examples
-        fewest = max(FEWEST_CASES, self._configs * _CASES_PER_CONFIG)
-        return min(self.drawn / fewest, max(self.drawn / MOST_CASES, self._work / _WORK))
+            return share
+        return min(share, max(self.drawn / MOST_CASES, self._work / _WORK))
 
     @property
     def share_done(self) -> float:

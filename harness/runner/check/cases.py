@@ -1,6 +1,7 @@
 """Run the cases of one op in one dtype, in order, until the budget is spent."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +20,9 @@ from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
 from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.check.sharing import Order, Sharing
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
+from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.kernel_run import unchecked_for
@@ -45,8 +48,13 @@ class CaseRunner:
         settings: CheckSettings,
         beat: Callable[[], None],
         ref: OpRef | None = None,
+        *,
+        shares: bool = False,
     ) -> None:
-        """`beat` is called before each trial, to show that the process is alive."""
+        """`beat` is called before each trial, to show that the process is alive.
+
+        If it `shares`, those of its `trials` that have nothing new to report may lack tensors.
+        """
         self._op, self._dtype, self._settings, self._beat = op, dtype, settings, beat
         self.platform = Platform(torch.device(settings.device), settings.gpu)
         self.budget = Budget(settings)
@@ -60,6 +68,7 @@ class CaseRunner:
         self._candidates: dict[tuple[str, str], tuple[Case, int]] = {}
         self._configs_run: set[tuple[str, str]] = set()
         self._last_work = 0.0
+        self._sharing = Sharing(op, self._fill, beat, settings.timeout) if shares else None
 
     @cached_property
     def _openers(self) -> list[Case]:
@@ -68,6 +77,19 @@ class CaseRunner:
     def run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
         """The `options` are those of `run_trial`."""
         self._beat()
+        return self._run(source, effort, expects_launch=self.expects_launch, **options)
+
+    def _fill(self, order: Order) -> Trial:
+        """This may run in a fork, so it reads nothing that changes during the search."""
+        return self._run(
+            order.case,
+            Effort.SURE,
+            so_far=order.so_far,
+            caught=order.caught,
+            expects_launch=order.expects_launch,
+        )
+
+    def _run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
         if isinstance(case := source, Case):
             try:
                 source = build_sample(self._op, case, self.platform.device)
@@ -75,29 +97,65 @@ class CaseRunner:
                 trial = unchecked_for(Trial(Sample(case, [])), error)
                 return replace(trial, unchecked=f"the builder could not run: {error}")
         assert isinstance(source, Sample)
-        options |= {"effort": effort, "expects_launch": self.expects_launch}
-        return run_sample(self._op, source, self.platform, **options)
+        return run_sample(self._op, source, self.platform, effort=effort, **options)
 
     def trials(self) -> Iterator[tuple[Trial, bool]]:
         """The declaration's `cases`, then drawn ones. Each says if it can be built again."""
-        budget = self.budget
         for source in self._pinned():
-            yield self._counted(source, drawn=False), isinstance(source, Case)
-        for case in self._schedule:
-            if budget.is_spent():
-                break
-            self._drawn.append(case)
-            yield self._counted(case, drawn=True), True
-        if self._settings.examples is None and not (budget.cut_short or budget.has_given_up):
-            for case in self._left_to_run():
-                if budget.is_out_of_time():
-                    break
-                yield self._counted(case, drawn=True), True
-        self.ledger.search_is_complete = not budget.cut_short
+            trial = self.run(source, Effort.SURE, caught=self.ledger.evidence.caught)
+            self._count(source, trial, drawn=False)
+            yield trial, isinstance(source, Case)
+        try:
+            for trial in self._drawn_trials():
+                yield trial, True
+        finally:
+            if self._sharing:
+                self._sharing.close()
+        self.ledger.search_is_complete = not self.budget.cut_short
 
-    def _left_to_run(self) -> Iterator[Case]:
-        """What chance has left out of the drawn cases: values, sizes and then autotune configs."""
-        yield from self._schedule.completing(self._drawn, list(self._with_values))
+    def _drawn_trials(self) -> Iterator[Trial]:
+        """The schedule's, and then what chance has left out: values, sizes and autotune configs."""
+        budget = self.budget
+        scheduled = iter(self._schedule)
+        for case, trial in self._in_turn(scheduled, budget.is_spent, self._scheduled_ahead):
+            self._drawn.append(case)
+            yield trial
+        if self._settings.examples is not None or budget.cut_short or budget.has_given_up:
+            return
+        completing = self._schedule.completing(self._drawn, list(self._with_values))
+        for _, trial in self._in_turn(completing, budget.is_out_of_time, self._ahead):
+            yield trial
+        # Which config is still to run depends on the trial just before.
+        for _, trial in self._in_turn(self._configs_left(), budget.is_out_of_time, lambda: 1):
+            yield trial
+
+    def _ahead(self) -> int:
+        """The opening cases go one by one, since each teaches much and may have to run again."""
+        return 1 if self.budget.drawn < _CASES_FOR_SHARPNESS else self.budget.cases_ahead
+
+    def _scheduled_ahead(self) -> int:
+        return max(min(self._ahead(), self.budget.cases_surely_left), 1)
+
+    def _in_turn(
+        self, cases: Iterator[Case], is_over: Callable[[], bool], ahead: Callable[[], int]
+    ) -> Iterator[tuple[Case, Trial]]:
+        """Keep `ahead()` cases drawn. What each is told does not depend on where it runs."""
+        waiting: deque[Order] = deque()
+        while True:
+            if waiting and waiting[0].expects_launch != self.expects_launch:
+                waiting = deque(replace(one, expects_launch=self.expects_launch) for one in waiting)
+            for case in itertools.islice(cases, max(ahead() - len(waiting), 0)):
+                caught = self.ledger.evidence.caught
+                waiting.append(Order(case, self._so_far(), caught, self.expects_launch))
+            if not waiting or is_over():
+                return
+            self._beat()
+            trial = self._sharing.first_of(waiting) if self._sharing else self._fill(waiting[0])
+            case = waiting.popleft().case
+            self._count(case, trial, drawn=True)
+            yield case, trial
+
+    def _configs_left(self) -> Iterator[Case]:
         tried: set[tuple[int, int]] = set()  # a config that does not fit the card never runs
         for config, (case, count) in list(self._candidates.items()):
             for pick in range(count):
@@ -162,16 +220,16 @@ class CaseRunner:
             cap = self._settings.memory_cap
             yield WorkloadValues(self.ledger, self._ref, case, self.platform, cap)
 
-    def _counted(self, source: Case | Sample, *, drawn: bool) -> Trial:
+    def _so_far(self) -> Evidence:
         # Sharpness is measured once, which costs least on the small case that is drawn first.
         # But a result may cancel there, as a norm's gradient does in a row of two.
         so_far = self.ledger.evidence
         if self.budget.drawn < _CASES_FOR_SHARPNESS:
             sharp = {name: share for name, share in so_far.sharpness.items() if share < _BLUNT}
-            so_far = replace(so_far, sharpness=sharp)
-        trial = self.run(
-            source, Effort.SURE, so_far=so_far if drawn else None, caught=so_far.caught
-        )
+            return replace(so_far, sharpness=sharp)
+        return so_far
+
+    def _count(self, source: Case | Sample, trial: Trial, *, drawn: bool) -> None:
         self.budget.spend(trial, drawn=drawn)
         self.ledger.add_case(trial)
         self._last_work = work_of(trial.operators, trial.elements, 0)
@@ -179,7 +237,6 @@ class CaseRunner:
         self._schedule.learn(trial.blocks, len(differentiable(inputs)), trial.products)
         if isinstance(source, Case) and trial.values and not trial.empty:
             self._note_values(source, trial)
-        return trial
 
     def _note_values(self, case: Case, trial: Trial) -> None:
         self._with_values.append(case)

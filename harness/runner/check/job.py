@@ -8,7 +8,7 @@ from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.op import OpRef
 from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import pool
+from kernelgauge.runner.process import cores, pool
 from kernelgauge.runner.process.modules import import_as_on, load
 
 _SNAPSHOT_EVERY_S: Final = 1.0
@@ -47,6 +47,11 @@ def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
         emit(Heartbeat(progress.share, progress.shrinking, run.result if due else None))
 
     import_as_on(job.settings.gpu)
-    run = Search(load(job.ref), parse_dtype(job.dtype), job.settings, report, ref=job.ref)
+    op, dtype = load(job.ref), parse_dtype(job.dtype)
+    shares = job.settings.jobs > 1 and pool.Start.like_this_process() is pool.Start.FORK
+    run = Search(op, dtype, job.settings, report, ref=job.ref, shares=shares)
     run.result.gpu = job.empty_result().gpu
-    return run.run()
+    result = run.run()
+    if cores.why_alone() and not result.failures:
+        result.notes.append(cores.why_alone())
+    return result

@@ -59,15 +59,18 @@ class Search:
         report: Callable[[Progress], None] = lambda _: None,
         watch: Callable[[Trial, bool], None] = lambda trial, can_build: None,
         ref: OpRef | None = None,
+        *,
+        shares: bool = False,
     ) -> None:
         """`watch` is shown each trial that could fail the op, and whether its case builds it.
 
-        `ref` lets other processes load the op.
+        `ref` lets other processes load the op. A search that `shares` runs cases on the idle cores
+        of its pool. Their trials come back with no tensors, so leave it off if `watch` needs those.
         """
         self._watch, self._ref = watch, ref
         self._op, self._dtype, self._settings, self._report = op, dtype, settings, report
         self._progress = Progress(0.0)
-        self._cases = CaseRunner(op, dtype, settings, self._beat, ref)
+        self._cases = CaseRunner(op, dtype, settings, self._beat, ref, shares=shares)
         self._ledger = self._cases.ledger
         self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
         self._reproduced: set[Known] = set()
