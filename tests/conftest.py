@@ -31,6 +31,7 @@ SLOW = (
     "tests/kernels/",
     "tests/native/",
     "tests/plugin/",
+    "tests/runner/test_sharing.py",
     "tests/reports/test_browser.py",
     "tests/runner/test_isolation.py",
     "tests/runner/test_known.py",

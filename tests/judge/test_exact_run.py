@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import json
+import re
 import runpy
 
 import numpy as np
@@ -194,6 +195,27 @@ def test_an_approximation_fails_with_a_hint_and_passes_once_it_is_declared():
     assert outcome(lambda x: with_tanh(x) * 1.02, declared).status == "failed"
     with pytest.raises(ValueError, match="approximates"):
         kg.tol(approximates=-1)
+
+
+GELU = """
+@kg.op(
+    kernel=lambda x: torch.nn.functional.gelu(x, approximate="tanh"),
+    reference=lambda x: torch.nn.functional.gelu(x),
+    params={{"n": kg.size(1, 300)}},
+    dtypes=["bfloat16"],
+    tolerance={},
+)
+def gelu(make, n):
+    return {{"x": make.tensor(n, grad=True)}}
+"""
+
+
+def test_the_suggested_approximation_passes_at_the_first_try(in_tmp):
+    code, output = cli("check", write_ops(in_tmp / "gelu.py", GELU.format(None)), "--examples", 40)
+    advice = re.search(r"same formula in the reference, or else declare (kg\.tol\(.*\))", output)
+    assert (code, bool(advice)) == (1, True)
+    declared = write_ops(in_tmp / "declared.py", GELU.format(advice[1]))
+    assert cli("check", declared, "--examples", 40, "--seed", 1)[0] == 0
 
 
 def test_a_result_that_zeros_would_pass_makes_the_op_unchecked():

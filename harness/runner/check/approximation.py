@@ -3,14 +3,14 @@
 One failing case says little of what other inputs need, so the op is judged again under each value.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Final
 
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Tolerance
+from kernelgauge.model.status import Failure
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
 
@@ -33,21 +33,32 @@ def _has_wrong_values(op: Op, trials: Iterable[Trial]) -> bool:
     return False
 
 
-def with_advice(op: Op, finding: Finding, trials_of: Callable[[Op], Iterable[Trial]]) -> Finding:
-    """`trials_of` judges a changed op as the caller has judged `op`."""
-    if not finding.approximates:
-        return finding
-    advice = f"{_SHARPER}."
-    values = [value for value in _VALUES if value > finding.approximates]
+def _tried_value(op: Op, least: float, trials_of: Callable[[Op], Iterable[Trial]]) -> float | None:
+    values = [value for value in _VALUES if value > least]
     for at, value in enumerate(values):
         changed = _approximating(op, value)
         try:
-            if _has_wrong_values(changed, trials_of(changed)):
-                continue
+            if not _has_wrong_values(changed, trials_of(changed)):
+                # The next value leaves room for other seeds, dtypes and workloads.
+                return values[min(at + 1, len(values) - 1)]
         except UsageError:  # the next check will report it, once this finding is mended
             break
-        # The next value leaves room for other seeds, dtypes and workloads.
-        suggested = values[min(at + 1, len(values) - 1)]
-        advice = f"{_SHARPER}, or else declare kg.tol(approximates={suggested:g})."
-        break
-    return replace(finding, message=f"{finding.message} {advice}")
+    return None
+
+
+def with_advice(
+    op: Op, failures: Sequence[Failure], trials_of: Callable[[Op], Iterable[Trial]]
+) -> list[Failure]:
+    """`trials_of` judges a changed op as the caller has judged `op`."""
+    if not (least := max((failure.finding.approximates for failure in failures), default=0)):
+        return list(failures)
+    advice = f"{_SHARPER}."
+    if value := _tried_value(op, least, trials_of):
+        advice = f"{_SHARPER}, or else declare kg.tol(approximates={value:g})."
+    advised = []
+    for failure in failures:
+        finding = failure.finding
+        if finding.approximates:
+            finding = replace(finding, message=f"{finding.message} {advice}")
+        advised.append(replace(failure, finding=finding))
+    return advised

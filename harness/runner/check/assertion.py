@@ -102,11 +102,12 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
         for trial in _trials(ledger, dtype, platform):
             verdict = triage(declared, trial)
             if verdict.new:
-                failure = failure_of(trial, verdict.new[0])
-                finding = with_advice(
-                    declared, failure.finding, lambda op: _trials(Ledger(op), dtype, platform)
+                [failure] = with_advice(
+                    declared,
+                    [failure_of(trial, verdict.new[0])],
+                    lambda changed: _trials(Ledger(changed), dtype, platform),
                 )
-                error = AssertionError("\n".join(failure_lines(replace(failure, finding=finding))))
+                error = AssertionError("\n".join(failure_lines(failure)))
                 error.__cause__ = trial.error
                 return error
             reproduced.update(verdict.known)

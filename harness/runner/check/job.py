@@ -52,6 +52,7 @@ def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
     run = Search(op, dtype, job.settings, report, ref=job.ref, shares=shares)
     run.result.gpu = job.empty_result().gpu
     result = run.run()
+    run.advise()
     if cores.why_alone() and not result.failures:
         result.notes.append(cores.why_alone())
     return result

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final
@@ -19,6 +19,7 @@ from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Known
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check import stale
+from kernelgauge.runner.check.approximation import with_advice
 from kernelgauge.runner.check.budget import FEWEST_CASES
 from kernelgauge.runner.check.cases import CaseRunner
 from kernelgauge.runner.check.coverage import SearchCoverage, require_tolerances_apply
@@ -111,6 +112,16 @@ class Search:
         result.cleared = self._open_findings.cleared
         result.seconds = time.monotonic() - started
         return result
+
+    def advise(self) -> None:
+        """After `run`, add the advice on approximations to the failures. It may take searches."""
+
+        def trials_of(op: Op) -> Iterator[Trial]:
+            runner = CaseRunner(op, self._dtype, self._settings, self._beat)
+            return (trial for trial, _ in runner.trials())
+
+        with self._cases.platform.host(self._op):
+            self.result.failures = with_advice(self._op, self.result.failures, trials_of)
 
     def _require_ranges_fit(self) -> None:
         platform, cap = self._cases.platform, self._settings.memory_cap

@@ -57,7 +57,7 @@ class Diagnosis:
         share = _approximation(exact, sizes.approximation_unit(self._step, self._name))
         return replace(shown, diagnosis=diagnosis, source=source, approximates=share)
 
-    def of_rounding(self, seen: Comparison, bits: int) -> Comparison:
+    def of_rounding(self, seen: Comparison, bits: int, sizes: ResultSizes) -> Comparison:
         """For a result in which the check of logic found nothing."""
         wrong = seen.wrong
         if not seen.actual[wrong].isfinite().all():
@@ -66,7 +66,10 @@ class Diagnosis:
         if rms(distance(self._exact, seen.expected)[wrong]) > (1 - _EXPLAINS) * actual:
             source, writer = self._writer(wrong)
             diagnosis = f"It is wrong in float64 too. {writer}".strip()
-            return replace(seen, cause=Cause.LOGIC, diagnosis=diagnosis, source=source)
+            unit = sizes.approximation_unit(self._step, self._name)
+            share = _approximation(replace(seen, actual=self._exact), unit)
+            seen = replace(seen, cause=Cause.LOGIC, approximates=share)
+            return replace(seen, diagnosis=diagnosis, source=source)
 
         def error_with(on: Callable[[RoundingSite], bool]) -> float:
             return rms(distance(self._attempt(SomeRoundings(on, seed))[1], self._exact)[wrong])

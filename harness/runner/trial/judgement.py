@@ -215,7 +215,7 @@ class Judgement:
         seen = check.compare(seen, partial(by_noise, most_runs=self._most_runs))
         seen = replace(seen, logic=by_logic, is_measured=seen.is_measured or by_logic.is_measured)
         if seen.margin > 1 and self._effort is Effort.DIAGNOSED:
-            return diagnosis.of_rounding(seen, bits)
+            return diagnosis.of_rounding(seen, bits, self._sizes)
         if seen.margin <= 1 and self._weighs_roundings and check.is_doubled(seen):
             if found := diagnosis.avoidable_rounding(seen, bits):
                 kind = Kind.GRADIENT if name in first.steps[step - 1].gradients else Kind.MISMATCH
