@@ -6,6 +6,7 @@
 import argparse
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
@@ -97,8 +98,8 @@ def main() -> int:
         is_broken = ref.file in with_twins and not ref.name.startswith("fixed")
         jobs += [(ref, None, seed, is_broken) for seed in options.seeds]
     right = 0
-    with get_context("spawn").Pool(cores()) as pool:
-        for is_right, line in pool.imap(verdict, jobs):
+    with ProcessPoolExecutor(cores(), get_context("spawn")) as pool:
+        for is_right, line in pool.map(verdict, jobs):
             right += is_right
             print(line, flush=True)
     print(f"{right} of {len(jobs)} right")

@@ -33,6 +33,7 @@ from kernelgauge.runner.trial.result_sizes import ResultSizes
 from kernelgauge.runner.trial.sides import Outputs, numbers_of
 
 _HASTY_RUNS: Final = 4
+_NEAR: Final = 0.5  # a margin above this is worked out with more care before it is reported
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
 # A planted error is rejected after that many runs if over this share of its elements is still
 # wrong. Each run explains half of the near ties, so they cannot leave as many.
@@ -213,7 +214,11 @@ class Judgement:
             self.expectation, runs, first, self._sizes, step, name, exact, bits, tolerance
         )
         seen = check.compare(seen, partial(by_noise, most_runs=self._most_runs))
-        seen = replace(seen, logic=by_logic, is_measured=seen.is_measured or by_logic.is_measured)
+        is_measured = seen.is_measured or by_logic.is_measured
+        if is_measured and max(self._margin, _NEAR) < seen.margin <= 1:
+            # The first rule that passes it may only just do so, though a later one has much room.
+            seen = min(seen, by_noise(most_runs=1), key=lambda passed: passed.margin)
+        seen = replace(seen, logic=by_logic, is_measured=is_measured)
         if seen.margin > 1 and self._effort is Effort.DIAGNOSED:
             return diagnosis.of_rounding(seen, bits, self._sizes)
         if seen.margin <= 1 and self._weighs_roundings and check.is_doubled(seen):

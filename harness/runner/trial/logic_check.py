@@ -27,6 +27,7 @@ from kernelgauge.runner.trial.sides import Outputs, is_large, numbers_of
 # So this run of each side perturbs every result, and counts only as errors of float64's size do.
 _FLOAT64_RUN: Final = 1
 _FLOAT64_SHARE: Final = 2.0**-24
+_DEEP_REFERENCE: Final = 200  # operators. Beyond that, the kernel's runs cost less, and come first
 
 
 class LogicCheck:
@@ -105,13 +106,16 @@ class LogicCheck:
             return None
         dtype = expectation.exact[step - 1].live[name].dtype.to_real()
         changes = partial(self._changes, step, name, _FLOAT64_SHARE if dtype in WIDER else 0.0)
+        sides = changes(expected, of_kernel=False), changes(exact, of_kernel=True)
+        if expectation.oracle.operators > _DEEP_REFERENCE:
+            sides = sides[1], sides[0]
         own = numbers_of(expectation.reference, step, name, expected)
         return logic.compare_exact(
             name,
             dtype,
             plant(exact) if plant else exact,
             expected,
-            (changes(expected, of_kernel=False), changes(exact, of_kernel=True)),
+            sides,
             as_they_are=(seen.actual, expected if own is None else own),
             approximation=approximation,
             least_runs=least_runs,
