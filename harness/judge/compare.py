@@ -72,6 +72,8 @@ def compare(
         if allowance.overflows is not None:
             lost |= unlike & allowance.overflows
         undecided = lost if undecided is None else undecided | lost
+    if overflows and dtype not in WIDER:  # a code does not show that it was made of an infinity
+        undecided = ratio > 1
     if allowance.any_finite:
         finite = error.isfinite()
         undecided = finite if undecided is None else undecided | finite

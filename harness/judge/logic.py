@@ -19,9 +19,9 @@ _RELATIVE: Final = 2.0**-20  # a constant that was written with seven digits is 
 # An element's rounding error tells the size of its terms at no cost. This share of it is far above
 # float64's own error, and even in bfloat16 it is no more than a perturbed run's.
 _OF_ROUNDING: Final = 2.0**-16
-# Times the largest change that a perturbed run made. That leaves room for a polynomial which is
-# good to a few float32 ulps, like the usual one for erf.
-DEVIATIONS: Final = 32.0
+# Times the largest change that a perturbed run made, whose errors are four times float32's. That
+# leaves room for a polynomial which is good to a few float32 ulps, like the usual one for erf.
+DEVIATIONS: Final = 8.0
 # A near tie flips in about half of the runs, so these many miss one in 65,000. A result in which
 # few elements are wrong may hold many ties, and gets more runs.
 RUNS: Final = 16

@@ -17,6 +17,7 @@ from kernelgauge.judge.oracle import Oracle, OutsideFloats
 
 # A table that was computed in float32 is rounded twice, so a few entries differ from the oracle's.
 _MATCHING_SHARE: Final = 0.99
+_FEWEST_COMMON: Final = 8  # first values, for two tables to be taken for the same one
 
 
 @dataclass
@@ -24,7 +25,7 @@ class RoundedTable:
     storage: torch.UntypedStorage
     values: torch.Tensor  # as the storage held them
     format: str
-    unrounded: torch.Tensor | None = None  # its first values in float64, if they were found
+    unrounded: torch.Tensor | None = None  # its first values as the other side has them, if it does
 
     @property
     def is_narrow(self) -> bool:
@@ -63,10 +64,15 @@ def rounded_tables(ours: OutsideFloats, theirs: Sequence[torch.Tensor]) -> list[
             for storage, values in left
             if not any(_same(_sorted([values]), other) for other in others)
         ]
-    return [
-        RoundedTable(storage, values, narrowest_format(values.double().numpy()))
-        for storage, values in left
-    ]
+    tables = []
+    for storage, values in left:
+        wide = values.double()
+        tables.append(RoundedTable(storage, values, narrowest_format(wide.numpy())))
+        for other in sorted(theirs, key=len):  # the other side may have cached fewer rows, or more
+            common = min(len(wide), len(other))
+            if common >= _FEWEST_COMMON and _same(wide[:common], other[:common].double()):
+                tables[-1].unrounded = wide[:common]
+    return tables
 
 
 class TableFinder(Oracle):

@@ -13,6 +13,8 @@ from kernelgauge.model.rounding import Rounded, RoundingSite
 
 _FLOAT64_BITS: Final = 53
 _FLOAT32_BITS: Final = 24
+# Two bits fewer, so that a near tie flips here if a few roundings in a row can flip it.
+_PERTURBED_BITS: Final = 22
 _BEYOND_FLOAT32: Final = np.uint64((1 << _FLOAT64_BITS - _FLOAT32_BITS) - 1)
 
 
@@ -33,7 +35,7 @@ def rounded(site: RoundingSite, x: np.ndarray) -> np.ndarray:
 
 
 class Perturbation:
-    """Errors of float32's size after all arithmetic, to learn how much each element amplifies them.
+    """Small errors after all arithmetic, to learn how much each element amplifies them.
 
     It rounds on a grid that is stretched at random. Equal values get equal errors, so ties stay.
     With `spares_exact`, a result that float32 holds gets no error, since nothing rounded it.
@@ -56,7 +58,7 @@ class Perturbation:
             )
         is_kept = site.rounded is Rounded.KEPT
         moved = np.asarray(x * stretch)
-        _to_bits(moved, site.bits if is_kept else _FLOAT32_BITS, out=moved)
+        _to_bits(moved, min(site.bits, _PERTURBED_BITS) if is_kept else _PERTURBED_BITS, out=moved)
         moved /= stretch
         if self._spares_exact and not is_kept:
             np.copyto(moved, x, where=np.asarray(x).view(np.uint64) & _BEYOND_FLOAT32 == 0)

@@ -29,7 +29,7 @@ def normal(*shape, seed=0):
         *("a_copy_of_the_weights", "weights_in_another_layout", "a_wider_tolerance"),
         *("a_float32_table", "a_bfloat16_table", "a_table_in_the_reference"),
         *("a_PTX_cast", "stochastic_rounding", "stochastic_rounding_in_torch"),
-        "truncation_by_a_shift",
+        *("truncation_by_a_shift", "a_shorter_table_in_the_reference"),
         pytest.param("torch_compile", marks=pytest.mark.slow),
     ],
 )

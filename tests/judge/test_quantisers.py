@@ -4,6 +4,8 @@ import runpy
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from checking import cli, declare, load, search, write_ops
 
 import kernelgauge as kg
@@ -122,3 +124,32 @@ def test_a_float4_result_is_judged_by_its_numbers(in_tmp):
     write_ops(file, FLOAT4_OP.format(""))
     runpy.run_path("s.py", run_name="__main__")
     assert cli("check", file, "--examples", 10)[0] == 0
+
+
+@triton.jit
+def _by_reciprocal_of_448(x_ptr, out_ptr):
+    x = tl.load(x_ptr + tl.arange(0, 8))
+    tl.store(out_ptr + tl.arange(0, 8), x / (tl.max(x) * (1.0 / 448)))
+
+
+@pytest.mark.parametrize("step", [3.0, 5.0, 7.0, 11.0, 13.0])
+def test_a_tie_may_go_either_way_after_a_rounded_constant(step):
+    def kernel(x):
+        _by_reciprocal_of_448[(1,)](x, out := torch.empty_like(x, dtype=torch.float8_e4m3fn))
+        return out
+
+    x = torch.tensor([448.0, 152.0, 168.0, 76.0, 1.0, 2.0, 3.0, 4.0]) * step
+    kg.assert_matches(kernel, lambda x: (x / (x.max() / 448)).to(torch.float8_e4m3fn), {"x": x})
+
+
+def test_codes_are_not_judged_as_they_are_where_the_reference_overflows():
+    def quantised(x, nan_code):
+        scaled = (x * x).float() / largest(x * x) * 100
+        return scaled.nan_to_num(nan_code).round().to(torch.int8)
+
+    x = torch.linspace(1, 20, 64).reshape(2, 32).half()
+    x[1] *= 20
+    op = declare(
+        lambda x: quantised(x, -100), lambda x: quantised(x, 0), lambda make: {"x": x}, params={}
+    )
+    assert search(op, torch.float16, examples=1).status == "passed"

@@ -49,6 +49,7 @@ def waves(count):
 
 TABLE = waves(256)
 NARROW_TABLE = TABLE.to(BF16)
+SHORT_TABLE = NARROW_TABLE[:64].clone()
 
 
 def stochastic_in_torch(x, factor):
@@ -90,6 +91,10 @@ SITUATIONS = {
     ),
     "a float32 table": (lambda x, factor: scale(x, TABLE, factor), by_waves),
     "a bfloat16 table": (lambda x, factor: scale(x, NARROW_TABLE, factor), by_waves),
+    "a shorter table in the reference": (
+        lambda x, factor: scale(x, NARROW_TABLE, factor),
+        lambda x: times(x, SHORT_TABLE),
+    ),
     "a table in the reference": (
         lambda x, factor: scale(x, waves(64).to(x.device), factor),
         lambda x: times(x, TABLE[:64]),
