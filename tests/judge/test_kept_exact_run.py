@@ -93,6 +93,53 @@ def test_bits_that_are_dropped_on_purpose_are_not_put_back(kept):
     assert search(wrong, examples=40).status == "failed"
 
 
+@triton.jit
+def _narrow_fma(x_ptr, out_ptr, count, factor):
+    at = tl.arange(0, 256)
+    x = tl.load(x_ptr + at, at < count, 0.0)
+    operands = [(x.to(tl.float32) * factor).to(tl.bfloat16), x]
+    asm: tl.constexpr = "fma.rn.bf16x2 $0, $1, $2, $2;"
+    y = tl.inline_asm_elementwise(asm, "=r,r,r", operands, tl.bfloat16, True, 2)
+    tl.store(out_ptr + at, y, at < count)
+
+
+def test_ptx_that_computes_in_a_narrow_type_is_allowed_its_roundings():
+    def op(factor):
+        def kernel(x):
+            _narrow_fma[(1,)](x.contiguous(), out := x.new_empty(len(x)), len(x), factor)
+            return out
+
+        return declare(kernel, lambda x: x * 0.3 * x + x, params={"n": kg.size(1, 256)})
+
+    assert search(op(0.3), BF16, examples=60).status == "passed"
+    assert search(op(0.31), BF16, examples=60).status == "failed"
+
+
+@triton.jit
+def _decay(p_ptr, rate, seed):
+    at = tl.arange(0, 4)
+    bits = (tl.load(p_ptr + at).to(tl.float32) * (1 - rate)).to(tl.int32, bitcast=True)
+    bits += tl.randint(seed, at).to(tl.int32) & 0xFFFF
+    tl.store(p_ptr + at, (bits & -65536).to(tl.float32, bitcast=True))
+
+
+def test_stochastic_rounding_may_drift_over_steps_but_not_decay_the_wrong_way():
+    def op(rate):
+        def kernel(p, seed):
+            _decay[(1,)](p, rate, seed)
+
+        def reference(p, seed):
+            p.mul_(1 - 5e-4)
+
+        def build(make):
+            return {"p": make.tensor(4, contiguous=True), "seed": 100 + make.step}
+
+        return declare(kernel, reference, build, params={}, mutates=["p"], steps=20)
+
+    assert search(op(5e-4), BF16, examples=12).status == "passed"
+    assert search(op(-5e-4), BF16, examples=12).failures[0].finding.cause == "logic"
+
+
 def write_natively(target, values):
     """As an extension does, which no dispatch mode sees and which asks Python for no address."""
     with torch._C._DisableTorchDispatch():

@@ -17,6 +17,7 @@ from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 
 DTYPES: Final = {"float32": F32, "float16": F16, "bfloat16": BF16}
+_TO_FLIP: Final = 3.0  # times a rounding error, which mostly takes a value to another neighbour
 _TF32_LOST_BITS: Final = 0x1FFF
 # Two steps, since a float is rounded once to give its bits, and they may be rounded again.
 _RELATIVE_REACH: Final = {"float16": 2.0**-9, "bfloat16": 2.0**-6, "float32": 2.0**-6}
@@ -62,7 +63,7 @@ class BitCasts:
         if self.rounder is None or self.is_literal:
             return short
         moved = self.rounder(RoundingSite(source, format_, Rounded.KEPT), x)
-        return round_to(np.where(is_exact, x, moved), DTYPES[format_])
+        return round_to(np.where(is_exact, x, x + _TO_FLIP * (moved - x)), DTYPES[format_])
 
     def widened(
         self,
@@ -78,15 +79,26 @@ class BitCasts:
         if self.is_literal or not made.size:
             return made
         for origin in origins:
+            origin = np.copysign(origin, made)  # a trick may set the sign bit too
             if _is_within_a_step(made, origin, format_):
-                is_restored = np.isfinite(made) & np.isfinite(origin) & (made != origin)
-                if not is_restored.any():
-                    return made
-                self.has_restored = True
-                self.sites.add(site := RoundingSite(source, narrowest_format(made), Rounded.CAST))
-                return self.at_site(site, np.where(is_restored, origin, made))
+                return self._restored(made, origin, source)
         if not self.has_lost_bits or is_short(made):
             return made
-        site = RoundingSite(source, narrowest_format(made), Rounded.KEPT)
-        self.keeps_narrow_rounding |= site.format != "float32"
-        return self.at_site(site, made)
+        return self.kept(made, narrowest_format(made), source)
+
+    def _restored(
+        self, made: np.ndarray, origin: np.ndarray, source: SourceLine | None
+    ) -> np.ndarray:
+        is_restored = np.isfinite(made) & np.isfinite(origin) & (made != origin)
+        if not is_restored.any():
+            return made
+        self.has_restored = True
+        self.sites.add(site := RoundingSite(source, narrowest_format(made), Rounded.CAST))
+        restored = np.where(is_restored, origin, made)
+        # Where this rounding is switched on, it is the trick's own, which may be a stochastic one.
+        return restored if self.at_site(site, restored) is restored else made
+
+    def kept(self, made: np.ndarray, format_: str, source: SourceLine | None) -> np.ndarray:
+        """For floats that were rounded to `format_` in a way that the run cannot undo."""
+        self.keeps_narrow_rounding |= format_ != "float32"
+        return self.at_site(RoundingSite(source, format_, Rounded.KEPT), made)

@@ -61,6 +61,9 @@ def _widen(op: Operation) -> Function:
     """For a float that was made of bits. The further operands are those that gave the bits."""
     format_, may_round = op.attributes["site"].format, op.attributes["may_round"]
 
+    if op.attributes["computes"]:
+        return lambda made: _runs[-1].kept(widen(made).astype(F64), format_, op.source)
+
     def widened(made: np.ndarray, *origins: np.ndarray) -> np.ndarray:
         casts = _runs[-1]
         casts.has_lost_bits |= may_round

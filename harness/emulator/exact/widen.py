@@ -26,6 +26,9 @@ _CASTS: Final = {"arith.truncf", "tt.fp_to_fp", "arith.sitofp", "arith.uitofp"}
 _READS_BITS: Final = re.compile(r"_as_|nextafter")  # among libdevice's functions
 # PTX that does more to a float than float32 arithmetic, whose error the judge allows for.
 _PTX_ON_BITS: Final = re.compile(r"\bcvt\.|\.(b|u|s)(8|16|32|64)\b|\.b?f16")
+_PTX_ARITHMETIC: Final = re.compile(
+    r"(?<![\w.])(?!cvt|mov|selp|abs|neg)[a-z]\w*(\.\w+)*\.b?f(16|32)"
+)
 _TF32: Final = 0  # of Triton's InputPrecision
 _FLOAT_ADD, _INTEGER_EXTREMA = 5, range(6, 10)  # of its RMWOp
 
@@ -168,6 +171,7 @@ class _Widener:
     def _on_bits(self, op: Operation, may_round: bool) -> list[Operation]:
         """Rewrite an operation that reads a float's bits, or makes a float of bits."""
         before, after = self._narrowed(op, range(len(op.operands)), strict=False), []
+        computes = bool(before and _PTX_ARITHMETIC.search(op.attributes.get("asm_string", "")))
         for at, result in enumerate(op.results):
             if result.type.element in _FORMATS:
                 op.results[at] = self._native_value(result.type)
@@ -176,7 +180,8 @@ class _Widener:
                 widen = _operation(
                     WIDEN, op.results[at], result, op, site=site, may_round=may_round
                 )
-                origins = self._floats_behind(op)
+                widen.attributes["computes"] = computes
+                origins = [] if computes else self._floats_behind(op)
                 widen.operands += [x for x in origins if x.type.shape == result.type.shape]
                 after.append(widen)
         return [*before, op, *after]
