@@ -28,14 +28,14 @@ class Shape(StrEnum):
 
 
 @dataclass(frozen=True)
-class Fit:
+class ErrorFit:
     """The errors of the elements that count, each as a share of its own size or of their RMS."""
 
     shares: torch.Tensor
     weights: torch.Tensor
 
     @classmethod
-    def pooled(cls, fits: Sequence["Fit"]) -> "Fit":
+    def pooled(cls, fits: Sequence["ErrorFit"]) -> "ErrorFit":
         return cls(
             torch.cat([fit.shares for fit in fits]), torch.cat([fit.weights for fit in fits])
         )
@@ -77,16 +77,16 @@ class Elements:
             return expected
         return torch.full_like(expected, float(self._expected.square().mean().sqrt()))
 
-    def fit(self, shape: Shape, values: torch.Tensor) -> Fit:
+    def fit(self, shape: Shape, values: torch.Tensor) -> ErrorFit:
         """Of the errors in `values`, which have the result's shape."""
         unit = self._unit(shape, self._expected)
         errors = values.flatten()[self._places] - self._expected
         weights = (unit / self._allowed).square_()
         if len(weights):  # so that a few elements with a narrow allowance do not decide alone
             weights = weights.clamp_(max=weights.median())
-        return Fit((errors / unit).nan_to_num_(0, 0, 0), weights)
+        return ErrorFit((errors / unit).nan_to_num_(0, 0, 0), weights)
 
-    def failure(self, shape: Shape, fit: Fit, limit: float, cases: int) -> Comparison | None:
+    def failure(self, shape: Shape, fit: ErrorFit, limit: float, cases: int) -> Comparison | None:
         """The elements that err on the side of the bias, by more than rounding them once does."""
         seen, unit = self._seen, self._unit(shape, self._seen.expected)
         tight = torch.maximum(unit.abs() * limit, ulp(seen.expected, seen.dtype) * _ROUNDED_ONCE)

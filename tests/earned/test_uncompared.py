@@ -105,9 +105,9 @@ UNCHECKED = {
         lambda: declare(*[beside_double(torch.sin)] * 2, tolerance={1: kg.tol(approximates=0.2)}),
         "an error of 10% would pass for result[1] in float32",
     ),
-    "a tolerance that passes a wrong gradient": (
-        lambda: declare(double, double, with_grad, tolerance={"x.grad": kg.tol(approximates=0.9)}),
-        "an error of 10% would pass for x.grad in float32",
+    "a tolerance that passes a lost gradient": (
+        lambda: declare(double, double, with_grad, tolerance={"x.grad": kg.tol(scale=1e9)}),
+        "zeros would pass for x.grad in float32",
     ),
     "a property that lets any size pass": (
         lambda: declare(double, properties=[lambda i, r: torch.equal(r.sign(), i["x"].sign())]),
@@ -225,7 +225,7 @@ X = {"x": torch.arange(1.0, 9.0)}
         (lambda x: x * 2, lambda x: x.cpu().numpy() * 2, {}, AssertionError),
         (lambda x: object(), lambda x: object(), {}, kg.Unsupported),
         (lambda x: np.array(["a"]), lambda x: np.array(["b"]), {}, kg.Unsupported),
-        (double, double, {"tolerance": kg.tol(approximates=0.9)}, kg.Unsupported),
+        (double, double, {"tolerance": kg.tol(scale=1e9)}, kg.Unsupported),
         (torch.zeros_like, lambda x: (-x).relu(), {}, kg.Unsupported),
     ],
 )

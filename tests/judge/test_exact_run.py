@@ -222,7 +222,7 @@ def test_a_result_that_zeros_would_pass_makes_the_op_unchecked():
     def both(x):
         return x * 2, x * 3
 
-    result = search(declare(both, both, tolerance={"1": kg.tol(approximates=0.9)}))
+    result = search(declare(both, both, tolerance={"1": kg.tol(scale=1e9)}))
     assert (result.status, "pass for result[1]" in result.unchecked[0]) == ("unchecked", True)
     always_zero = declare(lambda x: (x * 2, x - x), lambda x: (x * 2, x * 0))
     assert search(always_zero).status == "passed"

@@ -9,7 +9,10 @@ import triton.language as tl
 from checking import declare, load, search
 
 import kernelgauge as kg
+from kernelgauge.judge.allowance import Allowance
+from kernelgauge.judge.compare import compare
 from kernelgauge.judge.precision import Errors
+from kernelgauge.model.rounding import Rounded, RoundingSite
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -167,8 +170,19 @@ def test_float32_state_may_not_pass_through_the_type_of_its_updates():
     assert search(op, torch.bfloat16).failures[0].finding.cause == "rounding"
 
 
-def test_the_steps_inside_a_float32_sum_round_too(monkeypatch):
-    op = closed_gates()
-    assert search(op, seed=8, examples=None).status == "passed"
-    monkeypatch.setattr(Errors, "_with_inner_roundings", lambda self, margin: None)
-    assert search(op, seed=8, examples=None).status == "failed"
+@pytest.mark.parametrize(
+    ("dtype", "times", "passes"),
+    [("float32", 5, True), ("float32", 9, False), ("float16", 5, False)],
+)
+def test_the_steps_inside_a_float32_sum_round_too(dtype, times, passes):
+    """The repeats round a sum only at its end, so its error may be several times theirs."""
+    expected = torch.linspace(1, 2, 64, dtype=torch.float64)
+    repeat_error = torch.full_like(expected, 1e-6)
+    room = Allowance(torch.full_like(expected, 3e-7), None, None)
+    seen = compare("result", torch.float32, expected + times * repeat_error, expected, room)
+
+    def with_only(roundings, sample):
+        return repeat_error * roundings(RoundingSite(None, dtype, Rounded.RESULT))
+
+    errors = Errors(seen, 11, with_only, lambda: 0.0, lambda: 1.5, torch.float16)
+    assert (errors.as_ordinary() is not None) == passes

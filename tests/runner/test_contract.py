@@ -150,7 +150,7 @@ def test_tolerance_applies_to_the_result_that_it_names():
         op = declare(kernel, lambda x: {"a": x * 2, "b": x * 2}, tolerance=tolerance)
         return search(op, examples=60).status
 
-    loose = kg.tol(scale=100, reason="a test")
+    loose = kg.tol(approximates=1e-4, reason="a test")
     assert [status(t) for t in (None, {"a": loose})] == ["failed", "failed"]
     assert [status(t) for t in (loose, {"b": loose})] == ["passed", "passed"]
     assert status({"": loose, "typo": loose}) == "error"

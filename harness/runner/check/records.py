@@ -1,6 +1,8 @@
 """Put the results of a check into a run file, and take the open findings out of earlier ones."""
 
 import ast
+import contextlib
+import itertools
 import linecache
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -87,18 +89,26 @@ def _sources(result: OpResult) -> Iterator[schema.Source]:
             )
 
 
+def _newest_first(history: Path) -> Iterator[schema.Run]:
+    """A file's name has its time to the second, so only the runs of one second are read at once."""
+    files = sorted(history.glob("*.json"), reverse=True)[:_MOST_RUNS]
+    for _, same_second in itertools.groupby(files, lambda file: file.name.partition("Z-")[0]):
+        runs = []
+        for file in same_second:
+            with contextlib.suppress(ReportError):  # the report says so
+                runs.append(read_run(file))
+        yield from sorted(runs, key=lambda run: run.time, reverse=True)
+
+
 def open_findings(history: Path, ops: Collection[str]) -> tuple[tuple[str, str], ...]:
     """The op and the recipe of each finding in a history that no later check has passed."""
     found: dict[tuple[str, str], None] = {}
     passed: set[tuple[str, str]] = set()  # ops and dtypes, in the runs that were read so far
     unsettled: dict[str, set[str]] = {}  # by op, the dtypes that have not passed in those
-    for file in sorted(history.glob("*.json"), reverse=True)[:_MOST_RUNS]:  # named by their time
+    for run in _newest_first(history):
         if all(unsettled.get(op) == set() for op in ops):
             break
-        try:
-            checks = [check for check in read_run(file).checks if check.op in ops and check.dtype]
-        except ReportError:  # the report says so
-            continue
+        checks = [check for check in run.checks if check.op in ops and check.dtype]
         for check in checks:
             dtypes = unsettled.setdefault(check.op, set())
             if check.status in (Status.PASSED, Status.KNOWN):

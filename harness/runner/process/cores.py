@@ -27,7 +27,7 @@ class StartAlone:
 
 
 @dataclass
-class _Link:
+class _Loan:
     send: Callable[[Any], None] = lambda message: None
     grants: Connection | None = None  # the pool sends one message for each core
     reason: str = ""
@@ -35,13 +35,13 @@ class _Link:
     borrowed: int = 0
 
 
-_link = _Link()
+_link = _Loan()
 
 
 def connect(send: Callable[[Any], None], grants: Connection | None, reason: str = "") -> None:
     """Called once in each new process, with the `reason` of a job that must run alone."""
     global _link
-    _link = _Link(send, grants, reason)
+    _link = _Loan(send, grants, reason)
 
 
 def borrow() -> int:

@@ -8,7 +8,7 @@ from typing import Final
 
 from kernelgauge.generate.build import build_sample
 from kernelgauge.judge.allowance import as_numbers, ulp
-from kernelgauge.judge.bias import FEWEST_ELEMENTS, Elements, Fit, Shape
+from kernelgauge.judge.bias import FEWEST_ELEMENTS, Elements, ErrorFit, Shape
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.noise.draw import GAIN
 from kernelgauge.model.case import Case
@@ -68,19 +68,19 @@ class BiasCheck:
         return _NOISE_DEVIATIONS / GAIN * math.sqrt(squares / _NOISY_RUNS)
 
     def _over_cases(
-        self, step: int, seen: Comparison, first: Fit, shared: float
-    ) -> tuple[Fit, int, float]:
+        self, step: int, seen: Comparison, first: ErrorFit, shared: float
+    ) -> tuple[ErrorFit, int, float]:
         """A result with few elements, such as a loss, is pooled with those of further cases.
 
         This returns the pooled fit, the number of cases, and the bias that rounding explains.
         """
-        ours: list[Fit] = []
-        theirs: list[Fit] = []
+        ours: list[ErrorFit] = []
+        theirs: list[ErrorFit] = []
         pooled, limit = first, shared
         for fit, reference_fit in self._further_fits(step, seen):
             ours.append(fit)
             theirs.append(reference_fit)
-            pooled, limit = Fit.pooled(ours), shared + abs(Fit.pooled(theirs).bias)
+            pooled, limit = ErrorFit.pooled(ours), shared + abs(ErrorFit.pooled(theirs).bias)
             if len(ours) >= _FEWEST_CASES:
                 is_gone = pooled.bias * math.copysign(1, first.bias) <= limit
                 if is_gone:
@@ -89,7 +89,7 @@ class BiasCheck:
                     return pooled, len(ours), limit
         return first, 1, math.inf
 
-    def _further_fits(self, step: int, seen: Comparison) -> Iterator[tuple[Fit, Fit]]:
+    def _further_fits(self, step: int, seen: Comparison) -> Iterator[tuple[ErrorFit, ErrorFit]]:
         """Those of the kernel and of the reference, on normal values of the same sizes."""
         op, platform, case = self._op, self._platform, self._expectation.sample.case
         if isinstance(op.builder, FixedInputs):

@@ -140,7 +140,7 @@ class Judgement:
         comparison = None
         if self.no_exact_run is None and name not in self.expectation.exact[step - 1].arrays:
             try:
-                comparison = self._with_exact_run(step, name, by_noise, extra)
+                comparison = self._with_exact_run(step, name, by_noise, extra, slack)
             except NoExactRun as reason:
                 self.no_exact_run = str(reason)
         needs_bias_test = comparison is None or self._logic.is_blunt
@@ -179,7 +179,9 @@ class Judgement:
         wrong = plant_in(plant, actual, before)
         changed = int(distance(as_numbers(wrong), as_numbers(actual)).count_nonzero())
         judge = self._for_planted_errors
-        if actual.dtype in WIDER:
+        if plant is Plant.ZEROS and tolerance_of(self._op, name).scale > 1:
+            judge._plant = None  # an underflow may give zeros, and the exact run has none
+        elif actual.dtype in WIDER:
             judge._plant = partial(plant_in_numbers, plant, before=before)
         else:
             judge._plant = lambda exact: as_numbers(wrong).reshape(exact.shape)
@@ -193,7 +195,12 @@ class Judgement:
         return judge.compare(step, name, wrong, slack, launches).margin > 1
 
     def _with_exact_run(
-        self, step: int, name: str, by_noise: partial[Comparison], extra: torch.Tensor | float
+        self,
+        step: int,
+        name: str,
+        by_noise: partial[Comparison],
+        extra: torch.Tensor | float,
+        slack: float,
     ) -> Comparison | None:
         seen = by_noise(most_runs=0)
         exact = numbers_of(self._logic.exact.steps, step, name, seen.expected)
@@ -210,6 +217,7 @@ class Judgement:
                 return by_logic
             return diagnosis.of_logic(by_logic, by_noise(), self._sizes)
         tolerance = tolerance_of(self._op, name)
+        tolerance = replace(tolerance, scale=tolerance.scale * slack)
         check = PrecisionCheck(
             self.expectation, runs, first, self._sizes, step, name, exact, bits, tolerance
         )

@@ -113,5 +113,5 @@ for situation, (kernel, reference) in SITUATIONS.items():
             kernel=functools.partial(kernel, factor=factor),
             reference=reference,
             dtypes=["bfloat16"],
-            tolerance=kg.tol(scale=100) if situation == "a wider tolerance" else None,
+            tolerance=kg.tol(scale=16) if situation == "a wider tolerance" else None,
         )(lambda make: {"x": make.tensor(8, 64, contiguous=True)})
