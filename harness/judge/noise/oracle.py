@@ -22,7 +22,7 @@ from kernelgauge.judge.noise import (
 )
 from kernelgauge.judge.noise.draw import HALVES, Draw, Operand
 from kernelgauge.judge.oracle import Oracle
-from kernelgauge.judge.shadows import has_shadow
+from kernelgauge.judge.shadows import Shadow, has_shadow
 
 _OPERAND_RULES: Final = (
     recomputed_weights,
@@ -42,6 +42,9 @@ class NoisyOracle(Oracle):
     @property
     def overflowed(self) -> bool:
         return self._draw.overflowed
+
+    def meet_outside(self, storage: torch.UntypedStorage, shadow: Shadow) -> None:
+        """The first run of the reference has kept a copy already."""
 
     def disturb_argument(self, value: Any) -> Any:
         return float32_scalars.disturb_argument(self._draw, value)

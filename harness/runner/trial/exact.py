@@ -35,6 +35,7 @@ class WideRun:
     steps: list[Outputs]
     hooks: bridge.ExactRunHooks
     oracle: KernelOracle
+    has_launches: bool
 
     @property
     def sites(self) -> set[RoundingSite]:
@@ -114,7 +115,7 @@ class ExactRuns:
     def _require_outside_floats_are_old(self, run: WideRun) -> None:
         """Native code may write to a buffer that is kept, or hand back memory of its own."""
         storages = {storage for storage, _ in run.oracle.outside}
-        if not run.hooks.sites and any(storage in run.hooks.addressed for storage in storages):
+        if not run.has_launches and any(storage in run.hooks.addressed for storage in storages):
             raise NoExactRun("native code is given its tensors")
         foreign = {storage for storage in storages if not storage.resizable()}
         if foreign and foreign - {storage for storage, _ in self.audited().oracle.outside}:
@@ -174,4 +175,4 @@ class ExactRuns:
             raise NoExactRun(oracle.obstacle)
         if hooks.took_address and oracle.makes_floats and not session.launches:
             raise NoExactRun("native code reads its tensors")
-        return WideRun(steps, hooks, oracle)
+        return WideRun(steps, hooks, oracle, bool(session.launches))

@@ -244,7 +244,7 @@ class Judgement:
         before = tensors(self.expectation.sample.steps[0]).get(seen.name)
         if self.expectation.sample.case.resync:
             before = tensors(self.expectation.sample.steps[step - 1]).get(seen.name)
-        if before is None or before.dtype not in WIDER or self._logic.exact.hooks.sites:
+        if before is None or before.dtype not in WIDER or self._logic.exact.has_launches:
             return False
         numbers = as_numbers(before.detach())
         return torch.equal(numbers, exact) and not torch.equal(numbers, seen.expected)
