@@ -1,4 +1,4 @@
-"""What the quantisers of `quantiser_ops.py` compute, in plain torch and in float32."""
+"""What the quantisers of `quantisers.py` compute, in plain torch and in float32."""
 
 import torch
 import torch.nn.functional as F

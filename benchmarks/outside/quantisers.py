@@ -7,7 +7,7 @@ torch. This folder goes on the path too, so that vLLM finds `vllm_platform`.
         torchao==0.18.0 bitsandbytes==0.51.0 gemlite==0.6.0.post2 vllm==0.36.0 \
         transformers==5.27.1 tokenizers==0.23.3 huggingface_hub==2.8.0 httpx2 httpcore2 anyio \
         truststore h11 blake3 cachetools cbor2 cloudpickle einops psutil pybase64 pyzmq regex tqdm
-    PYTHONPATH=LIBS:benchmarks/outside kernelgauge check benchmarks/outside/quantiser_ops.py
+    PYTHONPATH=LIBS:benchmarks/outside kernelgauge check benchmarks/outside/quantisers.py
 """
 
 import quantiser_references as plain
