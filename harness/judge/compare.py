@@ -57,6 +57,7 @@ def compare(
     allowance: Allowance,
     *,
     overflows: bool = False,
+    logic_has_passed: bool = False,
 ) -> Comparison:
     """With `overflows`, the reference's own arithmetic leaves the dtype's range on this input."""
     error = distance(actual, expected)
@@ -72,7 +73,8 @@ def compare(
         if allowance.overflows is not None:
             lost |= unlike & allowance.overflows
         undecided = lost if undecided is None else undecided | lost
-    if overflows and dtype not in WIDER:  # a code does not show that it was made of an infinity
+    # A code does not show that it was made of an infinity, so only an exact run can judge it.
+    if overflows and logic_has_passed and dtype not in WIDER:
         undecided = ratio > 1
     if allowance.any_finite:
         finite = error.isfinite()

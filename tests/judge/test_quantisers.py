@@ -16,11 +16,12 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 BF16 = torch.bfloat16
 
 
+def refuse(*_):
+    raise exact.NoExactRun("the test forbids it")
+
+
 @pytest.fixture(params=["with an exact run", "with none"])
 def either_way(request, monkeypatch):
-    def refuse(*_):
-        raise exact.NoExactRun("the test forbids it")
-
     monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
     if request.param == "with none":
         monkeypatch.setattr(exact.ExactRuns, "first", refuse)
@@ -142,7 +143,7 @@ def test_a_tie_may_go_either_way_after_a_rounded_constant(step):
     kg.assert_matches(kernel, lambda x: (x / (x.max() / 448)).to(torch.float8_e4m3fn), {"x": x})
 
 
-def test_codes_are_not_judged_as_they_are_where_the_reference_overflows():
+def test_only_an_exact_run_excuses_codes_where_the_reference_overflows(monkeypatch):
     def quantised(x, nan_code):
         scaled = (x * x).float() / largest(x * x) * 100
         return scaled.nan_to_num(nan_code).round().to(torch.int8)
@@ -153,3 +154,5 @@ def test_codes_are_not_judged_as_they_are_where_the_reference_overflows():
         lambda x: quantised(x, -100), lambda x: quantised(x, 0), lambda make: {"x": x}, params={}
     )
     assert search(op, torch.float16, examples=1).status == "passed"
+    monkeypatch.setattr(exact.ExactRuns, "first", refuse)
+    assert search(op, torch.float16, examples=1).status == "failed"

@@ -159,6 +159,7 @@ class Expectation:
         usual_size: Callable[[], float],
         extra: torch.Tensor | float = 0.0,
         most_runs: int | None = None,
+        logic_has_passed: bool = False,
     ) -> Comparison:
         """`closest` is the largest margin so far: one that may beat it is worked out with care.
 
@@ -186,6 +187,7 @@ class Expectation:
                 actual,
                 expected,
                 overflows=noisy.overflowed,
+                logic_has_passed=logic_has_passed,
             )
             comparison = held_to(room)
             if comparison.margin > enough and (

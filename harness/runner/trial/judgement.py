@@ -221,7 +221,9 @@ class Judgement:
         check = PrecisionCheck(
             self.expectation, runs, first, self._sizes, step, name, exact, bits, tolerance
         )
-        seen = check.compare(seen, partial(by_noise, most_runs=self._most_runs))
+        seen = check.compare(
+            seen, partial(by_noise, most_runs=self._most_runs, logic_has_passed=True)
+        )
         is_measured = seen.is_measured or by_logic.is_measured
         if is_measured and max(self._margin, _NEAR) < seen.margin <= 1:
             # The first rule that passes it may only just do so, though a later one has much room.
