@@ -47,8 +47,12 @@ def _sorted(tables: Sequence[torch.Tensor]) -> torch.Tensor:
     return values[values != 0].sort().values
 
 
-def rounded_tables(ours: OutsideFloats, theirs: Sequence[torch.Tensor]) -> list[RoundedTable]:
-    """Those of `ours` that are neither plain constants, such as masks, nor among `theirs`."""
+def rounded_tables(
+    ours: OutsideFloats, other_side: OutsideFloats, inputs: Sequence[torch.Tensor]
+) -> list[RoundedTable]:
+    """The floats of `ours` that are no plain constants, and that no other side or input has."""
+    outside = [values for _, values in other_side]
+    theirs = [*outside, *inputs]
     left = [
         (storage, values)
         for storage, values in ours
@@ -57,7 +61,7 @@ def rounded_tables(ours: OutsideFloats, theirs: Sequence[torch.Tensor]) -> list[
     ]
     if left and theirs:
         others = [_sorted([other]) for other in theirs]
-        if _same(_sorted([values for _, values in ours]), _sorted(theirs)):
+        if outside and _same(_sorted([values for _, values in ours]), _sorted(outside)):
             return []
         left = [
             (storage, values)

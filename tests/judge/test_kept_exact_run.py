@@ -58,6 +58,22 @@ def test_a_table_that_the_reference_never_computes_is_allowed_its_rounding():
         kg.assert_matches(lambda x: kernel(x, 1.01), reference, inputs)
 
 
+def test_weights_that_the_kernel_has_joined_are_exact():
+    gain, shift = normal(64, seed=1), normal(64, seed=2)
+    joined = torch.cat([gain, shift])
+
+    def judge(factor):
+        kg.assert_matches(
+            lambda x: ((x.float() * joined[:64] * joined[64:]) * factor).to(x.dtype),
+            lambda x: (x.float() * gain * shift).to(x.dtype),
+            {"x": normal(8, 64)},
+        )
+
+    judge(1.0)
+    with pytest.raises(AssertionError, match="in float64"):
+        judge(1.0001)
+
+
 def test_weights_that_differ_by_more_than_a_rounding_fail():
     ours, theirs = TABLE[:64].clone(), TABLE[:64].clone()
     ours[5] *= 1.5

@@ -87,8 +87,8 @@ class ExactRuns:
             run = self._as_compiled(run)
         if run.oracle.outside:
             self._require_outside_floats_are_old(run)
-            theirs = [values for _, values in reference.outside] if reference else []
-            self.tables = rounded_tables(run.oracle.outside, theirs + input_floats(self._sample))
+            theirs = reference.outside if reference else []
+            self.tables = rounded_tables(run.oracle.outside, theirs, input_floats(self._sample))
         self.may_run_native_code = run.hooks.took_address or self.skips_compiled_code
         return run
 

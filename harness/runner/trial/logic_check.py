@@ -69,8 +69,8 @@ class LogicCheck:
     def _reference_tables(self) -> list[RoundedTable]:
         if not (ours := self._expectation.oracle.outside):
             return []
-        theirs = [values for _, values in self.exact.oracle.outside]
-        return rounded_tables(ours, theirs + input_floats(self._expectation.sample))
+        theirs = self.exact.oracle.outside
+        return rounded_tables(ours, theirs, input_floats(self._expectation.sample))
 
     @property
     def has_restored(self) -> bool:
