@@ -32,6 +32,10 @@ from kernelgauge.runner.trial.precision_check import PrecisionCheck
 from kernelgauge.runner.trial.result_sizes import ResultSizes
 from kernelgauge.runner.trial.sides import Outputs, numbers_of
 
+_SKIPS_COMPILED_CODE: Final = (
+    "the exact run is of the function as it was written, so only the noise allowance and the test "
+    "of bias judge the code that torch.compile generated"
+)
 _HASTY_RUNS: Final = 4
 _NEAR: Final = 0.5  # a margin above this is worked out with more care before it is reported
 _MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
@@ -76,6 +80,8 @@ class Judgement:
 
     @property
     def notes(self) -> list[str]:
+        if self.no_exact_run is None and self._logic.runs.skips_compiled_code:
+            return [_SKIPS_COMPILED_CODE, *self._remarks]
         if self.no_exact_run is None:
             return self._remarks
         note = (
