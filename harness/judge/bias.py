@@ -47,7 +47,7 @@ class ErrorFit:
 
     @property
     def elements(self) -> float:
-        """How many of equal weight they are worth."""
+        """The number of elements of equal weight that the fit is worth."""
         return float(self.weights.sum() ** 2 / self.weights.square().sum().clamp(min=1e-300))
 
     @property
@@ -58,7 +58,7 @@ class ErrorFit:
 
 
 class Elements:
-    """Those of a comparison that have sure digits, one for each distinct value."""
+    """The elements of a comparison that have sure digits, one for each distinct value."""
 
     def __init__(self, seen: Comparison) -> None:
         self._seen = seen
@@ -78,7 +78,7 @@ class Elements:
         return torch.full_like(expected, float(self._expected.square().mean().sqrt()))
 
     def fit(self, shape: Shape, values: torch.Tensor) -> ErrorFit:
-        """Of the errors in `values`, which have the result's shape."""
+        """Fit the errors in `values`, which have the result's shape."""
         unit = self._unit(shape, self._expected)
         errors = values.flatten()[self._places] - self._expected
         weights = (unit / self._allowed).square_()

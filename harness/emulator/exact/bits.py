@@ -41,20 +41,20 @@ def _is_within_a_step(made: np.ndarray, origin: np.ndarray, format_: str) -> boo
 
 @dataclass
 class BitCasts:
-    """Those of one run."""
+    """The bit casts of one run, and what they have done to its floats."""
 
     rounder: Rounder | None = None
     is_literal: bool = False  # a float that is made of bits is meant as it is, however near it lies
     has_lost_bits: bool = False  # a float was rounded to give its bits
     has_restored: bool = False  # a float that came back was taken for a rounding
-    keeps_narrow_rounding: bool = False  # one to fewer bits than float32's could not be taken out
-    sites: set[RoundingSite] = field(default_factory=set)  # of the roundings that were taken out
+    keeps_narrow_rounding: bool = False  # a rounding coarser than float32 stays in the run
+    sites: set[RoundingSite] = field(default_factory=set)  # where roundings were taken out
 
     def at_site(self, site: RoundingSite, x: np.ndarray) -> np.ndarray:
         return x if self.rounder is None else self.rounder(site, x)
 
     def narrowed(self, x: np.ndarray, format_: str, source: SourceLine | None) -> np.ndarray:
-        """`x` in its own type."""
+        """Round `x` to its own type, so that its bits can be taken."""
         short = round_to(x, DTYPES[format_])
         is_exact = (widen(short).astype(F64) == x) | np.isnan(x)
         if is_exact.all():
@@ -99,6 +99,6 @@ class BitCasts:
         return restored if self.at_site(site, restored) is restored else made
 
     def kept(self, made: np.ndarray, format_: str, source: SourceLine | None) -> np.ndarray:
-        """For floats that were rounded to `format_` in a way that the run cannot undo."""
+        """Go on with floats whose rounding to `format_` the run cannot undo."""
         self.keeps_narrow_rounding |= format_ != "float32"
         return self.at_site(RoundingSite(source, format_, Rounded.KEPT), made)

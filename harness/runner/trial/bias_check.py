@@ -33,7 +33,7 @@ class BiasCheck:
         self._op, self._expectation, self._platform, self._key = op, expectation, platform, key
 
     def failure(self, step: int, seen: Comparison, bits: int, slack: float) -> Comparison | None:
-        """For a result within the noise allowance, in a case of that many significant bits."""
+        """Test a result that is within the noise allowance. `bits` is the case's precision."""
         if bits > _COARSEST_BITS:
             return None
         tolerance, elements = tolerance_of(self._op, seen.name), Elements(seen)
@@ -76,7 +76,6 @@ class BiasCheck:
         """
         ours: list[ErrorFit] = []
         theirs: list[ErrorFit] = []
-        pooled, limit = first, shared
         for fit, reference_fit in self._further_fits(step, seen):
             ours.append(fit)
             theirs.append(reference_fit)
@@ -90,7 +89,7 @@ class BiasCheck:
         return first, 1, math.inf
 
     def _further_fits(self, step: int, seen: Comparison) -> Iterator[tuple[ErrorFit, ErrorFit]]:
-        """Those of the kernel and of the reference, on normal values of the same sizes."""
+        """Fit the kernel's errors and the reference's, on normal values of the same sizes."""
         op, platform, case = self._op, self._platform, self._expectation.sample.case
         if isinstance(op.builder, FixedInputs):
             return

@@ -16,7 +16,7 @@ from kernelgauge.judge.logic import DEVIATIONS
 from kernelgauge.judge.oracle import Oracle
 from kernelgauge.judge.planted import Plant, plant_in_numbers
 from kernelgauge.judge.rounders import Perturbation
-from kernelgauge.judge.shadows import has_shadow
+from kernelgauge.judge.shadows import elements_of, has_shadow
 from kernelgauge.model.case import Sample
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import GRAD
@@ -168,7 +168,7 @@ def _direction_in_memory(given: dict[str, torch.Tensor], path: str, seed: int) -
     """
     tensor = given[path].detach()
     storage = tensor.untyped_storage()
-    values = tensor.as_strided((storage.nbytes() // tensor.element_size(),), (1,), 0).double()
+    values = elements_of(storage, tensor.dtype).double()
     is_moved = torch.zeros(len(values), dtype=torch.bool)
     _laid_out_as(is_moved, tensor).fill_(True)
     for other in given.values():
