@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import triton
 from torch._dynamo.backends.registry import lookup_backend
 
 from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
@@ -66,6 +67,8 @@ def _launch(autotuner: Any, *args: Any, stream: Any = None, **ignored: Any) -> N
     )
     constants = autotuner.triton_meta["constants"] | config.kwargs
     options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+    # Inductor sets an allocator for each launch, in whichever thread makes it.
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8))
     with CUDA_MODULE.device_of(args[0]):  # as the code for a GPU does
         function[grid](**(constants | given), **options)
 

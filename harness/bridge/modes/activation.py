@@ -20,6 +20,7 @@ from kernelgauge.bridge.fake_cuda.custom_ops import CudaKernels
 from kernelgauge.bridge.fake_cuda.driver import Driver
 from kernelgauge.bridge.fake_cuda.patching import Patches, Switch
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode
+from kernelgauge.bridge.modes.autograd_thread import engine_patches
 from kernelgauge.bridge.modes.launch_hooks import launch_hooks
 from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
 from kernelgauge.dispatch.tracing import dynamo_is_loaded
@@ -80,6 +81,7 @@ class _PatchGroups:
     def __init__(self) -> None:
         self.always = Patches([*launch_hooks(), COMPLETE_KEY, *factories.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
+        self.autograd_thread = Patches(engine_patches())
         self.addresses = Patches(tensor_api.address_watch())
         self.factories_alone = Patches(torch_api.real_torch_patches())
         self.fake_cuda = Patches(
@@ -105,6 +107,7 @@ class _PatchGroups:
         wanted: dict[Switch, bool] = {
             self.always: mode is not None,
             self.driver: mode is not None and not mode.native,
+            self.autograd_thread: mode is not None and mode.device.type != "cuda",
             self.addresses: mode is not None and mode.watches_addresses,
             self.factories_alone: mode is not None and not fakes_cuda,
             self.fake_cuda: fakes_cuda,

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from triton.runtime import _allocation
 from triton.runtime.jit import JITFunction
 
 from kernelgauge import emulator
@@ -17,6 +16,7 @@ from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.fake_cuda.places import place_of, put
 from kernelgauge.bridge.fake_cuda.runtime import Runtime, users_line
 from kernelgauge.bridge.launch_mode import LaunchMode, current
+from kernelgauge.bridge.modes.autograd_thread import allocate_scratch
 from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
@@ -184,7 +184,7 @@ class EmulatedSession(Session):
         )
         if scratch > 0 and self.gpu.capability >= FIRST_CAPABILITY_WITH_TMA:
             # Unused here, but on that GPU a launch with no allocator set is an error.
-            _allocation._allocator.get()(scratch, _DESCRIPTOR_BYTES, 0)
+            allocate_scratch(launch.kernel, scratch, _DESCRIPTOR_BYTES)
         if runtime and runtime.recording:
             runtime.recording.will_write(pointers.storages.values())
             arguments = (call.args, call.kwargs)
