@@ -1,6 +1,7 @@
 """The exceptions that cross layers."""
 
 import opcode
+import re
 import sys
 import traceback
 
@@ -9,6 +10,15 @@ from kernelgauge.model.places import is_users_file
 
 _LONGEST_MESSAGE = 1200  # characters: enough for a Triton compile error with its excerpt
 _ALLOCATOR_STAMPS = ("[enforce fail at alloc_cpu.cpp:", "std::bad_alloc")
+# A GPU's runtime, its driver and its libraries have no type for a failed allocation, only a text.
+_NO_DEVICE_MEMORY = re.compile(
+    r"(CUDA|HIP)( driver)? error: out of memory"
+    r"|Triton Error \[(CUDA|HIP)\]:.* out of memory"
+    r"|\b(CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory)\b"
+    r"|\b(CU|HIP)[A-Z_]+_ALLOC(ATION)?_FAILED\b"
+    # These two libraries give a vaguer status if there is no room for their handle.
+    r"|_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR),? when calling `(cublas|cusolverDn)Create"
+)
 
 
 class UsageError(Exception):
@@ -68,19 +78,26 @@ def finding_of(fault: KernelFault) -> Finding:
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether an allocation failed, in this error or in one that caused it."""
+    """Whether an allocation failed, in this error or in one that led to it."""
     torch = sys.modules.get("torch")
     types = (MemoryError, torch.OutOfMemoryError) if torch else (MemoryError,)
-    while error is not None:
-        if isinstance(error, types) or _is_from_cpu_allocator(error):
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, types) or _is_from_cpu_allocator(error) or _is_from_a_gpu(error):
             return True
-        error = error.__cause__
+        seen.add(id(error))
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
     return False
 
 
 def leaves_unchecked(error: BaseException) -> bool:
     """Whether the error is the machine's or the harness's, and says nothing of the kernel."""
     return isinstance(error, Unsupported) or is_out_of_memory(error)
+
+
+def _is_from_a_gpu(error: BaseException) -> bool:
+    first_line = str(error).partition("\n")[0] if isinstance(error, RuntimeError) else ""
+    return _NO_DEVICE_MEMORY.search(first_line) is not None
 
 
 def _is_from_cpu_allocator(error: BaseException) -> bool:

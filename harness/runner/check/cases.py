@@ -22,6 +22,7 @@ from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, Guaran
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.sharing import Order, Sharing
 from kernelgauge.runner.repro.bundle import read_bundle, sample_for
+from kernelgauge.runner.trial.card_sharing import taking_turns
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
@@ -90,14 +91,18 @@ class CaseRunner:
         )
 
     def _run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
-        if isinstance(case := source, Case):
+        op, device = self._op, self.platform.device
+        case = source if isinstance(source, Case) else source.case
+
+        def build_and_judge() -> Trial:
             try:
-                source = build_sample(self._op, case, self.platform.device)
+                sample = build_sample(op, case, device) if isinstance(source, Case) else source
             except Unsupported as error:
                 trial = unchecked_for(Trial(Sample(case, [])), error)
                 return replace(trial, unchecked=f"the builder could not run: {error}")
-        assert isinstance(source, Sample)
-        return run_sample(self._op, source, self.platform, effort=effort, **options)
+            return run_sample(op, sample, self.platform, effort=effort, **options)
+
+        return taking_turns(device, case, build_and_judge)
 
     def trials(self) -> Iterator[tuple[Trial, bool]]:
         """The declaration's `cases`, then drawn ones. Each says if it can be built again."""

@@ -1,20 +1,14 @@
 """Keep a workload that was sized for a GPU from exhausting a machine's memory."""
 
 import contextlib
-import fcntl
-import os
 import resource
-import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-from kernelgauge.runner.process import isolation
 from kernelgauge.runner.process.devices import card_bytes
 
-_POLL_S = 0.2
 _GROUP_FILES = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.current"),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.usage_in_bytes"),
@@ -70,18 +64,3 @@ def capped(extra: int, device: torch.device) -> Iterator[None]:
             torch.cuda.empty_cache()
         else:
             resource.setrlimit(resource.RLIMIT_DATA, before)
-
-
-@contextlib.contextmanager
-def one_at_a_time(device: torch.device) -> Iterator[None]:
-    """Wait until no other worker of this user's holds much of the device's memory."""
-    card = torch.cuda.get_device_properties().uuid if device.type == "cuda" else "host"
-    path = Path(tempfile.gettempdir(), f"kernelgauge-{os.getuid()}-{card}.lock")
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            isolation.expect_silence(0)
-            time.sleep(_POLL_S)
-        yield

@@ -11,13 +11,14 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import DEEP_PRODUCTS
 from kernelgauge.generate.values import FAN_IN_SCALED
 from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
-from kernelgauge.model.errors import DeclarationError, Unsupported
+from kernelgauge.model.errors import DeclarationError, Unsupported, is_out_of_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import SlicedWorkload
-from kernelgauge.runner.process import isolation, memory
+from kernelgauge.runner.process import device_lock, isolation, memory
 from kernelgauge.runner.trial.apart import last_answer
 from kernelgauge.runner.trial.cap import GIB, Cap
+from kernelgauge.runner.trial.card_sharing import taking_turns
 from kernelgauge.runner.trial.evidence import Evidence, Planted
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.kernel_run import unchecked_for
@@ -85,7 +86,8 @@ class WorkloadValues:
             revised = request
             for part in plan.parts:
                 if part.sizes not in self._outcomes:
-                    yield from self._judge(part)
+                    with self._room_for(part):
+                        yield from self._judge(part)
                 revised = self._revised(revised, part)
             if revised == request:
                 break
@@ -111,6 +113,12 @@ class WorkloadValues:
             if growth <= _MOST_GROWTH:
                 return replace(request, growth={**request.growth, part.focus: growth})
         return request
+
+    def _room_for(self, part: Part) -> contextlib.AbstractContextManager[None]:
+        """A large part keeps the device between its trials, since it keeps their tensors."""
+        if part.need > _LEAST_LIMIT:
+            return device_lock.exclusive(self._platform.device)
+        return contextlib.nullcontext()
 
     def _judge(self, part: Part) -> Iterator[Trial]:
         ledger, outcome = Ledger(self._op), _Outcome()
@@ -141,8 +149,7 @@ class WorkloadValues:
         for pick in range(1, configs):
             other = replace(case, config=pick)
             if keeps_bits:  # the bits that have passed need no reference, which costs most
-                with self._within_the_cap(part.need):
-                    trial = self._attempt(self._op.unjudged, other, Effort.HASTY, None)
+                trial = self._attempt(self._op.unjudged, other, Effort.HASTY, None)
                 is_whole = trial.values and not (trial.findings or trial.unchecked)
                 keeps_bits = bool(is_whole) and not difference(first.values, trial.values)
             if keeps_bits:
@@ -157,27 +164,28 @@ class WorkloadValues:
             return replace(trial, findings=(), unchecked=new[0].message)
         return replace(trial, slice_of=label_of(self.case))
 
-    @contextlib.contextmanager
-    def _within_the_cap(self, need: int) -> Iterator[None]:
-        device = self._platform.device
-        with (
-            memory.one_at_a_time(device) if need > _LEAST_LIMIT else contextlib.nullcontext(),
-            isolation.patience(_PATIENCE_S),
-            memory.capped(self._cap.most_bytes + _LEAST_LIMIT, device),
-        ):
-            yield
-
     def _trial(self, case: Case, need: int, caught: Planted | None) -> Trial:
         op = self._op
-        with self._within_the_cap(need):
-            trial = self._attempt(op, case, Effort.SURE, caught)
-            if not (trial.mismatches and triage(op, trial).new) or 2 * need > self._cap.most_bytes:
-                return trial
-            # Tracing it to a line takes more memory, and must not lose the finding.
-            traced = self._attempt(op, case, Effort.DIAGNOSED, None)
-            return traced if triage(op, traced).new else trial
+        trial = self._attempt(op, case, Effort.SURE, caught)
+        if not (trial.mismatches and triage(op, trial).new) or 2 * need > self._cap.most_bytes:
+            return trial
+        # Tracing it to a line takes more memory, and must not lose the finding.
+        traced = self._attempt(op, case, Effort.DIAGNOSED, None)
+        return traced if triage(op, traced).new else trial
 
     def _attempt(self, op: Op, case: Case, effort: Effort, caught: Planted | None) -> Trial:
+        device = self._platform.device
+
+        def within_the_cap() -> Trial:
+            with (
+                isolation.patience(_PATIENCE_S),
+                memory.capped(self._cap.most_bytes + _LEAST_LIMIT, device),
+            ):
+                return self._build_and_judge(op, case, effort, caught)
+
+        return taking_turns(device, case, within_the_cap)
+
+    def _build_and_judge(self, op: Op, case: Case, effort: Effort, caught: Planted | None) -> Trial:
         platform, blank = self._platform, Trial(Sample(case, []))
         try:
             sample = build_sample(op, case, platform.device)
@@ -185,6 +193,8 @@ class WorkloadValues:
         except Unsupported as error:
             return unchecked_for(blank, error)
         except DeclarationError as error:
+            if is_out_of_memory(error):
+                raise
             return replace(blank, unchecked=str(error))
         if trial.fatal and trial.findings[0].kind is Kind.HANG and not platform.is_hardware:
             return replace(blank, unchecked=f"one call takes this CPU over {_PATIENCE_S:g} s")
