@@ -23,9 +23,10 @@ from kernelgauge.bridge.modes.contexts import (
 from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
 from kernelgauge.bridge.modes.exact import ExactRunHooks
 from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
-from kernelgauge.bridge.modes.sessions import Emulation, Engine, Launch, Session
+from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
+from kernelgauge.model.findings import Engine
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
 COMPILE_ERRORS = (CompilationError, OutOfResources, PTXASError)

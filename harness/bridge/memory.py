@@ -37,6 +37,18 @@ def bytes_of(storage: torch.UntypedStorage) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=layout, keeps_alive=storage))
 
 
+def as_byte_tensor(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def copy_to_host(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """What nobody wrote in a GPU's storage counts as unwritten in the copy too."""
+    copy = as_byte_tensor(storage).cpu().untyped_storage()
+    if storage in _marked:
+        _marked.add(copy)
+    return copy
+
+
 def mark_unwritten(tensor: torch.Tensor) -> None:
     storage = storage_of(tensor)
     if storage is None or tensor.is_meta or tensor.is_quantized:

@@ -12,6 +12,7 @@ import kernelgauge
 from kernelgauge.cli.common import console, errors
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
+from kernelgauge.runner.process.devices import visible_cards_restored
 
 COMMANDS = (
     *("capture", "check", "repro", "mutate", "bisect", "bench", "compare", "report"),
@@ -37,6 +38,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
@@ -46,6 +48,7 @@ def _root(
     Exit codes: 0 all is well; 1 findings or regressions; 2 wrong usage or a faulty declaration;
     3 something could not be checked.
     """
+    context.with_resource(visible_cards_restored())
 
 
 def main() -> None:

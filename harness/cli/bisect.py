@@ -33,9 +33,10 @@ def _settings(options: dict[str, Any]) -> CheckSettings:
     device = resolve_device(options.get("device"))
     cards = count_gpus() if device == "cuda" else 0
     dtypes = tuple(map(dtype_name, parse_dtypes(options.get("dtype")) or ())) or None
-    jobs = options.get("jobs") or cards or common.cores()
+    jobs = options.get("jobs") or max(cards, common.cores())
     resolved = {"device": device, "cards": cards, "arch": arch_of(device), "dtypes": dtypes}
-    return replace(CheckSettings.from_options(options, jobs=jobs, **resolved), probes=False)
+    settings = CheckSettings.from_options(options, jobs=jobs, most_on_cards=cards, **resolved)
+    return replace(settings, probes=False)
 
 
 def _of_bundle(path: Path, settings: CheckSettings) -> FailsBundle:
@@ -50,6 +51,8 @@ def _of_bundle(path: Path, settings: CheckSettings) -> FailsBundle:
     import_as_on(gpu := bundle.environment["gpu"])
     module = bundle.module if bundle.module.startswith(f"{BUNDLED}.") else None
     ref = OpRef(bundle.op, str(find_source(bundle, path)), module)
+    if bundle.device == "cpu":  # A bundle replays on the engine that found it.
+        settings = replace(settings, device="cpu")
     return FailsBundle(path.absolute(), ref, gpu, settings)
 
 

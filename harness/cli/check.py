@@ -91,7 +91,8 @@ def prepare(
         cards=catalog.cards,
         arch=catalog.arch,
         dtypes=catalog.dtypes,
-        jobs=options.get("jobs") or catalog.workers(machines.cores),
+        most_on_cards=catalog.most_workers,
+        jobs=options.get("jobs") or max(machines.cores, catalog.cards),
     )
     catalog = replace(catalog, ops=common.take_shard(catalog.ops, options.get("shard")))
     return change.marking(catalog) if change else catalog, settings
@@ -136,7 +137,7 @@ def run_checks(
 
     for result in broken:
         show(result)
-    with until_interrupted(interrupted), common.progress_bar("checking", len(check.jobs)) as bar:
+    with until_interrupted(interrupted), common.progress_bar("checking", len(check.parts)) as bar:
         check.run(bar.update, show, run_jobs=machines.run_jobs if machines else None)
     results = [*broken, *check.results]
     for result in results[len(shown) :]:

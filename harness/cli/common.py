@@ -16,6 +16,7 @@ from rich.console import Console
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.project import project_defaults
 from kernelgauge.reports.store.files import is_stream
+from kernelgauge.runner.process.devices import hide_cards
 
 T = TypeVar("T")
 
@@ -64,9 +65,15 @@ _LOG_EVERY_S = 10.0  # between progress lines where there is no terminal to redr
 
 
 def with_defaults(**given: Any) -> dict[str, Any]:
-    """The options that were given, over those in pyproject.toml."""
+    """The options that were given, over those in pyproject.toml.
+
+    `--device cpu` takes effect here: from now on, users' modules are imported as with no GPU.
+    """
     stated = {name: value for name, value in given.items() if value not in (None, [])}
-    return project_defaults(Path.cwd()) | stated
+    options = project_defaults(Path.cwd()) | stated
+    if options.get("device") == "cpu":
+        hide_cards()
+    return options
 
 
 def cores() -> int:

@@ -42,10 +42,17 @@ def command(
     from kernelgauge.runner.mutate.scheduler import mutate
 
     options = common.with_defaults(
-        targets=targets, examples=examples, seed=seed, dtype=dtype, gpu=gpu, jobs=jobs, shard=shard
+        targets=targets,
+        examples=examples,
+        seed=seed,
+        dtype=dtype,
+        gpu=gpu,
+        jobs=jobs,
+        shard=shard,
+        device="cpu",
     )
     outputs.require_outputs((json_file, outputs.RESULTS))
-    catalog, settings = check.prepare(options | {"device": "cpu"})
+    catalog, settings = check.prepare(options)
     started, interrupted = time.monotonic(), list[bool]()
     stopped: dict[str, Any] = {"problem": "interrupted", "exit_code": ExitCode.INTERRUPTED}
     results = {ref.label: MutationResult(ref.name, ref.label, **stopped) for ref in catalog.refs}

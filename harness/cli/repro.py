@@ -130,19 +130,18 @@ def command(
     outputs.require_outputs((picture, outputs.PICTURE), (script, outputs.SCRIPT))
     read_manifest(path)  # refuse a wrong file before the slow imports
 
-    import torch
-
     from kernelgauge.reports.store.files import write_atomically
     from kernelgauge.runner.check.settings import CheckSettings
     from kernelgauge.runner.process import modules, targets
-    from kernelgauge.runner.process.devices import resolve_device
+    from kernelgauge.runner.process.devices import hide_cards
     from kernelgauge.runner.repro import replay
     from kernelgauge.runner.repro.bundle import read_bundle
     from kernelgauge.runner.repro.script import to_script
-    from kernelgauge.runner.trial.platform import Platform
 
     bundle = read_bundle(path)
-    platform = Platform(torch.device(resolve_device(device)), bundle.environment["gpu"])
+    platforms = replay.platforms_for(bundle, device)
+    if not platforms[-1].is_hardware:
+        hide_cards()
     recorded = _recorded(bundle)
     console.print(_origin(bundle), style="bold")
     _show(recorded)
@@ -155,7 +154,7 @@ def command(
     place, _, name = (target or "").partition("::")
     source = place or str(replay.find_source(bundle, path))
     console.print(f"\nImporting {source}")
-    modules.import_as_on(platform.gpu)
+    modules.import_as_on(bundle.environment["gpu"])
     bundled = not place and bundle.module.startswith(f"{targets.BUNDLED}.")
     [ref, *_] = targets.discover([f"{bundle.module if bundled else source}::{name or bundle.op}"])
     op = modules.load(ref)
@@ -164,19 +163,21 @@ def command(
             raise UsageError(f"--export would overwrite {script}, which declares the op")
         write_atomically(script, to_script(op, bundle))
         console.print(f"Script: {script}")
-    if op.devices is not None and platform.device.type not in op.devices:
-        console.print(f"It could not be checked: the op runs on {' or '.join(op.devices)} only")
+    platforms = [each for each in platforms if each.device.type in (op.devices or ("cpu", "cuda"))]
+    if not platforms:
+        devices = " or ".join(op.devices or ())
+        console.print(f"It could not be checked: the op runs on {devices} only")
         raise typer.Exit(ExitCode.UNCHECKED)
 
-    result = replay.replay(
-        replay.ReplayJob(path, ref, platform, SourceLine(file, int(number)) if line else None),
-        timeout or CheckSettings.timeout,
-    )
-    _show_verdict(
-        result, recorded, "on the GPU" if platform.device.type == "cuda" else "on this CPU"
-    )
-    if result.status is Status.PASSED and bundle.environment["device"] != platform.device.type:
-        console.print("It was found on another kind of device, so the fault may still be there.")
+    codes: list[ExitCode] = []
+    for platform in platforms:
+        job = replay.ReplayJob(path, ref, platform, SourceLine(file, int(number)) if line else None)
+        result = replay.replay(job, timeout or CheckSettings.timeout)
+        if ExitCode.FAILED in codes and result.status is Status.PASSED:
+            console.print("The GPU does not show it.")
+        else:
+            _show_verdict(result, recorded, "on the GPU" if platform.is_hardware else "on this CPU")
+        codes.append(result.status.exit_code)
     if pdb:
-        replay.debug(path, ref, platform)
-    raise typer.Exit(result.status.exit_code)
+        replay.debug(path, ref, platforms[-1])
+    raise typer.Exit(ExitCode.worst(codes))

@@ -28,6 +28,7 @@ class Comparison:
     diagnosis: str = ""  # sentences on where the failure comes from
     source: SourceLine | None = None
     approximates: float = 0.0  # see `Finding`
+    emulator_agrees: bool | None = None  # with a failure on a GPU; None if it could not run
 
     @cached_property
     def margin(self) -> float:

@@ -38,6 +38,23 @@ class Kind(StrEnum):
     STALE_KNOWN = "stale_known"
 
 
+# A GPU cannot hide a fault of these kinds. So where it passes a case that the emulator fails in
+# such a way, the emulator or its fake GPU is in error.
+SHOWN_BY_ANY_GPU = frozenset(
+    {
+        *(Kind.SHAPE, Kind.DTYPE, Kind.DEVICE, Kind.GRID_LIMIT, Kind.DEVICE_ASSERT),
+        *(Kind.CRASH, Kind.EXCEPTION, Kind.COMPILE, Kind.FALLBACK, Kind.NOT_REJECTED),
+    }
+)
+
+
+class Engine(StrEnum):
+    """What ran a launch or made a finding. The values are those of an op's `mode` in results."""
+
+    EMULATOR = "emulated"
+    GPU = "hardware"
+
+
 class Cause(StrEnum):
     """Why values are wrong. The values are public, like those of `Kind`."""
 

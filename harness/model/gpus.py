@@ -162,6 +162,13 @@ def targets_of(gpus: Sequence[str], asked: Sequence[str] = DEFAULT_TARGETS) -> d
     }
 
 
+def most_like(arch: str) -> str:
+    """The card to emulate beside a real one: of its generation, with the nearest capability."""
+    capability = int(arch.removeprefix("sm_")) if arch.startswith("sm_") else 0
+    kin = [name for name in EMULATED if GPUS[name].major == capability // 10]
+    return min(kin, key=lambda name: abs(GPUS[name].capability - capability), default=DEFAULT_GPU)
+
+
 def default_among(gpus: Sequence[str]) -> str:
     """The card that a CPU passes for, where one must do for an op with those `gpus`."""
     emulated = [name for name in gpus if name in EMULATED]

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from kernelgauge.exit_codes import ExitCode
-from kernelgauge.model.findings import Finding
+from kernelgauge.model.findings import Engine, Finding
 
 
 class Status(StrEnum):
@@ -57,6 +57,10 @@ class Failure:
     bundle: str | None = None
     known: str = ""  # the reason, if the declaration expects it
     recipe: str = ""  # the case as JSON, from which a later run builds it again
+    engine: Engine = Engine.EMULATOR  # which found it
+    found: str = ""  # where two engines searched, what each says of it
+    disagreement: bool = False  # the other engine could have shown it, and does not
+    lost_process: bool = False  # it is a crash or a timeout
 
     @property
     def repro(self) -> str:

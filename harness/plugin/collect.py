@@ -119,9 +119,8 @@ def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[.
             pytest.skip(f"`dtype` in pyproject.toml leaves out {op.dtypes[0]}")
         modules.adopt(collector.obj, collector.path)
         debugging = any(request.config.getoption(name, False) for name in ("usepdb", "trace"))
-        settings = replace(
-            settings, leads=is_first, arch=arch_of(settings.device) if op.gpus else ""
-        )
+        engines = 2 if settings.device == "cuda" else 1  # They search side by side.
+        settings = replace(settings, leads=is_first, arch=arch_of(settings.device), jobs=engines)
         check = CheckRun([op], settings)
         check.run(start=Start.HERE if debugging else Start.like_this_process())
         [result] = check.results

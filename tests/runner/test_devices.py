@@ -5,7 +5,7 @@ import torch
 from checking import cli, write_ops
 
 from kernelgauge.runner.process.catalog import Catalog
-from kernelgauge.runner.process.devices import seeing_one_card
+from kernelgauge.runner.process.devices import seeing_cards
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,15 @@ from kernelgauge.runner.process.devices import seeing_one_card
     ],
 )
 def test_the_fourth_worker_sees_the_second_of_two_cards(preset, seen):
-    assert seeing_one_card(preset, 3, 2) == preset | seen
+    assert seeing_cards(preset, 3, 1, 2) == preset | seen
+
+
+@pytest.mark.parametrize(
+    ("count", "cards", "seen"), [(2, 3, "6,4"), (2, 1, "4"), (1, 0, "4,5,6"), (0, 3, "")]
+)
+def test_a_worker_may_see_two_cards_or_none(count, cards, seen):
+    environment = seeing_cards({"CUDA_VISIBLE_DEVICES": "4,5,6"}, 2, count, cards)
+    assert environment["CUDA_VISIBLE_DEVICES"] == seen
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from kernelgauge.bridge.launch_mode import CPU, META, STACK, cuda_is_faked
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.dry import DryRun, Observer, Stubbed
 from kernelgauge.bridge.modes.exact import ExactRunHooks, ExactSession
+from kernelgauge.bridge.modes.mirror import MirroredSession
 from kernelgauge.bridge.modes.mixed import MixedTensors
 from kernelgauge.bridge.modes.sessions import EmulatedSession, Emulation, NativeSession, Session
 from kernelgauge.bridge.triton import binding
@@ -40,6 +41,8 @@ def session(
     device, target = torch.device(device), find_gpu(gpu or DEFAULT_GPU, emulated=True)
     if device.type == "cpu":
         return activate(EmulatedSession(target, gpu is not None, CPU, tuning, emulation=emulation))
+    if emulation.mirrors:
+        return activate(MirroredSession(target, False, device, tuning, waived=emulation.waived))
     return activate(NativeSession(target, False, device, tuning))
 
 

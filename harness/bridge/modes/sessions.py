@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -24,19 +23,12 @@ from kernelgauge.bridge.triton.autotune import label_of
 from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.bridge.triton.fit import require_fit
 from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.findings import Kind, SourceLine
+from kernelgauge.model.findings import Engine, Kind, SourceLine
 from kernelgauge.model.gpus import FIRST_CAPABILITY_WITH_TMA
 
 _real_run = JITFunction.run
 
 _DESCRIPTOR_BYTES = 128  # the size and the alignment of one TMA descriptor
-
-
-class Engine(StrEnum):
-    """What ran a launch. The values are those of an op's `mode` in results."""
-
-    EMULATOR = "emulated"
-    GPU = "hardware"
 
 
 @dataclass(frozen=True)
@@ -112,6 +104,7 @@ class Emulation:
     host_apart: bool = False  # a kernel cannot be given a tensor that was made with no device
     exact_dot: bool = False  # every product has the card's own bits
     ideal_dot: bool = False  # none has, not even those of fp8
+    mirrors: bool = False  # on a GPU, the emulator runs each launch too
     shuffle: int | None = None  # a seed for another order of programs
     waived: Mapping[Kind, str] = field(default_factory=dict)
 

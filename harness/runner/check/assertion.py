@@ -14,13 +14,16 @@ from kernelgauge.model.case import Case
 from kernelgauge.model.declare import FixedInputs, op
 from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import Kind
+from kernelgauge.model.gpus import most_like
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, holds
 from kernelgauge.runner.check.approximation import with_advice
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.wording import failure_lines
 from kernelgauge.runner.process import pool
+from kernelgauge.runner.process.devices import arch_of
 from kernelgauge.runner.process.isolation import Lost
+from kernelgauge.runner.trial.evidence import Planted
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
@@ -29,6 +32,7 @@ from kernelgauge.runner.trial.obligations import Claim, left_open
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.second_opinion import second_opinion
 from kernelgauge.runner.trial.triage import triage
 
 _Assertion = tuple[Op, torch.dtype, Platform]
@@ -61,10 +65,11 @@ def assert_matches(
     options = {"name": getattr(kernel, "__name__", "kernel"), **op_options}
     declared = op(kernel=kernel, reference=reference, **options)(FixedInputs(inputs))
     rules = [replace(rule, when=None) for rule in declared.known if _applies(rule, inputs)]
+    gpu = most_like(arch_of("cuda")) if on_gpu else declared.default_gpu
     assertion = (
         replace(declared, known=tuple(rules)),
         dtype,
-        Platform(on_gpu or torch.device("cpu"), declared.default_gpu).emulating(host_apart=False),
+        Platform(on_gpu or torch.device("cpu"), gpu).emulating(host_apart=False),
     )
 
     error: BaseException | Lost | None
@@ -97,15 +102,15 @@ def _applies(rule: Known, inputs: Mapping[str, Any]) -> bool:
 def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException | None:
     """What to raise, if anything."""
     declared, dtype, platform = assertion
-    ledger, reproduced = Ledger(declared), set[Known]()
+    ledger, beside, reproduced = Ledger(declared), Ledger(declared), set[Known]()
     with platform.host(declared):
-        for trial in _trials(ledger, dtype, platform):
+        for trial in _trials(ledger, beside, dtype, platform):
             verdict = triage(declared, trial)
             if verdict.new:
                 [failure] = with_advice(
                     declared,
                     [failure_of(trial, verdict.new[0])],
-                    lambda changed: _trials(Ledger(changed), dtype, platform),
+                    lambda changed: _trials(Ledger(changed), Ledger(changed), dtype, platform),
                 )
                 error = AssertionError("\n".join(failure_lines(failure)))
                 error.__cause__ = trial.error
@@ -116,7 +121,7 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
         return AssertionError(f"the known fault no longer shows: {stale[0]}")
     does_work = not (ledger.rejected or _is_an_edge_case(declared))
     claim = Claim(dtype, guarantees=declared.guarantees, does_work=does_work)
-    if not (sentences := left_open(claim, ledger)):
+    if not (sentences := left_open(claim, ledger, beside)):
         return None
     is_for_any_input = ledger.gaps or ledger.unguarded or ledger.evidence.obstacles
     return (Unsupported if is_for_any_input else _BluntCase)("\n".join(sentences))
@@ -132,15 +137,23 @@ def _is_an_edge_case(declared: Op) -> bool:
     return False
 
 
-def _trials(ledger: Ledger, dtype: torch.dtype, platform: Platform) -> Iterator[Trial]:
-    """One for each autotune config, and one for each guarantee."""
-    declared, config, configs = ledger.op, 0, 1
+def _trials(
+    ledger: Ledger, beside: Ledger, dtype: torch.dtype, platform: Platform
+) -> Iterator[Trial]:
+    """One for each autotune config and each guarantee. On a GPU the emulator's follows each."""
+    declared, config, configs, elements = ledger.op, 0, 1, 0
     while config < configs and not ledger.gaps:
         case = Case({}, dtype, config=config, first_call=config == 0)
         sample = build_sample(declared, case, platform.device)
-        trial = run_trial(declared, sample, platform, caught=None if config else frozenset())
+        caught: Planted | None = None if config else frozenset()
+        trial = run_trial(declared, sample, platform, caught=caught)
         ledger.add_case(trial)
         yield trial
+        if platform.is_hardware and not trial.fatal:
+            elements = trial.elements
+            second = second_opinion(declared, sample, platform, elements, caught=caught)
+            beside.add_case(second)
+            yield second
         configs = max([configs, *(len(launch.candidates) for launch in trial.launches)])
         config += 1
     for guarantee in declared.guarantees:
@@ -149,3 +162,6 @@ def _trials(ledger: Ledger, dtype: torch.dtype, platform: Platform) -> Iterator[
         trial = run_sample(declared, sample, platform, effort=Effort.DIAGNOSED)
         ledger.add_guarantee(trial)
         yield trial
+        if platform.is_hardware and not trial.fatal:
+            beside.add_guarantee(second := second_opinion(declared, sample, platform, elements))
+            yield second

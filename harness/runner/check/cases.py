@@ -57,7 +57,8 @@ class CaseRunner:
         If it `shares`, those of its `trials` that have nothing new to report may lack tensors.
         """
         self._op, self._dtype, self._settings, self._beat = op, dtype, settings, beat
-        self.platform = Platform(torch.device(settings.device), settings.gpu)
+        platform = Platform(torch.device(settings.device), settings.gpu)
+        self.platform = platform.emulating(mirrors=platform.is_hardware and not settings.is_paired)
         self.budget = Budget(settings)
         self.expects_launch = False
         self._schedule = Schedule(op, dtype, settings.seed)

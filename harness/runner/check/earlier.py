@@ -52,15 +52,22 @@ def _bundled_case(op: Op, bundle: Bundle) -> Case | None:
     return _case_today(op, bundle.sample.case, bundle.strategies)
 
 
-def earlier_failures(op: Op, dtype: torch.dtype, folder: Path) -> Iterator[Case]:
-    """Newest first. A bundle that cannot be read is no reason to stop a check."""
+def earlier_failures(
+    op: Op, dtype: torch.dtype, folder: Path, found_on: str | None = None
+) -> Iterator[Case]:
+    """Newest first. A bundle that cannot be read is no reason to stop a check.
+
+    Where two engines search at once, each takes the bundles that were `found_on` its own device.
+    """
     written = {}
     with contextlib.suppress(OSError):
         written = {p: p.stat().st_mtime for p in folder.glob(f"{stem_of(op, dtype)}-*{SUFFIX}")}
     seen = {repr(None)}
     for path in sorted(written, key=written.__getitem__, reverse=True)[:_NEWEST]:
         try:
-            case = _bundled_case(op, read_bundle(path))
+            bundle = read_bundle(path)
+            is_ours = found_on in (None, bundle.environment["device"])
+            case = _bundled_case(op, bundle) if is_ours else None
         except (UsageError, OSError, RuntimeError, ValueError):  # or its params are tensors
             continue
         if case and repr(case) not in seen:

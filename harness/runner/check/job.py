@@ -1,17 +1,25 @@
-"""What a worker process does for `check`."""
+"""What a worker process does for `check`. The parent imports this, and does without torch."""
 
 import time
 from dataclasses import dataclass
+from enum import Enum
 from typing import Final
 
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.op import OpRef
-from kernelgauge.runner.check.results import DtypeResult
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.check.results import DtypeResult, Review
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process import cores, pool
 from kernelgauge.runner.process.modules import import_as_on, load
 
 _SNAPSHOT_EVERY_S: Final = 1.0
+
+
+class CheckTask(Enum):
+    SEARCH = "search for a failing case"
+    SCOUT = "learn on a GPU whether the op can be emulated"
+    REVIEW = "replay the emulator's failures on a GPU"
 
 
 @dataclass(frozen=True)
@@ -20,9 +28,12 @@ class CheckJob:
     dtype: str
     settings: CheckSettings
     is_further_gpu: bool = False
+    task: CheckTask = CheckTask.SEARCH
+    cards: int = 0  # the real GPUs that its worker sees
+    failures: tuple[Failure, ...] = ()  # those to review
 
     def empty_result(self) -> DtypeResult:
-        return DtypeResult(self.dtype, gpu=self.settings.gpu * self.is_further_gpu)
+        return DtypeResult(self.dtype, gpu=self.settings.gpu if self.is_further_gpu else "")
 
 
 @dataclass(frozen=True)
@@ -34,8 +45,23 @@ class Heartbeat:
     so_far: DtypeResult | None
 
 
-def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
-    from kernelgauge.runner.check.search import Progress, Search  # the parent does without torch
+def work(job: CheckJob, emit: pool.Emit) -> DtypeResult | list[Review] | bool:
+    from kernelgauge.runner.check import on_a_gpu
+
+    import_as_on(job.settings.gpu)
+    match job.task:
+        case CheckTask.SEARCH:
+            return _search(job, emit)
+        case CheckTask.SCOUT:
+            dtype = parse_dtype(job.dtype)
+            return on_a_gpu.runs_native_code(load(job.ref), job.ref, dtype, job.settings)
+        case CheckTask.REVIEW:
+            op = load(job.ref)
+            return [on_a_gpu.review(op, failure, job.settings) for failure in job.failures]
+
+
+def _search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
+    from kernelgauge.runner.check.search import Progress, Search
 
     sent = (0.0, 0)
 
@@ -46,7 +72,6 @@ def search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
             sent = (time.monotonic(), len(run.result.failures))
         emit(Heartbeat(progress.share, progress.shrinking, run.result if due else None))
 
-    import_as_on(job.settings.gpu)
     op, dtype = load(job.ref), parse_dtype(job.dtype)
     shares = job.settings.jobs > 1 and pool.Start.like_this_process() is pool.Start.FORK
     run = Search(op, dtype, job.settings, report, ref=job.ref, shares=shares)

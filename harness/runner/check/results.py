@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from enum import Enum
 from typing import Any, Final
 
 from kernelgauge.exit_codes import ExitCode
@@ -10,6 +11,17 @@ from kernelgauge.model.status import Failure, SlicedWorkload, Status
 from kernelgauge.runner.check.branches import never_compiled
 
 JSON_VERSION: Final = 1
+
+
+class Review(Enum):
+    """What a GPU says of a case that the emulator has failed."""
+
+    FAILS = "it fails the case too"
+    PASSES = "it passes, though the emulator's values were plainly wrong"
+    OVERRULES = "it passes, and could not have hidden a fault of that kind"
+    CANNOT_SHOW = "the fault is of a kind that it may hide"
+    CANNOT_TELL = "it could not run the case"
+    RUNS_NATIVE_CODE = "the case runs code that the emulator left out"
 
 
 @dataclass
@@ -27,10 +39,16 @@ class DtypeResult:
     dtype: str
     mode: str = "native"  # "emulated" once a launch was, or "hardware"
     cases: int = 0
+    emulated_cases: int = 0  # beside those, if they ran on a GPU
     margin: float = 0.0  # the largest error / allowance among the results that passed
     failures: list[Failure] = field(default_factory=list)
     known: list[Failure] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # one sentence for each open obligation
+    # These three tell how the open obligations merge with those of the other engine's search.
+    for_either_engine: dict[str, list[str]] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)  # what this engine cannot run
+    is_unfinished: bool = False  # time, memory or the user ended it
+    reproduced: set[str] = field(default_factory=set)  # the reasons of known faults that showed
     notes: list[str] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)  # they change no status
     error: str | None = None
@@ -93,12 +111,17 @@ class OpResult:
         return sum(part.cases for part in self.parts)
 
     @property
+    def emulated_cases(self) -> int:
+        return sum(part.emulated_cases for part in self.parts)
+
+    @property
     def margin(self) -> float:
         return max((part.margin for part in self.parts), default=0.0)
 
     @property
     def mode(self) -> str:
-        return min((part.mode for part in self.parts), default="native")  # native sorts last
+        modes = {part.mode for part in self.parts}
+        return next((mode for mode in ("hardware", "emulated") if mode in modes), "native")
 
     @property
     def failures(self) -> list[Failure]:
@@ -180,6 +203,8 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
         "source": str(finding.source) if finding.source else None,
         "step": finding.step,
         "cause": finding.cause,
+        "engine": failure.engine,
+        "disagreement": failure.disagreement,
     }
 
 
@@ -209,6 +234,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             },
             "mode": result.mode,
             "cases": result.cases,
+            "emulated_cases": result.emulated_cases,
             "replayed": sum(part.replayed for part in result.parts),
             "workloads_judged": result.workloads_judged,
             "workloads_in_slices": [asdict(workload) for workload in result.workloads_sliced],

@@ -1,65 +1,20 @@
-"""Check many ops, each dtype of each in a process of its own. Nothing here imports torch."""
+"""Check many ops, each search of each in a process of its own. Nothing here imports torch."""
 
-import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgauge.model.findings import Kind
-from kernelgauge.model.gpus import EMULATED, GPUS
 from kernelgauge.model.op import OpRef
-from kernelgauge.model.status import Failure
-from kernelgauge.runner.check.job import CheckJob, Heartbeat, search
-from kernelgauge.runner.check.results import DtypeResult, OpResult
+from kernelgauge.runner.check.job import CheckJob, CheckTask, Heartbeat, work
+from kernelgauge.runner.check.parts import Searches
+from kernelgauge.runner.check.planning import parts_of, why_skipped
+from kernelgauge.runner.check.results import OpResult
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.catalog import OpSummary
-from kernelgauge.runner.process.isolation import Lost
 from kernelgauge.runner.process.modules import BrokenModule
-
-
-def _cards(op: OpSummary, settings: CheckSettings) -> list[str]:
-    """Those to check the op for. On a real GPU that is at most the one which it is like."""
-    if not op.gpus:
-        return [settings.gpu]
-    if settings.device == "cuda":
-        return [name for name in op.gpus if GPUS[name].arch == settings.arch][:1]
-    emulated = [name for name in op.gpus if name in EMULATED]
-    return [name for name in emulated if name == settings.gpu or not settings.only_that_gpu]
-
-
-def _plan(op: OpSummary, settings: CheckSettings) -> tuple[OpResult, list[CheckJob]]:
-    """An empty result for `op`, and the jobs to fill it with."""
-    result = OpResult(
-        op.ref.name, op.ref.label, op.file, tolerances=op.tolerances, promised=op.guarantees
-    )
-    dtypes = [name for name in op.dtypes if settings.dtypes is None or name in settings.dtypes]
-    cards = _cards(op, settings)
-    if op.unreached:
-        result.skipped = op.unreached
-    elif op.devices is not None and settings.device not in op.devices:
-        result.skipped = f"it runs on {' or '.join(op.devices)} only"
-    elif not cards:
-        result.skipped = f"it is for {' or '.join(op.gpus)} only"
-    elif not dtypes:
-        result.skipped = f"its dtypes are {', '.join(op.dtypes)}"
-    open_findings = tuple(item for item in settings.open_findings if item[0] == op.ref.label)
-    jobs = [
-        CheckJob(
-            op.ref,
-            dtype,
-            replace(
-                settings,
-                gpu=card if card in EMULATED else settings.gpu,
-                leads=settings.leads and not at,
-                open_findings=open_findings,
-            ),
-            card != cards[0],
-        )
-        for at, (card, dtype) in enumerate(itertools.product(cards, dtypes))
-    ]
-    return result, [] if result.skipped else jobs
 
 
 def result_of_broken(module: BrokenModule) -> OpResult:
@@ -68,37 +23,63 @@ def result_of_broken(module: BrokenModule) -> OpResult:
     return OpResult(name, module.label, module.source, import_error=module.message)
 
 
+def _with_time_for_each(ops: Sequence[OpSummary], settings: CheckSettings) -> CheckSettings:
+    searches = sum(len(part.searches) for op in ops for part in parts_of(op, settings))
+    if settings.time_budget is None or not searches:
+        return settings
+    return replace(settings, time_budget=settings.time_budget / math.ceil(searches / settings.jobs))
+
+
 class CheckRun:
     """`results` has every op at all times: what is not finished is `unchecked`."""
 
     def __init__(self, ops: Sequence[OpSummary], settings: CheckSettings) -> None:
-        self._settings = settings
-        planned = {op.ref: _plan(op, settings) for op in ops}
-        self._results = {ref: result for ref, (result, _) in planned.items()}
-        self.jobs = [job for _, jobs in planned.values() for job in jobs]
-        if settings.time_budget is not None and self.jobs:
-            each = settings.time_budget / math.ceil(len(self.jobs) / settings.jobs)
-            self.jobs = [
-                replace(job, settings=replace(job.settings, time_budget=each)) for job in self.jobs
-            ]
-        self._so_far: dict[CheckJob, DtypeResult] = {}
-        self._done: dict[CheckJob, DtypeResult] = {}
+        self._settings = settings = _with_time_for_each(ops, settings)
+        self._ops = {op.ref: op for op in ops}
+        self._parts = {op.ref: parts_of(op, settings) for op in ops}
+        self._owners: dict[CheckJob, Searches] = {}  # of the jobs that wait or run
+        self._waiting: deque[CheckJob] = deque()
+        self._shares: dict[CheckJob, float] = {}  # of each search, from 0 to 1
         self._given_up: set[OpRef] = set()
+        for part in reversed(self.parts):
+            self._put_first(part, part.first_jobs())
 
-    def _result(self, ref: OpRef) -> OpResult:
-        parts = [
-            self._done.get(job) or self._unfinished(job) for job in self.jobs if job.ref == ref
-        ]
-        return replace(self._results[ref], parts=parts)
-
-    def _unfinished(self, job: CheckJob) -> DtypeResult:
-        part = self._so_far.get(job, job.empty_result())
-        why = "after the op failed" if job.ref in self._given_up else "before it was interrupted"
-        return replace(part, unchecked=[*part.unchecked, f"{part.label} was not finished {why}"])
+    @property
+    def parts(self) -> list[Searches]:
+        return [part for parts in self._parts.values() for part in parts]
 
     @property
     def results(self) -> list[OpResult]:
-        return [self._result(ref) for ref in self._results]
+        return [self._result(ref) for ref in self._ops]
+
+    def _result(self, ref: OpRef) -> OpResult:
+        op = self._ops[ref]
+        why = "after the op failed" if ref in self._given_up else "before it was interrupted"
+        results = [result for part in self._parts[ref] for result in part.results(why)]
+        return OpResult(
+            ref.name,
+            ref.label,
+            op.file,
+            sorted(results, key=lambda result: bool(result.gpu)),
+            tolerances=op.tolerances,
+            promised=op.guarantees,
+            skipped=why_skipped(op, self._settings),
+        )
+
+    def _put_first(self, part: Searches, jobs: Sequence[CheckJob]) -> None:
+        """Jobs that follow from one go first, so that the ops finish in their order."""
+        self._owners.update(dict.fromkeys(jobs, part))
+        self._waiting.extendleft(reversed(jobs))
+
+    def _parts_done(self) -> float:
+        shares = ([self._shares.get(job, 0.0) for job in part.searches] for part in self.parts)
+        return sum(sum(own) / len(own) for own in shares)
+
+    def _is_wanted(self, job: CheckJob) -> bool:
+        if job.ref in self._given_up and job.task is not CheckTask.REVIEW:
+            del self._owners[job]
+            self._shares[job] = 1.0
+        return job in self._owners
 
     def run(
         self,
@@ -107,57 +88,39 @@ class CheckRun:
         start: pool.Start = pool.Start.SERVER,
         run_jobs: pool.RunJobs | None = None,
     ) -> None:
-        """`on_progress` hears how many of `jobs` are done; `on_result` each op, in order."""
-        settings, unreported = self._settings, list(self._results)
-        dropped: set[CheckJob] = set()
-        shares: dict[CheckJob, float] = {}
+        """`on_progress` hears how many of `parts` are done; `on_result` each op, in order."""
+        settings, unreported = self._settings, list(self._ops)
 
         def hear(job: CheckJob, beat: Heartbeat | pool.Restarted) -> None:
             if isinstance(beat, pool.Restarted):
                 return
-            shares[job] = beat.share
+            self._shares[job] = beat.share
             if beat.so_far:
-                self._so_far[job] = beat.so_far
-            running = sum(share for one, share in shares.items() if one not in self._done)
-            doing = f"{job.ref.label} {job.dtype}" + ", shrinking" * beat.shrinking
-            on_progress(len(self._done) + len(dropped) + running, doing)
-
-        def wanted(job: CheckJob) -> bool:
-            if job.ref in self._given_up:
-                dropped.add(job)
-            return job not in dropped
+                self._owners[job].so_far[job] = beat.so_far
+            doing = f"{job.ref.label} {job.dtype}" + (", shrinking" if beat.shrinking else "")
+            on_progress(self._parts_done(), doing)
 
         def report_finished() -> None:
-            left = {job.ref for job in self.jobs if job not in self._done and job not in dropped}
+            left = {job.ref for job in self._owners}
             while unreported and unreported[0] not in left:
                 on_result(self._result(unreported.pop(0)))
 
         for job, outcome in (run_jobs or pool.run_jobs)(
-            search,
-            self.jobs,
+            work,
+            self._waiting,
             workers=settings.jobs,
             stall_s=settings.timeout,
             start=start,
             gpus=settings.cards,
+            cards_of=lambda job: job.cards,
+            most_on_cards=settings.most_on_cards,
             on_progress=hear,
-            wanted=wanted,
+            wanted=self._is_wanted,
         ):
-            if isinstance(outcome, Lost) or outcome.lost_process:
+            part = self._owners.pop(job)
+            self._shares[job] = 1.0
+            self._put_first(part, part.jobs_after(job, outcome))
+            if part.has_lost_a_process:
                 self._given_up.add(job.ref)  # each further dtype might cost another timeout
-            self._done[job] = (
-                self._after_loss(job, outcome) if isinstance(outcome, Lost) else outcome
-            )
             report_finished()
         report_finished()
-
-    def _after_loss(self, job: CheckJob, lost: Lost) -> DtypeResult:
-        """For a loss that the job could not turn into a finding by starting again."""
-        part = self._so_far.get(job, job.empty_result())
-        if lost.kind is Kind.EXCEPTION:
-            return replace(part, error=lost.message)
-        if lost.out_of_memory:
-            return replace(part, unchecked=[f"out of memory: {lost.message}"])
-        if lost.key is None:
-            message = f"outside the kernel, in the builder, reference or dry run: {lost.reason}"
-            return replace(part, unchecked=[message])
-        return replace(part, failures=[*part.failures, Failure(lost.finding, job.dtype)])

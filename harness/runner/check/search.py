@@ -33,7 +33,12 @@ from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.ledger import label_of
-from kernelgauge.runner.trial.obligations import NOT_REACHED, Claim, left_open
+from kernelgauge.runner.trial.obligations import (
+    NOT_REACHED,
+    Claim,
+    left_open,
+    open_for_either_engine,
+)
 from kernelgauge.runner.trial.ranges import require_ranges_fit
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
@@ -75,6 +80,7 @@ class Search:
         self._ledger = self._cases.ledger
         self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
         self._reproduced: set[Known] = set()
+        self._stale: list[Failure] = []  # kept apart, since the other engine may show their faults
         self._applied: set[Known] = set()  # those that some case could have reproduced
         label = ref.label if ref else op.name
         recipes = [recipe for owner, recipe in settings.open_findings if owner == label]
@@ -109,6 +115,8 @@ class Search:
                         part()
         except UsageError as error:
             result.error = str(error)
+        result.failures += self._stale
+        result.reproduced = {rule.reason for rule in self._reproduced}
         result.cleared = self._open_findings.cleared
         result.seconds = time.monotonic() - started
         return result
@@ -138,7 +146,13 @@ class Search:
             else [],
             dry_runs=list(workload_cases(op, dtype)),
         )
-        self.result.unchecked = left_open(claim, ledger)
+        result = self.result
+        result.unchecked = left_open(claim, ledger)
+        result.is_unfinished = self._cases.budget.cut_short
+        if ledger.cases and not result.is_unfinished:
+            result.for_either_engine |= open_for_either_engine(claim, ledger)
+        unshown = {sentence for own in result.for_either_engine.values() for sentence in own}
+        result.gaps = [gap for gap in ledger.gaps if gap not in unshown]
         self._coverage.add_notes()
         is_whole = ledger.search_is_complete and self._cases.budget.drawn >= FEWEST_CASES
         if is_whole and not (ledger.gaps or self.result.known):
@@ -146,7 +160,9 @@ class Search:
 
     def _replay_earlier(self) -> None:
         """These are beside the search's own cases, which stay those of its seed."""
-        bundled = earlier_failures(self._op, self._dtype, self._settings.bundles)
+        settings = self._settings
+        found_on = settings.device if settings.is_paired else None
+        bundled = earlier_failures(self._op, self._dtype, settings.bundles, found_on)
         for case in {repr(case): case for case in (*bundled, *self._open_findings.cases)}.values():
             try:
                 trial = self._cases.run(case, Effort.SURE)
@@ -186,7 +202,12 @@ class Search:
                 result.guarantees[name] = result.guarantees.get(name, True) and not trial.findings
 
     def _probe(self) -> None:
-        """What an op does not promise is no finding, and neither is a probe that cannot run."""
+        """What an op does not promise is no finding, and neither is a probe that cannot run.
+
+        Beside a GPU the emulator makes the probes, since one that goes wrong costs it no context.
+        """
+        if self._settings.is_paired and self._cases.platform.is_hardware:
+            return
         if (
             not (self._settings.leads and self._settings.probes)
             or self._ledger.gaps
@@ -339,15 +360,23 @@ class Search:
     def _find_stale(self) -> None:
         op, result, settings = self._op, self.result, self._settings
         dtypes = self._other_dtypes() + [self._dtype] * (settings.examples is not None)
-        for rule in (rule for rule in op.known if rule not in self._reproduced):
+        for rule in op.known:
+            result.for_either_engine[topic := f"known: {rule.reason}"] = []
+            if rule in self._reproduced:
+                continue
             found = stale.search_for(rule, op, dtypes, settings, self._beat, self._ref)
             if found.trial and found.finding:
+                self._reproduced.add(rule)
                 if found.trial.sample.case.dtype == self._dtype:
                     result.known.append(failure_of(found.trial, found.finding, rule.reason))
                 continue
             complete = found.complete and not (self._cases.budget.cut_short or self._ledger.gaps)
             if complete and (found.applied or rule in self._applied):
                 message = f"the known fault no longer shows, so remove its kg.known: {rule.reason}"
-                result.failures.append(Failure(Finding(Kind.STALE_KNOWN, message), result.dtype))
+                finding = Finding(Kind.STALE_KNOWN, message, rule.reason)
+                self._stale.append(Failure(finding, result.dtype))
             else:
-                self._ledger.add_gap(f"no case could show the known fault: {rule.reason}")
+                result.for_either_engine[topic] = [
+                    f"no case could show the known fault: {rule.reason}"
+                ]
+                self._ledger.add_gap(*result.for_either_engine[topic])

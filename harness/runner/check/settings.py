@@ -12,6 +12,8 @@ from kernelgauge.model.gpus import DEFAULT_GPU
 class CheckSettings:
     device: str = "cpu"
     cards: int = 0  # the real GPUs that workers are spread over
+    most_on_cards: int = 0  # the workers that their memory allows, or 0 for any number
+    is_paired: bool = False  # the other engine searches this op and dtype too
     gpu: str = DEFAULT_GPU  # the one that a CPU passes for
     only_that_gpu: bool = False  # it was asked for, so an op's other `gpus` are left out
     arch: str = ""  # of the real GPUs

@@ -34,6 +34,7 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
         case = ", ".join(filter(None, [failure.case, failure.dtype]))
         lines += _labelled("  case", case + also)
     lines += _labelled("  with", "\n".join(failure.circumstances)) if failure.circumstances else []
+    lines += _labelled("  found", failure.found) if failure.found else []
     lines += _labelled("  worst", "\n".join(failure.worst)) if failure.worst else []
     return lines + (_labelled("  repro", failure.repro) if failure.repro else [])
 
@@ -54,7 +55,12 @@ def headline(result: OpResult) -> str:
     if result.status in (Status.ERROR, Status.FAILED) or not result.cases:
         return shorten(result.file)
     dtypes = ", ".join(part.label for part in result.parts if part.cases)
-    text = f"{result.cases} case{'s' * (result.cases != 1)} {_WHERE[result.mode]} ({dtypes})"
+    on_gpu = sum(part.cases for part in result.parts if part.mode == "hardware")
+    count = on_gpu or result.cases
+    text = f"{count} case{'s' * (count != 1)} {_WHERE[result.mode]}"
+    if emulated := result.cases - count + result.emulated_cases:
+        text += f" and {emulated} emulated"
+    text += f" ({dtypes})"
     if workloads := sum(part.workloads for part in result.parts):
         text += f", {workloads} dry run{'s' * (workloads != 1)}"
     sliced = len(result.workloads_sliced)

@@ -1,9 +1,8 @@
 """Spread jobs over like nodes. `Fleet.run_jobs` stands in for `pool.run_jobs`."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,10 +19,8 @@ _POLL_S: Final = 1.0
 _GPU_STEPS: Final = 10_000  # Ray counts a card in these
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    job: Any
-    number: int = 1
+def _no_card(job: object) -> int:
+    return 0
 
 
 class Fleet:
@@ -67,53 +64,68 @@ class Fleet:
         *,
         workers: int = 1,
         gpus: int = 0,
+        cards_of: Callable[[Any], int] | None = None,
+        most_on_cards: int = 0,
         alone: bool = False,
         on_progress: Callable[[Any, Any], None] = lambda job, message: None,
         wanted: Callable[[Any], bool] = lambda job: True,
         **options: Any,
     ) -> Iterator[tuple[Any, Any]]:
-        """A job whose Ray worker or node is lost starts again, elsewhere if need be."""
-        ray, waiting = self._ray, deque(map(_Attempt, jobs))
+        """A job whose Ray worker or node is lost starts again, elsewhere if need be.
+
+        A job gets a share of one card at most, and Ray itself keeps to `most_on_cards`.
+        """
+        ray, waiting = self._ray, jobs if isinstance(jobs, deque) else deque(jobs)
+        attempts: Counter[int] = Counter()  # the lost ones, by the job's id
         workers = (self.cards if gpus else len(self.nodes)) if alone else workers
-        # Ray's own retry would leave out as many messages as the lost attempt had sent.
-        task = ray.remote(node.serve).options(
-            max_retries=0,
-            **self._resources(bool(gpus), alone),
-            **cluster.on_nodes([one.id for one in self.nodes]),
-        )
-        running: dict[Any, _Attempt] = {}
+        running: dict[Any, Any] = {}  # the jobs, by their streams of messages
+
+        def begin(job: Any) -> None:
+            on_card = bool(cards_of(job) if cards_of else gpus)
+            # Ray's own retry would leave out as many messages as the lost attempt had sent.
+            task = ray.remote(node.serve).options(
+                max_retries=0,
+                **self._resources(on_card, alone),
+                **cluster.on_nodes([one.id for one in self.nodes]),
+            )
+            own = options if on_card or not cards_of else {**options, "cards_of": _no_card}
+            running[task.remote(self._shipment, work, job, own)] = job
+
         try:
             while waiting or running:
                 while waiting and len(running) < workers:
-                    if (attempt := waiting.popleft()).number > 1 or wanted(attempt.job):
-                        running[task.remote(self._shipment, work, attempt.job, options)] = attempt
+                    if attempts[id(job := waiting.popleft())] or wanted(job):
+                        begin(job)
                 ready, _ = ray.wait(list(running), timeout=_POLL_S) if running else ([], [])
                 if running and not ready and not self._has_nodes():
-                    for attempt in [*running.values(), *waiting]:
-                        yield attempt.job, Lost(Kind.CRASH, "the cluster has lost all its nodes")
+                    waiting.extend(running.values())
+                    while waiting:
+                        lost = Lost(Kind.CRASH, "the cluster has lost all its nodes")
+                        yield waiting.popleft(), lost
                     return
                 for stream in ready:
-                    attempt = running[stream] = running.pop(stream)  # last, so that all take turns
+                    job = running[stream] = running.pop(stream)  # last, so that all take turns
                     try:
                         batch = ray.get(next(stream))
                     except (ray.exceptions.RayError, StopIteration) as error:
                         del running[stream]
-                        if attempt.number < _ATTEMPTS:
+                        attempts[id(job)] += 1
+                        if attempts[id(job)] < _ATTEMPTS:
                             self._warn("a worker of the cluster was lost, so its job runs again")
-                            on_progress(attempt.job, Restarted())
-                            waiting.appendleft(_Attempt(attempt.job, attempt.number + 1))
+                            on_progress(job, Restarted())
+                            waiting.appendleft(job)
                         else:
                             last = str(error).strip().rpartition("\n")[2]
                             why = f"the cluster lost {_ATTEMPTS} workers on this job: {last}"
-                            yield attempt.job, Lost(Kind.CRASH, why)
+                            yield job, Lost(Kind.CRASH, why)
                         continue
                     for message in batch:
                         if isinstance(message, node.Ended):
                             del running[stream]
                             self._keep(message)
-                            yield attempt.job, message.result
+                            yield job, message.result
                         else:
-                            on_progress(attempt.job, message)
+                            on_progress(job, message)
         finally:
             for stream in running:
                 ray.cancel(stream, force=True)

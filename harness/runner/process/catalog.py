@@ -11,6 +11,7 @@ from kernelgauge.runner.process.devices import (
     arch_of,
     count_gpus,
     fallback_warning,
+    hide_cards,
     resolve_device,
     workers_per_card,
 )
@@ -73,6 +74,8 @@ _Query = tuple[Sequence[str] | None, str | None, Sequence[str] | None, bool]
 
 def _read(query: _Query, _: pool.Emit) -> Catalog:
     targets, asked_device, asked_dtypes, with_sources = query
+    if asked_device == "cpu":
+        hide_cards()
     device = resolve_device(asked_device)
     dtypes = tuple(map(dtype_name, parse_dtypes(asked_dtypes) or ()))
     refs, broken = find_ops(targets)

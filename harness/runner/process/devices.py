@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
@@ -61,16 +61,37 @@ def fallback_warning(device: str | None) -> str:
     )
 
 
-def seeing_one_card(environment: Mapping[str, str], slot: int, cards: int) -> dict[str, str]:
-    """The environment of the worker in that slot."""
+def seeing_cards(
+    environment: Mapping[str, str], first: int, count: int, cards: int
+) -> dict[str, str]:
+    """The environment of a worker that sees `count` of the `cards`, from the `first` on."""
+    if not count:
+        return {**environment, **dict.fromkeys(_VISIBLE, "")}
+    if not cards:  # The caller does not spread its workers.
+        return dict(environment)
     preset = {name: environment[name] for name in _VISIBLE if environment.get(name)}
-    lists = preset or {_VISIBLE[1]: ",".join(map(str, range(cards)))}
-    listed = {name: text.split(",") for name, text in lists.items()}
-    return {**environment, **{name: ids[slot % cards % len(ids)] for name, ids in listed.items()}}
+    seeing = dict(environment)
+    for name, text in (preset or {_VISIBLE[1]: ",".join(map(str, range(cards)))}).items():
+        ids = text.split(",")[:cards]
+        seeing[name] = ",".join(ids[(first + at) % len(ids)] for at in range(min(count, len(ids))))
+    return seeing
 
 
 def hide_cards() -> None:
+    """A process that has already used CUDA keeps its GPUs, but those that it starts see none."""
     os.environ.update(dict.fromkeys(_VISIBLE, ""))
+
+
+@contextlib.contextmanager
+def visible_cards_restored() -> Iterator[None]:
+    """Undo `hide_cards` on leaving, for the processes that are started later."""
+    before = {name: os.environ[name] for name in _VISIBLE if name in os.environ}
+    try:
+        yield
+    finally:
+        for name in _VISIBLE:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def card_bytes() -> int:

@@ -23,7 +23,7 @@ from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.findings import Kind
 from kernelgauge.runner.process import cores, interrupts, isolation
 from kernelgauge.runner.process.cores import StartAlone, WantsCores
-from kernelgauge.runner.process.devices import count_gpus, seeing_one_card
+from kernelgauge.runner.process.devices import count_gpus, seeing_cards
 from kernelgauge.runner.process.isolation import Done, Guarded, Lost
 
 Job = TypeVar("Job")
@@ -65,7 +65,7 @@ class _Worker(Generic[Job]):
     process: Any
     pipe: Connection
     grants: Connection  # takes one message for each core that it is lent
-    slot: int
+    card: int | None  # its place among the workers that use a GPU
     deadline: float
     key: str | None = None
     why_alone: str = ""
@@ -215,6 +215,8 @@ def run_jobs(
     stall_s: float = STARTUP_S,
     start: Start = Start.SERVER,
     gpus: int = 0,
+    cards_of: Callable[[Job], int] | None = None,
+    most_on_cards: int = 0,
     alone: bool = False,
     on_progress: Callable[[Job, Any], None] = lambda job, message: None,
     wanted: Callable[[Job], bool] = lambda job: True,
@@ -223,23 +225,38 @@ def run_jobs(
 
     `work(job, emit)` is a module-level function. A worker that is silent for `stall_s` seconds is
     killed. A job whose worker is lost under a guard starts again: see `isolation`. With `gpus`,
-    each worker sees one of that many cards. A job that is `alone` shares its device with none. One
-    that is not `wanted` when its turn comes is dropped. Leaving the loop kills the jobs that
-    still run. Once no job is waiting, those that run may borrow the rest of the `workers`: see
-    `cores`.
+    each worker sees one of that many cards, or as many as `cards_of` says, and at most
+    `most_on_cards` workers see any. A job that is `alone` shares its device with none. One that is
+    not `wanted` when its turn comes is dropped. If `jobs` is a deque, the caller may add to it
+    between results. Leaving the loop kills the jobs that still run. Once no job is waiting, those
+    that run may borrow the rest of the `workers`: see `cores`.
     """
+    waiting = jobs if isinstance(jobs, deque) else deque(jobs)
     if start is Start.HERE:
-        for job in filter(wanted, jobs):
-            yield job, _attempt(work, job, functools.partial(on_progress, job))
+        while waiting:
+            if not wanted(job := waiting.popleft()):
+                continue
+            if cards_of and not cards_of(job) and count_gpus():  # This process cannot hide them.
+                options = {"stall_s": stall_s, "on_progress": on_progress, "cards_of": cards_of}
+                yield job, run_one(work, job, **options)
+            else:
+                yield job, _attempt(work, job, functools.partial(on_progress, job))
         return
-    context, waiting, workers = _context(start), deque(jobs), 1 if alone else workers
+    context, workers = _context(start), 1 if alone else workers
     running: list[_Worker[Job]] = []
 
+    def uses_a_card(job: Job) -> bool:
+        return bool(cards_of(job) if cards_of else gpus)
+
+    def has_room(job: Job) -> bool:
+        on_cards = sum(worker.card is not None for worker in running)
+        return not (uses_a_card(job) and 0 < most_on_cards <= on_cards)
+
     def begin(job: Job, losses: dict[str, Lost], why_alone: str = "") -> None:
-        slot = min(set(range(workers)) - {worker.slot for worker in running})
+        card = min(set(range(workers)) - {worker.card for worker in running})
         ours, theirs = context.Pipe(duplex=False)
         their_grants, grants = context.Pipe(duplex=False)
-        environment = seeing_one_card(os.environ, slot, gpus) if gpus else dict(os.environ)
+        environment = seeing_cards(os.environ, card, cards_of(job) if cards_of else 1, gpus)
         arguments = (work, job, losses, why_alone, theirs, their_grants, environment, start)
         process = context.Process(target=_serve, args=arguments)
         with interrupts.held():
@@ -247,15 +264,20 @@ def run_jobs(
             theirs.close()
             their_grants.close()
             deadline = time.monotonic() + max(stall_s, STARTUP_S)
+            held = card if uses_a_card(job) else None
             running.append(
-                _Worker(job, losses, process, ours, grants, slot, deadline, why_alone=why_alone)
+                _Worker(job, losses, process, ours, grants, held, deadline, why_alone=why_alone)
             )
 
     try:
         while waiting or running:
-            while waiting and len(running) < workers:
-                if wanted(job := waiting.popleft()):
-                    begin(job, {})
+            for job in list(waiting):
+                if len(running) >= workers:
+                    break
+                if has_room(job):
+                    waiting.remove(job)
+                    if wanted(job):
+                        begin(job, {})
             _lend(running, workers)
             time.sleep(_NAP_S)
             wait([worker.pipe for worker in running], timeout=0.25 if running else 0)

@@ -16,6 +16,7 @@ _AT_ONCE = (
     "kernelgauge.runner.process.catalog",
     "kernelgauge.runner.check.job",
     "kernelgauge.runner.check.search",
+    "kernelgauge.runner.check.on_a_gpu",
 )
 # The first operator on a meta tensor imports Dynamo, which takes as long as torch itself. A check
 # that fails never gets to its dry run, so these wait for SIGUSR1. The pool sends that before it

@@ -63,6 +63,12 @@ class Bundle:
     environment: Mapping[str, str]
     strategies: Mapping[str, str]  # see `strategies_of`
     needs_bands: bool = False
+    needs_card: bool = False  # a GPU found it, and the emulator is not known to show it
+
+    @property
+    def device(self) -> str:
+        """That of the engine which found it. A dry run is the emulator's, on any machine."""
+        return self.environment["device"] if self.sample.steps else "cpu"
 
 
 def _environment(platform: Platform) -> dict[str, str]:
@@ -100,7 +106,7 @@ def strategies_of(op: Op) -> dict[str, str]:
 def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path) -> Path:
     encode, sample = Encoder(), trial.sample
     seen = trial.mismatches.get(finding)
-    source = finding.source
+    source, is_from_a_gpu = finding.source, platform.is_hardware and bool(sample.steps)
     manifest = {
         "op": op.name,
         "file": str(op.file),
@@ -130,6 +136,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
         },
         "strategies": strategies_of(op),
         "needs_bands": trial.needs_bands,
+        "needs_card": is_from_a_gpu and not (seen and seen.emulator_agrees),
         "blocks": sorted(trial.blocks),
         "configs": trial.configs,
         "any_config": sorted(trial.any_config),
@@ -199,6 +206,9 @@ def _decode(
         environment=environment,
         strategies=dict(manifest.get("strategies", {})),
         needs_bands=bool(manifest.get("needs_bands")),
+        needs_card=bool(
+            manifest.get("needs_card", environment["device"] == "cuda" and manifest["steps"])
+        ),
     )
 
 

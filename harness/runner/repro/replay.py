@@ -20,6 +20,7 @@ from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.runner.process import isolation, pool, targets
+from kernelgauge.runner.process.devices import require_device_name, resolve_device
 from kernelgauge.runner.process.modules import load
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.codec import has_opaque, revive_params
@@ -58,6 +59,15 @@ class Replay:
     @property
     def status(self) -> Status:
         return Status.of(failed=self.failures, unchecked=self.unchecked, known=self.known)
+
+
+def platforms_for(bundle: Bundle, device: str | None) -> list[Platform]:
+    """Where to replay: on the engine that found it, if that is at hand, and where `device` asks."""
+    require_device_name(device)
+    devices = [resolve_device(device)] if bundle.device == "cuda" else ["cpu"]
+    if device == "cuda" and bundle.device == "cpu":
+        devices.append(resolve_device(device))
+    return [Platform(torch.device(name), bundle.environment["gpu"]) for name in devices]
 
 
 def find_source(bundle: Bundle, path: Path) -> Path:
@@ -108,7 +118,7 @@ def _run(
     )
 
 
-def left_open_by(op: Op, bundle: Bundle, trial: Trial) -> list[str]:
+def left_open_by(op: Op, bundle: Bundle, trial: Trial, platform: Platform) -> list[str]:
     """A replay that passes claims that the bundle's own case is right, where it was wrong."""
     ledger, case = Ledger(op), trial.sample.case
     claim = Claim(case.dtype, cases=False)
@@ -122,6 +132,8 @@ def left_open_by(op: Op, bundle: Bundle, trial: Trial) -> list[str]:
         claim = Claim(case.dtype, does_work=False, output=bundle.finding.subject)
     if bundle.finding.needs_sanitizer:
         ledger.add_gap(f"only {SANITIZER} shows this finding: run `kernelgauge check --sanitize`")
+    elif bundle.needs_card and not platform.is_hardware:
+        ledger.add_gap("a GPU found this fault, and the emulator may never show it")
     return left_open(claim, ledger)
 
 
@@ -194,14 +206,16 @@ def _beside_the_gpu(bundle: Bundle, trial: Trial) -> str:
 def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
     path, ref, platform, line, nearby = job
     op, bundle = load(ref), read_bundle(path, platform.device)
-    from_a_gpu = (bundle.environment["device"], platform.device.type) == ("cuda", "cpu")
+    from_a_gpu = (bundle.device, platform.device.type) == ("cuda", "cpu")
+    platform = platform.emulating(mirrors=platform.is_hardware)
     with platform.host(op):
         trial = rerun(op, bundle, platform.emulating(exact_dot=from_a_gpu))
         verdict = triage(op, trial)
         remarks = values_at(op, trial.sample, platform, line) if line and not trial.fatal else []
         if bundle.seen and from_a_gpu:
             remarks.append(_beside_the_gpu(bundle, trial))
-        unchecked = None if verdict.new else "; ".join(left_open_by(op, bundle, trial)) or None
+        sentences = [] if verdict.new else left_open_by(op, bundle, trial, platform)
+        unchecked = "; ".join(sentences) or None
         result = Replay(
             [failure_of(trial, finding) for finding in verdict.new],
             [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
@@ -222,6 +236,7 @@ def replay(job: ReplayJob, timeout: float) -> Replay:
         job,
         start=pool.Start.like_this_process(),
         stall_s=timeout,
+        cards_of=lambda _: int(job.platform.is_hardware),
         on_progress=lambda _, message: sent.append(message),
     )
     if not isinstance(outcome, isolation.Lost):

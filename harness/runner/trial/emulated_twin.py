@@ -12,18 +12,20 @@ from typing import Final
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.generate.copies import private_copy
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.precision import rms
 from kernelgauge.model.op import Op
 from kernelgauge.runner.trial.expectation import Expectation
 from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.on_the_host import HostSample
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Outputs
 
-_MOST_ELEMENTS: Final = 200_000_000  # that the reference touches: some ten seconds of emulation
 _SAME_ORACLE: Final = 1e-6  # of its RMS; random numbers differ between devices
+_DISAGREEMENT: Final = (
+    "The emulator passes this case, so the GPU does something that it does not model."
+)
 
 Judge = Callable[[int, str, torch.Tensor, float, Sequence[bridge.Launch]], Comparison]
 
@@ -33,37 +35,32 @@ class EmulatedTwin:
         self,
         op: Op,
         on_gpu: Expectation,
-        gpu: str,
+        platform: Platform,
         judge_of: Callable[[Expectation, Platform], Judge],
     ) -> None:
-        self._op, self._on_gpu, self._judge_of = op, on_gpu, judge_of
-        self._platform = Platform(torch.device("cpu"), gpu)
+        self._op, self._on_gpu, self._platform, self._judge_of = op, on_gpu, platform, judge_of
 
     @cached_property
-    def _run(self) -> tuple[list[Outputs], list[bridge.Launch], Judge] | None:
-        op, platform, sample = self._op, self._platform, self._on_gpu.sample
-        if self._on_gpu.oracle.elements > _MOST_ELEMENTS:
-            return None
-        steps, upstream = private_copy((sample.steps, sample.upstream), platform.device)
-        sample = replace(sample, steps=steps, upstream=upstream, earlier=None)
+    def _run(self) -> tuple[HostSample, list[Outputs], list[bridge.Launch], Judge] | None:
+        op, on_gpu = self._op, self._on_gpu
         try:
-            expectation = Expectation(op, sample, platform.device)
-            outputs, launches = fresh_run(op, expectation.sample, platform)
-        except Exception:  # such as a tensor that the kernel keeps on the GPU
+            host = HostSample(op, on_gpu.sample, self._platform, on_gpu.oracle.elements)
+            with host.entered():
+                expectation = Expectation(op, host.sample, host.platform.device)
+                outputs, launches = fresh_run(op, expectation.sample, host.platform)
+        except Exception:  # The GPU's failure then stands as it is.
             return None
-        return outputs, launches, self._judge_of(expectation, platform)
+        return host, outputs, launches, self._judge_of(expectation, host.platform)
 
     def _comparison(self, step: int, name: str, slack: float) -> Comparison | None:
-        with self._platform.host(self._op):
-            if self._run is None:
-                return None
-            steps, launches, judge = self._run
-            values = steps[step - 1].values.get(name)
-            return (
-                judge(step, name, values, slack, launches)
-                if isinstance(values, torch.Tensor)
-                else None
-            )
+        if self._run is None:
+            return None
+        host, steps, launches, judge = self._run
+        values = steps[step - 1].values.get(name)
+        if not isinstance(values, torch.Tensor):
+            return None
+        with host.entered():
+            return judge(step, name, values, slack, launches)
 
     def reviewing(self, seen: Comparison, step: int, slack: float) -> Comparison:
         """The GPU's failure with the emulator's diagnosis, or held to the emulator's allowance."""
@@ -75,9 +72,12 @@ class EmulatedTwin:
             return seen
         if twin.margin > 1:
             said = f"The emulator fails this case too. {twin.diagnosis}".strip()
-            return replace(seen, cause=twin.cause, diagnosis=said, source=twin.source)
+            seen = replace(seen, cause=twin.cause, source=twin.source)
+            return replace(seen, diagnosis=said, emulator_agrees=True)
         allowed = torch.maximum(seen.allowed, twin.allowed.to(device))
         ratio = (distance(seen.actual, seen.expected) / allowed).nan_to_num_(0, torch.inf)
         ratio = torch.where(seen.ratio.isinf(), seen.ratio, torch.minimum(ratio, seen.ratio))
-        said = "The emulator passes this case, so the GPU does something that it does not model."
-        return replace(seen, allowed=allowed, ratio=ratio, diagnosis=said * bool(ratio.max() > 1))
+        seen = replace(seen, allowed=allowed, ratio=ratio, diagnosis="")
+        if seen.margin <= 1:
+            return seen
+        return replace(seen, diagnosis=_DISAGREEMENT, emulator_agrees=False)

@@ -4,7 +4,7 @@ from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge import explain
 from kernelgauge.model.case import PLAIN, Sample
-from kernelgauge.model.findings import Finding
+from kernelgauge.model.findings import Engine, Finding
 from kernelgauge.model.op import dtype_name, format_params
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.trial.records import Trial
@@ -55,4 +55,7 @@ def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
         tuple(explain.worst_elements(mismatch)) if mismatch else (),
         explain.error_map(mismatch) if mismatch else (),
         known=known,
+        engine=Engine.GPU if trial.is_on_a_gpu else Engine.EMULATOR,
+        disagreement=mismatch is not None and mismatch.emulator_agrees is False,
+        lost_process=trial.fatal,
     )

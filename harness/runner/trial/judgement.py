@@ -82,7 +82,8 @@ class Judgement:
     def notes(self) -> list[str]:
         if self.no_exact_run is None and self._logic.runs.skips_compiled_code:
             return [_SKIPS_COMPILED_CODE, *self._remarks]
-        if self.no_exact_run is None:
+        is_left_to_emulator = self._platform.is_hardware and not self._platform.emulation.mirrors
+        if self.no_exact_run is None or is_left_to_emulator:
             return self._remarks
         note = (
             f"no exact run, so the noise allowance and the test of bias decide: {self.no_exact_run}"
@@ -113,7 +114,7 @@ class Judgement:
         def judge_of(expectation: Expectation, platform: Platform) -> Judge:
             return Judgement(self._op, expectation, platform, self._key, self._effort, None).compare
 
-        return EmulatedTwin(self._op, self.expectation, self._platform.gpu, judge_of)
+        return EmulatedTwin(self._op, self.expectation, self._platform, judge_of)
 
     def compare(
         self,

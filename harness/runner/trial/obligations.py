@@ -19,6 +19,7 @@ from kernelgauge.runner.trial.evidence import family
 from kernelgauge.runner.trial.ledger import Ledger, label_of
 
 NOT_REACHED: Final = "the small cases could not all be checked"
+_OUTPUTS: Final = "outputs"
 _MOST_NAMES: Final = 6
 
 
@@ -38,14 +39,19 @@ class Claim:
     output: str | None = None  # the only output that it is about
 
 
-def left_open(claim: Claim, ledger: Ledger) -> list[str]:
-    """One sentence for each obligation that the evidence does not meet."""
+def left_open(claim: Claim, ledger: Ledger, beside: Ledger | None = None) -> list[str]:
+    """One sentence for each obligation that the evidence does not meet.
+
+    `beside` has the emulator's trials of the cases that a GPU ran.
+    """
     sentences = [*ledger.gaps, *_search(claim, ledger)]
-    if claim.cases and (ledger.cases or not sentences):
-        sentences += [*_outputs(claim, ledger), *_memory(ledger)]
-    for guarantee in claim.guarantees:
-        if guarantee not in ledger.guarantees:
-            sentences.append(f"no case could put the guarantee {guarantee} to the test")
+    for_either = open_for_either_engine(claim, ledger)
+    if sentences and not ledger.cases:
+        for_either.pop(_OUTPUTS, None)
+    met = open_for_either_engine(claim, beside) if beside and not beside.gaps else {}
+    for topic, own in for_either.items():
+        if met.get(topic) != []:
+            sentences += own
     for label in map(label_of, claim.workloads):
         for reason in ledger.workloads.get(label, [NOT_REACHED]):
             sentences.append(f"the values at the workload {label} were not judged: {reason}")
@@ -53,6 +59,22 @@ def left_open(claim: Claim, ledger: Ledger) -> list[str]:
         if ledger.allows_dry_run and label not in ledger.dry_runs:
             sentences.append(f"the workload {label} had no dry run")
     return list(dict.fromkeys(sentences))
+
+
+def open_for_either_engine(claim: Claim, ledger: Ledger) -> dict[str, list[str]]:
+    """By topic, the obligations that the GPU's evidence or the emulator's may meet.
+
+    A topic that is met has no sentences. The search and the workloads are owed by each engine.
+    """
+    topics: dict[str, list[str]] = {}
+    if claim.cases:
+        topics[_OUTPUTS] = list(_outputs(claim, ledger))
+        if ledger.cases:
+            topics["memory"] = list(_memory(ledger))
+    for guarantee in claim.guarantees:
+        untested = f"no case could put the guarantee {guarantee} to the test"
+        topics[guarantee] = [] if guarantee in ledger.guarantees else [untested]
+    return topics
 
 
 def _search(claim: Claim, ledger: Ledger) -> Iterator[str]:

@@ -178,6 +178,10 @@ class Trial:
     products: int = 0  # the matrix products among those operators, in one step
 
     @property
+    def is_on_a_gpu(self) -> bool:
+        return any(tensor.is_cuda for tensor in tensors(self.sample.steps[:1]).values())
+
+    @property
     def has_empty_input(self) -> bool:
         return not all(tensor.numel() for tensor in tensors(self.sample.steps[:1]).values())
 

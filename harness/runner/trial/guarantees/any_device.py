@@ -1,6 +1,5 @@
 """The op is right when its tensors are not on the current device."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
@@ -8,14 +7,12 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.call import mutated
-from kernelgauge.generate.copies import map_tensors, private_copy, tensors
-from kernelgauge.model.case import Sample
+from kernelgauge.generate.copies import map_tensors, tensors
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.tree import RESULT, leaves
 from kernelgauge.runner.trial.guarantees.probe import Probe
-from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 
 BREACH: Final = "With its tensors on cuda:1 while cuda:0 is current"
@@ -48,14 +45,6 @@ def _on_real_gpus(probe: Probe) -> Trial:
     return probe.held_to_plain(elsewhere, probe.run(elsewhere))
 
 
-def _emulated(probe: Probe) -> Trial | None:
-    platform = Platform(torch.device("cpu"), probe.platform.gpu)
-    steps = private_copy(probe.sample.steps, platform.device)
-    twin = replace(probe, sample=Sample(probe.sample.case, steps), platform=platform)
-    with platform.host(probe.op):
-        return _on_fake_gpus(twin) if twin.run().has_ended else None
-
-
 def test(probe: Probe) -> Trial | None:
     op, inputs = probe.op, leaves(probe.sample.steps[0]).values()
     has_module = any(isinstance(one, torch.nn.Module) for one in inputs)  # which would stay behind
@@ -63,7 +52,8 @@ def test(probe: Probe) -> Trial | None:
         return None
     if not probe.platform.is_hardware:
         return _on_fake_gpus(probe)
-    # A stray access may cost the context, which is too much for a mere probe.
+    # A stray access may cost the context, which is too much for a mere probe. Those, and a machine
+    # with one GPU, are left to the emulator.
     if torch.cuda.device_count() > 1 and Guarantee.ANY_DEVICE in op.guarantees:
         return _on_real_gpus(probe)
-    return _emulated(probe)
+    return None

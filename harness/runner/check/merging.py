@@ -1,0 +1,124 @@
+"""Make one result of a GPU's search and the emulator's, for one op in one dtype."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Final
+
+from kernelgauge.model.findings import Engine, Finding, Kind
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.check.results import DtypeResult, OutputCoverage, Review
+
+_BY_REVIEW: Final = {
+    Review.FAILS: "the GPU fails this case too",
+    Review.PASSES: "the two disagree: the GPU passes this case",
+    Review.CANNOT_SHOW: "a run on the GPU need not show such a fault",
+}
+
+
+def _what(failure: Failure) -> tuple[Kind, str]:
+    return failure.finding.kind, failure.finding.subject
+
+
+def needing_review(card: DtypeResult, emulated: DtypeResult) -> list[Failure]:
+    """The emulator's failures that the GPU's own search has not borne out."""
+    shared = set(map(_what, card.failures))
+    return [each for each in emulated.failures if each.bundle and _what(each) not in shared]
+
+
+def disagreement(failure: Failure) -> Finding:
+    """The warning for a failure in the emulator that the GPU has overruled."""
+    message = (
+        f"the emulator and the GPU disagree. The GPU passes the case {failure.case}, where the "
+        f"emulator reports {failure.finding.kind}: {failure.finding.message}"
+    )
+    return replace(failure.finding, message=message)
+
+
+def without_reproduced(result: DtypeResult, others: Sequence[DtypeResult]) -> DtypeResult:
+    """A `kg.known` is not stale while its fault shows on any engine."""
+    reproduced = {reason for other in others for reason in other.reproduced}
+    failures = [
+        failure
+        for failure in result.failures
+        if not (failure.finding.kind is Kind.STALE_KNOWN and failure.finding.subject in reproduced)
+    ]
+    return replace(result, failures=failures)
+
+
+def merged(
+    card: DtypeResult, emulated: DtypeResult, reviews: Mapping[Failure, Review]
+) -> DtypeResult:
+    """The GPU's own obligations stand, but for those that either engine may meet."""
+    met_by_emulator = {
+        sentence
+        for topic, sentences in card.for_either_engine.items()
+        if emulated.for_either_engine.get(topic) == []
+        for sentence in sentences
+    }
+    unchecked = [sentence for sentence in card.unchecked if sentence not in met_by_emulator]
+    notes = [*card.notes, *emulated.notes]
+    if emulated.is_unfinished:
+        unchecked += [f"in the emulator, {sentence}" for sentence in emulated.unchecked]
+    else:
+        notes += [
+            f"the GPU alone ran some cases: {gap}" for gap in emulated.gaps if gap not in card.gaps
+        ]
+    known = {failure.known: failure for failure in [*card.known, *emulated.known]}
+    names = {**card.guarantees, **emulated.guarantees}
+    return replace(
+        card,
+        emulated_cases=emulated.cases,
+        margin=max(card.margin, emulated.margin),
+        failures=_failures(card, emulated, reviews),
+        known=list(known.values()),
+        unchecked=unchecked,
+        notes=list(dict.fromkeys(notes)),
+        warnings=[*card.warnings, *emulated.warnings],
+        outputs=_outputs(card, emulated),
+        lines=emulated.lines,
+        call_lines=emulated.call_lines,
+        lines_reached=emulated.lines_reached,
+        guarantees={
+            name: card.guarantees.get(name, True) and emulated.guarantees.get(name, True)
+            for name in names
+        },
+        replayed=card.replayed + emulated.replayed,
+        cleared=[each for each in card.cleared if emulated.gaps or each in emulated.cleared],
+        fails_again=card.fails_again or emulated.fails_again,
+        lost_process=card.lost_process or emulated.lost_process,
+        seconds=card.seconds + emulated.seconds,
+    )
+
+
+def _failures(
+    card: DtypeResult, emulated: DtypeResult, reviews: Mapping[Failure, Review]
+) -> list[Failure]:
+    """Of a fault that both show, the emulator's failure is kept: a laptop can replay that."""
+    on_card, in_emulator = set(map(_what, card.failures)), set(map(_what, emulated.failures))
+    failures = []
+    for failure in emulated.failures:
+        review = reviews.get(failure, Review.CANNOT_TELL)
+        other = "the GPU shows it too" if _what(failure) in on_card else _BY_REVIEW.get(review, "")
+        found = "; ".join(filter(None, ["in the emulator", other]))
+        failures.append(replace(failure, found=found, disagreement=review is Review.PASSES))
+    emulator_passed = not (emulated.failures or emulated.unchecked)
+    for failure in card.failures:
+        if _what(failure) in in_emulator:
+            continue
+        is_about_values = failure.finding.kind in (Kind.MISMATCH, Kind.GRADIENT)
+        if emulator_passed and not (is_about_values or failure.finding.needs_sanitizer):
+            failure = replace(failure, disagreement=True)
+        found = "on the GPU"
+        if failure.disagreement:
+            found += "; the two disagree: the emulator does not show it"
+        failures.append(replace(failure, found=found, engine=Engine.GPU))
+    return failures
+
+
+def _outputs(card: DtypeResult, emulated: DtypeResult) -> dict[str, OutputCoverage]:
+    """Each output as the engine judged it that would catch the smaller error."""
+    outputs = dict(card.outputs)
+    for name, coverage in emulated.outputs.items():
+        if name not in outputs or (coverage.sharpness or 1) <= (outputs[name].sharpness or 1):
+            outputs[name] = coverage
+    return outputs

@@ -1,0 +1,67 @@
+"""The two questions that a check puts to a GPU on the emulator's behalf."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final
+
+import torch
+
+from kernelgauge.generate.build import build_sample
+from kernelgauge.generate.schedule import Schedule
+from kernelgauge.model.case import Sample
+from kernelgauge.model.errors import Unsupported, UsageError
+from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Kind
+from kernelgauge.model.op import Op, OpRef
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.check.results import Review
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
+from kernelgauge.runner.repro.replay import rerun
+from kernelgauge.runner.trial.on_the_host import watched
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.ranges import require_ranges_fit
+from kernelgauge.runner.trial.triage import triage
+
+_SCOUTED_CASES: Final = 6  # a small one, a ragged one, the largest, and some drawn ones
+_IN_THE_VALUES: Final = (Kind.MISMATCH, Kind.GRADIENT, Kind.PROPERTY, Kind.INPUT_MODIFIED)
+
+
+def runs_native_code(op: Op, ref: OpRef, dtype: torch.dtype, settings: CheckSettings) -> bool:
+    """Whether the first cases of the search do. A faulty declaration is for that to report."""
+    platform = Platform(torch.device("cuda"), settings.gpu)
+
+    def samples() -> Iterator[Sample]:
+        with contextlib.suppress(UsageError, Unsupported):
+            require_ranges_fit(op, ref, dtype, platform, settings.memory_cap)
+            for case in itertools.islice(Schedule(op, dtype, settings.seed), _SCOUTED_CASES):
+                yield build_sample(op, case, platform.device)
+
+    return watched(op, samples(), platform).met_native_code
+
+
+def review(op: Op, failure: Failure, settings: CheckSettings) -> Review:
+    """Run the very tensors on which the emulator failed."""
+    platform = Platform(torch.device("cuda"), settings.gpu)
+    assert failure.bundle is not None
+    bundle = read_bundle(Path(failure.bundle), platform.device)
+    if not bundle.sample.steps:
+        return Review.CANNOT_TELL
+    if watched(op, [sample_for(op, bundle, platform.device)], platform).met_native_code:
+        return Review.RUNS_NATIVE_CODE
+    if not _would_show_on_a_gpu(bundle):
+        return Review.CANNOT_SHOW
+    trial = rerun(op, bundle, platform)
+    if triage(op, trial).new:
+        return Review.FAILS
+    if trial.unchecked or trial.moot:
+        return Review.CANNOT_TELL
+    is_emulators_error = bundle.finding.kind in SHOWN_BY_ANY_GPU or failure.lost_process
+    return Review.OVERRULES if is_emulators_error else Review.PASSES
+
+
+def _would_show_on_a_gpu(bundle: Bundle) -> bool:
+    if bundle.seen is not None and bundle.seen.needs_exact_run:
+        return False
+    return bundle.finding.kind in {*SHOWN_BY_ANY_GPU, *_IN_THE_VALUES, Kind.HANG}
