@@ -30,7 +30,8 @@ class CheckJob:
     is_further_gpu: bool = False
     task: CheckTask = CheckTask.SEARCH
     cards: int = 0  # the real GPUs that its worker sees
-    failures: tuple[Failure, ...] = ()  # those to review
+    # Those to review, each with the content of its bundle, since the GPU may be another machine's.
+    failures: tuple[tuple[Failure, bytes], ...] = ()
 
     def empty_result(self) -> DtypeResult:
         return DtypeResult(self.dtype, gpu=self.settings.gpu if self.is_further_gpu else "")
@@ -57,7 +58,7 @@ def work(job: CheckJob, emit: pool.Emit) -> DtypeResult | list[Review] | bool:
             return on_a_gpu.runs_native_code(load(job.ref), job.ref, dtype, job.settings)
         case CheckTask.REVIEW:
             op = load(job.ref)
-            return [on_a_gpu.review(op, failure, job.settings) for failure in job.failures]
+            return [on_a_gpu.review(op, *each, job.settings) for each in job.failures]
 
 
 def _search(job: CheckJob, emit: pool.Emit) -> DtypeResult:

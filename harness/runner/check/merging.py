@@ -22,14 +22,14 @@ def _what(failure: Failure) -> tuple[Kind, str]:
 def needing_review(card: DtypeResult, emulated: DtypeResult) -> list[Failure]:
     """The emulator's failures that the GPU's own search has not borne out."""
     shared = set(map(_what, card.failures))
-    return [each for each in emulated.failures if each.bundle and _what(each) not in shared]
+    return [each for each in emulated.failures if _what(each) not in shared]
 
 
 def disagreement(failure: Failure) -> Finding:
     """The warning for a failure in the emulator that the GPU has overruled."""
     message = (
-        f"the emulator and the GPU disagree. The GPU passes the case {failure.case}, where the "
-        f"emulator reports {failure.finding.kind}: {failure.finding.message}"
+        f"the emulator and the GPU disagree. In the case {failure.case} only the emulator "
+        f"reports {failure.finding.kind}: {failure.finding.message}"
     )
     return replace(failure.finding, message=message)
 
@@ -116,9 +116,6 @@ def _failures(
 
 
 def _outputs(card: DtypeResult, emulated: DtypeResult) -> dict[str, OutputCoverage]:
-    """Each output as the engine judged it that would catch the smaller error."""
-    outputs = dict(card.outputs)
-    for name, coverage in emulated.outputs.items():
-        if name not in outputs or (coverage.sharpness or 1) <= (outputs[name].sharpness or 1):
-            outputs[name] = coverage
-    return outputs
+    """Each output as the exact run judged it, or else as the GPU's cases did."""
+    exact = {name: coverage for name, coverage in emulated.outputs.items() if coverage.exact}
+    return {**emulated.outputs, **card.outputs, **exact}

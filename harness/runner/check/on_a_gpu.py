@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Final
 
 import torch
@@ -17,6 +16,7 @@ from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check.results import Review
 from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process.scratch import scratch_folder
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.replay import rerun
 from kernelgauge.runner.trial.on_the_host import watched
@@ -41,11 +41,12 @@ def runs_native_code(op: Op, ref: OpRef, dtype: torch.dtype, settings: CheckSett
     return watched(op, samples(), platform).met_native_code
 
 
-def review(op: Op, failure: Failure, settings: CheckSettings) -> Review:
-    """Run the very tensors on which the emulator failed."""
+def review(op: Op, failure: Failure, content: bytes, settings: CheckSettings) -> Review:
+    """Run the very tensors on which the emulator failed. `content` is that of their bundle."""
     platform = Platform(torch.device("cuda"), settings.gpu)
-    assert failure.bundle is not None
-    bundle = read_bundle(Path(failure.bundle), platform.device)
+    with scratch_folder() as folder:
+        (folder / "bundle").write_bytes(content)
+        bundle = read_bundle(folder / "bundle", platform.device)
     if not bundle.sample.steps:
         return Review.CANNOT_TELL
     if watched(op, [sample_for(op, bundle, platform.device)], platform).met_native_code:
@@ -53,12 +54,12 @@ def review(op: Op, failure: Failure, settings: CheckSettings) -> Review:
     if not _would_show_on_a_gpu(bundle):
         return Review.CANNOT_SHOW
     trial = rerun(op, bundle, platform)
-    if triage(op, trial).new:
-        return Review.FAILS
-    if trial.unchecked or trial.moot:
+    kinds = {finding.kind for finding in triage(op, trial).new}
+    if not kinds and (trial.unchecked or trial.moot):
         return Review.CANNOT_TELL
-    is_emulators_error = bundle.finding.kind in SHOWN_BY_ANY_GPU or failure.lost_process
-    return Review.OVERRULES if is_emulators_error else Review.PASSES
+    if bundle.finding.kind in SHOWN_BY_ANY_GPU or failure.lost_process:
+        return Review.FAILS if bundle.finding.kind in kinds or trial.fatal else Review.OVERRULES
+    return Review.FAILS if kinds else Review.PASSES
 
 
 def _would_show_on_a_gpu(bundle: Bundle) -> bool:

@@ -1,7 +1,8 @@
 """The jobs that check one op in one dtype, in their order, and the results that they come to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Final
 
 from kernelgauge.model.findings import Engine, Finding, Kind
@@ -12,6 +13,13 @@ from kernelgauge.runner.check.results import DtypeResult, Review
 from kernelgauge.runner.process.isolation import Lost
 
 _NATIVE_CODE: Final = "it runs device code that is neither Triton's nor torch's"
+
+
+def _with_bundles(failures: Iterable[Failure]) -> Iterator[tuple[Failure, bytes]]:
+    """A failure whose bundle is missing cannot be reviewed, and stands as it is."""
+    for failure in failures:
+        if failure.bundle and Path(failure.bundle).is_file():
+            yield failure, Path(failure.bundle).read_bytes()
 
 
 class Searches:
@@ -84,7 +92,7 @@ class BothEngines(Searches):
             return self._alone(_NATIVE_CODE) if outcome is True else self.searches
         if job.task is CheckTask.REVIEW:
             reviews = [] if isinstance(outcome, Lost) else outcome
-            return self._after_review(dict(zip(job.failures, reviews, strict=False)))
+            return self._after_review(dict(zip(dict(job.failures), reviews, strict=False)))
         super().jobs_after(job, outcome)
         is_one_of_the_pair = job in (self._card, self._emulated) and not self._not_emulated
         if not (is_one_of_the_pair and self._card in self.done and self._emulated in self.done):
@@ -94,8 +102,8 @@ class BothEngines(Searches):
             return self._alone(f"with no GPU, {emulated.error}")
         if emulated.gaps and not (emulated.cases or emulated.failures):
             return self._alone(emulated.gaps[0])
-        if failures := merging.needing_review(card, emulated):
-            return [replace(self._card, task=CheckTask.REVIEW, failures=tuple(failures))]
+        if failures := tuple(_with_bundles(merging.needing_review(card, emulated))):
+            return [replace(self._card, task=CheckTask.REVIEW, failures=failures)]
         return self._after_review({})
 
     def _after_review(self, reviews: dict[Failure, Review]) -> list[CheckJob]:

@@ -18,7 +18,7 @@ class Review(Enum):
 
     FAILS = "it fails the case too"
     PASSES = "it passes, though the emulator's values were plainly wrong"
-    OVERRULES = "it passes, and could not have hidden a fault of that kind"
+    OVERRULES = "it does not show the fault, and could not have hidden one of that kind"
     CANNOT_SHOW = "the fault is of a kind that it may hide"
     CANNOT_TELL = "it could not run the case"
     RUNS_NATIVE_CODE = "the case runs code that the emulator left out"
