@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -51,6 +52,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    on_stand_in = "STAND_IN_CARD_LIBRARY" in os.environ
+    if item.get_closest_marker("stand_in") and not on_stand_in:
+        pytest.skip("needs the stand-in card: python tests/card/run.py pytest -m gpu")
+    if item.get_closest_marker("real_card") and on_stand_in:
+        pytest.skip("needs a real card")
     if item.get_closest_marker("gpu"):
         import torch
 

@@ -17,6 +17,7 @@ def measured(trial):
     return measure_on_device({"k": trial}, CudaClock(), Rule(), lambda graph: True)["k"]
 
 
+@pytest.mark.real_card
 def test_a_long_kernel_agrees_with_do_bench():
     x = torch.randn(1 << 27, device="cuda")
     result = measured(TimedCall(x.sin))
@@ -25,6 +26,7 @@ def test_a_long_kernel_agrees_with_do_bench():
     assert median(result.seconds) == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.real_card
 def test_preparation_is_not_timed():
     x, small = torch.randn(1 << 28, device="cuda"), torch.randn(1 << 20, device="cuda")
     assert median(measured(TimedCall(small.sin, x.cos_)).seconds) < do_bench(x.cos_) / 1e3 / 5
@@ -51,6 +53,7 @@ def test_a_host_sync_is_seen():
     assert not clock.waits_for_device(TimedCall(x.sum))
 
 
+@pytest.mark.real_card
 def test_a_side_stream_is_flagged():
     x, stream = torch.randn(1 << 28, device="cuda"), torch.cuda.Stream()
 
@@ -61,6 +64,7 @@ def test_a_side_stream_is_flagged():
     assert SIDE_STREAM in measured(TimedCall(hidden)).flags
 
 
+@pytest.mark.real_card
 def test_a_copy_runs_near_the_roofline():
     x = torch.randn(1 << 27, device="cuda")
     roof, work = CudaClock().roofline(), Work(2 * x.nbytes, 0, 0)
