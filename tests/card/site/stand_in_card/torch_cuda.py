@@ -66,6 +66,11 @@ def _exchange_device(device: int) -> int:
     return before
 
 
+def _maybe_exchange_device(device: int) -> int:
+    """Dynamo has a handler for each of the two, so they cannot be one function."""
+    return _exchange_device(device)
+
+
 def _sleep(cycles: int) -> None:
     card.spend(cycles)
 
@@ -97,7 +102,7 @@ def before_import(cuda: ModuleType) -> None:
         _cuda_getDevice=lambda: card.current_device(),
         _cuda_setDevice=_set_device,
         _cuda_exchangeDevice=_exchange_device,
-        _cuda_maybeExchangeDevice=_exchange_device,
+        _cuda_maybeExchangeDevice=_maybe_exchange_device,
         _cuda_canDeviceAccessPeer=lambda device, peer: False,
         _cuda_synchronize=lambda: _C._accelerator_synchronizeDevice(card.current_device()),
         _cuda_sleep=_sleep,
