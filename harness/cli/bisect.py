@@ -36,7 +36,7 @@ def _settings(options: dict[str, Any]) -> CheckSettings:
     jobs = options.get("jobs") or max(cards, common.cores())
     resolved = {"device": device, "cards": cards, "arch": arch_of(device), "dtypes": dtypes}
     settings = CheckSettings.from_options(options, jobs=jobs, most_on_cards=cards, **resolved)
-    return replace(settings, probes=False)
+    return replace(settings, probes=False, goes_on=False)
 
 
 def _of_bundle(path: Path, settings: CheckSettings) -> FailsBundle:

@@ -53,6 +53,7 @@ Sanitize = Annotated[
     bool | None,
     typer.Option("--sanitize", help="Also run a few cases under compute-sanitizer."),
 ]
+Strict = Annotated[bool | None, typer.Option("--strict", help="Make each warning a finding.")]
 Json = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Write the results as JSON.")
 ]
@@ -193,6 +194,7 @@ def command(
     changed: Changed = None,
     memory_cap: common.MemoryCap = None,
     sanitize: Sanitize = None,
+    strict: Strict = None,
     ray: Ray = None,
     kernelbench: Annotated[
         tuple[Path, Path] | None,
@@ -218,6 +220,7 @@ def command(
         changed=changed,
         memory_cap=memory_cap,
         sanitize=sanitize,
+        strict=strict,
         ray=ray,
     )
     outputs.require_outputs(

@@ -1,5 +1,6 @@
 """`kernelgauge run`."""
 
+import secrets
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from kernelgauge.exit_codes import ExitCode
 
 _HISTORY = Path(".kernelgauge/history")
 _OUT = Path(".kernelgauge/report")
+_SEEDS = 1_000_000_000
 
 
 def command(
@@ -26,7 +28,10 @@ def command(
     ] = None,
     device: common.Device = None,
     examples: check.Examples = None,
-    seed: check.Seed = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The same seed gives the same cases. Default: a new one."),
+    ] = None,
     dtype: common.Dtypes = None,
     time_budget: check.TimeBudget = None,
     jobs: common.Jobs = None,
@@ -47,6 +52,7 @@ def command(
     changed: Changed = None,
     memory_cap: common.MemoryCap = None,
     sanitize: check.Sanitize = None,
+    strict: check.Strict = None,
     ray: Ray = None,
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
@@ -73,6 +79,7 @@ def command(
         changed=changed,
         memory_cap=memory_cap,
         sanitize=sanitize,
+        strict=strict,
         ray=ray,
     )
     folder, report_folder = options.get("history", _HISTORY), options.get("out", _OUT)
@@ -88,6 +95,8 @@ def command(
     if Change.since(changed, options.get("targets")) and (news := versions_changed(folder)):
         console.print(f"Every op runs, since the history's last run differs in {', '.join(news)}.")
         del options["changed"]
+    options.setdefault("seed", secrets.randbelow(_SEEDS))
+    console.print(f"Seed {options['seed']}: `--seed {options['seed']}` draws these cases again.")
     with machines_for(options) as machines:
         catalog, settings = check.prepare(options, machines)
         labels = {ref.label for ref in catalog.refs}
@@ -105,7 +114,7 @@ def command(
             catalog = replace(catalog, broken=())
             run = bench.measure(catalog, workload, architectures, processes, options, machines)
     measured = exit_code(run, needs_figures=False)
-    run = replace(with_checks(run, results), shard=shard or "")
+    run = replace(with_checks(run, results), shard=shard or "", seed=settings.seed)
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")
     reported = report.publish(folder, report_folder, least_change, shards_pending=shard is not None)

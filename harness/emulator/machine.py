@@ -102,7 +102,7 @@ class Machine:
         options: LaunchOptions = _USUAL_OPTIONS,
     ) -> None:
         self.options = options
-        self.waived: dict[Kind, KernelFault] = {}
+        self.waived: dict[tuple[Kind, SourceLine | None], KernelFault] = {}
         self.name = name
         self.grid = grid
         self.memory = memory or _NO_MEMORY
@@ -148,7 +148,7 @@ class Machine:
         """For a fault after which the launch can go on. Raises it, unless its kind is waived."""
         if fault.kind not in self.options.waived:
             raise fault
-        self.waived.setdefault(fault.kind, fault)
+        self.waived.setdefault((fault.kind, fault.source), fault)
 
     def mark_code(self, op: Operation, region: int) -> int:
         """What to mark the values with that `op` made and that cannot be trusted."""

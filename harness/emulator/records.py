@@ -85,7 +85,7 @@ class LaunchOptions:
 class LaunchStats:
     lines_reached: frozenset[SourceLine]
     notes: tuple[str, ...] = ()  # checks that were off, as sentences
-    waived: tuple[KernelFault, ...] = ()  # the first of each kind
+    waived: tuple[KernelFault, ...] = ()  # the first of each kind at each line
     races_checked: bool = False  # to the launch's end
 
 

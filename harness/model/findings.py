@@ -36,6 +36,7 @@ class Kind(StrEnum):
     GUARANTEE = "guarantee"
     NOT_REJECTED = "not_rejected"
     STALE_KNOWN = "stale_known"
+    ROUNDING = "rounding"  # a warning, and a finding only under `--strict`
 
 
 # A GPU cannot hide a fault of these kinds. So where it passes a case that the emulator fails in

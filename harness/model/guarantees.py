@@ -22,6 +22,21 @@ class Guarantee(StrEnum):
 
 BY_NAME_ALONE = tuple(one for one in Guarantee if one is not Guarantee.BATCH_INVARIANT)
 
+# What it means for a caller if one does not hold.
+CONSEQUENCES = {
+    Guarantee.DETERMINISTIC: "the same inputs may give other bits",
+    Guarantee.BATCH_INVARIANT: "a row's bits depend on the other rows of its batch",
+    Guarantee.CUDA_GRAPH: "a call cannot be captured in a CUDA graph and replayed on new values",
+    Guarantee.ANY_DEVICE: "it is wrong when its tensors are not on the current GPU",
+    Guarantee.ALIASED_INPUTS: "it is wrong when one tensor is passed as two inputs",
+    Guarantee.REPEATED_BACKWARD: "a second backward pass under retain_graph is silently wrong",
+    Guarantee.DOUBLE_BACKWARD: "its second derivatives are silently wrong",
+    Guarantee.NONFINITE_INPUTS: "it is silently wrong on inputs that hold an infinity or NaN",
+    Guarantee.FINITE_RESULTS: "finite inputs can give NaN",
+}
+# Nearly every Triton kernel lacks these, since they take a device guard and `once_differentiable`.
+SELDOM_HELD = (Guarantee.ANY_DEVICE, Guarantee.DOUBLE_BACKWARD)
+
 
 @dataclass(frozen=True)
 class BatchInvariant:

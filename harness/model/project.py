@@ -19,6 +19,7 @@ _KEYS: Final[dict[str, tuple[type, ...]]] = {
     "timeout": (int, float),
     "memory_cap": (int, float),
     "sanitize": (bool,),
+    "strict": (bool,),
     "allow_unchecked": (bool,),
     "junit": (str,),
     "bundles": (str,),

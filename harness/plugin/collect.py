@@ -41,6 +41,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="also run a few cases under compute-sanitizer",
     )
     group.addoption(
+        "--kg-strict", action="store_true", default=None, help="make each warning a finding"
+    )
+    group.addoption(
         "--kg-allow-unchecked",
         action="store_true",
         default=None,
@@ -91,7 +94,7 @@ def pytest_make_collect_report(
 def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
     """Those of `kernelgauge check`, for one test. Also whether an op may go unchecked."""
     config = request.config
-    names = ("device", "examples", "seed", "sanitize", "allow_unchecked")
+    names = ("device", "examples", "seed", "sanitize", "strict", "allow_unchecked")
     given = {name: config.getoption(f"kg_{name}") for name in names}
     options = project_defaults(config.rootpath) | {k: v for k, v in given.items() if v is not None}
     if "time_budget" in options:

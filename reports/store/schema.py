@@ -115,6 +115,7 @@ class CheckRecord:
     lacks: tuple[str, ...] = ()  # those that did not hold, declared or not
     unchecked: tuple[str, ...] = ()  # what was not covered, or why the op was skipped
     findings: tuple[FindingRecord, ...] = ()
+    warnings: tuple[FindingRecord, ...] = ()  # they change no status
     cleared: tuple[str, ...] = ()  # the recipes of earlier runs' findings, whose cases passed
 
 
@@ -139,6 +140,7 @@ class Run:
     branch: str = ""
     dirty: bool = False  # the working tree differed from the commit
     shard: str = ""  # "I/N"
+    seed: int | None = None  # of its checks
     machine: MachineRecord = field(default_factory=MachineRecord)
     versions: Mapping[str, str] = field(default_factory=dict)  # python, torch, triton, driver...
     timings: tuple[Timing, ...] = ()

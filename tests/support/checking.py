@@ -28,7 +28,7 @@ def declare(kernel, reference=None, builder=vector, **options):
 
 
 def search(op, dtype=torch.float32, **settings):
-    settings.setdefault("examples", 30)
+    settings = {"examples": 30, "goes_on": False, **settings}
     return Search(op, dtype, CheckSettings(**settings)).run()
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
@@ -30,6 +31,7 @@ from kernelgauge.runner.trial.kernel_run import unchecked_for
 from kernelgauge.runner.trial.ledger import Ledger
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.triage import triage
 from kernelgauge.runner.trial.workload_values import WorkloadValues
 from kernelgauge.runner.trial.workloads import dry_run, workload_cases
 
@@ -61,6 +63,7 @@ class CaseRunner:
         self.platform = platform.emulating(mirrors=platform.is_hardware and not settings.is_paired)
         self.budget = Budget(settings)
         self.expects_launch = False
+        self.effort = Effort.SURE  # of the cases that it runs by itself
         self._schedule = Schedule(op, dtype, settings.seed)
         self._drawn: list[Case] = []
         self._ref = ref
@@ -73,7 +76,8 @@ class CaseRunner:
         self._sharing = Sharing(op, self._fill, beat, settings.timeout) if shares else None
 
     @cached_property
-    def _openers(self) -> list[Case]:
+    def openers(self) -> list[Case]:
+        """A small case and a ragged one."""
         return list(itertools.islice(Schedule(self._op, self._dtype, self._settings.seed), 2))
 
     def run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
@@ -81,11 +85,18 @@ class CaseRunner:
         self._beat()
         return self._run(source, effort, expects_launch=self.expects_launch, **options)
 
+    def go_on_past(self, waived: Mapping[Kind, str]) -> None:
+        """After a finding. Later ones come with their lines, by which they are told from it."""
+        if self._sharing:  # Its forks know nothing of this.
+            self._sharing.close()
+        self._sharing, self.effort = None, Effort.DIAGNOSED
+        self.platform = self.platform.emulating(waived=waived)
+
     def _fill(self, order: Order) -> Trial:
         """This may run in a fork, so it reads nothing that changes during the search."""
         return self._run(
             order.case,
-            Effort.SURE,
+            self.effort,
             so_far=order.so_far,
             caught=order.caught,
             expects_launch=order.expects_launch,
@@ -108,7 +119,7 @@ class CaseRunner:
     def trials(self) -> Iterator[tuple[Trial, bool]]:
         """The declaration's `cases`, then drawn ones. Each says if it can be built again."""
         for source in self._pinned():
-            trial = self.run(source, Effort.SURE, caught=self.ledger.evidence.caught)
+            trial = self.run(source, self.effort, caught=self.ledger.evidence.caught)
             self._count(source, trial, drawn=False)
             yield trial, isinstance(source, Case)
         try:
@@ -186,7 +197,7 @@ class CaseRunner:
                 self.ledger.add_guarantee(trial)
                 yield trial
                 budget.spend(trial)
-                if budget.is_spent():
+                if budget.is_spent() or triage(op, trial).new:
                     break
 
     def for_sanitizer(self) -> list[Case]:
@@ -196,14 +207,16 @@ class CaseRunner:
 
     def _drawn_for_guarantees(self, larger_first: bool = False) -> Iterator[Case]:
         """A small case, a ragged one, and then some of those that the search has run."""
-        yield from reversed(self._openers) if larger_first else self._openers
+        yield from reversed(self.openers) if larger_first else self.openers
         step = max(len(self._drawn) // MOST_GUARANTEE_CASES, 1)
-        yield from self._drawn[len(self._openers) + 1 :: step]
+        yield from self._drawn[len(self.openers) + 1 :: step]
 
     def probes(self) -> Iterator[Trial]:
         """One or two cheap cases for each guarantee that is not declared."""
-        for guarantee in (one for one in BY_NAME_ALONE if one not in self._op.guarantees):
-            for case in self._openers:
+        for guarantee in BY_NAME_ALONE:
+            if guarantee in (*self._op.guarantees, Guarantee.NONFINITE_INPUTS):  # See `beyond`.
+                continue
+            for case in self.openers:
                 trial = self.run(case_for(guarantee, self._op, case, 0), Effort.HASTY)
                 yield trial
                 if trial.findings or (not trial.moot and self.budget.is_costly):

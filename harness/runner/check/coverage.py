@@ -6,6 +6,7 @@ from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import names_output
+from kernelgauge.runner.check.branches import by_constants
 from kernelgauge.runner.check.results import DtypeResult, OutputCoverage
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.ledger import Ledger
@@ -32,6 +33,7 @@ class SearchCoverage:
     def __init__(self, ledger: Ledger, result: DtypeResult) -> None:
         self._ledger, self._result = ledger, result
         self._excused = 0  # a number of cases
+        self._specializations: set[object] = set()  # those whose branches have been noted
 
     def add_launches(self, trial: Trial) -> None:
         result = self._result
@@ -46,15 +48,21 @@ class SearchCoverage:
             result.lines |= launch.lines
             result.call_lines |= launch.call_lines
             result.lines_reached |= launch.lines_reached
+            self._add_branches(launch)
             result.configs.update(f"{launch.kernel}: {config}" for config in launch.configs)
             if not (launch.trial or trial.unchecked):
                 result.configs_reached.add(f"{launch.kernel}: {launch.config}")
         if trial.varies:
             result.guarantees[Guarantee.DETERMINISTIC] = False
         result.notes += [note for note in trial.notes if note not in result.notes]
-        for warning in trial.warnings:
-            if all(warning.source != earlier.source for earlier in result.warnings):
-                result.warnings.append(warning)
+
+    def _add_branches(self, launch: bridge.Launch) -> None:
+        key = launch.kernel, launch.lines, repr(launch.constants)
+        if launch.lines and key not in self._specializations:
+            self._specializations.add(key)
+            branches = self._result.branches
+            for branch, is_selected in by_constants(launch.kernel, launch.lines, launch.constants):
+                branches[branch] = branches.get(branch, False) or is_selected
 
     def add_case(self, trial: Trial) -> None:
         """Call this once the ledger has the trial."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
-from kernelgauge.model.findings import Engine, Finding, Kind
+from kernelgauge.model.findings import Engine, Kind
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check.results import DtypeResult, OutputCoverage, Review
 
@@ -25,13 +25,14 @@ def needing_review(card: DtypeResult, emulated: DtypeResult) -> list[Failure]:
     return [each for each in emulated.failures if _what(each) not in shared]
 
 
-def disagreement(failure: Failure) -> Finding:
+def disagreement(failure: Failure) -> Failure:
     """The warning for a failure in the emulator that the GPU has overruled."""
     message = (
-        f"the emulator and the GPU disagree. In the case {failure.case} only the emulator "
+        f"the emulator and the GPU disagree: only the emulator "
         f"reports {failure.finding.kind}: {failure.finding.message}"
     )
-    return replace(failure.finding, message=message)
+    finding = replace(failure.finding, message=message)
+    return replace(failure, finding=finding, recipe="", disagreement=True)
 
 
 def without_reproduced(result: DtypeResult, others: Sequence[DtypeResult]) -> DtypeResult:
@@ -76,6 +77,7 @@ def merged(
         warnings=[*card.warnings, *emulated.warnings],
         outputs=_outputs(card, emulated),
         lines=emulated.lines,
+        branches=emulated.branches,
         call_lines=emulated.call_lines,
         lines_reached=emulated.lines_reached,
         guarantees={

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
-from kernelgauge.model.findings import Engine, Finding, Kind
+from kernelgauge.model.findings import Engine, Kind
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check import merging
 from kernelgauge.runner.check.job import CheckJob, CheckTask
@@ -82,7 +82,7 @@ class BothEngines(Searches):
         self._card, self._emulated, self._further = card, emulated, further
         self._reviews: dict[Failure, Review] | None = None  # None until they are known
         self._not_emulated = ""  # why, as a clause
-        self._warnings: list[Finding] = []
+        self._warnings: list[Failure] = []
 
     def first_jobs(self) -> list[CheckJob]:
         return [replace(self._card, task=CheckTask.SCOUT)]

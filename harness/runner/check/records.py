@@ -56,6 +56,7 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
             margin=part.margin if part.cases and not part.failures else None,
             unchecked=tuple(map(shorten, filter(None, [part.error, *part.unchecked]))),
             findings=tuple(map(_finding, [*part.failures, *part.known])),
+            warnings=tuple(map(_finding, part.warnings)),
             cleared=tuple(part.cleared),
         )
         for part in result.parts

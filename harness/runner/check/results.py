@@ -1,14 +1,14 @@
 """What a check found. Plain records: they travel from workers, and need no torch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any, Final
 
 from kernelgauge.exit_codes import ExitCode
-from kernelgauge.model.findings import Finding, SourceLine
+from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.status import Failure, SlicedWorkload, Status
-from kernelgauge.runner.check.branches import never_compiled
+from kernelgauge.runner.check.branches import Branch, outermost, without_code
 
 JSON_VERSION: Final = 1
 
@@ -50,12 +50,13 @@ class DtypeResult:
     is_unfinished: bool = False  # time, memory or the user ended it
     reproduced: set[str] = field(default_factory=set)  # the reasons of known faults that showed
     notes: list[str] = field(default_factory=list)
-    warnings: list[Finding] = field(default_factory=list)  # they change no status
+    warnings: list[Failure] = field(default_factory=list)  # they change no status
     error: str | None = None
     outputs: dict[str, OutputCoverage] = field(default_factory=dict)
     lines: set[SourceLine] = field(default_factory=set)
     call_lines: set[SourceLine] = field(default_factory=set)  # compiled too, and inlined away
     lines_reached: set[SourceLine] = field(default_factory=set)
+    branches: dict[Branch, bool] = field(default_factory=dict)  # whether a launch selected each
     configs: set[str] = field(default_factory=set)
     configs_reached: set[str] = field(default_factory=set)
     guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held
@@ -145,13 +146,13 @@ class OpResult:
         return _once(part.notes for part in self.parts)
 
     @property
-    def warnings(self) -> list[Finding]:
-        """The first for each kind and line."""
-        first: dict[object, Finding] = {}
-        for part in self.parts:
-            for warning in part.warnings:
-                message = f"in {part.label}, {warning.message}"
-                first.setdefault((warning.kind, warning.source), replace(warning, message=message))
+    def warnings(self) -> list[Failure]:
+        """The first for each kind and line. Those that have a bundle are one to a question."""
+        first: dict[object, Failure] = {}
+        for warning in (warning for part in self.parts for warning in part.warnings):
+            first.setdefault(
+                (warning.finding.kind, warning.finding.source, warning.bundle), warning
+            )
         return list(first.values())
 
     @property
@@ -173,9 +174,20 @@ class OpResult:
         return {name: all(one.get(name, True) for one in tried) for name in _once(tried)}
 
     @property
+    def _without_code(self) -> set[Branch]:
+        compiled = {line for part in self.parts for line in (*part.lines, *part.call_lines)}
+        return without_code(compiled)
+
+    @property
+    def branches_never_compiled(self) -> list[Branch]:
+        decided = {branch for part in self.parts for branch in part.branches}
+        selected = {each for part in self.parts for each, was in part.branches.items() if was}
+        return outermost((decided | self._without_code) - selected)
+
+    @property
     def lines_never_reached(self) -> list[SourceLine]:
         lines = {line for part in self.parts for line in part.lines}
-        lines |= never_compiled(lines.union(*(part.call_lines for part in self.parts)))
+        lines |= {SourceLine(each.file, line) for each in self._without_code for line in each.lines}
         lines -= {line for part in self.parts for line in part.lines_reached}
         return sorted(lines, key=lambda line: (line.file, line.line))
 
@@ -208,11 +220,6 @@ def _failure_json(failure: Failure) -> dict[str, Any]:
     }
 
 
-def _warning_json(warning: Finding) -> dict[str, Any]:
-    source = str(warning.source) if warning.source else None
-    return {"kind": str(warning.kind), "message": warning.message, "source": source, "bundle": None}
-
-
 def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
     ops = [
         {
@@ -222,7 +229,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "status": str(result.status),
             "findings": [_failure_json(failure) for failure in result.failures],
             "known": [_failure_json(one) | {"reason": one.known} for one in result.known],
-            "warnings": [_warning_json(warning) for warning in result.warnings],
+            "warnings": [_failure_json(warning) for warning in result.warnings],
             "errors": result.errors,
             "unchecked": result.unchecked,
             "skipped": result.skipped or None,
@@ -243,6 +250,10 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             ],
             "margin": result.margin,
             "lines_never_reached": [str(line) for line in result.lines_never_reached],
+            "branches_never_compiled": [
+                {"source": f"{branch.file}:{branch}", "condition": branch.condition}
+                for branch in result.branches_never_compiled
+            ],
             "configs_never_reached": result.configs_never_reached,
             "dtypes": {
                 part.label: {

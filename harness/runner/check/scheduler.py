@@ -10,7 +10,7 @@ from kernelgauge.model.op import OpRef
 from kernelgauge.runner.check.job import CheckJob, CheckTask, Heartbeat, work
 from kernelgauge.runner.check.parts import Searches
 from kernelgauge.runner.check.planning import parts_of, why_skipped
-from kernelgauge.runner.check.results import OpResult
+from kernelgauge.runner.check.results import DtypeResult, OpResult
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process import pool
 from kernelgauge.runner.process.catalog import OpSummary
@@ -21,6 +21,10 @@ def result_of_broken(module: BrokenModule) -> OpResult:
     """Stands for the ops that the module would have declared."""
     name = Path(module.source).name
     return OpResult(name, module.label, module.source, import_error=module.message)
+
+
+def _with_warnings_as_failures(result: DtypeResult) -> DtypeResult:
+    return replace(result, failures=[*result.failures, *result.warnings], warnings=[])
 
 
 def _with_time_for_each(ops: Sequence[OpSummary], settings: CheckSettings) -> CheckSettings:
@@ -56,6 +60,8 @@ class CheckRun:
         op = self._ops[ref]
         why = "after the op failed" if ref in self._given_up else "before it was interrupted"
         results = [result for part in self._parts[ref] for result in part.results(why)]
+        if self._settings.strict:
+            results = list(map(_with_warnings_as_failures, results))
         return OpResult(
             ref.name,
             ref.label,

@@ -10,26 +10,23 @@ from typing import Final
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.generate.build import build_earlier
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.findings import Finding, Kind
-from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Known
 from kernelgauge.model.status import Failure
-from kernelgauge.runner.check import stale
+from kernelgauge.runner.check import beyond, stale
 from kernelgauge.runner.check.approximation import with_advice
 from kernelgauge.runner.check.budget import FEWEST_CASES
 from kernelgauge.runner.check.cases import CaseRunner
+from kernelgauge.runner.check.causes import Causes, Sighting
 from kernelgauge.runner.check.coverage import SearchCoverage, require_tolerances_apply
-from kernelgauge.runner.check.earlier import OpenFindings, earlier_failures, recipe_of
+from kernelgauge.runner.check.earlier import OpenFindings, earlier_failures
+from kernelgauge.runner.check.reporting import Reporter
 from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.sanitize import sanitized_trials
 from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.check.shrink import Shrinker
-from kernelgauge.runner.process import isolation
-from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.ledger import label_of
@@ -41,13 +38,10 @@ from kernelgauge.runner.trial.obligations import (
 )
 from kernelgauge.runner.trial.ranges import require_ranges_fit
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.triage import triage
+from kernelgauge.runner.trial.triage import silent_findings, triage
 from kernelgauge.runner.trial.workloads import workload_cases
 
 _PROBES: Final = 4  # cases in each other dtype, to learn whether those launch a kernel
-_OTHER_CONFIGS: Final = 3  # that a failure is tried with, to learn whose config it needs
-# Shrinking keeps this many times the allowance, so that the case fails on other machines too.
-_CLEAR_MARGIN: Final = 2.0
 
 
 @dataclass(frozen=True)
@@ -78,6 +72,7 @@ class Search:
         self._progress = Progress(0.0)
         self._cases = CaseRunner(op, dtype, settings, self._beat, ref, shares=shares)
         self._ledger = self._cases.ledger
+        self._reporter, self._causes = Reporter(op, self._cases, settings.bundles), Causes(op)
         self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
         self._reproduced: set[Known] = set()
         self._stale: list[Failure] = []  # kept apart, since the other engine may show their faults
@@ -95,31 +90,44 @@ class Search:
         result, started, platform = self.result, time.monotonic(), self._cases.platform
         if platform.device.type == "cuda":
             result.mode = "hardware"
+        phases: list[Callable[[], None]] = [
+            self._require_ranges_fit,
+            partial(self._test_guarantees, early=True),
+            self._replay_earlier,
+            self._explore,
+            partial(self._test_guarantees, early=False),
+            self._find_fallback,
+            self._judge_workloads,
+            self._probe,  # after all that counts, since a probe may spoil the op's own state
+            self._look_beyond,
+            self._dry_run,  # which leaves tensors with no data in the op's caches
+            self._sanitize,
+            self._find_stale,
+            self._settle,
+        ]
+        past_a_finding = (self._replay_earlier, self._explore, self._dry_run)
         try:
             with platform.host(self._op):
-                for part in (
-                    self._require_ranges_fit,
-                    partial(self._test_guarantees, early=True),
-                    self._replay_earlier,
-                    self._explore,
-                    partial(self._test_guarantees, early=False),
-                    self._probe,  # before a dry run leaves a tensor with no data in some cache
-                    self._find_fallback,
-                    self._judge_workloads,
-                    self._dry_run,
-                    self._sanitize,
-                    self._find_stale,
-                    self._settle,
-                ):
-                    if not result.failures:
-                        part()
+                for phase in phases:
+                    if not result.failures or (phase in past_a_finding and self._goes_on):
+                        phase()
         except UsageError as error:
-            result.error = str(error)
+            if not result.failures:  # Else it comes up again once those are mended.
+                result.error = str(error)
         result.failures += self._stale
         result.reproduced = {rule.reason for rule in self._reproduced}
         result.cleared = self._open_findings.cleared
         result.seconds = time.monotonic() - started
         return result
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether to run more cases. Beside a GPU, only the emulator goes on past a finding."""
+        if not self.result.failures:
+            return True
+        if self._settings.is_paired and self._cases.platform.is_hardware:
+            return False
+        return self._settings.goes_on and not (self.result.lost_process or self._causes.is_full)
 
     def advise(self) -> None:
         """After `run`, add the advice on approximations to the failures. It may take searches."""
@@ -165,147 +173,170 @@ class Search:
         bundled = earlier_failures(self._op, self._dtype, settings.bundles, found_on)
         for case in {repr(case): case for case in (*bundled, *self._open_findings.cases)}.values():
             try:
-                trial = self._cases.run(case, Effort.SURE)
+                trial = self._cases.run(case, self._cases.effort)
             except DeclarationError:  # the builder has changed; the search will say if it is faulty
                 continue
             self.result.replayed += 1
             self._coverage.add_launches(trial)
             if trial.unchecked:
                 self._ledger.add_gap(f"an earlier failure could not be replayed: {trial.unchecked}")
-            if self._fails(trial):
-                self.result.fails_again = True
+            self.result.fails_again |= self._fails(trial)
+            if not self._goes_on:
                 return
 
     def _explore(self) -> None:
         for trial, can_shrink in self._cases.trials():
-            self._coverage.add_case(trial)
+            if self.result.failures:
+                self._causes.spend(trial, is_costly=self._cases.budget.is_costly)
+            else:
+                self._coverage.add_case(trial)
             self._progress = Progress(self._cases.budget.share_done)
-            if self._fails(trial, shrink=can_shrink):
-                return
+            self._fails(trial, shrink=can_shrink)
             if trial.launched_nothing and not self._cases.expects_launch:
                 self._without_launch.append(trial.sample.case)
-            if trial.forward_launches and self._expect_launches():
-                return
+            if trial.forward_launches and self._goes_on:
+                self._expect_launches()
+            if not self._goes_on or self._causes.is_spent:
+                break
+        if held_back := self._causes.held_back():
+            self._report_held_back(*held_back)
 
     def _test_guarantees(self, *, early: bool) -> None:
         result = self.result
         for trial in self._cases.guarantee_trials(early=early):
             self._coverage.add_launches(trial)
-            if self._fails(trial, shrink=not early):
-                result.guarantees |= {
-                    one.finding.subject: False
-                    for one in result.failures
-                    if one.finding.kind is Kind.GUARANTEE
-                }
-                return
+            has_failed = self._fails(trial, shrink=not early)
             if (name := trial.sample.case.guarantee) and not (trial.moot or trial.unchecked):
                 result.guarantees[name] = result.guarantees.get(name, True) and not trial.findings
+            # A fault in an ordinary call would fail the other guarantees too.
+            if has_failed and not (name and self._goes_on):
+                return
+
+    @property
+    def _probes(self) -> bool:
+        """Whether this search tries what the op has not claimed.
+
+        Beside a GPU the emulator does that, since a try that goes wrong costs it no context.
+        """
+        settings = self._settings
+        if settings.is_paired and self._cases.platform.is_hardware:
+            return False
+        is_whole = not (self._ledger.gaps or self._cases.budget.cut_short)
+        return settings.leads and settings.probes and is_whole
 
     def _probe(self) -> None:
-        """What an op does not promise is no finding, and neither is a probe that cannot run.
-
-        Beside a GPU the emulator makes the probes, since one that goes wrong costs it no context.
-        """
-        if self._settings.is_paired and self._cases.platform.is_hardware:
-            return
-        if (
-            not (self._settings.leads and self._settings.probes)
-            or self._ledger.gaps
-            or self._cases.budget.cut_short
-        ):
-            return
+        """What an op does not promise is no finding, and neither is a probe that cannot run."""
         with contextlib.suppress(DeclarationError):
-            for trial in self._cases.probes():
-                name = trial.sample.case.guarantee
-                if name and not (trial.moot or trial.unchecked):
-                    held = self.result.guarantees.get(name, True)
-                    self.result.guarantees[name] = held and not trial.findings
+            for trial in self._cases.probes() if self._probes else ():
+                self._note_probe(trial)
 
-    def _expect_launches(self) -> bool:
-        """The op does launch kernels. Whether that makes a failure of an earlier case."""
+    def _note_probe(self, trial: Trial) -> None:
+        name, guarantees = trial.sample.case.guarantee, self.result.guarantees
+        if name and not (trial.moot or trial.unchecked):
+            guarantees[name] = guarantees.get(name, True) and not trial.findings
+
+    def _look_beyond(self) -> None:
+        for question in beyond.questions(self._op, self._cases.openers) if self._probes else ():
+            with contextlib.suppress(DeclarationError):  # A `when` may not be ready for the case.
+                for trial in beyond.answers(question, self._cases):
+                    self._note_probe(trial)
+                    if new := self._unless_known(trial):
+                        self._warn_of(question, trial, new[0].kind)
+                    if trial.findings:
+                        break
+
+    def _warn_of(self, question: beyond.Question, first: Trial, kind: Kind) -> None:
+        def shown(trial: Trial) -> list[Finding]:
+            found = triage(self._op, replace(trial, findings=silent_findings(trial))).new
+            return [finding for finding in found if finding.kind is kind]
+
+        trial = self._reporter.shrunk(first, shown, Effort.SURE, in_brief=True)
+        finding = shown(trial)[0]
+        warning = self._reporter.bundled(trial, finding, is_warning=True)
+        explained = question.explaining(finding, trial.sample.case)
+        self.result.warnings.append(replace(warning, finding=explained))
+
+    def _unless_known(self, trial: Trial) -> tuple[Finding, ...]:
+        """Those of a trial's warnings that no `kg.known` covers."""
+        verdict = triage(self._op, trial)
+        for rule, finding in verdict.known.items():
+            if rule not in self._reproduced and self._settings.strict:
+                self.result.known.append(failure_of(trial, finding, rule.reason))
+            self._reproduced.add(rule)
+        return verdict.new
+
+    def _expect_launches(self) -> None:
+        """The op does launch kernels, which makes a failure of an earlier case that did not."""
         self._cases.expects_launch, earlier, self._without_launch = True, self._without_launch, []
-        return any(self._fails(self._cases.run(case, Effort.SURE)) for case in earlier)
+        for case in earlier:
+            if self._fails(self._cases.run(case, Effort.SURE)):
+                return
 
     def _fails(self, trial: Trial, *, shrink: bool = True, diagnose: bool = True) -> bool:
         """Record what the trial found. Whether any of it was not known."""
-        verdict = triage(self._op, trial)
+        result, verdict = self.result, triage(self._op, trial)
         self._watch(trial, shrink)
         self._open_findings.note(trial, verdict)
         self._applied.update(rule for rule in verdict.applicable if stale.could_show(rule, trial))
         for rule, finding in verdict.known.items():
-            if rule not in self._reproduced:
-                self._reproduced.add(rule)
-                self.result.known.append(failure_of(trial, finding, rule.reason))
+            if all(rule.reason != earlier.known for earlier in result.known):
+                result.known.append(failure_of(trial, finding, rule.reason))
+            self._reproduced.add(rule)
+        for warning in self._unless_known(replace(trial, findings=trial.warnings, called=False)):
+            if all(warning.source != earlier.finding.source for earlier in result.warnings):
+                result.warnings.append(failure_of(trial, warning))
         if not verdict.new:
             return False
-        self.result.lost_process = trial.fatal
-        if shrink and not trial.fatal:  # each attempt at a crash would cost a process
-            self.result.failures = [failure_of(trial, verdict.new[0])]  # in case of Ctrl-C
-            trial = self._shrink(trial, verdict.new[0].kind)
-        elif diagnose:
-            trial = self._diagnosed(trial) or trial
-        first_of_kind: dict[Kind, Finding] = {}
-        for finding in triage(self._op, trial).new:
-            first_of_kind.setdefault(finding.kind, finding)
-        self.result.failures = [self._bundled(trial, one) for one in first_of_kind.values()]
+        result.lost_process |= trial.fatal
+        shrink = shrink and not trial.fatal  # Each attempt at a crash would cost a process.
+        if result.failures:
+            self._report_further(trial, shrink=shrink)
+        else:
+            self._report_first(trial, verdict.new[0], shrink=shrink, diagnose=diagnose)
+        self._cases.go_on_past(self._causes.waived)
         return True
 
-    def _diagnosed(self, trial: Trial) -> Trial | None:
-        """Wrong values judged once more, with all care. None if they pass then."""
-        if trial.varies or not (
-            trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS
-        ):
-            return trial
-        again = self._cases.run(trial.sample, Effort.DIAGNOSED)
-        return again if triage(self._op, again).new else None
+    def _report_first(self, trial: Trial, first: Finding, *, shrink: bool, diagnose: bool) -> None:
+        def shown(other: Trial) -> list[Finding]:
+            return [each for each in triage(self._op, other).new if each.kind is first.kind]
 
-    def _bundled(self, trial: Trial, finding: Finding) -> Failure:
-        """A bundle that cannot be written loses nothing else."""
-        failure, folder = failure_of(trial, finding), self._settings.bundles
-        if not finding.needs_sanitizer:
-            failure = replace(failure, recipe=recipe_of(self._op, trial))
-        try:
-            path = write_bundle(self._op, trial, finding, self._cases.platform, folder)
-        except OSError as error:
-            said = (*failure.circumstances, f"no bundle was written: {error}")
-            return replace(failure, circumstances=said)
-        return replace(failure, bundle=str(path.absolute()))
+        if shrink:
+            self.result.failures = [failure_of(trial, first)]  # in case of Ctrl-C
+            self._progress = Progress(self._progress.share, shrinking=True)
+            trial = self._reporter.shrunk(trial, shown)
+        elif diagnose:
+            trial = self._reporter.diagnosed(trial) or trial
+        findings = triage(self._op, trial).new
+        distinct = [each for each in findings if self._causes.add(Sighting(trial, each))]
+        self.result.failures = [self._reporter.bundled(trial, each) for each in distinct]
 
-    def _shrink(self, first: Trial, kind: Kind) -> Trial:
-        def margin(trial: Trial) -> float:
-            found = [one for one in triage(self._op, trial).new if one.kind == kind]
-            seen = (trial.mismatches.get(finding) for finding in found)
-            margins = (one.margin if one else _CLEAR_MARGIN for one in seen)
-            return min(_CLEAR_MARGIN, max(margins, default=0.0))
+    def _report_further(self, trial: Trial, *, shrink: bool) -> None:
+        for sighting in self._causes.sure_in(trial):
+            if not self._causes.is_new(sighting) or self._causes.is_full:
+                continue
+            if shrink:
+                sighting = self._shrunk_with_its_cause(sighting, self._causes.sure_in)
+            self._causes.add(sighting)
+            self.result.failures.append(self._reporter.bundled(sighting.trial, sighting.finding))
 
-        needed, trials = margin(first), {repr(first.sample.case): first}
+    def _report_held_back(self, sighting: Sighting, fault: Finding) -> None:
+        if not self._causes.is_new(sighting) or self._causes.is_full:
+            return
+        if not sighting.trial.fatal:
+            sighting = self._shrunk_with_its_cause(sighting, self._causes.new_in)
+        failure = self._reporter.bundled(sighting.trial, sighting.finding)
+        place = f" at {fault.source}" if fault.source else ""
+        doubt = f"the {fault.kind}{place} too, from which this may follow"
+        self.result.failures.append(replace(failure, circumstances=(*failure.circumstances, doubt)))
 
-        def fails(case: Case) -> bool:
-            if isolation.losses_to_avoid() and not isolation.pending():
-                return False
-            try:
-                trial = self._cases.run(case, Effort.HASTY)
-            except DeclarationError:  # the search goes by the failure that it has in hand
-                return False
-            if margin(trial) >= needed:
-                trials[repr(case)] = trial
-            return repr(case) in trials
+    def _shrunk_with_its_cause(
+        self, first: Sighting, sightings_in: Callable[[Trial], list[Sighting]]
+    ) -> Sighting:
+        def shown(trial: Trial) -> list[Finding]:
+            return [each.finding for each in sightings_in(trial) if each.has_the_cause_of(first)]
 
-        self._progress = Progress(self._progress.share, shrinking=True)
-        smallest = trials[repr(Shrinker(self._op, first.sample.case, fails).run())]
-        trial = self._diagnosed(smallest) or self._diagnosed(first) or first
-        # A kernel's config is no part of the failure if that shows with every other one tried.
-        picks = range(1, _OTHER_CONFIGS + 1) if trial.configs else ()
-        others = [replace(trial.sample.case, config=trial.sample.case.config + at) for at in picks]
-        if others and all(map(fails, others)):
-            changed = (trials[repr(one)].configs.items() - trial.configs.items() for one in others)
-            trial = replace(trial, any_config=frozenset().union(*map(dict, changed)))
-        # A cache keyed by address may have been hit by the allocator's chance. A bundle must not
-        # rely on that, so it always holds a call to make first.
-        if trial.sample.earlier is None and self._op.steps == 1 and not trial.sample.case.guarantee:
-            device = self._cases.platform.device
-            trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
-        return trial
+        trial = self._reporter.shrunk(first.trial, shown, Effort.DIAGNOSED, in_brief=True)
+        return Sighting(trial, shown(trial)[0])
 
     def _judge_workloads(self) -> None:
         result, ledger = self.result, self._ledger
@@ -340,6 +371,8 @@ class Search:
                 return
 
     def _dry_run(self) -> None:
+        if any(failure.finding.approximates for failure in self.result.failures):
+            return  # `advise` will run real cases.
         for trial in self._cases.dry_runs():
             self.result.workloads += not trial.unchecked
             if self._fails(trial, shrink=False):

@@ -19,6 +19,8 @@ class CheckSettings:
     arch: str = ""  # of the real GPUs
     leads: bool = True  # the op's first search, which tests declared guarantees hardest
     probes: bool = True  # if it leads, it also tries those that are not declared
+    goes_on: bool = True  # past a finding, to others that have another cause
+    strict: bool = False  # warnings are findings
     workloads: bool = True  # the values at the workloads are judged, and owed
     examples: int | None = None  # for each dtype; None: as many as the op's cost allows
     seed: int = 0
@@ -36,6 +38,6 @@ class CheckSettings:
     def from_options(cls, options: Mapping[str, Any], **resolved: Any) -> "CheckSettings":
         """`resolved` has the settings that take torch, or the machine, to work out."""
         plain: tuple[str, ...] = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
-        plain += ("memory_cap", "sanitize")
+        plain += ("memory_cap", "sanitize", "strict")
         resolved = {"only_that_gpu": "gpu" in options, **resolved}
         return cls(**{name: options[name] for name in plain if name in options}, **resolved)

@@ -14,7 +14,7 @@ from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 
-_MOST_TRIALS: Final = 200
+MOST_TRIALS: Final = 200
 _MOST_SECONDS: Final = 30.0
 _BISECTIONS: Final = 8
 
@@ -30,14 +30,15 @@ def _plainer_specs(count: int) -> Iterator[Callable[..., Any]]:
 
 
 class Shrinker:
-    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool]) -> None:
-        self._op, self._fails = op, fails
+    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool], most_trials: int) -> None:
+        self._op, self._fails, self._most_trials = op, fails, most_trials
         self.case = case
         self._tried = {repr(case): True}
         self._deadline = time.monotonic() + _MOST_SECONDS
 
     def run(self) -> Case:
-        self._try(Case(self.case.params, self.case.dtype, self.case.seed))
+        case = self.case
+        self._try(Case(case.params, case.dtype, case.seed, guarantee=case.guarantee))
         for _ in range(3):
             before = self.case
             self._params()
@@ -50,7 +51,7 @@ class Shrinker:
         """Keep `case` if it fails too."""
         key = repr(case)
         if key not in self._tried:
-            if len(self._tried) > _MOST_TRIALS or time.monotonic() > self._deadline:
+            if len(self._tried) > self._most_trials or time.monotonic() > self._deadline:
                 return False
             allowed = case.params is self.case.params or holds(self._op.where, case.params)
             self._tried[key] = allowed and self._fails(case)

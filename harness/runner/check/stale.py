@@ -1,15 +1,18 @@
 """Look everywhere for a known fault before calling its `kg.known` stale."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 import torch
 
+from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.gpus import targets_of
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Known, holds
+from kernelgauge.runner.check import beyond
 from kernelgauge.runner.check.cases import CaseRunner
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.trial.records import Trial
@@ -46,12 +49,24 @@ def search_for(
     ref: OpRef | None,
 ) -> KnownSearch:
     """Search `dtypes` in full, then compile as `bench` does. Other findings are passed over."""
-    runners = [CaseRunner(op, one, replace(settings, examples=None), beat, ref) for one in dtypes]
+    settings = replace(settings, examples=None)
+    runners = [CaseRunner(op, dtype, settings, beat, ref) for dtype in dtypes]
+    if settings.seed:  # A rare fault that the default seed shows is not gone for another's luck.
+        runners += [
+            CaseRunner(op, each, replace(settings, seed=0), beat, ref) for each in op.dtypes
+        ]
 
     def trials() -> Iterator[Trial]:
+        # It may be there for a warning, and those take few cases.
+        for runner in (CaseRunner(op, dtype, settings, beat, ref) for dtype in op.dtypes):
+            for question in beyond.questions(op, runner.openers):
+                with contextlib.suppress(DeclarationError):
+                    answers = beyond.answers(question, runner)
+                    yield from (trial for trial in answers if rule in triage(op, trial).known)
         for runner in runners:
             runner.expects_launch = rule.kind is Kind.FALLBACK
-            yield from (trial for trial, _ in runner.trials())
+            for trial, _ in runner.trials():
+                yield replace(trial, findings=(*trial.findings, *trial.warnings))
             yield from runner.guarantee_trials(early=False)
             for workload in runner.workloads() if settings.workloads else ():
                 yield from workload.trials()

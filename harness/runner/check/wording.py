@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.guarantees import CONSEQUENCES, SELDOM_HELD, Guarantee
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.runner.check.results import OpResult
 
 _WHERE = {"emulated": "emulated", "hardware": "on the GPU", "native": "on the CPU"}
 _MOST_LISTED = 8
+_MOST_CONDITIONS = 4
+_MOST_SPANS = 4
 
 
 def shorten(text: str) -> str:
@@ -39,13 +42,13 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
     return lines + (_labelled("  repro", failure.repro) if failure.repro else [])
 
 
-def line_ranges(lines: Sequence[SourceLine]) -> Iterator[str]:
+def line_ranges(lines: Sequence[SourceLine], most_spans: int | None = None) -> Iterator[str]:
     for file, group in itertools.groupby(lines, lambda line: line.file):
         spans = []
         for _, run in itertools.groupby(enumerate(group), lambda pair: pair[1].line - pair[0]):
             first, *rest = (line.line for _, line in run)
             spans.append(f"{first}-{rest[-1]}" if rest else str(first))
-        yield f"{file}:{', '.join(spans)}"
+        yield f"{file}:{_in_brief(spans, most_spans or len(spans))}"
 
 
 def headline(result: OpResult) -> str:
@@ -100,6 +103,49 @@ def _replayed(result: OpResult) -> list[str]:
     return [f"{ran}, with no new finding there"] * bool(count)
 
 
+def _lacks(result: OpResult) -> list[str]:
+    """JSON has them all. Where inputs that are not finite have a warning, that says more."""
+    lacking = [Guarantee(name) for name, holds in result.guarantees.items() if not holds]
+    warned = {warning.finding.subject for warning in result.warnings}
+    shown = (name for name in lacking if name in result.promised or name not in SELDOM_HELD)
+    return [f"{name}: {CONSEQUENCES[name]}" for name in shown if name not in warned]
+
+
+def _warning_text(warning: Failure) -> str:
+    case = ", ".join(filter(None, [warning.case, warning.dtype, *warning.circumstances]))
+    lines = [warning.finding.message, f"case: {case}"]
+    return "\n".join([*lines, f"repro: {warning.repro}"] if warning.repro else lines)
+
+
+def _in_brief(items: Sequence[str], most: int) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def _code_not_run(result: OpResult) -> list[str]:
+    """A few lines, however long the kernel is. JSON has the rest."""
+    branches = result.branches_never_compiled
+    spans: dict[str, dict[str, list[str]]] = {}  # by condition and file
+    for branch in branches:
+        spans.setdefault(branch.condition, {}).setdefault(branch.file, []).append(str(branch))
+    texts = []
+    for condition, files in list(spans.items())[:_MOST_CONDITIONS]:
+        places = [f"{file}:{_in_brief(own, _MOST_SPANS)}" for file, own in files.items()]
+        texts.append(f"if {condition} at {_in_brief(places, 1)}")
+    if others := list(spans)[_MOST_CONDITIONS:]:
+        texts.append(f"if {_in_brief(others, _MOST_CONDITIONS)}")
+    lines = [
+        line
+        for line in result.lines_never_reached
+        if not any(
+            each.file == line.file and each.first <= line.line <= each.last for each in branches
+        )
+    ]
+    if ranges := list(line_ranges(lines, _MOST_LISTED)):
+        texts.append(f"lines {_in_brief(ranges, 2)}")
+    return texts
+
+
 def _cuts(result: OpResult) -> list[str]:
     """The sizes of workloads that were judged only in part, since the memory cap allows no more."""
     cuts = (cut for workload in result.workloads_sliced for cut in workload.cuts)
@@ -113,7 +159,9 @@ def detail_lines(result: OpResult) -> list[str]:
         finding = failure.finding
         alike.setdefault((finding.kind, finding.subject, finding.source), []).append(failure)
     for first, *others in alike.values():
-        lines += failure_lines(first, [other.dtype for other in others])
+        lines += failure_lines(
+            first, [other.dtype for other in others if other.dtype != first.dtype]
+        )
     for failure in {failure.known: failure for failure in reversed(result.known)}.values():
         lines += _labelled("known", f"{failure.known} ({failure.finding.kind} at {failure.case})")
     sections: dict[str, Sequence[str]] = {
@@ -125,12 +173,12 @@ def detail_lines(result: OpResult) -> list[str]:
         more = [f"and {len(configs) - _MOST_LISTED} more"] * (len(configs) > _MOST_LISTED)
         sections |= {
             "unchecked": result.unchecked,
-            "warning": [warning.message for warning in result.warnings],
+            "warning": list(map(_warning_text, result.warnings)),
             "catches": _sharpness_lines(result),
             "keeps": _listed(name for name in result.promised if result.guarantees.get(name)),
-            "lacks": _listed(name for name, holds in result.guarantees.items() if not holds),
+            "lacks": _lacks(result),
             "not run": [
-                *(f"lines {span}" for span in line_ranges(result.lines_never_reached)),
+                *_code_not_run(result),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),
                 *more,
             ]

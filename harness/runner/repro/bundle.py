@@ -103,7 +103,9 @@ def strategies_of(op: Op) -> dict[str, str]:
     return {k: without_addresses(repr(v)) for k, v in specs if not isinstance(v, Size | tuple)}
 
 
-def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path) -> Path:
+def write_bundle(
+    op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path, prefix: str = ""
+) -> Path:
     encode, sample = Encoder(), trial.sample
     seen = trial.mismatches.get(finding)
     source, is_from_a_gpu = finding.source, platform.is_hardware and bool(sample.steps)
@@ -149,7 +151,7 @@ def write_bundle(op: Op, trial: Trial, finding: Finding, platform: Platform, fol
     content = safetensors.torch.save(encode.memories, header)
     if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
         raise OSError(f"it would take {len(content) >> 20:,} MiB")
-    name = f"{stem_of(op, sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{SUFFIX}"
+    name = f"{prefix}{stem_of(op, sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{SUFFIX}"
     write_atomically(folder / name, content)
     return folder / name
 

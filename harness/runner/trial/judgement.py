@@ -16,7 +16,7 @@ from kernelgauge.judge.allowance import as_numbers, distance
 from kernelgauge.judge.compare import Comparison
 from kernelgauge.judge.planted import Plant, plant_in, plant_in_numbers
 from kernelgauge.judge.shadows import WIDER
-from kernelgauge.model.findings import Cause, Finding, Kind
+from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.model.rounding import SIGNIFICANT_BITS
 from kernelgauge.runner.trial.bias_check import BiasCheck
@@ -240,9 +240,8 @@ class Judgement:
             return diagnosis.of_rounding(seen, bits, self._sizes)
         if seen.margin <= 1 and self._weighs_roundings and check.is_doubled(seen):
             if found := diagnosis.avoidable_rounding(seen, bits):
-                kind = Kind.GRADIENT if name in first.steps[step - 1].gradients else Kind.MISMATCH
                 message, source = found
-                self.warnings.append(Finding(kind, message, name, source, cause=Cause.ROUNDING))
+                self.warnings.append(Finding(Kind.ROUNDING, message, name, source))
         return seen
 
     def _may_be_native(self, step: int, seen: Comparison, exact: torch.Tensor) -> bool:

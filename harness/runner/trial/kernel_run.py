@@ -154,10 +154,10 @@ class KernelRun:
         """`trial`, with the launches and with whatever stopped the kernel."""
         error = self.error
         waived = [*self._session.waived_faults.values(), *self._known_strays]
-        first_of_kind = {fault.kind: finding_of(fault) for fault in reversed(waived)}
+        by_line = {(fault.kind, fault.source): finding_of(fault) for fault in reversed(waived)}
         trial = replace(
             trial,
-            findings=(*trial.findings, *first_of_kind.values()),
+            findings=(*trial.findings, *reversed(by_line.values())),
             called=not self._context_lost,
             fatal=bool(self._context_lost),
             error=error,

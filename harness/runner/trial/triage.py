@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from kernelgauge.model.errors import KernelFault, Unsupported, describe
-from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, Rejects, holds
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 
-_SILENT: Final = (
+# The faults after which a GPU goes on, and so the emulator can.
+SILENT: Final = (
     Kind.RACE,
     Kind.UNINITIALIZED,
     Kind.OUT_OF_BOUNDS,
@@ -37,9 +38,17 @@ def past_known_faults(op: Op, params: Mapping[str, object], platform: Platform) 
     """`platform`, with the calls going on after each known fault that would not stop a GPU."""
     rules = [rule for rule in op.known if holds(rule.when, params)]
     waived = {
-        kind: rule.reason for rule in rules for kind in _SILENT if rule.covers(Finding(kind, ""))
+        kind: rule.reason for rule in rules for kind in SILENT if rule.covers(Finding(kind, ""))
     }
-    return platform.emulating(waived=waived) if waived else platform
+    return (
+        platform.emulating(waived={**platform.emulation.waived, **waived}) if waived else platform
+    )
+
+
+def silent_findings(trial: Trial) -> tuple[Finding, ...]:
+    """Those that a user's call would not be told of. The others are ways of refusing a case."""
+    loud = {*SHOWN_BY_ANY_GPU, Kind.HANG} - {Kind.SHAPE}
+    return tuple(finding for finding in trial.findings if finding.kind not in loud)
 
 
 def triage(op: Op, trial: Trial) -> Triage:

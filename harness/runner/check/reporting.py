@@ -1,0 +1,97 @@
+"""Turn a search's failing trial into what a person is shown: shrunk, diagnosed and bundled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from kernelgauge.generate.build import build_earlier
+from kernelgauge.model.case import Case
+from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.findings import Finding
+from kernelgauge.model.guarantees import Guarantee
+from kernelgauge.model.op import Op
+from kernelgauge.model.status import Failure
+from kernelgauge.runner.check.cases import CaseRunner
+from kernelgauge.runner.check.earlier import recipe_of
+from kernelgauge.runner.check.shrink import MOST_TRIALS, Shrinker
+from kernelgauge.runner.process import isolation
+from kernelgauge.runner.repro.bundle import write_bundle
+from kernelgauge.runner.trial.failures import failure_of
+from kernelgauge.runner.trial.judgement import Effort
+from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.triage import triage
+
+_OTHER_CONFIGS: Final = 3  # that a failure is tried with, to learn whose config it needs
+# Shrinking keeps this many times the allowance, so that the case fails on other machines too.
+_CLEAR_MARGIN: Final = 2.0
+_TRIALS_IN_BRIEF: Final = 30  # for a warning, and for each cause after the first
+
+Shown = Callable[[Trial], Sequence[Finding]]  # those of a trial's findings that are meant
+
+
+class Reporter:
+    def __init__(self, op: Op, cases: CaseRunner, bundles: Path) -> None:
+        self._op, self._cases, self._bundles = op, cases, bundles
+
+    def diagnosed(self, trial: Trial) -> Trial | None:
+        """Wrong values judged once more, with all care. None if they pass then."""
+        if trial.varies or not (
+            trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS
+        ):
+            return trial
+        again = self._cases.run(trial.sample, Effort.DIAGNOSED)
+        return again if triage(self._op, again).new else None
+
+    def bundled(self, trial: Trial, finding: Finding, *, is_warning: bool = False) -> Failure:
+        """A bundle that cannot be written loses nothing else. No later search replays a warning."""
+        failure, platform = failure_of(trial, finding), self._cases.platform
+        if not (finding.needs_sanitizer or is_warning):
+            failure = replace(failure, recipe=recipe_of(self._op, trial))
+        prefix = "warning-" if is_warning else ""
+        try:
+            path = write_bundle(self._op, trial, finding, platform, self._bundles, prefix)
+        except OSError as error:
+            said = (*failure.circumstances, f"no bundle was written: {error}")
+            return replace(failure, circumstances=said)
+        return replace(failure, bundle=str(path.absolute()))
+
+    def shrunk(
+        self, first: Trial, shown: Shown, effort: Effort = Effort.HASTY, *, in_brief: bool = False
+    ) -> Trial:
+        """The smallest trial that still has such findings. Each try is judged with `effort`."""
+
+        def margin(trial: Trial) -> float:
+            seen = (trial.mismatches.get(finding) for finding in shown(trial))
+            margins = (each.margin if each else _CLEAR_MARGIN for each in seen)
+            return min(_CLEAR_MARGIN, max(margins, default=0.0))
+
+        needed, trials = margin(first), {repr(first.sample.case): first}
+
+        def fails(case: Case) -> bool:
+            if isolation.losses_to_avoid() and not isolation.pending():
+                return False
+            try:
+                trial = self._cases.run(case, effort)
+            except DeclarationError:  # the search goes by the failure that it has in hand
+                return False
+            if margin(trial) >= needed:
+                trials[repr(case)] = trial
+            return repr(case) in trials
+
+        most = _TRIALS_IN_BRIEF if in_brief else MOST_TRIALS
+        smallest = trials[repr(Shrinker(self._op, first.sample.case, fails, most).run())]
+        diagnosed = (self.diagnosed(each) for each in (smallest, first))
+        trial = next((each for each in diagnosed if each and shown(each)), first)
+        # A kernel's config is no part of the failure if that shows with every other one tried.
+        picks = range(1, _OTHER_CONFIGS + 1) if trial.configs else ()
+        others = [replace(trial.sample.case, config=trial.sample.case.config + at) for at in picks]
+        if others and all(map(fails, others)):
+            changed = (trials[repr(one)].configs.items() - trial.configs.items() for one in others)
+            trial = replace(trial, any_config=frozenset().union(*map(dict, changed)))
+        # A cache keyed by address may have been hit by the allocator's chance. A bundle must not
+        # rely on that, so it always holds a call to make first.
+        if trial.sample.earlier is None and self._op.steps == 1 and not trial.sample.case.guarantee:
+            device = self._cases.platform.device
+            trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
+        return trial
