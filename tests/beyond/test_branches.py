@@ -14,7 +14,7 @@ from kernelgauge.runner.check.wording import detail_lines
 def _helper(x, NEGATE: tl.constexpr):
     if NEGATE:
         x = x * -1
-    return x
+    return x + 0.0
 
 
 @triton.jit

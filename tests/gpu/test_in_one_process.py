@@ -60,6 +60,11 @@ def test_an_assertion_does_not_fail_for_what_the_fake_gpu_lacks(ops):
 def test_the_emulation_leaves_no_host_tensor_in_a_cache(ops):
     kg.assert_matches(ops.on_its_own_device, lambda x: x * 2, inputs(), guarantees=["any_device"])
     assert ops.twos(torch.device("cuda", 0)).is_cuda
+    ops.twos.cache_clear()
+    last = torch.device("cuda", torch.cuda.device_count() - 1)
+    with torch.cuda.device(last):
+        kg.assert_matches(ops.with_cached_table, lambda x: x * 2, inputs())
+    assert ops.twos(torch.device("cuda", 0)).is_cuda
 
 
 @triton.jit

@@ -15,6 +15,7 @@ from kernelgauge.model.declare import FixedInputs, op
 from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import most_like
+from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, holds
 from kernelgauge.runner.check.approximation import with_advice
@@ -162,6 +163,8 @@ def _trials(
         trial = run_sample(declared, sample, platform, effort=Effort.DIAGNOSED)
         ledger.add_guarantee(trial)
         yield trial
-        if platform.is_hardware and not trial.fatal:
+        # The fake GPU's second device must not share the op's caches with a real one.
+        had_two_gpus = guarantee is Guarantee.ANY_DEVICE and not trial.moot
+        if platform.is_hardware and not (trial.fatal or had_two_gpus):
             beside.add_guarantee(second := second_opinion(declared, sample, platform, elements))
             yield second

@@ -74,7 +74,7 @@ def questions(op: Op, openers: Sequence[Case]) -> Iterator[Question]:
             [case_for(_NONFINITE, op, _with_other_choices(op, bases[0], n), at) for n, at in turns]
         )
     for name, spec in op.params.items():
-        cases = []
+        cases: list[Case] = []
         for turn, value in enumerate(integers_near(spec) if isinstance(spec, tuple) else ()):
             varied = (_with_other_choices(op, base, turn) for base in bases)
             tried = (replace(base, params={**base.params, name: value}) for base in varied)

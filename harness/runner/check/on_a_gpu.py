@@ -11,7 +11,7 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import Unsupported, UsageError
-from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Kind
+from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Cause, Kind
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check.results import Review
@@ -63,6 +63,7 @@ def review(op: Op, failure: Failure, content: bytes, settings: CheckSettings) ->
 
 
 def _would_show_on_a_gpu(bundle: Bundle) -> bool:
-    if bundle.seen is not None and bundle.seen.needs_exact_run:
+    # With no reference, only an exact run judges a gradient, and leaves no values to store.
+    if bundle.seen.needs_exact_run if bundle.seen else bundle.finding.cause is Cause.LOGIC:
         return False
     return bundle.finding.kind in {*SHOWN_BY_ANY_GPU, *_IN_THE_VALUES, Kind.HANG}

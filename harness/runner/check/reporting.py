@@ -14,7 +14,7 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check.cases import CaseRunner
 from kernelgauge.runner.check.earlier import recipe_of
-from kernelgauge.runner.check.shrink import MOST_TRIALS, Shrinker
+from kernelgauge.runner.check.shrink import Shrinker
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
@@ -25,7 +25,6 @@ from kernelgauge.runner.trial.triage import triage
 _OTHER_CONFIGS: Final = 3  # that a failure is tried with, to learn whose config it needs
 # Shrinking keeps this many times the allowance, so that the case fails on other machines too.
 _CLEAR_MARGIN: Final = 2.0
-_TRIALS_IN_BRIEF: Final = 30  # for a warning, and for each cause after the first
 
 Shown = Callable[[Trial], Sequence[Finding]]  # those of a trial's findings that are meant
 
@@ -79,8 +78,7 @@ class Reporter:
                 trials[repr(case)] = trial
             return repr(case) in trials
 
-        most = _TRIALS_IN_BRIEF if in_brief else MOST_TRIALS
-        smallest = trials[repr(Shrinker(self._op, first.sample.case, fails, most).run())]
+        smallest = trials[repr(Shrinker(self._op, first.sample.case, fails, in_brief).run())]
         diagnosed = (self.diagnosed(each) for each in (smallest, first))
         trial = next((each for each in diagnosed if each and shown(each)), first)
         # A kernel's config is no part of the failure if that shows with every other one tried.

@@ -14,7 +14,8 @@ from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 
-MOST_TRIALS: Final = 200
+_MOST_TRIALS: Final = 200
+_TRIALS_IN_BRIEF: Final = 30  # for a warning, and for each cause after the first
 _MOST_SECONDS: Final = 30.0
 _BISECTIONS: Final = 8
 
@@ -30,8 +31,9 @@ def _plainer_specs(count: int) -> Iterator[Callable[..., Any]]:
 
 
 class Shrinker:
-    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool], most_trials: int) -> None:
-        self._op, self._fails, self._most_trials = op, fails, most_trials
+    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool], in_brief: bool) -> None:
+        self._op, self._fails = op, fails
+        self._most_trials = _TRIALS_IN_BRIEF if in_brief else _MOST_TRIALS
         self.case = case
         self._tried = {repr(case): True}
         self._deadline = time.monotonic() + _MOST_SECONDS

@@ -88,6 +88,9 @@ class HostSample:
         """`elements` are those that the reference touches. Raises Unsupported."""
         if elements > _MOST_ELEMENTS:
             raise Unsupported("it is too large to emulate")
+        if on_gpu.device.index or torch.cuda.current_device():
+            # The fake GPU is cuda:0, so the caches of that device would be given host tensors.
+            raise Unsupported("it is not on cuda:0")
         writers = watched(op, [sample], on_gpu)
         if writers.met_native_code:
             raise Unsupported("it runs native code")
