@@ -246,6 +246,7 @@ def test_pytest_benchmark_gets_the_samples_only_when_asked(pytester, monkeypatch
 
 
 @pytest.mark.gpu
+@pytest.mark.real_card
 def test_a_bundled_op_on_the_card():
     settings = BenchSettings(device="cuda", targets=(), processes=1, workloads=("rows=16384",))
     run = bench(discover(["rms_norm"]), settings)

@@ -84,6 +84,12 @@ def test_autocast():
     probabilities.sum().backward()
 
 
+def test_a_compiled_function_runs_forward_and_backward():
+    x = torch.full((4,), 3.0, device="cuda", requires_grad=True)
+    torch.compile(lambda x: (x * x).sum(), fullgraph=True)(x).backward()
+    assert x.grad.tolist() == [6] * 4
+
+
 def test_a_kernel_takes_pinned_memory_and_no_other_host_memory():
     out = torch.empty(4, device="cuda")
     pinned = torch.ones(4).pin_memory()

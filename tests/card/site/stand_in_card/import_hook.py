@@ -7,7 +7,7 @@ from types import ModuleType
 
 # Each part has the functions `before_import` and `after_import`, or one of them.
 _PARTS = {
-    "torch": "stand_in_card.library",
+    "torch": "stand_in_card.torch_core",
     "torch.cuda": "stand_in_card.torch_cuda",
     "triton": "stand_in_card.triton_launch",
 }

@@ -4,7 +4,7 @@ import ctypes
 import os
 from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p, py_object
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 Callback = ctypes.CFUNCTYPE(None)
 
@@ -44,15 +44,10 @@ _SIGNATURES = {
 card = SimpleNamespace()
 
 
-def before_import(torch: ModuleType) -> None:
-    """Load the library. torch looks for its CUDA hooks only once, so they must be there first."""
-    ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_python.so"))
+def load(torch_folder: Path) -> None:
+    ctypes.CDLL(str(torch_folder / "lib" / "libtorch_python.so"))
     library = ctypes.PyDLL(os.environ["STAND_IN_CARD_LIBRARY"])
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(library, f"card_{name}")
         function.restype, function.argtypes = result, parameters
         setattr(card, name, function)
-
-
-def after_import(torch: ModuleType) -> None:
-    torch.backends.cuda.is_built = lambda: card.is_visible()

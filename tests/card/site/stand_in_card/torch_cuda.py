@@ -79,17 +79,6 @@ def _do_nothing(*arguments: Any) -> None:
     pass
 
 
-def _new_storage(cls: type, *arguments: Any, **options: Any) -> Any:
-    """A CPU build's constructor does not know the card's allocator, but its tensors do."""
-    device = options.get("device")
-    if device is None or torch.device(device).type != "cuda":
-        return _C.StorageBase.__new__(cls, *arguments, **options)
-    content = arguments[0] if arguments else 0
-    make = torch.empty if isinstance(content, int) else torch.tensor
-    with _C._DisableTorchDispatch():
-        return make(content, dtype=torch.uint8, device=device).untyped_storage()
-
-
 def before_import(cuda: ModuleType) -> None:
     vars(_C).update(
         _cudart=SimpleNamespace(
@@ -124,7 +113,6 @@ def before_import(cuda: ModuleType) -> None:
 
 
 def after_import(cuda: ModuleType) -> None:
-    torch.UntypedStorage.__new__ = staticmethod(_new_storage)
     uuids = [f"GPU-{identity.uuid_of(index)}" for index in range(identity.COUNT)]
     vars(cuda).update(
         _get_device_properties=_properties,
