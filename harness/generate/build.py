@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from kernelgauge import bridge
+from kernelgauge.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.layouts import lay_out, overlaps_itself
 from kernelgauge.generate.make import Make
@@ -58,7 +59,12 @@ def written_inputs(op: Op, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]
 def _call_builder(op: Op, params: Mapping[str, Any], make: Make) -> dict[str, Any]:
     seed = int(np.random.default_rng([*make._seed, make.step]).integers(1 << 62))
     try:
-        with seeded(seed, make.device), torch.enable_grad(), bridge.default_device(make.device):
+        with (
+            seeded(seed, make.device),
+            torch.enable_grad(),
+            bridge.default_device(make.device),
+            raising_as_on_a_cpu(make.device),
+        ):
             inputs = op.builder(make, **params)
     except Unsupported:
         raise

@@ -13,6 +13,7 @@ import torch
 
 from kernelgauge.dispatch.mode import DispatchMode
 from kernelgauge.dispatch.operators import Operator, flat, operator
+from kernelgauge.dispatch.value_checks import check_values
 from kernelgauge.emulator.exact import BitCasts
 from kernelgauge.judge.shadows import WIDER, Shadow, Shadows, elements_of, has_shadow
 from kernelgauge.model.errors import KernelFault, Unsupported, describe, is_out_of_memory
@@ -62,6 +63,7 @@ def _attempt(
     """Call an operator that may refuse float64. What it wrote to a shadow is replaced later."""
     saved = [(tensor, tensor.clone()) for tensor in written if not has_shadow(tensor)]
     try:
+        check_values(func, args, kwargs)
         return func(*args, **kwargs)
     except Exception as error:
         if is_out_of_memory(error):
@@ -146,6 +148,7 @@ class Oracle(DispatchMode):
                 if isinstance(error, KernelFault | Unsupported) or is_out_of_memory(error):
                     raise
                 raise Unsupported(f"the oracle failed on {func} with {describe(error)}") from error
+        check_values(func, args, kwargs)
         result = func(*args, **kwargs)
         if widens:
             self.not_widened.add(str(func))

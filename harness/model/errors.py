@@ -69,6 +69,10 @@ class NoMemory(Unsupported):
     """The machine lacks the memory for a case, which says nothing of the kernel."""
 
 
+class ContextLost(Unsupported):
+    """Nothing more can run on the card in this process."""
+
+
 class NoSuchDevice(Unsupported, RuntimeError):
     """The code asks for a GPU that the machine lacks. It may catch that as CUDA's own error."""
 

@@ -11,7 +11,6 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.call import differentiable
-from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
@@ -29,6 +28,7 @@ from kernelgauge.runner.trial.guarantees import case_for, run_sample
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.kernel_run import unchecked_for
 from kernelgauge.runner.trial.ledger import Ledger
+from kernelgauge.runner.trial.lost_context import guarded_sample
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
@@ -108,7 +108,7 @@ class CaseRunner:
 
         def build_and_judge() -> Trial:
             try:
-                sample = build_sample(op, case, device) if isinstance(source, Case) else source
+                sample = guarded_sample(op, case, device) if isinstance(source, Case) else source
             except Unsupported as error:
                 trial = unchecked_for(Trial(Sample(case, [])), error)
                 return replace(trial, unchecked=f"the builder could not run: {error}")

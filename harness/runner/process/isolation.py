@@ -25,7 +25,7 @@ _CRASHES_PER_HANG: Final = 6
 class Lost:
     """Why a worker gave no result."""
 
-    kind: Kind  # CRASH, HANG or DEVICE_ASSERT; EXCEPTION if the job raised
+    kind: Kind  # CRASH, HANG or DEVICE_ASSERT; EXCEPTION if the job or the declaration raised
     message: str
     key: str | None = None  # of the guard that it was under
     out_of_memory: bool = False  # it got SIGKILL, as Linux sends when no memory is left
@@ -85,6 +85,10 @@ def loss_at(key: str) -> Lost | None:
     return _link.losses.get(key)
 
 
+def lost_keys() -> list[str]:
+    return list(_link.losses)
+
+
 def pending() -> Lost | None:
     """The loss that this worker was started for, until the job has got back to it."""
     key = next(reversed(list(_link.losses)), None)
@@ -141,3 +145,9 @@ def abandon(lost: Lost) -> None:
     if _link.send is not None:
         _link.send(Done(lost))
         os._exit(1)
+
+
+def start_again(key: str, lost: Lost) -> None:
+    """End this worker. In the next one, `loss_at(key)` returns `lost`."""
+    with guard(key):
+        abandon(lost)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
-from kernelgauge.generate.build import build_sample
 from kernelgauge.judge.allowance import as_numbers, ulp
 from kernelgauge.judge.bias import FEWEST_ELEMENTS, Elements, ErrorFit, Shape
 from kernelgauge.judge.compare import Comparison
@@ -18,6 +17,7 @@ from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.expectation import Expectation, tolerance_of
 from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.lost_context import guarded_sample, stops_the_trial
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import numbers_of
 
@@ -98,7 +98,7 @@ class BiasCheck:
             other = Case(case.params, case.dtype, (case.seed + index) % (1 << 32))
             other = replace(other, config=case.config, frozen=case.frozen, unused=case.unused)
             with contextlib.suppress(DeclarationError):
-                sample = build_sample(op, other, platform.device)
+                sample = guarded_sample(op, other, platform.device)
                 expectation = Expectation(op, sample, platform.device)
                 if seen.name not in expectation.exact[step - 1].values:
                     return
@@ -109,8 +109,10 @@ class BiasCheck:
                 try:
                     with isolation.guard(self._key):
                         steps, _ = fresh_run(op, expectation.sample, platform)
-                except Exception:  # the search has cases of its own to find that
-                    return
+                except Exception as error:
+                    if stops_the_trial(error, platform.device):
+                        raise
+                    return  # the search has cases of its own to find that
                 actual = numbers_of(steps, step, seen.name, expected)
                 own = numbers_of(expectation.reference, step, seen.name, expected)
                 if actual is not None and own is not None:

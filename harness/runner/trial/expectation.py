@@ -1,5 +1,6 @@
 """What the reference says of a sample, and how much room it leaves."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Final
 
 import torch
 
+from kernelgauge.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, tensors
 from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.judge.allowance import (
@@ -34,6 +36,12 @@ from kernelgauge.model.errors import (
 from kernelgauge.model.op import Op, format_params
 from kernelgauge.model.options import Tolerance
 from kernelgauge.model.tree import names_output
+from kernelgauge.runner.trial.lost_context import (
+    is_context_lost,
+    losses_to,
+    outliving_asserts,
+    require_context,
+)
 from kernelgauge.runner.trial.noisy_runs import NoisyRuns
 from kernelgauge.runner.trial.sides import Outputs, Side, carry, numbers_of
 
@@ -43,6 +51,8 @@ _ROUNDS: Final = ((1, 0.5), (4, 0.75), (16, 1.0), (64, 1.0))
 _SURE_RUNS: Final = 16
 _FEW_WRONG: Final = 0.01
 _NOISY: Final = 0.05  # of a result's size: more than a few exaggerated roundings to bfloat16 make
+_NOISY_RUN: Final = "a noisy run of the reference"
+_MOST_NOISY_LOSSES: Final = 3  # workers that a job may lose to device asserts in noisy runs
 
 
 def tolerance_of(op: Op, name: str) -> Tolerance:
@@ -68,7 +78,7 @@ class Expectation:
             self.reference = self._run_plain()
         except DeclarationError:
             # A reference that calls `.view()` is still right about the values.
-            if (plain := _contiguous(sample)) is None:
+            if is_context_lost(device) or (plain := _contiguous(sample)) is None:
                 raise
             self._own, self._contiguous = plain, True
             self.reference = self._run_plain()
@@ -90,9 +100,23 @@ class Expectation:
         place = f" for {params}" if params else ""
         return DeclarationError(f"the reference raised{how}{place}: {describe(error)}")
 
+    @contextlib.contextmanager
+    def _blaming_the_reference(self, who: str, how: str, run: int = 0) -> Iterator[None]:
+        """`who`, `how` and `run` tell the runs of one sample apart."""
+        device = self._device
+        with outliving_asserts(device, who, (self._op.name, self.sample.case, how, run)):
+            try:
+                yield
+                if device.type == "cuda":
+                    torch.cuda.synchronize(device)
+            except (DeclarationError, Unsupported):
+                raise
+            except Exception as error:
+                raise self._fault(error, how) from error
+
     def _run_plain(self) -> list[Outputs]:
         """For a `resync` case this also writes the reference's state into each step's inputs."""
-        try:
+        with self._blaming_the_reference("the reference", ""), raising_as_on_a_cpu(self._device):
             halves_on_cpu = self._device.type == "cpu" and self.sample.case.dtype.itemsize == 2
             side = self._side(QuickProducts() if halves_on_cpu else None)
             if not self.sample.case.resync:
@@ -104,22 +128,20 @@ class Expectation:
                     steps[at + 1] = carry(self._op, steps[at + 1], runs[-1].inputs)
             self.sample = self._own = replace(self._own, steps=steps)
             return runs
-        except (DeclarationError, Unsupported):
-            raise
-        except Exception as error:
-            raise self._fault(error, "") from error
 
-    def run(self, oracle: Oracle) -> list[Outputs]:
-        """The reference's outputs at each step, under `oracle`."""
-        try:
+    def run(self, oracle: Oracle, who: str = "the reference", index: int = 0) -> list[Outputs]:
+        """The reference's outputs at each step, under `oracle`, which checks values itself."""
+        # The first loss has shown that the reference has an asserting operator with no check.
+        on_host: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if who == _NOISY_RUN and losses_to(who):
+            on_host = raising_as_on_a_cpu(self._device, tries_all=True)
+        with self._blaming_the_reference(who, " in float64", index), on_host:
             return self._side(oracle).run(carried=not self.sample.case.resync)
-        except (DeclarationError, Unsupported):
-            raise
-        except Exception as error:
-            raise self._fault(error, " in float64") from error
 
     def noisy_run(self, precision: str | None, for_integers: bool, index: int) -> list[Outputs]:
         """Empty if the noise made the reference raise."""
+        if _has_given_up_noise():
+            return []
         # Real rounding can leave a row exactly constant, and a norm's gradient then explodes.
         # Exaggerated errors never do, so some of the last runs have errors of the real size.
         case, true_size = self.sample.case, index >= _SURE_RUNS and index % 2 == 0
@@ -127,8 +149,9 @@ class Expectation:
             case.seed + index, case.dtype, precision, true_size=true_size, spares_exact=for_integers
         )
         try:
-            return self.run(NoisyOracle(draw))
+            return self.run(NoisyOracle(draw), _NOISY_RUN, index)
         except DeclarationError:  # the noise tripped an assertion of the reference's
+            require_context(self._device)
             return []
 
     def _noisy_runs(self, step: int, name: str) -> NoisyRuns:
@@ -200,7 +223,16 @@ class Expectation:
                 break
             if count == _SURE_RUNS and not _may_be_a_rare_event(comparison, room.noise):
                 break
+        if comparison.margin > 1 and most_runs is None and _has_given_up_noise():
+            raise Unsupported(
+                f"rounding may explain the error in {name}, but the noisy runs that would tell "
+                "keep tripping a device assert in the reference"
+            )
         return replace(comparison, is_measured=count > 0)
+
+
+def _has_given_up_noise() -> bool:
+    return losses_to(_NOISY_RUN) >= _MOST_NOISY_LOSSES
 
 
 def _may_be_a_rare_event(comparison: Comparison, noise: float) -> bool:

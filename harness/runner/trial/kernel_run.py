@@ -23,6 +23,7 @@ from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.bands import Bands, Fills
+from kernelgauge.runner.trial.lost_context import require_context
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.sides import Outputs, Side, carry, refill
@@ -80,6 +81,7 @@ class KernelRun:
     def recording(self) -> Iterator[None]:
         """One session for all steps, so that an autotuner keeps its choice between them."""
         case, platform = self.sample.case, self._platform
+        require_context(platform.device)
         tuning = bridge.Tuning(pick=case.config, first_call=case.first_call)
         with bridge.session(
             platform.device, platform.gpu_for(self._op), tuning, platform.emulation

@@ -17,6 +17,7 @@ from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.runner.trial.bands import Fills, all_with
 from kernelgauge.runner.trial.kernel_run import KernelRun
+from kernelgauge.runner.trial.lost_context import is_context_lost, stops_the_trial
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import triage
@@ -65,10 +66,14 @@ class Repeats:
         with kernel.recording():
             for _ in kernel.calls():
                 pass
+        if kernel.error is not None and stops_the_trial(kernel.error, self.platform.device):
+            raise kernel.error
         return kernel.error is not None
 
     def is_stopped_by_bands(self) -> bool:
         """For a kernel that has raised. A storage between bands cannot grow, for one thing."""
+        if is_context_lost(self.platform.device):
+            return False
         return not self._raises(None) and self._raises(all_with(Fill.NAN))
 
     def stray_read(self, names: Sequence[str], fills: tuple[Fill, Fill]) -> Iterator[Finding]:
@@ -107,6 +112,8 @@ def repeated(op: Op, first: Trial, repeats: Repeats, judge: Callable[..., Trial]
     """Other bits are a finding if they are wrong, come from a stray read, or break a promise."""
     for fill in _further_fills(first.sample, repeats.platform):
         again = judge(kernel := repeats.run(all_with(fill)), first.values)
+        if again.fatal or again.out_of_memory:
+            return again
         name = difference(first.values, again.values)
         if not (name or again.error):
             continue

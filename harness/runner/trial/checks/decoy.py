@@ -14,7 +14,7 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.bridge.modes.skipping import Reads, TooManyLaunches, skipping_launches
-from kernelgauge.generate.build import build_sample
+from kernelgauge.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import first_difference, tensors
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
@@ -22,6 +22,12 @@ from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.lost_context import (
+    guarded_sample,
+    outliving_asserts,
+    require_context,
+    stops_the_trial,
+)
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import CallRecord
 from kernelgauge.runner.trial.sides import Outputs, Side
@@ -60,11 +66,17 @@ def _skipped(
     device, tuning = platform.device, bridge.Tuning(sample.case.config)
     try:
         with (
+            # One assert on unwritten values shows for all cases that the op reads them.
+            outliving_asserts(device, "a call with no launches", op.name),
             isolation.guard(key),
+            raising_as_on_a_cpu(device),
             skipping_launches(device, platform.gpu_for(op), tuning, 2 * launches) as mode,
         ):
             [outputs] = Side(op, op.kernel, _forward_only(sample), device, Reads(mode)).run()
-    except (Exception, SystemExit, TooManyLaunches):
+    except (Exception, SystemExit, TooManyLaunches) as error:
+        if stops_the_trial(error, device):
+            raise
+        require_context(device)
         return _Skipped(is_same=False)
     is_returned = mode.holds_unwritten(list(tensors(outputs.live).values()))
     is_same = first_difference(_results(outputs), real) is None
@@ -78,13 +90,16 @@ def _keeps_its_bits(op: Op, case: Case, platform: Platform) -> bool | None:
     key = without_addresses(f"{op.name} for its launches {case}")
     if isolation.loss_at(key):
         return None
+    device = platform.device
     try:
-        sample = _forward_only(build_sample(op, case, platform.device))
-        other = _forward_only(build_sample(op, replace(case, seed=case.seed + 1), platform.device))
+        sample = _forward_only(guarded_sample(op, case, device))
+        other = _forward_only(guarded_sample(op, replace(case, seed=case.seed + 1), device))
         with isolation.guard(key):
             [outputs], launches = fresh_run(op, sample, platform)
             fresh_run(op, other, platform)  # No buffer that the op keeps may still hold the result.
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        if stops_the_trial(error, device):
+            raise
         return None
     if not launches:
         return None

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from kernelgauge.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import private_copy
 from kernelgauge.model.errors import (
     DeclarationError,
@@ -16,12 +17,18 @@ from kernelgauge.model.errors import (
 )
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
+from kernelgauge.runner.trial.lost_context import outliving_asserts
 from kernelgauge.runner.trial.records import CallRecord
 from kernelgauge.runner.trial.sides import carry
 
 
 def check(record: CallRecord) -> Iterator[Finding]:
-    return broken_properties(record.op, record.outputs.result, record.outputs.inputs, record.before)
+    op, outputs, device = record.op, record.outputs, record.platform.device
+    if op.properties:
+        subject = (op.name, record.sample.case, record.step)
+        with outliving_asserts(device, "a property", subject), raising_as_on_a_cpu(device):
+            found = list(broken_properties(op, outputs.result, outputs.inputs, record.before))
+        yield from found
 
 
 def broken_properties(
