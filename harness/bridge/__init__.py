@@ -9,6 +9,7 @@ from kernelgauge.bridge.guard_bands import Fill, GuardBands
 from kernelgauge.bridge.launch_mode import cuda_is_faked
 from kernelgauge.bridge.memory import unwritten
 from kernelgauge.bridge.modes.banding import Banding
+from kernelgauge.bridge.modes.capturing import capturing
 from kernelgauge.bridge.modes.contexts import (
     cuda_module,
     default_device,
@@ -51,6 +52,7 @@ __all__ = [
     "Session",
     "SourceEdit",
     "Tuning",
+    "capturing",
     "cuda_is_faked",
     "cuda_module",
     "default_device",

@@ -9,6 +9,7 @@ from statistics import median
 
 import torch
 
+from kernelgauge import bridge
 from kernelgauge.timing.clock import TimedCall, no_collection
 from kernelgauge.timing.roofline import Roofline
 from kernelgauge.timing.telemetry import reading_state
@@ -104,7 +105,7 @@ class CudaClock:
         `prepare` is captured too, on the same stream and pool: autograd runs a backward pass on
         the stream of its forward pass, and reads the tensors that this saved.
         """
-        home, stream = torch.cuda.current_stream(), torch.cuda.Stream()
+        stream = torch.cuda.Stream()
         before, timed = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         pool = torch.cuda.graph_pool_handle()
         torch.cuda.synchronize()
@@ -114,15 +115,14 @@ class CudaClock:
                 with torch.cuda.stream(stream):  # libraries set up workspaces per stream
                     trial.prepare()
                     trial.run()
-                with torch.cuda.graph(before, pool=pool, stream=stream):
+                with bridge.capturing(before, pool, stream):
                     self._flush[:1].zero_()  # so that only the timed graph can be empty
                     trial.prepare()
-                with torch.cuda.graph(timed, pool=pool, stream=stream):
+                with bridge.capturing(timed, pool, stream):
                     result = trial.run()
         except Exception:  # libraries refuse a capture in many ways
             return None
         finally:
-            torch.cuda.set_stream(home)  # a failed capture leaves its own stream current
             torch.cuda.synchronize()
         if any("Graph is empty" in str(warning.message) for warning in caught):
             return None  # the trial launched on another stream, so nothing was captured

@@ -56,14 +56,15 @@ class _Graphs:
         self.inputs = inputs  # a graph does not keep them alive
         call = Call(op, inputs)
         self.forward, self.backward = cuda.CUDAGraph(), cuda.CUDAGraph()
-        with cuda.graph(self.forward):
+        pool = cuda.graph_pool_handle()
+        with bridge.capturing(self.forward, pool):
             self.result = call.forward(op.kernel)
         self.ends = _ends(self.result) if call.leaves else []
         self.upstream = [
             torch.zeros(end.shape, dtype=end.dtype, device=end.device) for end in self.ends
         ]
         if self.ends:
-            with cuda.graph(self.backward, pool=self.forward.pool()):
+            with bridge.capturing(self.backward, pool):
                 self.gradients = call.backward(self.ends, self.upstream)
 
 
