@@ -79,7 +79,8 @@ class _PatchGroups:
     """Every group of patches, each switched on only while the current launch mode needs it."""
 
     def __init__(self) -> None:
-        self.always = Patches([*launch_hooks(), COMPLETE_KEY, *factories.allocating_methods()])
+        hooks = launch_hooks(_suspended)
+        self.always = Patches([*hooks, COMPLETE_KEY, *factories.allocating_methods()])
         self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
         self.autograd_thread = Patches(engine_patches())
         self.addresses = Patches(tensor_api.address_watch())
@@ -129,6 +130,18 @@ class _PatchGroups:
 
 
 _patch_groups = functools.cache(_PatchGroups)
+
+
+@contextlib.contextmanager
+def _suspended() -> Iterator[None]:
+    modes = STACK[:]
+    STACK.clear()
+    try:
+        _patch_groups().set_for(None)
+        yield
+    finally:
+        STACK[:] = modes
+        _patch_groups().set_for(STACK[-1] if STACK else None)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from triton.runtime.jit import JITCallable, JITFunction
 
 from kernelgauge.bridge.fake_cuda.patching import Patch, without_overrides
 from kernelgauge.bridge.launch_mode import STACK, current
+from kernelgauge.bridge.modes.torch_launches import is_part_of_an_operator
 from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.dispatch.tracing import untraced
 from kernelgauge.model.errors import UsageError
@@ -27,19 +28,30 @@ _real_autotuned_run = Autotuner.run
 _real_cache_key = JITCallable.cache_key
 _real_make_ir = ASTSource.make_ir
 
-
-@untraced
-def _run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    if not STACK:  # a reference to `kernel.run` outlived the launch mode
-        return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
-    return STACK[-1].launch(KernelCall(function, grid, args, kwargs, warmup))
+_Suspend = Callable[[], contextlib.AbstractContextManager[None]]
 
 
-@untraced
-def _autotuned_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not STACK:
-        return _real_autotuned_run(autotuner, *args, **kwargs)
-    return STACK[-1].tuner.run(autotuner, args, kwargs)
+def _routes(suspend: _Suspend) -> list[Patch]:
+    """A launch goes straight to Triton if it is torch's own, or if no launch mode is left.
+
+    The latter happens when a reference to `kernel.run` outlives the mode.
+    """
+
+    @untraced
+    def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if STACK and not is_part_of_an_operator(function):
+            return STACK[-1].launch(KernelCall(function, grid, args, kwargs, warmup))
+        with suspend():
+            return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
+
+    @untraced
+    def autotuned_run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if STACK and not is_part_of_an_operator(autotuner):
+            return STACK[-1].tuner.run(autotuner, args, kwargs)
+        with suspend():
+            return _real_autotuned_run(autotuner, *args, **kwargs)
+
+    return [(JITFunction, "run", run), (Autotuner, "run", autotuned_run)]
 
 
 def _cache_key(function: Any) -> str:
@@ -71,14 +83,14 @@ def _interpreted_run(*args: Any, **kwargs: Any) -> None:
     raise UsageError(_INTERPRETER_SET)
 
 
-def launch_hooks() -> list[Patch]:
+def launch_hooks(suspend: _Suspend) -> list[Patch]:
+    """Inside `suspend()`, no launch mode and none of its patches apply."""
     if not isinstance(triton.language.sum, JITFunction):
         raise UsageError(_INTERPRETER_SET)
     return [
-        (JITFunction, "run", _run),
+        *_routes(suspend),
         (JITCallable, "cache_key", property(_cache_key)),
         (ASTSource, "make_ir", _make_ir),
-        (Autotuner, "run", _autotuned_run),
         (Autotuner, "_bench", _bench),
         (Autotuner, "check_disk_cache", _without_disk_cache),
         (InterpretedFunction, "run", _interpreted_run),
