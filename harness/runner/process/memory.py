@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from kernelgauge.model.errors import is_out_of_memory
+from kernelgauge.runner.process import device_lock
 from kernelgauge.runner.process.devices import card_bytes
 
 _GROUP_FILES = (
@@ -32,6 +34,18 @@ def memory_budget() -> int:
             limit, used = (int(Path(file).read_text()) for file in files)
             available = min(available, max(limit - used, int(_LEAST_FREE_SHARE * limit)))
     return int(_OUR_SHARE * available)
+
+
+def spare_on_card(device: torch.device) -> int:
+    """The bytes that other processes leave to this one, while no worker runs a large workload."""
+    try:
+        with device_lock.shared(device):
+            free, _ = torch.cuda.mem_get_info(device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return 0  # There is no room for a context.
+    return free + torch.cuda.memory_reserved(device)
 
 
 def _cap_at(extra: int) -> tuple[int, int]:

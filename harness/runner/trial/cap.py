@@ -17,6 +17,7 @@ GIB: Final = 1 << 30
 _ON_A_CPU: Final = 8 * GIB
 _IN_THE_EMULATOR: Final = GIB  # here time runs out before memory does
 _SHARE_OF_A_CARD: Final = 0.75  # the rest is for the other workers' small cases
+_LEAST_ON_A_CARD: Final = 16 << 20
 # The judge's peak, in float64 copies of each element of the outputs, of the inputs, and of all
 # that the reference holds at once.
 _COPIES: Final = (24, 4, 3)
@@ -45,10 +46,14 @@ class Cap:
     def __str__(self) -> str:
         return f"the memory cap of {self.most_bytes / GIB:.3g} GiB"
 
-    def within_free_memory(self) -> "Cap":
-        """A CPU may have less to spare than the cap allows. It is then halved, to vary less."""
+    def within_free_memory(self, device: torch.device) -> "Cap":
+        """A device may have less to spare than the cap allows. It is then halved, to vary less."""
+        if device.type == "cuda":
+            least, spare = _LEAST_ON_A_CARD, memory.spare_on_card(device)
+        else:
+            least, spare = GIB, memory.memory_budget()
         most = self.most_bytes
-        while self.bounds_time and most > GIB and most > memory.memory_budget():
+        while most > max(least, spare):
             most //= 2
         return Cap(most, self.gpu, self.bounds_time)
 

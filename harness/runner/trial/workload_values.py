@@ -7,7 +7,6 @@ from typing import Final
 
 from kernelgauge import bridge
 from kernelgauge.analyze.code_run import launch_names
-from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import DEEP_PRODUCTS
 from kernelgauge.generate.values import FAN_IN_SCALED
 from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
@@ -23,6 +22,7 @@ from kernelgauge.runner.trial.evidence import Evidence, Planted
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.kernel_run import unchecked_for
 from kernelgauge.runner.trial.ledger import Ledger, label_of
+from kernelgauge.runner.trial.lost_context import guarded_sample
 from kernelgauge.runner.trial.obligations import Claim, left_open, listed
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
@@ -73,7 +73,8 @@ class WorkloadValues:
         self._op = op = replace(ledger.op, steps=min(ledger.op.steps, _MOST_STEPS))
         self._slicer = Slicer(op, case.params)
         is_emulated = bridge.Engine.EMULATOR in ledger.engines
-        self._cap = Cap.on(platform, cap_gib, is_emulated=is_emulated).within_free_memory()
+        cap = Cap.on(platform, cap_gib, is_emulated=is_emulated)
+        self._cap = cap.within_free_memory(platform.device)
         self._outcomes: dict[Sizes, _Outcome] = {}
         self.sliced: SlicedWorkload | None = None  # set in the end, unless it was judged in full
 
@@ -188,7 +189,7 @@ class WorkloadValues:
     def _build_and_judge(self, op: Op, case: Case, effort: Effort, caught: Planted | None) -> Trial:
         platform, blank = self._platform, Trial(Sample(case, []))
         try:
-            sample = build_sample(op, case, platform.device)
+            sample = guarded_sample(op, case, platform.device)
             trial = run_trial(op, sample, platform, effort=effort, caught=caught)
         except Unsupported as error:
             return unchecked_for(blank, error)
