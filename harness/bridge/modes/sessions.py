@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from triton import knobs
 from triton.runtime.jit import JITFunction
 
 from kernelgauge import emulator
@@ -14,9 +15,10 @@ from kernelgauge.bridge import memory
 from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.fake_cuda.places import place_of, put
 from kernelgauge.bridge.fake_cuda.runtime import Runtime, users_line
-from kernelgauge.bridge.launch_mode import LaunchMode, current
+from kernelgauge.bridge.launch_mode import STACK, LaunchMode, current
 from kernelgauge.bridge.modes.autograd_thread import allocate_scratch
 from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
+from kernelgauge.bridge.modes.torch_launches import is_inductor_launching
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.autotune import label_of
@@ -79,6 +81,27 @@ class Session(LaunchMode):
 class NativeSession(Session):
     native = True
 
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._is_launching = False
+        hooks = knobs.runtime.launch_enter_hook  # A profiler may have put its own in their place.
+        self._hooks = hooks if isinstance(hooks, knobs.HookChain) else knobs.HookChain()
+        self._hooks.add(self._note_direct_launch)
+
+    def close(self) -> None:
+        self._hooks.remove(self._note_direct_launch)
+        super().close()
+
+    def _note_direct_launch(self, metadata: Any) -> None:
+        """Record the launch of a `CompiledKernel` that a library has kept. Its grid is not known.
+
+        Inductor announces only some of its launches, and the others would look like fallbacks.
+        """
+        if self._is_launching or STACK[-1:] != [self] or is_inductor_launching():
+            return
+        name = metadata.data["name"] if metadata else ""
+        self.launches.append(Launch(name, (0, 0, 0), {}, engine=Engine.GPU, allows_dry_run=True))
+
     def takes_bands(self) -> bool:
         return not torch.cuda.is_current_stream_capturing()
 
@@ -90,7 +113,13 @@ class NativeSession(Session):
             return seen[-1].grid
 
         options = binding.with_assertions(call)
-        compiled = _real_run(call.function, *call.args, grid=grid, warmup=call.warmup, **options)
+        self._is_launching = True
+        try:
+            compiled = _real_run(
+                call.function, *call.args, grid=grid, warmup=call.warmup, **options
+            )
+        finally:
+            self._is_launching = False
         self.launches += [
             replace(launch, engine=Engine.GPU, allows_dry_run=True) for launch in seen
         ]

@@ -4,6 +4,7 @@ On a card, torch 2.13 runs `bmm` as a Triton kernel when K is 1, and block-spars
 """
 
 import sys
+import traceback
 from types import FrameType
 from typing import Any, Final
 
@@ -27,3 +28,10 @@ def is_part_of_an_operator(kernel: Any) -> bool:
             return False  # The user's code has called the kernel or its wrapper directly.
         frame = frame.f_back
     return False
+
+
+def is_inductor_launching() -> bool:
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return "torch._inductor.runtime.triton_heuristics" in modules

@@ -78,6 +78,8 @@ def _skipped(
             raise
         require_context(device)
         return _Skipped(is_same=False)
+    if platform.is_hardware and not mode.launches:  # A kept `CompiledKernel` cannot be skipped.
+        return _Skipped(is_same=False)
     is_returned = mode.holds_unwritten(list(tensors(outputs.live).values()))
     is_same = first_difference(_results(outputs), real) is None
     # A kernel that stores through a table of addresses names no memory, so this cannot be told.
