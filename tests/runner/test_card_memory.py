@@ -120,8 +120,12 @@ def test_a_worker_that_is_starved_by_another_waits_its_turn(tmp_path):
     threading.Thread(target=neighbour, daemon=True).start()
     assert news.get() == "full"
     cap = Cap.on(Platform(CARD), None, is_emulated=False)
-    assert cap.within_free_memory(CARD).most_bytes <= 16 << 20
-    result = search_on_card(declare(kernel, double, params=SIZES), examples=2)
+    try:
+        assert cap.within_free_memory(CARD).most_bytes <= 16 << 20
+        result = search_on_card(declare(kernel, double, params=SIZES), examples=2)
+    finally:
+        with device_lock.exclusive(CARD):  # This ends the neighbour, whatever has happened.
+            pass
     assert result.status == "passed" and failures
     assert news.get() == 0  # The neighbour has given its cache back.
     assert cap.within_free_memory(CARD) == cap

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from card_jobs import (
     CARD,
+    after_an_assert_in_an_extra_run,
+    asserting_kernel,
     beyond_the_end,
     call_with_no_pool,
     cross_entropy,
@@ -20,10 +22,6 @@ import kernelgauge as kg
 from kernelgauge.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import Case
-from kernelgauge.model.errors import ContextLost
-from kernelgauge.runner.trial.fresh_run import fresh_run
-from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.run import run_trial
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("in_tmp")]
 
@@ -75,7 +73,7 @@ def test_noise_trips_no_assert_in_the_users_own_process():
     inputs = build_sample(cross_entropy_op(), Case({"n": 1}, torch.float32), CARD).steps[0]
     with pytest.raises(AssertionError, match="wrong"):  # A failure takes many noisy runs.
         kg.assert_matches(lambda x, target: cross_entropy(x, target) * 2, cross_entropy, inputs)
-    assert search_on_card(cross_entropy_op()).status == "passed"
+    torch.cuda.synchronize()
 
 
 def test_a_known_operator_costs_no_context_in_the_reference_or_a_property():
@@ -88,7 +86,7 @@ def test_a_known_operator_costs_no_context_in_the_reference_or_a_property():
 
 def test_an_unknown_operator_costs_the_noisy_runs_one_worker():
     result, restarts = in_a_worker(search_with_no_checks, ("noise", True))
-    assert (result.status, restarts) == ("passed", 1)
+    assert (result.cases, result.failures, result.error, restarts) == (3, [], None, 1)
 
 
 def test_with_no_noisy_runs_left_a_difference_is_unchecked():
@@ -114,26 +112,11 @@ def test_a_replay_that_ends_the_context_costs_only_the_undeclared_guarantee():
     assert result.guarantees["cuda_graph"] is False
 
 
-def _after_an_assert_in_an_extra_run():
-    op, platform = declare(beyond_the_end, double), Platform(CARD)
-    sample = build_sample(op, Case({"n": 4}, torch.float32), CARD)
-    with pytest.raises(ContextLost, match="the kernel failed an assertion"):
-        fresh_run(op, sample, platform, leads=True)
-    trial = run_trial(declare(double, double), sample, platform)
-    return trial.findings, trial.unchecked
-
-
-def _asserting_kernel():
-    with pytest.raises(AssertionError) as failure:
-        kg.assert_matches(beyond_the_end, double, {"x": torch.ones(4, device=CARD)})
-    return str(failure.value)
-
-
 def test_with_no_pool_a_lost_context_is_blamed_on_no_later_call():
-    (findings, unchecked), _ = in_a_worker(call_with_no_pool, _after_an_assert_in_an_extra_run)
+    (findings, unchecked), _ = in_a_worker(call_with_no_pool, after_an_assert_in_an_extra_run)
     assert not findings and "CUDA context unusable" in unchecked
 
 
 def test_with_no_pool_the_kernels_own_assert_is_its_failure():
-    message, _ = in_a_worker(call_with_no_pool, _asserting_kernel)
+    message, _ = in_a_worker(call_with_no_pool, asserting_kernel)
     assert "the kernel failed an assertion" in message

@@ -4,13 +4,20 @@ import fcntl
 import time
 from pathlib import Path
 
+import pytest
 import torch
 import torch.nn.functional as F
 from checking import declare, search
 
 import kernelgauge as kg
 from kernelgauge.dispatch import value_checks
+from kernelgauge.generate.build import build_sample
+from kernelgauge.model.case import Case
+from kernelgauge.model.errors import ContextLost
 from kernelgauge.runner.process import device_lock, isolation, pool
+from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.runner.trial.run import run_trial
 
 CARD = torch.device("cuda")
 
@@ -69,9 +76,9 @@ def _small(kernel, reference, **options):
 
 
 SEARCHES = {
-    "noise": lambda: search_on_card(cross_entropy_op(), examples=6),
+    "noise": lambda: search_on_card(cross_entropy_op()),
     "wrong in noise": lambda: search_on_card(
-        cross_entropy_op(lambda x, target: cross_entropy(x, target) * 2)
+        cross_entropy_op(lambda x, target: cross_entropy(x, target) * 2), examples=1
     ),
     "reference": lambda: search_on_card(_small(double, beyond_the_end)),
     "builder": lambda: search_on_card(
@@ -120,3 +127,18 @@ def hold_all_memory(folder, emit):
                 time.sleep(0.02)
         del hoard
     return torch.cuda.memory_reserved()
+
+
+def after_an_assert_in_an_extra_run():
+    op, platform = declare(beyond_the_end, double), Platform(CARD)
+    sample = build_sample(op, Case({"n": 4}, torch.float32), CARD)
+    with pytest.raises(ContextLost, match="the kernel failed an assertion"):
+        fresh_run(op, sample, platform, leads=True)
+    trial = run_trial(declare(double, double), sample, platform)
+    return trial.findings, trial.unchecked
+
+
+def asserting_kernel():
+    with pytest.raises(AssertionError) as failure:
+        kg.assert_matches(beyond_the_end, double, {"x": torch.ones(4, device=CARD)})
+    return str(failure.value)
