@@ -21,7 +21,7 @@ ONLY_IN_HALF = {
 KINDS = {
     "out_of_bounds": """harmless_overread intermediate_four_times_hidden last_stride_ignored
         row_gaps_ignored store_tail_unmasked upstream_grad_strides zero_stride_replaced""",
-    "uninitialized": "empty_group_unwritten fewer_rows_than_sms",
+    "uninitialized": "empty_bag_divides empty_group_unwritten fewer_rows_than_sms",
     "gradient": """bias_grad_missing frozen_weight_drops_bias_grad relu_grad_at_zero
         row_grad_ignored unused_result_breaks_backward""",
     "input_modified": "input_used_as_scratch upstream_grad_overwritten",

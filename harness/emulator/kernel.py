@@ -71,7 +71,7 @@ class Kernel:
         small = all(region.high <= _INT32_REACH for region in memory.regions)
         if small not in self._plans:
             self._plans[small] = Planner(
-                self.flow, EFFECTS, splits_int32=small, audit_of=audits.audit_of
+                self.flow, EFFECTS, splits_int32=small, audits_of=audits.audits_of
             ).plan()
         return self._plans[small]
 

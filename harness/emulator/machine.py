@@ -18,10 +18,12 @@ from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.ttir import Operation
 
-# A mark's low bits hold an offset in bytes. The bits from here up hold the number of the load in
-# `Machine.stale_loads`.
+# A mark's low bits hold an offset in bytes. The bits from here up hold the number of its origin in
+# `Machine.mark_origins`.
 MARK_SHIFT: Final = 44
-ORDER_MARK: Final = -1  # in place of a region: the mark is a reduction's, and no load's
+# These stand in place of a region, where the mark is a reduction's or a division's, and no load's.
+ORDER_MARK: Final = -1
+DIVISION_MARK: Final = -2
 _NO_MEMORY: Final = Memory(None)
 _USUAL_OPTIONS: Final = LaunchOptions()
 
@@ -110,7 +112,7 @@ class Machine:
         self.work = 0  # steps so far
         self.version = 0  # goes up whenever memory may have changed
         self.marking = False  # whether any value of the running batch may be marked
-        self.stale_loads: dict[tuple[Operation, int], int] = {}  # (load, region) -> code
+        self.mark_origins: dict[tuple[Operation, int], int] = {}  # (op, region) -> code
         self.ordering: Ordering | None = None  # set if programs take turns, one at a time
         self.trackers: dict[Storage, Any] = {}  # used only by the race check
         self.printed = 0  # lines
@@ -153,7 +155,7 @@ class Machine:
     def mark_code(self, op: Operation, region: int) -> int:
         """What to mark the values with that `op` made and that cannot be trusted."""
         self.marking = True
-        return self.stale_loads.setdefault((op, region), len(self.stale_loads) + 1) << MARK_SHIFT
+        return self.mark_origins.setdefault((op, region), len(self.mark_origins) + 1) << MARK_SHIFT
 
     def trusted(
         self, value: Any, frame: Frame, op: Operation, use: str, mask: np.ndarray | None = None
@@ -168,18 +170,27 @@ class Machine:
 
     def distrust(self, mark: np.ndarray, frame: Frame, op: Operation, use: str) -> None:
         place, code = first_marked(mark, frame)
-        load, index = list(self.stale_loads)[(code >> MARK_SHIFT) - 1]
-        where = f" at {op.source}" if op.source and op.source != load.source else ""
+        origin, index = list(self.mark_origins)[(code >> MARK_SHIFT) - 1]
+        where = place_of_use(op, origin)
         if index == ORDER_MARK:
             what = (
                 f"reduces with a function whose result depends on the order of its operands, and "
                 f"that reaches {use}{where}. A GPU combines them in another order in each thread"
             )
-            return self.report(self.fault(Kind.REDUCE_ORDER, load, place, what))
+            return self.report(self.fault(Kind.REDUCE_ORDER, origin, place, what))
+        if index == DIVISION_MARK:
+            return self.report(self.division_fault(origin, place, f"{use}{where}"))
         region = self.memory.regions[index]
         offset = region.element(code & (1 << MARK_SHIFT) - 1)
         what = f"reads {region.name}[{offset}], which nobody wrote, and it reaches {use}{where}"
-        self.report(self.fault(Kind.UNINITIALIZED, load, place, what, region.name, offset))
+        self.report(self.fault(Kind.UNINITIALIZED, origin, place, what, region.name, offset))
+
+    def division_fault(self, division: Operation, place: int, use: str) -> KernelFault:
+        what = (
+            f"divides an integer by zero, and the result, which is unspecified on a GPU, reaches "
+            f"{use}. Give those lanes another divisor, or discard them with a mask or tl.where"
+        )
+        return self.fault(Kind.UNINITIALIZED, division, place, what)
 
     def partition(self, condition: Any, frame: Frame, op: Operation) -> bool | Sequence[np.ndarray]:
         """The condition if all programs agree; else the rows where it holds, and the others."""
@@ -188,6 +199,11 @@ class Machine:
         if holding in (0, len(condition)):
             return bool(holding)
         return condition.nonzero()[0], (~condition).nonzero()[0]
+
+
+def place_of_use(op: Operation, origin: Operation) -> str:
+    """The words that say where a marked value is used, if that is not the line that made it."""
+    return f" at {op.source}" if op.source and op.source != origin.source else ""
 
 
 def first_marked(mark: np.ndarray, frame: Frame) -> tuple[int, int]:

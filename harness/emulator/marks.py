@@ -8,6 +8,9 @@ import numpy as np
 
 from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import rank, spread_tile, unmark, with_mark
+from kernelgauge.ttir import Value
+
+_KEEP_FINITE: Final = ("tt.splat", "tt.broadcast", "tt.expand_dims", "arith.extf")
 
 Marks = Sequence[np.ndarray]
 Rule = Callable[[Step, Sequence[Any], Marks], Any]
@@ -38,6 +41,25 @@ def _absorbed_by(constant: int) -> Rule:
         return np.where(a | b, 0, np.maximum(*marks))
 
     return rule
+
+
+def _is_finite(value: Value) -> bool:
+    """Whether a float is a converted integer, and so finite whatever that integer is."""
+    op = value.op
+    while op is not None and op.name in _KEEP_FINITE:
+        op = op.operands[0].op
+    if op is None or op.name not in ("arith.sitofp", "arith.uitofp"):
+        return False
+    return op.results[0].type.element in ("bf16", "f32", "f64")
+
+
+def _float_product(step: Step, values: Sequence[Any], marks: Marks) -> np.ndarray:
+    """A zero discards the other factor only if that cannot be infinite or NaN."""
+    mark = np.maximum(*marks)
+    for factor, other in ((0, 1), (1, 0)):
+        if _is_finite(step.op.operands[factor]):
+            mark = np.where((marks[other] == 0) & (values[other] == 0), 0, mark)
+    return mark
 
 
 def _reduced(step: Step, values: Sequence[Any], marks: Marks) -> np.ndarray:
@@ -77,6 +99,7 @@ _RULES: Final[dict[str, Rule]] = {
     "arith.select": _selected,
     "arith.andi": _absorbed_by(0),
     "arith.muli": _absorbed_by(0),
+    "arith.mulf": _float_product,
     "arith.ori": _absorbed_by(-1),
     "tt.reduce": _reduced,
     "tt.scan": _scanned,

@@ -21,6 +21,7 @@ from kernelgauge.emulator.machine import (
     finish,
 )
 from kernelgauge.emulator.ops import BUILDERS
+from kernelgauge.emulator.ops.integers import DIVISIONS
 from kernelgauge.emulator.ops.reductions import WITH_COMBINER, Combiner
 from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import merge, spread
@@ -54,13 +55,13 @@ class Planner:
         *,
         splits_int32: bool,
         wanted: set[Value] | None = None,
-        audit_of: Callable[[Operation], EffectBuilder | None] = lambda op: None,
+        audits_of: Callable[[Operation], Sequence[EffectBuilder]] = lambda op: (),
     ) -> None:
         """Prepare to plan a kernel. If `wanted` is given, only those values are computed.
 
         The terms of an int64 offset are added to the pointer one by one, so that their sum is never
         materialised. With `splits_int32` those of an int32 one are too, which then cannot wrap. An
-        operation's audit runs right after it, and may read its operands and results.
+        operation's audits run right after it, and may read its operands and results.
         """
         self._split = ("i32", "i64") if splits_int32 else ("i64",)
         self.flow = flow
@@ -73,7 +74,7 @@ class Planner:
         self._uses = Counter(
             value for op, reads in self._reads.items() if op.name not in _ALIASES for value in reads
         )
-        self._audits = {op: audit for op in flow.operations if (audit := audit_of(op))}
+        self._audits = {op: found for op in flow.operations if (found := audits_of(op))}
         for op in self._audits:
             self._uses.update(map(_original, (*op.operands, *op.results)))
         for op in reversed(flow.operations):
@@ -163,9 +164,9 @@ class Planner:
         # frees its array while the memory is still in the CPU's cache.
         uses_left: dict[Value, int] = {}
         vacant: list[int] = []
-        for op, is_audit in self._schedule(ops):
-            if is_audit:
-                segments.append(_segment(steps, self._audits[op](op, self)))
+        for op, audit in self._schedule(ops):
+            if audit is not None:
+                segments.append(_segment(steps, audit(op, self)))
                 steps = []
                 continue
             operands = self._reads[op]
@@ -206,12 +207,14 @@ class Planner:
             sum(value.type.size for op in ops for value in op.results),
         )
 
-    def _schedule(self, ops: Iterable[Operation]) -> Iterator[tuple[Operation, bool]]:
+    def _schedule(
+        self, ops: Iterable[Operation]
+    ) -> Iterator[tuple[Operation, EffectBuilder | None]]:
         for op in ops:
             if self._is_needed(op):
-                yield op, False
-            if op in self._audits:
-                yield op, True
+                yield op, None
+            for audit in self._audits.get(op, ()):
+                yield op, audit
 
     def _is_needed(self, op: Operation) -> bool:
         if op.name in _IGNORED or op.name in _ALIASES:
@@ -235,6 +238,8 @@ class Planner:
         """Compute `op` now if it has only constants. What a rounding site does varies by run."""
         operands = [self.slots[at] for at in reads if self.slots[at] is not None]
         if len(operands) < len(reads) or "site" in op.attributes:
+            return False
+        if op.name in DIVISIONS and not operands[1].all():  # a constant cannot be marked
             return False
         with np.errstate(all="ignore"):
             results = function(*operands)

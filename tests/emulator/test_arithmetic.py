@@ -181,10 +181,10 @@ def test_integer_comparisons(dtype):
         assert actual.equal(expected), predicate
 
 
-def test_undefined_divisions_do_not_trap():
-    a, b = torch.tensor([-(2**63), 7, -7]), torch.tensor([-1, 0, 0])
-    assert apply("arith.divsi", a, b).tolist() == [-(2**63), 0, 0]
-    assert apply("arith.remsi", a, b).tolist() == [0, 0, 0]
+def test_a_division_that_overflows_wraps():
+    a, b = torch.tensor([-(2**63), 7]), torch.tensor([-1, -1])
+    assert apply("arith.divsi", a, b).tolist() == [-(2**63), -7]
+    assert apply("arith.remsi", a, b).tolist() == [0, 0]
 
 
 def test_one_bit_integers_wrap_too():

@@ -2,7 +2,7 @@
 
 Both are tracked as marks on a value's elements (see `Marked`). A value is unknown if it was loaded
 from memory that has no data, and zero is used in its place. An int32 that wrapped is a fault only
-once it reaches an address, a mask or a branch.
+once it reaches an address, a mask or a branch, and so is the result of a division by zero.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from kernelgauge.emulator.dry.flops import count_flops
 from kernelgauge.emulator.dry.ledger import TrafficLedger
 from kernelgauge.emulator.flow import ACCESSES
 from kernelgauge.emulator.kernel import Kernel
-from kernelgauge.emulator.machine import Frame, Machine, Routine, first_marked
+from kernelgauge.emulator.machine import Frame, Machine, Routine, first_marked, place_of_use
 from kernelgauge.emulator.memory import Memory, Region
-from kernelgauge.emulator.ops.integers import FIRST_UNSIGNED_PREDICATE
+from kernelgauge.emulator.ops.integers import DIVISIONS, FIRST_UNSIGNED_PREDICATE
 from kernelgauge.emulator.records import Grid
 from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import unmark, with_mark
@@ -26,6 +26,7 @@ from kernelgauge.ttir import Operation
 UNKNOWN: Final = 1
 UNKNOWN_PRODUCT: Final = 2  # unknown and multiplied in int32, so it may have wrapped
 WRAPPED: Final = 3  # WRAPPED + i means that the i-th op in `SurveyMachine.wraps` overflowed
+BY_ZERO: Final = 1 << 32  # BY_ZERO + i means that the i-th in `SurveyMachine.divisions` met a zero
 INT32_MAX: Final = 2**31 - 1
 
 _WIDE: Final = {
@@ -56,8 +57,16 @@ def is_huge(region: Region, size: int | None = None) -> bool:
 
 class SurveyMachine(Machine):
     def __init__(
-        self, kernel: Kernel, grid: Grid, memory: Memory, ids: np.ndarray, weights: np.ndarray
+        self,
+        kernel: Kernel,
+        grid: Grid,
+        memory: Memory,
+        ids: np.ndarray,
+        weights: np.ndarray,
+        *,
+        follows_data: bool,
     ) -> None:
+        """`follows_data` says that some address, mask or branch depends on a load."""
         super().__init__(kernel.name, grid, memory)
         self._flow = kernel.flow
         self.marking = True
@@ -68,6 +77,8 @@ class SurveyMachine(Machine):
         self.loads, self.stores = TrafficLedger(probes), TrafficLedger(probes)
         self.passes: dict[Routine, float] = {}
         self.wraps: dict[Operation, int] = {}  # for each op, a result that overflowed
+        self.divisions: list[Operation] = []  # that had a divisor of zero
+        self._follows_data = follows_data
         self.guessed = False  # whether control flow or a mask was guessed
         self.estimated = False
         self.unchecked: dict[str, None] = {}
@@ -99,7 +110,25 @@ class SurveyMachine(Machine):
                 for _, m in map(unmark, operands)
                 if m is not None
             ]
-            slots[step.writes[0]] = with_mark(value, np.maximum(doubts[0], doubts[-1]))
+            doubt = np.where(mark >= BY_ZERO, mark, np.maximum(doubts[0], doubts[-1]))
+            slots[step.writes[0]] = with_mark(value, doubt)
+        if op.name in DIVISIONS:
+            slots[step.writes[0]] = self._divided(op, slots[step.writes[0]], unmark(operands[1])[0])
+
+    def _divided(self, op: Operation, result: Any, divisor: np.ndarray) -> Any:
+        """`result`, marked where the divisor is zero.
+
+        A loaded zero may be out of date, since the launches that would have written it did not run.
+        So in a kernel that follows data, such a result is merely unknown.
+        """
+        if divisor.all():
+            return result
+        if op not in self.divisions:
+            self.divisions.append(op)
+        code = UNKNOWN if self._follows_data else BY_ZERO + self.divisions.index(op)
+        value, mark = unmark(result)
+        marks = np.where(divisor == 0, code, 0)
+        return with_mark(value, marks if mark is None else np.where(mark != 0, mark, marks))
 
     def narrowed(
         self, op: Operation, wide: np.ndarray, value: np.ndarray, mark: np.ndarray | None
@@ -137,8 +166,11 @@ class SurveyMachine(Machine):
         if mark.max() < WRAPPED or (self.guessed and not self.has_huge_tensor):
             return
         place, code = first_marked(mark * (mark >= WRAPPED), frame)
+        if code >= BY_ZERO:
+            division = self.divisions[code - BY_ZERO]
+            raise self.division_fault(division, place, use + place_of_use(op, division))
         origin, example = list(self.wraps.items())[code - WRAPPED]
-        where = f" at {op.source}" if op.source and op.source != origin.source else ""
+        where = place_of_use(op, origin)
         what = (
             f"overflows int32 (with results such as {example:,}), and the wrapped value reaches "
             f"{use}{where}. Convert to tl.int64 before this arithmetic"

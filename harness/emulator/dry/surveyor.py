@@ -45,6 +45,7 @@ class _Outline:
     plan: Plan
     widest: int
     programs_differ: bool  # whether what a program does, and not just where, depends on its id
+    follows_data: bool  # whether some address, mask or branch depends on a load
 
 
 _OUTLINES: Final[WeakKeyDictionary[Kernel, _Outline]] = WeakKeyDictionary()
@@ -59,6 +60,7 @@ def _outline(kernel: Kernel) -> _Outline:
             Planner(flow, _EFFECTS, splits_int32=False, wanted=wanted).plan(),
             max((value.type.size for value in wanted), default=1),
             any(value.op and value.op.name == "tt.get_program_id" for value in deciding),
+            any(value.op and value.op.name in ACCESSES for value in wanted),
         )
     return _OUTLINES[kernel]
 
@@ -69,7 +71,7 @@ def survey(
     """What a launch would move and compute. Buffers need no data, and none is written.
 
     Raises KernelFault for a grid that is too large, an int32 overflow that matters, and an access
-    out of bounds that depends on no data.
+    out of bounds or a division by zero that depends on no data.
     """
     grid = kernel.check_grid(grid)
     programs = math.prod(grid)
@@ -78,7 +80,7 @@ def survey(
     outline, memory = _outline(kernel), Memory(resolve)
     least, most = _SAMPLE_LIMITS
     ids, weights = sample_grid(grid, min(max(_SAMPLE_ELEMENTS // outline.widest, least), most))
-    machine = SurveyMachine(kernel, grid, memory, ids, weights)
+    machine = SurveyMachine(kernel, grid, memory, ids, weights, follows_data=outline.follows_data)
     with np.errstate(all="ignore"):
         arguments = kernel.bind(args, memory, shared=True)
         finish(outline.plan.body(Frame(machine, outline.plan.slots.copy(), ids), arguments))

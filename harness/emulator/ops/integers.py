@@ -15,7 +15,7 @@ def as_signed(x: np.ndarray) -> np.ndarray:
 
 
 def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Signed division that truncates. A zero divisor, undefined on a GPU, gives 0."""
+    """Signed division that truncates. A zero divisor gives 0, which an audit then marks."""
     if not np.count_nonzero((a | b) < 0):
         return a // b
     return (a - np.fmod(a, b)) // b
@@ -67,6 +67,9 @@ _UNSIGNED: Final[dict[str, Function]] = {
     "arith.shrui": np.right_shift,
     "tt.mulhiui": multiply_high,
 }
+DIVISIONS: Final = frozenset(
+    name for name in (*_SIGNED, *_UNSIGNED) if "div" in name or name.startswith("arith.rem")
+)
 _ORDERINGS: Final = (np.less, np.less_equal, np.greater, np.greater_equal)
 _PREDICATES: Final = (np.equal, np.not_equal, *_ORDERINGS, *_ORDERINGS)
 FIRST_UNSIGNED_PREDICATE: Final = 6
