@@ -27,6 +27,7 @@ from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
 from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
+from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
 from kernelgauge.model.findings import Engine
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
@@ -65,6 +66,7 @@ __all__ = [
     "on_second_fake_gpu",
     "session",
     "stubbed",
+    "triton_kernel_names",
     "ttir_text",
     "unwritten",
     "versions",

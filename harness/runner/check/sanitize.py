@@ -5,32 +5,35 @@ import pickle
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from kernelgauge import bridge
 from kernelgauge.generate.build import build_sample
+from kernelgauge.model import sanitizer
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.findings import SANITIZER, Finding
 from kernelgauge.model.op import Op, OpRef, dtype_name
+from kernelgauge.reports.store.files import write_atomically
 from kernelgauge.runner.check.cases import CaseRunner
-from kernelgauge.runner.check.sanitizer_log import complaint_in, findings_in
+from kernelgauge.runner.check.sanitizer_log import read_log
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.process.modules import load
+from kernelgauge.runner.process.scratch import scratch_folder
 from kernelgauge.runner.trial.fresh_run import fresh_run
+from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.triage import required_rejection
 
-# Every check finds memory that nobody wrote, so `initcheck` would add nothing.
-_TOOLS: Final = ("memcheck", "racecheck", "synccheck")
 _LIMIT_S: Final = 600.0
-_REPORTED: Final = 86  # the exit code that it is told to give
 _MAIN: Final = "from kernelgauge.runner.check.sanitize import main; main()"
+_REQUEST_FILE: Final = "request"
+_KERNELS_FILE: Final = "triton-kernels"
 
 
 def find_program() -> str | None:
@@ -49,42 +52,71 @@ class _Request:
 
 def main() -> None:
     """The program under the sanitizer. It runs the kernel alone, and with no guard bands."""
-    request: _Request = pickle.loads(Path(sys.argv[1]).read_bytes())
+    folder = Path(sys.argv[1])
+    request: _Request = pickle.loads((folder / _REQUEST_FILE).read_bytes())
     op = load(request.ref)
     runner = CaseRunner(op, parse_dtype(request.dtype), request.settings, lambda: None)
     platform, cases = runner.platform, runner.for_sanitizer()
-    with platform.host(op):
-        for case in (cases[at] for at in request.indices):
-            fresh_run(op, build_sample(op, case, platform.device), platform, leads=True)
-            platform.synchronize()
+    launched: set[str] = set()
+    try:
+        with platform.host(op):
+            for case in (cases[at] for at in request.indices):
+                sample = build_sample(op, case, platform.device)
+                _, launches = fresh_run(op, sample, platform, leads=True)
+                launched.update(launch.kernel for launch in launches)
+                platform.synchronize()
+    finally:
+        write_atomically(folder / _KERNELS_FILE, "\n".join(bridge.triton_kernel_names(launched)))
 
 
-def _run(program: str, tool: str, request: _Request) -> list[Finding]:
-    # Without torch's cache each tensor is an allocation of its own, whose ends the tool knows.
-    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-    options = ["--tool", tool, "--error-exitcode", str(_REPORTED), "--print-limit", "20"]
-    options += ["--report-api-errors", "no"] * (tool == "memcheck")
-    isolation.expect_silence(2 * _LIMIT_S)
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(pickle.dumps(request))
-        file.flush()
-        try:
-            done = subprocess.run(
-                [program, *options, sys.executable, "-c", _MAIN, file.name],
-                env=environment,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_LIMIT_S,
-            )
-        except subprocess.TimeoutExpired:
-            raise Unsupported(f"{SANITIZER}'s {tool} took over {_LIMIT_S:g} s") from None
-    log = f"{done.stdout}\n{done.stderr}"
-    if not (findings := findings_in(log, tool)) and done.returncode:
-        why = complaint_in(log) or log.strip().rpartition("\n")[2]
-        raise Unsupported(f"{SANITIZER}'s {tool} ended with exit code {done.returncode}: {why}")
-    return findings
+class _Sanitizer:
+    """Runs the tools. Those that watch shared memory and barriers leave Triton's kernels out.
+
+    The compiler places both in such a kernel, and racecheck reports its reductions. The kernels'
+    names come from the earlier runs, of which memcheck's is the first.
+    """
+
+    def __init__(self, program: str) -> None:
+        self._program = program
+        self._triton_kernels: set[str] = set()
+
+    def run(self, tool: str, request: _Request) -> list[Finding]:
+        log, exit_code = self._log_of(tool, request)
+        reading = read_log(log, tool, self._triton_kernels)
+        if reading.findings:
+            return reading.findings
+        if reading.untracked:
+            raise Unsupported(f"{SANITIZER}'s {tool} missed a launch: {reading.untracked}")
+        is_only_tritons = reading.blames_triton and not reading.complaint
+        if exit_code == 0 or (exit_code == sanitizer.REPORTED and is_only_tritons):
+            return []
+        why = reading.complaint or log.strip().rpartition("\n")[2]
+        raise Unsupported(f"{SANITIZER}'s {tool} ended with exit code {exit_code}: {why}")
+
+    def _log_of(self, tool: str, request: _Request) -> tuple[str, int]:
+        environment = os.environ | sanitizer.ENVIRONMENT
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        options = sanitizer.options_for(tool)
+        if tool != sanitizer.MEMORY_TOOL:
+            for name in sorted(self._triton_kernels):
+                options += ["--kernel-name-exclude", f"kne={name}"]
+        isolation.expect_silence(2 * _LIMIT_S)
+        with scratch_folder() as folder:
+            (folder / _REQUEST_FILE).write_bytes(pickle.dumps(request))
+            try:
+                done = subprocess.run(
+                    [self._program, *options, sys.executable, "-c", _MAIN, folder],
+                    env=environment,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=_LIMIT_S,
+                )
+            except subprocess.TimeoutExpired:
+                raise Unsupported(f"{SANITIZER}'s {tool} took over {_LIMIT_S:g} s") from None
+            if (folder / _KERNELS_FILE).exists():
+                self._triton_kernels.update((folder / _KERNELS_FILE).read_text().split())
+        return f"{done.stdout}\n{done.stderr}", done.returncode
 
 
 def sanitized_trials(
@@ -97,17 +129,20 @@ def sanitized_trials(
     if (program := find_program()) is None:
         yield Trial(nothing, unchecked=f"--sanitize: {SANITIZER} is not on PATH or under CUDA_HOME")
         return
+    tools = _Sanitizer(program)
     try:
-        for tool in _TOOLS:
-            if not (findings := _run(program, tool, _Request(ref, dtype, settings, indices))):
+        for tool in sanitizer.TOOLS:
+            if not (findings := tools.run(tool, _Request(ref, dtype, settings, indices))):
                 continue
             for at in indices:
-                if own := _run(program, tool, _Request(ref, dtype, settings, [at])):
+                if own := tools.run(tool, _Request(ref, dtype, settings, [at])):
                     findings = own
                     break
-            yield Trial(build_sample(op, cases[at], runner.platform.device), tuple(findings))
+            # A bundle needs the case's upstream gradients and configs, which only a run gives.
+            plain = runner.run(cases[at], Effort.SURE)
+            yield Trial(plain.sample, tuple(findings), launches=plain.launches)
     except Unsupported as error:
         yield Trial(nothing, unchecked=str(error))
     else:
-        note = f"{SANITIZER} ran {len(indices)} cases of each dtype: {', '.join(_TOOLS)}"
+        note = f"{SANITIZER} ran {len(indices)} cases of each dtype: {', '.join(sanitizer.TOOLS)}"
         yield Trial(nothing, notes=(note,))
