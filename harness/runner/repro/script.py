@@ -12,14 +12,21 @@ import torch
 from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.judge.allowance import distance
 from kernelgauge.judge.compare import Comparison
+from kernelgauge.model import sanitizer
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import SANITIZER, Finding, Kind
 from kernelgauge.model.op import Op, dtype_name, format_params
+from kernelgauge.model.options import WAIVABLE
 from kernelgauge.model.tree import GRAD, RESULT, is_under
 from kernelgauge.runner.repro.bundle import Bundle
 from kernelgauge.runner.repro.codec import Encoder, has_opaque, named_dtype
 
 _MOST_SPELLED_OUT: Final = 64  # elements; a larger tensor is written as compressed bytes
+# A plain call on a GPU may hide any other kind: unwritten memory is not marked there, device
+# asserts are off, and a race goes either way.
+_SHOWN_BY_ANY_CALL: Final = frozenset(
+    {Kind.SHAPE, Kind.DTYPE, Kind.DEVICE, Kind.EXCEPTION, Kind.COMPILE, Kind.NOT_REJECTED}
+)
 
 
 def _memory(encode: Encoder, key: str) -> str:
@@ -62,6 +69,29 @@ def _allowed(seen: Comparison) -> torch.Tensor:
     return torch.where(near | seen.wrong, seen.allowed, torch.inf)
 
 
+def _waived(op: Op, finding: Finding) -> dict[str, str]:
+    """The op's known faults of other kinds, which would stop the emulator short of this one."""
+    rules = [rule for rule in op.known if rule.kind in WAIVABLE and rule.kind is not finding.kind]
+    return {str(rule.kind): rule.reason for rule in rules}
+
+
+def _sanitizer_for(finding: Finding) -> dict[str, Any] | None:
+    """How the script is to run itself under the tool that made this finding."""
+    if not finding.needs_sanitizer:
+        return None
+    named = (
+        tool for tool in sanitizer.TOOLS if finding.message.startswith(f"{SANITIZER}'s {tool}")
+    )
+    tool = next(named, sanitizer.MEMORY_TOOL)
+    return {
+        "program": SANITIZER,
+        "options": sanitizer.options_for(tool),
+        "environment": sanitizer.ENVIRONMENT,
+        "reported": sanitizer.REPORTED,
+        "skips_triton": tool != sanitizer.MEMORY_TOOL,
+    }
+
+
 def to_script(op: Op, bundle: Bundle) -> str:
     sample, finding, seen = bundle.sample, bundle.finding, bundle.seen
     is_host_tensor = finding.kind is Kind.DEVICE and finding.source is not None
@@ -72,8 +102,6 @@ def to_script(op: Op, bundle: Bundle) -> str:
         raise UsageError(
             "only `kernelgauge repro` can show that the next call overwrites an output"
         )
-    if finding.needs_sanitizer:
-        raise UsageError("only `kernelgauge check --sanitize` can show this finding")
     if has_opaque([sample.steps, sample.earlier]):
         raise UsageError(
             "a script cannot hold these inputs: one is a module, dataclass or function"
@@ -83,10 +111,12 @@ def to_script(op: Op, bundle: Bundle) -> str:
         {name: grad for (at, name), grad in sample.upstream.items() if at == step}
         for step in range(1, last + 1)
     ]
-    needs_emulator = bool(seen and seen.needs_exact_run)
+    needs_exact_run = bool(seen and seen.needs_exact_run)
+    needs_emulator = needs_exact_run or bundle.environment["device"] == "cpu"
     is_derivative = finding.kind is Kind.GRADIENT and op.reference is None
-    needs_judge = needs_emulator or bundle.needs_bands or is_derivative
+    needs_judge = needs_exact_run or bundle.needs_bands or is_derivative
     needs_judge = needs_judge or bool(seen and seen.needs_judge)
+    may_hide = not (needs_emulator or finding.needs_sanitizer or finding.kind in _SHOWN_BY_ANY_CALL)
     seen = None if needs_judge else seen
     values = {
         "steps": sample.steps[:last],
@@ -108,7 +138,12 @@ def to_script(op: Op, bundle: Bundle) -> str:
         sources,
         op=op,
         needs_judge=needs_judge,
+        ends_with_judge=may_hide and not needs_judge,
         needs_emulator=needs_emulator,
+        needs_card=bundle.needs_card and not needs_emulator,
+        card=bundle.environment["card"],
+        waived=_waived(op, finding),
+        sanitizer=_sanitizer_for(finding),
         has_float4_subject=bool(seen and seen.dtype == FLOAT4),
         about=[line for part in about.splitlines() for line in textwrap.wrap(part, 96)],
         root=str(op.file.parents[len(parts) - 1]),
