@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kernelgauge.model.declare import op
     from kernelgauge.model.errors import KernelFault, Unsupported
     from kernelgauge.model.guarantees import batch_invariant
-    from kernelgauge.model.options import UPSTREAM, known, rejects, size, tol
+    from kernelgauge.model.options import UPSTREAM, baseline, known, rejects, size, tol
     from kernelgauge.runner.check.assertion import assert_matches
     from kernelgauge.runner.kernelbench.declaration import kernelbench
 
@@ -28,6 +28,7 @@ __all__ = [
     "Make",
     "Unsupported",
     "assert_matches",
+    "baseline",
     "batch_invariant",
     "emulate",
     "kernelbench",
@@ -45,6 +46,7 @@ _HOMES = {
     "Make": "generate.make",
     "Unsupported": "model.errors",
     "assert_matches": "runner.check.assertion",
+    "baseline": "model.options",
     "batch_invariant": "model.guarantees",
     "emulate": "bridge",
     "kernelbench": "runner.kernelbench.declaration",

@@ -43,7 +43,11 @@ def torch_linear(
     ],
     gpus=["h100", "b200"],
     guarantees=[*IN_A_MODEL, "finite_results"],
-    baselines=baselines(torch_linear),
+    # These do not quantise, so their values differ from the reference's.
+    baselines={
+        name: kg.baseline(function, compare=False)
+        for name, function in baselines(torch_linear).items()
+    },
 )
 def fp8_linear(
     make: kg.Make, rows: int, outs: int, ins: int, bias: bool, quantized: bool

@@ -1,13 +1,14 @@
 """The inputs and upstream gradients of one workload, shared by every call that is measured."""
 
 import contextlib
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
 from kernelgauge.call import Call, differentiable
-from kernelgauge.generate.build import written_inputs
+from kernelgauge.generate.build import seeded, written_inputs
 from kernelgauge.generate.copies import dress_like, map_tensors, tensors
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.op import Op
@@ -51,7 +52,9 @@ class Passes:
         if key not in self.upstream:
             wide = like.dtype if like.dtype.itemsize > 1 else torch.float32
             draw = torch.empty if like.is_meta else torch.randn
-            self.upstream[key] = draw(like.shape, dtype=wide, device=like.device).to(like.dtype)
+            with seeded(zlib.crc32(path.encode()), like.device):  # the same in every process
+                drawn = draw(like.shape, dtype=wide, device=like.device)
+            self.upstream[key] = drawn.to(like.dtype)
         return self.upstream[key]
 
     def _reached_by_select(self, select: Callable[..., Any], result: Any) -> set[str]:

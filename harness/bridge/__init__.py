@@ -8,6 +8,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from kernelgauge.bridge.guard_bands import Fill, GuardBands
 from kernelgauge.bridge.launch_mode import cuda_is_faked
 from kernelgauge.bridge.memory import unwritten
+from kernelgauge.bridge.modes.as_tuned import as_tuned
 from kernelgauge.bridge.modes.banding import Banding
 from kernelgauge.bridge.modes.capturing import capturing
 from kernelgauge.bridge.modes.contexts import (
@@ -25,7 +26,7 @@ from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
 from kernelgauge.bridge.modes.exact import ExactRunHooks
 from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
 from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
-from kernelgauge.bridge.triton.autotune import Tuning
+from kernelgauge.bridge.triton.autotune import Pick, Tuning, pinned
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
 from kernelgauge.model.findings import Engine
@@ -50,9 +51,11 @@ __all__ = [
     "Launch",
     "Observer",
     "OutOfResources",
+    "Pick",
     "Session",
     "SourceEdit",
     "Tuning",
+    "as_tuned",
     "capturing",
     "cuda_is_faked",
     "cuda_module",
@@ -64,6 +67,7 @@ __all__ = [
     "impersonate",
     "jit_sources",
     "on_second_fake_gpu",
+    "pinned",
     "session",
     "stubbed",
     "triton_kernel_names",

@@ -79,7 +79,7 @@ def _time_rows(timings: Sequence[Timing]) -> list[list[str]]:
                 [
                     one.dtype,
                     one.phase,
-                    one.subject,
+                    one.subject if one.compared else f"{one.subject} (not compared)",
                     _time(one),
                     f"±{spread:.1%}" if len(medians) > 1 else "",
                     f"{_seconds(one) / kernel:.2f}x" if kernel and one.subject != KERNEL else "",

@@ -67,6 +67,15 @@ class Rejects:
     when: Predicate
 
 
+@dataclass(frozen=True, eq=False)
+class DeclaredBaseline:
+    function: Callable[..., Any]
+    compare: bool
+
+    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
+        return self.function(*args, **inputs)
+
+
 def holds(predicate: Predicate | None, params: Mapping[str, Any]) -> bool:
     """Call a `where` or `when` function with the params that it names. None always holds."""
     if predicate is None:
@@ -140,6 +149,17 @@ def rejects(
     if not callable(when):
         raise DeclarationError("kg.rejects: when must be a function of the params")
     return Rejects(error, when)
+
+
+def baseline(function: Callable[..., Any], compare: bool = False) -> DeclaredBaseline:
+    """A value of `baselines` that is timed though its values differ on purpose."""
+    if isinstance(function, DeclaredBaseline):
+        function = function.function
+    if not callable(function):
+        raise DeclarationError(f"kg.baseline takes a function of the inputs, not {function!r}")
+    if not isinstance(compare, bool):
+        raise DeclarationError(f"kg.baseline: compare must be True or False, not {compare!r}")
+    return DeclaredBaseline(function, compare)
 
 
 def waivers(given: Mapping[str, str]) -> dict[Kind, str]:

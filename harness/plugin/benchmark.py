@@ -104,6 +104,7 @@ def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
             "processes": [median(process) for process in timing.samples],
             "yardstick": list(timing.yardstick),
             "flags": list(timing.flags),
+            "compared": timing.compared,
             "gb_per_s": timing.gb_per_s,
             "tflops": timing.tflops,
             "roofline_share": timing.roofline_share,
@@ -114,7 +115,7 @@ def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
 
 
 def _items(collector: pytest.Module, op: Op) -> Iterator[pytest.Item]:
-    from kernelgauge.runner.bench.scheduler import plan_op
+    from kernelgauge.runner.bench.planning import plan_op
     from kernelgauge.runner.bench.subjects import phases_of, subjects_of
 
     ref = OpRef(op.name, str(collector.path))

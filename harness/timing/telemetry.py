@@ -1,6 +1,7 @@
-"""Read a card's clocks and throttling. Nothing here changes a setting."""
+"""Read a card's clocks, throttling and load. Nothing here changes a setting."""
 
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,6 +24,11 @@ _REASONS = {
     0x80: "power brake",
 }
 _TIMEOUT_S = 10
+# The load is the share of the last period, of up to a second, in which any kernel ran.
+_LOAD_FADES_S = 2.5
+_IDLE_PERCENT = 10  # a desktop that is drawn on the card takes a few
+_IDLE_READINGS = 3
+_POLL_S = 0.1
 
 
 def parse_state(line: str) -> dict[str, str]:
@@ -70,3 +76,37 @@ def reading_state(uuid: str) -> Iterator[dict[str, str]]:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.communicate()
+
+
+def _load(uuid: str) -> int | None:
+    """In percent. None if the card does not say, as under MIG."""
+    command = [
+        "nvidia-smi",
+        f"--id=GPU-{uuid.removeprefix('GPU-')}",
+        "--query-gpu=utilization.gpu",
+        "--format=csv,noheader,nounits",
+    ]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S)
+        return int(answer.stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+
+
+def stays_busy(uuid: str) -> bool:
+    """Whether the card goes on working while this process gives it nothing to do.
+
+    The list of a card's processes would not tell: a container sees other process ids or none, and
+    a process that merely holds a context, as pytest's may, disturbs no time.
+    """
+    deadline, idle = time.monotonic() + _LOAD_FADES_S, 0
+    while True:
+        is_late = time.monotonic() > deadline
+        if (load := _load(uuid)) is None:
+            return False
+        if load > _IDLE_PERCENT and is_late:
+            return True
+        idle = idle + 1 if load <= _IDLE_PERCENT else 0
+        if idle == _IDLE_READINGS:
+            return False
+        time.sleep(_POLL_S)

@@ -25,6 +25,7 @@ class _Extra:
     processes: tuple[float, ...] = ()  # each one's median
     yardstick: tuple[float, ...] = ()
     flags: tuple[str, ...] = ()
+    compared: bool = True
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ def convert(raw: dict[str, Any], path: Path) -> Run:
                     samples=samples,
                     yardstick=extra.yardstick,
                     flags=extra.flags,
+                    compared=extra.compared,
                 )
             )
         else:

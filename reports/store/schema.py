@@ -46,6 +46,7 @@ class Timing:
     roofline_share: float | None = None  # 1 is the roof
     peak_memory: int | None = None  # bytes
     flags: tuple[str, ...] = ()  # reasons to doubt the time, as sentences
+    compared: bool = True  # False for a baseline whose values differ on purpose
 
 
 @dataclass(frozen=True, kw_only=True)

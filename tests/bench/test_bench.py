@@ -65,6 +65,10 @@ def run(tmp_path_factory):
         declare("wrong", lambda x, weight: scale(x, weight) + 1)
         declare("crashing", crashing, rows=(100, 1024))
         baselines = {"in place": lambda x, weight: x.mul_(weight), "bad": lambda x, weight: x}
+        baselines["other"] = kg.baseline(lambda x, weight: x + weight, compare=False)
+        baselines["compared"] = kg.baseline(lambda x, weight: x + weight, compare=True)
+        baselines["flat"] = kg.baseline(lambda x, weight: x.flatten())
+        baselines["triton"] = kg.baseline(scale)
         declare("native", product, rows=(64, 2**40), baselines=baselines)
         declare("hungry", hungry)
         declare("bare", scale, rows=())
@@ -102,9 +106,18 @@ def test_no_time_is_published_for_a_wrong_result(run):
 
 
 def test_a_native_op_is_timed_beside_its_reference_and_its_right_baselines(run):
-    subjects = ("kernel", "reference", "in place")
+    subjects = ("kernel", "reference", "in place", "other")
     assert timed(run, "native") == {(one, "wall", "rows=64, cols=64") for one in subjects}
     assert any(text.startswith("bad was not timed") for _, text in notes(run, "native"))
+
+
+def test_a_baseline_that_is_not_compared_says_so_and_must_keep_the_shapes(run):
+    assert {timing.subject for timing in run.timings if not timing.compared} == {"other"}
+    assert {text for _, text in notes(run, "native")} >= {
+        "other was not compared: its values differ on purpose",
+        "flat was not timed: result has shape [4096]; the kernel's has [64, 64]",
+        "triton was not timed: it launches Triton kernels, and there is no GPU",
+    }
 
 
 def test_memory_is_guarded_for_inputs_and_for_intermediates(run):

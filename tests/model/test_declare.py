@@ -46,6 +46,8 @@ def test_a_faulty_declaration_names_its_cause(options, cause):
         lambda: kg.tol(precision="fp4"),
         lambda: kg.known("why", kind="typo"),
         lambda: kg.rejects("ValueError", when=bool),
+        lambda: kg.baseline("torch"),
+        lambda: kg.baseline(abs, compare="no"),
     ],
 )
 def test_faulty_options_are_refused(call):

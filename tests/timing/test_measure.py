@@ -1,6 +1,10 @@
+import itertools
+from types import SimpleNamespace
+
 import pytest
 from fake_device import FakeDevice
 
+from kernelgauge.timing import telemetry
 from kernelgauge.timing.clock import TimedCall, host_clock
 from kernelgauge.timing.measure import SIDE_STREAM, measure_on_cpu, measure_on_device
 from kernelgauge.timing.roofline import Roofline, Work
@@ -74,6 +78,23 @@ def test_the_card_is_only_queried_and_may_not_answer(tmp_path, monkeypatch):
     assert (state["driver"], state["throttling"]) == ("1.2", "power cap")
     options = {word.split("=")[0] for word in (tmp_path / "args").read_text().split()}
     assert options == {"--id", "--query-gpu", "--format"}
+
+
+@pytest.mark.parametrize(
+    ("loads", "is_busy"),
+    [("100 40 0 3 0", False), ("0 0 90", True), ("[N/A]", False)],
+    ids=["our own work fades", "it goes on after a pause", "the card does not say"],
+)
+def test_a_card_is_busy_only_if_its_load_does_not_fade(loads, is_busy, tmp_path, monkeypatch):
+    (tmp_path / "loads").write_text("\n".join(loads.split()) + "\n")
+    tool = tmp_path / "nvidia-smi"  # It gives the loads in turn, and then repeats the last.
+    tool.write_text(f"#!/bin/sh\ncd {tmp_path}\nhead -1 loads\nsed -i '1{{$!d}}' loads\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    seconds = itertools.count(0, 0.3)
+    clock = SimpleNamespace(monotonic=lambda: next(seconds), sleep=lambda _: None)
+    monkeypatch.setattr(telemetry, "time", clock)
+    assert telemetry.stays_busy("1") == is_busy
 
 
 def test_the_device_is_released_when_a_subject_fails():

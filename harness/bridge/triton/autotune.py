@@ -1,5 +1,8 @@
 """Take over Triton's autotuner, so that the harness picks the config and timings do not."""
 
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +29,40 @@ class Choice:
     trial: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """How one launch was configured by a real autotuner, or by code that does the same."""
+
+    function: Any  # the kernel's Python function
+    keywords: Mapping[str, Any]  # of the launch, without its tensors
+    config: Any = None  # known only if Triton's own `Autotuner.run` made the launch
+    signature: tuple[Any, ...] = ()  # see `signature_of`
+
+
+_pinned: list[Pick] = []
+
+
+@contextlib.contextmanager
+def pinned(picks: Sequence[Pick]) -> Iterator[None]:
+    """In the launch modes inside, autotuners repeat these picks and offer no other config."""
+    _pinned[:] = picks
+    try:
+        yield
+    finally:
+        _pinned.clear()
+
+
+def signature_of(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """Tell an autotuner's launch from its launches on other shapes, dtypes or integers."""
+    parts: list[Any] = [label_of(config) for config in autotuner.configs]
+    for value in (*args, *kwargs.values()):
+        if hasattr(value, "shape"):
+            parts.append((tuple(value.shape), str(getattr(value, "dtype", ""))))
+        elif isinstance(value, int | str):
+            parts.append(value)
+    return tuple(parts)
+
+
 def label_of(config: Any) -> str:
     settings = config.all_kwargs().items()
     return ", ".join(
@@ -42,6 +79,7 @@ class Tuner:
         self._found: dict[Any, dict[str, Any]] = {}
         self._labels: dict[Any, tuple[str, ...]] = {}
         self._candidates: dict[tuple[Any, Any], tuple[Any, ...]] = {}
+        self._launches: Counter[Any] = Counter()  # of each autotuner, while picks are pinned
 
     def restore(self) -> None:
         for autotuner, state in self._found.items():
@@ -63,6 +101,10 @@ class Tuner:
         This steers an autotuner subclass that overrides `run` and benchmarks the configs itself.
         """
         self._take_over(autotuner)
+        for pick in _pinned:
+            is_its_own = pick.function is autotuner.base_fn
+            if is_its_own and config.all_kwargs().items() <= pick.keywords.items():
+                return [0.5] * 3
         configs = tuple(autotuner.configs)
         at = configs.index(config) if config in configs else 0
         behind = (at - self.tuning.pick) % len(configs)
@@ -86,6 +128,9 @@ class Tuner:
             pruned = autotuner.prune_configs(kwargs) if several else autotuner.configs
             self._candidates[autotuner, key] = tuple(pruned)
         candidates = self._candidates[autotuner, key]
+        if _pinned:
+            signature = signature_of(autotuner, args, kwargs)
+            candidates = (self._pinned_config(autotuner, signature, candidates),)
         # Once `pick` has gone through all the configs, each further round offsets the autotuners
         # against each other, so that every pair of configs is reached.
         rounds, first = divmod(self.tuning.pick, len(candidates))
@@ -107,6 +152,24 @@ class Tuner:
             except _UNFIT:
                 if config is order[-1]:
                     raise
+
+    def _pinned_config(
+        self, autotuner: Any, signature: tuple[Any, ...], candidates: tuple[Any, ...]
+    ) -> Any:
+        """The same launch gets its pick even if pruning would drop that, as a cache would do.
+
+        A launch of other sizes gets the pick of the same turn, unless pruning rules that out.
+        """
+        picks = [pick for pick in _pinned if pick.config and pick.function is autotuner.base_fn]
+        turn = self._launches[autotuner]
+        self._launches[autotuner] += 1
+        for pick in picks:
+            if pick.signature == signature:
+                return pick.config
+        for config in candidates:
+            if picks and label_of(config) == label_of(picks[turn % len(picks)].config):
+                return config
+        return candidates[0]
 
     def _try(
         self,

@@ -1,7 +1,7 @@
 """What to benchmark, and the messages between `bench` and its workers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -11,6 +11,7 @@ from kernelgauge.model.case import Case
 from kernelgauge.model.gpus import DEFAULT_TARGETS
 from kernelgauge.model.op import Op, OpRef, dtype_name, format_params, without_addresses
 from kernelgauge.reports.store.schema import Note
+from kernelgauge.runner.bench.approval import Approval
 from kernelgauge.timing.measure import Measured
 from kernelgauge.timing.stopping import Rule
 
@@ -19,6 +20,7 @@ UNCHECKED: Final = "unchecked"
 ERROR: Final = "error"
 INFO: Final = "info"
 KNOWN: Final = "known"  # the kind of a note about a finding that `kg.known` expects
+NOT_COMPARED: Final = "not_compared"  # the kind of a note about a `kg.baseline`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +70,18 @@ class Verified:
     cell: Cell
     subjects: tuple[str, ...]
     launched: bool  # the kernel is a Triton one
+    products: int = 0  # see `Ledger`
+    # On a card, what the timed call of each subject whose values were judged is held to.
+    approvals: Mapping[str, Approval] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    """A timing process has judged a subject again. With no approval, all its times are void."""
+
+    cell: Cell
+    subject: str
+    approval: Approval | None
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,7 @@ class Sampled:
     subject: str
     clock: str
     measured: Measured
+    compared: bool = True
 
 
 # Sends a record to `bench`. A string says what is going on, and shows that the worker lives.

@@ -14,7 +14,7 @@ import triton
 import kernelgauge
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports.store.schema import Cost, MachineRecord, Note, Run, Timing
-from kernelgauge.runner.bench.plan import INFO, Sampled
+from kernelgauge.runner.bench.plan import INFO, NOT_COMPARED, Sampled
 from kernelgauge.runner.git import git
 from kernelgauge.timing.measure import BELOW_ROOFLINE
 from kernelgauge.timing.roofline import Roofline, Work
@@ -25,7 +25,7 @@ _Pass = tuple[str, str, str, str]  # op, workload, dtype, phase
 @dataclass(frozen=True)
 class Card:
     name: str
-    roofline: Roofline
+    roofline: Roofline | None  # None if another process was using the card
     state: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -62,10 +62,14 @@ def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
         machine = replace(
             machine,
             gpu=card.name,
-            peak_gb_per_s=card.roofline.bytes_per_s / 1e9,
-            peak_tflops={name: rate / 1e12 for name, rate in card.roofline.flops_per_s.items()},
             state={name: value for name, value in card.state.items() if name != "driver"},
         )
+        if roofline := card.roofline:
+            machine = replace(
+                machine,
+                peak_gb_per_s=roofline.bytes_per_s / 1e9,
+                peak_tflops={name: rate / 1e12 for name, rate in roofline.flops_per_s.items()},
+            )
         versions["cuda"] = torch.version.cuda or torch.version.hip or ""
         versions["driver"] = card.state.get("driver", "")
     return Run(
@@ -85,7 +89,7 @@ def _by_pass(costs: Sequence[Cost]) -> dict[_Pass, dict[str, Cost]]:
     return by_pass
 
 
-def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline) -> Timing:
+def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline | None) -> Timing:
     """Rates count the least bytes, so a subject gains nothing by moving more than it must."""
     seconds = median(map(median, timing.samples))
     if seconds <= 0 or "bytes_read" not in costs:
@@ -95,10 +99,13 @@ def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline) -
     if "dot_flops" not in costs:  # the work depends on values; only the tensors' sizes are sure
         return timing
     work = Work(least, round(costs["flops"].value), round(costs["dot_flops"].value))
+    timing = replace(timing, tflops=(work.dot_flops or work.flops) / seconds / 1e12)
+    # A baseline that is not compared may do other work than the kernel.
+    if roofline is None or not timing.compared:
+        return timing
     impossible = roofline.is_impossible(work, seconds)
     return replace(
         timing,
-        tflops=(work.dot_flops or work.flops) / seconds / 1e12,
         roofline_share=roofline.share(work, timing.dtype, seconds),
         flags=(*timing.flags, *([BELOW_ROOFLINE] if impossible else [])),
     )
@@ -125,11 +132,15 @@ def timings_of(
             yardstick=tuple(one.yardstick for one in processes if one.yardstick is not None),
             peak_memory=max(peaks, default=None),
             flags=tuple(dict.fromkeys(flag for one in processes for flag in one.flags)),
+            compared=first.compared,
         )
         key = (timing.op, timing.workload, timing.dtype, timing.phase)
         if card is not None and timing.clock == "device":
             timing = _with_rates(timing, by_pass.get(key, {}), card.roofline)
         timings.append(timing)
+        if not first.compared:
+            message = f"{first.subject} was not compared: its values differ on purpose"
+            notes.append(first.cell.note(INFO, message, NOT_COMPARED))
         if any(one.graphed for one in processes):
             message = f"{first.subject} was timed as a CUDA graph in the {first.phase} pass"
             notes.append(first.cell.note(INFO, message, "cuda_graph"))

@@ -12,10 +12,10 @@ from dataclasses import replace
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import TARGETS, targets_of
-from kernelgauge.model.op import Op, OpRef
+from kernelgauge.model.op import OpRef
 from kernelgauge.model.status import Status
 from kernelgauge.reports.store.schema import KERNEL, Cost, Note, Run
-from kernelgauge.runner.bench.findings import note_findings
+from kernelgauge.runner.bench.card import SHARED_CARD
 from kernelgauge.runner.bench.plan import (
     ERROR,
     FINDING,
@@ -23,20 +23,19 @@ from kernelgauge.runner.bench.plan import (
     UNCHECKED,
     BenchSettings,
     Cell,
+    Reviewed,
     Sampled,
     Verified,
-    cells_of,
 )
+from kernelgauge.runner.bench.planning import NOT_MEASURED, notes_of_loss, plan
 from kernelgauge.runner.bench.record import Card, empty_run, timings_of
 from kernelgauge.runner.bench.worker import BenchJob, Finished, Task, measure_card, work
 from kernelgauge.runner.process.isolation import Lost
-from kernelgauge.runner.process.modules import BrokenModule, load
+from kernelgauge.runner.process.modules import BrokenModule
 from kernelgauge.runner.process.pool import Restarted, RunJobs, Start, run_jobs
 
 OnProgress = Callable[[float, str], None]  # the share that is done, and what is going on
 
-NOT_MEASURED = "not_measured"
-SKIPPED = "skipped"
 INTERRUPTED = "interrupted"
 
 # Beyond the limit on one compilation, which is the longest that a healthy worker is silent.
@@ -44,29 +43,6 @@ _STALL_S = 400.0
 _CPU_RUN_STALL_S = 90.0
 # Where the progress bar stands as each step ends.
 _MILESTONES = {"cpu": (0.1, 0.85, 0.95, 1.0), "cuda": (0.25, 0.5, 0.55, 1.0)}
-
-
-def plan_op(ref: OpRef, op: Op, settings: BenchSettings) -> tuple[list[Cell], Note | None]:
-    """The cells to measure, or a note that says why there are none."""
-    if op.devices is not None and settings.device not in op.devices:
-        kind, message = SKIPPED, f"skipped: it is declared for {', '.join(op.devices)} only"
-    elif not op.workloads:
-        kind, message = NOT_MEASURED, "not measured: it declares no `workloads`"
-    elif cells := cells_of(ref, op, settings):
-        return cells, None
-    else:
-        kind, message = NOT_MEASURED, "not measured: the filters leave none of its workloads"
-    return [], Note(level=INFO, message=message, kind=kind, op=ref.label)
-
-
-def _plan(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[list[Cell], list[Note]]:
-    cells: list[Cell] = []
-    notes: list[Note] = []
-    for ref in refs:
-        found, reason = plan_op(ref, load(ref), settings)
-        cells += found
-        notes += [reason] if reason else []
-    return cells, notes
 
 
 class _Bench:
@@ -105,19 +81,41 @@ class _Bench:
         # Round by round, so that a slow minute falls on one process of many series.
         self._step(self._jobs(Task.RUN, runnable) * settings.processes, workers=1)
 
+    @property
+    def published(self) -> list[Sampled]:
+        """The samples, less those of a subject that a timing process has refused."""
+        return [item for item in self.sampled if item.subject in self._verdicts[item.cell].subjects]
+
     def _measure_card(self) -> None:
-        for _, card in self._run_jobs(measure_card, [None], start=Start.FRESH, gpus=1, alone=True):
+        def show(_: None, doing: object) -> None:
+            self._on_progress(self._milestones[0], f"measuring the roofline: {doing}")
+
+        options = {"start": Start.FRESH, "gpus": 1, "alone": True, "on_progress": show}
+        for _, card in self._run_jobs(measure_card, [None], **options):
             if isinstance(card, Lost):
                 raise UsageError(f"the card's roofline could not be measured: {card.message}")
             self.card = card
             self.settings = replace(self.settings, card=card.name)
+            if card.roofline is None:
+                message = f"the roofline is not known, as {SHARED_CARD}"
+                self.notes.append(Note(level=INFO, message=message, kind="roofline"))
 
     def _jobs(self, task: Task, cells: Iterable[Cell]) -> list[BenchJob]:
-        by_op: dict[str, list[tuple[Cell, tuple[str, ...]]]] = {}
+        by_op: dict[str, list[Verified]] = {}
         for cell in cells:
-            subjects = self._verdicts[cell].subjects if task == Task.RUN else (KERNEL,)
-            by_op.setdefault(cell.ref.label, []).append((cell, subjects))
+            verdict = self._verdicts.get(cell, Verified(cell, subjects=(), launched=False))
+            by_op.setdefault(cell.ref.label, []).append(verdict)
         return [BenchJob(task, tuple(found), self.settings) for found in by_op.values()]
+
+    def _review(self, review: Reviewed) -> None:
+        verdict = self._verdicts[review.cell]
+        if review.approval is not None:
+            approvals = {**verdict.approvals, review.subject: review.approval}
+            verdict = replace(verdict, approvals=approvals)
+        else:
+            others = tuple(name for name in verdict.subjects if name != review.subject)
+            verdict = replace(verdict, subjects=() if review.subject == KERNEL else others)
+        self._verdicts[review.cell] = verdict
 
     def _step(self, jobs: list[BenchJob], workers: int) -> None:
         start, end = self._milestones.pop(0), self._milestones[0]
@@ -127,7 +125,7 @@ class _Bench:
 
         def receive(job: BenchJob, message: object) -> None:
             nonlocal done
-            doing = f"{job.task} {job.cells[0][0].ref.label}"
+            doing = f"{job.task} {job.cells[0].cell.ref.label}"
             match message:
                 case Note():
                     self.notes.append(message)
@@ -144,6 +142,8 @@ class _Bench:
                     self.sampled = [one for one in self.sampled if id(one) not in repeated]
                 case Verified():
                     self._verdicts[message.cell] = message
+                case Reviewed():
+                    self._review(message)
                 case Finished(cell, failed):
                     done, finished[id(job)] = done + 1, finished[id(job)] + 1
                     self._failed |= {(job.task, cell)} if failed else set()
@@ -174,30 +174,39 @@ class _Bench:
                     jobs += [replace(job, cells=tuple(rest))] if rest else []
 
     def _is_wanted(self, job: BenchJob, later: list[BenchJob]) -> bool:
-        """A cell whose timing failed is not tried in another process; its job's others wait."""
+        """A job that earlier processes have made out of date is put back in its new form.
+
+        A cell whose timing failed is not tried again, and no config is judged twice.
+        """
         if job.task not in (Task.HOST, Task.RUN):
             return True
-        cells = tuple(one for one in job.cells if (job.task, one[0]) not in self._failed)
-        if cells and cells != job.cells:
-            later.append(replace(job, cells=cells))
-        return cells == job.cells
+        cells = []
+        for planned in job.cells:
+            latest = self._verdicts[planned.cell]
+            subjects = tuple(name for name in planned.subjects if name in latest.subjects)
+            if subjects and (job.task, planned.cell) not in self._failed:
+                cells.append(replace(latest, subjects=subjects))
+        if cells and tuple(cells) != job.cells:
+            later.append(replace(job, cells=tuple(cells)))
+        return tuple(cells) == job.cells
 
     def _after_loss(self, job: BenchJob, lost: Lost) -> list[BenchJob]:
         """Note that the job's one cell failed, or return another way to try it."""
-        settings, cell = job.settings, job.cells[0][0]
+        settings, [verdict] = job.settings, job.cells
+        cell = verdict.cell
         if job.task == Task.RUN and settings.device == "cuda" and settings.rule.graphs:
             # A capture that fails can spoil the process, through no fault of the kernel's.
             rule = replace(settings.rule, graphs=False)
             return [replace(job, settings=replace(settings, rule=rule))]
-        if job.task == Task.RUN and (rivals := [n for n in job.cells[0][1] if n != KERNEL]):
+        if job.task == Task.RUN and (rivals := [n for n in verdict.subjects if n != KERNEL]):
             for name in rivals:
                 message = f"{name} was left out after a process that timed it ended: {lost.message}"
                 self.notes.append(cell.note(INFO, message, name))
-            return [replace(job, cells=((cell, (KERNEL,)),))]
+            return [replace(job, cells=(replace(verdict, subjects=(KERNEL,)),))]
         self._failed.add((job.task, cell))
         is_in_a_kernel = lost.key is not None and not lost.out_of_memory
         if job.task == Task.VERIFY and is_in_a_kernel:  # and it was not met again
-            note_findings(load(cell.ref), cell, [lost.finding], self.notes.append)
+            self.notes += notes_of_loss(cell, lost, settings)
             return []
         task = f"{job.task} for {job.target}" if job.target else job.task
         message = f"stopped while {task}: {lost.message}"
@@ -213,7 +222,7 @@ def bench(
     fleet: RunJobs | None = None,
 ) -> Run:
     """After Ctrl-C, the run holds what was measured so far, and a note that says so."""
-    cells, notes = _plan(refs, settings)
+    cells, notes = plan(refs, settings)
     notes += [Note(level=ERROR, message=one.message, kind="import", op=one.label) for one in broken]
     return bench_cells(cells, settings, on_progress, notes, fleet)
 
@@ -230,7 +239,7 @@ def bench_cells(
         state.measure(cells)
     except KeyboardInterrupt:
         state.notes.append(Note(level=UNCHECKED, message="interrupted", kind=INTERRUPTED))
-    timings, remarks = timings_of(state.sampled, state.costs, state.card)
+    timings, remarks = timings_of(state.published, state.costs, state.card)
     order = {cell.key: at for at, cell in enumerate(cells)}
 
     def position(record: Cost | Note) -> int:

@@ -1,8 +1,10 @@
 """A quick answer to "is it right?", for a benchmark to ask before it publishes a time."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Final
 
 import torch
@@ -11,14 +13,20 @@ from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case
 from kernelgauge.model.findings import Finding
+from kernelgauge.model.gpus import most_like
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Known
+from kernelgauge.runner.bench.approval import Variant, variants_of
+from kernelgauge.runner.bench.plan import Cell
+from kernelgauge.runner.process.devices import arch_of
+from kernelgauge.runner.trial.card_sharing import taking_turns
 from kernelgauge.runner.trial.ledger import Ledger
 from kernelgauge.runner.trial.obligations import Claim, left_open
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.ranges import require_ranges_fit
 from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.runner.trial.second_opinion import second_opinion
 from kernelgauge.runner.trial.triage import required_rejection, triage
 from kernelgauge.runner.trial.workload_values import WorkloadValues
 
@@ -31,9 +39,12 @@ _MOST_DRAWN: Final = 200
 class SpotCheck:
     ledger: Ledger
     findings: list[Finding] = field(default_factory=list)  # the new ones
+    failing: Case | None = None  # the case that showed them
     known: dict[Known, Finding] = field(default_factory=dict)
     unchecked: list[str] = field(default_factory=list)
     returned: bool = False  # some case ran to its end
+    trials: set[frozenset[Variant]] = field(default_factory=set)  # the launches of each case
+    is_sliced: bool = False
 
     @property
     def launched(self) -> bool:
@@ -46,56 +57,69 @@ class SpotCheck:
         return [*(finding.message for finding in self.findings), *self.unchecked]
 
 
+def platform_of(op: Op, device: str) -> Platform:
+    """Beside a real card, the emulator passes for one like it."""
+    gpu = most_like(arch_of(device)) if device == "cuda" else op.default_gpu
+    return Platform(torch.device(device), gpu)
+
+
 def on_small_cases(
-    op: Op, ref: OpRef, dtype: torch.dtype, device: str, cap_gib: float | None
+    op: Op, ref: OpRef, dtype: torch.dtype, platform: Platform, cap_gib: float | None
 ) -> SpotCheck:
-    """Judge a few cases within the declared ranges."""
-    platform = Platform(torch.device(device), op.default_gpu)
-    ledger, claim = Ledger(op), Claim(dtype)
+    """Judge a few cases within the declared ranges. On a GPU, the emulator judges each too."""
+    ledger, beside, claim = Ledger(op), Ledger(op), Claim(dtype)
+
+    def judge(case: Case) -> Trial:
+        sample = build_sample(op, case, platform.device)
+        return run_trial(op, sample, platform, caught=ledger.evidence.caught)
+
+    def emulate(trial: Trial) -> Trial:
+        caught = beside.evidence.caught
+        return second_opinion(op, trial.sample, platform, trial.elements, caught=caught)
 
     def trials() -> Iterator[Trial]:
         scheduled = itertools.islice(Schedule(op, dtype, 0), _MOST_DRAWN)
         accepted = (case for case in scheduled if not required_rejection(op, case.params))
         for count, case in enumerate(itertools.islice(accepted, _MOST_CASES), 1):
-            sample = build_sample(op, case, platform.device)
-            trial = run_trial(op, sample, platform, caught=ledger.evidence.caught)
+            trial = taking_turns(platform.device, case, functools.partial(judge, case))
             ledger.add_case(trial)
             yield trial
-            if count >= _FEWEST_CASES and (ledger.gaps or not left_open(claim, ledger)):
+            if platform.is_hardware and trial.called:
+                second = taking_turns(platform.device, case, functools.partial(emulate, trial))
+                beside.add_case(second)
+                yield second
+            if count >= _FEWEST_CASES and (ledger.gaps or not left_open(claim, ledger, beside)):
                 return
 
     with platform.host(op):
         require_ranges_fit(op, ref, dtype, platform, cap_gib)
-        return _settled(claim, ledger, trials())
+        return _settled(claim, ledger, trials(), beside)
 
 
 def at_workload(
-    small: SpotCheck,
-    ref: OpRef,
-    case: Case,
-    device: str,
-    cap_gib: float | None,
-    rival: Op | None = None,
+    op: Op, ledger: Ledger, cell: Cell, platform: Platform, cap_gib: float | None
 ) -> SpotCheck:
-    """Judge the op of the `small` cases at a workload, or else a `rival` in its place."""
-    op = small.ledger.op
-    platform = Platform(torch.device(device), op.default_gpu)
-    ledger = replace(small.ledger, workloads={}, engines=set(small.ledger.engines))
-    if rival is not None:
-        ledger = Ledger(rival, products=ledger.products)
-    values = WorkloadValues(ledger, ref, case, platform, cap_gib, planned_as=op)
-    with platform.host(op):
-        return _settled(Claim(case.dtype, cases=False, workloads=[case]), ledger, values.trials())
+    """Judge the ledger's op at a workload of `op`, for which it may stand in."""
+    case = cell.case(op)
+    values = WorkloadValues(ledger, cell.ref, case, platform, cap_gib, planned_as=op)
+    # A finding leaves the trials unfinished, and they may hold the card's lock.
+    with platform.host(op), contextlib.closing(trial for trial in values.trials()) as trials:
+        spot = _settled(Claim(case.dtype, cases=False, workloads=[case]), ledger, trials)
+    spot.is_sliced = values.sliced is not None
+    return spot
 
 
-def _settled(claim: Claim, ledger: Ledger, trials: Iterable[Trial]) -> SpotCheck:
+def _settled(
+    claim: Claim, ledger: Ledger, trials: Iterable[Trial], beside: Ledger | None = None
+) -> SpotCheck:
     spot = SpotCheck(ledger)
     for trial in trials:
         verdict = triage(ledger.op, trial)
         spot.known |= verdict.known
         spot.returned |= trial.called and trial.error is None
         if verdict.new:
-            spot.findings += verdict.new
+            spot.findings, spot.failing = list(verdict.new), trial.sample.case
             return spot
-    spot.unchecked = left_open(claim, ledger)
+        spot.trials.add(variants_of(launch for launch in trial.launches if not launch.trial))
+    spot.unchecked = left_open(claim, ledger, beside)
     return spot

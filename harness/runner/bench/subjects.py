@@ -3,20 +3,27 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from kernelgauge.analyze.passes import Passes
 from kernelgauge.analyze.trace import Tracer
-from kernelgauge.call import BACKWARD, FORWARD, Call
-from kernelgauge.generate.copies import raw_bytes, tensors
+from kernelgauge.call import BACKWARD, FORWARD, Call, mutated
+from kernelgauge.generate.build import seeded
+from kernelgauge.generate.copies import private_copy, raw_bytes, tensors
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
-from kernelgauge.model.options import UPSTREAM
+from kernelgauge.model.options import UPSTREAM, DeclaredBaseline, Known
+from kernelgauge.model.tree import GRAD
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE
+from kernelgauge.runner.bench.approval import CallSketch
 from kernelgauge.runner.bench.costs import dry_run_plan
 from kernelgauge.runner.bench.plan import Cell
+from kernelgauge.runner.bench.sketch import Sketch, sketch_of
+from kernelgauge.runner.trial.returned import result_leaves
 from kernelgauge.timing.clock import TimedCall
 from kernelgauge.timing.recomputing import main_output, recomputes
 
@@ -24,12 +31,49 @@ from kernelgauge.timing.recomputing import main_output, recomputes
 _CLEAR_CHANGE = 0.05
 # Enough elements to see a change, and few enough to keep for every subject.
 _FINGERPRINT = 1 << 16
+# All inputs are restored for each run when there are baselines, so one may use them as scratch.
+_SCRATCH = Known("a baseline may overwrite its inputs", Kind.INPUT_MODIFIED, None)
+
+
+def _declared(op: Op) -> dict[str, Callable[..., Any]]:
+    own = {KERNEL: op.kernel, **({REFERENCE: op.reference} if op.reference else {})}
+    taken = (KERNEL, REFERENCE)
+    others = {f"baseline {name}" if name in taken else name: f for name, f in op.baselines.items()}
+    return {**own, **others}
 
 
 def subjects_of(op: Op) -> dict[str, Callable[..., Any]]:
-    own = {KERNEL: op.kernel, **({REFERENCE: op.reference} if op.reference else {})}
-    others = {f"baseline {name}" if name in own else name: f for name, f in op.baselines.items()}
-    return {**own, **others}
+    return {
+        name: function.function if isinstance(function, DeclaredBaseline) else function
+        for name, function in _declared(op).items()
+    }
+
+
+def is_compared(op: Op, subject: str) -> bool:
+    """False for a baseline whose values differ on purpose."""
+    function = _declared(op)[subject]
+    return (
+        subject in (KERNEL, REFERENCE)
+        or not isinstance(function, DeclaredBaseline)
+        or function.compare
+    )
+
+
+def as_op(op: Op, subject: str) -> Op:
+    """The op by which a subject is judged. A baseline owes the values, and none of the promises."""
+    if subject == KERNEL:
+        return replace(op)
+    return replace(
+        op,
+        name=f"{op.name}, {subject}",
+        kernel=subjects_of(op)[subject],
+        properties=() if op.reference else op.properties,
+        known=(_SCRATCH,),
+        rejects=(),
+        guarantees=(),
+        batches=(),
+        must_launch=False,
+    )
 
 
 def phases_of(op: Op, cell: Cell) -> tuple[str, ...]:
@@ -48,6 +92,10 @@ def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().flatten()[::step].to("cpu", torch.float64, copy=True)
 
 
+def _sketches(named: Mapping[str, Any]) -> dict[str, Sketch]:
+    return {name: sketch_of(tensor) for name, tensor in tensors(named).items()}
+
+
 class Subjects:
     """Every trial starts from the same values, whatever the one before it overwrote."""
 
@@ -59,7 +107,7 @@ class Subjects:
         beat: Callable[[], object] = lambda: None,
     ) -> None:
         """`beat` is called before each run. A baseline need not keep to `clobbers`."""
-        self.passes = Passes(op, inputs)
+        self._op, self.passes = op, Passes(op, inputs)
         self._beat = beat
         self._clobbers_upstream = restores and bool(UPSTREAM in op.clobbers or op.baselines)
         self._pristine: dict[torch.UntypedStorage, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -110,6 +158,27 @@ class Subjects:
             return None
         ready.clear()
         return TimedCall(lambda: ready.pop()(), prepare)
+
+    def sketch(
+        self, function: Callable[..., Any], device: torch.device, *, backward: bool = True
+    ) -> CallSketch:
+        """Make one call, with the same random numbers in every process."""
+        op, inputs = self._op, self.passes.inputs
+        self._restore()
+        given, call = _sketches(inputs), self.passes.call()
+        scratch = [name for name in op.clobbers if name in inputs and op.select]
+        intact = {name: private_copy(inputs[name]) for name in scratch}
+        with seeded(0, device):
+            result = call.forward(function)
+            if op.select is not None:
+                result = op.select(result, call.arguments | intact)
+            outputs = _sketches(result_leaves(result, inputs) | mutated(op, call.arguments))
+            if backward and (roots := self.passes.roots(call)) is not None:
+                for upstream in roots.upstream if self._clobbers_upstream else ():
+                    self._remember(upstream)
+                grads = zip(call.leaves, call.backward(*roots), strict=True)
+                outputs |= _sketches({path + GRAD: grad for path, grad in grads})
+        return CallSketch(given, outputs)
 
     def _given(self) -> list[torch.Tensor]:
         return [*tensors(self.passes.inputs).values(), *self.passes.upstream.values()]

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import gc
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -20,10 +22,21 @@ from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.schema import KERNEL, Note
+from kernelgauge.runner.bench.approval import variants_of
+from kernelgauge.runner.bench.card import card_alone, cuda_clock
+from kernelgauge.runner.bench.confirm import LastCall, confirm
 from kernelgauge.runner.bench.costs import dry_run_plan
 from kernelgauge.runner.bench.findings import note_findings, note_known, triage_at
-from kernelgauge.runner.bench.plan import INFO, UNCHECKED, Cell, Emit, Sampled
-from kernelgauge.runner.bench.subjects import Subjects, subjects_of
+from kernelgauge.runner.bench.plan import (
+    INFO,
+    UNCHECKED,
+    BenchSettings,
+    Cell,
+    Emit,
+    Sampled,
+    Verified,
+)
+from kernelgauge.runner.bench.subjects import Subjects, is_compared, subjects_of
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.kernel_run import finding_of_error
 from kernelgauge.runner.trial.platform import Platform
@@ -41,6 +54,15 @@ _LONGEST_CPU_CALL_S = 5.0
 _BEAT_EVERY_S = 2.0
 
 Measure = Callable[[Mapping[str, TimedCall]], dict[str, Measured]]
+
+
+@dataclass(frozen=True)
+class _Timer:
+    clock: str
+    try_out: Callable[[TimedCall], object]  # compiles and vets a trial
+    measure: Measure
+    # Is given each subject that was measured, and whether its backward pass was too.
+    observe: Callable[[str, bool], None] = lambda subject, backward: None
 
 
 def _for_host(rule: Rule) -> Rule:
@@ -96,25 +118,48 @@ def time_wall(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) 
     ):
         subjects = _subjects(op, cell, "cpu", emit)
         measure = functools.partial(measure_on_cpu, clock=clock, rule=rule)
-        _time_passes(op, cell, names, subjects, (clock.name, try_out, measure), emit)
+        timer = _Timer(clock.name, try_out, measure)
+        for sampled in _time_passes(op, cell, names, subjects, timer, emit):
+            emit(sampled)
 
 
-@functools.cache
-def cuda_clock() -> CudaClock:
-    return CudaClock()
+def time_device(op: Op, verdict: Verified, settings: BenchSettings, emit: Emit) -> None:
+    """Autotuning is timing too, so the turn on the card begins before the first call."""
+    with card_alone(emit) as turn:
+        samples, observed = _time_on_the_card(op, verdict, settings, emit)
+    gc.collect()  # The judge needs the memory of the inputs.
+    void = set()
+    for name, call in observed.items():
+        if not confirm(op, verdict, name, call, settings, emit):
+            if name == KERNEL:
+                return
+            void.add(name)
+    for sampled in samples:
+        if sampled.subject not in void:
+            flags = (*sampled.measured.flags, *turn.flags)
+            emit(replace(sampled, measured=replace(sampled.measured, flags=flags)))
 
 
-def time_device(
-    op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit, card: str
-) -> None:
-    if (clock := cuda_clock()).card != card:
+def _time_on_the_card(
+    op: Op, verdict: Verified, settings: BenchSettings, emit: Emit
+) -> tuple[list[Sampled], dict[str, LastCall]]:
+    if (clock := cuda_clock()).card != (card := settings.card):
         raise Unsupported(f"its card is a {clock.card}, and this run's times are from a {card}")
-    subjects = _subjects(op, cell, "cuda", emit)
+    device, subjects = torch.device("cuda"), _subjects(op, verdict.cell, "cuda", emit)
+    observed = {}
+
+    def observe(name: str, backward: bool) -> None:
+        if name in verdict.approvals:
+            with bridge.as_tuned(device) as session:
+                call = subjects.sketch(subjects_of(op)[name], device, backward=backward)
+            call = replace(call, variants=variants_of(session.launches))
+            observed[name] = LastCall(call, session.picks)
+
     measure = functools.partial(
-        measure_on_device, device=clock, rule=rule, recomputes=subjects.recomputes
+        measure_on_device, device=clock, rule=settings.rule, recomputes=subjects.recomputes
     )
-    timer = (clock.name, lambda trial: clock.time([trial] * 2), measure)
-    _time_passes(op, cell, names, subjects, timer, emit)
+    timer = _Timer(clock.name, lambda trial: clock.time([trial] * 2), measure, observe)
+    return _time_passes(op, verdict.cell, verdict.subjects, subjects, timer, emit), observed
 
 
 def _subjects(op: Op, cell: Cell, device: str, emit: Emit) -> Subjects:
@@ -174,39 +219,60 @@ def _try_subject(
 
 
 def _time_passes(
-    op: Op,
-    cell: Cell,
-    names: Sequence[str],
-    subjects: Subjects,
-    timer: tuple[str, Callable[[TimedCall], object], Measure],
-    emit: Emit,
-) -> None:
-    """`timer` is the clock's name, what compiles and vets a trial, and what measures them."""
-    clock, try_out, measure = timer
+    op: Op, cell: Cell, names: Sequence[str], subjects: Subjects, timer: _Timer, emit: Emit
+) -> list[Sampled]:
     trials: dict[str, dict[str, TimedCall]] = {FORWARD: {}, BACKWARD: {}}
     for name in names:
-        if not _try_subject(op, cell, name, subjects, try_out, trials, emit) and name == KERNEL:
-            return None
+        runs = _try_subject(op, cell, name, subjects, timer.try_out, trials, emit)
+        if not runs and name == KERNEL:
+            return []
+
+    def leave_out(name: str, phase: str, error: BaseException) -> None:
+        if timer.clock == CudaClock.name:
+            Platform(torch.device("cuda")).context_lost(error)
+        emit(_not_timed(cell, name, phase, error))
+        del trials[phase][name]
 
     measured = {}
     for phase, ready in trials.items():
-        measured[phase], failed = measure_without_failing_rivals(ready, KERNEL, measure)
+        measured[phase], failed = measure_without_failing_rivals(ready, KERNEL, timer.measure)
         for name, error in failed.items():
-            if clock == CudaClock.name and torch.cuda.is_initialized():
-                Platform(torch.device("cuda")).context_lost(error)
-            emit(_not_timed(cell, name, phase, error))
-            del ready[name]
-    eager: set[str] = set()
+            leave_out(name, phase, error)
+    for name in names:
+        phases = [phase for phase, ready in trials.items() if name in ready]
+        try:
+            if phases:
+                timer.observe(name, BACKWARD in phases)
+        except Exception as error:
+            if name == KERNEL:
+                raise
+            for phase in phases:
+                leave_out(name, phase, error)
+
+    flags = _flags(cell, subjects, trials[FORWARD], emit)
+    samples = []
+    for phase, ready in trials.items():
+        for name in ready:
+            times = measured[phase][name]
+            own = [flag for flag in flags[name] if phase == FORWARD or flag != CACHED_OUTPUT]
+            times = replace(times, flags=(*times.flags, *own))
+            samples.append(Sampled(cell, phase, name, timer.clock, times, is_compared(op, name)))
+    return samples
+
+
+def _flags(
+    cell: Cell, subjects: Subjects, forward: Mapping[str, TimedCall], emit: Emit
+) -> Mapping[str, list[str]]:
+    """By subject. This changes the inputs, so it comes last."""
+    flags = defaultdict(list)
     try:
-        eager = {name for name, one in trials[FORWARD].items() if compiles_nothing(one)}
-        cached = {name for name, one in trials[FORWARD].items() if not subjects.recomputes(one)}
-        cached |= subjects.ignoring_new_values(trials[FORWARD])
+        for name, trial in forward.items():
+            if compiles_nothing(trial):
+                flags[name].append(NO_GRAPH)
+        cached = {name for name, trial in forward.items() if not subjects.recomputes(trial)}
+        for name in cached | subjects.ignoring_new_values(forward):
+            flags[name].append(CACHED_OUTPUT)
     except Exception as error:
         why = "out of memory" if is_out_of_memory(error) else describe(error)
         emit(cell.note(UNCHECKED, f"a cached output was not ruled out: {why}", "cached"))
-        cached = set()
-    for phase, by_name in measured.items():
-        for name, one in by_name.items():
-            own = (*one.flags, *[NO_GRAPH] * (name in eager))
-            own += (CACHED_OUTPUT,) if name in cached and phase == FORWARD else ()
-            emit(Sampled(cell, phase, name, clock, replace(one, flags=own)))
+    return flags

@@ -5,15 +5,20 @@ import functools
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from kernelgauge.analyze.size import size_of_inputs
 from kernelgauge.model.errors import DeclarationError
-from kernelgauge.model.findings import Kind
-from kernelgauge.model.op import Op
-from kernelgauge.model.options import Known, Size, holds
+from kernelgauge.model.op import Op, OpRef
+from kernelgauge.model.options import Size, holds
+from kernelgauge.model.tree import GRAD, RESULT, is_under
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE
 from kernelgauge.runner.bench.accuracy import measure_accuracy
+from kernelgauge.runner.bench.approval import Approval, CallSketch
 from kernelgauge.runner.bench.costs import dry_run_plan
+from kernelgauge.runner.bench.emulated_workload import emulators_findings
 from kernelgauge.runner.bench.findings import note_known
+from kernelgauge.runner.bench.full_size import NEEDS_A_GPU, call_in_full
 from kernelgauge.runner.bench.plan import (
     ERROR,
     FINDING,
@@ -24,17 +29,22 @@ from kernelgauge.runner.bench.plan import (
     Emit,
     Verified,
 )
-from kernelgauge.runner.bench.spot_check import SpotCheck, at_workload, on_small_cases
-from kernelgauge.runner.bench.subjects import subjects_of
+from kernelgauge.runner.bench.spot_check import SpotCheck, at_workload, on_small_cases, platform_of
+from kernelgauge.runner.bench.subjects import as_op, is_compared, subjects_of
+from kernelgauge.runner.process import device_lock
 from kernelgauge.runner.process.memory import memory_budget
+from kernelgauge.runner.trial.ledger import Ledger
 
 # Results, saved tensors, gradients and the copies that restore inputs come on top of the inputs.
 _PEAK_OVER_INPUTS = 6
 _SMALL_SIZE = 64  # a multiple of what matrix libraries ask for
-# All inputs are restored for each run when there are baselines, so one may use them as scratch.
-_SCRATCH = Known("a baseline may overwrite its inputs", Kind.INPUT_MODIFIED, None)
 
-_on_small_cases = functools.cache(on_small_cases)
+
+@functools.cache
+def _on_small_cases(
+    op: Op, ref: OpRef, dtype: torch.dtype, device: str, cap_gib: float | None
+) -> SpotCheck:
+    return on_small_cases(op, ref, dtype, platform_of(op, device), cap_gib)
 
 
 def verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
@@ -51,22 +61,82 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
     if spot.returned and not spot.reasons:
         if device == "cpu" and not spot.launched and (message := _lack_of_memory(op, cell)):
             return emit(cell.note(UNCHECKED, message, "memory"))
-        spot = at_workload(small, cell.ref, cell.case(op), device, cap)
+        ledger = replace(small.ledger, workloads={}, engines=set(small.ledger.engines))
+        spot = at_workload(op, ledger, cell, platform := platform_of(op, device), cap)
         note_known(cell, spot.known, emit)
+        if platform.is_hardware and not spot.reasons:
+            emit("emulating the workload")
+            spot.findings = emulators_findings(op, ledger, cell, platform, cap)
 
     for finding in spot.findings[:1]:
         emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))
     for reason in spot.unchecked[:1]:
         emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
-    right = [KERNEL] if spot.returned and not spot.reasons else []
-    if right and cell.index == 0 and (params := _cut_down(op, cell)) is not None:
-        with contextlib.suppress(DeclarationError):  # the builder may refuse these sizes
+    if spot.reasons or not spot.returned:
+        return emit(Verified(cell, (), spot.launched))
+    if cell.index == 0 and (params := _cut_down(op, cell)) is not None:
+        # The builder may refuse these sizes.
+        with contextlib.suppress(DeclarationError), device_lock.shared(torch.device(device)):
             for cost in measure_accuracy(op, cell, params, device):
                 emit(cost)
-    if right and (device == "cuda" or not spot.launched):
-        others = [name for name in subjects_of(op) if name != KERNEL]
-        right += [name for name in others if _is_right(small, name, cell, settings, emit)]
-    emit(Verified(cell, tuple(right), spot.launched))
+    if device == "cpu" and spot.launched:
+        return emit(Verified(cell, (KERNEL,), launched=True))
+    emit(_with_rivals(op, cell, spot, settings, emit))
+
+
+def _with_rivals(
+    op: Op, cell: Cell, kernel: SpotCheck, settings: BenchSettings, emit: Emit
+) -> Verified:
+    """A baseline that is wrong, or cannot run here, says nothing against the op."""
+    device, products = settings.device, kernel.ledger.products
+    platform = platform_of(op, device)
+    in_full = functools.cache(lambda subject: call_in_full(op, cell, subject, platform))
+    right, judged = [], {KERNEL: kernel}
+    for subject in subjects_of(op):
+        emit(subject)
+        reasons = []
+        if not is_compared(op, subject):
+            reasons = _misshapen(op, in_full(subject), in_full(KERNEL))
+        elif subject not in (KERNEL, REFERENCE):
+            ledger = Ledger(as_op(op, subject), products=products)
+            judged[subject] = spot = at_workload(op, ledger, cell, platform, settings.memory_cap)
+            reasons = [NEEDS_A_GPU] if spot.launched and device == "cpu" else spot.reasons
+        if reasons:
+            emit(cell.note(INFO, f"{subject} was not timed: {reasons[0]}", subject))
+        else:
+            right.append(subject)
+
+    approvals = {}
+    for subject in right:
+        if device == "cuda" and subject in judged:
+            call = in_full(subject)
+            checked = call if isinstance(call, CallSketch) else None
+            approvals[subject] = Approval(frozenset(judged[subject].trials), checked)
+    return Verified(cell, tuple(right), kernel.launched, products, approvals)
+
+
+def _misshapen(op: Op, baseline: CallSketch | str, kernel: CallSketch | str) -> list[str]:
+    """How the outputs of a baseline that is not compared differ from the kernel's in form."""
+    if isinstance(baseline, str):
+        return [baseline]
+    if isinstance(kernel, str):
+        return [f"the kernel gave no shapes to hold it to: {kernel}"]
+    # Autograd holds gradients to their shapes.
+    theirs, ours = (
+        {name: list(item.shape) for name, item in call.outputs.items() if not name.endswith(GRAD)}
+        for call in (baseline, kernel)
+    )
+    names = list(dict.fromkeys([*ours, *theirs]))
+    returns = [any(is_under(name, RESULT) for name in side) for side in (theirs, ours)]
+    if op.mutates and not all(returns):  # An op in place may return None.
+        names = [name for name in names if not is_under(name, RESULT)]
+    if not all(name in ours and name in theirs for name in names):
+        return [f"it gives {', '.join(theirs) or 'no tensor'}; the kernel gives {', '.join(ours)}"]
+    return [
+        f"{name} has shape {theirs[name]}; the kernel's has {ours[name]}"
+        for name in names
+        if theirs[name] != ours[name]
+    ]
 
 
 def _lack_of_memory(op: Op, cell: Cell) -> str | None:
@@ -85,22 +155,3 @@ def _cut_down(op: Op, cell: Cell) -> dict[str, Any] | None:
             small = max(domain.low, _SMALL_SIZE + -_SMALL_SIZE % domain.multiple_of)
             params[name] = min(params[name], small, domain.high)
     return params if holds(op.where, params) else None
-
-
-def _is_right(
-    small: SpotCheck, subject: str, cell: Cell, settings: BenchSettings, emit: Emit
-) -> bool:
-    """A baseline that is wrong, or cannot run here, says nothing against the op."""
-    if subject == REFERENCE:
-        return True
-    emit(subject)
-    op, device = small.ledger.op, settings.device
-    kernel = subjects_of(op)[subject]
-    rival = replace(op, name=f"{op.name}, {subject}", kernel=kernel, known=(_SCRATCH,), rejects=())
-    spot = at_workload(small, cell.ref, cell.case(op), device, settings.memory_cap, rival)
-    reasons = spot.reasons
-    if spot.launched and device == "cpu":
-        reasons.append("it launches Triton kernels, and there is no GPU")
-    for reason in reasons[:1]:
-        emit(cell.note(INFO, f"{subject} was not timed: {reason}", subject))
-    return not reasons

@@ -8,7 +8,8 @@ from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
 from kernelgauge.model.gpus import default_among, targets_of
 from kernelgauge.model.op import Op, dtype_name
 from kernelgauge.runner.bench import costs, times
-from kernelgauge.runner.bench.plan import INFO, UNCHECKED, BenchSettings, Cell, Emit
+from kernelgauge.runner.bench.card import card_alone, cuda_clock
+from kernelgauge.runner.bench.plan import INFO, UNCHECKED, BenchSettings, Cell, Emit, Verified
 from kernelgauge.runner.bench.record import Card
 from kernelgauge.runner.bench.verify import verify
 from kernelgauge.runner.process import modules
@@ -27,7 +28,7 @@ class Task(StrEnum):
 @dataclass(frozen=True)
 class BenchJob:
     task: Task
-    cells: tuple[tuple[Cell, tuple[str, ...]], ...]  # each with the subjects to time
+    cells: tuple[Verified, ...]  # each with what is known of it so far
     settings: BenchSettings
     target: str = ""
 
@@ -43,23 +44,24 @@ def work(job: BenchJob, emit: Emit) -> None:
     on_card = job.settings.device == "cuda" and job.task in (Task.VERIFY, Task.RUN)
     if not on_card:
         hide_cards()  # so that costs are the same on any machine
-    first = job.cells[0][0]
+    first = job.cells[0].cell
     if job.target:  # config lists are often chosen at import
         modules.import_as_on(targets_of(first.gpus, [job.target])[job.target])
     elif first.gpus:
         modules.import_as_on(default_among(first.gpus))
     op = modules.load(first.ref)
     if on_card and op.gpus and arch_of("cuda") not in targets_of(op.gpus):
-        for cell, _ in job.cells:
-            emit(cell.note(INFO, f"skipped: it is for {' or '.join(op.gpus)} only"))
-            emit(Finished(cell))
+        for verdict in job.cells:
+            emit(verdict.cell.note(INFO, f"skipped: it is for {' or '.join(op.gpus)} only"))
+            emit(Finished(verdict.cell))
         return
     if not on_card and job.task != Task.COMPILE:  # a starved compiler would blame the kernel
         cap_memory()
-    for cell, subjects in job.cells:
+    for verdict in job.cells:
+        cell = verdict.cell
         emit(f"workload {cell.index + 1} in {dtype_name(cell.dtype)}")
         try:
-            _run_task(job, op, cell, subjects, emit)
+            _run_task(job, op, verdict, emit)
         except Exception as error:
             if not (is_out_of_memory(error) or isinstance(error, Unsupported)):
                 raise
@@ -72,8 +74,8 @@ def work(job: BenchJob, emit: Emit) -> None:
 
 
 @without_recompile_limit()
-def _run_task(job: BenchJob, op: Op, cell: Cell, subjects: tuple[str, ...], emit: Emit) -> None:
-    device, rule = job.settings.device, job.settings.rule
+def _run_task(job: BenchJob, op: Op, verdict: Verified, emit: Emit) -> None:
+    cell, device, rule = verdict.cell, job.settings.device, job.settings.rule
     match job.task:
         case Task.VERIFY:
             verify(op, cell, job.settings, emit)
@@ -84,13 +86,15 @@ def _run_task(job: BenchJob, op: Op, cell: Cell, subjects: tuple[str, ...], emit
         case Task.HOST:
             times.time_host(op, cell, rule, emit)
         case Task.RUN if device == "cuda":
-            times.time_device(op, cell, subjects, rule, emit, job.settings.card)
+            times.time_device(op, verdict, job.settings, emit)
         case Task.RUN:
-            times.time_wall(op, cell, subjects, rule, emit)
+            times.time_wall(op, cell, verdict.subjects, rule, emit)
 
 
 def measure_card(_: None, emit: Emit) -> Card:
-    clock = times.cuda_clock()
-    with clock.reading_state() as state:
-        roofline = clock.roofline()
-    return Card(clock.card, roofline, state)
+    with card_alone(emit) as turn:
+        clock = cuda_clock()
+        with clock.reading_state() as state:
+            roofline = clock.roofline()
+    # Ceilings that were measured too low would make honest times look impossible.
+    return Card(clock.card, None if turn.was_shared else roofline, state)
