@@ -3,7 +3,7 @@
 import pytest
 import torch
 from card_jobs import double, search_on_card
-from checking import declare, kinds
+from checking import declare
 
 import kernelgauge as kg
 from kernelgauge import bridge
@@ -67,15 +67,16 @@ def test_the_clock_goes_on_after_a_failed_capture():
     assert_usable(home)
 
 
-def test_the_search_goes_on_after_the_probe_of_a_kernel_that_cannot_be_captured():
+def test_the_probe_of_a_kernel_that_cannot_be_captured_spoils_nothing():
     def kernel(x):
         reads_a_value(x)
-        return x * (2 if len(x) < 100 else 3)
+        return x * 2
 
     def builder(make, n):
         return {"x": torch.randn(n)}
 
-    op = declare(kernel, double, builder, params={"n": kg.size(1, 8)}, workloads=[{"n": 100}])
+    home = torch.cuda.current_stream()
+    op = declare(kernel, double, builder, params={"n": kg.size(1, 8)})
     result = search_on_card(op, probes=True)
-    assert result.guarantees["cuda_graph"] is False
-    assert kinds(result) == ["mismatch"] and result.failures[0].case == "n=100"
+    assert result.status == "passed" and result.guarantees["cuda_graph"] is False
+    assert_usable(home)

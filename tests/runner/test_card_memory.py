@@ -9,12 +9,17 @@ import pytest
 import torch
 from card_jobs import CARD, double, hold_all_memory, search_on_card
 from checking import declare
+from host_kernels import add_one
 
 import kernelgauge as kg
+from kernelgauge.model.case import Case
 from kernelgauge.model.errors import is_out_of_memory
+from kernelgauge.runner.check.cases import CaseRunner
+from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.process import device_lock, pool
 from kernelgauge.runner.trial import workload_values
 from kernelgauge.runner.trial.cap import Cap
+from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.platform import Platform
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
@@ -77,6 +82,26 @@ def test_a_trial_that_runs_out_of_memory_is_tried_alone(starved, even_alone, mon
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("starved_call", [2, 3])
+def test_a_lack_of_memory_in_an_extra_call_is_not_overlooked(starved_call, monkeypatch):
+    """The second call is the one with no launches, and the third a repeat."""
+    calls = []
+
+    def kernel(x):
+        calls.append(is_alone())
+        if len(calls) == starved_call:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return add_one(x)
+
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+    op = declare(kernel, lambda x: x + 1, params=SIZES, must_launch=True)
+    runner = CaseRunner(op, torch.float32, CheckSettings(device="cuda"), lambda: None)
+    trial = runner.run(Case({"n": 4}, torch.float32), Effort.SURE)
+    assert not (trial.findings or trial.unchecked)
+    assert calls.index(True) == starved_call
+
+
+@pytest.mark.gpu
 def test_a_large_workload_has_the_card_alone(monkeypatch):
     alone_at = {}
 
@@ -91,13 +116,15 @@ def test_a_large_workload_has_the_card_alone(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_with_no_room_for_a_context_the_cap_is_the_least(monkeypatch):
+def test_with_no_room_for_a_context_an_op_is_unchecked(monkeypatch):
     def no_context(device):
         raise RuntimeError("CUDA error: out of memory")
 
     monkeypatch.setattr(torch.cuda, "mem_get_info", no_context)
-    cap = Cap.on(Platform(CARD), None, is_emulated=False)
-    assert cap.within_free_memory(CARD).most_bytes <= 16 << 20
+    monkeypatch.setattr(torch.cuda, "synchronize", no_context)
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+    result = search_on_card(declare(double, double, params=SIZES, workloads=[{"n": 16}]))
+    assert result.status == "unchecked" and "out of memory" in result.unchecked[0]
 
 
 @pytest.mark.gpu

@@ -22,7 +22,7 @@ from kernelgauge.judge.allowance import as_numbers
 from kernelgauge.judge.oracle import Oracle
 from kernelgauge.judge.shadows import WIDER
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
+from kernelgauge.model.errors import DeclarationError, KernelFault, describe, leaves_unchecked
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import GRAD, leaves, map_leaves
 from kernelgauge.runner.trial.returned import as_tensor, result_leaves
@@ -199,9 +199,9 @@ class Side:
             return result
         try:
             return op.select(result, inputs)
-        except (KernelFault, Unsupported):
-            raise
         except Exception as error:
+            if isinstance(error, KernelFault) or leaves_unchecked(error):
+                raise
             if self._function is op.kernel and op.reference is not None and not self._leads:
                 raise  # it took the reference's result, so the kernel's is at fault
             raise DeclarationError(f"`select` raised {describe(error)}") from error

@@ -10,7 +10,7 @@ from kernelgauge.analyze.code_run import launch_names
 from kernelgauge.generate.schedule import DEEP_PRODUCTS
 from kernelgauge.generate.values import FAN_IN_SCALED
 from kernelgauge.model.case import PLAIN, Case, Sample, TensorSpec
-from kernelgauge.model.errors import DeclarationError, Unsupported, is_out_of_memory
+from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import SlicedWorkload
@@ -194,8 +194,6 @@ class WorkloadValues:
         except Unsupported as error:
             return unchecked_for(blank, error)
         except DeclarationError as error:
-            if is_out_of_memory(error):
-                raise
             return replace(blank, unchecked=str(error))
         if trial.fatal and trial.findings[0].kind is Kind.HANG and not platform.is_hardware:
             return replace(blank, unchecked=f"one call takes this CPU over {_PATIENCE_S:g} s")
