@@ -5,10 +5,12 @@ import os
 import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from checking import cli, load, write_ops
+from triton.compiler.compiler import CompiledKernel
 
 from kernelgauge import bridge
 from kernelgauge.runner.check import sanitize
@@ -138,6 +140,15 @@ def test_a_gluon_kernel_is_not_taken_for_tritons(in_tmp):
     load(write_ops(in_tmp / "both.py", TRITON_OPS))
     names = bridge.triton_kernel_names(["row_sum", "by_hand"])
     assert ("row_sum" in names, "by_hand" in names) == (True, False)
+
+    compiled = []  # as by a launcher that a session does not see
+    for function in (sys.modules["both"].row_sum, sys.modules["both"].by_hand):
+        kernel = CompiledKernel.__new__(CompiledKernel)
+        kernel.src, kernel.name = SimpleNamespace(fn=function), f"{function.__name__}_bf16"
+        kernel.module = None
+        compiled.append(kernel)
+    names = bridge.triton_kernel_names([])
+    assert ("row_sum_bf16" in names, "by_hand_bf16" in names) == (True, False)
 
 
 @pytest.fixture
