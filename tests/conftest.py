@@ -22,6 +22,7 @@ SLOW = (
     "tests/bench/test_bench.py",
     "tests/bench/test_regressions.py",
     "tests/bridge/test_plugin.py",
+    "tests/card/",
     "tests/cli/",
     "tests/fleet/",
     "tests/hardware/test_cases.py",

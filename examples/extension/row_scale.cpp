@@ -33,6 +33,10 @@ at::Tensor row_scale(const at::Tensor& given, double eps) {
 
 }  // namespace
 
-TORCH_LIBRARY(example, library) { library.def("row_scale(Tensor x, float eps) -> Tensor"); }
+TORCH_LIBRARY(example, library) {
+  library.def("row_scale(Tensor x, float eps) -> Tensor");
+}
 
-TORCH_LIBRARY_IMPL(example, CPU, library) { library.impl("row_scale", &row_scale); }
+TORCH_LIBRARY_IMPL(example, CPU, library) {
+  library.impl("row_scale", &row_scale);
+}

@@ -45,4 +45,6 @@ at::Tensor row_scale(const at::Tensor& given, double eps) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(example, CUDA, library) { library.impl("row_scale", &row_scale); }
+TORCH_LIBRARY_IMPL(example, CUDA, library) {
+  library.impl("row_scale", &row_scale);
+}

@@ -6,7 +6,6 @@ of hardware. README.md, beside this file, lists what they model.
 
 import argparse
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -54,10 +53,11 @@ def _prepended(variable: str, *folders: Path) -> str:
 
 def _run(command: list[str], environment: dict[str, str]) -> int:
     """Return the command's exit code, in a shell's terms."""
-    if shutil.which(command[0], path=environment["PATH"]) is None:
-        print(f"run.py: error: no program is named {command[0]}", file=sys.stderr)
+    try:
+        process = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        print(f"run.py: error: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127
-    process = subprocess.Popen(command, env=environment, close_fds=False)
     # A terminal sends Ctrl-C to the command too, and the command decides what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for passed_on in (signal.SIGTERM, signal.SIGHUP):

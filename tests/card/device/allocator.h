@@ -46,15 +46,15 @@ class DeviceMemory {
 
   [[noreturn]] void fail_to_allocate(size_t bytes) {
     auto format = c10::CachingAllocator::format_size;
-    C10_THROW_ERROR(OutOfMemoryError,
-                    c10::str("CUDA out of memory. Tried to allocate ", format(bytes), ". GPU ",
-                             device_, " has a total capacity of ", format(ledger.capacity()),
-                             " of which ", format(ledger.free_bytes()), " is free. ",
-                             fraction < 1 ? format(allowed_bytes()) + " allowed; " : "",
-                             "Of the allocated memory ", format(allocated.current),
-                             " is allocated by PyTorch, and ",
-                             format(reserved.current - allocated.current),
-                             " is reserved by PyTorch but unallocated."));
+    C10_THROW_ERROR(
+        OutOfMemoryError,
+        c10::str("CUDA out of memory. Tried to allocate ", format(bytes), ". GPU ", device_,
+                 " has a total capacity of ", format(ledger.capacity()), " of which ",
+                 format(ledger.free_bytes()), " is free. ",
+                 fraction < 1 ? format(allowed_bytes()) + " allowed; " : "",
+                 "Of the allocated memory ", format(allocated.current),
+                 " is allocated by PyTorch, and ", format(reserved.current - allocated.current),
+                 " is reserved by PyTorch but unallocated."));
   }
 
   Ledger ledger;

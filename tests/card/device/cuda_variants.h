@@ -25,11 +25,13 @@ at::Tensor softmax_backward(const at::Tensor& upstream, const at::Tensor& output
   return backward_out(result, upstream, output, dim, upstream.scalar_type()).to(input_dtype);
 }
 
-inline at::Tensor mm_to_dtype(const at::Tensor& left, const at::Tensor& right, c10::ScalarType dtype) {
+inline at::Tensor mm_to_dtype(const at::Tensor& left, const at::Tensor& right,
+                              c10::ScalarType dtype) {
   return left.to(dtype).mm(right.to(dtype));
 }
 
-inline at::Tensor bmm_to_dtype(const at::Tensor& left, const at::Tensor& right, c10::ScalarType dtype) {
+inline at::Tensor bmm_to_dtype(const at::Tensor& left, const at::Tensor& right,
+                               c10::ScalarType dtype) {
   return left.to(dtype).bmm(right.to(dtype));
 }
 
@@ -55,7 +57,8 @@ inline void register_cuda_variants() {
   library->impl("_softmax", &softmax<at::_softmax_out>);
   library->impl("_log_softmax", &softmax<at::_log_softmax_out>);
   library->impl("_softmax_backward_data", &softmax_backward<at::_softmax_backward_data_out>);
-  library->impl("_log_softmax_backward_data", &softmax_backward<at::_log_softmax_backward_data_out>);
+  library->impl("_log_softmax_backward_data",
+                &softmax_backward<at::_log_softmax_backward_data_out>);
   library->impl("mm.dtype", &mm_to_dtype);
   library->impl("bmm.dtype", &bmm_to_dtype);
   library->impl("addmm.dtype", &addmm_to_dtype);

@@ -116,8 +116,9 @@ inline const at::Generator& default_generator(int index) {
 }
 
 inline std::shared_ptr<RandomState> random_state(const at::Generator& generator) {
-  TORCH_CHECK(generator.device().is_cuda(), "Expected a 'cuda' device type for generator but found '",
-              generator.device().type(), "'");
+  TORCH_CHECK(generator.device().is_cuda(),
+              "Expected a 'cuda' device type for generator but found '", generator.device().type(),
+              "'");
   return generator.get<CardGenerator>()->state;
 }
 
@@ -125,7 +126,8 @@ inline std::shared_ptr<RandomState> random_state(const at::Generator& generator)
 class SeededHost {
  public:
   explicit SeededHost(uint64_t seed)
-      : host_(at::detail::getDefaultCPUGenerator()), saved_(host_.get<c10::GeneratorImpl>()->get_state()) {
+      : host_(at::detail::getDefaultCPUGenerator()),
+        saved_(host_.get<c10::GeneratorImpl>()->get_state()) {
     host_.set_current_seed(seed);
   }
 

@@ -34,7 +34,8 @@ using Pool = int64_t;
 class Heap {
  public:
   explicit Heap(size_t span) : span_(span + 2 * kMargin) {
-    void* start = mmap(nullptr, span_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* start =
+        mmap(nullptr, span_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     TORCH_CHECK(start != MAP_FAILED, "the stand-in card cannot reserve ", span_, " bytes");
     base_ = static_cast<char*>(start);
   }

@@ -10,6 +10,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <filesystem>
+#include <functional>
 
 #include "devices.h"
 
@@ -27,14 +28,13 @@ class Ledger {
   }
 
   size_t free_bytes() {
-    return capacity_ - std::min(capacity_, held_ + held_by_others());
+    auto unlock = lock_folder();
+    return unheld_bytes();
   }
 
   bool take(size_t bytes) {
-    int folder = open(folder_.c_str(), O_RDONLY | O_CLOEXEC);
-    auto unlock = c10::make_scope_exit([folder] { close(folder); });
-    flock(folder, LOCK_EX);
-    if (bytes > free_bytes()) {
+    auto unlock = lock_folder();
+    if (bytes > unheld_bytes()) {
       return false;
     }
     publish(held_ + bytes);
@@ -47,9 +47,19 @@ class Ledger {
 
  private:
   static struct flock whole_file() {
-    struct flock range {};
+    struct flock range{};
     range.l_type = F_WRLCK;
     return range;
+  }
+
+  c10::scope_exit<std::function<void()>> lock_folder() const {
+    int folder = open(folder_.c_str(), O_RDONLY | O_CLOEXEC);
+    flock(folder, LOCK_EX);
+    return c10::make_scope_exit(std::function<void()>([folder] { close(folder); }));
+  }
+
+  size_t unheld_bytes() const {
+    return capacity_ - std::min(capacity_, held_ + held_by_others());
   }
 
   std::filesystem::path own_path() const {
@@ -77,6 +87,8 @@ class Ledger {
       auto range = whole_file();
       if (fcntl(file, F_GETLK, &range) == 0 && range.l_type != F_UNLCK) {
         total += lseek(file, 0, SEEK_END);
+      } else {
+        unlink(entry.path().c_str());
       }
       close(file);
     }

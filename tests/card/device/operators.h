@@ -149,7 +149,8 @@ inline void register_operators() {
       continue;
     }
     std::string full_name = c10::toString(name);
-    bool has_kernel = op->hasKernelForDispatchKey(c10::DispatchKey::CPU) || full_name == "aten::copy_";
+    bool has_kernel =
+        op->hasKernelForDispatchKey(c10::DispatchKey::CPU) || full_name == "aten::copy_";
     if (has_kernel && !op->hasKernelForDispatchKey(c10::DispatchKey::CUDA)) {
       library->impl(full_name.c_str(), torch::CppFunction::makeFromBoxedFunction<&card_kernel>());
     }

@@ -56,6 +56,48 @@ def _prepare(text: str) -> emulator.Kernel:
     return emulator.Kernel(module, _CORES)
 
 
+@dataclass(frozen=True)
+class KernelCode:
+    """A graph keeps this, so it holds no tensor."""
+
+    text: str
+    debug: bool
+
+    def run(self, grid: Sequence[int], arguments: list[Any], heaps: list[Heap]) -> int:
+        """Return the bytes moved. Each heap is one buffer, so only an access beyond it faults."""
+        buffers = [
+            emulator.Buffer(heap.address, len(heap.data), heap.data, False) for heap in heaps
+        ]
+
+        def resolve(address: int) -> emulator.Buffer | None:
+            for buffer in buffers:
+                if 0 <= address - buffer.address < buffer.nbytes:
+                    return buffer
+            return None
+
+        waived = set(Kind) - set(_CODES)
+        if not self.debug:
+            waived.add(Kind.DEVICE_ASSERT)
+        touched: list[emulator.Touched] = []
+        options = emulator.LaunchOptions(
+            audits=False,
+            waived=frozenset(waived),
+            multiprocessors=_GPU.multiprocessors,
+            reads=touched,
+            writes=touched,
+        )
+        try:
+            kernel = _prepare(self.text)
+            emulator.launch(kernel, grid, arguments, resolve, options)
+        except KernelFault as fault:
+            printed = str(fault) if fault.kind is Kind.DEVICE_ASSERT else ""
+            raise DeviceFault(_CODES[fault.kind], printed) from None
+        except Unsupported as error:
+            raise NotImplementedError(f"the stand-in card cannot run this: {error}") from None
+        moved = sum(len(runs.starts) * runs.length * runs.itemsize for runs in touched)
+        return moved + int(np.prod(grid)) * _BYTES_PER_PROGRAM
+
+
 class EmulatedKernel(CompiledStandIn):
     def __init__(self, function: Any, args: Any, kwargs: dict[str, Any], warmup: bool) -> None:
         call = binding.KernelCall(function, None, args, kwargs, warmup)
@@ -71,41 +113,11 @@ class EmulatedKernel(CompiledStandIn):
         super().__init__(call, specialization, compiler)
         self.source, self.options = function, self._options
         self.descriptors_made = specialization.lowered.descriptors_made
-        self._debug = kwargs.get("debug", function.debug) or knobs.runtime.debug
+        debug = kwargs.get("debug", function.debug) or knobs.runtime.debug
+        self.code = KernelCode(specialization.lowered.text, bool(debug))
 
     def resolve_grid(self, grid: Any) -> Sequence[int]:
         return binding.grid_of(grid, self.named)
 
     def flatten(self, address_of: Callable[[str, Any], int]) -> list[Any]:
         return binding.flatten(self._specialization.types, self.named, address_of)
-
-    def emulate(self, grid: Sequence[int], arguments: list[Any], heaps: list[Heap]) -> int:
-        """Return the bytes moved. Each heap is one buffer, so only an access beyond it faults."""
-        buffers = [
-            emulator.Buffer(heap.address, len(heap.data), heap.data, False) for heap in heaps
-        ]
-
-        def resolve(address: int) -> emulator.Buffer | None:
-            return next((at for at in buffers if 0 <= address - at.address < at.nbytes), None)
-
-        waived = set(Kind) - set(_CODES)
-        if not self._debug:
-            waived.add(Kind.DEVICE_ASSERT)
-        touched: list[emulator.Touched] = []
-        options = emulator.LaunchOptions(
-            audits=False,
-            waived=frozenset(waived),
-            multiprocessors=_GPU.multiprocessors,
-            reads=touched,
-            writes=touched,
-        )
-        try:
-            kernel = _prepare(self._specialization.lowered.text)
-            emulator.launch(kernel, grid, arguments, resolve, options)
-        except KernelFault as fault:
-            printed = str(fault) if fault.kind is Kind.DEVICE_ASSERT else ""
-            raise DeviceFault(_CODES[fault.kind], printed) from None
-        except Unsupported as error:
-            raise NotImplementedError(f"the stand-in card cannot run this: {error}") from None
-        moved = sum(len(runs.starts) * runs.length * runs.itemsize for runs in touched)
-        return moved + int(np.prod(grid)) * _BYTES_PER_PROGRAM

@@ -14,7 +14,7 @@ from triton.compiler.compiler import LazyDict
 from triton.runtime import _allocation
 
 from stand_in_card import graphs
-from stand_in_card.emulation import DeviceFault, EmulatedKernel, Heap
+from stand_in_card.emulation import DeviceFault, EmulatedKernel, Heap, KernelCode
 from stand_in_card.library import card
 
 _PINNED = -1  # in place of a device
@@ -50,10 +50,10 @@ def _address_of(name: str, tensor: Any) -> int:
     raise ValueError(f"Pointer argument (at {name}) cannot be accessed from Triton (cpu tensor?)")
 
 
-def _execute(kernel: CardKernel, grid: Sequence[int], arguments: list[Any]) -> None:
+def _execute(code: KernelCode, grid: Sequence[int], arguments: list[Any]) -> None:
     """A kernel reaches the current device's memory and pinned memory, and nothing else."""
     try:
-        card.spend(kernel.emulate(grid, arguments, [_heap(card.current_device()), _heap(_PINNED)]))
+        card.spend(code.run(grid, arguments, [_heap(card.current_device()), _heap(_PINNED)]))
     except DeviceFault as fault:
         if fault.printed:
             print(fault.printed, file=sys.stderr)
@@ -76,9 +76,9 @@ def _enqueue(kernel: CardKernel, grid: Sequence[int]) -> None:
     if not all(0 < size <= limit for size, limit in zip(grid, _GRID_LIMITS, strict=True)):
         raise RuntimeError("Triton Error [CUDA]: invalid argument")
     if card.is_capturing():
-        graphs.capture(partial(_execute, kernel, grid, arguments))
+        graphs.capture(partial(_execute, kernel.code, grid, arguments))
     else:
-        _execute(kernel, grid, arguments)
+        _execute(kernel.code, grid, arguments)
 
 
 def launch(function: Any, args: Any, kwargs: dict[str, Any], grid: Any, warmup: bool) -> CardKernel:
