@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 HERE = Path(__file__).parent
 KINDS = {
     "race": """barrier_missing_readback side_stream_no_wait read_after_write across_loop_trips
-        result_not_awaited event_recorded_early input_reused_early""",
+        result_not_awaited event_recorded_early input_reused_early race_in_a_late_trip""",
     "false_hint": """false_assume false_multiple_of contiguous_hint constant_mask_hint pointer_hint
         even_grid_assumed""",
     "reduce_order": "argmax_by_order",

@@ -49,8 +49,13 @@ class Barriers:
         self._labels: dict[str, int] = {}
         callers: dict[str | None, Place | None] = {}
         place: Place | None = None
+        is_inline = False
         for line in map(str.strip, ptx.splitlines()):
-            if match := _LOCATION.match(line):
+            if line in ("// begin inline asm", "// end inline asm"):
+                is_inline = "begin" in line
+            elif match := _LOCATION.match(line):
+                if is_inline:  # newer LLVMs add the assembly's own lines to that of the source
+                    continue
                 file, number, _ = match[1].split()
                 frames = [(own.get(file, ""), number), *_CALLER.findall(line)]
                 users = [(name, int(at)) for name, at in frames if name in own.values()]

@@ -21,6 +21,8 @@ class Pairs:
         self.position = {op: at for at, op in enumerate(flow.operations)}
         self._targets = {op: flow.pointed_to([op]) for op in flow.accesses}
         self._inputs: dict[Operation, set[Value]] = {}
+        self._followed: dict[frozenset[int], set[Operation]] = {}
+        self._spreading: dict[Operation, bool] = {}
         self._earlier: dict[frozenset[int], dict[Operation, list[Operation]]] = {}
 
     def earlier(self, parameters: frozenset[int]) -> dict[Operation, list[Operation]]:
@@ -31,6 +33,12 @@ class Pairs:
             found = {op: [one for one in ops if self._could_race(one, op)] for op in ops}
             self._earlier[parameters] = {op: others for op, others in found.items() if others}
         return self._earlier[parameters]
+
+    def followed(self, parameters: frozenset[int]) -> set[Operation]:
+        """The accesses to such a storage that a later one could race with."""
+        if parameters not in self._followed:
+            self._followed[parameters] = set().union(*self.earlier(parameters).values())
+        return self._followed[parameters]
 
     def _could_race(self, first: Operation, second: Operation) -> bool:
         if use_of(first) not in CONFLICTS[use_of(second)]:
@@ -71,6 +79,11 @@ class Pairs:
 
     def spreads(self, load: Operation) -> bool:
         """Whether it matters what each thread read, where several threads load one element."""
+        if load not in self._spreading:
+            self._spreading[load] = self._spreads(load)
+        return self._spreading[load]
+
+    def _spreads(self, load: Operation) -> bool:
         size = load.results[0].type.size
         deciding = {
             value
