@@ -29,6 +29,7 @@ from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
 from kernelgauge.bridge.triton.autotune import Pick, Tuning, pinned
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
+from kernelgauge.bridge.triton.tuning_cache import Decision, inheriting
 from kernelgauge.model.findings import Engine
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
@@ -39,6 +40,7 @@ __all__ = [
     "DEFAULT_GPU",
     "GPUS",
     "Banding",
+    "Decision",
     "DryLaunch",
     "DryRun",
     "Emulation",
@@ -65,6 +67,7 @@ __all__ = [
     "exact_session",
     "find_gpu",
     "impersonate",
+    "inheriting",
     "jit_sources",
     "on_second_fake_gpu",
     "pinned",

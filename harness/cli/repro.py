@@ -36,7 +36,7 @@ def _recorded(bundle: Bundle) -> Failure:
         bundle.finding,
         dtype_name(case.dtype),
         format_params(case.params),
-        circumstances(bundle.sample, configs),
+        (*circumstances(bundle.sample, configs), *bundle.borrowed),
         tuple(explain.worst_elements(seen)) if seen else (),
         explain.error_map(seen) if seen else (),
     )

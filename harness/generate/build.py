@@ -140,13 +140,15 @@ def _with_one_tensor_twice(op: Op, inputs: dict[str, Any], make: Make, seed: int
 
 
 def build_earlier(op: Op, case: Case, device: torch.device) -> dict[str, Any]:
-    """Other values for the same params, for the call before the one that is judged."""
+    """The inputs of the call before: those of `tuned_by`, or other values for the same params."""
+    if case.earlier_case is not None:
+        return _build_step(op, case.earlier_case, device, 1, _INPUTS)[0]
     return _build_step(op, case, device, 1, _EARLIER)[0]
 
 
 def build_sample(op: Op, case: Case, device: torch.device) -> Sample:
     built = [_build_step(op, case, device, step, _INPUTS) for step in range(1, op.steps + 1)]
-    earlier = build_earlier(op, case, device) if case.second_call else None
+    earlier = build_earlier(op, case, device) if case.second_call or case.tuned_by else None
     return Sample(case, [inputs for inputs, _ in built], earlier, specs=built[0][1])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kernelgauge.model.guarantees import Guarantee
@@ -41,6 +41,16 @@ class Case:
     second_call: bool = False  # the kernel has already run on other values at the same addresses
     resync: bool = False  # each step starts from the reference's state, not the kernel's own
     guarantee: Guarantee | None = None  # the one that this case puts to the test
+    # The call before, which has filled the autotuners' caches. It has only the params that differ.
+    tuned_by: Case | None = None
+
+    @property
+    def earlier_case(self) -> Case | None:
+        """`tuned_by`, with all its params."""
+        if self.tuned_by is None:
+            return None
+        params = {**self.params, **self.tuned_by.params}
+        return replace(self.tuned_by, params=params, dtype=self.dtype)
 
 
 @dataclass
@@ -49,7 +59,7 @@ class Sample:
 
     case: Case
     steps: list[dict[str, Any]]  # the inputs of each step; never handed to a kernel itself
-    earlier: dict[str, Any] | None = None  # the inputs of the call before, for `second_call`
+    earlier: dict[str, Any] | None = None  # the inputs of the call before, if the case has one
     # By step and result name. Filled by the first run, since only the results give their shapes.
     upstream: dict[tuple[int, str], torch.Tensor] = field(default_factory=dict)
     specs: Mapping[str, TensorSpec] = field(default_factory=dict)  # by input path, where known

@@ -9,6 +9,9 @@ from typing import Any
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from kernelgauge.bridge.triton import tuning_cache
+from kernelgauge.bridge.triton.tuning_cache import Cached, Decision
+
 # Triton's autotuner passes over a config that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
@@ -17,6 +20,7 @@ _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 class Tuning:
     pick: int = 0  # 0 to n - 1 select each autotuner's n configs (after pruning) in order
     first_call: bool = False  # make a trial run first for each new key, as a cold autotuner does
+    records: bool = False  # keep the `Tuner.decisions`
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Tuner:
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
         self.choice: Choice | None = None  # set while an autotuner's launch is under way
+        self.cache = dict(tuning_cache.inherited())
+        self.decisions: list[Decision] = []
         self._found: dict[Any, dict[str, Any]] = {}
         self._labels: dict[Any, tuple[str, ...]] = {}
         self._candidates: dict[tuple[Any, Any], tuple[Any, ...]] = {}
@@ -122,6 +128,8 @@ class Tuner:
 
     def _run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = _tuning_key(autotuner, kwargs)
+        if not _pinned and (cached := self.cache.get((autotuner, key))):
+            return self._run_cached(autotuner, key, cached, args, kwargs)
         cold = (autotuner, key) not in self._candidates
         if cold:
             several = len(autotuner.configs) > 1
@@ -143,15 +151,84 @@ class Tuner:
                 if self._try(autotuner, config, candidates, args, kwargs):
                     break
             autotuner.pre_hook(_named(autotuner, order[0], kwargs), reset_only=True)
-        for config in order:
-            autotuner.best_config = autotuner.cache[key] = config
-            if config.pre_hook is not None:
-                config.pre_hook(_named(autotuner, config, kwargs))
+        for at, config in enumerate(order):
             try:
-                return self._launch(autotuner, config, candidates, args, kwargs, trial=False)
+                compiled = self._run_with(autotuner, key, config, candidates, args, kwargs)
             except _UNFIT:
                 if config is order[-1]:
                     raise
+                continue
+            arguments = {}
+            if self._records(autotuner):
+                arguments = tuning_cache.outlines(autotuner, kwargs)
+                self._record(autotuner, kwargs, config, candidates, order[:at])
+            self.cache[autotuner, key] = Cached(config, candidates, arguments)
+            return compiled
+
+    def _run_cached(
+        self,
+        autotuner: Any,
+        key: tuple[Any, ...],
+        cached: Cached,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """As in Triton, nothing is pruned here, and a config that is unfit for the call raises."""
+        config, unfit = cached.config, []
+        try:
+            return self._run_with(autotuner, key, config, cached.candidates, args, kwargs)
+        except _UNFIT:
+            unfit.append(config)
+            raise
+        finally:
+            if self._records(autotuner):
+                offered = tuning_cache.pruned_for(autotuner, kwargs)
+                self._record(autotuner, kwargs, config, offered, unfit, cached)
+
+    def _run_with(
+        self,
+        autotuner: Any,
+        key: tuple[Any, ...],
+        config: Any,
+        candidates: tuple[Any, ...],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        autotuner.best_config = autotuner.cache[key] = config
+        if config.pre_hook is not None:
+            config.pre_hook(_named(autotuner, config, kwargs))
+        return self._launch(autotuner, config, candidates, args, kwargs, trial=False)
+
+    def _records(self, autotuner: Any) -> bool:
+        return self.tuning.records and len(autotuner.configs) > 1
+
+    def _record(
+        self,
+        autotuner: Any,
+        kwargs: dict[str, Any],
+        config: Any,
+        offered: Sequence[Any],
+        unfit: Sequence[Any],
+        cached: Cached | None = None,
+    ) -> None:
+        values, dtypes = _key_parts(autotuner, kwargs)
+        is_pruned = autotuner.early_config_prune or autotuner.perf_model
+        labels = tuple(map(label_of, offered)) if is_pruned else self._labels[autotuner]
+        label, key_lacks = label_of(config), None
+        if cached and (unfit or label not in labels):
+            key_lacks = tuning_cache.lacking_from_key(autotuner, kwargs, cached)
+        decision = Decision(
+            kernel=autotuner.base_fn.__name__,
+            key=tuple(repr(tuning_cache.outline(value)) for value in values),
+            dtypes=dtypes,
+            config=label,
+            offered=labels,
+            unfit=frozenset(map(label_of, unfit)),
+            is_cold=cached is None,
+            key_lacks=key_lacks,
+        )
+        if decision not in self.decisions:
+            self.decisions.append(decision)
 
     def _pinned_config(
         self, autotuner: Any, signature: tuple[Any, ...], candidates: tuple[Any, ...]
@@ -218,6 +295,11 @@ def _tuning_key(autotuner: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """As on a GPU, calls that agree in the `key` arguments and in dtypes share one choice."""
     if len(autotuner.configs) == 1:
         return ()
+    values, dtypes = _key_parts(autotuner, kwargs)
+    return (*values, *dtypes)
+
+
+def _key_parts(autotuner: Any, kwargs: dict[str, Any]) -> tuple[list[Any], tuple[str, ...]]:
     named = {**autotuner.nargs, **{k: v for k, v in kwargs.items() if k in autotuner.arg_names}}
-    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-    return (*(named[name] for name in autotuner.keys if name in named), *dtypes)
+    dtypes = tuple(str(value.dtype) for value in named.values() if hasattr(value, "dtype"))
+    return [named[name] for name in autotuner.keys if name in named], dtypes

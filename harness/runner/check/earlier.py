@@ -39,6 +39,11 @@ def _case_today(op: Op, case: Case, strategies: Mapping[str, str]) -> Case | Non
         or not holds(op.where, params)
     ):
         return None
+    if case.tuned_by and case.earlier_case:
+        if (earlier := _case_today(op, case.earlier_case, strategies)) is None:
+            return None
+        changes = {name: earlier.params[name] for name in case.tuned_by.params}
+        case = replace(case, tuned_by=replace(earlier, params=changes))
     upstream = (replace(one, layout=PLAIN.layout) for one in case.upstream)
     return replace(
         case, params=params, upstream=tuple(upstream) if op.contiguous_upstream else case.upstream

@@ -27,6 +27,7 @@ from kernelgauge.runner.check.reporting import Reporter
 from kernelgauge.runner.check.results import DtypeResult
 from kernelgauge.runner.check.sanitize import sanitized_trials
 from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.check.shared_keys import SharedKeys
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.ledger import label_of
@@ -73,6 +74,7 @@ class Search:
         self._cases = CaseRunner(op, dtype, settings, self._beat, ref, shares=shares)
         self._ledger = self._cases.ledger
         self._reporter, self._causes = Reporter(op, self._cases, settings.bundles), Causes(op)
+        self._shared_keys = SharedKeys(op, partial(self._cases.run, effort=Effort.SURE))
         self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
         self._reproduced: set[Known] = set()
         self._stale: list[Failure] = []  # kept apart, since the other engine may show their faults
@@ -98,6 +100,7 @@ class Search:
             partial(self._test_guarantees, early=False),
             self._find_fallback,
             self._judge_workloads,
+            self._share_keys,
             self._probe,  # after all that counts, since a probe may spoil the op's own state
             self._look_beyond,
             self._dry_run,  # which leaves tensors with no data in the op's caches
@@ -277,6 +280,7 @@ class Search:
         result, verdict = self.result, triage(self._op, trial)
         self._watch(trial, shrink)
         self._open_findings.note(trial, verdict)
+        self._shared_keys.note(trial)
         self._applied.update(rule for rule in verdict.applicable if stale.could_show(rule, trial))
         for rule, finding in verdict.known.items():
             if all(rule.reason != earlier.known for earlier in result.known):
@@ -356,6 +360,15 @@ class Search:
             else:
                 result.workloads_judged += 1
                 result.workloads_sliced += filter(None, [workload.sliced])
+
+    def _share_keys(self) -> None:
+        for trial in self._shared_keys.trials():
+            if self._fails(trial, shrink=not trial.slice_of):
+                return
+            if trial.unchecked and trial.borrowed and not trial.slice_of:
+                self._ledger.add_gap(f"a cached autotune config was not judged: {trial.unchecked}")
+            if self._cases.budget.is_out_of_time():
+                return
 
     def _sanitize(self) -> None:
         if not (self._settings.sanitize and self._ref):

@@ -45,6 +45,7 @@ class Shrinker:
             before = self.case
             self._params()
             self._circumstances()
+            self._earlier_call()
             if self.case is before:
                 break
         return self.case
@@ -75,6 +76,26 @@ class Shrinker:
             if not self._try_with(name, (PLAIN,)):
                 for edit in _plainer_specs(len(getattr(self.case, name))):
                     self._try_with(name, edit(getattr(self.case, name)))
+
+    def _earlier_call(self) -> None:
+        """The call that tunes becomes plain, and as like the failing one as it may be."""
+        if (earlier := self.case.tuned_by) is None or self._try_with("tuned_by", None):
+            return
+
+        def keeps(candidate: Case) -> bool:
+            nonlocal earlier
+            if is_kept := self._try_with("tuned_by", candidate):
+                earlier = candidate
+            return is_kept
+
+        keeps(Case(earlier.params, earlier.dtype, earlier.seed, config=earlier.config))
+        for name, value in earlier.params.items():
+            others = {key: kept for key, kept in earlier.params.items() if key != name}
+            spec = self._op.params[name]
+            if not keeps(replace(earlier, params=others)) and isinstance(spec, Size):
+                for smaller in [size for size in edges(spec) if size < value]:
+                    if keeps(replace(earlier, params={**others, name: smaller})):
+                        break
 
     def _params(self) -> None:
         specs = self._op.params

@@ -42,6 +42,7 @@ from kernelgauge.runner.repro.codec import (
     revive_inputs,
     revive_params,
 )
+from kernelgauge.runner.trial.earlier_tuning import borrowed_configs
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
 
@@ -64,6 +65,7 @@ class Bundle:
     strategies: Mapping[str, str]  # see `strategies_of`
     needs_bands: bool = False
     needs_card: bool = False  # a GPU found it, and the emulator is not known to show it
+    borrowed: tuple[str, ...] = ()  # see `borrowed_configs`
 
     @property
     def device(self) -> str:
@@ -141,6 +143,7 @@ def write_bundle(
         "needs_card": is_from_a_gpu and not (seen and seen.emulator_agrees),
         "blocks": sorted(trial.blocks),
         "configs": trial.configs,
+        "borrowed": list(borrowed_configs(trial)),
         "any_config": sorted(trial.any_config),
         "environment": _environment(platform),
         "views": encode.views,
@@ -205,6 +208,7 @@ def _decode(
         blocks=frozenset(map(int, manifest["blocks"])),
         configs=dict(manifest["configs"]),
         any_config=frozenset(map(str, manifest.get("any_config", ()))),
+        borrowed=tuple(map(str, manifest.get("borrowed", ()))),
         environment=environment,
         strategies=dict(manifest.get("strategies", {})),
         needs_bands=bool(manifest.get("needs_bands")),
@@ -218,6 +222,9 @@ def sample_for(op: Op, bundle: Bundle, device: torch.device) -> Sample:
     """The stored sample, ready to run. The builder is called only for what could not be stored."""
     stored = bundle.sample
     case = replace(stored.case, params=revive_params(op, stored.case.params))
+    if case.tuned_by:
+        changes = revive_params(op, case.tuned_by.params)
+        case = replace(case, tuned_by=replace(case.tuned_by, params=changes))
     if not has_opaque([stored.steps, stored.earlier]):
         return replace(stored, case=case)
     if has_opaque(dict(case.params)):

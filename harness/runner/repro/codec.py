@@ -102,6 +102,7 @@ class Encoder:
         return {name: getattr(case, name) for name in (*_INTEGERS, *_FLAGS)} | {
             "params": params,
             "guarantee": case.guarantee,
+            **({"tuned_by": self.case(op, case.tuned_by)} if case.tuned_by else {}),
             "dtype": dtype_name(case.dtype),
             "looks": [[spec.values, spec.layout] for spec in case.specs],
             "upstream": [[spec.values, spec.layout] for spec in case.upstream],
@@ -181,6 +182,7 @@ class Decoder:
             specs=specs(node["looks"]),
             upstream=specs(node["upstream"]),
             guarantee=Guarantee(node["guarantee"]) if node.get("guarantee") else None,
+            tuned_by=self.case(node["tuned_by"]) if node.get("tuned_by") else None,
             **plain,
         )
 

@@ -97,7 +97,8 @@ def rerun(op: Op, bundle: Bundle, platform: Platform) -> Trial:
     sample = sample_for(op, bundle, platform.device)
     trial = _run(op, sample, bundle, platform, caught=frozenset())
     case = sample.case
-    if not (triage(op, trial).new or case.second_call or case.guarantee) and sample.earlier:
+    is_first = not (case.second_call or case.tuned_by or case.guarantee)
+    if is_first and sample.earlier and not triage(op, trial).new:
         second = replace(sample, case=replace(sample.case, second_call=True))
         again = _run(op, second, bundle, platform)
         return again if triage(op, again).new else trial
@@ -146,6 +147,7 @@ def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[st
         ("a gradient for every result", "unused"),
         ("a warm autotuner", "first_call"),
         ("no call before", "second_call"),
+        ("no earlier call with the same autotune key", "tuned_by"),
         ("the first autotune config", "config"),
     ):
         yield label, replace(case, **{field_name: getattr(plain, field_name)})

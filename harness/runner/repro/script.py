@@ -121,7 +121,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
     values = {
         "steps": sample.steps[:last],
         "upstream": upstream,
-        "earlier": sample.earlier if sample.case.second_call else None,
+        "earlier": sample.earlier if sample.case.second_call or sample.case.tuned_by else None,
         "expected": seen and seen.expected,
         "allowed": seen and _allowed(seen),
     }
@@ -133,7 +133,7 @@ def to_script(op: Op, bundle: Bundle) -> str:
     )
     environment.filters["repr"] = repr
     case = f"{format_params(sample.case.params)}, {dtype_name(sample.case.dtype)}"
-    about = f"{finding.message}\nCase: {case}"
+    about = "\n".join([finding.message, f"Case: {case}", *bundle.borrowed])
     return environment.from_string(template.read_text()).render(
         sources,
         op=op,
@@ -154,5 +154,6 @@ def to_script(op: Op, bundle: Bundle) -> str:
         kind=str(finding.kind),
         subject=finding.subject,
         configs=dict(bundle.configs),
+        borrows=bool(bundle.borrowed),
         gpu=bundle.environment["gpu"],
     )

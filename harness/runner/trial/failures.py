@@ -7,6 +7,7 @@ from kernelgauge.model.case import PLAIN, Sample
 from kernelgauge.model.findings import Engine, Finding
 from kernelgauge.model.op import dtype_name, format_params
 from kernelgauge.model.status import Failure
+from kernelgauge.runner.trial.earlier_tuning import borrowed_configs
 from kernelgauge.runner.trial.records import Trial
 
 _MOST_LISTED = 6
@@ -44,7 +45,7 @@ def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
 
 def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
     case, mismatch = trial.sample.case, trial.mismatches.get(finding)
-    said = circumstances(trial.sample, trial.needed_configs)
+    said = (*circumstances(trial.sample, trial.needed_configs), *borrowed_configs(trial))
     if trial.slice_of:
         said += (f"a slice of the workload {trial.slice_of}",)
     return Failure(

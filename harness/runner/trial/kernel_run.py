@@ -82,7 +82,7 @@ class KernelRun:
         """One session for all steps, so that an autotuner keeps its choice between them."""
         case, platform = self.sample.case, self._platform
         require_context(platform.device)
-        tuning = bridge.Tuning(pick=case.config, first_call=case.first_call)
+        tuning = bridge.Tuning(pick=case.config, first_call=case.first_call, records=True)
         with bridge.session(
             platform.device, platform.gpu_for(self._op), tuning, platform.emulation
         ) as self._session:
@@ -164,6 +164,7 @@ class KernelRun:
             fatal=bool(self._context_lost),
             error=error,
             launches=tuple(self.launches),
+            decisions=tuple(self._session.tuner.decisions),
             forward_launches=self.forward_launches,
             needs_bands=self.has_strayed,
             notes=(*trial.notes, *self._session.notes),

@@ -162,6 +162,7 @@ class Trial:
     mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
     comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of the last step
     launches: tuple[bridge.Launch, ...] = ()
+    decisions: tuple[bridge.Decision, ...] = ()  # of the autotuners
     forward_launches: int = 0
     empty: bool = False  # see `CallRecord.is_empty`
     slice_of: str = ""  # the workload that the case stands for, if it is a slice of one
@@ -192,7 +193,13 @@ class Trial:
     @property
     def configs(self) -> dict[str, str]:
         """The config that each autotuned kernel ran with."""
-        return {launch.kernel: launch.config for launch in self.launches if launch.config}
+        ran = {launch.kernel: launch.config for launch in self.launches if launch.config}
+        return ran | {each.kernel: each.config for each in self.borrowed}
+
+    @property
+    def borrowed(self) -> list[bridge.Decision]:
+        """The cached configs that their launches could not have chosen."""
+        return [decision for decision in self.decisions if decision.key_lacks is not None]
 
     @property
     def needed_configs(self) -> dict[str, str]:

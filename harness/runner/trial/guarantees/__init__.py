@@ -16,6 +16,7 @@ from kernelgauge.model.errors import leaves_unchecked
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
+from kernelgauge.runner.trial.earlier_tuning import after_earlier_tuning
 from kernelgauge.runner.trial.evidence import Evidence
 from kernelgauge.runner.trial.guarantees.probe import PlainFault, Probe
 from kernelgauge.runner.trial.judgement import Effort
@@ -42,7 +43,8 @@ def run_sample(
     """`run_trial`, or the test of the guarantee that the case names."""
     guarantee = sample.case.guarantee
     if guarantee is None:
-        return run_trial(op, sample, platform, effort=effort, **options)
+        with after_earlier_tuning(op, sample, platform, key_of(op, sample)):
+            return run_trial(op, sample, platform, effort=effort, **options)
     if required_rejection(op, sample.case.params):
         return Trial(sample, moot=True)
     first_step = replace(

@@ -1,0 +1,121 @@
+"""What an autotuner's cache carries from one call to another that has the same key."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Cached:
+    config: Any
+    candidates: tuple[Any, ...]  # the configs that it was chosen from
+    arguments: Mapping[str, Any]  # of the launch that it was chosen for; see `outlines`
+
+
+Cache = Mapping[tuple[Any, Any], Cached]  # by autotuner and key
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How an autotuner with several configs came by the one for a launch. Configs are labels."""
+
+    kernel: str
+    key: tuple[str, ...]  # the values of its `key` arguments
+    dtypes: tuple[str, ...]  # of its tensors, which are part of the key too
+    config: str
+    offered: tuple[str, ...]  # what pruning leaves for this launch's own arguments
+    unfit: frozenset[str]  # those that were found not to compile or fit for them
+    is_cold: bool  # the config was chosen for this launch
+    # If the cached config is one that this launch could not choose: the arguments to blame.
+    key_lacks: tuple[str, ...] | None = None
+
+
+_inherited: list[Cache] = []
+
+
+@contextlib.contextmanager
+def inheriting(cache: Cache) -> Iterator[None]:
+    """The launch modes inside start with this in their autotuners' caches."""
+    _inherited.append(cache)
+    try:
+        yield
+    finally:
+        _inherited.pop()
+
+
+def inherited() -> Cache:
+    return _inherited[-1] if _inherited else {}
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """Stands for a tensor or another object, so that a cache does not keep that alive."""
+
+    form: tuple[Any, ...]
+
+
+def outline(value: Any) -> Any:
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        return _Outline((tuple(value.shape), value.stride(), value.storage_offset()))
+    if isinstance(value, tuple):
+        return _Outline(tuple(map(outline, value)))
+    return _Outline((type(value).__name__ if hasattr(value, "shape") else repr(value),))
+
+
+def outlines(autotuner: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    named = {**autotuner.nargs, **kwargs}
+    return {name: outline(value) for name, value in named.items() if name in autotuner.arg_names}
+
+
+def pruned_for(
+    autotuner: Any, kwargs: Mapping[str, Any], changes: Mapping[str, Any] | None = None
+) -> list[Any]:
+    """The configs that a cold autotuner would time, with `changes` to the launch's arguments.
+
+    Triton would not ask the pruner here, so it gets copies to edit, and what it raises is dropped.
+    """
+    if not (autotuner.early_config_prune or autotuner.perf_model):
+        return autotuner.configs
+    changes, stand_in = changes or {}, copy.copy(autotuner)
+    stand_in.nargs = {name: changes.get(name, value) for name, value in autotuner.nargs.items()}
+    stand_in.configs = [copy.copy(config) for config in autotuner.configs]
+    for config in stand_in.configs:
+        config.kwargs = dict(config.kwargs)
+    try:
+        return list(stand_in.prune_configs({k: changes.get(k, v) for k, v in kwargs.items()}))
+    except Exception:
+        return []
+
+
+def lacking_from_key(autotuner: Any, kwargs: Mapping[str, Any], cached: Cached) -> tuple[str, ...]:
+    """The arguments that make this launch unlike the one that the config was chosen for."""
+    ours, theirs = outlines(autotuner, kwargs), cached.arguments
+    differing = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+    scalars = [name for name in differing if not isinstance(theirs.get(name), _Outline)]
+
+    def is_offered(changed: list[str]) -> bool:
+        configs = pruned_for(autotuner, kwargs, {name: theirs.get(name) for name in changed})
+        return any(config.all_kwargs() == cached.config.all_kwargs() for config in configs)
+
+    if is_offered([]):  # It is unfit, and only what is compiled in can have made it so.
+        constants = _constants_of(autotuner)
+        return tuple([name for name in scalars if name in constants] or differing)
+    if not is_offered(scalars):
+        return tuple(differing)
+    for name in list(scalars):
+        if is_offered(others := [other for other in scalars if other != name]):
+            scalars = others
+    return tuple(scalars)
+
+
+def _constants_of(autotuner: Any) -> set[str]:
+    function = autotuner
+    while not hasattr(function, "params") and hasattr(function, "fn"):
+        function = function.fn
+    return {param.name for param in getattr(function, "params", ()) if param.is_constexpr}
