@@ -19,7 +19,7 @@ from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.sides import form_of
 from kernelgauge.runner.trial.triage import required_rejection
 
-BREACH: Final = "Captured in a CUDA graph and replayed on new values"
+BREACH: Final = "Captured in a CUDA graph and replayed twice, on new values"
 _ALL_FROZEN: Final = (1 << 62) - 1
 
 
@@ -66,6 +66,14 @@ class _Graphs:
         if self.ends:
             with bridge.capturing(self.backward, pool):
                 self.gradients = call.backward(self.ends, self.upstream)
+
+    def replay_unjudged(self) -> None:
+        """The replay that is judged then meets whatever state an earlier one leaves."""
+        self.forward.replay()
+        for upstream in self.upstream:
+            upstream.fill_(1)
+        if self.ends:
+            self.backward.replay()
 
 
 class _Replayed(torch.autograd.Function):
@@ -122,6 +130,8 @@ def test(probe: Probe) -> Trial | None:
         graphs = _Graphs(op, static)
         for step in between:
             _eager(op, step)
+        _load(static, other)
+        graphs.replay_unjudged()
         _load(static, inputs)
         with seeded(probe.case.seed + 1, device):
             graphs.forward.replay()
