@@ -8,14 +8,12 @@ from checking import declare, kinds
 from host_kernels import add_one_kernel
 
 import kernelgauge as kg
-from kernelgauge.runner.trial import on_the_host
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("in_tmp")]
 
 
 @pytest.mark.parametrize(("falls_back_at", "found"), [(None, []), (5, ["fallback"])])
-def test_a_kept_kernel_is_no_fallback(falls_back_at, found, monkeypatch):
-    monkeypatch.setattr(on_the_host, "_MOST_ELEMENTS", 0)  # The emulator cannot run what is kept.
+def test_a_kept_kernel_is_no_fallback(falls_back_at, found):
     kept = {}
 
     def kernel(x):

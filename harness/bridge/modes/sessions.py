@@ -45,6 +45,7 @@ class Launch:
     trial: bool = False  # one of a cold autotuner's timing runs
     candidates: tuple[str, ...] = ()  # the labels of the configs that were left after pruning
     engine: Engine | None = None
+    is_direct: bool = False  # through a `CompiledKernel` that a library has kept
     bounds_checked: bool = False  # each access was held to its tensor
     races_checked: bool = False
     allows_exact_run: bool = False
@@ -100,7 +101,8 @@ class NativeSession(Session):
         if self._is_launching or STACK[-1:] != [self] or is_inductor_launching():
             return
         name = metadata.data["name"] if metadata else ""
-        self.launches.append(Launch(name, (0, 0, 0), {}, engine=Engine.GPU, allows_dry_run=True))
+        launch = Launch(name, (0, 0, 0), {}, engine=Engine.GPU, is_direct=True, allows_dry_run=True)
+        self.launches.append(launch)
 
     def takes_bands(self) -> bool:
         return not torch.cuda.is_current_stream_capturing()

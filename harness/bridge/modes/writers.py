@@ -29,6 +29,7 @@ class Writers(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.met_native_code = False
+        self.met_kept_kernel = False  # a Triton launch that went round `kernel[grid](...)`
         # Tensors on the GPU that the calls used, and were neither given nor seen to make.
         self.kept: dict[int, torch.Tensor] = {}
         self.foreign: set[torch.UntypedStorage] = set()  # those that torch did not allocate
@@ -122,6 +123,10 @@ class _WatchedSession(NativeSession):
     def address_of(self, tensor: torch.Tensor) -> int:
         self._writers.used([tensor])
         return tensor.data_ptr()
+
+    def close(self) -> None:
+        self._writers.met_kept_kernel |= any(launch.is_direct for launch in self.launches)
+        super().close()
 
     def launch(self, call: KernelCall) -> Any:
         def use(tensor: torch.Tensor) -> torch.Tensor:

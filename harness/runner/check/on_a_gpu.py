@@ -10,12 +10,13 @@ import torch
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Sample
-from kernelgauge.model.errors import Unsupported, UsageError
+from kernelgauge.model.errors import Unsupported, UsageError, is_out_of_memory
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Cause, Kind
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Failure
 from kernelgauge.runner.check.results import Review
 from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import device_lock
 from kernelgauge.runner.process.scratch import scratch_folder
 from kernelgauge.runner.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.runner.repro.replay import rerun
@@ -38,12 +39,27 @@ def runs_native_code(op: Op, ref: OpRef, dtype: torch.dtype, settings: CheckSett
             for case in itertools.islice(Schedule(op, dtype, settings.seed), _SCOUTED_CASES):
                 yield build_sample(op, case, platform.device)
 
-    return watched(op, samples(), platform).met_native_code
+    def ask() -> bool:
+        return watched(op, samples(), platform).met_native_code
+
+    try:
+        with device_lock.shared(platform.device):
+            return ask()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    with device_lock.exclusive(platform.device):
+        return ask()
 
 
 def review(op: Op, failure: Failure, content: bytes, settings: CheckSettings) -> Review:
     """Run the very tensors on which the emulator failed. `content` is that of their bundle."""
     platform = Platform(torch.device("cuda"), settings.gpu)
+    with device_lock.shared(platform.device):
+        return _review(op, failure, content, platform)
+
+
+def _review(op: Op, failure: Failure, content: bytes, platform: Platform) -> Review:
     with scratch_folder() as folder:
         (folder / "bundle").write_bytes(content)
         bundle = read_bundle(folder / "bundle", platform.device)

@@ -1,5 +1,6 @@
 """Turn a search's failing trial into what a person is shown: shrunk, diagnosed and bundled."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Final
 
 from kernelgauge.generate.build import build_earlier
 from kernelgauge.model.case import Case
-from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.errors import DeclarationError, NoMemory
 from kernelgauge.model.findings import Finding
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
@@ -91,5 +92,6 @@ class Reporter:
         # rely on that, so it always holds a call to make first.
         if trial.sample.earlier is None and self._op.steps == 1 and not trial.sample.case.guarantee:
             device = self._cases.platform.device
-            trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
+            with contextlib.suppress(NoMemory):
+                trial.sample.earlier = build_earlier(self._op, trial.sample.case, device)
         return trial

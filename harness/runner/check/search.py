@@ -92,10 +92,12 @@ class Search:
         result, started, platform = self.result, time.monotonic(), self._cases.platform
         if platform.device.type == "cuda":
             result.mode = "hardware"
+        # The earlier failures are read before this search writes bundles of its own.
+        replay_earlier = partial(self._replay_earlier, self._earlier_cases())
         phases: list[Callable[[], None]] = [
             self._require_ranges_fit,
             partial(self._test_guarantees, early=True),
-            self._replay_earlier,
+            replay_earlier,
             self._explore,
             partial(self._test_guarantees, early=False),
             self._find_fallback,
@@ -108,7 +110,7 @@ class Search:
             self._find_stale,
             self._settle,
         ]
-        past_a_finding = (self._replay_earlier, self._explore, self._dry_run)
+        past_a_finding = (replay_earlier, self._explore, self._dry_run)
         try:
             with platform.host(self._op):
                 for phase in phases:
@@ -169,12 +171,15 @@ class Search:
         if is_whole and not (ledger.gaps or self.result.known):
             require_tolerances_apply(op, ledger.evidence)
 
-    def _replay_earlier(self) -> None:
-        """These are beside the search's own cases, which stay those of its seed."""
+    def _earlier_cases(self) -> list[Case]:
         settings = self._settings
         found_on = settings.device if settings.is_paired else None
         bundled = earlier_failures(self._op, self._dtype, settings.bundles, found_on)
-        for case in {repr(case): case for case in (*bundled, *self._open_findings.cases)}.values():
+        return list({repr(case): case for case in (*bundled, *self._open_findings.cases)}.values())
+
+    def _replay_earlier(self, earlier: list[Case]) -> None:
+        """These are beside the search's own cases, which stay those of its seed."""
+        for case in earlier:
             try:
                 trial = self._cases.run(case, self._cases.effort)
             except DeclarationError:  # the builder has changed; the search will say if it is faulty
@@ -355,6 +360,7 @@ class Search:
                     self._coverage.add_code(trial)
                     if self._fails(trial, shrink=False, diagnose=False):
                         return
+                    del trial  # Its tensors must leave the card before the next trial's turn.
             if reasons := ledger.workloads.get(label, [NOT_REACHED]):
                 result.workloads_left.append((label, "; ".join(reasons)))
             else:

@@ -20,6 +20,7 @@ from kernelgauge.model.declare import FixedInputs
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.runner.process import isolation
+from kernelgauge.runner.trial.lost_context import stops_the_trial
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.sides import Side
 
@@ -65,6 +66,8 @@ def _watch(writers: Writers, op: Op, sample: Sample, platform: Platform) -> None
                     writers.compare_all()
         except (Exception, SystemExit) as error:
             platform.context_lost(error)
+            if stops_the_trial(error, platform.device):
+                raise
 
 
 @contextlib.contextmanager
@@ -94,6 +97,8 @@ class HostSample:
         writers = watched(op, [sample], on_gpu)
         if writers.met_native_code:
             raise Unsupported("it runs native code")
+        if writers.met_kept_kernel:  # The emulator would not see its launch, on host addresses.
+            raise Unsupported("it launches a compiled kernel that it has kept")
         self.op, self._kept = op, list(writers.kept.values())
         self.platform = Platform(torch.device("cpu"), on_gpu.gpu).emulating(host_apart=False)
         steps, earlier, upstream = private_copy(

@@ -3,6 +3,8 @@
 import contextlib
 from typing import Any
 
+import torch
+
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU
@@ -25,7 +27,7 @@ def second_opinion(
     Where the call cannot be emulated as a whole, the GPU runs it again, with each Triton launch
     mirrored in the emulator. A fault that the GPU would have shown, and did not, is such a case.
     """
-    with contextlib.suppress(Unsupported, DeclarationError):
+    with contextlib.suppress(Unsupported, DeclarationError, torch.OutOfMemoryError):
         host = HostSample(op, sample, on_gpu, elements)
         with host.entered():
             trial = run_sample(

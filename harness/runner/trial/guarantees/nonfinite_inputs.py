@@ -4,6 +4,7 @@ An op that does not declare this is held to less, since it gets a warning that i
 only a plain error counts, and no difference that another right order of operations could make.
 """
 
+import itertools
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final
@@ -29,7 +30,7 @@ from kernelgauge.runner.trial.triage import silent_findings
 
 BREACH: Final = "On inputs that are not all finite"
 _KINDS: Final = (values.MINUS_INFINITY, values.NAN, values.MINUS_INFINITY, values.INFINITY)
-_IN_PLACE_OF_NAN: Final = (-1.5, 2.5)
+_IN_PLACE_OF_NAN: Final = (-40.0, -1.5, 2.5, 40.0)
 
 
 def vary(op: Op, case: Case, index: int) -> Case:
@@ -50,20 +51,33 @@ def _counts(finding: Finding, trial: Trial) -> bool:
     return bool(seen.expected[seen.wrong].isfinite().any())
 
 
-class _UndefinedCasts(DispatchMode):
-    """Notices a NaN or an infinity that is cast to a type which has none."""
+class _UndefinedIntegers(DispatchMode):
+    """Notices integers that are made of a float which is not finite, and so are arbitrary.
 
-    seen = False
+    That is so for a cast. It is so for an index too, if the NaN is one of the reference's making.
+    """
+
+    def __init__(self, is_given_nan: bool) -> None:
+        super().__init__()
+        self._is_given_nan, self.seen = is_given_nan, False
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = op(*args, **(kwargs or {}))
-        if isinstance(op, torch._ops.OpOverload) and operator(op).name in ("_to_copy", "copy"):
-            source = flat(args)[-1]
-            if source.dtype in WIDER and result.dtype not in WIDER and result.dtype != torch.bool:
-                self.seen |= not source.isfinite().all()
+        dtypes = {tensor.dtype for tensor in flat([result])}
+        if isinstance(op, torch._ops.OpOverload) and dtypes - {*WIDER, torch.bool}:
+            for source in _floats(args):
+                if operator(op).name in ("_to_copy", "copy"):
+                    self.seen |= not source.isfinite().all()
+                elif not self._is_given_nan:
+                    self.seen |= bool(source.isnan().any())
         return result
+
+
+def _floats(tree: Any) -> list[torch.Tensor]:
+    found = tensors(tree).values()
+    return [each.detach() for each in found if each.dtype in WIDER and each.layout == torch.strided]
 
 
 class _PlainErrors:
@@ -79,47 +93,51 @@ class _PlainErrors:
         return Side(probe.op, probe.op.reference, sample, probe.platform.device, mode).run()
 
     @cached_property
+    def _is_given_nan(self) -> bool:
+        return any(tensor.isnan().any() for tensor in _floats(self._probe.sample.steps[0]))
+
+    @cached_property
     def _as_given(self) -> tuple[Outputs, bool]:
-        """The reference's forward pass, and whether it makes a cast whose result is undefined."""
-        casts = _UndefinedCasts()
-        [outputs] = self._reference(self._probe.sample.steps[0], casts)
-        return outputs, casts.seen
+        """The reference's forward pass, and whether any of its integers is arbitrary."""
+        integers = _UndefinedIntegers(self._is_given_nan)
+        [outputs] = self._reference(self._probe.sample.steps[0], integers)
+        return outputs, integers.seen
 
     @cached_property
     def _without_nan(self) -> list[list[Outputs]]:
-        """The reference's forward pass with each of two numbers in the place of NaN."""
+        """The reference's forward pass with each of a few numbers in the place of NaN."""
         runs = []
         for number in _IN_PLACE_OF_NAN:
             inputs = private_copy(self._probe.sample.steps[0])
-            for tensor in tensors(inputs).values():
-                if (
-                    tensor.dtype in WIDER
-                    and tensor.layout == torch.strided
-                    and tensor.isnan().any()
-                ):
-                    tensor.detach().masked_fill_(tensor.isnan(), number)
+            for tensor in _floats(inputs):
+                if tensor.isnan().any():
+                    tensor.masked_fill_(tensor.isnan(), number)
             runs.append(self._reference(inputs))
         return runs
 
-    def _owed_nan(self, seen: Comparison) -> torch.Tensor:
-        """Where a result depends on an input that is NaN, and is no `0 * NaN` or `inf - inf`."""
-        first, second = (numbers_of(run, 1, seen.name, seen.expected) for run in self._without_nan)
-        if first is None or second is None:
-            return torch.zeros_like(seen.wrong)
-        return first.isfinite() & second.isfinite() & (first != second)
+    def _depends_on_nan(self, seen: Comparison) -> torch.Tensor:
+        """The elements that an input's NaN really feeds, and not only through `0 * NaN`."""
+        depends = torch.zeros_like(seen.wrong)
+        runs = self._without_nan if self._is_given_nan else []
+        results = [numbers_of(run, 1, seen.name, seen.expected) for run in runs]
+        for first, second in itertools.pairwise(results):
+            if first is not None and second is not None:
+                depends |= first.isfinite() & second.isfinite() & (first != second)
+        return depends
 
-    def in_(self, finding: Finding, seen: Comparison) -> torch.Tensor:
-        outputs, has_undefined_casts = self._as_given
-        if has_undefined_casts:
+    def among(self, finding: Finding, seen: Comparison) -> torch.Tensor:
+        outputs, has_arbitrary_integers = self._as_given
+        should_be_finite, is_finite = seen.expected.isfinite(), seen.actual.isfinite()
+        if has_arbitrary_integers:
             return torch.zeros_like(seen.wrong)
-        is_finite = seen.expected.isfinite()
-        if finding.kind is Kind.GRADIENT:  # A step whose results are not finite is lost anyway.
-            results = [each for each in tensors(outputs.values).values() if each.dtype in WIDER]
-            return seen.wrong & is_finite & all(each.isfinite().all() for each in results)
-        is_swallowed = seen.wrong & ~is_finite & seen.actual.isfinite()
-        if (is_swallowed & seen.expected.isnan()).any():
-            is_swallowed &= seen.expected.isinf() | self._owed_nan(seen)
-        return seen.wrong & is_finite | is_swallowed
+        if finding.kind is Kind.GRADIENT:
+            # A step is lost anyway if it is given NaN, or if its results are not finite.
+            is_lost = not all(each.isfinite().all() for each in _floats(outputs.values))
+            return seen.wrong & should_be_finite & (not (is_lost or self._is_given_nan))
+        depends = self._depends_on_nan(seen)
+        is_swallowed = is_finite & (seen.expected.isinf() | depends)
+        is_spread = ~is_finite & should_be_finite & ~depends
+        return seen.wrong & ((is_finite & should_be_finite) | is_swallowed | is_spread)
 
 
 def _plainly_wrong(probe: Probe, trial: Trial) -> Trial | None:
@@ -127,7 +145,7 @@ def _plainly_wrong(probe: Probe, trial: Trial) -> Trial | None:
     errors, findings, mismatches = _PlainErrors(probe), [], {}
     for finding in silent_findings(trial):
         if (seen := trial.mismatches.get(finding)) is not None:
-            if not (counted := errors.in_(finding, seen)).any():
+            if not (counted := errors.among(finding, seen)).any():
                 continue
             mismatches[finding] = replace(seen, ratio=seen.ratio.masked_fill(~counted, 0))
         # A property is written for the declared inputs.
