@@ -1,196 +1,139 @@
-"""Everything that needs a GPU, from a bare checkout, with no tox and no network.
+"""Everything that needs a GPU, from a bare checkout, with no tox, no build and no network.
 
-    python benchmarks/gpu_run.py [STAGE...] [--ops NAME...] [--out DIR] [--wheels DIR]
+    python benchmarks/gpu_run.py [STAGE...] [--ops NAME...] [--out DIR] [--resume FILE]
 
-The machine needs torch, Triton, pip and setuptools. The package is installed in a temporary
-folder, with any other dependency that is missing taken from `--wheels`. To gather those first:
-
-    pip download --no-deps --only-binary :all: --python-version 3.12 -d wheels msgspec
-
-One call ends within `--limit`. It runs pieces in the order of their value, and keeps each one's
-results in `--out`. The next call goes on with those that are left, until the code changes.
+One call ends within `--limit`. It runs pieces in the order of their value, and keeps all results in
+one archive, DIR/gpu-run.zip. The next call goes on from that archive, which may be on another
+machine. Exits 3 while pieces are left, and then 1 if any did not pass. See docs/first-gpu-run.md.
 """
 
 import argparse
-import contextlib
-import hashlib
-import json
+import math
 import os
-import re
-import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
-import tomllib
-from collections.abc import Iterator
-from importlib import metadata
+from datetime import UTC, datetime
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-SOURCES = ("harness", "reference", "kernels", "suites", "reports")
-METADATA = ("pyproject.toml", "setup.py", "README.md", "LICENSE")
-GRACE_S = 20  # after an interrupt, `check` and `bench` write what they have
-LEAST_S = 45  # no piece is begun with less time left
-ATTEMPTS = 2  # at a piece that is stopped. The second finds Triton's cache warm
-LINES_SHOWN = 15
-STOPPED = "stopped at the limit"
-# The plainest kernels first, so that a fault of the harness shows before time is spent.
-OPS = (
-    *("rms_norm", "linear", "attention", "cross_entropy", "adamw"),
-    *("moe", "softmax", "layer_norm", "swiglu", "transformer_layer"),
-    *("paged_attention", "fp8_linear"),
-)
-STAGES = ("tests", "first", "do_bench", "bench", "suites", "kernel_speed")
+from first_run import machine, summary
+from first_run.archive import ArchiveError
+from first_run.plan import NEED_A_CARD, OPS, STAGES, TWINS, Piece, Plan
+from first_run.progress import Progress, resume
+from first_run.records import Attempt, CallInfo, Outcome, Setting
+from first_run.rounds import Rounds
+from first_run.turns import INTERRUPTED
+
+ARCHIVE = "gpu-run.zip"
+LEAST_LIMIT_S = 30
+LINES_SHOWN = 8
 
 
-def pieces(out: Path, ops: list[str], device: str) -> Iterator[tuple[str, list[object]]]:
-    """Each one's name, which begins with its stage, and the arguments of `python`."""
-    tool, where, scripts = ["-m", "kernelgauge"], ["--device", device], ROOT / "benchmarks"
-
-    def check(name: str, *options: object) -> tuple[str, list[object]]:
-        files = ["--json", out / f"{name}.json", "--bundles", out / "bundles"]
-        return name, [*tool, "check", *options, *where, *files]
-
-    def bench(op: str) -> tuple[str, list[object]]:
-        options = ["--arch", "none", "--processes", 3, "--out", out / f"bench-{op}.json"]
-        return f"bench-{op}", [*tool, "bench", op, *where, *options]
-
-    # Whether the emulator, the judge and the clock agree with a card: all else rests on those.
-    yield "tests", ["-m", "pytest", "-m", "gpu", "-q", f"--junitxml={out / 'gpu-tests.xml'}"]
-    brief = ["--dtype", "bfloat16", "--examples", 12, "--memory-cap", 0]
-    yield check("-".join(["first", *ops * (ops != list(OPS))]), *ops, *brief)
-    yield f"do_bench-{ops[0]}", [scripts / "bench_do_bench.py", ops[0]]
-    yield from map(bench, ops[:3])
-    for at in range(0, len(ops), 5):  # enough jobs to keep 16 cores compiling
-        yield check("-".join(["suites", *ops[at : at + 5]]), *ops[at : at + 5])
-    yield from map(bench, ops[3:])
-    yield from ((f"kernel_speed-{op}", [scripts / "kernel_speed.py", op]) for op in ops)
-    yield from ((f"do_bench-{op}", [scripts / "bench_do_bench.py", op]) for op in ops[1:])
-
-
-class Progress:
-    """The outcomes of each piece's attempts, for one state of the code and one device."""
-
-    def __init__(self, file: Path, device: str) -> None:
-        digest = hashlib.sha256(device.encode())
-        for folder in (*SOURCES, "benchmarks", "tests"):
-            for source in sorted((ROOT / folder).rglob("*.py")):
-                digest.update(source.read_bytes())
-        self._file, self._code = file, digest.hexdigest()
-        kept = json.loads(file.read_text()) if file.exists() else {}
-        self.outcomes: dict[str, list[str]] = (
-            kept["pieces"] if kept.get("code") == self._code else {}
-        )
-
-    def is_left(self, name: str) -> bool:
-        outcomes = self.outcomes.get(name, [])
-        return set(outcomes) <= {STOPPED} and len(outcomes) < ATTEMPTS
-
-    def add(self, name: str, outcome: str) -> None:
-        self.outcomes.setdefault(name, []).append(outcome)
-        draft = self._file.with_suffix(".draft")
-        draft.write_text(json.dumps({"code": self._code, "pieces": self.outcomes}, indent=1))
-        draft.replace(self._file)
-
-
-def missing_dependencies() -> list[str]:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    missing = []
-    for requirement in project["dependencies"]:
-        name = re.split(r"[^\w.-]", requirement)[0]
-        try:
-            metadata.version(name)
-        except metadata.PackageNotFoundError:
-            missing.append(name)
-    return missing
-
-
-def install(scratch: Path, wheels: Path) -> Path:
-    """From a copy, so that the build leaves nothing in the checkout."""
-    source, site = scratch / "source", scratch / "site"
-    for folder in SOURCES:
-        shutil.copytree(ROOT / folder, source / folder)
-    for file in METADATA:
-        shutil.copy(ROOT / file, source)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index"]
-    pip += ["--disable-pip-version-check", "--target", str(site)]
-    missing = missing_dependencies()
-    if missing and subprocess.run([*pip, "--find-links", wheels, *missing]).returncode:
-        sys.exit(f"put wheels of {', '.join(missing)} in {wheels}: see --help")
-    if subprocess.run([*pip, "--no-build-isolation", source]).returncode:
-        sys.exit("kernelgauge could not be built: that takes setuptools 77 or newer")
-    return site
-
-
-def run(arguments: list[object], site: Path, log: Path, limit_s: float) -> str:
-    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
-    with log.open("w") as stream:
-        process = subprocess.Popen(
-            [sys.executable, "-u", *map(str, arguments)],
-            cwd=ROOT,
-            env={**os.environ, "PYTHONPATH": path},
-            stdout=stream,
-            stderr=subprocess.STDOUT,
-        )
-        try:
-            return f"exit {process.wait(limit_s)}"
-        except subprocess.TimeoutExpired:
-            process.send_signal(signal.SIGINT)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(GRACE_S)
-            return STOPPED
-        finally:
-            process.kill()
-
-
-def main() -> int:
-    started, names = time.monotonic(), STAGES
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(names)}")
-    parser.add_argument(
-        "--ops", nargs="+", default=list(OPS), metavar="NAME", help="only these ops"
-    )
-    parser.add_argument(
-        "--out", type=Path, default=Path("gpu-results"), help="for logs and results"
-    )
-    parser.add_argument("--wheels", type=Path, default=ROOT / "wheels")
-    parser.add_argument("--limit", type=float, default=510, help="seconds for this call")
-    parser.add_argument("--device", default="cuda", help="cpu tries this script with no GPU")
+    add = parser.add_argument
+    add("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(STAGES)}")
+    add("--ops", nargs="+", metavar="NAME", help="only these bundled ops or hardware twins")
+    add("--out", type=Path, default=Path("gpu-results"), metavar="DIR", help=f"gets {ARCHIVE}")
+    add("--resume", type=Path, metavar="FILE", help="an earlier archive, which is only read")
+    add("--wheels", type=Path, default=machine.ROOT / "wheels", help="has missing dependencies")
+    add("--limit", type=float, default=510, help="seconds for this call")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="cores to use")
+    add("--again", action="store_true", help="also run the pieces that have finished")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu needs no GPU")
+    add("--rehearse", action="store_true", help="use tiny workloads, and measure nothing")
     options = parser.parse_args()
-    if unknown := set(options.stages) - set(names):
+    if unknown := set(options.stages) - set(STAGES):
         parser.error(f"no stage is named {', '.join(sorted(unknown))}")
-    probe = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
-    if options.device == "cuda" and subprocess.run(probe).returncode:
-        parser.error("torch finds no GPU")
+    if unknown := set(options.ops or ()) - {*OPS, *TWINS}:
+        parser.error(f"no bundled op or hardware twin is named {', '.join(sorted(unknown))}")
+    if not LEAST_LIMIT_S <= options.limit < math.inf:
+        parser.error(f"--limit must be a number of seconds from {LEAST_LIMIT_S}")
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return options
 
-    out = options.out.resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    progress = Progress(out / "progress.json", options.device)
-    plan = {
-        name: arguments
-        for name, arguments in pieces(out, options.ops, options.device)
-        if name.partition("-")[0] in (options.stages or STAGES)
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        site = install(Path(scratch), options.wheels)
-        for name in filter(progress.is_left, plan):
-            if (left_s := options.limit - GRACE_S - (time.monotonic() - started)) < LEAST_S:
-                break
-            log, start = out / f"{name}.log", time.monotonic()
-            progress.add(name, run(plan[name], site, log, left_s))
-            tail = log.read_text(errors="replace").splitlines()[-LINES_SHOWN:]
-            title = f"== {name}, {time.monotonic() - start:.0f} s (in full: {log})"
-            print(title, *tail, sep="\n", flush=True)
-    ended = {name: progress.outcomes[name][-1] for name in plan if not progress.is_left(name)}
-    for name, outcome in ended.items():
-        print(f"{outcome:21} {name}")
-    if left := len(plan) - len(ended):
-        print(f"{left} of {len(plan)} pieces are left: run this again")
-    return 1 if set(ended.values()) - {"exit 0"} else 3 if left else 0
+
+def describe_call(options: argparse.Namespace, environment: dict[str, str]) -> CallInfo:
+    found = machine.describe(options.device, environment)
+    if options.device == "cpu":
+        setting = Setting.CPU_REHEARSAL if options.rehearse else Setting.CPU
+    elif options.rehearse or machine.is_stand_in(found["card"]):
+        setting = Setting.REHEARSAL
+    else:
+        setting = Setting.CARD
+    started = datetime.now(UTC).isoformat(timespec="milliseconds")
+    return CallInfo(started, machine.code_digest(), machine.commit(), setting, found)
+
+
+def chosen_pieces(options: argparse.Namespace, setting: Setting, folder: Path) -> list[Piece]:
+    stages = set(options.stages or STAGES)
+    if not setting.has_card and (left_out := [name for name in NEED_A_CARD if name in stages]):
+        print(f"These stages need a GPU, and are left out: {', '.join(left_out)}.")
+        stages -= set(left_out)
+    if "kernel_speed" in stages:  # It reads the times that `bench` has measured.
+        stages.add("bench")
+    names = list(dict.fromkeys(options.ops or (*OPS, *TWINS)))
+    pieces = Plan(setting, options.jobs, folder).pieces(names)
+    return [piece for piece in pieces if piece.stage in stages]
+
+
+def exit_code(progress: Progress, names: list[str]) -> int:
+    if not names or any(map(progress.is_left, names)):
+        return 3
+    return int(any(progress.outcomes(name)[-1] is not Outcome.PASSED for name in names))
+
+
+def run_call(options: argparse.Namespace, scratch: Path) -> int:
+    started, target = time.monotonic(), options.out / ARCHIVE
+    progress = resume(options.resume, target)
+    environment = machine.install(scratch / "site", options.wheels)
+    progress.calls.append(call := describe_call(options, environment))
+    (scratch / "ops").mkdir()
+    pieces = chosen_pieces(options, call.setting, scratch / "ops")
+    names = [piece.name for piece in pieces]
+
+    def save() -> None:
+        progress.write(target, summary.summary_of(progress, names))
+
+    def report(attempt: Attempt) -> None:
+        save()
+        title = f"== {attempt.piece}: {attempt.outcome}"
+        print(title, *attempt.lines[-LINES_SHOWN:], sep="\n", flush=True)
+
+    span = started, started + options.limit
+    rounds = Rounds(pieces, progress, environment, scratch / "pieces", options.jobs, span, report)
+    rounds.to_repeat = set(names if options.again else ())
+
+    def interrupt(*_: object) -> None:
+        rounds.is_interrupted = True
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, interrupt)
+    save()
+    print(summary.label_of(call), *summary.what_is_rerun(progress, names), sep="\n", flush=True)
+    rounds.run()
+    print("", summary.label_of(call), *summary.status_lines(progress, names), sep="\n")
+    print(f"All results are in {target}. Start with its summary.md.")
+    if any(map(progress.is_left, names)):
+        print("To go on, run this again with the same --out, or with --resume and that file.")
+    return INTERRUPTED if rounds.is_interrupted else exit_code(progress, names)
+
+
+def main() -> int:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="gpu-run-", ignore_cleanup_errors=True) as scratch:
+            return run_call(options, Path(scratch))
+    except (ArchiveError, machine.MachineError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:  # No piece has started yet.
+        return INTERRUPTED
 
 
 if __name__ == "__main__":

@@ -1,19 +1,21 @@
 """The bundled kernels' H100 speed targets, beside what this machine's GPU measures.
 
-    python benchmarks/kernel_speed.py [OP...]
+    python benchmarks/kernel_speed.py [OP...] [--run RUN.json]
 
 Exits 1 if a target is missed, and 3 if one could not be measured, as on a machine with no GPU.
 """
 
 import statistics
-import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
+from first_run import script
 
 from kernelgauge.model.op import format_params
+from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import KERNEL, Run, Timing
 from kernelgauge.runner.bench.plan import INFO, BenchSettings
 from kernelgauge.runner.bench.scheduler import bench
@@ -90,28 +92,50 @@ def targets_of(op: str, p: Mapping[str, Any], times: Times) -> Iterator[Target]:
             yield from (times.speedup(rival, phase, 1.0) for phase in (FORWARD, BACKWARD))
 
 
+def verdict_of(target: Target, is_real: bool) -> tuple[str, float | None]:
+    if target.measured is None:
+        return "not measured", None
+    if not is_real:
+        return "ran", None
+    return "met" if target.measured >= target.wanted else "MISSED", target.measured
+
+
 def main() -> int:
-    refs = discover(sys.argv[1:])
-    settings = BenchSettings(device="cuda", targets=(), sweeps=False, processes=1)
-    run = bench(refs, settings) if torch.cuda.is_available() else Run()
-    verdicts = set()
+    parser = script.parser_for(__doc__)
+    parser.add_argument("ops", nargs="*", metavar="OP")
+    parser.add_argument("--run", type=Path, help="take the times from this run file")
+    options = parser.parse_args()
+    refs = discover(options.ops)
+    if options.run is not None:
+        run = read_run(options.run)
+    elif torch.cuda.is_available():
+        run = bench(refs, BenchSettings(device="cuda", targets=(), sweeps=False, processes=1))
+    else:
+        run = Run()
+    card = run.machine.gpu or "none"
+    is_real = script.is_measurement(options, card) and run.machine.runtime != script.REHEARSAL
+    rows = []
     for op in map(load, refs):
         for workload in op.workloads:
-            print(f"{op.name}: {format_params(workload.params)}")
+            print(label := f"{op.name}: {format_params(workload.params)}")
             times = Times(run, op.name, workload.params)
             for target in targets_of(op.name, workload.params, times):
-                verdict, figure = "not measured", ""
-                if target.measured is not None:
-                    verdict = "met" if target.measured >= target.wanted else "MISSED"
-                    figure = f"{target.measured:.3g}"
-                verdicts.add(verdict)
+                verdict, measured = verdict_of(target, is_real)
+                rows.append(
+                    asdict(target) | {"of": label, "measured": measured, "verdict": verdict}
+                )
+                figure = "" if measured is None else f"{measured:.3g}"
                 print(f"  {target.what:<46} wanted {target.wanted:<5g} {figure:<6} {verdict}")
     for note in run.notes:
         if note.level != INFO:
             print(f"{note.op} ({note.workload}): {note.message}")
-    print(f"GPU: {run.machine.gpu or 'none'}")
-    return 1 if "MISSED" in verdicts else 3 if "not measured" in verdicts else 0
+    print(f"GPU: {card}" if is_real else f"{script.NO_MEASUREMENT} ({card})")
+    script.write_result(options, card, {"is_measurement": is_real, "targets": rows})
+    verdicts = {row["verdict"] for row in rows}
+    if options.rehearse:  # A rehearsal has no `torch.compile`, and most of its times are flagged.
+        return 0 if run.timings else 3
+    return 1 if "MISSED" in verdicts else 3 if verdicts - {"met"} else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    script.run(main)
