@@ -1,14 +1,13 @@
 """The GPU path of `bench`: its subjects, its turns on the card, and the processes that it loses."""
 
 import fcntl
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 from benching import QUICK, in_this_process, measure, said, timed
+from typer.testing import CliRunner
 
+from kernelgauge.cli import app
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.runner.bench import callable as callables
@@ -67,16 +66,10 @@ declare(
 )
 """
     )
-    command = [sys.executable, "-m", "kernelgauge", "bench", "ops.py", "--device=cuda", "-j1"]
-    done = subprocess.run(
-        [*command, "--arch=none", "--processes=1", "--out=run.json"],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "other (not compared)" in done.stdout
+    options = ["--device=cuda", "-j1", "--arch=none", "--processes=1", f"--out={tmp_path}/run.json"]
+    done = CliRunner().invoke(app, ["bench", str(tmp_path / "ops.py"), *options])
+    assert done.exit_code == 0, done.output
+    assert "other (not compared)" in done.output
     run = read_run(tmp_path / "run.json")
     on_the_card = {item.subject: item.compared for item in run.timings if item.clock == "device"}
     assert on_the_card == {"kernel": True, "reference": True, "varying": True, "other": False}
@@ -106,17 +99,28 @@ def test_a_fault_that_only_the_emulator_sees_stops_the_timing(least, tmp_path, m
 def test_a_rival_that_fails_costs_only_itself(here, tmp_path, monkeypatch):
     source = """
 from kernelgauge.runner.bench import times as timing
+from kernelgauge.bridge.launch_mode import STACK
 memo = {}
 
 def cached(x):
     return memo.setdefault(x.data_ptr(), x * 2) if timing.IS_TIMING else x * 2
 
-def hungry(x):
-    if timing.IS_TIMING:
-        raise torch.OutOfMemoryError("CUDA out of memory")
-    return x * 2
+def hungry(when):
+    def rival(x):
+        if when():
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return x * 2
+    return rival
 
-baselines = {"cached": cached, "hungry": hungry, "wrong": wrong_when_large}
+timed_calls, all_calls = itertools.count(), itertools.count()
+baselines = {
+    "cached": cached,
+    "wrong": wrong_when_large,
+    "hungry": hungry(lambda: timing.IS_TIMING),
+    "hungry later": hungry(lambda: timing.IS_TIMING and next(timed_calls) > 5),
+    "hungry last": hungry(lambda: timing.IS_TIMING and STACK),
+    "starved once": kg.baseline(hungry(lambda: not next(all_calls))),
+}
 baselines["short"] = kg.baseline(lambda x: x[1:])
 baselines["raising"] = kg.baseline(lambda x: x[500])
 declare(baselines=baselines)
@@ -129,13 +133,28 @@ declare(baselines=baselines)
     monkeypatch.setattr(times, "IS_TIMING", False, raising=False)
     monkeypatch.setattr(times, "time_device", timing)
     run = measure(PRELUDE + source, tmp_path)
-    assert (exit_code(run), timed(run)) == (0, {"kernel", "reference", "cached"})
+    assert (exit_code(run), timed(run)) == (0, {"kernel", "reference", "cached", "starved once"})
     assert [item.subject for item in run.timings if CACHED_OUTPUT in item.flags] == ["cached"]
     notes = {note.kind: note.message for note in run.notes}
-    assert notes["hungry"] == "hungry was not timed in the forward pass: out of memory"
+    for name in ("hungry", "hungry later", "hungry last"):
+        assert notes[name] == f"{name} was not timed in the forward pass: out of memory"
     assert notes["wrong"].startswith("wrong was not timed: result: 100 of 100 elements wrong")
     assert notes["short"].endswith("result has shape [99]; the kernel's has [100]")
     assert "it raised IndexError" in notes["raising"]
+
+
+def test_a_baseline_owes_neither_guard_bands_nor_a_backward_pass(here, tmp_path):
+    source = """
+def resizing(x):
+    out = x.new_empty(1).resize_(len(x))
+    return out.copy_(x * 2)
+
+baselines = {"resizing": resizing, "inference": lambda x: x.detach() * 2}
+declare(grad=True, baselines=baselines | {"wrong backward": lambda x: x + x.detach()})
+"""
+    run = measure(PRELUDE + source, tmp_path)
+    assert timed(run) == {"kernel", "reference", "resizing", "inference"}, run.notes
+    assert [item.phase for item in run.timings if item.subject == "inference"] == ["forward"]
 
 
 def test_both_passes_are_timed_though_a_capture_spoils_the_process(here, tmp_path, monkeypatch):
@@ -154,6 +173,13 @@ def test_a_time_from_another_kind_of_card_is_refused(here, tmp_path, monkeypatch
     run = measure(PLAIN, tmp_path)
     assert (exit_code(run), run.timings) == (3, ())
     assert "this run's times are from a Other A100" in said(run, "unchecked")[0]
+
+
+def test_an_op_for_other_cards_is_skipped(here, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELGAUGE_IMPORT_GPU", "h100")
+    monkeypatch.setattr(worker, "arch_of", lambda device: "sm_90")
+    run = measure(PRELUDE + "declare(gpus=['a100'])", tmp_path)
+    assert (run.timings, said(run, "info")) == ((), ["skipped: it is for a100 only"])
 
 
 def test_rivals_that_take_the_process_down_do_not_cost_the_kernel(here, tmp_path, monkeypatch):
@@ -187,7 +213,9 @@ def test_every_reading_of_the_device_clock_has_the_card_alone(here, tmp_path, mo
 
     monkeypatch.setattr(CudaClock, "time", time)
     run = measure(PLAIN, tmp_path, doing := [])
-    _, own = callables.time_callable(torch.sin, [torch.ones(8, device="cuda")], {}, lambda: None)
+    x = torch.ones(8, device="cuda")
+    _, own = callables.time_callable(torch.Tensor.add_, [x, 1], {}, lambda: None)
+    assert x.tolist() == [2] * 8
     assert (set(readings), is_locked(), own.clock) == ({True}, False, "device")
     assert sum("waiting for its turn on the card" in text for text in doing) == 2
     flags = [*own.measured.flags, *(flag for item in run.timings for flag in item.flags)]

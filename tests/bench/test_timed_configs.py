@@ -129,3 +129,16 @@ def test_the_pick_of_a_librarys_own_autotuner_is_judged_in_slices(least, code, t
     run = measure(source, tmp_path, doing := [], processes=2, **SLICED)
     assert (exit_code(run), bool(run.timings)) == (code, not code)
     assert sum("judging the configs" in text for text in doing) == 1
+
+
+def test_a_pick_that_no_slice_can_run_gets_no_time(tmp_path):
+    source = f"""
+prune = lambda configs, named, **_: configs[: 1 + (named["n"] == 10_000)]
+kernel = tuned(False, True, wins="last", prune_configs_by={{"early_config_prune": prune}})
+declare(lambda x: x + x, {LARGE}, baselines={{"rival": through(kernel, least=10**6)}})
+"""
+    run = measure(PRELUDE + source, tmp_path, **SLICED)
+    assert (exit_code(run), timed(run)) == (0, {"kernel", "reference"})
+    assert any(
+        "no case that was judged runs _double with LAZY=True" in text for text in said(run, "info")
+    )

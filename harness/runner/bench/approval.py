@@ -6,6 +6,7 @@ from typing import Final
 
 from kernelgauge import bridge
 from kernelgauge.model.op import without_addresses
+from kernelgauge.model.tree import GRAD
 from kernelgauge.runner.bench.sketch import Sketch
 
 # No rounding moves a result by this share of its norm. A few sums that cancel can come close.
@@ -45,6 +46,10 @@ class CallSketch:
     outputs: Mapping[str, Sketch]
     variants: frozenset[Variant] = frozenset()
     erratic: frozenset[str] = frozenset()  # outputs that a second call gave quite differently
+
+    @property
+    def has_backward(self) -> bool:
+        return any(name.endswith(GRAD) for name in self.outputs)
 
     def _distances(self, other: "CallSketch") -> dict[str, float]:
         return {

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 import torch
@@ -28,6 +28,7 @@ from kernelgauge.runner.trial.records import Trial
 from kernelgauge.runner.trial.run import run_trial
 from kernelgauge.runner.trial.second_opinion import second_opinion
 from kernelgauge.runner.trial.triage import required_rejection, triage
+from kernelgauge.runner.trial.workload_plan import Part
 from kernelgauge.runner.trial.workload_values import WorkloadValues
 
 _FEWEST_CASES: Final = 8
@@ -55,6 +56,14 @@ class SpotCheck:
     def reasons(self) -> list[str]:
         """Why it may not be timed."""
         return [*(finding.message for finding in self.findings), *self.unchecked]
+
+
+class _BaselineValues(WorkloadValues):
+    """A baseline may capture a graph or resize a storage, and so go without guard bands."""
+
+    def _under_each_config(self, part: Part) -> Iterator[Trial]:
+        for trial in super()._under_each_config(part):
+            yield replace(trial, is_memory_checked=True)
 
 
 def platform_of(op: Op, device: str) -> Platform:
@@ -101,7 +110,8 @@ def at_workload(
 ) -> SpotCheck:
     """Judge the ledger's op at a workload of `op`, for which it may stand in."""
     case = cell.case(op)
-    values = WorkloadValues(ledger, cell.ref, case, platform, cap_gib, planned_as=op)
+    judge = WorkloadValues if ledger.op.kernel is op.kernel else _BaselineValues
+    values = judge(ledger, cell.ref, case, platform, cap_gib, planned_as=op)
     # A finding leaves the trials unfinished, and they may hold the card's lock.
     with platform.host(op), contextlib.closing(trial for trial in values.trials()) as trials:
         spot = _settled(Claim(case.dtype, cases=False, workloads=[case]), ledger, trials)

@@ -33,6 +33,7 @@ _CLEAR_CHANGE = 0.05
 _FINGERPRINT = 1 << 16
 # All inputs are restored for each run when there are baselines, so one may use them as scratch.
 _SCRATCH = Known("a baseline may overwrite its inputs", Kind.INPUT_MODIFIED, None)
+_FORWARD_ONLY = Known("a baseline need not be differentiable", Kind.GRADIENT, None)
 
 
 def _declared(op: Op) -> dict[str, Callable[..., Any]]:
@@ -59,7 +60,7 @@ def is_compared(op: Op, subject: str) -> bool:
     )
 
 
-def as_op(op: Op, subject: str) -> Op:
+def as_op(op: Op, subject: str, *, has_backward: bool = True) -> Op:
     """The op by which a subject is judged. A baseline owes the values, and none of the promises."""
     if subject == KERNEL:
         return replace(op)
@@ -68,7 +69,7 @@ def as_op(op: Op, subject: str) -> Op:
         name=f"{op.name}, {subject}",
         kernel=subjects_of(op)[subject],
         properties=() if op.reference else op.properties,
-        known=(_SCRATCH,),
+        known=(_SCRATCH,) if has_backward else (_SCRATCH, _FORWARD_ONLY),
         rejects=(),
         guarantees=(),
         batches=(),

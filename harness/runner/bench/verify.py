@@ -9,6 +9,7 @@ import torch
 
 from kernelgauge.analyze.size import size_of_inputs
 from kernelgauge.model.errors import DeclarationError
+from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.tree import GRAD, RESULT, is_under
@@ -91,6 +92,16 @@ def _with_rivals(
     device, products = settings.device, kernel.ledger.products
     platform = platform_of(op, device)
     in_full = functools.cache(lambda subject: call_in_full(op, cell, subject, platform))
+
+    def judge(subject: str, has_backward: bool = True) -> SpotCheck:
+        ledger = Ledger(as_op(op, subject, has_backward=has_backward), products=products)
+        spot = at_workload(op, ledger, cell, platform, settings.memory_cap)
+        if has_backward and {finding.kind for finding in spot.findings} == {Kind.GRADIENT}:
+            call = in_full(subject)
+            if isinstance(call, CallSketch) and not call.has_backward:
+                return judge(subject, has_backward=False)
+        return spot
+
     right, judged = [], {KERNEL: kernel}
     for subject in subjects_of(op):
         emit(subject)
@@ -98,8 +109,7 @@ def _with_rivals(
         if not is_compared(op, subject):
             reasons = _misshapen(op, in_full(subject), in_full(KERNEL))
         elif subject not in (KERNEL, REFERENCE):
-            ledger = Ledger(as_op(op, subject), products=products)
-            judged[subject] = spot = at_workload(op, ledger, cell, platform, settings.memory_cap)
+            judged[subject] = spot = judge(subject)
             reasons = [NEEDS_A_GPU] if spot.launched and device == "cpu" else spot.reasons
         if reasons:
             emit(cell.note(INFO, f"{subject} was not timed: {reasons[0]}", subject))
