@@ -131,8 +131,8 @@ def test_a_config_that_only_a_workload_could_choose():
     assert "whole=False: BLOCK=16" in failure.circumstances[-1]
 
 
-@pytest.mark.parametrize("rule", [None, lambda **_: False])
-def test_nothing_is_run_if_all_calls_choose_among_the_same(rule, monkeypatch):
+@pytest.mark.parametrize("rule", [None, lambda stride, **_: stride < 0, lambda n, **_: n < 20])
+def test_nothing_is_run_if_the_key_settles_the_candidates(rule, monkeypatch):
     monkeypatch.setattr(SharedKeys, "_trial", None)
     assert search(doubling(["n"], rule=rule, **LOOPING), **QUICK).status == "passed"
 

@@ -225,6 +225,7 @@ class Tuner:
             offered=labels,
             unfit=frozenset(map(label_of, unfit)),
             is_cold=cached is None,
+            prunes_by_key=not is_pruned or tuning_cache.prunes_by_key(autotuner, kwargs, offered),
             key_lacks=key_lacks,
         )
         if decision not in self.decisions:

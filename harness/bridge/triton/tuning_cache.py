@@ -2,9 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -30,6 +30,7 @@ class Decision:
     offered: tuple[str, ...]  # what pruning leaves for this launch's own arguments
     unfit: frozenset[str]  # those that were found not to compile or fit for them
     is_cold: bool  # the config was chosen for this launch
+    prunes_by_key: bool  # the pruner looked at nothing that the key lacks
     # If the cached config is one that this launch could not choose: the arguments to blame.
     key_lacks: tuple[str, ...] | None = None
 
@@ -91,6 +92,38 @@ def pruned_for(
         return list(stand_in.prune_configs({k: changes.get(k, v) for k, v in kwargs.items()}))
     except Exception:
         return []
+
+
+class _Sealed:
+    """Stands for an argument that is not in the key, and notes any use but that of its dtype."""
+
+    def __init__(self, value: Any, uses: list[str]) -> None:
+        self._uses = uses
+        if hasattr(value, "dtype"):
+            self.dtype = value.dtype
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self._uses.append(name)
+        raise TypeError(name)
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        self.__getattr__("an operator")
+
+    # Every other operator raises by itself.
+    __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = _refuse
+
+
+def prunes_by_key(autotuner: Any, kwargs: Mapping[str, Any], offered: Sequence[Any]) -> bool:
+    """Whether pruning leaves those configs with the key alone to go by."""
+    uses: list[str] = []
+    named = {**autotuner.nargs, **kwargs}
+    hidden = named.keys() - set(autotuner.keys)
+    sealed = {name: _Sealed(named[name], uses) for name in hidden}
+    left = [config.all_kwargs() for config in pruned_for(autotuner, kwargs, sealed)]
+    settings = (value for config in left for value in config.values())
+    if uses or any(isinstance(value, _Sealed) for value in settings):
+        return False
+    return left == [config.all_kwargs() for config in offered]
 
 
 def lacking_from_key(autotuner: Any, kwargs: Mapping[str, Any], cached: Cached) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
 """Run cases with the autotune configs that other calls could have left for them.
 
 Calls that agree in an autotuner's key share the config of whichever came first. That matters only
-where they could not choose the same configs: a pruner tells them apart, or a config does not
-compile for one of them. If no launches of the search differ in that way, nothing more is run.
+where they could not choose the same configs: a pruner reads what the key lacks, or a config does
+not compile for one of them. If no launches of the search differ in that way, nothing more is run.
 """
 
 import math
@@ -88,9 +88,12 @@ class SharedKeys:
         groups: dict[tuple[_Kernel, frozenset[str]], list[_Call]] = defaultdict(list)
         for kernel, calls in self._calls.items():
             choosable = _choosable(calls)
+            prunes_by_key = all(call.decision.prunes_by_key for call in calls)
             for call in calls:
-                own = set(call.decision.offered) - call.decision.unfit
-                if excluded := frozenset(choosable - own):
+                excluded = call.decision.unfit & choosable
+                if not prunes_by_key:
+                    excluded |= choosable.difference(call.decision.offered)
+                if excluded:
                     groups[kernel, excluded].append(call)
         queues = {group: self._spread(calls) for group, calls in groups.items()}
         misses: Counter[tuple[_Kernel, frozenset[str]]] = Counter()
