@@ -6,8 +6,11 @@ As in kernelgauge's fork server, torch is imported once, and each scenario runs 
 import contextlib
 import multiprocessing
 import os
+import re
+import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -103,6 +106,13 @@ def shares_memory_with_other_processes():
     torch.empty(100 * MIB, dtype=torch.uint8, device="cuda")
 
 
+def is_apart_from_the_memory_of_the_host():
+    on_card(1.0)
+    held = int(re.search(r"VmData:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+    resource.setrlimit(resource.RLIMIT_DATA, (held + 50 * MIB, resource.RLIM_INFINITY))
+    torch.empty(200 * MIB, dtype=torch.uint8, device="cuda")
+
+
 def ends_the_context(code, fault):
     x = on_card(1.0)
     fault()  # This returns, since the error is asynchronous.
@@ -151,6 +161,7 @@ SCENARIOS = {
     "no card": (is_a_cpu_build_with_no_card_visible,),
     "fork": (does_not_survive_a_fork,),
     "shared memory": (shares_memory_with_other_processes,),
+    "a limit on the host": (is_apart_from_the_memory_of_the_host,),
     "an error of shapes": (survives_an_error_of_shapes,),
     **{name: (ends_the_context, 710, fault) for name, fault in ASSERTS.items()},
     **{name: (ends_the_context, 700, fault) for name, fault in ILLEGAL_ADDRESSES.items()},

@@ -75,6 +75,12 @@ def test_deepcopy_and_saving_keep_the_device(tmp_path):
         assert twin.data_ptr() != x.data_ptr()
 
 
+def test_a_storage_can_be_resized():
+    x = torch.ones(4, device="cuda:1")
+    assert x.untyped_storage().resize_(4096).nbytes() == 4096
+    assert (x.untyped_storage().device, x.tolist()) == (x.device, [1] * 4)
+
+
 def test_autocast():
     x = torch.ones(4, 4, device="cuda", requires_grad=True)
     with torch.autocast("cuda"):

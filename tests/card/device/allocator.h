@@ -15,7 +15,9 @@ class DeviceMemory {
  public:
   // The heap spans more than the card holds, since released segments leave holes.
   explicit DeviceMemory(int device)
-      : ledger(visible_cards().at(device)), heap(4 * ledger.capacity()), device_(device) {}
+      : ledger(visible_cards().at(device)),
+        heap(4 * ledger.capacity(), MAP_SHARED),
+        device_(device) {}
 
   char* allocate(size_t bytes, Pool pool) {
     size_t size = block_size(bytes);
@@ -157,7 +159,7 @@ struct CardAllocator : c10::DeviceAllocator {
 inline CardAllocator& card_allocator = *new CardAllocator;
 
 inline Heap& pinned_heap() {
-  static Heap& heap = *new Heap(size_t{16} << 30);
+  static Heap& heap = *new Heap(size_t{16} << 30, MAP_PRIVATE);
   return heap;
 }
 

@@ -116,6 +116,10 @@ size_t card_heap_extent(int device) {
   return heap_of(device).extent();
 }
 
+void card_resize_storage(c10::StorageImpl* storage, size_t bytes) {
+  raising([=] { resize(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage), bytes); });
+}
+
 double card_memory_fraction(int device) {
   return raising([=] { return memory_of(device).fraction; });
 }

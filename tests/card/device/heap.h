@@ -33,9 +33,9 @@ using Pool = int64_t;
 
 class Heap {
  public:
-  explicit Heap(size_t span) : span_(span + 2 * kMargin) {
-    void* start =
-        mmap(nullptr, span_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  // `sharing` is MAP_SHARED for a card, whose memory must not count against RLIMIT_DATA.
+  Heap(size_t span, int sharing) : span_(span + 2 * kMargin) {
+    void* start = mmap(nullptr, span_, PROT_NONE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     TORCH_CHECK(start != MAP_FAILED, "the stand-in card cannot reserve ", span_, " bytes");
     base_ = static_cast<char*>(start);
   }
@@ -112,7 +112,7 @@ class Heap {
       auto [address, length] = *segment;
       auto block = blocks_.find(address);
       if (block->second.size == length && !kept.count(block->second.pool) && uncache(*block)) {
-        madvise(address, length, MADV_DONTNEED);
+        madvise(address, length, MADV_REMOVE);
         blocks_.erase(block);
         segment = segments_.erase(segment);
         released += length;

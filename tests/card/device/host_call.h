@@ -148,12 +148,10 @@ class HostCall {
   void adopt_changes() {
     for (auto& [given, host] : storages_) {
       if (given.nbytes() != host.nbytes()) {
-        auto resized = new_storage(host.nbytes(), c10::kCUDA);
+        resize(given, host.nbytes());
         if (mode_ == Mode::kRun) {
-          copy_bytes(resized, host);
+          copy_bytes(given, host);
         }
-        given.set_data_ptr_noswap(std::move(resized.mutable_data_ptr()));
-        given.set_nbytes(host.nbytes());
       }
     }
     for (auto& [given, host] : tensors_) {

@@ -52,7 +52,9 @@ inline Stack compute(const Call& call, bool in_capture) {
     auto mode = in_capture ? HostCall::Mode::kRehearse : HostCall::Mode::kRun;
     return HostCall(mode)(call.op, call.arguments);
   } catch (const c10::Error& error) {
-    if (!is_device_assert(call.family, error)) {
+    // The operands of a rehearsal may hold no values yet.
+    bool is_harmless = in_capture && error.msg() == "ZeroDivisionError";
+    if (!is_harmless && !is_device_assert(call.family, error)) {
       throw;
     }
     if (!in_capture) {
@@ -140,6 +142,9 @@ inline void card_kernel(const c10::OperatorHandle& op, Stack* stack) {
 
 // A fallback would not do, since composite kernels such as that of `copy_` outrank it.
 inline void register_operators() {
+  // The composite kernels of these would look for a CUDA kernel outside the dispatcher.
+  const std::set<std::string> composites = {"aten::copy_", "aten::convolution",
+                                            "aten::convolution_backward"};
   auto& dispatcher = c10::Dispatcher::singleton();
   auto* library =
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
@@ -150,7 +155,7 @@ inline void register_operators() {
     }
     std::string full_name = c10::toString(name);
     bool has_kernel =
-        op->hasKernelForDispatchKey(c10::DispatchKey::CPU) || full_name == "aten::copy_";
+        op->hasKernelForDispatchKey(c10::DispatchKey::CPU) || composites.count(full_name);
     if (has_kernel && !op->hasKernelForDispatchKey(c10::DispatchKey::CUDA)) {
       library->impl(full_name.c_str(), torch::CppFunction::makeFromBoxedFunction<&card_kernel>());
     }

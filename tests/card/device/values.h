@@ -66,4 +66,12 @@ inline c10::Storage new_storage(size_t bytes, c10::DeviceType type) {
   return c10::Storage(c10::Storage::use_byte_size_t(), bytes, c10::GetAllocator(type), true);
 }
 
+// The new bytes are on the current device.
+inline void resize(const c10::Storage& storage, size_t bytes) {
+  auto resized = new_storage(bytes, c10::kCUDA);
+  copy_bytes(resized, storage);
+  storage.set_data_ptr_noswap(std::move(resized.mutable_data_ptr()));
+  storage.set_nbytes(bytes);
+}
+
 }  // namespace card

@@ -29,6 +29,7 @@ _SIGNATURES = {
     "set_sync_debug_mode": [None, c_int],
     "heap_base": [c_void_p, c_int],
     "heap_extent": [c_size_t, c_int],
+    "resize_storage": [None, c_void_p, c_size_t],
     "memory_fraction": [c_double, c_int],
     "set_memory_fraction": [None, c_double, c_int],
     "is_capturing": [c_bool],

@@ -32,6 +32,14 @@ def after_import(torch: ModuleType) -> None:
         with torch._C._DisableTorchDispatch():
             return make(content, dtype=torch.uint8, device=device).untyped_storage()
 
+    def resize_storage(storage: Any, size: int) -> Any:
+        if not storage.is_cuda or not storage.resizable():
+            return torch._C.StorageBase.resize_(storage, size)
+        with torch.cuda.device(storage.device):
+            card.resize_storage(storage._cdata, size)
+        return storage
+
+    torch.UntypedStorage.resize_ = resize_storage
     torch._TorchCompileInductorWrapper.__call__ = compile_graph
     torch.UntypedStorage.__new__ = staticmethod(new_storage)
     torch.backends.cuda.is_built = lambda: card.is_visible()

@@ -12,6 +12,7 @@ from stand_in_card.library import card
 
 # At its own sizes, kernelgauge's clock would spend minutes on the roofline and the cache flush.
 _TIMING_SIZES = {"_LEAST_FLUSH_BYTES": 1 << 20, "_COPY_BYTES": 1 << 20, "_MATMUL_SIDE": 64}
+_NVTX_CALLS = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
 
 
 def _initialize() -> None:
@@ -84,6 +85,7 @@ def before_import(cuda: ModuleType) -> None:
         _cudart=SimpleNamespace(
             cudaMemGetInfo=lambda device: _C._accelerator_getMemoryInfo(device)
         ),
+        _nvtx=SimpleNamespace(**dict.fromkeys(_NVTX_CALLS, _do_nothing)),
         _cuda_init=_initialize,
         _cuda_isInBadFork=lambda: card.in_bad_fork(),
         _cuda_getDeviceCount=lambda: card.count(),
