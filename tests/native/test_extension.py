@@ -43,6 +43,7 @@ def test_its_cuda_twin_compiles(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_card
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_its_cuda_twin_passes_on_a_gpu(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
