@@ -145,15 +145,22 @@ declare(baselines=baselines)
 
 def test_a_baseline_owes_neither_guard_bands_nor_a_backward_pass(here, tmp_path):
     source = """
-def resizing(x):
-    out = x.new_empty(1).resize_(len(x))
-    return out.copy_(x * 2)
+held = {}
 
-baselines = {"resizing": resizing, "inference": lambda x: x.detach() * 2}
+def graphed(x):
+    if not held:
+        held.update(x=torch.zeros(100, device="cuda"), graph=torch.cuda.CUDAGraph())
+        with torch.cuda.graph(held["graph"]):
+            held["out"] = held["x"] + torch.empty_like(held["x"]).copy_(held["x"])
+    held["x"].copy_(x.detach())
+    held["graph"].replay()
+    return held["out"] + (x - x.detach()) * 2
+
+baselines = {"graphed": graphed, "inference": lambda x: x.detach() * 2}
 declare(grad=True, baselines=baselines | {"wrong backward": lambda x: x + x.detach()})
 """
     run = measure(PRELUDE + source, tmp_path)
-    assert timed(run) == {"kernel", "reference", "resizing", "inference"}, run.notes
+    assert timed(run) == {"kernel", "reference", "graphed", "inference"}, run.notes
     assert [item.phase for item in run.timings if item.subject == "inference"] == ["forward"]
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -23,6 +25,13 @@ def test_a_skipped_tail_is_far_off(left):
     skipped = VALUES.clone()
     skipped[-2:] = left
     assert call(skipped).far_from(call(VALUES)) == ["result"]
+
+
+def test_an_output_that_drifts_from_call_to_call_is_held_to_nothing():
+    first = call(VALUES)
+    assert not first.varying_in(call(VALUES * (1 + 2**-23)))
+    drifting = replace(first, erratic=first.varying_in(call(VALUES * 1.001)))
+    assert not call(VALUES * 2).far_from(drifting)
 
 
 def test_order_shape_and_single_integers_count():

@@ -102,3 +102,15 @@ def test_an_op_that_does_not_depend_on_the_values_is_not_taken_for_cached():
     shared = subjects()
     trials = {name: shared.forward(lambda x, weight: torch.ones_like(x)) for name in "ab"}
     assert shared.ignoring_new_values(trials) == set()
+
+
+def test_a_sketch_repeats_and_leaves_out_inputs_that_are_no_numbers():
+    def builder(make, rows, cols):
+        return with_grad(make, rows, cols) | {"bits": torch.empty(4, dtype=torch.bits8)}
+
+    def noisy(x, weight, bits):
+        return x * torch.rand_like(x)
+
+    first, second = (subjects(builder).sketch(noisy, torch.device("cpu")) for _ in range(2))
+    assert (list(first.inputs), list(first.outputs)) == (["x", "weight"], ["result", "x.grad"])
+    assert first.matches(second)

@@ -13,6 +13,7 @@ from kernelgauge.runner.bench.sketch import Sketch
 _GROSS: Final = 0.1
 _GROSS_AMONG_FEW: Final = 0.5
 _FEW_ELEMENTS: Final = 64
+_ROUNDINGS_IN_A_REPEAT: Final = 8  # what another order of atomic additions may cost
 _SAME_VALUES: Final = 1e-12  # the projections of equal tensors may be summed in another order
 
 
@@ -45,7 +46,7 @@ class CallSketch:
     inputs: Mapping[str, Sketch]
     outputs: Mapping[str, Sketch]
     variants: frozenset[Variant] = frozenset()
-    erratic: frozenset[str] = frozenset()  # outputs that a second call gave quite differently
+    erratic: frozenset[str] = frozenset()  # see `varying_in`
 
     @property
     def has_backward(self) -> bool:
@@ -71,6 +72,14 @@ class CallSketch:
         return distances.keys() == self.outputs.keys() and all(
             distances[name] <= max(sketch.rounding, _SAME_VALUES)
             for name, sketch in self.outputs.items()
+        )
+
+    def varying_in(self, repeat: "CallSketch") -> frozenset[str]:
+        """The outputs that follow a state or chance, and so tell nothing of a much later call."""
+        return frozenset(
+            name
+            for name, distance in self._distances(repeat).items()
+            if distance > max(_ROUNDINGS_IN_A_REPEAT * self.outputs[name].rounding, _SAME_VALUES)
         )
 
     def far_from(self, other: "CallSketch") -> list[str]:

@@ -49,5 +49,5 @@ def _attempt(op: Op, cell: Cell, subject: str, platform: Platform, key: str) -> 
         except Exception as error:
             platform.context_lost(error)
             return _OUT_OF_MEMORY if is_out_of_memory(error) else f"it raised {describe(error)}"
-    erratic = frozenset(second.far_from(first))
+    erratic = first.varying_in(second)
     return replace(first, variants=variants_of(session.launches), erratic=erratic)

@@ -13,7 +13,7 @@ from kernelgauge.analyze.trace import Tracer
 from kernelgauge.call import BACKWARD, FORWARD, Call, mutated
 from kernelgauge.generate.build import seeded
 from kernelgauge.generate.copies import private_copy, raw_bytes, tensors
-from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.errors import Unsupported, is_out_of_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import UPSTREAM, DeclaredBaseline, Known
@@ -94,7 +94,15 @@ def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _sketches(named: Mapping[str, Any]) -> dict[str, Sketch]:
-    return {name: sketch_of(tensor) for name, tensor in tensors(named).items()}
+    """A tensor that torch cannot read as numbers, such as one of packed bits, is left out."""
+    sketches = {}
+    for name, tensor in tensors(named).items():
+        try:
+            sketches[name] = sketch_of(tensor)
+        except (RuntimeError, TypeError) as error:
+            if is_out_of_memory(error):
+                raise
+    return sketches
 
 
 class Subjects:
