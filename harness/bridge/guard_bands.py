@@ -55,6 +55,8 @@ def _pattern(dtype: torch.dtype, fill: Fill, variant: int) -> int:
     if dtype in _BYTES:
         choices = _BYTES[dtype][fill]
         return int.from_bytes([choices[variant % len(choices)]], signed=True)
+    if fill is Fill.NAN and dtype in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz):
+        return -0x80  # AMD's fp8 types have one NaN, in the place of negative zero.
     bits = 8 * dtype.itemsize
     if bits == 8:
         size, sign = (0x7F, variant % 2) if fill is Fill.NAN else (0x7B - variant % 4, 0)

@@ -13,7 +13,15 @@ from kernelgauge.cli import common, outputs, report
 from kernelgauge.cli.changed import Change, Changed
 from kernelgauge.cli.machines import Machines, Ray, machines_for
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.gpus import DEFAULT_TARGETS, TARGETS
+from kernelgauge.model.gpus import (
+    DEFAULT_GPU,
+    DEFAULT_TARGETS,
+    GPUS,
+    TARGETS,
+    find_gpu,
+    most_like,
+    name_of,
+)
 
 if TYPE_CHECKING:
     from kernelgauge.reports.store.schema import Run
@@ -35,6 +43,12 @@ Architectures = Annotated[
         help=f"Compile only for {', '.join(TARGETS)} or none. May be repeated.",
     ),
 ]
+OnlyGpu = Annotated[
+    str | None,
+    typer.Option(
+        "--gpu", metavar="|".join(GPUS), help="Measure each op as if it were for this card alone."
+    ),
+]
 Processes = Annotated[
     int | None, typer.Option(min=1, help="Processes in which each time is measured. Default: 5.")
 ]
@@ -49,6 +63,12 @@ def parse_architectures(given: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(name for name in TARGETS if name in names) if names else DEFAULT_TARGETS
 
 
+def _implied_gpu(options: Mapping[str, Any], arch: str = "") -> str:
+    """An AMD card that is checked on or at hand, whose ops need not launch on NVIDIA's at all."""
+    gpu = find_gpu(options.get("gpu") or most_like(arch))
+    return name_of(gpu) if gpu.is_amd else ""
+
+
 def measure(
     catalog: Catalog,
     workloads: Sequence[str] | None,
@@ -56,6 +76,7 @@ def measure(
     processes: int | None,
     options: Mapping[str, Any],
     machines: Machines,
+    gpu: str = "",
 ) -> Run:
     """Benchmark with a progress bar, and print the summary."""
     from kernelgauge.cli.bench_summary import print_summary
@@ -70,6 +91,7 @@ def measure(
         dtypes=parse_dtypes(catalog.dtypes),
         workloads=tuple(workloads or ()),
         targets=architectures,
+        gpu=gpu or _implied_gpu(options, catalog.arch),
         processes=processes or BenchSettings.processes,
         jobs=options.get("jobs") or machines.cores,
         checkers=options.get("jobs") or machines.checkers(catalog),
@@ -94,6 +116,7 @@ def command(
         Path | None, typer.Option(metavar="RUN.json", help="Write the run file, for `compare`.")
     ] = None,
     device: common.Device = None,
+    gpu: OnlyGpu = None,
     dtype: common.Dtypes = None,
     workload: Workloads = None,
     arch: Architectures = None,
@@ -110,18 +133,21 @@ def command(
     )
     common.take_shard([], shard)  # refuse bad options before the slow imports
     architectures = parse_architectures(arch)
+    only_gpu = "" if gpu is None else name_of(find_gpu(gpu))
     outputs.require_outputs((out, outputs.RESULTS))
     change = Change.since(changed, options.get("targets"))
 
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import write_run
     from kernelgauge.runner.bench.scheduler import exit_code
+    from kernelgauge.runner.process.modules import import_as_on
 
+    import_as_on(only_gpu or _implied_gpu(options) or DEFAULT_GPU)
     with machines_for(options) as machines:
         catalog = machines.catalog(options)
         catalog = replace(catalog, ops=common.take_shard(catalog.ops, shard))
         catalog = change.marking(catalog) if change else catalog
-        run = measure(catalog, workload, architectures, processes, options, machines)
+        run = measure(catalog, workload, architectures, processes, options, machines, only_gpu)
     if out is not None:
         try:
             write_run(replace(run, shard=shard or ""), out)

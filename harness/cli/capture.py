@@ -129,7 +129,7 @@ def command(
             raise UsageError(f"{out} would hide the module {out.stem}, which it imports: {advice}")
     destination = Destination(out, force=force) if out else None
     options = common.with_defaults(device=device, gpu=gpu)
-    find_gpu(card := options.get("gpu", DEFAULT_GPU), emulated=True)
+    find_gpu(card := options.get("gpu", DEFAULT_GPU))
     import_as_on(card)
     job = CaptureJob(named[0], named[1], options.get("device"), card, command=shlex.join(words))
     if isinstance(resolved := pool.run_one(resolve, job), Lost):

@@ -22,7 +22,7 @@ from kernelgauge.cli.common import console
 from kernelgauge.cli.machines import Machines, Ray, machines_for
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.gpus import DEFAULT_GPU, EMULATED, find_gpu
+from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, find_gpu
 
 if TYPE_CHECKING:
     from kernelgauge.runner.check.results import OpResult
@@ -65,7 +65,7 @@ Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the resu
 Gpu = Annotated[
     str | None,
     typer.Option(
-        metavar="|".join(EMULATED), help=f"The GPU that a CPU passes for. Default: {DEFAULT_GPU}."
+        metavar="|".join(GPUS), help=f"The GPU that a CPU passes for. Default: {DEFAULT_GPU}."
     ),
 ]
 

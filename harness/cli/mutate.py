@@ -69,7 +69,7 @@ def command(
         bar.update(sum(done), ref.label)
 
     with check.until_interrupted(interrupted), common.progress_bar("mutating", len(results)) as bar:
-        for result in mutate(catalog.refs, replace(settings, time_budget=None), most, hear):
+        for result in mutate(catalog.ops, replace(settings, time_budget=None), most, hear):
             results[result.label] = result
             first, *rest = result.lines()
             console.print(first, style="bold")

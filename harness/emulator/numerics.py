@@ -23,6 +23,8 @@ FLOATS: Final[dict[str, np.dtype]] = {
     "f32": F32,
     "f64": F64,
 }
+# These have no negative zero: its bits are their only NaN.
+FNUZ: Final = (FLOATS["f8E4M3FNUZ"], FLOATS["f8E5M2FNUZ"])
 SIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 UNSIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 # The IR's integers have no sign: each operation says how it reads them. They are held as signed.
@@ -101,7 +103,10 @@ def _round_to_half(x: np.ndarray) -> np.ndarray:
 
 
 def round_to(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Round floats to the nearest of `dtype`, ties to even. As in PTX, fp8 saturates."""
+    """Round floats to the nearest of `dtype`, ties to even. As on a GPU, fp8 saturates.
+
+    In AMD's fnuz types only a finite value does, and an infinity becomes NaN.
+    """
     if x.dtype == dtype:
         return x
     x = widen(x)
@@ -113,7 +118,8 @@ def round_to(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
         x = _round_to_odd(x)
     if dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)
-        x = np.clip(x, -largest, largest)
+        clipped = np.clip(x, -largest, largest)
+        x = np.where(np.isinf(x), x, clipped) if dtype in FNUZ else clipped
     return x.astype(dtype)
 
 

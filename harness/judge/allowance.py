@@ -52,6 +52,11 @@ def distance(values: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     return apart
 
 
+def epsilon(dtype: torch.dtype) -> float:
+    """The spacing of a float type above 1. Torch gives half of it for float8_e5m2fnuz."""
+    return 0.25 if dtype == torch.float8_e5m2fnuz else torch.finfo(dtype).eps
+
+
 def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """The spacing of `dtype` at each of `values`; 1 for integers."""
     if not dtype.is_floating_point:
@@ -60,7 +65,7 @@ def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if dtype == FLOAT4:
         return binade.clamp_(1, 4).div_(2)
     info = torch.finfo(dtype)
-    return binade.clamp_(info.tiny, info.max).mul_(info.eps)
+    return binade.clamp_(info.tiny, info.max).mul_(epsilon(dtype))
 
 
 @dataclass(frozen=True)

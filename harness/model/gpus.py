@@ -21,10 +21,10 @@ class Gpu:
     clock_khz: int
     memory_clock_khz: int
     memory_bus_bits: int
-    amd_arch: str | None = None  # AMD GPUs serve in dry runs only: their kernels are not emulated
+    amd_arch: str | None = None  # AMD's name for its instruction set
     warp_size: int = 32
     threads_per_multiprocessor: int = 2048
-    is_default: bool = True  # an op that names no `gpus` is compiled for it, and sized by it
+    is_default: bool = True  # an op that names no `gpus` is compiled for it
 
     @property
     def capability(self) -> int:
@@ -34,6 +34,15 @@ class Gpu:
     def arch(self) -> str:
         """The name of its instruction set, such as "sm_90"."""
         return self.amd_arch or f"sm_{self.capability}"
+
+    @property
+    def is_amd(self) -> bool:
+        return self.amd_arch is not None
+
+    @property
+    def has_tma(self) -> bool:
+        """Without TMA, Triton lowers tensor descriptors to pointers."""
+        return not self.is_amd and self.major >= 9
 
 
 GPUS = {
@@ -123,8 +132,8 @@ GPUS = {
     ),
 }
 
-EMULATED = tuple(key for key, gpu in GPUS.items() if not gpu.amd_arch)
-MULTIPROCESSOR_COUNTS = tuple(GPUS[key].multiprocessors for key in EMULATED if GPUS[key].is_default)
+MULTIPROCESSOR_COUNTS = tuple(GPUS[key].multiprocessors for key in ("a100", "h100", "b200"))
+"""Those that every search aims at. A change here changes the cases of every seed."""
 
 TARGETS: dict[str, str] = {}
 """The architectures that `bench` can compile for, each with the first GPU that has it."""
@@ -132,7 +141,6 @@ for _key, _gpu in GPUS.items():
     TARGETS.setdefault(_gpu.arch, _key)
 DEFAULT_TARGETS = tuple(arch for arch, key in TARGETS.items() if GPUS[key].is_default)
 
-FIRST_CAPABILITY_WITH_TMA = 90
 TENSOR_MEMORY_COLUMNS = 512
 
 PROGRAMS_PER_MULTIPROCESSOR = 32  # at most
@@ -143,11 +151,15 @@ REGISTERS_PER_MULTIPROCESSOR = 65536
 STATIC_SHARED_PER_BLOCK = 48 << 10
 
 
-def find_gpu(name: str, emulated: bool = False) -> Gpu:
-    choices = EMULATED if emulated else GPUS
-    if str(name).lower() not in choices:
-        raise UsageError(f"unknown GPU {name!r}: choose one of {', '.join(choices)}")
+def find_gpu(name: str) -> Gpu:
+    if str(name).lower() not in GPUS:
+        raise UsageError(f"unknown GPU {name!r}: choose one of {', '.join(GPUS)}")
     return GPUS[name.lower()]
+
+
+def name_of(gpu: Gpu) -> str:
+    """Its key in the table."""
+    return next(name for name, known in GPUS.items() if known == gpu)
 
 
 def targets_of(gpus: Sequence[str], asked: Sequence[str] = DEFAULT_TARGETS) -> dict[str, str]:
@@ -163,13 +175,19 @@ def targets_of(gpus: Sequence[str], asked: Sequence[str] = DEFAULT_TARGETS) -> d
 
 
 def most_like(arch: str) -> str:
-    """The card to emulate beside a real one: of its generation, with the nearest capability."""
+    """The card to emulate beside a real one: of its maker and generation, and the nearest."""
+    if arch.startswith("gfx"):
+        return TARGETS.get(arch) or next(name for name, gpu in GPUS.items() if gpu.is_amd)
     capability = int(arch.removeprefix("sm_")) if arch.startswith("sm_") else 0
-    kin = [name for name in EMULATED if GPUS[name].major == capability // 10]
+    kin = [name for name, gpu in GPUS.items() if not gpu.is_amd and gpu.major == capability // 10]
     return min(kin, key=lambda name: abs(GPUS[name].capability - capability), default=DEFAULT_GPU)
+
+
+def has_another_maker(gpus: Sequence[str], than: str) -> bool:
+    """Libraries ask at import whether they run on ROCm, so one import cannot serve both makers."""
+    return any(find_gpu(name).is_amd != find_gpu(than).is_amd for name in gpus)
 
 
 def default_among(gpus: Sequence[str]) -> str:
     """The card that a CPU passes for, where one must do for an op with those `gpus`."""
-    emulated = [name for name in gpus if name in EMULATED]
-    return DEFAULT_GPU if DEFAULT_GPU in emulated or not emulated else emulated[0]
+    return DEFAULT_GPU if DEFAULT_GPU in gpus or not gpus else gpus[0]

@@ -16,6 +16,7 @@ import pytest
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.declare import DECLARED, parse_dtypes
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu, has_another_maker
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.project import project_defaults
 from kernelgauge.model.status import Status
@@ -75,6 +76,12 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return pytest.Module.from_parent(parent, path=file_path)
 
 
+def _gpu_of(config: pytest.Config) -> str:
+    name = config.getoption("kg_gpu") or project_defaults(config.rootpath).get("gpu", DEFAULT_GPU)
+    find_gpu(name)
+    return str(name).lower()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(
     collector: pytest.Collector,
@@ -87,6 +94,10 @@ def pytest_make_collect_report(
         return (yield)
     if (here := str(collector.config.invocation_params.dir)) not in sys.path:
         sys.path.append(here)
+    try:
+        modules.import_as_on(_gpu_of(collector.config))
+    except UsageError as error:
+        pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
     with modules.as_on_a_gpu():
         return (yield)
 
@@ -94,9 +105,11 @@ def pytest_make_collect_report(
 def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
     """Those of `kernelgauge check`, for one test. Also whether an op may go unchecked."""
     config = request.config
-    names = ("device", "examples", "seed", "sanitize", "strict", "allow_unchecked")
+    names = ("device", "gpu", "examples", "seed", "sanitize", "strict", "allow_unchecked")
     given = {name: config.getoption(f"kg_{name}") for name in names}
     options = project_defaults(config.rootpath) | {k: v for k, v in given.items() if v is not None}
+    if "gpu" in options:
+        options["gpu"] = _gpu_of(config)
     if "time_budget" in options:
         options["time_budget"] /= sum(isinstance(one, _OpTest) for one in request.session.items)
     if warning := _fallback_warning(options.get("device")):
@@ -125,7 +138,9 @@ def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[.
         engines = 2 if settings.device == "cuda" else 1  # They search side by side.
         settings = replace(settings, leads=is_first, arch=arch_of(settings.device), jobs=engines)
         check = CheckRun([op], settings)
-        check.run(start=Start.HERE if debugging else Start.like_this_process())
+        is_imported_aptly = not has_another_maker(op.gpus or [settings.gpu], modules.import_gpu())
+        start = Start.like_this_process() if is_imported_aptly else Start.SERVER
+        check.run(start=Start.HERE if debugging else start)
         [result] = check.results
         text = f"{result.status.upper()} {report(result)}"
         if ExitCode.worst([result.status.exit_code], allow_unchecked=allow_unchecked):

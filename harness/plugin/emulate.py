@@ -9,7 +9,7 @@ import pytest
 
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Kind
-from kernelgauge.model.gpus import DEFAULT_GPU, EMULATED
+from kernelgauge.model.gpus import DEFAULT_GPU, GPUS
 from kernelgauge.model.options import waivers
 
 _LAUNCHES = "kernelgauge_launches"
@@ -25,9 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption(
         "--kg-gpu",
-        default=DEFAULT_GPU,
         metavar="NAME",
-        help=f"the GPU that --kg-emulate fakes: {', '.join(EMULATED)} (default: {DEFAULT_GPU})",
+        help=f"the GPU that a CPU passes for: {', '.join(GPUS)} (default: {DEFAULT_GPU})",
     )
     group.addoption(
         "--kg-waive",
@@ -51,8 +50,8 @@ def pytest_configure(config: pytest.Config) -> None:
         _start(config, config.getoption("kg_gpu"), config.getoption("kg_waive"))
 
 
-def _start(config: pytest.Config, gpu: str, waive: list[str]) -> None:
-    stack = contextlib.ExitStack()
+def _start(config: pytest.Config, asked: str | None, waive: list[str]) -> None:
+    stack, gpu = contextlib.ExitStack(), asked or DEFAULT_GPU
     try:
         from kernelgauge import bridge
 

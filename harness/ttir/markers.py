@@ -5,6 +5,10 @@ from typing import Final
 HINT_LINE: Final = "kernelgauge.hint_line"
 """An attribute, beside that of a hint: the line on which the hint was given."""
 
+FOR_AMD: Final = "kernelgauge.for_amd"
+"""An attribute of a module that is compiled for an AMD card. The parser gives it to each operation,
+since a few of them compute something else there."""
+
 MISALIGNED: Final = "kernelgauge misaligned: "
 """Begins the message of an assertion that a tensor descriptor is aligned."""
 

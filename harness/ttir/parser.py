@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any, Final
 
-from kernelgauge.ttir import idioms
+from kernelgauge.ttir import idioms, markers
 from kernelgauge.ttir.ir import Block, Module, Operation, ParseError, Region, Type, Value
 from kernelgauge.ttir.syntax import (
     Locations,
@@ -38,7 +38,10 @@ def parse(text: str) -> Module:
         raise ParseError(f"the IR uses {next(iter(parser.awaited))} and never defines it")
     operations = list(module.walk())
     for op in operations:
-        idioms.rewrite(op)
+        if markers.FOR_AMD in module.attributes:
+            op.attributes[markers.FOR_AMD] = True
+        else:
+            idioms.rewrite(op)
     functions = (op for op in operations if op.name == "tt.func" and any(op.walk()))
     return Module({str(op.attributes.get("sym_name")): op for op in functions})
 

@@ -16,6 +16,6 @@ def test_memory_is_laid_out_as_in_a_whole_compilation(gpu, monkeypatch):
     with kg.emulate(gpu=gpu):
         x = torch.ones(64, 64, device="cuda", dtype=torch.bfloat16)
         kernels.linear(x, x)
-        early, whole = (compilers[0].require(stage) for stage in (Stage.MEMORY, Stage.PTX))
+        early, whole = (compilers[0].require(stage) for stage in (Stage.MEMORY, Stage.ASSEMBLY))
     assert early["shared"] == whole["shared"] > 0
     assert early["tensor_memory"] == whole["tensor_memory"]

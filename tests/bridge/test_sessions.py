@@ -243,7 +243,7 @@ def test_a_session_without_fake_cuda_still_emulates():
     assert out.tolist() == [2] * 4
 
 
-@pytest.mark.parametrize("gpu", ["v100", "mi300x", 90])
+@pytest.mark.parametrize("gpu", ["v100", "gfx942", 90])
 def test_an_unknown_gpu_is_refused(gpu):
     with pytest.raises(UsageError, match="choose one of a100, h100, b200"), emulate(gpu):
         pass

@@ -20,7 +20,8 @@ from kernelgauge.dispatch.tracing import untraced
 from kernelgauge.model import gpus
 
 _CUDA_VERSION = "12.8"
-_HIP_VERSION = "7.0"
+_HIP_VERSION = "7.0.51831"
+_ROCM_VERSION = "7.0.0"
 _LEGACY_TYPES = (
     "Bool",
     "Byte",
@@ -40,18 +41,24 @@ def _properties(device: Any = None) -> Any:
     return _properties_of(current().gpu)
 
 
+def gcn_arch_name(gpu: gpus.Gpu) -> str:
+    """ROCm appends the target's features, so code that compares it with "gfx942" is mistaken."""
+    return f"{gpu.arch}:sramecc+:xnack-" if gpu.is_amd else gpu.name
+
+
 @functools.cache
 def _properties_of(gpu: gpus.Gpu) -> Any:
     """A named tuple, which Dynamo takes as a constant."""
+    without_opt_in = gpu.shared_per_block if gpu.is_amd else gpus.STATIC_SHARED_PER_BLOCK
     fields = {
         "name": gpu.name,
-        "gcnArchName": gpu.amd_arch or gpu.name,
+        "gcnArchName": gcn_arch_name(gpu),
         "major": gpu.major,
         "minor": gpu.minor,
         "multi_processor_count": gpu.multiprocessors,
         "total_memory": gpu.memory,
         "L2_cache_size": gpu.l2_cache,
-        "shared_memory_per_block": gpus.STATIC_SHARED_PER_BLOCK,
+        "shared_memory_per_block": without_opt_in,
         "shared_memory_per_block_optin": gpu.shared_per_block,
         "shared_memory_per_multiprocessor": gpu.shared_per_multiprocessor,
         "regs_per_multiprocessor": gpus.REGISTERS_PER_MULTIPROCESSOR,
@@ -136,7 +143,7 @@ _CUDA: dict[str, Any] = {
     "get_device_properties": _properties,
     "get_device_name": lambda device=None: _properties(device).name,
     "get_device_capability": lambda device=None: (current().gpu.major, current().gpu.minor),
-    "get_arch_list": lambda: [current().gpu.amd_arch or f"sm_{current().gpu.capability}"],
+    "get_arch_list": lambda: [current().gpu.arch],
     "mem_get_info": lambda device=None: (current().gpu.memory,) * 2,
     "set_device": set_device,
     "device": _DeviceGuard,
@@ -213,5 +220,9 @@ def cuda_patches() -> list[Patch]:
 
 
 def version_patches(amd: bool) -> list[Patch]:
-    cuda, hip = (None, _HIP_VERSION) if amd else (torch.version.cuda or _CUDA_VERSION, None)
-    return [override_attributes(torch.version, {"cuda": cuda, "hip": hip})]
+    if amd:
+        rocm = getattr(torch.version, "rocm", None) or _ROCM_VERSION
+        versions = {"cuda": None, "hip": torch.version.hip or _HIP_VERSION, "rocm": rocm}
+    else:
+        versions = {"cuda": torch.version.cuda or _CUDA_VERSION, "hip": None, "rocm": None}
+    return [override_attributes(torch.version, versions)]

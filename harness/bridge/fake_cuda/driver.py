@@ -9,10 +9,10 @@ import torch
 import triton
 from triton.backends.nvidia.driver import ty_to_cpp
 
-from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE, set_device
+from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE, gcn_arch_name, set_device
 from kernelgauge.bridge.fake_cuda.placement import ordinal_of
 from kernelgauge.bridge.launch_mode import CUDA, current
-from kernelgauge.bridge.triton.assembly import LaunchCompiler, Stage
+from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.binding import KernelCall, Specialization, target_of
 from kernelgauge.model import gpus
 from kernelgauge.model.errors import Unsupported
@@ -23,9 +23,9 @@ _NOMINAL_SHARED = 1024
 
 
 class _Utilities:
-    def get_device_properties(self, device: Any = 0) -> dict[str, int]:
+    def get_device_properties(self, device: Any = 0) -> dict[str, Any]:
         gpu = current().gpu
-        return {
+        properties: dict[str, Any] = {
             "max_shared_mem": gpu.shared_per_block,
             "max_num_regs": gpus.REGISTERS_PER_MULTIPROCESSOR,
             "multiprocessor_count": gpu.multiprocessors,
@@ -34,6 +34,11 @@ class _Utilities:
             "mem_clock_rate": gpu.memory_clock_khz,
             "mem_bus_width": gpu.memory_bus_bits,
         }
+        if gpu.is_amd:
+            properties["arch"] = gcn_arch_name(gpu)
+            properties["max_threads_per_sm"] = gpu.threads_per_multiprocessor
+            properties["cooperativeLaunch"] = 1
+        return properties
 
     def set_printf_fifo_size(self, size: int) -> None:
         pass
@@ -144,6 +149,7 @@ class _Assembly(dict[str, str]):
     compiler: LaunchCompiler | None = None
 
     def __missing__(self, stage: str) -> str:
-        if self.compiler is not None and stage in ("ttgir", "ptx"):
-            return self.compiler.require(Stage.PTX)[stage]
+        stages = ("ttgir", "amdgcn" if current().gpu.is_amd else "ptx")
+        if self.compiler is not None and stage in stages:
+            return self.compiler.assembly()[stages.index(stage)]
         current().fail(Unsupported(f"an emulated kernel has no {stage}"))

@@ -104,7 +104,7 @@ class _PatchGroups:
 
     def set_for(self, mode: LaunchMode | None) -> None:
         fakes_cuda = mode is not None and mode.fakes_cuda
-        amd = mode is not None and mode.gpu.amd_arch is not None
+        amd = mode is not None and mode.gpu.is_amd
         wanted: dict[Switch, bool] = {
             self.always: mode is not None,
             self.driver: mode is not None and not mode.native,

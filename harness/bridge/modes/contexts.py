@@ -38,7 +38,7 @@ def session(
 
     With `gpu=None`, host code is not told that it has a GPU.
     """
-    device, target = torch.device(device), find_gpu(gpu or DEFAULT_GPU, emulated=True)
+    device, target = torch.device(device), find_gpu(gpu or DEFAULT_GPU)
     if device.type == "cpu":
         return activate(EmulatedSession(target, gpu is not None, CPU, tuning, emulation=emulation))
     if emulation.mirrors:
@@ -50,7 +50,7 @@ def exact_session(
     gpu: str | None, tuning: Tuning, hooks: ExactRunHooks
 ) -> AbstractContextManager[Session]:
     """Like `session` on "cpu", but launches run in float64 on the shadows that `hooks` gives."""
-    target = find_gpu(gpu or DEFAULT_GPU, emulated=True)
+    target = find_gpu(gpu or DEFAULT_GPU)
     return activate(ExactSession(target, gpu is not None, CPU, tuning, hooks=hooks))
 
 
@@ -67,7 +67,7 @@ def emulate(
     """
     emulation = Emulation(exact_dot=exact_dot, waived=waivers(waive or {}))
     mode = EmulatedSession(
-        find_gpu(gpu, emulated=True), True, CPU, COLD, emulation=emulation, keeps_launches=False
+        find_gpu(gpu), True, CPU, COLD, emulation=emulation, keeps_launches=False
     )
     with activate(mode):
         yield

@@ -26,7 +26,6 @@ from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.bridge.triton.fit import require_fit
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Engine, Kind, SourceLine
-from kernelgauge.model.gpus import FIRST_CAPABILITY_WITH_TMA
 
 _real_run = JITFunction.run
 
@@ -206,7 +205,7 @@ class EmulatedSession(Session):
         scratch = (
             math.prod(launch.grid) * specialization.lowered.descriptors_made * _DESCRIPTOR_BYTES
         )
-        if scratch > 0 and self.gpu.capability >= FIRST_CAPABILITY_WITH_TMA:
+        if scratch > 0 and self.gpu.has_tma:
             # Unused here, but on that GPU a launch with no allocator set is an error.
             allocate_scratch(launch.kernel, scratch, _DESCRIPTOR_BYTES)
         if runtime and runtime.recording:
@@ -248,6 +247,11 @@ class EmulatedSession(Session):
         finally:
             if self._keeps_launches:
                 self.launches.append(launch)
+        if emulation.exact_dot and launch.modelled_dots and not self._cores.gives_the_cards_bits:
+            self.gaps.append(
+                f"The last bits of tl.dot in {launch.kernel} were not checked: the matrix cores "
+                f"of the {self.gpu.name} are not modelled bit for bit"
+            )
         for sentence in stats.notes:
             self.note(sentence)
         for fault in () if runtime and runtime.recording else stats.waived:  # a replay shows those

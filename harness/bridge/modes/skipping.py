@@ -88,6 +88,6 @@ def skipping_launches(
 ) -> Iterator[Skipping]:
     """Like `session`, but no kernel runs. With `gpu=None`, host code sees a plain CPU."""
     fakes_cuda = gpu is not None and device.type != "cuda"
-    card = find_gpu(gpu or DEFAULT_GPU, emulated=True)
+    card = find_gpu(gpu or DEFAULT_GPU)
     with activate(Skipping(card, fakes_cuda, device, tuning, most_launches=most_launches)) as mode:
         yield mode

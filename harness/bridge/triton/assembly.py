@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import re
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
-from triton._C.libtriton import ir, nvidia
+from triton._C.libtriton import amd, ir, nvidia
 from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager
 
@@ -21,16 +22,19 @@ from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.model.gpus import Gpu
 
 _FILE_NAME: Final = "kernelgauge-assembly.json"
-_FORMAT: Final = 1
+_FORMAT: Final = 2
 _REMEMBERED: Final = 256
+_ASSEMBLY_STAGES: Final = ("ptx", "amdgcn")
+# A line of PTX that ends in a semicolon, or one of AMDGCN up to its comment.
+_INSTRUCTION: Final = re.compile(r"^.*;(?=[ \t]*$)|^\t[a-z]+_[^;\n]*", re.MULTILINE)
 
 _answers: dict[str, dict[str, Any]] = {}
 
 
 class Stage(StrEnum):
     MEMORY = "memory"  # shared and tensor memory are laid out
-    PTX = "ptx"
-    BINARY = "cubin"
+    ASSEMBLY = "assembly"  # PTX or AMDGCN
+    BINARY = "binary"
 
 
 class _Allocated(Exception):
@@ -53,7 +57,7 @@ def _run_stages(kernel: aot.BoundKernel, last: Stage, unhinted: int | None) -> d
         )
     backend.add_stages(stages, options, kernel.source.language)
     if last is Stage.MEMORY:
-        nvidia.passes.ttgpuir.add_to_llvmir = _stop_lowering
+        nvidia.passes.ttgpuir.add_to_llvmir = amd.passes.ttgpuir.add_to_llvmir = _stop_lowering
         if options.num_ctas == 1:  # placing barriers is slow, and only a cluster's take memory
             nvidia.passes.ttnvgpuir.add_proxy_fence_insertion = lambda *_: None
             nvidia.passes.ttgpuir.add_membar = lambda *_: None
@@ -66,10 +70,12 @@ def _run_stages(kernel: aot.BoundKernel, last: Stage, unhinted: int | None) -> d
             metadata["shared"] = module.get_int_attr("ttg.shared")
             metadata["tmem_size"] = module.get_int_attr("ttg.tensor_memory_size")
             break
-        if name in ("ttgir", "ptx") and last is not Stage.MEMORY:
+        if name == "ttgir" and last is not Stage.MEMORY:
             texts[name] = str(module)
-        if name == last:
-            break
+        elif name in _ASSEMBLY_STAGES:
+            texts["assembly"] = str(module)
+            if last is Stage.ASSEMBLY:
+                break
     return {**texts, "shared": metadata["shared"], "tensor_memory": metadata.get("tmem_size") or 0}
 
 
@@ -82,8 +88,8 @@ def _cached(key: str, kernel: aot.BoundKernel, last: Stage, unhinted: int | None
     return answer
 
 
-def _instructions(ptx: str) -> list[str]:
-    return [line for line in ptx.splitlines() if line.rstrip().endswith(";")]
+def _instructions(assembly: str) -> list[str]:
+    return [line.strip() for line in _INSTRUCTION.findall(assembly)]
 
 
 class LaunchCompiler:
@@ -103,7 +109,9 @@ class LaunchCompiler:
         attributes = dict(source.attrs)
         for at, kind in enumerate(source.signature.values()):
             if isinstance(kind, str) and kind.startswith(("*", "i32", "i64", "u32", "u64")):
-                attributes[at,] = backend_of(self._gpu).parse_attr("D")
+                divisible = backend_of(self._gpu).parse_attr("D")
+                others = [known for known in attributes.get((at,), []) if known not in divisible]
+                attributes[at,] = [*divisible, *others]
         aligned = ASTSource(source.fn, source.signature, source.constants, attributes)
         return aot.BoundKernel(self._gpu, aligned, kernel.options)
 
@@ -132,9 +140,9 @@ class LaunchCompiler:
         return output
 
     def assembly(self) -> tuple[str, str]:
-        output = self.require(Stage.PTX)
-        return output["ttgir"], output["ptx"]
+        output = self.require(Stage.ASSEMBLY)
+        return output["ttgir"], output["assembly"]
 
     def relies_on_hint(self, line: int) -> bool:
-        without = self.require(Stage.PTX, unhinted=line)["ptx"]
+        without = self.require(Stage.ASSEMBLY, unhinted=line)["assembly"]
         return _instructions(without) != _instructions(self.assembly()[1])

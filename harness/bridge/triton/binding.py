@@ -72,7 +72,7 @@ class _Binders:
     fits: dict[Any, set[Gpu]] = field(default_factory=dict)  # by the same keys; outlives `forget`
 
 
-_binders: WeakKeyDictionary[Any, dict[int, _Binders]] = WeakKeyDictionary()
+_binders: WeakKeyDictionary[Any, dict[str, _Binders]] = WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -97,7 +97,7 @@ def module_of(text: str) -> ttir.Module:
 
 
 def target_of(gpu: Gpu) -> GPUTarget:
-    backend, arch = ("hip", gpu.amd_arch) if gpu.amd_arch else ("cuda", gpu.capability)
+    backend, arch = ("hip", gpu.arch) if gpu.is_amd else ("cuda", gpu.capability)
     return GPUTarget(backend, arch, gpu.warp_size)
 
 
@@ -108,15 +108,15 @@ def backend_of(gpu: Gpu) -> Any:
 
 def _binders_of(function: Any, gpu: Gpu) -> _Binders:
     by_target = _binders.setdefault(function, {})
-    if gpu.capability not in by_target:
+    if gpu.arch not in by_target:
         coarse = [copy.copy(param) for param in function.params]
         for param in coarse:
             param.do_not_specialize_on_alignment = True
-        by_target[gpu.capability] = _Binders(
+        by_target[gpu.arch] = _Binders(
             create_function_from_signature(function.signature, function.params, backend_of(gpu)),
             create_function_from_signature(function.signature, coarse, backend_of(gpu)),
         )
-    return by_target[gpu.capability]
+    return by_target[gpu.arch]
 
 
 def bind_exactly(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], list[tuple[Any, Any]], Any]:
@@ -129,8 +129,6 @@ def bind(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
     function = call.function
     if function.is_gluon():
         raise Unsupported(f"{function.__name__} is a Gluon kernel, which is not emulated")
-    if gpu.amd_arch:
-        raise Unsupported(f"kernels compiled for {gpu.amd_arch} are not emulated")
     for hook in function.pre_run_hooks:
         hook(*call.args, **call.kwargs)
     binders = _binders_of(function, gpu)
@@ -170,7 +168,7 @@ def _specialize(
     event = [key, signature, *[backend.target] * _HOOK_TAKES_TARGET, 0, constants, options]
     function._call_hook(knobs.runtime.jit_cache_hook, *event, [attributes], call.warmup)
     source = ASTSource(function, signature, constants)
-    lowered = lower_cached(source, backend, options)
+    lowered = lower_cached(source, backend, options, gpu)
     function._call_hook(knobs.runtime.jit_post_compile_hook, *event, [attributes], call.warmup)
     name = function.repr(source).rpartition(".")[2]
     types = tuple(signature.values())

@@ -104,7 +104,7 @@ class SourceEdit:
         sample += {one.kernel.lines: (function, one) for function, one in with_lines}.values()
         for function, before in sample:
             source = ASTSource(function, *before.arguments)
-            after = lower_cached(source, binding.backend_of(gpu), before.options)
+            after = lower_cached(source, binding.backend_of(gpu), before.options, gpu)
             if _live_code(Flow(ttir.parse(after.text))) != _live_code(before.kernel.flow):
                 return True
         return False

@@ -22,6 +22,8 @@ _CARD_SPECIFIC: Final = frozenset(
         "tt.grid_dependency_launch_dependents",
     }
 )
+_NVIDIA_SYMBOLS: Final = ("__nv_",)
+_AMD_SYMBOLS: Final = ("__ocml_", "__ockl_", "__triton_hip_")
 # These move a whole tensor between threads, whatever its rank.
 _SHUFFLING: Final = frozenset({"tt.gather", "tt.histogram", "tt.cat"})
 _LAYING_OUT: Final = frozenset(
@@ -80,11 +82,22 @@ def most_shared_memory(flow: Flow, stages: int, uses_descriptors: bool) -> int:
     return max(buffers + _scratch(flow.repeated - {products[0]}), _scratch(flow.operations))
 
 
+def _is_card_specific(op: Operation, gpu: Gpu) -> bool:
+    """Whether the card's back end may refuse an operation that the front end has accepted."""
+    if op.name in _CARD_SPECIFIC or "tt.warp_specialize" in op.attributes:
+        return True
+    if op.attributes.get("symbol", "").startswith(_NVIDIA_SYMBOLS if gpu.is_amd else _AMD_SYMBOLS):
+        return True
+    # AMD's front end takes every fp8 type, and its back end has only some of their conversions.
+    values = (*op.operands, *op.results)
+    return gpu.is_amd and any(value.type.element.startswith("f8") for value in values)
+
+
 def _doubt(specialization: Specialization, gpu: Gpu) -> Stage | None:
     """How far the kernel must be compiled to be sure of it."""
     flow, stages = specialization.kernel.flow, specialization.options.num_stages
     ops = flow.operations
-    if any(op.name in _CARD_SPECIFIC or "tt.warp_specialize" in op.attributes for op in ops):
+    if any(_is_card_specific(op, gpu) for op in ops):
         return Stage.BINARY
     most = most_shared_memory(flow, stages, specialization.lowered.uses_descriptors)
     sums = sum(op.results[0].type.size for op in ops if op.name in _PRODUCTS)

@@ -7,7 +7,8 @@ from triton._C.libtriton import ir
 from triton.compiler.compiler import filter_traceback
 
 from kernelgauge.bridge.triton.annotations import annotating
-from kernelgauge.model.gpus import FIRST_CAPABILITY_WITH_TMA
+from kernelgauge.model.gpus import Gpu
+from kernelgauge.ttir import markers
 
 # Below 90, `make_ttir` lowers tensor descriptors to pointers, which the emulator can check.
 _CAPABILITY_WITHOUT_TMA = 80
@@ -39,7 +40,7 @@ class _WatchedOptions:
         return getattr(self._options, name)
 
 
-def lower(source: Any, backend: Any, options: Any) -> Lowered:
+def lower(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
     """Compile an `ASTSource`. A faulty kernel raises what it raises on a GPU."""
     context = ir.context()
     ir.load_dialects(context)
@@ -47,7 +48,7 @@ def lower(source: Any, backend: Any, options: Any) -> Lowered:
     watched = _WatchedOptions(options)
     codegen = backend.get_codegen_implementation(options)
     try:
-        with annotating(backend.target.arch >= FIRST_CAPABILITY_WITH_TMA):
+        with annotating(gpu.has_tma):
             module = source.make_ir(
                 backend.target, watched, codegen, backend.get_module_map(), context
             )
@@ -55,7 +56,11 @@ def lower(source: Any, backend: Any, options: Any) -> Lowered:
         filter_traceback(error)
         raise
     as_written = module.str_nodebug()
-    backend.make_ttir(module, {}, options, _CAPABILITY_WITHOUT_TMA)
+    if gpu.is_amd:
+        backend.make_ttir(module, {}, options)
+        module.set_attr(markers.FOR_AMD, ir.builder(context).get_int32_attr(1))
+    else:
+        backend.make_ttir(module, {}, options, _CAPABILITY_WITHOUT_TMA)
     reads_scheduling = not SCHEDULING_OPTIONS.isdisjoint(watched.read)
     return Lowered(
         _generic_form(module, context),

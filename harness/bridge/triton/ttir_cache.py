@@ -16,31 +16,32 @@ from kernelgauge.bridge.triton import annotations, frontend
 from kernelgauge.bridge.triton.child import COMPILE_LIMIT_S
 from kernelgauge.bridge.triton.description import describe
 from kernelgauge.bridge.triton.frontend import SCHEDULING_OPTIONS, Lowered
+from kernelgauge.model.gpus import Gpu
 from kernelgauge.model.pauses import own_work
 
 _FILE_NAME = "kernelgauge-ttir.json"
 
 
-def lower_cached(source: Any, backend: Any, options: Any) -> Lowered:
+def lower_cached(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
     """`frontend.lower`, from disk if it has been done before and the kernel can be described."""
     if (description := describe(source)) is None:
-        return _lower(source, backend, options)
+        return _lower(source, backend, options, gpu)
     settings = vars(options)
     shared = {name: settings[name] for name in sorted(settings.keys() - SCHEDULING_OPTIONS)}
     kernel = (toolchain(), description)
     any_schedule, this_schedule = digest(kernel, shared), digest(kernel, settings)
     lowered = _read(any_schedule) or _read(this_schedule)
     if lowered is None:
-        lowered = _lower(source, backend, options)
+        lowered = _lower(source, backend, options, gpu)
         key = this_schedule if lowered.reads_scheduling else any_schedule
         with contextlib.suppress(OSError):  # a read-only cache costs only time
             get_cache_manager(key).put(json.dumps(asdict(lowered)), _FILE_NAME, binary=False)
     return lowered
 
 
-def _lower(source: Any, backend: Any, options: Any) -> Lowered:
+def _lower(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
     with own_work(COMPILE_LIMIT_S):
-        return frontend.lower(source, backend, options)
+        return frontend.lower(source, backend, options, gpu)
 
 
 def _read(key: str) -> Lowered | None:

@@ -8,7 +8,7 @@ import numpy as np
 from kernelgauge.emulator import numerics
 from kernelgauge.emulator.numerics import BOOL, F32, F64, UNSIGNED, bits, round_to, widen
 from kernelgauge.emulator.ops.integers import as_signed
-from kernelgauge.emulator.ops.table import Function, builds, operand_dtype, result_dtype
+from kernelgauge.emulator.ops.table import Function, builds, is_for_amd, operand_dtype, result_dtype
 from kernelgauge.ttir import Operation
 
 
@@ -77,6 +77,12 @@ def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 FLUSHING: Final = frozenset({"ceil", "exp2", "floor", "rsqrt", "sqrt"})
 """The float32 functions whose instructions take a subnormal for zero, and give none."""
+
+_UNLIKE_ON_AMD: Final[dict[str, Function]] = {
+    "arith.remf": np.fmod,  # AMD's remainder is exact.
+    "math.ceil": np.ceil,  # These two keep subnormals there.
+    "math.floor": np.floor,
+}
 
 _LEAST_NORMAL: Final = np.finfo(F32).tiny
 
@@ -148,6 +154,8 @@ def rounded(function: Function, dtype: np.dtype) -> Function:
 @builds(*FUNCTIONS)
 def _arithmetic(op: Operation) -> Function:
     function, dtype = FUNCTIONS[op.name], result_dtype(op)
+    if is_for_amd(op) and op.name in _UNLIKE_ON_AMD:
+        return rounded(_UNLIKE_ON_AMD[op.name], dtype)
     if dtype == F32 and op.name.removeprefix("math.") in FLUSHING:
         return flushing(function)
     return rounded(function, dtype)

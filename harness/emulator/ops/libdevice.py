@@ -1,4 +1,7 @@
-"""NVIDIA's libdevice. Transcendental functions are computed in float64 and rounded once."""
+"""NVIDIA's libdevice, and AMD's functions by the names that they have in it.
+
+Transcendental functions are computed in float64 and rounded once.
+"""
 
 import re
 from typing import Final
@@ -24,7 +27,7 @@ from kernelgauge.emulator.ops.floats import (
     sum_with_error,
 )
 from kernelgauge.emulator.ops.integers import multiply_high
-from kernelgauge.emulator.ops.table import Function, builds, result_dtype
+from kernelgauge.emulator.ops.table import Function, builds, is_for_amd, result_dtype
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.ttir import Operation, markers
 
@@ -163,6 +166,15 @@ _OTHER: Final[dict[str, Function]] = {
     "double2loint": bits,
     "hiloint2double": lambda high, low: (high.astype(np.int64) << 32 | bits(low)).view(F64),
 }
+_AMD_SYMBOL: Final = re.compile(r"__(?:ocml|ockl)_(\w+)_[fui](?:16|32|64)|__triton_hip_(\w+)")
+_RENAMED_BY_AMD: Final = {
+    "i0": "cyl_bessel_i0",
+    "i1": "cyl_bessel_i1",
+    "iabs": "abs",
+    "isfinite": "finite",
+    "popcount": "popc",
+    "pown": "powi",
+}
 _BASIC: Final[dict[str, Function]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -226,7 +238,13 @@ def _external(op: Operation) -> Function:
     symbol, dtype = op.attributes["symbol"], result_dtype(op)
     if symbol in (markers.FLOAT_MAXIMUM, markers.FLOAT_MINIMUM):
         return lambda x: x
-    function = _find(symbol.removeprefix("__nv_"), dtype) if symbol.startswith("__nv_") else None
+    function = None
+    if is_for_amd(op):
+        if match := _AMD_SYMBOL.fullmatch(symbol):
+            name = match[1] or match[2]
+            function = _find(_RENAMED_BY_AMD.get(name, name), dtype)
+    elif symbol.startswith("__nv_"):
+        function = _find(symbol.removeprefix("__nv_"), dtype)
     if function is None:
         raise Unsupported(f"the external function {symbol} is not modelled")
     if dtype == F32 and symbol.removeprefix("__nv_").removesuffix("f") in FLUSHING:

@@ -9,7 +9,7 @@ import numpy as np
 from kernelgauge.emulator import numerics
 from kernelgauge.emulator.ops.ptx_instructions import instruction, is_float, read, write
 from kernelgauge.emulator.ops.reductions import one_or_all
-from kernelgauge.emulator.ops.table import Function, builds
+from kernelgauge.emulator.ops.table import Function, builds, is_for_amd
 from kernelgauge.emulator.values import common_shape, spread
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.ttir import Operation
@@ -107,6 +107,9 @@ def _per_register(dtype: np.dtype, pack: int) -> int:
 @builds("tt.elementwise_inline_asm")
 def _inline_assembly(op: Operation) -> Function:
     pack, shape = op.attributes["packed_element"], op.results[0].type.shape
+    if is_for_amd(op):
+        code = " ".join(op.attributes["asm_string"].split())
+        raise Unsupported(f"the inline AMDGCN assembly `{code}` is not modelled")
     if any(value.type.pointee for value in op.operands):
         raise Unsupported("inline PTX that takes a pointer is not modelled")
     # Where each register's elements lie in its value's pack: results first, as `$n` counts them.

@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from kernelgauge.emulator.numerics import dtype_of
-from kernelgauge.ttir import Operation
+from kernelgauge.ttir import Operation, markers
 
 Function = Callable[..., Any]
 Builder = Callable[[Operation], Function]
@@ -21,6 +21,10 @@ def builds(*names: str) -> Callable[[Builder], Builder]:
         return builder
 
     return register
+
+
+def is_for_amd(op: Operation) -> bool:
+    return markers.FOR_AMD in op.attributes
 
 
 def result_dtype(op: Operation) -> np.dtype:

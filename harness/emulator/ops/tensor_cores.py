@@ -3,7 +3,7 @@
 One instruction adds a few products to the accumulator. It aligns them all to the largest exponent,
 cuts each to a fixed number of bits below that, and adds them exactly. The figures for the A100,
 H100 and B200 give every output that Khattak and Mikaitis recorded: see
-`benchmarks/tensor_cores.py`.
+`benchmarks/tensor_cores.py`. Those for the MI300X give errors of the right size, and not its bits.
 """
 
 from dataclasses import dataclass
@@ -76,14 +76,22 @@ UNITS: Final = {
     80: {2: Unit(8, 24), 4: Unit(4, 24)},
     89: {1: Unit(32, 13, 14), 2: Unit(8, 24), 4: Unit(4, 24)},
     90: {1: Unit(32, 13, 14), 2: Unit(16, 25), 4: Unit(8, 25)},
+    # The MI300X, with the widths of Microsoft's MMA-Sim. Its rounding of the accumulator is left
+    # out, and so is the order of the products, which depends on the instruction and on `kpack`.
+    94: {size: Unit(16 // size, 24, 31, adds_apart=True) for size in (1, 2, 4)},
     100: {1: Unit(32, 25, adds_apart=True), 2: Unit(16, 25), 4: Unit(8, 25)},
 }
+_APPROXIMATE: Final = frozenset({94})
 
 
 @dataclass(frozen=True)
 class TensorCores:
     capability: int
     every_dot: bool  # otherwise only those of fp8, which can be percents off
+
+    @property
+    def gives_the_cards_bits(self) -> bool:
+        return self.capability not in _APPROXIMATE
 
     def computes(self, dot: Operation) -> bool:
         element = dot.operands[0].type.element

@@ -1,4 +1,4 @@
-"""Where a kernel's threads wait for one another, as the PTX says.
+"""Where a kernel's threads wait for one another, as its PTX or AMDGCN says.
 
 Reductions, products and changes of layout have barriers of their own.
 """
@@ -15,18 +15,42 @@ from kernelgauge.ttir.syntax import is_tritons
 Place = tuple[str, int]  # a file's name and a line
 
 BLOCK_WIDE, WARP_WIDE = "block", "warp"
-_KINDS: Final[dict[Use | str, re.Pattern[str]]] = {
-    Use.READ: re.compile(r"\b(ld(\.\w+)*\.global|cp\.async\.c[ag]\.)"),
-    Use.WRITE: re.compile(r"\bst(\.\w+)*\.global"),
-    Use.ATOMIC: re.compile(r"\b(atom|red)(\.\w+)*\.global"),
-    BLOCK_WIDE: re.compile(r"\b(bar|barrier)(\.cta)?\.(sync|red)"),
-    WARP_WIDE: re.compile(r"\b(bar\.warp|shfl|redux|vote|mma|ldmatrix)\.sync"),
-}
-_FILE: Final = re.compile(r'\.file\s+(\d+) "(.*)"')
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    kinds: dict[Use | str, str]  # each is a pattern, as the other fields are
+    label: str
+    branch: str  # with the groups `condition` and `target`. The end of the kernel has no target.
+
+
+_PTX: Final = _Dialect(
+    kinds={
+        Use.READ: r"\b(ld(\.\w+)*\.global|cp\.async\.c[ag]\.)",
+        Use.WRITE: r"\bst(\.\w+)*\.global",
+        Use.ATOMIC: r"\b(atom|red)(\.\w+)*\.global",
+        BLOCK_WIDE: r"\b(bar|barrier)(\.cta)?\.(sync|red)",
+        WARP_WIDE: r"\b(bar\.warp|shfl|redux|vote|mma|ldmatrix)\.sync",
+    },
+    label=r"(\$L__BB\w+):",
+    branch=r"(?P<condition>@\S+\s+)?(?:bra(?:\.uni)?\s+(?P<target>\$L__BB\w+)|ret);",
+)
+_AMDGCN: Final = _Dialect(
+    kinds={
+        Use.READ: r"^(global|buffer|flat|s)_load_",
+        Use.WRITE: r"^(global|buffer|flat)_store_",
+        Use.ATOMIC: r"^(global|buffer|flat)_atomic_",
+        BLOCK_WIDE: r"^(s_barrier|; wave barrier)",  # The second is that of a lone wavefront.
+        WARP_WIDE: r"^(ds_(b?permute|swizzle)|v_mfma|v_\w+_dpp)",
+    },
+    label=r"(\.LBB\w+):",
+    # A far jump adds the distance to its target to the program counter.
+    branch=r"s_endpgm|s_(?:branch |(?P<condition>cbranch_\w+) |add_u32 .*\()(?P<target>\.LBB\w+)",
+)
+# AMDGCN has the folder before the name.
+_FILE: Final = re.compile(r'\.file\s+(\d+) (?:"([^"]*)" )?"([^"]*)"')
 _LOCATION: Final = re.compile(r"\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?")
 _CALLER: Final = re.compile(r"@\[ (.+?):(\d+):")
-_LABEL: Final = re.compile(r"(\$L__BB\w+):")
-_BRANCH: Final = re.compile(r"(@\S+\s+)?(?:bra(?:\.uni)?\s+(\$L__BB\w+)|ret);")
 
 
 def place_of(source: SourceLine | None) -> Place | None:
@@ -42,15 +66,18 @@ class _Instruction:
 
 
 class Barriers:
-    def __init__(self, ptx: str) -> None:
-        files = dict(_FILE.findall(ptx))
+    def __init__(self, assembly: str) -> None:
+        dialect = _AMDGCN if ".amdgcn_target" in assembly else _PTX
+        kinds = {kind: re.compile(pattern) for kind, pattern in dialect.kinds.items()}
+        label, branch = re.compile(dialect.label), re.compile(dialect.branch)
+        files = {at: str(PurePath(folder, name)) for at, folder, name in _FILE.findall(assembly)}
         own = {at: PurePath(path).name for at, path in files.items() if not is_tritons(path)}
         self._code: list[_Instruction] = []
         self._labels: dict[str, int] = {}
         callers: dict[str | None, Place | None] = {}
         place: Place | None = None
         is_inline = False
-        for line in map(str.strip, ptx.splitlines()):
+        for line in map(str.strip, assembly.splitlines()):
             if line in ("// begin inline asm", "// end inline asm"):
                 is_inline = "begin" in line
             elif match := _LOCATION.match(line):
@@ -62,12 +89,13 @@ class Barriers:
                 outer = (match[2] or "0 0").split()
                 users += [(own[outer[0]], int(outer[1]))] if outer[0] in own else []
                 place = callers[match[1]] = users[0] if users else callers.get(match[2])
-            elif match := _LABEL.match(line):
+            elif match := label.match(line):
                 self._labels[match[1]] = len(self._code)
-            elif match := _BRANCH.match(line):
-                self._code.append(_Instruction(target=match[2], falls_through=bool(match[1])))
+            elif match := branch.match(line):
+                target, is_conditional = match["target"], bool(match["condition"])
+                self._code.append(_Instruction(target=target, falls_through=is_conditional))
             else:
-                found = (kind for kind, pattern in _KINDS.items() if pattern.search(line))
+                found = (kind for kind, pattern in kinds.items() if pattern.search(line))
                 self._code += [_Instruction(kind, place) for kind in found]
 
     def places(self, barriers: tuple[str, ...]) -> set[Place | None]:

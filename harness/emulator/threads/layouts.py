@@ -13,14 +13,18 @@ from kernelgauge.emulator.values import Shape
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.ttir.syntax import Locations, closing, parse_dictionary, split_list
 
-WARP: Final = 32
+WARP: Final = 64
+"""Threads are numbered in steps of this from warp to warp, since no card's warp has more lanes."""
+
 _ALIAS: Final = re.compile(r"^(#\w+) = (.*)$", re.MULTILINE)
+_DIALECT: Final = r"(?:tt\.|amdg(?:pu)?\.buffer_)"
 _ACCESS: Final = re.compile(
-    r"\b(?:(?P<READ>tt\.load|ttg\.async_copy_global_to_local)|(?P<WRITE>tt\.store)"
-    r"|(?P<ATOMIC>tt\.atomic_\w+)) (?P<rest>.*) (?P<location>loc\(.*)$",
+    rf"\b(?:(?P<READ>{_DIALECT}load|ttg\.async_copy_global_to_local)|(?P<WRITE>{_DIALECT}store)"
+    rf"|(?P<ATOMIC>{_DIALECT}atomic_\w+)) (?P<rest>.*) (?P<location>loc\(.*)$",
     re.MULTILINE,
 )
-_POINTERS: Final = re.compile(r"tensor(<((?:\d+x)+)!tt\.ptr)")
+# The first tensor of an access: its pointers, or the values of one of AMD's buffer operations.
+_TENSOR: Final = re.compile(r"tensor(<((?:\d+x)+))")
 _WARPS: Final = re.compile(r'"ttg\.num-warps" = (\d+)')
 
 
@@ -69,7 +73,7 @@ class Layouts:
             [use] = (use for use in Use if match[use.name])
             shape: Shape = ()
             layout: Layout = Blocked([1], [WARP], [self.warps], [0], (0,))
-            if tensor := _POINTERS.search(rest := match["rest"]):
+            if tensor := _TENSOR.search(rest := match["rest"]):
                 shape = tuple(map(int, tensor[2].split("x")[:-1]))
                 inside = rest[tensor.start(1) + 1 : closing(rest, tensor.start(1)) - 1]
                 layout = self._parse(split_list(inside)[1])

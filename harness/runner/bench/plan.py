@@ -29,6 +29,7 @@ class BenchSettings:
     dtypes: tuple[torch.dtype, ...] | None = None
     workloads: tuple[str, ...] = ()  # keep those whose params, as printed, contain any of these
     targets: tuple[str, ...] = DEFAULT_TARGETS  # to compile for
+    gpu: str = ""  # if one is named, each op is measured as if it were for that card alone
     sweeps: bool = True  # count compiles and fit the host's growth
     processes: int = 5  # that each time is measured in
     jobs: int = 1  # workers for whatever is not disturbed by its neighbours
@@ -47,7 +48,7 @@ class Cell:
     workload: str
     dtype: torch.dtype
     swept: bool  # over other sizes; a workload's first dtype stands for all
-    gpus: tuple[str, ...] = ()  # the op's
+    gpus: tuple[str, ...] = ()  # the op's, or the one that was asked for
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -109,7 +110,12 @@ def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:
         dtypes = [one for one in workload.dtypes if one in (settings.dtypes or workload.dtypes)]
         for dtype in dtypes:
             cell = Cell(
-                ref, index, label, dtype, swept=settings.sweeps and dtype == dtypes[0], gpus=op.gpus
+                ref,
+                index,
+                label,
+                dtype,
+                swept=settings.sweeps and dtype == dtypes[0],
+                gpus=(settings.gpu,) if settings.gpu else op.gpus,
             )
             cells.setdefault((label, dtype), cell)
     return list(cells.values())

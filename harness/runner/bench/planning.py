@@ -22,6 +22,8 @@ def plan_op(ref: OpRef, op: Op, settings: BenchSettings) -> tuple[list[Cell], No
     """The cells to measure, or a note that says why there are none."""
     if op.devices is not None and settings.device not in op.devices:
         kind, message = SKIPPED, f"skipped: it is declared for {', '.join(op.devices)} only"
+    elif settings.gpu and op.gpus and settings.gpu not in op.gpus:
+        kind, message = SKIPPED, f"skipped: it is for {' or '.join(op.gpus)} only"
     elif not op.workloads:
         kind, message = NOT_MEASURED, "not measured: it declares no `workloads`"
     elif cells := cells_of(ref, op, settings):

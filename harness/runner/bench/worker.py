@@ -1,6 +1,6 @@
 """What a worker process of `bench` does: one task, for the cells of one op."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from kernelgauge.dispatch.tracing import without_recompile_limit
@@ -49,7 +49,7 @@ def work(job: BenchJob, emit: Emit) -> None:
         modules.import_as_on(targets_of(first.gpus, [job.target])[job.target])
     elif first.gpus:
         modules.import_as_on(default_among(first.gpus))
-    op = modules.load(first.ref)
+    op = replace(modules.load(first.ref), gpus=first.gpus)
     if on_card and op.gpus and arch_of("cuda") not in targets_of(op.gpus):
         for verdict in job.cells:
             emit(verdict.cell.note(INFO, f"skipped: it is for {' or '.join(op.gpus)} only"))

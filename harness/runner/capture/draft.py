@@ -127,6 +127,7 @@ class Draft:
     remarks: dict[str, list[str]] = field(default_factory=dict)  # by input, or option of `kg.op`
     edits: list[str] = field(default_factory=list)  # what a person must do before it runs
     dtypes: list[str] = field(default_factory=list)  # the case's, in each call
+    gpus: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
     tied: list[str] = field(default_factory=list)  # params that combine only as they were seen to
     mutates: list[str] = field(default_factory=list)
@@ -220,6 +221,7 @@ class Draft:
             ],
             "where": self._where(),
             "dtypes": str(list(dict.fromkeys(self.dtypes)) or ["float32"]),
+            "gpus": str(self.gpus or ""),
             "mutates": str(self.mutates or ""),
             "contiguous_upstream": "True" * self.contiguous_upstream,
             "cases": list(map(_entry, self.cases)),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import DEFAULT_GPU, has_another_maker
 from kernelgauge.runner.capture.calling import call_kernel, call_reference
 from kernelgauge.runner.capture.draft import Draft
 from kernelgauge.runner.capture.functions import Named, signature_of, words_for_sizes
@@ -105,6 +106,9 @@ def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     )
     origin = f"From {len(calls)} call{'s' * (len(calls) > 1)} of {job.kernel} by: {job.command}"
     draft, inputs = Draft(name, origin, list(imports), len(calls)), list(calls[0])
+    if has_another_maker([job.gpu], than=DEFAULT_GPU):  # The default card may refuse its launches.
+        draft.gpus = [job.gpu]
+        draft.remark("gpus=", "The card that it was captured on. Add the others that it is for.")
     if idle := len(job.calls) - len(launching):
         draft.remark("params=", f"Not covered: {idle} of the calls, which launched no kernel.")
     if others := len(launching) - len(calls):

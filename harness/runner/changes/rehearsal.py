@@ -14,6 +14,7 @@ from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import describe, leaves_unchecked
+from kernelgauge.model.gpus import has_another_maker
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.runner.changes.fingerprint import InDoubt
@@ -76,6 +77,8 @@ def rehearse(op: Op, device: str, gpu: str) -> Iterator[Any]:
     """What the reference and the kernel give for each case, forward and backward."""
     if op.devices is not None and device not in op.devices:
         raise InDoubt(f"it cannot be tried on {device}")
+    if has_another_maker(op.gpus, than=gpu):
+        raise InDoubt(f"it is for a card of another maker than the {gpu}, on which it was compared")
     platform = Platform(
         torch.device(device), op.default_gpu if op.gpus and gpu not in op.gpus else gpu
     )

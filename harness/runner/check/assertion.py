@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kernelgauge.bridge import launch_mode
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy, tensors
 from kernelgauge.judge.shadows import WIDER
@@ -14,7 +15,7 @@ from kernelgauge.model.case import Case
 from kernelgauge.model.declare import FixedInputs, op
 from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import Kind
-from kernelgauge.model.gpus import most_like
+from kernelgauge.model.gpus import most_like, name_of
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, holds
@@ -66,7 +67,7 @@ def assert_matches(
     options = {"name": getattr(kernel, "__name__", "kernel"), **op_options}
     declared = op(kernel=kernel, reference=reference, **options)(FixedInputs(inputs))
     rules = [replace(rule, when=None) for rule in declared.known if _applies(rule, inputs)]
-    gpu = most_like(arch_of("cuda")) if on_gpu else declared.default_gpu
+    gpu = most_like(arch_of("cuda")) if on_gpu else _emulated_gpu(declared)
     assertion = (
         replace(declared, known=tuple(rules)),
         dtype,
@@ -90,6 +91,15 @@ def assert_matches(
         raise Unsupported(error.message)
     if error is not None:
         raise error
+
+
+def _emulated_gpu(declared: Op) -> str:
+    """That of a surrounding `kg.emulate`, unless the op is for others only."""
+    if launch_mode.cuda_is_faked():
+        name = name_of(launch_mode.current().gpu)
+        if name in declared.gpus or not declared.gpus:
+            return name
+    return declared.default_gpu
 
 
 def _applies(rule: Known, inputs: Mapping[str, Any]) -> bool:

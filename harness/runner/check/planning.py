@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kernelgauge.model.gpus import EMULATED, GPUS, most_like
+from kernelgauge.model.gpus import GPUS, most_like
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.runner.check.job import CheckJob
 from kernelgauge.runner.check.parts import BothEngines, Searches
@@ -20,8 +20,7 @@ def _real_gpu(op: OpSummary, settings: CheckSettings) -> str | None:
         return None
     if not op.gpus:
         return most_like(settings.arch)
-    own = next((name for name in op.gpus if GPUS[name].arch == settings.arch), None)
-    return own if own is None or own in EMULATED else most_like(settings.arch)
+    return next((name for name in op.gpus if GPUS[name].arch == settings.arch), None)
 
 
 def _emulated_gpus(op: OpSummary, settings: CheckSettings, real: str | None) -> list[str]:
@@ -29,8 +28,7 @@ def _emulated_gpus(op: OpSummary, settings: CheckSettings, real: str | None) -> 
     if not _runs_on(op, "cpu"):
         return []
     if op.gpus:
-        names = [name for name in op.gpus if name in EMULATED]
-        names = [name for name in names if name == settings.gpu or not settings.only_that_gpu]
+        names = [name for name in op.gpus if name == settings.gpu or not settings.only_that_gpu]
     else:
         names = [settings.gpu] if real is None or settings.only_that_gpu else []
     return list(dict.fromkeys([real, *names] if real else names))

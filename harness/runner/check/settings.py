@@ -40,4 +40,6 @@ class CheckSettings:
         plain: tuple[str, ...] = ("gpu", "examples", "seed", "time_budget", "timeout", "bundles")
         plain += ("memory_cap", "sanitize", "strict")
         resolved = {"only_that_gpu": "gpu" in options, **resolved}
+        if "gpu" in options:
+            options = {**options, "gpu": options["gpu"].lower()}
         return cls(**{name: options[name] for name in plain if name in options}, **resolved)

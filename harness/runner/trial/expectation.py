@@ -15,6 +15,7 @@ from kernelgauge.generate.float4 import FLOAT4
 from kernelgauge.judge.allowance import (
     allowance,
     as_numbers,
+    epsilon,
     noise_by_element,
     ulp,
     without_sure_digits,
@@ -64,7 +65,7 @@ def coarseness(dtype: torch.dtype, standard: torch.dtype) -> float:
     """How many times larger the rounding errors of `dtype` are. It is at least 1."""
     if not (dtype.is_floating_point and standard.is_floating_point) or FLOAT4 in (dtype, standard):
         return 1.0
-    return max(1.0, torch.finfo(dtype).eps / torch.finfo(standard).eps)
+    return max(1.0, epsilon(dtype) / epsilon(standard))
 
 
 class Expectation:

@@ -1,0 +1,52 @@
+"""Whole checks of ops that are for the MI300X."""
+
+from pathlib import Path
+
+import pytest
+from checking import kinds, load, search
+
+from kernelgauge.runner.changes.fingerprint import InDoubt
+from kernelgauge.runner.changes.rehearsal import rehearse
+from kernelgauge.runner.check.planning import parts_of
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import modules, targets
+from kernelgauge.runner.process.catalog import OpSummary
+
+pytestmark = pytest.mark.usefixtures("in_tmp")
+
+OPS = Path(__file__).parents[1] / "emulator/cases/amd_ops.py"
+BRIEFLY = {"gpu": "mi300x", "examples": 12, "probes": False, "goes_on": False}
+
+
+@pytest.mark.parametrize("name", ["triple", "quantise_e4m3", "quantise_e5m2", "product"])
+def test_broken_fails_and_fixed_passes(name, monkeypatch):
+    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 2)
+    assert kinds(search(load(f"{OPS}::{name}_broken"), **BRIEFLY)) == ["mismatch"]
+    assert search(load(f"{OPS}::{name}_fixed"), **BRIEFLY).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("machine", "engines"),
+    [
+        ({}, [("cpu", "mi300x")]),
+        ({"device": "cuda", "arch": "sm_90"}, [("cpu", "mi300x")]),
+        ({"device": "cuda", "arch": "gfx942"}, [("cpu", "mi300x"), ("cuda", "mi300x")]),
+    ],
+)
+def test_an_op_for_it_alone_is_checked_on_every_machine(machine, engines):
+    [ref] = targets.discover([f"{OPS}::triple_fixed"])
+    [part] = parts_of(OpSummary.of(ref, modules.load(ref)), CheckSettings(**machine))
+    assert sorted((job.settings.device, job.settings.gpu) for job in part.searches) == engines
+
+
+def test_no_change_is_ruled_out_by_modules_that_saw_another_makers_card():
+    op = load(f"{OPS}::triple_fixed")
+    assert next(rehearse(op, "cpu", "mi300x"))
+    with pytest.raises(InDoubt, match="another maker"):
+        next(rehearse(op, "cpu", "h100"))
+
+
+@pytest.mark.slow
+def test_pytest_imports_its_module_as_on_rocm(pytester):
+    result = pytester.runpytest_subprocess(OPS, "-k", "rocm_branch_broken", "--kg-examples", "2")
+    result.stdout.fnmatch_lines(["*mismatch*", "*1 failed*"])
