@@ -154,7 +154,9 @@ def test_the_finding_shrinks_and_replays(device):
     assert search(broken, device=device, **QUICK).fails_again
 
     script = to_script(broken, bundle)
-    for name, said in (("broken", "elements are wrong"), ("fixed", "It passes")):
-        Path("script.py").write_text(script.replace("'broken'", repr(name)))
-        done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
-        assert said in done.stdout + done.stderr
+    Path("broken.py").write_text(script)
+    Path("fixed.py").write_text(script.replace("'broken'", "'fixed'"))
+    both = "import runpy\nfor name in 'fixed.py', 'broken.py': runpy.run_path(name, {}, '__main__')"
+    done = subprocess.run([sys.executable, "-c", both], capture_output=True, text=True)
+    assert done.stdout.startswith("It passes")
+    assert "elements are wrong" in done.stderr
