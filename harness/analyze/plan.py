@@ -8,7 +8,8 @@ import torch
 
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.gpus import DEFAULT_GPU
-from kernelgauge.model.op import Op
+from kernelgauge.model.limits import LimitKind, SizeLimit
+from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
 from kernelgauge.model.options import holds
 
 T = TypeVar("T")
@@ -42,6 +43,12 @@ class DryRunPlan:
         """With one param changed, or None if the declaration rules that out."""
         params = {**self.params, param: value}
         return replace(self, params=params) if holds(self.op.where, params) else None
+
+    def limit(self, size: str, kind: LimitKind, holds_up_to: int | None, **rest: Any) -> SizeLimit:
+        """The limit of a size that was grown from this plan's params."""
+        others = {name: value for name, value in self.params.items() if name != size}
+        text, dtype = without_addresses(format_params(others)), dtype_name(self.dtype)
+        return SizeLimit(size, self.params[size], text, dtype, self.gpu, kind, holds_up_to, **rest)
 
     def guessing(self, attempt: Callable[["DryRunPlan"], T]) -> T:
         """Try made-up values until the wrapper accepts some."""

@@ -69,6 +69,11 @@ class Tracer:
         self._on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._held: dict[str, int] = {}  # by allocating op, less what was held as the pass began
 
+    @property
+    def problem(self) -> Exception | None:
+        """What the dry run itself could not do, whatever error the wrapper then made of it."""
+        return self._mode and self._mode.problem
+
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[Passes]:
         """A dry run with the inputs built. What stops it is a kernel's fault, or Unsupported."""

@@ -27,14 +27,20 @@ def check_workloads(
     for workload in op.workloads:
         for dtype in (dtype for dtype in workload.dtypes if dtype in dtypes):
             place = f"at the workload {format_params(workload.params)} in {dtype_name(dtype)}"
-            finding, reasons = _check(DryRunPlan(op, workload.params, dtype, gpu))
+            finding, reasons = check_plan(DryRunPlan(op, workload.params, dtype, gpu))
             if finding is not None:
                 findings.append(replace(finding, message=f"{finding.message} ({place})"))
             unchecked += [f"overflow and grid limits {place}: {reason}" for reason in reasons]
     return findings, unchecked
 
 
-def _check(plan: DryRunPlan) -> tuple[Finding | None, list[str]]:
+def picks_among(configs: int) -> range:
+    """The autotuners' picks that stand for so many configs."""
+    return range(0, configs, -(-configs // _MOST_CONFIGS) or 1)
+
+
+def check_plan(plan: DryRunPlan) -> tuple[Finding | None, list[str]]:
+    """What one dry run finds under those picks, and why any part of it is unchecked."""
     survey = Surveyor()
     reasons: list[str] = []
     configs = 1
@@ -51,7 +57,7 @@ def _check(plan: DryRunPlan) -> tuple[Finding | None, list[str]]:
     try:
         while pick < configs:
             Tracer(replace(plan, pick=pick), on_launch).trace()
-            pick += -(-configs // _MOST_CONFIGS)
+            pick += picks_among(configs).step
     except KernelFault as fault:
         finding = finding_of(fault)
     except bridge.COMPILE_ERRORS as error:

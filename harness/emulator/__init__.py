@@ -1,6 +1,6 @@
 """Runs Triton's IR on numpy arrays, with every memory access checked."""
 
-from kernelgauge.emulator.dry import survey
+from kernelgauge.emulator.dry import reach, survey
 from kernelgauge.emulator.kernel import Kernel
 from kernelgauge.emulator.launcher import launch
 from kernelgauge.emulator.ops.tensor_cores import TensorCores
@@ -12,6 +12,7 @@ from kernelgauge.emulator.records import (
     LaunchOptions,
     LaunchStats,
     Pointer,
+    Reach,
     Resolver,
     Survey,
     Touched,
@@ -27,11 +28,13 @@ __all__ = [
     "LaunchOptions",
     "LaunchStats",
     "Pointer",
+    "Reach",
     "Resolver",
     "Survey",
     "TensorCores",
     "Touched",
     "Traffic",
     "launch",
+    "reach",
     "survey",
 ]

@@ -24,7 +24,7 @@ EFFECTS: Final[dict[str, EffectBuilder]] = (
     atomics.EFFECTS | audits.EFFECTS | control.EFFECTS | intrinsics.EFFECTS | transfers.EFFECTS
 )
 _INT32_REACH: Final = 2**31
-_GRID_LIMITS: Final = (2**31 - 1, 65535, 65535)  # CUDA's, on every architecture
+GRID_LIMITS: Final = (2**31 - 1, 65535, 65535)  # CUDA's, on every architecture
 
 
 class Kernel:
@@ -78,7 +78,7 @@ class Kernel:
     def check_grid(self, grid: Sequence[int]) -> Grid:
         """The grid in three dimensions. Raises KernelFault if CUDA would refuse it."""
         x, y, z = (*map(operator.index, grid), 1, 1)[:3]
-        for axis, extent, limit in zip("xyz", (x, y, z), _GRID_LIMITS, strict=True):
+        for axis, extent, limit in zip("xyz", (x, y, z), GRID_LIMITS, strict=True):
             if not 0 <= extent <= limit and 0 not in (x, y, z):
                 message = (
                     f"{self.name} is launched on the grid {(x, y, z)}, but CUDA allows "

@@ -110,3 +110,19 @@ class Survey:
     exact: bool  # False if the figures were scaled up from a sample, or rest on a guess
     guessed: bool = False  # whether work that depends on data was guessed: they may be far off
     unchecked: tuple[str, ...] = ()  # why overflow could not be ruled out somewhere, as sentences
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How near a launch comes to its limits. A share of 1 is at the limit."""
+
+    int32_share: float = 0.0  # of the largest int32 behind an address, a mask or a branch
+    grid_share: float = 0.0  # of the grid's fullest axis
+    # The branches that all programs took alike, each with the way taken. Other arguments may lead
+    # such a launch through other code.
+    uniform_branches: frozenset[tuple[SourceLine | None, bool]] = frozenset()
+    unchecked: tuple[str, ...] = ()  # as in `Survey`
+
+    @property
+    def share(self) -> float:
+        return max(self.int32_share, self.grid_share)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -60,6 +61,7 @@ def op(
     contiguous_upstream: bool = False,
     must_launch: bool = False,
     dry_runs: Sequence[Mapping[str, Any]] = (),
+    headroom: float = 8,
 ) -> Callable[[Callable[..., Mapping[str, Any]]], Op]:
     """Declare an op. The decorated `builder(make, **params)` returns the inputs, by name.
 
@@ -103,6 +105,7 @@ def op(
                 contiguous_upstream=bool(contiguous_upstream),
                 must_launch=bool(must_launch),
                 dry_runs=tuple(_workload(one, space, precisions[:1]) for one in _several(dry_runs)),
+                headroom=headroom,
             )
             _validate(declared)
         except DeclarationError as error:
@@ -251,6 +254,10 @@ def _validate(op: Op) -> None:
         raise DeclarationError("`dtypes` is empty")
     if not isinstance(op.steps, int) or op.steps < 1:
         raise DeclarationError(f"`steps` must be a whole number from 1, not {op.steps!r}")
+    if type(op.headroom) not in (int, float) or not 1 <= op.headroom < math.inf:
+        raise DeclarationError(
+            f"`headroom` must be a factor from 1, which turns it off, not {op.headroom!r}"
+        )
     if both := set(op.mutates) & set(op.clobbers):
         raise DeclarationError(f"`{both.pop()}` is in both `mutates` and `clobbers`")
     if op.devices is not None and (not op.devices or set(op.devices) - {"cpu", "cuda"}):

@@ -65,6 +65,7 @@ class Op:
     contiguous_upstream: bool = False
     must_launch: bool = False
     dry_runs: tuple[Workload, ...] = ()  # sizes that are never measured
+    headroom: float = 8  # no overflow or grid limit while one size of a workload grows this much
 
     @property
     def default_gpu(self) -> str:

@@ -7,8 +7,17 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from kernelgauge.reports.render import words
+from kernelgauge.reports.render.limits import by_room, where_of
 from kernelgauge.reports.store.metrics import METRICS, plural
-from kernelgauge.reports.verdicts.outcome import RECENT, Onset, Outcome, Problem, Row, Verdict
+from kernelgauge.reports.verdicts.outcome import (
+    RECENT,
+    Limited,
+    Onset,
+    Outcome,
+    Problem,
+    Row,
+    Verdict,
+)
 from kernelgauge.reports.verdicts.shapes import SHORTEST_LEVEL
 
 T = TypeVar("T")
@@ -69,6 +78,8 @@ def items_of(outcome: Outcome) -> list[Item]:
         _of_findings(outcome, problems)
         for problems in grouped(outcome.problems, lambda one: (one.op, one.hardware, one.state))
     ]
+    shrunk = [limited for limited in by_room(outcome.limits) if limited.shrunk_from]
+    found += [_of_limits(outcome, own) for own in grouped(shrunk, lambda each: each.limit.op)]
     moved = [row for row in outcome.rows if _is_news(outcome, row)]
     for rows in grouped((row for row in moved if not row.shared), lambda row: row.series.op):
         found += [_of_rows(outcome, cause) for cause in _causes(rows)]
@@ -151,6 +162,23 @@ def _of_rows(outcome: Outcome, rows: list[Row]) -> Item:
     where = (where + more).removeprefix(", and ")
     return Item(
         label, lead.series.op, title, tuple(details), where, lead.onset, age, is_new, commands, rows
+    )
+
+
+def _of_limits(outcome: Outcome, shrunk: list[Limited]) -> Item:
+    lead, *others = shrunk
+    assert lead.shrunk_from is not None
+    return Item(
+        label="advisory",
+        op=lead.limit.op,
+        title=f"a size limit shrank: {lead.limit.message}",
+        details=(
+            f"before: {lead.shrunk_from.message}",
+            *(f"also: {other.limit.message}" for other in others[:_MOST_NAMED]),
+        ),
+        where=where_of(lead.limit),
+        onset=lead.onset,
+        age=_age(outcome, lead.onset),
     )
 
 

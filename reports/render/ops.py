@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kernelgauge.reports.render.items import Item, grouped
+from kernelgauge.reports.render.limits import by_room
 from kernelgauge.reports.store.metrics import ACCURACY, format_value, plural
 from kernelgauge.reports.store.schema import Source
 from kernelgauge.reports.store.series import TIME_METRICS
-from kernelgauge.reports.verdicts.outcome import Checked, Outcome, Row, Verdict
+from kernelgauge.reports.verdicts.outcome import Checked, Limited, Outcome, Row, Verdict
 from kernelgauge.reports.verdicts.speed import Speed
 
 # Worst first. An op has the first that applies.
@@ -42,6 +43,7 @@ class OpView:
     checks: list[Checked] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     speeds: list[Speed] = field(default_factory=list)
+    limits: list[Limited] = field(default_factory=list)  # the tightest first
     sources: list[Source] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
@@ -163,6 +165,8 @@ def views_of(outcome: Outcome, items: Sequence[Item], speeds: Sequence[Speed]) -
         view(item.op).items.append(item)
     for checked in outcome.checks:
         view(checked.check.op).checks.append(checked)
+    for limited in by_room(outcome.limits):
+        view(limited.limit.op).limits.append(limited)
     for row in outcome.rows:
         view(row.series.op).rows.append(row)
     for speed in speeds:

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-from kernelgauge.reports.render import charts, ops, words
+from kernelgauge.reports.render import charts, limits, ops, words
 from kernelgauge.reports.render.items import items_of
 from kernelgauge.reports.render.summary import summarise
 from kernelgauge.reports.store import metrics
@@ -93,6 +93,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(words=words, charts=charts, metrics=metrics, ops=ops)
+    environment.globals.update(words=words, charts=charts, metrics=metrics, ops=ops, limits=limits)
     environment.filters["code"] = code_span
     return environment

@@ -39,6 +39,13 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
             }
             for checked in outcome.checks
         ],
+        "limits": [
+            {
+                **asdict(limited.limit),
+                "shrunk_from": limited.shrunk_from and asdict(limited.shrunk_from),
+            }
+            for limited in outcome.limits
+        ],
         "unchecked": outcome.unchecked,
         "notes": outcome.notes,
         "skipped_files": [words.printable(sentence) for sentence in outcome.skipped],

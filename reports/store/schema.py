@@ -121,6 +121,31 @@ class CheckRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LimitRecord:
+    """How far one size of an op can grow before an int32 overflows or a grid is too large."""
+
+    op: str
+    size: str  # the param that grew
+    start: int = 1  # its declared value
+    others: str = ""  # the params that kept theirs, as text
+    dtype: str = ""
+    gpu: str = ""
+    kind: str  # "overflow" or "grid_limit"; with no fault, "memory", "refused" or "unknown"
+    holds_up_to: int | None = None
+    stops_at: int | None = None  # the least value that was seen to fail, or to be refused
+    source: str = ""  # the guilty line, as FILE:LINE
+    message: str = ""  # all of that, as a clause
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.op, self.size, self.start, self.others, self.dtype, self.gpu
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.kind in ("overflow", "grid_limit")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Source:
     """The text of one function that an op's check compiled, or that a finding names."""
 
@@ -148,6 +173,7 @@ class Run:
     costs: tuple[Cost, ...] = ()
     notes: tuple[Note, ...] = ()
     checks: tuple[CheckRecord, ...] = ()
+    limits: tuple[LimitRecord, ...] = ()
     sources: tuple[Source, ...] = ()
     targets: Mapping[str, str] = field(default_factory=dict)  # by op: its TARGET in a command
 

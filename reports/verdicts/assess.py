@@ -29,6 +29,7 @@ from kernelgauge.reports.store.series import Series, hardware_of, process_times,
 from kernelgauge.reports.verdicts import correctness, gate, pairs, trends
 from kernelgauge.reports.verdicts.acceptance import Acceptances, load_acceptances
 from kernelgauge.reports.verdicts.costs import judge_costs
+from kernelgauge.reports.verdicts.limits import judge_limits
 from kernelgauge.reports.verdicts.outcome import (
     RECENT,
     Checked,
@@ -106,6 +107,7 @@ def compare_runs(
         run_count=2,
         threshold=threshold,
         latest=(new,),
+        limits=tuple(judge_limits(nights, nights[1:])),
         base=base,
     )
 
@@ -169,6 +171,7 @@ def assess_folder(
         times=[night.run.time for night in history.nights],
         threshold=threshold,
         latest=tuple(run for runs in full.values() for run in runs),
+        limits=tuple(judge_limits(history.nights, current)),
         skipped=tuple(skipped),
     )
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from kernelgauge.exit_codes import ExitCode
-from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Run
+from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, LimitRecord, Run
 from kernelgauge.reports.store.series import Series
 
 # An improvement, an accepted regression or a missing series is reported for this many runs.
@@ -100,6 +100,13 @@ class Checked:
     margins: Sequence[float] = ()  # of its passes, oldest first
 
 
+@dataclass(frozen=True)
+class Limited:
+    limit: LimitRecord
+    shrunk_from: LimitRecord | None = None
+    onset: Onset | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     comparison: bool = False  # of two runs, as opposed to a history
@@ -111,6 +118,7 @@ class Outcome:
     rows: tuple[Row, ...] = ()  # worst first
     problems: tuple[Problem, ...] = ()
     checks: tuple[Checked, ...] = ()
+    limits: tuple[Limited, ...] = ()
     unchecked: tuple[str, ...] = ()  # these make the exit code 3
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()

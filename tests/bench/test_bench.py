@@ -99,6 +99,11 @@ def test_a_triton_op_gets_costs_and_host_time_but_never_an_emulated_time(run):
     assert notes(run, "triton") == []
 
 
+def test_size_limits_are_recorded_for_compare(run):
+    assert run.limits
+    assert {limit.op for limit in run.limits} <= {cost.op for cost in run.costs}
+
+
 def test_no_time_is_published_for_a_wrong_result(run):
     assert timed(run, "wrong") == set()
     ((level, message),) = notes(run, "wrong")

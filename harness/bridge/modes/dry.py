@@ -13,7 +13,7 @@ from kernelgauge import emulator
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.fake_cuda import placement
 from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
-from kernelgauge.bridge.launch_mode import CPU, META, LaunchMode
+from kernelgauge.bridge.launch_mode import CPU, META, STACK, LaunchMode
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning, label_of
@@ -48,6 +48,8 @@ class DryLaunch:
     def kernel(self) -> emulator.Kernel:
         """Lowered on demand, inside the dry run or after it."""
         call = KernelCall(self.function, self.grid, self.call_args, self.call_kwargs, warmup=True)
+        if STACK and isinstance(STACK[-1], DryRun) and STACK[-1].gpu is self.gpu:
+            return binding.bind(call, self.gpu)[1].kernel
         with activate(Stubbed(self.gpu, False, META, Tuning())):  # a kernel may ask for its target
             return binding.bind(call, self.gpu)[1].kernel
 

@@ -1,6 +1,7 @@
 """Torch ops in a dry run, where real tensors and meta tensors meet."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -35,18 +36,20 @@ class MixedTensors(DispatchMode):
         return self.dry_run.observer.op(op, args, kwargs, lambda: self._run(op, args, kwargs))
 
     def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        if op.is_view or (
-            all(map(self.dry_run.has_values, tensors)) and not _broadcasts_to_large(op, tensors)
-        ):
+        if op.is_view:
+            return op(*args, **kwargs)
+        tensors = _tensors_among([*args, *kwargs.values()])
+        if all(map(self.dry_run.has_values, tensors)) and not _broadcasts_to_large(op, tensors):
             return op(*args, **kwargs)
         if op is torch.ops.aten.index.Tensor and all(
             index is None or self.dry_run.has_values(index) for index in args[1]
         ):
             return op(_as_meta(args[0]), _without_masks(args[1]))
-        return self._on_meta(op, args, kwargs)
+        return self._on_meta(op, args, kwargs, all(tensor.is_meta for tensor in tensors))
 
-    def _on_meta(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _on_meta(
+        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_all_meta: bool
+    ) -> Any:
         originals: dict[int, torch.Tensor] = {}
 
         def convert(tensor: torch.Tensor) -> torch.Tensor:
@@ -56,13 +59,17 @@ class MixedTensors(DispatchMode):
 
         if kwargs.get("device") == CPU and op.overloadpacket.__name__.endswith("_like"):
             return op(*args, **kwargs)  # needs the shape alone
-        meta_args, meta_kwargs = tree_map_only(torch.Tensor, convert, (args, kwargs))
+        meta_args, meta_kwargs = args, kwargs
+        if not is_all_meta:
+            meta_args, meta_kwargs = tree_map_only(torch.Tensor, convert, (args, kwargs))
         try:
             result = op(*meta_args, **meta_kwargs)
         except (RuntimeError, NotImplementedError) as error:
             if isinstance(error, NotImplementedError) or not _VALUE_TAGS.isdisjoint(op.tags):
                 self.dry_run.fail(Unsupported(f"{op} needs values, which a dry run does not have"))
             raise
+        if is_all_meta:
+            return result
         for at, parameter in enumerate(op._schema.arguments):
             if parameter.alias_info is not None and parameter.alias_info.is_write:
                 for tensor in tree_leaves(
@@ -71,6 +78,17 @@ class MixedTensors(DispatchMode):
                     if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
                         self.dry_run.stale.add(tensor.untyped_storage())
         return tree_map_only(torch.Tensor, lambda out: originals.get(id(out), out), result)
+
+
+def _tensors_among(arguments: Iterable[Any]) -> list[torch.Tensor]:
+    """An operator's arguments nest only in lists. This is ten times faster than torch's pytree."""
+    tensors = []
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor):
+            tensors.append(argument)
+        elif isinstance(argument, list | tuple):
+            tensors += _tensors_among(argument)
+    return tensors
 
 
 def _as_meta(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,5 @@
 """Surveys a launch that is too large to run: only addresses, masks and control are computed."""
 
-from kernelgauge.emulator.dry.surveyor import survey
+from kernelgauge.emulator.dry.surveyor import reach, survey
 
-__all__ = ["survey"]
+__all__ = ["reach", "survey"]

@@ -75,6 +75,8 @@ class CountedAccess:
         for runs in access.footprint.groups:
             if self.is_certain and doubt is None and not machine.guessed:
                 self._require_inside(access, runs)
+            if machine.ends_only:
+                continue
             if self.op.name not in ("tt.store", "tt.atomic_store"):
                 machine.loads.add(access, runs, weights, doubt is None)
             if self.op.name in WRITES:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelgauge.emulator.control import CountedLoop, WhileLoop
 from kernelgauge.emulator.dry.machine import UNKNOWN, SurveyMachine, machine_of
-from kernelgauge.emulator.dry.sampling import strata
+from kernelgauge.emulator.dry.sampling import ends, strata
 from kernelgauge.emulator.flow import ACCESSES, steering
 from kernelgauge.emulator.machine import Frame, Waiting, execute
 from kernelgauge.emulator.numerics import FLOATS
@@ -88,6 +88,8 @@ class SampledLoop(CountedLoop):
             return self._run_unknown(frame)
         if step.min() <= 0:
             self.require_end(frame, trips)
+        if machine.ends_only and self.can_jump and trips.max() > 2:
+            return self._jump(frame, first, step, trips)
         out_of_time = machine.work > _STEP_BUDGET
         if trips.max() <= (self.samples if out_of_time else self.short):
             return self.run(frame, first, step, trips)
@@ -145,7 +147,7 @@ class SampledLoop(CountedLoop):
                 for start, second, loaded in zip(starts, seconds, self.loaded, strict=True)
             ]
 
-        indices, shares = strata(trips, self.samples)
+        indices, shares = ends(trips) if machine.ends_only else strata(trips, self.samples)
         for index, share in zip(indices[1:], shares[1:], strict=True):
             machine.weights[rows] = weights * share
             frame.assign(

@@ -20,7 +20,7 @@ from kernelgauge.emulator.ops.integers import DIVISIONS, FIRST_UNSIGNED_PREDICAT
 from kernelgauge.emulator.records import Grid
 from kernelgauge.emulator.steps import Step
 from kernelgauge.emulator.values import unmark, with_mark
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.ttir import Operation
 
 UNKNOWN: Final = 1
@@ -65,8 +65,12 @@ class SurveyMachine(Machine):
         weights: np.ndarray,
         *,
         follows_data: bool,
+        ends_only: bool = False,
     ) -> None:
-        """`follows_data` says that some address, mask or branch depends on a load."""
+        """`follows_data` says that some address, mask or branch depends on a load.
+
+        With `ends_only`, a loop runs its first and last trip, and no traffic is counted.
+        """
         super().__init__(kernel.name, grid, memory)
         self._flow = kernel.flow
         self.marking = True
@@ -82,6 +86,10 @@ class SurveyMachine(Machine):
         self.guessed = False  # whether control flow or a mask was guessed
         self.estimated = False
         self.unchecked: dict[str, None] = {}
+        self.ends_only = ends_only
+        # These two are kept only with `ends_only`. `Reach` says what they are.
+        self.largest_int32 = 0
+        self.uniform_branches: set[tuple[SourceLine | None, bool]] = set()
 
     def weights_of(self, frame: Frame) -> np.ndarray:
         return self.weights[self.ids.searchsorted(frame.ids)]
@@ -141,6 +149,8 @@ class SurveyMachine(Machine):
             self.wraps.setdefault(op, int(np.broadcast_to(wide, wrapped.shape)[wrapped][0]))
             code = WRAPPED + list(self.wraps).index(op)
             mark = np.where(wrapped, code, 0 if mark is None else mark)
+        elif self.ends_only:
+            self.largest_int32 = max(self.largest_int32, int(value.max()))
         return with_mark(value, mark)
 
     @property
@@ -191,6 +201,8 @@ class SurveyMachine(Machine):
             if failing if guess else holding:
                 self.give_up_on(op, "the way taken here depends on data")
             value = np.where(mark != 0, guess, value)
+        elif self.ends_only and value.size == 1:
+            self.uniform_branches.add((op.source, bool(value.item())))
         return super().partition(value, frame, op)
 
     def _accesses(self, ops: list[Operation]) -> int:

@@ -32,6 +32,11 @@ def strata(lengths: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def ends(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `strata`, with only the first and the last index."""
+    return np.array([0 * lengths, lengths - 1]), np.ones((2, len(lengths)))
+
+
 def sample_grid(grid: Grid, budget: int) -> tuple[np.ndarray, np.ndarray]:
     """About `budget` programs with all corners among them, ascending, and their weights."""
     counts = list(grid)

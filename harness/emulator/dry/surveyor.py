@@ -11,14 +11,14 @@ import numpy as np
 from kernelgauge.emulator.dry.accesses import CountedAccess
 from kernelgauge.emulator.dry.ledger import traffic
 from kernelgauge.emulator.dry.loops import BoundedWhile, SampledLoop
-from kernelgauge.emulator.dry.machine import SurveyMachine
+from kernelgauge.emulator.dry.machine import INT32_MAX, SurveyMachine
 from kernelgauge.emulator.dry.sampling import sample_grid
 from kernelgauge.emulator.flow import ACCESSES, steering
-from kernelgauge.emulator.kernel import EFFECTS, Kernel
+from kernelgauge.emulator.kernel import EFFECTS, GRID_LIMITS, Kernel
 from kernelgauge.emulator.machine import Effect, Frame, finish
 from kernelgauge.emulator.memory import Memory
 from kernelgauge.emulator.planner import EffectBuilder, Plan, Planner
-from kernelgauge.emulator.records import Argument, Pointer, Resolver, Survey
+from kernelgauge.emulator.records import Argument, Pointer, Reach, Resolver, Survey
 from kernelgauge.ttir import Operation
 
 _SAMPLE_ELEMENTS: Final = 1 << 18  # in the widest tensor of all sampled programs together
@@ -65,6 +65,40 @@ def _outline(kernel: Kernel) -> _Outline:
     return _OUTLINES[kernel]
 
 
+def _run(kernel: Kernel, machine: SurveyMachine, args: Sequence[Argument]) -> None:
+    plan = _outline(kernel).plan
+    with np.errstate(all="ignore"):
+        arguments = kernel.bind(args, machine.memory, shared=True)
+        finish(plan.body(Frame(machine, plan.slots.copy(), machine.ids), arguments))
+    machine.memory.release()
+
+
+def reach(
+    kernel: Kernel, grid: Sequence[int], args: Sequence[Argument], resolve: Resolver | None = None
+) -> Reach:
+    """A quick survey of the grid's corners and the ends of loops. It raises as `survey` does."""
+    grid = kernel.check_grid(grid)
+    if not math.prod(grid):
+        return Reach()
+    ids, weights = sample_grid(grid, _SAMPLE_LIMITS[0])
+    machine = SurveyMachine(
+        kernel,
+        grid,
+        Memory(resolve),
+        ids,
+        weights,
+        follows_data=_outline(kernel).follows_data,
+        ends_only=True,
+    )
+    _run(kernel, machine, args)
+    return Reach(
+        machine.largest_int32 / INT32_MAX,
+        max(extent / limit for extent, limit in zip(grid, GRID_LIMITS, strict=True)),
+        frozenset(machine.uniform_branches),
+        tuple(machine.unchecked),
+    )
+
+
 def survey(
     kernel: Kernel, grid: Sequence[int], args: Sequence[Argument], resolve: Resolver | None = None
 ) -> Survey:
@@ -81,10 +115,7 @@ def survey(
     least, most = _SAMPLE_LIMITS
     ids, weights = sample_grid(grid, min(max(_SAMPLE_ELEMENTS // outline.widest, least), most))
     machine = SurveyMachine(kernel, grid, memory, ids, weights, follows_data=outline.follows_data)
-    with np.errstate(all="ignore"):
-        arguments = kernel.bind(args, memory, shared=True)
-        finish(outline.plan.body(Frame(machine, outline.plan.slots.copy(), ids), arguments))
-    memory.release()
+    _run(kernel, machine, args)
     given = memory.regions[1 : 1 + sum(isinstance(arg, Pointer) for arg in args)]
     return Survey(
         programs,

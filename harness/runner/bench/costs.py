@@ -13,9 +13,10 @@ from kernelgauge.bridge.triton import child
 from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
-from kernelgauge.reports.store.schema import Cost
+from kernelgauge.reports.store.schema import Cost, LimitRecord
 from kernelgauge.runner.bench.findings import note_findings
 from kernelgauge.runner.bench.plan import INFO, UNCHECKED, Cell, Emit, Verified
+from kernelgauge.runner.trial.size_limits import size_limits
 from kernelgauge.timing.clock import thread_timer
 
 
@@ -69,6 +70,15 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
             if figure.metric == "host_growth" and figure.value > 1:
                 message = f"host work in the {figure.phase} pass is {figure.detail}"
                 emit(cell.note(INFO, message, "host_growth"))
+        _publish_limits(op, cell, emit)
+
+
+def _publish_limits(op: Op, cell: Cell, emit: Emit) -> None:
+    """They are recorded for `compare`. Whether one is too low is for `check` to say."""
+    workload = dataclasses.replace(op.workloads[cell.index], dtypes=(cell.dtype,))
+    alone = dataclasses.replace(op, workloads=(workload,), dtypes=(cell.dtype,))
+    for limit in size_limits(alone, None, cell.dtype, op.default_gpu).limits:
+        emit(LimitRecord(op=cell.ref.label, **limit.as_json()))
 
 
 def compile_for(op: Op, cell: Cell, arch: str, emit: Emit) -> None:

@@ -14,7 +14,7 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import TARGETS, targets_of
 from kernelgauge.model.op import OpRef
 from kernelgauge.model.status import Status
-from kernelgauge.reports.store.schema import KERNEL, Cost, Note, Run
+from kernelgauge.reports.store.schema import KERNEL, Cost, LimitRecord, Note, Run
 from kernelgauge.runner.bench.card import SHARED_CARD
 from kernelgauge.runner.bench.plan import (
     ERROR,
@@ -51,6 +51,7 @@ class _Bench:
         self.settings, self._on_progress = settings, on_progress
         self.notes: list[Note] = []
         self.costs: list[Cost] = []
+        self.limits: dict[tuple[object, ...], LimitRecord] = {}
         self.sampled: list[Sampled] = []
         self.card: Card | None = None
         self._verdicts: dict[Cell, Verified] = {}
@@ -132,6 +133,8 @@ class _Bench:
                 case Cost():
                     self.costs.append(message)
                     results[id(job)].append(message)
+                case LimitRecord():
+                    self.limits[message.key] = message
                 case Sampled():
                     self.sampled.append(message)
                     results[id(job)].append(message)
@@ -249,6 +252,7 @@ def bench_cells(
         empty_run(state.card, [cell.ref.file for cell in cells]),
         timings=tuple(sorted(timings, key=lambda one: order[one.op, one.workload, one.dtype])),
         costs=tuple(sorted(state.costs, key=lambda cost: (position(cost), cost.target))),
+        limits=tuple(sorted(state.limits.values(), key=lambda limit: limit.op)),
         notes=tuple(sorted(dict.fromkeys([*notes, *state.notes, *remarks]), key=position)),
     )
 

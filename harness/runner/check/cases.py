@@ -17,7 +17,7 @@ from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
-from kernelgauge.model.op import Op, OpRef
+from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.runner.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
 from kernelgauge.runner.check.settings import CheckSettings
 from kernelgauge.runner.check.sharing import Order, Sharing
@@ -31,6 +31,7 @@ from kernelgauge.runner.trial.ledger import Ledger
 from kernelgauge.runner.trial.lost_context import guarded_sample
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.size_limits import SizeLimits, size_limits
 from kernelgauge.runner.trial.triage import triage
 from kernelgauge.runner.trial.workload_values import WorkloadValues
 from kernelgauge.runner.trial.workloads import dry_run, workload_cases
@@ -231,6 +232,20 @@ class CaseRunner:
             trial = dry_run(self._op, case, self.platform.gpu)
             self.ledger.add_dry_run(trial)
             yield trial
+
+    def size_limits(self) -> SizeLimits:
+        """After `trials`, as for `dry_runs`. Beside a GPU, the emulator's search finds them."""
+        op, settings = self._op, self._settings
+        is_left_to_the_emulator = settings.is_paired and self.platform.is_hardware
+        if is_left_to_the_emulator or not (self.ledger.allows_dry_run and settings.workloads):
+            return SizeLimits()
+        if not (op.workloads or (settings.leads and settings.probes)):
+            return SizeLimits()
+        self._beat()
+        before = itertools.takewhile(lambda dtype: dtype != self._dtype, op.dtypes)
+        asked = settings.dtypes or tuple(map(dtype_name, op.dtypes))
+        earlier = [dtype for dtype in before if dtype_name(dtype) in asked]
+        return size_limits(op, self._ref, self._dtype, self.platform.gpu, earlier)
 
     def workloads(self) -> Iterator[WorkloadValues]:
         """After `trials`, which tell whether the kernel is emulated and the reference deep."""

@@ -21,6 +21,7 @@ from kernelgauge.runner.repro.bundle import Bundle, read_bundle, stem_of, strate
 from kernelgauge.runner.repro.bundle_header import SUFFIX
 from kernelgauge.runner.repro.codec import Decoder, Encoder, has_opaque, revive_params
 from kernelgauge.runner.trial.records import Trial
+from kernelgauge.runner.trial.size_limits import is_grown
 from kernelgauge.runner.trial.triage import Triage
 
 _NEWEST: Final = 8
@@ -81,7 +82,12 @@ def earlier_failures(
 
 
 def recipe_of(op: Op, trial: Trial) -> str:
-    """The trial's case as JSON, which a history keeps. Empty if a param is a tensor."""
+    """The trial's case as JSON, which a history keeps. Empty if a param is a tensor.
+
+    Nor has a grown workload any: every check finds the limits anew, whatever its seed.
+    """
+    if is_grown(op, trial):
+        return ""
     encode = Encoder()
     recipe = {
         "case": encode.case(op, trial.sample.case),

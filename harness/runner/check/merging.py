@@ -77,6 +77,7 @@ def merged(
         warnings=[*card.warnings, *emulated.warnings],
         outputs=_outputs(card, emulated),
         lines=emulated.lines,
+        limits=emulated.limits,
         branches=emulated.branches,
         call_lines=emulated.call_lines,
         lines_reached=emulated.lines_reached,

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
+from kernelgauge.model.limits import SizeLimit
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.reports.store import schema
 from kernelgauge.reports.store.errors import ReportError
@@ -61,6 +62,11 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
         )
         for part in result.parts
     ] or [replace(whole, unchecked=(result.skipped or shorten(result.import_error),))]
+
+
+def limit_record(op: str, limit: SizeLimit) -> schema.LimitRecord:
+    record = schema.LimitRecord(op=op, **limit.as_json())
+    return replace(record, source=shorten(record.source), message=shorten(record.message))
 
 
 def _sources(result: OpResult) -> Iterator[schema.Source]:
@@ -127,4 +133,6 @@ def with_checks(run: schema.Run, results: Sequence[OpResult]) -> schema.Run:
     wrong = {(check.op, check.dtype) for check in checks if check.status == Status.FAILED}
     timings = tuple(timing for timing in run.timings if (timing.op, timing.dtype) not in wrong)
     sources = tuple(source for result in results for source in _sources(result))
-    return replace(run, checks=tuple(checks), timings=timings, sources=sources)
+    found = (limit_record(result.label, limit) for result in results for limit in result.limits)
+    limits = tuple({limit.key: limit for limit in (*run.limits, *found)}.values())
+    return replace(run, checks=tuple(checks), timings=timings, sources=sources, limits=limits)

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.findings import SourceLine
+from kernelgauge.model.limits import SizeLimit
 from kernelgauge.model.status import Failure, SlicedWorkload, Status
 from kernelgauge.runner.check.branches import Branch, outermost, without_code
 
@@ -65,6 +66,7 @@ class DtypeResult:
     workloads_judged: int = 0  # those whose values were
     workloads_sliced: list[SlicedWorkload] = field(default_factory=list)  # among those
     workloads_left: list[tuple[str, str]] = field(default_factory=list)  # the others, and why
+    limits: list[SizeLimit] = field(default_factory=list)
     replayed: int = 0  # earlier failures, which ran before the search
     cleared: list[str] = field(default_factory=list)  # the recipes of open findings that now pass
     fails_again: bool = False  # in one of those
@@ -168,6 +170,10 @@ class OpResult:
         return list(dict.fromkeys(one for part in self.parts for one in part.workloads_left))
 
     @property
+    def limits(self) -> list[SizeLimit]:
+        return [limit for part in self.parts for limit in part.limits]
+
+    @property
     def guarantees(self) -> dict[str, bool]:
         """Whether each held wherever it was tried, declared or not."""
         tried = [part.guarantees for part in self.parts]
@@ -248,6 +254,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "workloads_not_judged": [
                 {"case": case, "reason": reason} for case, reason in result.workloads_left
             ],
+            "limits": [limit.as_json() for limit in result.limits],
             "margin": result.margin,
             "lines_never_reached": [str(line) for line in result.lines_never_reached],
             "branches_never_compiled": [

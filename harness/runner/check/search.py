@@ -106,6 +106,7 @@ class Search:
             self._probe,  # after all that counts, since a probe may spoil the op's own state
             self._look_beyond,
             self._dry_run,  # which leaves tensors with no data in the op's caches
+            self._find_limits,
             self._sanitize,
             self._find_stale,
             self._settle,
@@ -395,6 +396,15 @@ class Search:
         for trial in self._cases.dry_runs():
             self.result.workloads += not trial.unchecked
             if self._fails(trial, shrink=False):
+                return
+
+    def _find_limits(self) -> None:
+        if self._cases.budget.cut_short:
+            return
+        found = self._cases.size_limits()
+        self.result.limits = found.limits
+        for trial in found.trials:
+            if self._fails(trial, shrink=False, diagnose=False) and not self._goes_on:
                 return
 
     def _other_dtypes(self) -> list[torch.dtype]:

@@ -71,6 +71,8 @@ def search_for(
             for workload in runner.workloads() if settings.workloads else ():
                 yield from workload.trials()
             yield from runner.dry_runs()
+            if op.workloads and rule.kind in (None, Kind.OVERFLOW, Kind.GRID_LIMIT):
+                yield from runner.size_limits().trials
         for dtype in op.dtypes if rule.kind in (None, Kind.COMPILE) else ():
             for case in workload_cases(op, dtype):
                 if holds(rule.when, case.params):

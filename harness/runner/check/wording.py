@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.guarantees import CONSEQUENCES, SELDOM_HELD, Guarantee
+from kernelgauge.model.limits import FAULTY, LimitKind, tightest
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.runner.check.results import OpResult
 
@@ -152,6 +153,21 @@ def _cuts(result: OpResult) -> list[str]:
     return [f"a workload's values were judged with {cut}" for cut in dict.fromkeys(cuts)]
 
 
+def _limits(result: OpResult) -> list[str]:
+    """The tightest fault, and the size of which least is known. JSON has them all."""
+    faulty, unknown = tightest(result.limits, *FAULTY), tightest(result.limits, LimitKind.UNKNOWN)
+    if faulty and unknown and faulty.factor <= unknown.factor:
+        unknown = None
+    lines = []
+    for limit in filter(None, [faulty, unknown]):
+        given = ", ".join(filter(None, [limit.others, limit.dtype]))
+        lines.append(f"{limit.message} ({given})")
+    if result.limits and not lines:
+        refused = " or it is refused" if tightest(result.limits, LimitKind.REFUSED) else ""
+        lines.append(f"no overflow or grid limit as one size grows, until memory is full{refused}")
+    return lines
+
+
 def detail_lines(result: OpResult) -> list[str]:
     lines = [line for error in result.errors[:1] for line in shorten(error).splitlines()]
     alike: dict[object, list[Failure]] = {}
@@ -177,6 +193,7 @@ def detail_lines(result: OpResult) -> list[str]:
             "catches": _sharpness_lines(result),
             "keeps": _listed(name for name in result.promised if result.guarantees.get(name)),
             "lacks": _lacks(result),
+            "limit": _limits(result),
             "not run": [
                 *_code_not_run(result),
                 *(f"config {config}" for config in configs[:_MOST_LISTED]),

@@ -6,12 +6,15 @@ from dataclasses import replace
 import torch
 
 from kernelgauge import analyze
+from kernelgauge.analyze.limits.ladder import is_allowed
+from kernelgauge.analyze.limits.rung import trace_rung
 from kernelgauge.analyze.plan import DryRunPlan
 from kernelgauge.analyze.resources import fit_target
+from kernelgauge.analyze.workloads import check_plan
 from kernelgauge.bridge.triton.child import COMPILE_LIMIT_S
 from kernelgauge.model.case import Case, Sample
-from kernelgauge.model.findings import Finding
-from kernelgauge.model.op import Op, Workload
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.op import Op, Workload, format_params
 from kernelgauge.runner.process import isolation
 from kernelgauge.runner.trial.records import Trial
 
@@ -29,7 +32,26 @@ def workload_cases(op: Op, dtype: torch.dtype, *, dry: bool = True) -> Iterator[
                 yield Case(workload.params, own)
 
 
+def is_declared(op: Op, case: Case, *, dry: bool = True) -> bool:
+    """Whether the case is one of the workloads, as opposed to one that was grown from them."""
+    workloads = (*op.workloads, *(op.dry_runs if dry else ()))
+    params = format_params(case.params)
+    return any(
+        format_params(each.params) == params and case.dtype in each.dtypes for each in workloads
+    )
+
+
 def dry_run(op: Op, case: Case, gpu: str) -> Trial:
+    """A size that the op does not declare passes if the op refuses it."""
+    if not is_declared(op, case):
+        plan = DryRunPlan(op, case.params, case.dtype, gpu)
+        if not is_allowed(plan):
+            return trial_at(case, [])
+        rung = trace_rung(plan)
+        finding, unchecked = check_plan(plan) if rung.launches or not rung.refusal else (None, [])
+        if finding is not None and not (rung.refusal and finding.kind is Kind.COMPILE):
+            return trial_at(case, [finding])
+        return trial_at(case, [], None if rung.refusal else "; ".join(unchecked) or None)
     alone = replace(op, workloads=(Workload(case.params, (case.dtype,)),))
     findings, unchecked = analyze.check_workloads(alone, (case.dtype,), gpu=gpu)
     return trial_at(case, findings, "; ".join(unchecked) or None)
