@@ -23,6 +23,7 @@ def found(op):
 @pytest.mark.parametrize(
     ("name", "finding", "said"),
     [
+        ("slightly_wrong_and_needs_a_driver", ("mismatch", "emulated", False), "need not show"),
         ("slightly_wrong", ("mismatch", "emulated", False), "need not show such a fault"),
         ("harmless_overread", ("out_of_bounds", "emulated", False), "need not show such a fault"),
         ("wrong", ("mismatch", "emulated", False), "the GPU shows it too"),

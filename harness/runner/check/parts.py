@@ -107,13 +107,16 @@ class BothEngines(Searches):
         return self._after_review({})
 
     def _after_review(self, reviews: dict[Failure, Review]) -> list[CheckJob]:
-        self._reviews = reviews
-        if Review.RUNS_NATIVE_CODE in reviews.values():
-            return self._alone(_NATIVE_CODE)
-        for failure, review in reviews.items():
-            if review is Review.OVERRULES:
-                self._warnings.append(merging.disagreement(failure))
-        return self._alone("the emulator disagrees with the GPU") if self._warnings else []
+        """A failure that the GPU has not refuted stands, whatever became of the others."""
+        self._reviews, emulated = reviews, self.done[self._emulated]
+        overruled = [each for each, review in reviews.items() if review is Review.OVERRULES]
+        native = [each for each, review in reviews.items() if review is Review.RUNS_NATIVE_CODE]
+        standing = [each for each in emulated.failures if each not in (*overruled, *native)]
+        self._warnings = list(map(merging.disagreement, overruled))
+        self.done[self._emulated] = replace(emulated, failures=standing)
+        if not (overruled or native) or any(each.bundle for each in standing):
+            return []
+        return self._alone(_NATIVE_CODE if native else "the emulator disagrees with the GPU")
 
     def _alone(self, reason: str) -> list[CheckJob]:
         self._not_emulated, self.searches = reason, [self._card]

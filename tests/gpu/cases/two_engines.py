@@ -61,14 +61,20 @@ declare("wrong_on_the_gpu", lambda x: times(x, 2.5 if is_on_a_real_gpu(x) else 2
 declare("wrong_in_the_emulator", lambda x: times(x, 2.0 if is_on_a_real_gpu(x) else 2.5))
 
 
-def needs_a_driver(x, overread=0):
+def needs_a_driver(x, **options):
     if not is_on_a_real_gpu(x):
         raise OSError("libcuda.so.1 is missing")
-    return times(x, overread=overread)
+    return times(x, **options)
 
 
 declare("needs_a_driver", needs_a_driver)
 declare("needs_a_driver_and_overreads", partial(needs_a_driver, overread=1))
+declare(
+    "slightly_wrong_and_needs_a_driver",
+    lambda x: needs_a_driver(x, factor=3.0) if len(x) == 60 else times(x, 3.006),
+    lambda x: x * 3,
+    dtypes=["bfloat16"],
+)
 declare("native", lambda x: times(native_copy(x)))
 declare("native_and_overreads", lambda x: times(native_copy(x), overread=1))
 
