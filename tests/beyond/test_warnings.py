@@ -124,6 +124,22 @@ def test_only_plain_errors_on_infinities_and_nan_get_a_warning(
     assert [each.finding.subject for each in result.warnings] == ["nonfinite_inputs"] * is_warned
 
 
+@triton.jit
+def _relu(x_ptr, out_ptr, n):
+    at = tl.arange(0, 64)
+    tl.store(out_ptr + at, tl.maximum(tl.load(x_ptr + at, at < n), 0.0), at < n)
+
+
+def test_a_nan_that_a_kernel_swallows_gets_its_line(in_tmp):
+    def kernel(x):
+        out = x.new_empty(x.shape)
+        _relu[(1,)](x.contiguous(), out, len(x))
+        return out
+
+    [warning] = search(declare(kernel, torch.relu), examples=2).warnings
+    assert warning.finding.source.line == _relu.fn.__code__.co_firstlineno + 3
+
+
 def test_a_cast_of_nan_to_an_integer_is_nobodys_fault(in_tmp):
     def kernel(x):
         return (x.sin() * 50).nan_to_num(7).to(torch.int32)

@@ -53,7 +53,7 @@ def inherited() -> Cache:
 
 
 @dataclass(frozen=True)
-class _Outline:
+class _ArgumentOutline:
     """Stands for a tensor or another object, so that a cache does not keep that alive."""
 
     form: tuple[Any, ...]
@@ -63,10 +63,10 @@ def outline(value: Any) -> Any:
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        return _Outline((tuple(value.shape), value.stride(), value.storage_offset()))
+        return _ArgumentOutline((tuple(value.shape), value.stride(), value.storage_offset()))
     if isinstance(value, tuple):
-        return _Outline(tuple(map(outline, value)))
-    return _Outline((type(value).__name__ if hasattr(value, "shape") else repr(value),))
+        return _ArgumentOutline(tuple(map(outline, value)))
+    return _ArgumentOutline((type(value).__name__ if hasattr(value, "shape") else repr(value),))
 
 
 def outlines(autotuner: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,7 +130,7 @@ def lacking_from_key(autotuner: Any, kwargs: Mapping[str, Any], cached: Cached) 
     """The arguments that make this launch unlike the one that the config was chosen for."""
     ours, theirs = outlines(autotuner, kwargs), cached.arguments
     differing = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
-    scalars = [name for name in differing if not isinstance(theirs.get(name), _Outline)]
+    scalars = [name for name in differing if not isinstance(theirs.get(name), _ArgumentOutline)]
 
     def is_offered(changed: list[str]) -> bool:
         configs = pruned_for(autotuner, kwargs, {name: theirs.get(name) for name in changed})

@@ -16,18 +16,18 @@ _ELEMENT_BITS: Final = 40
 
 
 @dataclass(frozen=True)
-class _Lanes:
+class _LaneSet:
     """The active lanes of all programs, sorted by program and then by element."""
 
     keys: np.ndarray  # the program in the high bits, the element in the low ones
     positions: np.ndarray  # in the access's tensor, flattened
     cells: np.ndarray  # in the flattened result of `Runs.gather`
 
-    def __getitem__(self, chosen: np.ndarray) -> "_Lanes":
-        return _Lanes(self.keys[chosen], self.positions[chosen], self.cells[chosen])
+    def __getitem__(self, chosen: np.ndarray) -> "_LaneSet":
+        return _LaneSet(self.keys[chosen], self.positions[chosen], self.cells[chosen])
 
     @cached_property
-    def distinct(self) -> "_Lanes":
+    def distinct(self) -> "_LaneSet":
         """Only the first of a program's lanes that share an element."""
         is_first = np.append(True, self.keys[1:] != self.keys[:-1])
         return self if is_first.all() else self[is_first]
@@ -63,7 +63,7 @@ class Execution:
         )
 
     @cached_property
-    def lanes(self) -> _Lanes:
+    def lanes(self) -> _LaneSet:
         footprint, runs, shape = self.footprint, self.runs, self.op.operands[0].type.shape
         rows = np.arange(len(runs.starts)) if runs.rows is None else runs.rows
         axes = [axis[:, None] for axis in np.unravel_index(rows, footprint.shape)]
@@ -79,7 +79,7 @@ class Execution:
         keys = ((programs.astype(np.int64) << _ELEMENT_BITS) + runs.elements()).ravel()
         order = keys.argsort(kind="stable")
         cells = order % positions.size
-        return _Lanes(keys[order], positions.ravel()[cells], cells)
+        return _LaneSet(keys[order], positions.ravel()[cells], cells)
 
     @property
     def fills_its_tensor(self) -> bool:
@@ -100,10 +100,10 @@ class Meetings:
     programs: np.ndarray
     first: np.ndarray  # the positions in the earlier access's tensor, flattened
     second: np.ndarray
-    cells: np.ndarray  # see `_Lanes`; of the later execution
+    cells: np.ndarray  # see `_LaneSet`; of the later execution
 
 
-def _lanes_against(ours: Execution, theirs: Execution) -> _Lanes:
+def _lanes_against(ours: Execution, theirs: Execution) -> _LaneSet:
     """Beside a masked store, a load's repeated lanes are as a rule padding that was clamped."""
     if use_of(ours.op) is Use.READ and ours.lanes.distinct is not ours.lanes:
         return ours.lanes if theirs.fills_its_tensor else ours.lanes.distinct

@@ -24,7 +24,7 @@ _OPPOSITES: Final[dict[type, ast.cmpop]] = {
 
 
 @dataclass(frozen=True, order=True)
-class Branch:
+class ConstexprBranch:
     file: str
     first: int
     last: int
@@ -34,12 +34,12 @@ class Branch:
     def __str__(self) -> str:
         return f"{self.first}-{self.last}" if self.last > self.first else str(self.first)
 
-    def holds(self, other: "Branch") -> bool:
+    def holds(self, other: "ConstexprBranch") -> bool:
         is_inside = self.first <= other.first and other.last <= self.last
         return self.file == other.file and is_inside and str(self) != str(other)
 
 
-def outermost(branches: Collection[Branch]) -> list[Branch]:
+def outermost(branches: Collection[ConstexprBranch]) -> list[ConstexprBranch]:
     return sorted(each for each in branches if not any(outer.holds(each) for outer in branches))
 
 
@@ -59,7 +59,9 @@ def _span(nodes: list[Any]) -> range:
     return range(nodes[0].lineno, (nodes[-1].end_lineno or 0) + 1)
 
 
-def _sides(file: str, node: ast.If | ast.IfExp) -> Iterator[tuple[bool, list[Any], Branch]]:
+def _sides(
+    file: str, node: ast.If | ast.IfExp
+) -> Iterator[tuple[bool, list[Any], ConstexprBranch]]:
     """The value of the condition, the code and the branch, for each side that has any code."""
     for value, side in ((True, node.body), (False, node.orelse)):
         if nodes := side if isinstance(side, list) else [side]:
@@ -67,7 +69,7 @@ def _sides(file: str, node: ast.If | ast.IfExp) -> Iterator[tuple[bool, list[Any
             inner = (each for outer in nodes for each in ast.walk(outer))
             lines = tuple(each.lineno for each in inner if _makes_code(each))
             span = _span(nodes)
-            yield value, nodes, Branch(file, span[0], span[-1], ast.unparse(test), lines)
+            yield value, nodes, ConstexprBranch(file, span[0], span[-1], ast.unparse(test), lines)
 
 
 def _negated(test: ast.expr) -> ast.expr:
@@ -78,7 +80,7 @@ def _negated(test: ast.expr) -> ast.expr:
     return ast.UnaryOp(ast.Not(), test)
 
 
-def without_code(compiled: Collection[SourceLine]) -> set[Branch]:
+def without_code(compiled: Collection[SourceLine]) -> set[ConstexprBranch]:
     """Those of which the IR has no line, in the functions that have some `compiled` lines."""
     found = set()
     for file in {line.file for line in compiled}:
@@ -100,7 +102,7 @@ def without_code(compiled: Collection[SourceLine]) -> set[Branch]:
 
 def by_constants(
     kernel: str, lines: Iterable[SourceLine], constants: Mapping[str, Any]
-) -> Iterator[tuple[Branch, bool]]:
+) -> Iterator[tuple[ConstexprBranch, bool]]:
     """Each branch that a kernel's own constexpr arguments decide, and whether they select it.
 
     This also finds those that leave no line of their own in the IR, as in `x if FLAG else y`.
@@ -117,7 +119,7 @@ def by_constants(
 
 def _decided(
     file: str, nodes: Iterable[ast.AST], constants: dict[str, Any]
-) -> Iterator[tuple[Branch, bool]]:
+) -> Iterator[tuple[ConstexprBranch, bool]]:
     for node in nodes:
         if not isinstance(node, ast.If | ast.IfExp) or (value := _value(node, constants)) is None:
             yield from _decided(file, ast.iter_child_nodes(node), constants)

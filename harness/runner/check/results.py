@@ -9,7 +9,7 @@ from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.limits import SizeLimit
 from kernelgauge.model.status import Failure, SlicedWorkload, Status
-from kernelgauge.runner.check.branches import Branch, outermost, without_code
+from kernelgauge.runner.check.branches import ConstexprBranch, outermost, without_code
 
 JSON_VERSION: Final = 1
 
@@ -57,7 +57,9 @@ class DtypeResult:
     lines: set[SourceLine] = field(default_factory=set)
     call_lines: set[SourceLine] = field(default_factory=set)  # compiled too, and inlined away
     lines_reached: set[SourceLine] = field(default_factory=set)
-    branches: dict[Branch, bool] = field(default_factory=dict)  # whether a launch selected each
+    branches: dict[ConstexprBranch, bool] = field(
+        default_factory=dict
+    )  # whether a launch selected each
     configs: set[str] = field(default_factory=set)
     configs_reached: set[str] = field(default_factory=set)
     guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held
@@ -180,12 +182,12 @@ class OpResult:
         return {name: all(one.get(name, True) for one in tried) for name in _once(tried)}
 
     @property
-    def _without_code(self) -> set[Branch]:
+    def _without_code(self) -> set[ConstexprBranch]:
         compiled = {line for part in self.parts for line in (*part.lines, *part.call_lines)}
         return without_code(compiled)
 
     @property
-    def branches_never_compiled(self) -> list[Branch]:
+    def branches_never_compiled(self) -> list[ConstexprBranch]:
         decided = {branch for part in self.parts for branch in part.branches}
         selected = {each for part in self.parts for each, was in part.branches.items() if was}
         return outermost((decided | self._without_code) - selected)

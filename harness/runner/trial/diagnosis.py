@@ -62,6 +62,9 @@ class Diagnosis:
         wrong = seen.wrong
         if not seen.actual[wrong].isfinite().all():
             return self.of_non_finite(seen)
+        if not seen.expected[wrong].isfinite().all():  # The kernel has lost a NaN or an infinity.
+            source, writer = self._writer(wrong)
+            return replace(seen, diagnosis=writer, source=source)
         actual = rms(distance(seen.actual, seen.expected)[wrong])
         if rms(distance(self._exact, seen.expected)[wrong]) > (1 - _EXPLAINS) * actual:
             source, writer = self._writer(wrong)
