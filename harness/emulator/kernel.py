@@ -18,19 +18,22 @@ from kernelgauge.emulator.threads.pairs import Pairs
 from kernelgauge.emulator.values import Address
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
+from kernelgauge.model.gpus import CUDA_GRID, GridLimits
 from kernelgauge.ttir import Module, Type
 
 EFFECTS: Final[dict[str, EffectBuilder]] = (
     atomics.EFFECTS | audits.EFFECTS | control.EFFECTS | intrinsics.EFFECTS | transfers.EFFECTS
 )
 _INT32_REACH: Final = 2**31
-GRID_LIMITS: Final = (2**31 - 1, 65535, 65535)  # CUDA's, on every architecture
 
 
 class Kernel:
-    def __init__(self, module: Module, cores: TensorCores | None = None) -> None:
+    def __init__(
+        self, module: Module, cores: TensorCores | None = None, grid_limits: GridLimits = CUDA_GRID
+    ) -> None:
         """With no `cores`, matrix products are summed as well as their type allows."""
         self.flow = flow = Flow(module)
+        self.grid_limits = grid_limits
         self.dots = [op for op in flow.operations if op.name == "tt.dot"]
         modelled = [op for op in self.dots if cores and cores.computes(op)]
         for op in modelled:
@@ -76,13 +79,14 @@ class Kernel:
         return self._plans[small]
 
     def check_grid(self, grid: Sequence[int]) -> Grid:
-        """The grid in three dimensions. Raises KernelFault if CUDA would refuse it."""
+        """The grid in three dimensions. Raises KernelFault if the card would refuse it."""
+        limits = self.grid_limits
         x, y, z = (*map(operator.index, grid), 1, 1)[:3]
-        for axis, extent, limit in zip("xyz", (x, y, z), GRID_LIMITS, strict=True):
+        for axis, extent, limit in zip("xyz", (x, y, z), limits.programs, strict=True):
             if not 0 <= extent <= limit and 0 not in (x, y, z):
                 message = (
-                    f"{self.name} is launched on the grid {(x, y, z)}, but CUDA allows "
-                    f"from 0 to {limit:,} programs along {axis}"
+                    f"{self.name} is launched on the grid {(x, y, z)}, but {limits.platform} "
+                    f"allows from 0 to {limit:,} programs along {axis}"
                 )
                 raise KernelFault(Kind.GRID_LIMIT, message, self.flow.entry.source)
         return x, y, z

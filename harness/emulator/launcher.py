@@ -21,8 +21,6 @@ from kernelgauge.model.findings import Kind
 BATCH_ELEMENTS: Final = 1 << 17
 # With a longer buffer than a tile's rows, numpy copies broadcast operands into it to join rows.
 _BUFFER_ELEMENTS: Final = 1024
-# The programs that the largest GPU holds at once. The rest of a grid waits for one to end.
-_MOST_RESIDENT: Final = gpus.PROGRAMS_PER_MULTIPROCESSOR * max(gpus.MULTIPROCESSOR_COUNTS)
 
 Start = Callable[[np.ndarray], Waiting]
 
@@ -85,13 +83,19 @@ def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> No
         finish(start(np.arange(first, min(first + size, programs))))
 
 
+def _most_resident(options: LaunchOptions) -> int:
+    """The programs that the card, or a larger one, holds at once. The rest of a grid waits."""
+    multiprocessors = max(options.multiprocessors, *gpus.MULTIPROCESSOR_COUNTS)
+    return gpus.PROGRAMS_PER_MULTIPROCESSOR * multiprocessors
+
+
 def _take_turns(machine: Machine, start: Start, programs: int) -> None:
     """Each program runs until it ends or waits. More are started while any of them wait."""
     ordering = machine.ordering = Ordering()
     waiting: list[tuple[Waiting, VectorClock]] = []
-    started = 0
+    started, resident = 0, _most_resident(machine.options)
     while waiting or started < programs:
-        newcomers = min(max(1, len(waiting)), programs - started, _MOST_RESIDENT - len(waiting))
+        newcomers = min(max(1, len(waiting)), programs - started, resident - len(waiting))
         places = range(started, started + newcomers)
         turns = [(start(np.array([place])), ordering.start(place)) for place in places]
         # Programs start in order, so one that waits is most likely waiting for a later one.

@@ -28,7 +28,8 @@ def edges(size: Size) -> list[int]:
     primes = [
         n * size.multiple_of for n in _PRIMES if size.low <= n * size.multiple_of <= size.high
     ]
-    return sorted({*around(size, [size.low, size.high, *powers, *MULTIPROCESSOR_COUNTS]), *primes})
+    marks = [size.low, size.high, *powers, *MULTIPROCESSOR_COUNTS, *size.multiprocessors]
+    return sorted({*around(size, marks), *primes})
 
 
 def draw_size(size: Size, rng: random.Random) -> int:

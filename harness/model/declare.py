@@ -6,7 +6,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
@@ -73,7 +73,11 @@ def op(
         file = Path(namespace.get("__file__", "<interactive>")).absolute()
         label = str(name or getattr(builder, "__name__", "op"))
         try:
-            space = {key: _param(key, spec) for key, spec in _dict("params", params).items()}
+            cards = _gpus(gpus)
+            space = {
+                key: _aimed_at(cards, _param(key, spec))
+                for key, spec in _dict("params", params).items()
+            }
             precisions = tuple(dict.fromkeys(map(parse_dtype, _several(dtypes))))
             promises = _several(guarantees)
             declared = Op(
@@ -101,7 +105,7 @@ def op(
                 devices=None if devices is None else _all_of("devices", devices, str),
                 guarantees=tuple(dict.fromkeys(map(guarantee_of, promises))),
                 batches=tuple(one for one in promises if isinstance(one, BatchInvariant)),
-                gpus=_gpus(gpus),
+                gpus=cards,
                 contiguous_upstream=bool(contiguous_upstream),
                 must_launch=bool(must_launch),
                 dry_runs=tuple(_workload(one, space, precisions[:1]) for one in _several(dry_runs)),
@@ -160,6 +164,13 @@ def _all_of(argument: str, value: Any, kind: type) -> tuple[Any, ...]:
         wanted = "names" if kind is str else f"kg.{argument}(...)"
         raise DeclarationError(f"`{argument}` must be a list of {wanted}, not {value!r}")
     return items
+
+
+def _aimed_at(cards: Sequence[str], spec: Any) -> Any:
+    """A size is also tried around the SM count of each card that the op is for."""
+    if not isinstance(spec, Size):
+        return spec
+    return replace(spec, multiprocessors=tuple(GPUS[name].multiprocessors for name in cards))
 
 
 def _gpus(given: Any) -> tuple[str, ...]:

@@ -9,6 +9,15 @@ DEFAULT_GPU = "h100"
 
 
 @dataclass(frozen=True)
+class GridLimits:
+    platform: str
+    programs: tuple[int, int, int]  # along each axis
+
+
+CUDA_GRID = GridLimits("CUDA", (2**31 - 1, 65535, 65535))  # on every architecture
+
+
+@dataclass(frozen=True)
 class Gpu:
     name: str
     major: int
@@ -43,6 +52,12 @@ class Gpu:
     def has_tma(self) -> bool:
         """Without TMA, Triton lowers tensor descriptors to pointers."""
         return not self.is_amd and self.major >= 9
+
+    def grid_limits(self, warps: int) -> GridLimits:
+        """For programs of that many warps. HIP counts the threads along an axis in 32 bits."""
+        if not self.is_amd:
+            return CUDA_GRID
+        return GridLimits("HIP", ((2**32 - 1) // (warps * self.warp_size), 65536, 65536))
 
 
 GPUS = {
@@ -133,7 +148,10 @@ GPUS = {
 }
 
 MULTIPROCESSOR_COUNTS = tuple(GPUS[key].multiprocessors for key in ("a100", "h100", "b200"))
-"""Those that every search aims at. A change here changes the cases of every seed."""
+"""Those that every search aims at, beside those of the op's `gpus`.
+
+A change here changes the cases of every seed.
+"""
 
 TARGETS: dict[str, str] = {}
 """The architectures that `bench` can compile for, each with the first GPU that has it."""

@@ -28,6 +28,7 @@ class Size:
     low: int  # already a multiple
     high: int
     multiple_of: int
+    multiprocessors: tuple[int, ...] = ()  # the SM counts of the op's `gpus`
 
     def __contains__(self, value: object) -> bool:
         return type(value) is int and value in range(self.low, self.high + 1, self.multiple_of)

@@ -3,8 +3,15 @@
 from pathlib import Path
 
 import pytest
-from checking import kinds, load, search
+from checking import declare, kinds, load, search
 
+import kernelgauge as kg
+from kernelgauge.generate.sizes import edges
+from kernelgauge.model.op import OpRef
+from kernelgauge.reports.store.schema import Cost
+from kernelgauge.runner.bench.costs import count_costs
+from kernelgauge.runner.bench.plan import BenchSettings
+from kernelgauge.runner.bench.planning import plan_op
 from kernelgauge.runner.changes.fingerprint import InDoubt
 from kernelgauge.runner.changes.rehearsal import rehearse
 from kernelgauge.runner.check.planning import parts_of
@@ -15,7 +22,7 @@ from kernelgauge.runner.process.catalog import OpSummary
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
 OPS = Path(__file__).parents[1] / "emulator/cases/amd_ops.py"
-BRIEFLY = {"gpu": "mi300x", "examples": 12, "probes": False, "goes_on": False}
+BRIEFLY = {"gpu": "mi300x", "examples": 12, "probes": False, "workloads": False, "goes_on": False}
 
 
 @pytest.mark.parametrize("name", ["triple", "quantise_e4m3", "quantise_e5m2", "product"])
@@ -37,6 +44,30 @@ def test_an_op_for_it_alone_is_checked_on_every_machine(machine, engines):
     [ref] = targets.discover([f"{OPS}::triple_fixed"])
     [part] = parts_of(OpSummary.of(ref, modules.load(ref)), CheckSettings(**machine))
     assert sorted((job.settings.device, job.settings.gpu) for job in part.searches) == engines
+
+
+def test_only_an_op_that_names_it_is_aimed_at_its_compute_units():
+    params = {"n": kg.size(1, 1000)}
+    named, plain = (declare(abs, abs, params=params, gpus=gpus) for gpus in (["mi300x"], None))
+    assert set(edges(named.params["n"])) - set(edges(plain.params["n"])) == {303, 304, 305}
+
+
+def test_bench_measures_for_the_card_that_is_asked_for():
+    def planned(gpus, asked):
+        op = declare(abs, abs, gpus=gpus, workloads=[{"n": 8}], dtypes=["float32"])
+        cells, note = plan_op(OpRef("op", "ops.py"), op, BenchSettings(gpu=asked))
+        return [cell.gpus for cell in cells] or note.message
+
+    assert planned(None, "mi300x") == planned(["mi300x"], "") == [("mi300x",)]
+    assert planned(["h100"], "mi300x") == "skipped: it is for h100 only"
+
+
+def test_bench_does_not_hold_it_to_an_h100():
+    op = load(f"{OPS}::triple_fixed")
+    [cell], _ = plan_op(OpRef(op.name, str(OPS)), op, BenchSettings(sweeps=False))
+    messages = []
+    count_costs(op, cell, messages.append)
+    assert messages and all(isinstance(message, Cost) for message in messages)
 
 
 def test_no_change_is_ruled_out_by_modules_that_saw_another_makers_card():

@@ -1,5 +1,6 @@
 """What host code and a launch meet as on an MI300X, and how that differs from an H100."""
 
+import contextlib
 import math
 
 import pytest
@@ -32,10 +33,10 @@ def _same(x):
     return x
 
 
-def apply(function, x, gpu="mi300x", dtype=None, grid=(1,), **options):
+def apply(function, x, gpu="mi300x", dtype=None, **options):
     out = torch.zeros(len(x), dtype=dtype or x.dtype)
     with kg.emulate(gpu):
-        _apply[grid](x, out, function, len(x), **options)
+        _apply[(1,)](x, out, function, len(x), **options)
     return out
 
 
@@ -74,6 +75,18 @@ def test_a_program_has_at_most_16_wavefronts():
     apply(_same, torch.ones(4), num_warps=16)
     with pytest.raises(OutOfResources, match="threads"):
         apply(_same, torch.ones(4), num_warps=32)
+
+
+@pytest.mark.parametrize(
+    ("grid", "warps", "fits"),
+    [((2**24 - 1,), 4, True), ((2**24,), 4, False), ((2**24,), 2, True), ((1, 65537), 4, False)],
+)
+def test_a_grid_is_limited_by_its_threads(grid, warps, fits):
+    x = torch.ones(4)
+    with bridge.dry_run("mi300x") as dry:
+        _apply[grid](x, x, _same, 4, num_warps=warps)
+    with contextlib.nullcontext() if fits else pytest.raises(KernelFault, match="HIP allows"):
+        dry.launches[0].kernel.check_grid(grid)
 
 
 @triton.jit

@@ -104,7 +104,7 @@ def test_polling():
 
 
 def test_waiting_for_more_programs_than_a_gpu_holds_is_a_hang(monkeypatch):
-    monkeypatch.setattr(launcher, "_MOST_RESIDENT", 8)
+    monkeypatch.setattr(launcher, "_most_resident", lambda options: 8)
     assert kind_of_fault(_chain, (20,), zeros(20), zeros(20), HOW="atomic") == "hang"
 
 

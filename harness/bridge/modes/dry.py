@@ -155,7 +155,7 @@ class DryRun(LaunchMode):
     def _describe(self, call: KernelCall) -> DryLaunch:
         name, choice = call.function.__name__, self.tuner.choice
         candidates = choice.candidates if choice else ()
-        if len(candidates) > 1 and not self.gpu.amd_arch:
+        if len(candidates) > 1:
             binding.bind(call, self.gpu)  # a config that fails a static assertion is passed over
         real: dict[int, torch.UntypedStorage] = {}
         buffers: dict[torch.UntypedStorage, emulator.Buffer] = {}

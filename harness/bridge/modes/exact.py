@@ -16,6 +16,7 @@ from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.emulator import exact
 from kernelgauge.model.findings import Kind
+from kernelgauge.model.gpus import GridLimits
 from kernelgauge.model.rounding import RoundingSite
 
 _WIDENED_KERNELS: Final = 512
@@ -36,10 +37,12 @@ class ExactRunHooks:
 
 
 @lru_cache(_WIDENED_KERNELS)
-def _widened(text: str, with_sites: bool) -> tuple[emulator.Kernel, frozenset[RoundingSite]]:
+def _widened(
+    text: str, with_sites: bool, limits: GridLimits
+) -> tuple[emulator.Kernel, frozenset[RoundingSite]]:
     module = binding.module_of(text)
     sites = exact.widen_module(module, with_sites=with_sites)
-    return emulator.Kernel(module), sites
+    return emulator.Kernel(module, grid_limits=limits), sites
 
 
 class ExactSession(EmulatedSession):
@@ -77,7 +80,8 @@ class ExactSession(EmulatedSession):
         if hooks.writes is not None:
             hooks.writes.append((launch, writes := []))
         with binding.emulator_errors_as_unsupported(), exact.running_with(hooks.casts):
-            kernel, sites = _widened(specialization.lowered.text, rounder is not None)
+            text, limits = specialization.lowered.text, specialization.grid_limits
+            kernel, sites = _widened(text, rounder is not None, limits)
             resolve = memory.AddressResolver(self._buffer)
             options = emulator.LaunchOptions(
                 audits=False,

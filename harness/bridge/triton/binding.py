@@ -20,7 +20,7 @@ from kernelgauge import emulator, ttir
 from kernelgauge.bridge.triton.frontend import Lowered
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
 from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.gpus import THREADS_PER_BLOCK, Gpu
+from kernelgauge.model.gpus import CUDA_GRID, THREADS_PER_BLOCK, Gpu, GridLimits
 
 # A check meets a few hundred specialisations of an op; a prepared kernel takes up to a megabyte.
 _PREPARED_KERNELS = 512
@@ -49,6 +49,7 @@ class Specialization:
     name: str  # as a profiler would show it
     arguments: tuple[Any, Any]  # the signature and the constants of Triton's ASTSource
     fits: set[Gpu]  # the cards that all its variants are known to fit
+    grid_limits: GridLimits
 
     @property
     def kernel(self) -> emulator.Kernel:
@@ -57,9 +58,9 @@ class Specialization:
     def kernel_on(self, cores: emulator.TensorCores | None) -> emulator.Kernel:
         """Most kernels have no product that `cores` would take over, and are prepared once."""
         with emulator_errors_as_unsupported():
-            plain = _prepare(self.lowered.text, None)
+            plain = _prepare(self.lowered.text, None, self.grid_limits)
             differs = cores is not None and any(map(cores.computes, plain.dots))
-            return _prepare(self.lowered.text, cores) if differs else plain
+            return _prepare(self.lowered.text, cores, self.grid_limits) if differs else plain
 
 
 @dataclass(frozen=True)
@@ -87,13 +88,14 @@ def emulator_errors_as_unsupported() -> Iterator[None]:
 
 
 @lru_cache(_PREPARED_KERNELS)
-def _prepare(text: str, cores: emulator.TensorCores | None) -> emulator.Kernel:
-    return emulator.Kernel(module_of(text) if cores else ttir.parse(text), cores)
+def _prepare(text: str, cores: emulator.TensorCores | None, limits: GridLimits) -> emulator.Kernel:
+    is_original = cores is None and limits == CUDA_GRID
+    return emulator.Kernel(ttir.parse(text) if is_original else module_of(text), cores, limits)
 
 
 def module_of(text: str) -> ttir.Module:
     """A copy for the caller to rewrite."""
-    return _prepare(text, None).flow.module.copy()
+    return _prepare(text, None, CUDA_GRID).flow.module.copy()
 
 
 def target_of(gpu: Gpu) -> GPUTarget:
@@ -172,7 +174,8 @@ def _specialize(
     function._call_hook(knobs.runtime.jit_post_compile_hook, *event, [attributes], call.warmup)
     name = function.repr(source).rpartition(".")[2]
     types = tuple(signature.values())
-    return Specialization(lowered, types, options, name, (signature, constants), fits)
+    limits = gpu.grid_limits(options.num_warps)
+    return Specialization(lowered, types, options, name, (signature, constants), fits, limits)
 
 
 def specializations() -> Iterator[tuple[Any, Specialization]]:

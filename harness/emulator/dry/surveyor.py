@@ -14,7 +14,7 @@ from kernelgauge.emulator.dry.loops import BoundedWhile, SampledLoop
 from kernelgauge.emulator.dry.machine import INT32_MAX, SurveyMachine
 from kernelgauge.emulator.dry.sampling import sample_grid
 from kernelgauge.emulator.flow import ACCESSES, steering
-from kernelgauge.emulator.kernel import EFFECTS, GRID_LIMITS, Kernel
+from kernelgauge.emulator.kernel import EFFECTS, Kernel
 from kernelgauge.emulator.machine import Effect, Frame, finish
 from kernelgauge.emulator.memory import Memory
 from kernelgauge.emulator.planner import EffectBuilder, Plan, Planner
@@ -91,9 +91,10 @@ def reach(
         ends_only=True,
     )
     _run(kernel, machine, args)
+    limits = kernel.grid_limits.programs
     return Reach(
         machine.largest_int32 / INT32_MAX,
-        max(extent / limit for extent, limit in zip(grid, GRID_LIMITS, strict=True)),
+        max(extent / limit for extent, limit in zip(grid, limits, strict=True)),
         frozenset(machine.uniform_branches),
         tuple(machine.unchecked),
     )

@@ -36,7 +36,14 @@ def triple(x, faulty):
     return out
 
 
-twins("triple", triple, vector, reference=lambda x: 3 * x, params={"count": kg.size(1, 300)})
+twins(
+    "triple",
+    triple,
+    vector,
+    reference=lambda x: 3 * x,
+    params={"count": kg.size(1, 300)},
+    workloads=[{"count": 300}],
+)
 
 
 def triple_by_platform(x, faulty):
