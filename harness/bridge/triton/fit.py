@@ -103,7 +103,8 @@ def _doubt(specialization: Specialization, gpu: Gpu) -> Stage | None:
     sums = sum(op.results[0].type.size for op in ops if op.name in _PRODUCTS)
     in_tensor_memory = gpu.capability >= _FIRST_CAPABILITY_WITH_TENSOR_MEMORY
     columns = 4 * sums // _TENSOR_MEMORY_ROWS * in_tensor_memory  # two stages, and an operand
-    return Stage.MEMORY if most > gpu.shared_per_block or columns > TENSOR_MEMORY_COLUMNS else None
+    # A tile of just the card's size, as 64 KiB often is, leaves no room for a reduction's scratch.
+    return Stage.MEMORY if most >= gpu.shared_per_block or columns > TENSOR_MEMORY_COLUMNS else None
 
 
 def _excess(output: dict[str, Any], gpu: Gpu) -> OutOfResources | None:
