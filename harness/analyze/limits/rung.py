@@ -110,10 +110,11 @@ class _RungTracer(Tracer):
         self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
     ) -> Any:
         self.rung.operators += 1
+        if op.is_view or not self._is_built:
+            return run()
         result = super().op(op, args, kwargs, run)
-        if self._is_built and not op.is_view:
-            for tensor in torch_ops.flat([result]):
-                self._count(tensor)
+        for tensor in torch_ops.flat([result]):
+            self._count(tensor)
         return result
 
     def _count(self, tensor: torch.Tensor) -> None:
