@@ -187,6 +187,15 @@ def test_a_builder_cannot_fill_the_hosts_memory():
     assert (*ends(limit), "out of memory" in limit.reason) == ("unknown", LAST // 4, None, True)
 
 
+def test_many_operators_end_the_growth_only_if_they_grow_with_the_size():
+    def with_views(count):
+        return lambda x: double([x[:] for _ in range(count(x))][-1])
+
+    assert limit_of(declare(with_views(lambda x: 200), 4, headroom=1)).kind == "overflow"
+    limit = limit_of(declare(with_views(len), 200, headroom=1))
+    assert (limit.kind, "too long" in limit.reason) == ("unknown", True)
+
+
 def test_a_listed_choice_is_grown_only_where_the_workload_goes_beyond_the_list():
     op = declare(double, params={"rows": [1, 7], "cols": [COLS, 64]})
     assert sizes_of(DryRunPlan(op, op.workloads[0].params, torch.float32)) == ["rows"]

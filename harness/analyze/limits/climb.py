@@ -92,6 +92,8 @@ class Climb:
         if not (rung.fits and ladder.holds(low)) or low >= _LARGEST or self._gave_up_after:
             return None
         factor = float(_LONGEST_LEAP)
+        if low == ladder.start:  # Nothing shows yet whether the host's work grows with this size.
+            factor = min(factor, max(_MOST_OPERATORS_BEYOND / 2 / max(rung.operators, 1), 2))
         if rung.peak_bytes > base.peak_bytes:
             room = GPUS[ladder.plan.gpu].memory - rung.peak_bytes
             slope = (rung.peak_bytes - base.peak_bytes) / (low - ladder.start)
