@@ -138,8 +138,11 @@ def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[.
         engines = 2 if settings.device == "cuda" else 1  # They search side by side.
         settings = replace(settings, leads=is_first, arch=arch_of(settings.device), jobs=engines)
         check = CheckRun([op], settings)
-        is_imported_aptly = not has_another_maker(op.gpus or [settings.gpu], modules.import_gpu())
-        start = Start.like_this_process() if is_imported_aptly else Start.SERVER
+        start = Start.like_this_process()
+        is_test_file = _named_like_a_test(collector.path, request.config)
+        imported_as_on = DEFAULT_GPU if is_test_file else _gpu_of(request.config)
+        if has_another_maker(op.gpus or [settings.gpu], than=imported_as_on):
+            start = Start.SERVER  # Its workers import the file anew.
         check.run(start=Start.HERE if debugging else start)
         [result] = check.results
         text = f"{result.status.upper()} {report(result)}"
