@@ -1,14 +1,16 @@
 """What the scripts of the pieces decide, with no card."""
 
+import importlib.util
 import inspect
 import math
 import runpy
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 import torch
-from first_run import staged_bench, turns, variants
+from first_run import machine, staged_bench, turns, variants
 from first_run.plan import OPS
 
 from kernelgauge.model.options import holds
@@ -80,3 +82,18 @@ def test_the_forms_of_each_op_keep_its_declaration(name):
 
 def test_bench_still_says_when_it_judges_again():
     assert f'"{staged_bench.JUDGES_AGAIN}' in inspect.getsource(confirm.confirm)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("pip"), reason="needs pip")
+def test_a_missing_dependency_is_named_or_else_taken_from_its_wheel(tmp_path):
+    requirements, site = ["pytest>=8", "made_up>=1"], tmp_path / "site"
+    with pytest.raises(machine.MachineError, match="this machine lacks made_up, and"):
+        machine._install_wheels(requirements, tmp_path, site)
+    with zipfile.ZipFile(tmp_path / "made_up-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("made_up.py", "")
+        about = "Metadata-Version: 2.1\nName: made_up\nVersion: 1\n"
+        wheel.writestr("made_up-1.dist-info/METADATA", about)
+        wheel.writestr("made_up-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("made_up-1.dist-info/RECORD", "")
+    machine._install_wheels(requirements, tmp_path, site)
+    assert (site / "made_up.py").exists()
