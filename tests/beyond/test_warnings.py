@@ -81,6 +81,7 @@ def test_a_known_may_cover_a_warning_and_is_not_stale(strict, status, probes, in
         ((64, 128), [65, 16, 96, 48, 32, 256]),
         ((None, -1, 8), [9, 2, 6, 4, 16]),
         ((0, 1, 2), []),
+        ((0, 2**31 - 1), []),
         ((False, True), []),
         ((0.5, "fast"), []),
     ],

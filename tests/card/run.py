@@ -84,6 +84,7 @@ def main() -> int:
             "STAND_IN_CARD_COUNT": str(arguments.cards),
             "STAND_IN_CARD_BYTES": str(int(arguments.memory * 2**30)),
             "STAND_IN_CARD_LEDGER": ledger,
+            "KERNELGAUGE_LOCK_DIR": ledger,  # Another run's cards have the same uuids.
         }
         return _run(arguments.command, environment)
 

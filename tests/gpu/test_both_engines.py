@@ -58,6 +58,13 @@ def test_the_emulator_meets_what_the_gpu_cannot(name, status, in_tmp):
     assert (code, op["status"]) == (0, status), output
 
 
+def test_bench_times_what_only_the_emulator_can_vouch_for(in_tmp):
+    options = ("--arch=none", "--processes=1", "--out=run.json")
+    code, output = cli("bench", f"{OPS}::no_reference", *options)
+    clocks = {timing["clock"] for timing in json.loads(Path("run.json").read_text())["timings"]}
+    assert (code, "device" in clocks) == (0, True), output
+
+
 def test_native_code_is_never_given_host_memory(in_tmp):
     code, output, [op] = check("native")
     assert (code, op["emulated_cases"], op["warnings"]) == (0, 0, []), output

@@ -38,8 +38,11 @@ class _Question:
     products: int
 
 
-def _judge(question: _Question, _: Emit) -> tuple[list[Finding], Case | None]:
-    """The new findings and their case, with only those params that a slice has changed."""
+def _judge(question: _Question, _: Emit) -> tuple[list[Finding], Case | None] | None:
+    """The new findings and their case, with only those params that a slice has changed.
+
+    None if the workload could not be judged.
+    """
     modules.import_as_on(question.gpu)
     op, launches = modules.load(question.cell.ref), question.launches
     ledger = Ledger(op, allows_dry_run=launches, products=question.products)
@@ -48,7 +51,7 @@ def _judge(question: _Question, _: Emit) -> tuple[list[Finding], Case | None]:
     platform = Platform(torch.device("cpu"), question.gpu)
     spot = at_workload(op, ledger, question.cell, platform, question.cap_gib)
     if spot.failing is None:
-        return [], None
+        return None if spot.unchecked else ([], None)
     whole = question.cell.case(op).params
     changed: dict[str, Any] = {
         name: value for name, value in spot.failing.params.items() if value is not whole[name]
@@ -58,21 +61,23 @@ def _judge(question: _Question, _: Emit) -> tuple[list[Finding], Case | None]:
 
 def emulators_findings(
     op: Op, on_card: Ledger, cell: Cell, platform: Platform, cap_gib: float | None
-) -> list[Finding]:
-    """At a workload that the card has passed. What cannot be emulated rests on the card alone."""
+) -> list[Finding] | None:
+    """At a workload where the card has found nothing. None if the emulator cannot judge it."""
     if op.devices is not None and "cpu" not in op.devices:
-        return []
+        return None
     cap = min(cap_gib or _MOST_GIB, _MOST_GIB)
     question = _Question(cell, platform.gpu, cap, bool(on_card.engines), on_card.products)
     with pauses.own_work(math.inf):  # The worker has a timeout of its own.
         answer = pool.run_one(_judge, question, cards_of=lambda question: 0)
-    if isinstance(answer, Lost):
-        return []
+    if answer is None or isinstance(answer, Lost):
+        return None
     findings, case = answer
-    if case is None or any(finding.kind in _OVERRULED for finding in findings):
+    if case is None:
         return []
+    if any(finding.kind in _OVERRULED for finding in findings):
+        return None
     # Native code that finds no card may do nothing, and say nothing of it.
     case = replace(case, params={**cell.case(op).params, **case.params})
     with device_lock.shared(platform.device):
         writers = watched(op, [build_sample(op, case, platform.device)], platform)
-    return [] if writers.met_native_code else findings
+    return None if writers.met_native_code else findings

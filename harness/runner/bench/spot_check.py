@@ -20,7 +20,7 @@ from kernelgauge.runner.bench.approval import Variant, variants_of
 from kernelgauge.runner.bench.plan import Cell
 from kernelgauge.runner.process.devices import arch_of
 from kernelgauge.runner.trial.card_sharing import taking_turns
-from kernelgauge.runner.trial.ledger import Ledger
+from kernelgauge.runner.trial.ledger import Ledger, label_of
 from kernelgauge.runner.trial.obligations import Claim, left_open
 from kernelgauge.runner.trial.platform import Platform
 from kernelgauge.runner.trial.ranges import require_ranges_fit
@@ -46,6 +46,7 @@ class SpotCheck:
     returned: bool = False  # some case ran to its end
     trials: set[frozenset[Variant]] = field(default_factory=set)  # the launches of each case
     is_sliced: bool = False
+    is_blunt: bool = False  # the workload ran, and is unchecked since its comparisons do not bite
 
     @property
     def launched(self) -> bool:
@@ -87,11 +88,13 @@ def on_small_cases(
         return second_opinion(op, trial.sample, platform, trial.elements, caught=caught)
 
     def trials() -> Iterator[Trial]:
-        scheduled = itertools.islice(Schedule(op, dtype, 0), _MOST_DRAWN)
+        schedule = Schedule(op, dtype, 0)
+        scheduled = itertools.islice(schedule, _MOST_DRAWN)
         accepted = (case for case in scheduled if not required_rejection(op, case.params))
         for count, case in enumerate(itertools.islice(accepted, _MOST_CASES), 1):
             trial = taking_turns(platform.device, case, functools.partial(judge, case))
             ledger.add_case(trial)
+            schedule.learn((), 0, trial.products)  # A deep reference needs scaled values.
             yield trial
             if platform.is_hardware and trial.called:
                 second = taking_turns(platform.device, case, functools.partial(emulate, trial))
@@ -116,6 +119,7 @@ def at_workload(
     with platform.host(op), contextlib.closing(trial for trial in values.trials()) as trials:
         spot = _settled(Claim(case.dtype, cases=False, workloads=[case]), ledger, trials)
     spot.is_sliced = values.sliced is not None
+    spot.is_blunt = label_of(case) in ledger.blunt_workloads and not ledger.gaps
     return spot
 
 

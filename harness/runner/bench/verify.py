@@ -65,9 +65,10 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
         ledger = replace(small.ledger, workloads={}, engines=set(small.ledger.engines))
         spot = at_workload(op, ledger, cell, platform := platform_of(op, device), cap)
         note_known(cell, spot.known, emit)
-        if platform.is_hardware and not spot.reasons:
+        if platform.is_hardware and (spot.is_blunt or not spot.reasons):
             emit("emulating the workload")
-            spot.findings = emulators_findings(op, ledger, cell, platform, cap)
+            if (findings := emulators_findings(op, ledger, cell, platform, cap)) is not None:
+                spot.findings, spot.unchecked = findings, []
 
     for finding in spot.findings[:1]:
         emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))
@@ -110,7 +111,10 @@ def _with_rivals(
             reasons = _misshapen(op, in_full(subject), in_full(KERNEL))
         elif subject not in (KERNEL, REFERENCE):
             judged[subject] = spot = judge(subject)
-            reasons = [NEEDS_A_GPU] if spot.launched and device == "cpu" else spot.reasons
+            if spot.launched and device == "cpu":
+                reasons = [NEEDS_A_GPU]
+            elif not (spot.is_blunt and kernel.is_blunt):  # That would be the reference's doing.
+                reasons = spot.reasons
         if reasons:
             emit(cell.note(INFO, f"{subject} was not timed: {reasons[0]}", subject))
         else:

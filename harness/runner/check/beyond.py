@@ -23,6 +23,7 @@ from kernelgauge.runner.trial.triage import required_rejection, silent_findings
 _NONFINITE: Final = Guarantee.NONFINITE_INPUTS
 # That guarantee's cases: -inf, NaN and inf in the first tensor, and then in the second and third.
 _NONFINITE_CASES: Final = (0, 1, 3, 4, 5, 8, 9, 7, 11)
+_LARGEST_SIZE: Final = 1 << 20  # a larger choice is a seed or a sentinel
 _CASES_OF_A_COSTLY_OP: Final = 3  # for each question
 
 
@@ -47,8 +48,8 @@ def integers_near(choices: Sequence[Any]) -> list[int]:
     A list that counts up from zero names modes or axes, and has no neighbours.
     """
     integers = sorted({choice for choice in choices if type(choice) is int})
-    sizes = [choice for choice in integers if choice > 0]
-    if not sizes or (integers == list(range(integers[0], integers[-1] + 1)) and integers[0] <= 0):
+    sizes = [choice for choice in integers if 0 < choice <= _LARGEST_SIZE]
+    if not sizes or (integers[0] <= 0 and integers[-1] - integers[0] == len(integers) - 1):
         return []
     least, most = sizes[0], sizes[-1]
     between = [(low + high) // 2 for low, high in itertools.pairwise(sizes)][:2]

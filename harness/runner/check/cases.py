@@ -198,7 +198,7 @@ class CaseRunner:
                 self.ledger.add_guarantee(trial)
                 yield trial
                 budget.spend(trial)
-                if budget.is_spent() or triage(op, trial).new:
+                if budget.is_spent() or trial.unchecked or triage(op, trial).new:
                     break
 
     def for_sanitizer(self) -> list[Case]:

@@ -50,12 +50,8 @@ def merged(
     card: DtypeResult, emulated: DtypeResult, reviews: Mapping[Failure, Review]
 ) -> DtypeResult:
     """The GPU's own obligations stand, but for those that either engine may meet."""
-    met_by_emulator = {
-        sentence
-        for topic, sentences in card.for_either_engine.items()
-        if emulated.for_either_engine.get(topic) == []
-        for sentence in sentences
-    }
+    met = [topic for topic in card.for_either_engine if emulated.for_either_engine.get(topic) == []]
+    met_by_emulator = {sentence for topic in met for sentence in card.for_either_engine[topic]}
     unchecked = [sentence for sentence in card.unchecked if sentence not in met_by_emulator]
     notes = [*card.notes, *emulated.notes]
     if emulated.is_unfinished:
@@ -64,6 +60,9 @@ def merged(
         notes += [
             f"the GPU alone ran some cases: {gap}" for gap in emulated.gaps if gap not in card.gaps
         ]
+    left = [
+        (label, reasons) for label, reasons in card.workloads_left if f"workload {label}" not in met
+    ]
     known = {failure.known: failure for failure in [*card.known, *emulated.known]}
     names = {**card.guarantees, **emulated.guarantees}
     return replace(
@@ -73,6 +72,8 @@ def merged(
         failures=_failures(card, emulated, reviews),
         known=list(known.values()),
         unchecked=unchecked,
+        workloads_left=left,
+        workloads_judged=card.workloads_judged + len(card.workloads_left) - len(left),
         notes=list(dict.fromkeys(notes)),
         warnings=[*card.warnings, *emulated.warnings],
         outputs=_outputs(card, emulated),

@@ -215,8 +215,9 @@ class Search:
         for trial in self._cases.guarantee_trials(early=early):
             self._coverage.add_launches(trial)
             has_failed = self._fails(trial, shrink=not early)
-            if (name := trial.sample.case.guarantee) and not (trial.moot or trial.unchecked):
-                result.guarantees[name] = result.guarantees.get(name, True) and not trial.findings
+            self._note_guarantee(trial)
+            if (name := trial.sample.case.guarantee) and trial.unchecked:
+                result.guarantees.pop(name, None)
             # A fault in an ordinary call would fail the other guarantees too.
             if has_failed and not (name and self._goes_on):
                 return
@@ -237,9 +238,9 @@ class Search:
         """What an op does not promise is no finding, and neither is a probe that cannot run."""
         with contextlib.suppress(DeclarationError):
             for trial in self._cases.probes() if self._probes else ():
-                self._note_probe(trial)
+                self._note_guarantee(trial)
 
-    def _note_probe(self, trial: Trial) -> None:
+    def _note_guarantee(self, trial: Trial) -> None:
         name, guarantees = trial.sample.case.guarantee, self.result.guarantees
         if name and not (trial.moot or trial.unchecked):
             guarantees[name] = guarantees.get(name, True) and not trial.findings
@@ -248,7 +249,7 @@ class Search:
         for question in beyond.questions(self._op, self._cases.openers) if self._probes else ():
             with contextlib.suppress(DeclarationError):  # A `when` may not be ready for the case.
                 for trial in beyond.answers(question, self._cases):
-                    self._note_probe(trial)
+                    self._note_guarantee(trial)
                     if new := self._unless_known(trial):
                         self._warn_of(question, trial, new[0].kind)
                     if trial.findings:

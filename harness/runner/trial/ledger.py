@@ -40,6 +40,9 @@ class Ledger:
     search_is_complete: bool = False
     guarantees: set[Guarantee] = field(default_factory=set)  # those that were put to the test
     workloads: dict[str, list[str]] = field(default_factory=dict)  # what is left open at each
+    blunt_workloads: set[str] = field(
+        default_factory=set
+    )  # all of these ran, and proved too little
     dry_runs: set[str] = field(default_factory=set)
 
     def add_gap(self, sentence: str) -> None:

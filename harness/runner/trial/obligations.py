@@ -53,8 +53,8 @@ def left_open(claim: Claim, ledger: Ledger, beside: Ledger | None = None) -> lis
         if met.get(topic) != []:
             sentences += own
     for label in map(label_of, claim.workloads):
-        for reason in ledger.workloads.get(label, [NOT_REACHED]):
-            sentences.append(f"the values at the workload {label} were not judged: {reason}")
+        if label not in ledger.blunt_workloads:
+            sentences += _workload(label, ledger)
     for label in map(label_of, claim.dry_runs):
         if ledger.allows_dry_run and label not in ledger.dry_runs:
             sentences.append(f"the workload {label} had no dry run")
@@ -64,7 +64,7 @@ def left_open(claim: Claim, ledger: Ledger, beside: Ledger | None = None) -> lis
 def open_for_either_engine(claim: Claim, ledger: Ledger) -> dict[str, list[str]]:
     """By topic, the obligations that the GPU's evidence or the emulator's may meet.
 
-    A topic that is met has no sentences. The search and the workloads are owed by each engine.
+    A topic that is met has no sentences. Each engine owes its search, and a run of each workload.
     """
     topics: dict[str, list[str]] = {}
     if claim.cases:
@@ -74,7 +74,15 @@ def open_for_either_engine(claim: Claim, ledger: Ledger) -> dict[str, list[str]]
     for guarantee in claim.guarantees:
         untested = f"no case could put the guarantee {guarantee} to the test"
         topics[guarantee] = [] if guarantee in ledger.guarantees else [untested]
+    for label in map(label_of, claim.workloads):
+        if label in ledger.blunt_workloads or not _workload(label, ledger):
+            topics[f"workload {label}"] = _workload(label, ledger)
     return topics
+
+
+def _workload(label: str, ledger: Ledger) -> list[str]:
+    reasons = ledger.workloads.get(label, [NOT_REACHED])
+    return [f"the values at the workload {label} were not judged: {reason}" for reason in reasons]
 
 
 def _search(claim: Claim, ledger: Ledger) -> Iterator[str]:

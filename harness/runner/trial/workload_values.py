@@ -46,6 +46,7 @@ class _Outcome:
     """Of one part."""
 
     left_open: list[str] = field(default_factory=list)
+    has_gaps: bool = False  # some of that is a trial which could not be run
     is_too_large: bool = False
     was_stopped: bool = False  # by a known fault, before it could make all its launches
     launches: set[str] = field(default_factory=set)
@@ -93,7 +94,10 @@ class WorkloadValues:
             if revised == request:
                 break
             request = revised
-        self._ledger.workloads.setdefault(label_of(self.case), []).extend(self._left_open(plan))
+        label, reasons = label_of(self.case), self._left_open(plan)
+        self._ledger.workloads.setdefault(label, []).extend(reasons)
+        if reasons and not self._not_run(plan):
+            self._ledger.blunt_workloads.add(label)
         if plan.parts and plan.parts[0].sizes != self._slicer.whole:
             self.sliced = self._described(plan)
 
@@ -139,6 +143,7 @@ class WorkloadValues:
                 outcome.launches |= launch_names(launch.kernel, launch.candidates)
             outcome.was_stopped |= trial.error is not None or trial.fatal
         outcome.left_open = left_open(Claim(self.case.dtype, does_work=False), ledger)
+        outcome.has_gaps = bool(ledger.gaps) or not ledger.cases
 
     def _under_each_config(self, part: Part) -> Iterator[Trial]:
         is_deep = self._ledger.products >= DEEP_PRODUCTS
@@ -200,17 +205,25 @@ class WorkloadValues:
         return trial
 
     def _left_open(self, plan: WorkloadPlan) -> list[str]:
-        reasons, launched = list(plan.obstacles), set[str]()
+        return self._in_parts(plan, only_gaps=False) or self._not_run(plan)
+
+    def _in_parts(self, plan: WorkloadPlan, *, only_gaps: bool) -> list[str]:
+        reasons = list(plan.obstacles)
         for part in plan.parts:
             outcome = self._outcomes[part.sizes]
-            launched |= outcome.launches
-            is_slice = part.sizes != self._slicer.whole
-            place = f"in the slice {self._label(part.sizes)}, " if is_slice else ""
-            reasons += [place + reason for reason in outcome.left_open]
+            if outcome.has_gaps or not only_gaps:
+                is_slice = part.sizes != self._slicer.whole
+                place = f"in the slice {self._label(part.sizes)}, " if is_slice else ""
+                reasons += [place + reason for reason in outcome.left_open]
         if plan.unreachable:
             reasons.append(f"no slice within {self._cap} runs {listed(plan.unreachable)}")
-        if reasons:
+        return reasons
+
+    def _not_run(self, plan: WorkloadPlan) -> list[str]:
+        """What is left open because it did not run, and not because a comparison was blunt."""
+        if reasons := self._in_parts(plan, only_gaps=True):
             return reasons
+        launched = {name for part in plan.parts for name in self._outcomes[part.sizes].launches}
         if self._traces and self._ledger.allows_dry_run and not plan.is_traced:
             return ["no dry run could tell which kernels it launches"]
         was_stopped = any(self._outcomes[part.sizes].was_stopped for part in plan.parts)

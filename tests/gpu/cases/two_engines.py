@@ -117,7 +117,7 @@ def is_twice(inputs, result):
 
 
 NO_REFERENCE = dict(reference=None, builder=with_gradient, properties=[is_twice])
-declare("no_reference", lambda x: Twice.apply(x, 2.0), **NO_REFERENCE)
+declare("no_reference", lambda x: Twice.apply(x, 2.0), workloads=[{"n": 64}], **NO_REFERENCE)
 declare("no_reference_wrong_gradient", lambda x: Twice.apply(x, 2.2), **NO_REFERENCE)
 declare("for_the_cpu", lambda x: x + x, devices=["cpu"])
 declare("for_the_gpu", times, devices=["cuda"])
