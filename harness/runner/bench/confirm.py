@@ -54,7 +54,9 @@ def confirm(
         how = f"as it was tuned ({'; '.join(configs)})" if configs else "in the timing process"
         reason = f"it is wrong {how}: {finding.message}"
         return _refuse(cell, subject, FINDING, reason, finding.kind, emit)
-    if doubts := spot.unchecked or _doubts(approval, call, is_sliced=spot.is_sliced):
+    # A subject whose comparisons are blunt on the card was approved only with the emulator's word.
+    unchecked = [] if spot.is_blunt else spot.unchecked
+    if doubts := unchecked or _doubts(approval, call, is_sliced=spot.is_sliced):
         reason = f"the timed call could not be checked: {doubts[0]}"
         return _refuse(cell, subject, UNCHECKED, reason, "result", emit)
     emit(Reviewed(cell, subject, replace(approval, timed=(*approval.timed, call))))

@@ -19,10 +19,20 @@ def _what(failure: Failure) -> tuple[Kind, str]:
     return failure.finding.kind, failure.finding.subject
 
 
+def _are_alike(on_card: Failure, emulated: Failure) -> bool:
+    """A guard band shows a stray access without the argument's name, as the emulator has it."""
+    if on_card.finding.kind is emulated.finding.kind is Kind.OUT_OF_BOUNDS:
+        return True
+    return _what(on_card) == _what(emulated)
+
+
+def _is_on_the_card(emulated: Failure, card: DtypeResult) -> bool:
+    return any(_are_alike(failure, emulated) for failure in card.failures)
+
+
 def needing_review(card: DtypeResult, emulated: DtypeResult) -> list[Failure]:
     """The emulator's failures that the GPU's own search has not borne out."""
-    shared = set(map(_what, card.failures))
-    return [each for each in emulated.failures if _what(each) not in shared]
+    return [failure for failure in emulated.failures if not _is_on_the_card(failure, card)]
 
 
 def disagreement(failure: Failure) -> Failure:
@@ -98,16 +108,17 @@ def _failures(
     card: DtypeResult, emulated: DtypeResult, reviews: Mapping[Failure, Review]
 ) -> list[Failure]:
     """Of a fault that both show, the emulator's failure is kept: a laptop can replay that."""
-    on_card, in_emulator = set(map(_what, card.failures)), set(map(_what, emulated.failures))
     failures = []
     for failure in emulated.failures:
         review = reviews.get(failure, Review.CANNOT_TELL)
-        other = "the GPU shows it too" if _what(failure) in on_card else _BY_REVIEW.get(review, "")
+        other = (
+            "the GPU shows it too" if _is_on_the_card(failure, card) else _BY_REVIEW.get(review, "")
+        )
         found = "; ".join(filter(None, ["in the emulator", other]))
         failures.append(replace(failure, found=found, disagreement=review is Review.PASSES))
     emulator_passed = not (emulated.failures or emulated.unchecked)
     for failure in card.failures:
-        if _what(failure) in in_emulator:
+        if any(_are_alike(failure, other) for other in emulated.failures):
             continue
         is_about_values = failure.finding.kind in (Kind.MISMATCH, Kind.GRADIENT)
         if emulator_passed and not (is_about_values or failure.finding.needs_sanitizer):
@@ -115,6 +126,8 @@ def _failures(
         found = "on the GPU"
         if failure.disagreement:
             found += "; the two disagree: the emulator does not show it"
+        elif emulated.failures:
+            found += f"; it may follow from the emulator's {emulated.failures[0].finding.kind}"
         failures.append(replace(failure, found=found, engine=Engine.GPU))
     return failures
 
