@@ -187,7 +187,9 @@ def test_the_command_keeps_the_problems_sizes_for_the_dry_run_and_repro_replays(
     )
     assert (code, "overflow" in output, "batch_size=65536" in output) == (1, True, True), output
     kernelgauge(in_tmp, "check", "--kernelbench", "problem.py", "b.py")
-    code, output = kernelgauge(in_tmp, "repro", *in_tmp.glob(".kernelgauge/bundles/b-*.kgb"))
+    bundles = list(in_tmp.glob(".kernelgauge/bundles/b-*.kgb"))
+    assert len(bundles) == 2  # its wrong values, and the overflow
+    code, output = kernelgauge(in_tmp, "repro", bundles[0])
     assert (code, "It still fails" in output) == (1, True), output
     code, output = kernelgauge(in_tmp, "check", "--kernelbench", "a.py", "problem.py")
     assert (code, "is no KernelBench problem" in output) == (2, True)

@@ -1,11 +1,11 @@
 """What the scripts of the pieces decide, with no card."""
 
-import importlib.util
 import inspect
 import math
 import runpy
 import time
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -84,7 +84,8 @@ def test_bench_still_says_when_it_judges_again():
     assert f'"{staged_bench.JUDGES_AGAIN}' in inspect.getsource(confirm.confirm)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("pip"), reason="needs pip")
+# A search for the module itself would switch off the distutils that setuptools brings.
+@pytest.mark.skipif(not any(metadata.distributions(name="pip")), reason="needs pip")
 def test_a_missing_dependency_is_named_or_else_taken_from_its_wheel(tmp_path):
     requirements, site = ["pytest>=8", "made_up>=1"], tmp_path / "site"
     with pytest.raises(machine.MachineError, match="this machine lacks made_up, and"):

@@ -82,13 +82,16 @@ def rehearse(op: Op, device: str, gpu: str) -> Iterator[Any]:
     platform = Platform(
         torch.device(device), op.default_gpu if op.gpus and gpu not in op.gpus else gpu
     )
-    torch.autograd.set_multithreading_enabled(False)  # a GPU's backward threads cannot be traced
     for case in _cases(op):
         random.seed(case.seed)
         np.random.seed(case.seed)
         try:
             with platform.host(op):
                 sample = build_sample(op, case, platform.device)
-            yield [_outcome(run, op, sample, platform) for run in (_of_reference, _of_kernel)]
+            # A GPU's backward threads cannot be traced.
+            with torch.autograd.set_multithreading_enabled(False):
+                sides = (_of_reference, _of_kernel)
+                outcomes = [_outcome(run, op, sample, platform) for run in sides]
+            yield outcomes
         except Exception as error:
             raise InDoubt(f"a case could not be tried: {describe(error)}") from error

@@ -62,6 +62,7 @@ def kernelbench(
         "where": scaling.accepts,
         "dtypes": ["float32"],
         "workloads": [scaling.own],
+        "headroom": 1,  # A solution is written for the problem's own sizes.
         "clobbers": ["model", "solution"],  # for the running statistics of a batch norm
         "tolerance": tol(precision="tf32", reason="Triton's default, which KernelBench accepts"),
         "must_launch": not _has_native_code(module),
