@@ -6,6 +6,12 @@ from pathlib import Path
 import pytest
 from checking import cli
 
+from kernelgauge.runner.check.scheduler import CheckRun
+from kernelgauge.runner.check.settings import CheckSettings
+from kernelgauge.runner.process import modules, pool, targets
+from kernelgauge.runner.process.catalog import OpSummary
+from kernelgauge.runner.process.devices import arch_of
+
 pytestmark = pytest.mark.gpu
 OPS = Path(__file__).parent / "cases" / "two_engines.py"
 
@@ -24,11 +30,11 @@ def found(op):
     ("name", "finding", "said"),
     [
         ("slightly_wrong_and_needs_a_driver", ("mismatch", "emulated", False), "need not show"),
-        ("slightly_wrong", ("mismatch", "emulated", False), "need not show such a fault"),
         ("harmless_overread", ("out_of_bounds", "emulated", False), "need not show such a fault"),
         ("wrong", ("mismatch", "emulated", False), "the GPU shows it too"),
         ("wrong_in_the_emulator", ("mismatch", "emulated", True), "the two disagree"),
         ("wrong_on_the_gpu", ("mismatch", "hardware", True), "the two disagree"),
+        ("raises_on_the_gpu", ("exception", "hardware", True), "the two disagree"),
         ("no_reference_wrong_gradient", ("gradient", "emulated", False), "derivative"),
         ("cached_table", ("guarantee", "emulated", False), "any_device does not hold"),
         ("native_and_overreads", ("out_of_bounds", "hardware", False), "past its end"),
@@ -65,10 +71,26 @@ def test_bench_times_what_only_the_emulator_can_vouch_for(in_tmp):
     assert (code, "device" in clocks) == (0, True), output
 
 
-def test_native_code_is_never_given_host_memory(in_tmp):
-    code, output, [op] = check("native")
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("native", "neither Triton's nor torch's"),
+        ("native_in_one_case", "neither Triton's nor torch's"),
+        ("reference_for_a_gpu", "with no GPU, the reference raised"),
+    ],
+)
+def test_the_gpu_alone_judges_what_cannot_be_emulated(name, reason, in_tmp):
+    code, output, [op] = check(name)
     assert (code, op["emulated_cases"], op["warnings"]) == (0, 0, []), output
-    assert "neither Triton's nor torch's" in output
+    assert reason in output
+
+
+def test_under_a_debugger_the_emulator_still_sees_no_gpu(in_tmp):
+    [ref] = targets.discover([f"{OPS}::harmless_overread"])
+    settings = CheckSettings(device="cuda", examples=2, arch=arch_of("cuda"))
+    run = CheckRun([OpSummary.of(ref, modules.load(ref))], settings)
+    run.run(start=pool.Start.HERE)
+    assert [failure.finding.kind for failure in run.results[0].failures] == ["out_of_bounds"]
 
 
 def test_the_gpu_overrules_what_it_could_not_have_hidden(in_tmp):

@@ -7,9 +7,11 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from checking import declare, search
+from checking import declare, kinds, search
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernelgauge as kg
+from kernelgauge.bridge.modes import mirror
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import Case
 from kernelgauge.runner.process.modules import import_file
@@ -161,3 +163,35 @@ def test_native_code_is_known_by_its_writes(kernel, is_native):
 def test_a_mirrored_launch_may_go_through_a_table_of_addresses(in_tmp):
     op = declare(lambda x: with_a_table(x.contiguous()), torch.ones_like)
     assert search(op, device="cuda", examples=3, probes=False).status == "passed"
+
+
+@triton.jit
+def through_a_descriptor(source, out_ptr, OVERRUN: tl.constexpr):
+    tl.store(out_ptr + tl.arange(0, 16) + OVERRUN, tl.reshape(source.load([0, 0]), [16]) * 2)
+
+
+def test_a_launch_with_a_descriptor_is_mirrored_unless_it_is_too_large(in_tmp, monkeypatch):
+    def kernel(x):
+        out = x.new_empty(32)
+        through_a_descriptor[(1,)](TensorDescriptor.from_tensor(x, [1, 16]), out[:16], 1)
+        return out[1:17].reshape(1, 16)
+
+    def build(make):
+        return {"x": make.tensor(1, 16, contiguous=True)}
+
+    op = declare(kernel, lambda x: x * 2, build, params={})
+    options = {"device": "cuda", "examples": 2, "probes": False}
+    assert kinds(search(op, **options)) == ["out_of_bounds"]
+    monkeypatch.setattr(mirror, "_MOST_BYTES", 0)
+    assert kinds(search(op, **options)) == []
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_second_gpu_shows_a_result_on_the_wrong_device():
+    def in_place(x):
+        x.mul_(2)
+
+    options = {"guarantees": ["any_device"]}
+    kg.assert_matches(in_place, in_place, inputs(), mutates=["x"], **options)
+    with pytest.raises(AssertionError, match="result is on cuda:0, the current device"):
+        kg.assert_matches(lambda x: (x * 2).cuda(0), lambda x: x * 2, inputs(), **options)

@@ -75,6 +75,33 @@ declare(
     lambda x: x * 3,
     dtypes=["bfloat16"],
 )
+
+
+def raises_on_the_gpu(x):
+    if is_on_a_real_gpu(x):
+        raise RuntimeError("no kernel image is available")
+    return times(x)
+
+
+def reference_for_a_gpu(x):
+    assert is_on_a_real_gpu(x)
+    return x * 2
+
+
+def native_in_one_case(x):
+    """With no GPU, its native code does nothing and says nothing."""
+    if len(x) != 37:
+        return times(x)
+    doubled, out = times(x), torch.zeros_like(x)
+    if is_on_a_real_gpu(x):
+        with torch._C._DisableTorchDispatch():
+            out.copy_(doubled)
+    return out
+
+
+declare("raises_on_the_gpu", raises_on_the_gpu)
+declare("reference_for_a_gpu", times, reference_for_a_gpu)
+declare("native_in_one_case", native_in_one_case, params={"n": kg.size(1, 9)}, cases=[{"n": 37}])
 declare("native", lambda x: times(native_copy(x)))
 declare("native_and_overreads", lambda x: times(native_copy(x), overread=1))
 
