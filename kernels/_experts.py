@@ -33,7 +33,7 @@ def _combine_kernel(
         row = load_per_row(row_of_pair_ptr + choice, top_k, tile, tokens, ROWS, -1).to(tl.int64)
         y = load_float(y_ptr + row * hidden + col, (row >= 0) & (col < hidden))
         if gates_ptr is not None:
-            y *= load_per_row(gates_ptr + choice, top_k, tile, tokens, ROWS)
+            y *= tl.where(row >= 0, load_per_row(gates_ptr + choice, top_k, tile, tokens, ROWS), 0)
         total += y
     tl.store(out_ptr + token * hidden + col, total, mask=(token < tokens) & (col < hidden))
 

@@ -70,6 +70,12 @@ def as_torch_layers(run: Any) -> Any:
         "padding": KINDS,
         "activation": ["gelu", "gelu_tanh"],
     },
+    known=[
+        kg.known(
+            "attention keeps its output in the op's dtype for backward, as flash attention does",
+            kind="rounding",
+        )
+    ],
     # Several bands of row tiles, and more than one program across the widest gradient.
     cases=[
         {"layers": 1, "batch": 8, "length": 140, "heads": 3, "head_size": 88, "dtype": "float32"}

@@ -119,3 +119,4 @@ def test_a_rounding_that_doubles_the_error_is_a_warning_with_its_line(dtype, cou
         line = int(warning["source"].rpartition(":")[2])
         assert "shifted =" in (in_tmp / "shift.py").read_text().splitlines()[line - 1]
         assert (warning["kind"], warning["bundle"]) == ("rounding", None)
+    assert cli("check", file, "--examples", 2, "--strict")[0] == count

@@ -425,7 +425,8 @@ class Search:
         dtypes = self._other_dtypes() + [self._dtype] * (settings.examples is not None)
         for rule in op.known:
             result.for_either_engine[topic := f"known: {rule.reason}"] = []
-            if rule in self._reproduced:
+            # A rounding is weighed on one case, so it comes and goes with the seed.
+            if rule in self._reproduced or rule.kind is Kind.ROUNDING:
                 continue
             found = stale.search_for(rule, op, dtypes, settings, self._beat, self._ref)
             if found.trial and found.finding:

@@ -65,8 +65,7 @@ def search_for(
                     yield from (trial for trial in answers if rule in triage(op, trial).known)
         for runner in runners:
             runner.expects_launch = rule.kind is Kind.FALLBACK
-            for trial, _ in runner.trials():
-                yield replace(trial, findings=(*trial.findings, *trial.warnings))
+            yield from (trial for trial, _ in runner.trials())
             yield from runner.guarantee_trials(early=False)
             for workload in runner.workloads() if settings.workloads else ():
                 yield from workload.trials()
