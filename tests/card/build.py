@@ -17,6 +17,10 @@ class CannotBuild(Exception):
     pass
 
 
+class TorchIsForGpus(CannotBuild):
+    pass
+
+
 def _find_torch() -> tuple[Path, str]:
     """Return torch's folder and its version, without the seconds that importing it takes."""
     spec = importlib.util.find_spec("torch")
@@ -25,7 +29,7 @@ def _find_torch() -> tuple[Path, str]:
     folder = Path(spec.origin).parent
     version = runpy.run_path(str(folder / "version.py"))
     if version.get("cuda") or version.get("hip"):
-        raise CannotBuild(
+        raise TorchIsForGpus(
             f"torch {version['__version__']} is built for a GPU, and the stand-in card takes the "
             "place of that support. Install a CPU build of torch, or use a real card"
         )

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from build import CannotBuild, built_library
+from build import CannotBuild, TorchIsForGpus, built_library
 
 _HERE = Path(__file__).resolve().parent
 _MOST_CARDS = 8
@@ -28,6 +28,11 @@ def _parse_arguments() -> argparse.Namespace:
         default=8.0,
         metavar="GIB",
         help="of each card, shared by all the processes (default: 8)",
+    )
+    parser.add_argument(
+        "--or-real",
+        action="store_true",
+        help="if torch is built for GPUs, run the command with the real cards, or with none",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
     arguments = parser.parse_args()
@@ -71,6 +76,9 @@ def main() -> int:
     try:
         library = built_library()
     except (CannotBuild, OSError) as error:
+        if arguments.or_real and isinstance(error, TorchIsForGpus):
+            print("run.py: torch is built for GPUs, so there is no stand-in card", file=sys.stderr)
+            return _run(arguments.command, dict(os.environ))
         print(f"run.py: error: {error}", file=sys.stderr)
         return 2
     with tempfile.TemporaryDirectory(prefix="stand-in-card-", ignore_cleanup_errors=True) as ledger:

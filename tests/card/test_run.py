@@ -57,3 +57,5 @@ def test_a_cuda_build_of_torch_gets_a_clear_error(tmp_path):
     (tmp_path / "torch/version.py").write_text("__version__ = '2.13.0+cu130'\ncuda = '13.0'")
     result = run(tmp_path, "python", PYTHONPATH=str(tmp_path))
     assert (result.returncode, "Install a CPU build of torch" in result.stderr) == (2, True)
+    result = run(tmp_path, "--or-real", sys.executable, "-c", "exit(7)", PYTHONPATH=str(tmp_path))
+    assert (result.returncode, "there is no stand-in card" in result.stderr) == (7, True)
