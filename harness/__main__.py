@@ -6,12 +6,9 @@ _WITH_WORKERS = {"check", "run", "bench", "mutate", "bisect", "capture"}
 
 
 def _prepare_workers() -> None:
-    from multiprocessing.util import get_temp_dir
-    from pathlib import Path
-
     from kernelgauge.runner.process import pool, scratch
 
-    scratch.claim(Path(get_temp_dir()))
+    scratch.claim(scratch.socket_folder())
     pool.warm_up()  # its imports are the longest wait, so they start before all else
     scratch.clear_abandoned()
 

@@ -29,8 +29,8 @@ time.sleep(600)
 
 
 @pytest.fixture
-def temporary(tmp_path, monkeypatch):
-    (folder := tmp_path / "tmp").mkdir()
+def temporary(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("t")  # A socket's path must be short.
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     return folder
@@ -103,3 +103,11 @@ def test_a_later_command_clears_all_that_a_killed_one_left(project, temporary):
     assert left
     kernelgauge(project, "check", "--device=nowhere")
     assert not any(folder.exists() for folder in left)
+
+
+@pytest.mark.slow
+def test_a_temporary_folder_may_be_too_long_for_a_socket(tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    code, output = kernelgauge(tmp_path, "check", "--device=nowhere")
+    assert (code, "--device must be" in output) == (2, True), output

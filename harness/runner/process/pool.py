@@ -21,7 +21,7 @@ from typing import Any, Final, Generic, TypeVar
 
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.findings import Kind
-from kernelgauge.runner.process import cores, interrupts, isolation
+from kernelgauge.runner.process import cores, interrupts, isolation, scratch
 from kernelgauge.runner.process.cores import StartAlone, WantsCores
 from kernelgauge.runner.process.devices import count_gpus, seeing_cards
 from kernelgauge.runner.process.isolation import Done, Guarded, Lost
@@ -142,6 +142,7 @@ def _cause_of_death(worker: _Worker[Any]) -> Lost:
 def _context(start: Start) -> Any:
     context = multiprocessing.get_context(start.value)
     if start is Start.SERVER:
+        scratch.socket_folder()
         context.set_forkserver_preload([_PRELOAD])
     return context
 

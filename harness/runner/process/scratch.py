@@ -10,11 +10,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from multiprocessing.util import get_temp_dir
 from pathlib import Path
 from typing import Final
 
 _PREFIX: Final = "kernelgauge-"
 _PREFIXES: Final = (_PREFIX, "pymp-")  # multiprocessing keeps the fork server's socket in the last
+_LONGEST_SOCKET_PARENT: Final = 75  # bytes: a socket's path has 107, and multiprocessing adds 32
 _MARKER: Final = ".kernelgauge-scratch"
 
 
@@ -27,6 +29,17 @@ def claim(folder: Path) -> int:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         os.write(descriptor, os.fsencode(folder.name))
     return descriptor
+
+
+def socket_folder() -> Path:
+    """Make the folder in which multiprocessing keeps its sockets, where their paths can fit."""
+    before = tempfile.gettempdir()
+    if len(os.fsencode(before)) > _LONGEST_SOCKET_PARENT:
+        tempfile.tempdir = "/tmp"
+    try:
+        return Path(get_temp_dir())
+    finally:
+        tempfile.tempdir = before
 
 
 @contextlib.contextmanager
