@@ -66,15 +66,16 @@ def launch(
             f"Race checks were off for the end of a launch of {kernel.name}, once its programs "
             f"had synchronised {MOST_EPOCHS:,} times."
         )
+    gaps = []
     if confirmer and confirmer.has_gaps:
         gave_up = True
-        notes.append(
+        gaps.append(
             f"Races between threads were not ruled out in a launch of {kernel.name}: a program "
             "went back to elements after more accesses than the emulator can compare."
         )
     reached = frozenset().union(*(routine.lines for routine in machine.reached))
     waived = tuple(machine.waived.values())
-    return LaunchStats(reached, tuple(notes), waived, options.audits and not gave_up)
+    return LaunchStats(reached, tuple(notes), waived, options.audits and not gave_up, tuple(gaps))
 
 
 def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> None:

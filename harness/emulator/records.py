@@ -87,6 +87,7 @@ class LaunchStats:
     notes: tuple[str, ...] = ()  # checks that were off, as sentences
     waived: tuple[KernelFault, ...] = ()  # the first of each kind at each line
     races_checked: bool = False  # to the launch's end
+    race_gaps: tuple[str, ...] = ()  # suspects that could not be examined, as sentences
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,15 @@ def test_a_crash_in_a_dry_run_leaves_the_limit_unknown():
     assert ends(limit) == ("unknown", None, None)
 
 
+@pytest.mark.parametrize(("headroom", "status"), [(8, "unchecked"), (2, "passed")])
+def test_a_limit_that_is_unknown_within_the_headroom_is_no_pass(headroom, status, in_tmp):
+    def reading_values(x):
+        return double(x * x.max().item() if len(x) > 32 else x, wide=True)
+
+    result = search(declare(reading_values, 16, cols=4, headroom=headroom), examples=2)
+    assert (result.status, result.unchecked) == (status, result.unchecked_limits)
+
+
 def test_a_builder_cannot_fill_the_hosts_memory():
     def builder(make, rows, cols):
         bytearray(3 << 30 if rows > LAST // 4 else 0)

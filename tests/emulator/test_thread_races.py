@@ -76,7 +76,7 @@ def test_a_launch_beyond_a_bound_is_not_claimed_as_checked(bound, value, monkeyp
     monkeypatch.setattr(watch, bound, value)
     session = run("masked loads", 40, 0)
     assert not session.launches[0].races_checked
-    assert "were not ruled out" in session.notes[0]
+    assert "were not ruled out" in session.gaps[0]
 
 
 def test_a_race_after_the_first_accesses_are_forgotten(monkeypatch):

@@ -41,6 +41,11 @@ def test_a_pass_on_the_gpu_is_no_pass_until_the_emulator_has_ended():
     ]
 
 
+def test_a_headroom_that_the_emulator_cannot_vouch_for_stays_unchecked():
+    emulated = replace(PASSED, unchecked=["not known"], unchecked_limits=["not known"])
+    assert settle(PASSED, emulated)[0].unchecked == ["not known"]
+
+
 def test_the_gpu_searches_again_with_mirrors_if_the_emulator_could_run_no_case():
     emulated = replace(PASSED, cases=0, gaps=["it is a Gluon kernel"])
     _, [job] = settle(PASSED, emulated)

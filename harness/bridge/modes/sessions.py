@@ -252,6 +252,8 @@ class EmulatedSession(Session):
                 f"The last bits of tl.dot in {launch.kernel} were not checked: the matrix cores "
                 f"of the {self.gpu.name} are not modelled bit for bit"
             )
+        if Kind.RACE not in self.waived:
+            self.gaps += stats.race_gaps
         for sentence in stats.notes:
             self.note(sentence)
         for fault in () if runtime and runtime.recording else stats.waived:  # a replay shows those

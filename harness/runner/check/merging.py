@@ -67,6 +67,7 @@ def merged(
     if emulated.is_unfinished:
         unchecked += [f"in the emulator, {sentence}" for sentence in emulated.unchecked]
     else:
+        unchecked += emulated.unchecked_limits  # The GPU does not look for those.
         notes += [
             f"the GPU alone ran some cases: {gap}" for gap in emulated.gaps if gap not in card.gaps
         ]

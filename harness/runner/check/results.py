@@ -69,6 +69,7 @@ class DtypeResult:
     workloads_sliced: list[SlicedWorkload] = field(default_factory=list)  # among those
     workloads_left: list[tuple[str, str]] = field(default_factory=list)  # the others, and why
     limits: list[SizeLimit] = field(default_factory=list)
+    unchecked_limits: list[str] = field(default_factory=list)  # among `unchecked`
     replayed: int = 0  # earlier failures, which ran before the search
     cleared: list[str] = field(default_factory=list)  # the recipes of open findings that now pass
     fails_again: bool = False  # in one of those

@@ -161,7 +161,7 @@ class Search:
             dry_runs=list(workload_cases(op, dtype)),
         )
         result = self.result
-        result.unchecked = left_open(claim, ledger)
+        result.unchecked = [*left_open(claim, ledger), *result.unchecked_limits]
         result.is_unfinished = self._cases.budget.cut_short
         if ledger.cases and not result.is_unfinished:
             result.for_either_engine |= open_for_either_engine(claim, ledger)
@@ -376,6 +376,9 @@ class Search:
             if trial.unchecked and trial.borrowed and not trial.slice_of:
                 self._ledger.add_gap(f"a cached autotune config was not judged: {trial.unchecked}")
             if self._cases.budget.is_out_of_time():
+                self._ledger.add_gap(
+                    "the time budget cut the search for shared autotune keys short"
+                )
                 return
 
     def _sanitize(self) -> None:
@@ -400,10 +403,10 @@ class Search:
                 return
 
     def _find_limits(self) -> None:
-        if self._cases.budget.cut_short:
+        if self._cases.budget.cut_short:  # Whatever it has cut short leaves the op unchecked.
             return
         found = self._cases.size_limits()
-        self.result.limits = found.limits
+        self.result.limits, self.result.unchecked_limits = found.limits, found.unchecked
         for trial in found.trials:
             if self._fails(trial, shrink=False, diagnose=False) and not self._goes_on:
                 return

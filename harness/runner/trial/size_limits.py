@@ -45,6 +45,7 @@ class SizeLimits:
     limits: list[SizeLimit] = field(default_factory=list)
     # For each size, the dry run that failed within the headroom, or else the last that held there.
     trials: list[Trial] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # sizes not known to have their headroom
 
 
 def size_limits(
@@ -63,6 +64,12 @@ def size_limits(
     for start, limit, finding in answer:
         found.limits.append(limit)
         case, top = starts[start], int(limit.start * op.headroom)
+        is_owed = bool(op.workloads) and top > limit.start
+        if is_owed and limit.kind is LimitKind.UNKNOWN and (limit.holds_up_to or 0) < top:
+            found.unchecked.append(
+                f"`headroom` is {op.headroom:g} times the workload's {limit.size}={limit.start:,}, "
+                f"and a dry run cannot vouch for that much: {limit.message}"
+            )
         value = limit.stops_at if finding else min(top, limit.holds_up_to or 0)
         if op.workloads and value and (finding or value > limit.start):
             grown = replace(case, params={**case.params, limit.size: value})
