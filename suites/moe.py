@@ -108,8 +108,8 @@ def sizes(
         sizes(32768, 128, 8, 2048, 768, dtype="bfloat16"),  # Qwen3 30B-A3B
         sizes(8192, 8, 2, 4096, 14336, dtype="bfloat16"),  # Mixtral 8x7B
     ],
-    # Tile numbers come from the loaded offsets, and a dry run cannot bound their int32 products once
-    # a tensor has over 2 ** 31 elements.
+    # Tile numbers come from the loaded offsets, and a dry run cannot bound their int32 products
+    # once a tensor has over 2 ** 31 elements.
     headroom=2,
     guarantees=IN_A_MODEL,
     baselines=baselines(torch_moe),

@@ -215,7 +215,8 @@ class CaseRunner:
     def probes(self) -> Iterator[Trial]:
         """One or two cheap cases for each guarantee that is not declared."""
         for guarantee in BY_NAME_ALONE:
-            if guarantee in (*self._op.guarantees, Guarantee.NONFINITE_INPUTS):  # See `beyond`.
+            # The module `beyond` tries inputs that are not finite.
+            if guarantee in (*self._op.guarantees, Guarantee.NONFINITE_INPUTS):
                 continue
             for case in self.openers:
                 trial = self.run(case_for(guarantee, self._op, case, 0), Effort.HASTY)
@@ -236,8 +237,9 @@ class CaseRunner:
     def size_limits(self) -> SizeLimits:
         """After `trials`, as for `dry_runs`. Beside a GPU, the emulator's search finds them."""
         op, settings = self._op, self._settings
-        is_left_to_the_emulator = settings.is_paired and self.platform.is_hardware
-        if is_left_to_the_emulator or not (self.ledger.allows_dry_run and settings.workloads):
+        if settings.is_beside_the_emulator or not (
+            self.ledger.allows_dry_run and settings.workloads
+        ):
             return SizeLimits()
         if not (op.workloads or (settings.leads and settings.probes)):
             return SizeLimits()

@@ -1,7 +1,7 @@
 """Turn a search's failing trial into what a person is shown: shrunk, diagnosed and bundled."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Final
@@ -9,11 +9,13 @@ from typing import Final
 from kernelgauge.generate.build import build_earlier
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, NoMemory
-from kernelgauge.model.findings import Finding
+from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.status import Failure
+from kernelgauge.runner.check.beyond import Question
 from kernelgauge.runner.check.cases import CaseRunner
+from kernelgauge.runner.check.causes import Causes, Sighting
 from kernelgauge.runner.check.earlier import recipe_of
 from kernelgauge.runner.check.shrink import Shrinker
 from kernelgauge.runner.process import isolation
@@ -21,7 +23,7 @@ from kernelgauge.runner.repro.bundle import write_bundle
 from kernelgauge.runner.trial.failures import failure_of
 from kernelgauge.runner.trial.judgement import Effort
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.triage import triage
+from kernelgauge.runner.trial.triage import silent_findings, triage
 
 _OTHER_CONFIGS: Final = 3  # that a failure is tried with, to learn whose config it needs
 # Shrinking keeps this many times the allowance, so that the case fails on other machines too.
@@ -31,10 +33,68 @@ Shown = Callable[[Trial], Sequence[Finding]]  # those of a trial's findings that
 
 
 class Reporter:
-    def __init__(self, op: Op, cases: CaseRunner, bundles: Path) -> None:
-        self._op, self._cases, self._bundles = op, cases, bundles
+    def __init__(self, op: Op, cases: CaseRunner, causes: Causes, bundles: Path) -> None:
+        self._op, self._cases, self._causes, self._bundles = op, cases, causes, bundles
 
-    def diagnosed(self, trial: Trial) -> Trial | None:
+    def first(self, trial: Trial, *, shrink: bool, diagnose: bool) -> list[Failure]:
+        """One failure for each cause in the search's first failing trial."""
+        kind = triage(self._op, trial).new[0].kind
+
+        def shown(other: Trial) -> list[Finding]:
+            return [each for each in triage(self._op, other).new if each.kind is kind]
+
+        if shrink:
+            trial = self._shrunk(trial, shown)
+        elif diagnose:
+            trial = self._diagnosed(trial) or trial
+        findings = triage(self._op, trial).new
+        distinct = [each for each in findings if self._causes.add(Sighting(trial, each))]
+        return [self._bundled(trial, each) for each in distinct]
+
+    def further(self, trial: Trial, *, shrink: bool) -> Iterator[Failure]:
+        """One failure for each new cause in a later trial."""
+        for sighting in self._causes.sure_in(trial):
+            if not self._causes.is_new(sighting) or self._causes.is_full:
+                continue
+            if shrink:
+                sighting = self._shrunk_with_its_cause(sighting, self._causes.sure_in)
+            self._causes.add(sighting)
+            yield self._bundled(sighting.trial, sighting.finding)
+
+    def held_back(self) -> list[Failure]:
+        """The failure that may follow from a reported fault, if it counts in the end."""
+        if (held := self._causes.held_back()) is None:
+            return []
+        sighting, fault = held
+        if not self._causes.is_new(sighting) or self._causes.is_full:
+            return []
+        if not sighting.trial.fatal:
+            sighting = self._shrunk_with_its_cause(sighting, self._causes.new_in)
+        failure = self._bundled(sighting.trial, sighting.finding)
+        place = f" at {fault.source}" if fault.source else ""
+        doubt = f"the {fault.kind}{place} too, from which this may follow"
+        return [replace(failure, circumstances=(*failure.circumstances, doubt))]
+
+    def warning(self, question: Question, first: Trial, kind: Kind) -> Failure:
+        def shown(trial: Trial) -> list[Finding]:
+            found = triage(self._op, replace(trial, findings=silent_findings(trial))).new
+            return [finding for finding in found if finding.kind is kind]
+
+        trial = self._shrunk(first, shown, Effort.SURE, in_brief=True)
+        finding = shown(trial)[0]
+        warning = self._bundled(trial, finding, is_warning=True)
+        return replace(warning, finding=question.explaining(finding, trial.sample.case))
+
+    def _shrunk_with_its_cause(
+        self, first: Sighting, sightings_in: Callable[[Trial], list[Sighting]]
+    ) -> Sighting:
+        def shown(trial: Trial) -> list[Finding]:
+            return [each.finding for each in sightings_in(trial) if each.has_the_cause_of(first)]
+
+        trial = self._shrunk(first.trial, shown, Effort.DIAGNOSED, in_brief=True)
+        return Sighting(trial, shown(trial)[0])
+
+    def _diagnosed(self, trial: Trial) -> Trial | None:
         """Wrong values judged once more, with all care. None if they pass then."""
         if trial.varies or not (
             trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS
@@ -43,7 +103,7 @@ class Reporter:
         again = self._cases.run(trial.sample, Effort.DIAGNOSED)
         return again if triage(self._op, again).new else None
 
-    def bundled(self, trial: Trial, finding: Finding, *, is_warning: bool = False) -> Failure:
+    def _bundled(self, trial: Trial, finding: Finding, *, is_warning: bool = False) -> Failure:
         """A bundle that cannot be written loses nothing else. No later search replays a warning."""
         failure, platform = failure_of(trial, finding), self._cases.platform
         if not (finding.needs_sanitizer or is_warning):
@@ -56,7 +116,7 @@ class Reporter:
             return replace(failure, circumstances=said)
         return replace(failure, bundle=str(path.absolute()))
 
-    def shrunk(
+    def _shrunk(
         self, first: Trial, shown: Shown, effort: Effort = Effort.HASTY, *, in_brief: bool = False
     ) -> Trial:
         """The smallest trial that still has such findings. Each try is judged with `effort`."""
@@ -80,7 +140,7 @@ class Reporter:
             return repr(case) in trials
 
         smallest = trials[repr(Shrinker(self._op, first.sample.case, fails, in_brief).run())]
-        diagnosed = (self.diagnosed(each) for each in (smallest, first))
+        diagnosed = (self._diagnosed(each) for each in (smallest, first))
         trial = next((each for each in diagnosed if each and shown(each)), first)
         # A kernel's config is no part of the failure if that shows with every other one tried.
         picks = range(1, _OTHER_CONFIGS + 1) if trial.configs else ()

@@ -57,9 +57,8 @@ class DtypeResult:
     lines: set[SourceLine] = field(default_factory=set)
     call_lines: set[SourceLine] = field(default_factory=set)  # compiled too, and inlined away
     lines_reached: set[SourceLine] = field(default_factory=set)
-    branches: dict[ConstexprBranch, bool] = field(
-        default_factory=dict
-    )  # whether a launch selected each
+    # A branch has True if some launch selected it.
+    branches: dict[ConstexprBranch, bool] = field(default_factory=dict)
     configs: set[str] = field(default_factory=set)
     configs_reached: set[str] = field(default_factory=set)
     guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held

@@ -20,7 +20,7 @@ from kernelgauge.runner.check import beyond, stale
 from kernelgauge.runner.check.approximation import with_advice
 from kernelgauge.runner.check.budget import FEWEST_CASES
 from kernelgauge.runner.check.cases import CaseRunner
-from kernelgauge.runner.check.causes import Causes, Sighting
+from kernelgauge.runner.check.causes import Causes
 from kernelgauge.runner.check.coverage import SearchCoverage, require_tolerances_apply
 from kernelgauge.runner.check.earlier import OpenFindings, earlier_failures
 from kernelgauge.runner.check.reporting import Reporter
@@ -39,7 +39,7 @@ from kernelgauge.runner.trial.obligations import (
 )
 from kernelgauge.runner.trial.ranges import require_ranges_fit
 from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.triage import silent_findings, triage
+from kernelgauge.runner.trial.triage import triage
 from kernelgauge.runner.trial.workloads import workload_cases
 
 _PROBES: Final = 4  # cases in each other dtype, to learn whether those launch a kernel
@@ -73,7 +73,8 @@ class Search:
         self._progress = Progress(0.0)
         self._cases = CaseRunner(op, dtype, settings, self._beat, ref, shares=shares)
         self._ledger = self._cases.ledger
-        self._reporter, self._causes = Reporter(op, self._cases, settings.bundles), Causes(op)
+        self._causes = Causes(op)
+        self._reporter = Reporter(op, self._cases, self._causes, settings.bundles)
         self._shared_keys = SharedKeys(op, partial(self._cases.run, effort=Effort.SURE))
         self._without_launch: list[Case] = []  # a fallback, if any other case launches a kernel
         self._reproduced: set[Known] = set()
@@ -118,7 +119,7 @@ class Search:
                     if not result.failures or (phase in past_a_finding and self._goes_on):
                         phase()
         except UsageError as error:
-            if not result.failures:  # Else it comes up again once those are mended.
+            if not result.failures:  # The error comes up again once the failures are mended.
                 result.error = str(error)
         result.failures += self._stale
         result.reproduced = {rule.reason for rule in self._reproduced}
@@ -131,7 +132,7 @@ class Search:
         """Whether to run more cases. Beside a GPU, only the emulator goes on past a finding."""
         if not self.result.failures:
             return True
-        if self._settings.is_paired and self._cases.platform.is_hardware:
+        if self._settings.is_beside_the_emulator:
             return False
         return self._settings.goes_on and not (self.result.lost_process or self._causes.is_full)
 
@@ -207,8 +208,7 @@ class Search:
                 self._expect_launches()
             if not self._goes_on or self._causes.is_spent:
                 break
-        if held_back := self._causes.held_back():
-            self._report_held_back(*held_back)
+        self.result.failures += self._reporter.held_back()
 
     def _test_guarantees(self, *, early: bool) -> None:
         result = self.result
@@ -229,7 +229,7 @@ class Search:
         Beside a GPU the emulator does that, since a try that goes wrong costs it no context.
         """
         settings = self._settings
-        if settings.is_paired and self._cases.platform.is_hardware:
+        if settings.is_beside_the_emulator:
             return False
         is_whole = not (self._ledger.gaps or self._cases.budget.cut_short)
         return settings.leads and settings.probes and is_whole
@@ -251,20 +251,10 @@ class Search:
                 for trial in beyond.answers(question, self._cases):
                     self._note_guarantee(trial)
                     if new := self._unless_known(trial):
-                        self._warn_of(question, trial, new[0].kind)
+                        warning = self._reporter.warning(question, trial, new[0].kind)
+                        self.result.warnings.append(warning)
                     if trial.findings:
                         break
-
-    def _warn_of(self, question: beyond.Question, first: Trial, kind: Kind) -> None:
-        def shown(trial: Trial) -> list[Finding]:
-            found = triage(self._op, replace(trial, findings=silent_findings(trial))).new
-            return [finding for finding in found if finding.kind is kind]
-
-        trial = self._reporter.shrunk(first, shown, Effort.SURE, in_brief=True)
-        finding = shown(trial)[0]
-        warning = self._reporter.bundled(trial, finding, is_warning=True)
-        explained = question.explaining(finding, trial.sample.case)
-        self.result.warnings.append(replace(warning, finding=explained))
 
     def _unless_known(self, trial: Trial) -> tuple[Finding, ...]:
         """Those of a trial's warnings that no `kg.known` covers."""
@@ -301,53 +291,14 @@ class Search:
         result.lost_process |= trial.fatal
         shrink = shrink and not trial.fatal  # Each attempt at a crash would cost a process.
         if result.failures:
-            self._report_further(trial, shrink=shrink)
+            result.failures += self._reporter.further(trial, shrink=shrink)
         else:
-            self._report_first(trial, verdict.new[0], shrink=shrink, diagnose=diagnose)
+            if shrink:
+                result.failures = [failure_of(trial, verdict.new[0])]  # Ctrl-C must not lose it.
+                self._progress = Progress(self._progress.share, shrinking=True)
+            result.failures = self._reporter.first(trial, shrink=shrink, diagnose=diagnose)
         self._cases.go_on_past(self._causes.waived)
         return True
-
-    def _report_first(self, trial: Trial, first: Finding, *, shrink: bool, diagnose: bool) -> None:
-        def shown(other: Trial) -> list[Finding]:
-            return [each for each in triage(self._op, other).new if each.kind is first.kind]
-
-        if shrink:
-            self.result.failures = [failure_of(trial, first)]  # in case of Ctrl-C
-            self._progress = Progress(self._progress.share, shrinking=True)
-            trial = self._reporter.shrunk(trial, shown)
-        elif diagnose:
-            trial = self._reporter.diagnosed(trial) or trial
-        findings = triage(self._op, trial).new
-        distinct = [each for each in findings if self._causes.add(Sighting(trial, each))]
-        self.result.failures = [self._reporter.bundled(trial, each) for each in distinct]
-
-    def _report_further(self, trial: Trial, *, shrink: bool) -> None:
-        for sighting in self._causes.sure_in(trial):
-            if not self._causes.is_new(sighting) or self._causes.is_full:
-                continue
-            if shrink:
-                sighting = self._shrunk_with_its_cause(sighting, self._causes.sure_in)
-            self._causes.add(sighting)
-            self.result.failures.append(self._reporter.bundled(sighting.trial, sighting.finding))
-
-    def _report_held_back(self, sighting: Sighting, fault: Finding) -> None:
-        if not self._causes.is_new(sighting) or self._causes.is_full:
-            return
-        if not sighting.trial.fatal:
-            sighting = self._shrunk_with_its_cause(sighting, self._causes.new_in)
-        failure = self._reporter.bundled(sighting.trial, sighting.finding)
-        place = f" at {fault.source}" if fault.source else ""
-        doubt = f"the {fault.kind}{place} too, from which this may follow"
-        self.result.failures.append(replace(failure, circumstances=(*failure.circumstances, doubt)))
-
-    def _shrunk_with_its_cause(
-        self, first: Sighting, sightings_in: Callable[[Trial], list[Sighting]]
-    ) -> Sighting:
-        def shown(trial: Trial) -> list[Finding]:
-            return [each.finding for each in sightings_in(trial) if each.has_the_cause_of(first)]
-
-        trial = self._reporter.shrunk(first.trial, shown, Effort.DIAGNOSED, in_brief=True)
-        return Sighting(trial, shown(trial)[0])
 
     def _judge_workloads(self) -> None:
         result, ledger = self.result, self._ledger

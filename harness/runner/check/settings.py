@@ -34,6 +34,11 @@ class CheckSettings:
     open_findings: tuple[tuple[str, str], ...] = ()
     bundles: Path = Path(".kernelgauge/bundles")
 
+    @property
+    def is_beside_the_emulator(self) -> bool:
+        """Whether this is a GPU's search, which leaves to the emulator what that does better."""
+        return self.is_paired and self.device == "cuda"
+
     @classmethod
     def from_options(cls, options: Mapping[str, Any], **resolved: Any) -> "CheckSettings":
         """`resolved` has the settings that take torch, or the machine, to work out."""
