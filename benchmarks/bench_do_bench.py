@@ -18,17 +18,17 @@ from first_run import script, turns
 from first_run.compiling import CompileJob, compile_now, kernel_as_timed
 from triton.testing import do_bench
 
+from kernelgauge.bench.subjects import Subjects
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.generate.build import build_workload
+from kernelgauge.measure.timing.clock import TimedCall
+from kernelgauge.measure.timing.cuda import CudaClock
+from kernelgauge.measure.timing.measure import measure_on_device
+from kernelgauge.measure.timing.stopping import Rule
 from kernelgauge.model.op import OpRef, format_params
 from kernelgauge.reports.store.schema import KERNEL
-from kernelgauge.runner.bench.subjects import Subjects
-from kernelgauge.runner.process import device_lock
-from kernelgauge.runner.process.modules import load
-from kernelgauge.timing.clock import TimedCall
-from kernelgauge.timing.cuda import CudaClock
-from kernelgauge.timing.measure import measure_on_device
-from kernelgauge.timing.stopping import Rule
+from kernelgauge.workers import device_lock
+from kernelgauge.workers.modules import load
 
 SHORTEST_S = 100e-6
 AGREEMENT = 0.03

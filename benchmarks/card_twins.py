@@ -1,6 +1,6 @@
 """Whether a card shows the faults that the emulator finds in a pair of hardware twins.
 
-    python benchmarks/card_twins.py tests/hardware/cases/NAME.py
+    python benchmarks/card_twins.py tests/inputs/hardware/NAME.py
 
 Each engine searches `broken` and `fixed` alone, with the same seed. A card often hides a race or a
 stray read, so a `broken` that passes there is reported and is no failure. Exits 1 if `fixed` fails
@@ -14,18 +14,18 @@ from dataclasses import asdict, dataclass, replace
 import torch
 from first_run import script
 
+from kernelgauge.check.cases import CaseRunner
+from kernelgauge.check.settings import CheckSettings
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.generate.build import build_workload
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, OpRef, format_params
-from kernelgauge.runner.check.cases import CaseRunner
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import device_lock, pool
-from kernelgauge.runner.process.devices import hide_cards
-from kernelgauge.runner.process.modules import import_as_on, load
-from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.triage import triage
+from kernelgauge.trial.records import Trial
+from kernelgauge.trial.triage import triage
+from kernelgauge.workers import device_lock, pool
+from kernelgauge.workers.devices import hide_cards
+from kernelgauge.workers.modules import import_as_on, load
 
 EXAMPLES = 24
 HANG_S = 30.0  # A kernel that takes this long on the card has hung, and its process is killed.

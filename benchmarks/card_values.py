@@ -27,16 +27,16 @@ from kernelgauge.model.case import Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef, dtype_name, format_params
-from kernelgauge.runner.process import device_lock, isolation, pool
-from kernelgauge.runner.process.devices import hide_cards
-from kernelgauge.runner.process.modules import import_as_on, load
-from kernelgauge.runner.process.scratch import scratch_folder
-from kernelgauge.runner.trial.evidence import Evidence, family
-from kernelgauge.runner.trial.judgement import Effort
-from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.records import Trial
-from kernelgauge.runner.trial.run import run_trial
-from kernelgauge.runner.trial.triage import required_rejection, triage
+from kernelgauge.trial.evidence import Evidence, family
+from kernelgauge.trial.judgement import Effort
+from kernelgauge.trial.platform import Platform
+from kernelgauge.trial.records import Trial
+from kernelgauge.trial.run import run_trial
+from kernelgauge.trial.triage import required_rejection, triage
+from kernelgauge.workers import device_lock, isolation, pool
+from kernelgauge.workers.devices import hide_cards
+from kernelgauge.workers.modules import import_as_on, load
+from kernelgauge.workers.scratch import scratch_folder
 
 EMULATION_S = 45.0  # No case is begun after this long, which leaves the card time to compile.
 MOST_STEPS = 2  # Later steps of an optimiser would start from states that already differ.

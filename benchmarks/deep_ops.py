@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OPS = ("benchmarks/outside/more_ops.py::fla_delta_rule", "tests/judge/cases/fla_gla.py::output")
+OPS = ("benchmarks/outside/more_ops.py::fla_delta_rule", "tests/inputs/judge/fla_gla.py::output")
 PR_SET_CHILD_SUBREAPER = 36
 
 

@@ -20,22 +20,22 @@ from pathlib import Path
 import torch
 
 import kernelgauge as kg
+from kernelgauge.check import wording
+from kernelgauge.check.results import OpResult
+from kernelgauge.check.scheduler import CheckRun
+from kernelgauge.check.settings import CheckSettings
 from kernelgauge.cli.common import cores
 from kernelgauge.generate import build_workload, private_copy
 from kernelgauge.generate.copies import tensors
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Size
 from kernelgauge.model.status import Status
-from kernelgauge.runner.check import wording
-from kernelgauge.runner.check.results import OpResult
-from kernelgauge.runner.check.scheduler import CheckRun
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import modules, targets
-from kernelgauge.runner.process.catalog import OpSummary
+from kernelgauge.workers import modules, targets
+from kernelgauge.workers.catalog import OpSummary
 
 ROOT = Path(__file__).parents[1]
 FAULTS = sorted((ROOT / "tests/faults").glob("*.py"))
-SAMPLE = ROOT / "tests/runner/samples/version-1.kgb"
+SAMPLE = ROOT / "tests/inputs/formats/version-1.kgb"
 COMMAND = [sys.executable, "-m", "kernelgauge"]
 MEDIAN_S = 15.0
 LEAST_CASES = 20_000

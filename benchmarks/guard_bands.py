@@ -13,20 +13,20 @@ from unittest import mock
 
 import torch
 
+from kernelgauge.check.search import Search
+from kernelgauge.check.settings import CheckSettings
 from kernelgauge.model.op import Op, dtype_name
-from kernelgauge.runner.check.search import Search
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover, target_of
-from kernelgauge.runner.trial import kernel_run
-from kernelgauge.runner.trial.bands import Bands
+from kernelgauge.trial import kernel_run
+from kernelgauge.trial.bands import Bands
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover, target_of
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = [
     ROOT / "examples/extension/row_scale.py",
     ROOT / "examples/not_triton.py",
     *(
-        f"{ROOT}/tests/native/cases/{name}.py::fixed"
+        f"{ROOT}/tests/inputs/native/{name}.py::fixed"
         for name in ("stray_write", "gradient_overrun")
     ),
     "softmax",

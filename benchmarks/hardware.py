@@ -11,14 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from kernelgauge.check.scheduler import CheckRun
+from kernelgauge.check.settings import CheckSettings
 from kernelgauge.cli.common import cores
 from kernelgauge.model.status import Status
-from kernelgauge.runner.check.scheduler import CheckRun
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process.catalog import read_catalog
+from kernelgauge.workers.catalog import read_catalog
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = [str(ROOT / "tests/hardware" / name) for name in ("cases", "more")]
+FOLDERS = [str(ROOT / "tests/inputs" / name) for name in ("hardware", "hardware_variants")]
 
 
 def twins(seed: int, folder: Path) -> bool:

@@ -9,10 +9,10 @@ import triton
 from triton import knobs
 
 from kernelgauge import bridge
-from kernelgauge.analyze.plan import DryRunPlan
-from kernelgauge.analyze.trace import Tracer
 from kernelgauge.bridge.triton import aot
 from kernelgauge.bridge.triton.binding import target_of
+from kernelgauge.measure.costs.plan import DryRunPlan
+from kernelgauge.measure.costs.trace import Tracer
 from kernelgauge.model.gpus import GPUS
 
 _INSTRUCTION = re.compile(r"^\s*/\*([0-9a-f]{4,})\*/\s+(.*?);", re.MULTILINE)

@@ -14,17 +14,17 @@ from pathlib import Path
 import torch
 from kernel_targets import FORWARD_ONLY
 
+from kernelgauge.check import shrink
+from kernelgauge.check.search import Search
+from kernelgauge.check.settings import CheckSettings
 from kernelgauge.cli.common import cores
 from kernelgauge.generate.copies import map_tensors, tensors
 from kernelgauge.model.op import Op
 from kernelgauge.model.status import Status
-from kernelgauge.runner.check import shrink
-from kernelgauge.runner.check.search import Search
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
-CASES = Path(__file__).parents[1] / "tests/judge/cases"
+CASES = Path(__file__).parents[1] / "tests/inputs/judge"
 SLIP = 1.0001
 
 

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from first_run import script
 
+from kernelgauge.bench.plan import INFO, BenchSettings
+from kernelgauge.bench.scheduler import bench
 from kernelgauge.model.op import format_params
 from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import KERNEL, Run, Timing
-from kernelgauge.runner.bench.plan import INFO, BenchSettings
-from kernelgauge.runner.bench.scheduler import bench
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
 FORWARD, BACKWARD = ("forward",), ("backward",)
 

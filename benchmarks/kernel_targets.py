@@ -13,15 +13,15 @@ from collections.abc import Iterator, Sequence
 
 from hopper_code import main_loops
 
-from kernelgauge.analyze.plan import DryRunPlan
+from kernelgauge.bench.plan import INFO, BenchSettings
+from kernelgauge.bench.scheduler import bench
+from kernelgauge.measure.costs.plan import DryRunPlan
 from kernelgauge.model.gpus import targets_of
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.metrics import ACCURACY
 from kernelgauge.reports.store.schema import Cost
-from kernelgauge.runner.bench.plan import INFO, BenchSettings
-from kernelgauge.runner.bench.scheduler import bench
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
 MOST_BYTES = 1.15
 WIDE_BITS = 128

@@ -14,15 +14,15 @@ from first_run import script, turns
 from first_run.compiling import compiling_beside
 from first_run.staged_bench import StagedBench
 
+from kernelgauge.bench.plan import INFO, UNCHECKED, BenchSettings
+from kernelgauge.bench.scheduler import INTERRUPTED, exit_code
 from kernelgauge.exit_codes import ExitCode
+from kernelgauge.measure.timing.stopping import Rule
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports.store.runfile import write_run
 from kernelgauge.reports.store.schema import Note, Run
-from kernelgauge.runner.bench.plan import INFO, UNCHECKED, BenchSettings
-from kernelgauge.runner.bench.scheduler import INTERRUPTED, exit_code
-from kernelgauge.runner.process import pool
-from kernelgauge.runner.process.catalog import read_catalog
-from kernelgauge.timing.stopping import Rule
+from kernelgauge.workers import pool
+from kernelgauge.workers.catalog import read_catalog
 
 # Under this cap a workload is judged in slices, none of which needs the card to itself.
 BRIEF_CAP_GIB = 1.0

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kernelgauge.bridge import emulate
+    from kernelgauge.check.assertion import assert_matches
     from kernelgauge.generate.make import Make
     from kernelgauge.model.declare import op
     from kernelgauge.model.errors import KernelFault, Unsupported
     from kernelgauge.model.guarantees import batch_invariant
     from kernelgauge.model.options import UPSTREAM, baseline, known, rejects, size, tol
-    from kernelgauge.runner.check.assertion import assert_matches
-    from kernelgauge.runner.kernelbench.declaration import kernelbench
+    from kernelgauge.tools.kernelbench.declaration import kernelbench
 
 __version__ = "0.1.0"
 
@@ -45,11 +45,11 @@ _HOMES = {
     "KernelFault": "model.errors",
     "Make": "generate.make",
     "Unsupported": "model.errors",
-    "assert_matches": "runner.check.assertion",
+    "assert_matches": "check.assertion",
     "baseline": "model.options",
     "batch_invariant": "model.guarantees",
     "emulate": "bridge",
-    "kernelbench": "runner.kernelbench.declaration",
+    "kernelbench": "tools.kernelbench.declaration",
     "known": "model.options",
     "op": "model.declare",
     "rejects": "model.options",

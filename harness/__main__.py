@@ -6,7 +6,7 @@ _WITH_WORKERS = {"check", "run", "bench", "mutate", "bisect", "capture"}
 
 
 def _prepare_workers() -> None:
-    from kernelgauge.runner.process import pool, scratch
+    from kernelgauge.workers import pool, scratch
 
     scratch.claim(scratch.socket_folder())
     pool.warm_up()  # its imports are the longest wait, so they start before all else
@@ -24,7 +24,7 @@ def _run() -> None:
 
 def main() -> None:
     try:
-        from kernelgauge.runner.process.interrupts import run_interruptibly
+        from kernelgauge.workers.interrupts import run_interruptibly
 
         run_interruptibly(_run)
     except KeyboardInterrupt:  # it came before the handler was in place

@@ -19,7 +19,7 @@ from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds, size
-from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.trial.platform import Platform
 
 __all__ = ["cases", "sizes", "tensors"]
 

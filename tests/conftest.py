@@ -4,44 +4,37 @@ import sys
 import pytest
 
 # Many of the ops in these folders must fail, so other tests run them.
-collect_ignore = [
-    "faults",
-    "earned/cases",
-    "judge/cases",
-    "emulator/cases",
-    "hardware/cases",
-    "hardware/more",
-    "native/cases",
-    "released",
-    "verdicts",
-]
+collect_ignore = ["faults", "inputs", "released"]
 
 # What the quick tier leaves out: these start processes, compile, or search many ops in full.
 SLOW = (
-    "tests/analyze/test_resources.py",
     "tests/bench/test_bench.py",
     "tests/bench/test_regressions.py",
     "tests/bridge/test_plugin.py",
     "tests/card/",
+    "tests/check/test_extension.py",
+    "tests/check/test_sanitizer.py",
+    "tests/check/test_sharing.py",
     "tests/cli/",
-    "tests/fleet/",
-    "tests/hardware/test_cases.py",
     "tests/judge/test_cases.py",
     "tests/judge/test_exact_run.py",
     "tests/judge/test_precision.py",
     "tests/judge/test_verdicts.py",
     "tests/kernels/",
-    "tests/native/",
+    "tests/measure/costs/test_resources.py",
     "tests/plugin/",
-    "tests/runner/test_sharing.py",
     "tests/reports/test_browser.py",
-    "tests/runner/test_isolation.py",
-    "tests/runner/test_known.py",
     "tests/test_examples.py",
     "tests/test_faults.py",
     "tests/test_liger.py",
     "tests/test_one_verdict.py",
     "tests/test_released.py",
+    "tests/trial/test_guard_bands.py",
+    "tests/trial/test_hardware_faults.py",
+    "tests/trial/test_known.py",
+    "tests/trial/test_native_workloads.py",
+    "tests/workers/test_fleet.py",
+    "tests/workers/test_isolation.py",
 )
 
 

@@ -1,11 +1,9 @@
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 from checking import kinds, load, search
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from locations import EXAMPLES
 
 
 @pytest.mark.parametrize("name", ["dropout", "top_k", "module", "quantised_matmul", "not_triton"])

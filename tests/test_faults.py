@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from checking import FAULTS, load, search
+from checking import load, search
+from locations import FAULTS
 
-from kernelgauge.runner.repro.bundle import read_bundle
-from kernelgauge.runner.repro.replay import rerun
-from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.repro.bundle import read_bundle
+from kernelgauge.repro.replay import rerun
+from kernelgauge.trial.platform import Platform
 
 FILES = sorted(path.stem for path in FAULTS.glob("*.py"))
 ONLY_IN_HALF = {

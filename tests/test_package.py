@@ -4,9 +4,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-import kernelgauge as kg
+from locations import ROOT
 
-ROOT = Path(__file__).parents[1]
+import kernelgauge as kg
 
 
 def test_every_source_file_is_installed():

@@ -11,14 +11,14 @@ import torch
 
 from first_run.variants import EAGER
 from kernelgauge import bridge
+from kernelgauge.bench.subjects import Subjects
 from kernelgauge.generate.build import build_sample, build_workload
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.op import Op, OpRef
-from kernelgauge.runner.bench.subjects import Subjects
-from kernelgauge.runner.process import device_lock, interrupts, pool
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.trial.fresh_run import fresh_run
-from kernelgauge.runner.trial.platform import Platform
+from kernelgauge.trial.fresh_run import fresh_run
+from kernelgauge.trial.platform import Platform
+from kernelgauge.workers import device_lock, interrupts, pool
+from kernelgauge.workers.modules import load
 
 _SMALL_CASES: Final = 8  # as many as `bench` judges before it turns to a workload
 _CARD: Final = torch.device("cuda")

@@ -16,7 +16,7 @@ OPS: Final = (
     *("paged_attention", "fp8_linear"),
 )
 _AUTOTUNED: Final = ("linear", "attention", "moe", "transformer_layer", "fp8_linear")
-TWINS: Final = tuple(file.stem for file in sorted(ROOT.glob("tests/hardware/cases/*.py")))
+TWINS: Final = tuple(file.stem for file in sorted(ROOT.glob("tests/inputs/hardware/*.py")))
 STAGES: Final = (
     *("times", "values", "twins", "first", "do_bench"),
     *("tests", "suites", "bench", "kernel_speed"),
@@ -66,7 +66,7 @@ class Plan:
             yield from self._later(op)
             yield self._do_bench(op, is_in_first_call=op == ops[0])
         for twin in (name for name in names if name in TWINS):
-            file = ROOT / "tests/hardware/cases" / f"{twin}.py"
+            file = ROOT / "tests/inputs/hardware" / f"{twin}.py"
             yield Piece(f"twins-{twin}", self._script("card_twins", file), share=0.2)
         yield from self._tests()
 

@@ -12,16 +12,16 @@ import torch
 
 from first_run.machine import is_stand_in
 from kernelgauge.exit_codes import ExitCode
+from kernelgauge.measure.timing.stopping import Rule
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import most_like
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.errors import ReportError
 from kernelgauge.reports.store.files import write_atomically
-from kernelgauge.runner.process import pool
-from kernelgauge.runner.process.devices import arch_of
-from kernelgauge.runner.process.isolation import Lost
-from kernelgauge.runner.process.targets import discover
-from kernelgauge.timing.stopping import Rule
+from kernelgauge.workers import pool
+from kernelgauge.workers.devices import arch_of
+from kernelgauge.workers.isolation import Lost
+from kernelgauge.workers.targets import discover
 
 NO_MEASUREMENT: Final = "NO MEASUREMENT: this shows that the code runs, and nothing of a GPU"
 REHEARSAL: Final = "rehearsal"  # the `runtime` of a run file whose times mean nothing

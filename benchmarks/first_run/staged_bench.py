@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, Final
 
 from first_run import turns
+from kernelgauge.bench.plan import BenchSettings, Verified
+from kernelgauge.bench.record import Card
+from kernelgauge.bench.scheduler import bench
+from kernelgauge.bench.worker import Task, measure_card
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.files import write_atomically
 from kernelgauge.reports.store.schema import REFERENCE, Run
-from kernelgauge.runner.bench.plan import BenchSettings, Verified
-from kernelgauge.runner.bench.record import Card
-from kernelgauge.runner.bench.scheduler import bench
-from kernelgauge.runner.bench.worker import Task, measure_card
-from kernelgauge.runner.process import pool
+from kernelgauge.workers import pool
 
 JUDGES_AGAIN: Final = "judging the configs"  # how `confirm` says that it has begun
 

@@ -5,7 +5,6 @@ from kernelgauge.bridge.triton import versions  # isort: skip
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from kernelgauge.bridge.guard_bands import Fill, GuardBands
 from kernelgauge.bridge.launch_mode import cuda_is_faked
 from kernelgauge.bridge.memory import unwritten
 from kernelgauge.bridge.modes.as_tuned import as_tuned
@@ -26,6 +25,7 @@ from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
 from kernelgauge.bridge.modes.exact import ExactRunHooks
 from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
 from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
+from kernelgauge.bridge.torch.guard_bands import Fill, GuardBands
 from kernelgauge.bridge.triton.autotune import Pick, Tuning, pinned
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.bridge.triton.kernel_names import triton_kernel_names

@@ -9,7 +9,7 @@ from weakref import WeakSet
 import numpy as np
 import torch
 
-from kernelgauge.emulator import UNWRITTEN, Buffer, Pointer
+from kernelgauge.engines.ttir import UNWRITTEN, Buffer, Pointer
 
 BufferMaker = Callable[[torch.UntypedStorage], Buffer]
 

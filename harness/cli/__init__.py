@@ -12,7 +12,7 @@ import kernelgauge
 from kernelgauge.cli.common import console, errors
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner.process.devices import visible_cards_restored
+from kernelgauge.workers.devices import visible_cards_restored
 
 COMMANDS = (
     *("capture", "check", "repro", "mutate", "bisect", "bench", "compare", "report"),

@@ -25,7 +25,7 @@ from kernelgauge.model.gpus import (
 
 if TYPE_CHECKING:
     from kernelgauge.reports.store.schema import Run
-    from kernelgauge.runner.process.catalog import Catalog
+    from kernelgauge.workers.catalog import Catalog
 
 Workloads = Annotated[
     list[str] | None,
@@ -79,12 +79,12 @@ def measure(
     gpu: str = "",
 ) -> Run:
     """Benchmark with a progress bar, and print the summary."""
+    from kernelgauge.bench.plan import INFO, BenchSettings
+    from kernelgauge.bench.scheduler import bench
     from kernelgauge.cli.bench_summary import print_summary
     from kernelgauge.model.declare import parse_dtypes
     from kernelgauge.reports.store.schema import UNREACHED, Note
-    from kernelgauge.runner.bench.plan import INFO, BenchSettings
-    from kernelgauge.runner.bench.scheduler import bench
-    from kernelgauge.runner.process.targets import target_of
+    from kernelgauge.workers.targets import target_of
 
     settings = BenchSettings(
         device=catalog.device,
@@ -137,10 +137,10 @@ def command(
     outputs.require_outputs((out, outputs.RESULTS))
     change = Change.since(changed, options.get("targets"))
 
+    from kernelgauge.bench.scheduler import exit_code
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import write_run
-    from kernelgauge.runner.bench.scheduler import exit_code
-    from kernelgauge.runner.process.modules import import_as_on
+    from kernelgauge.workers.modules import import_as_on
 
     import_as_on(only_gpu or _implied_gpu(options) or DEFAULT_GPU)
     with machines_for(options) as machines:

@@ -12,21 +12,21 @@ from kernelgauge.cli import bench, check, common, report
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner.git import Repository, try_git
+from kernelgauge.workers.git import Repository, try_git
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.bisect.criteria import FailsBundle
-    from kernelgauge.runner.check.settings import CheckSettings
+    from kernelgauge.check.settings import CheckSettings
+    from kernelgauge.tools.bisect.criteria import FailsBundle
 
 
 def _settings(options: dict[str, Any]) -> CheckSettings:
     """With no import of the user's code, whose tree may not be at either end."""
+    from kernelgauge.check.settings import CheckSettings
     from kernelgauge.model.declare import parse_dtypes
     from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
     from kernelgauge.model.op import dtype_name
-    from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process.devices import arch_of, count_gpus, resolve_device
-    from kernelgauge.runner.process.modules import import_as_on
+    from kernelgauge.workers.devices import arch_of, count_gpus, resolve_device
+    from kernelgauge.workers.modules import import_as_on
 
     find_gpu(gpu := options.get("gpu", DEFAULT_GPU))
     import_as_on(gpu)
@@ -41,11 +41,11 @@ def _settings(options: dict[str, Any]) -> CheckSettings:
 
 def _of_bundle(path: Path, settings: CheckSettings) -> FailsBundle:
     from kernelgauge.model.op import OpRef
-    from kernelgauge.runner.bisect.criteria import FailsBundle
-    from kernelgauge.runner.process.modules import import_as_on
-    from kernelgauge.runner.process.targets import BUNDLED
-    from kernelgauge.runner.repro.bundle import read_bundle
-    from kernelgauge.runner.repro.replay import find_source
+    from kernelgauge.repro.bundle import read_bundle
+    from kernelgauge.repro.replay import find_source
+    from kernelgauge.tools.bisect.criteria import FailsBundle
+    from kernelgauge.workers.modules import import_as_on
+    from kernelgauge.workers.targets import BUNDLED
 
     bundle = read_bundle(path)
     import_as_on(gpu := bundle.environment["gpu"])
@@ -78,10 +78,10 @@ def command(
 ) -> None:
     """Find the commit where an op, a bundle or a cost went bad. Your tree is not touched."""
     from kernelgauge.reports.store.metrics import METRICS
-    from kernelgauge.runner.bisect.bisection import Bisection, NothingWentBad
-    from kernelgauge.runner.bisect.criteria import CostsMore, FailsCheck
-    from kernelgauge.runner.process.checkout import Checkout, worktree_at
-    from kernelgauge.runner.process.scratch import scratch_folder
+    from kernelgauge.tools.bisect.bisection import Bisection, NothingWentBad
+    from kernelgauge.tools.bisect.criteria import CostsMore, FailsCheck
+    from kernelgauge.workers.checkout import Checkout, worktree_at
+    from kernelgauge.workers.scratch import scratch_folder
 
     options = common.with_defaults(
         device=device,

@@ -18,9 +18,9 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.capture.draft import Draft
-    from kernelgauge.runner.capture.jobs import CaptureJob
-    from kernelgauge.runner.capture.seen import SeenLaunch
+    from kernelgauge.tools.capture.draft import Draft
+    from kernelgauge.tools.capture.jobs import CaptureJob
+    from kernelgauge.tools.capture.seen import SeenLaunch
 
 _TRIED: Final = 20  # cases of each dtype
 _WHERE_IT_RUNS: Final = "It must run in a Python that has kernelgauge, and keep PYTHONPATH."
@@ -41,10 +41,10 @@ def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
 
 
 def _drafted(job: CaptureJob) -> Draft:
-    from kernelgauge.runner.capture.draft import Draft
-    from kernelgauge.runner.capture.jobs import write_draft
-    from kernelgauge.runner.process import pool
-    from kernelgauge.runner.process.isolation import Lost
+    from kernelgauge.tools.capture.draft import Draft
+    from kernelgauge.tools.capture.jobs import write_draft
+    from kernelgauge.workers import pool
+    from kernelgauge.workers.isolation import Lost
 
     sent: list[Any] = []
     outcome = pool.run_one(write_draft, job, on_progress=lambda _, message: sent.append(message))
@@ -57,8 +57,8 @@ def _drafted(job: CaptureJob) -> Draft:
 
 
 def _try(draft: Draft, out: Path, options: dict[str, Any]) -> ExitCode:
+    from kernelgauge.check.wording import shorten
     from kernelgauge.reports.store.files import is_stream
-    from kernelgauge.runner.check.wording import shorten
 
     marked = {name.rstrip("="): " ".join(said) for name, said in draft.remarks.items()}
     marked |= {one.name: one.remark for one in draft.params.values() if one.remark}
@@ -106,14 +106,14 @@ def command(
 ) -> None:
     """Run a command, record its calls of a kernel's function, and write a declaration."""
     from kernelgauge.reports.store.files import is_stream, write_atomically
-    from kernelgauge.runner.capture.command import record
-    from kernelgauge.runner.capture.destination import Destination
-    from kernelgauge.runner.capture.functions import Named
-    from kernelgauge.runner.capture.jobs import CaptureJob, resolve
-    from kernelgauge.runner.capture.sources import named_in
-    from kernelgauge.runner.process import pool
-    from kernelgauge.runner.process.isolation import Lost
-    from kernelgauge.runner.process.modules import import_as_on
+    from kernelgauge.tools.capture.command import record
+    from kernelgauge.tools.capture.destination import Destination
+    from kernelgauge.tools.capture.functions import Named
+    from kernelgauge.tools.capture.jobs import CaptureJob, resolve
+    from kernelgauge.tools.capture.sources import named_in
+    from kernelgauge.workers import pool
+    from kernelgauge.workers.isolation import Lost
+    from kernelgauge.workers.modules import import_as_on
 
     if len({kernel is None, reference is None, out is None}) > 1:
         raise UsageError("give --kernel, --reference and --out together, or none to list functions")

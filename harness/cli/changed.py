@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelgauge.cli.common import console
-from kernelgauge.runner.git import Repository
+from kernelgauge.workers.git import Repository
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.process.catalog import Catalog
+    from kernelgauge.workers.catalog import Catalog
 
 Changed = Annotated[
     str | None,
@@ -38,7 +38,7 @@ class Change:
 
     def marking(self, catalog: Catalog) -> Catalog:
         """With the ops that this change cannot reach marked so."""
-        from kernelgauge.runner.changes.selection import select
+        from kernelgauge.tools.changed.selection import select
 
         selection = select(catalog.refs, self.repository, self.commit, catalog.device)
         reached = len(catalog.ops) - len(selection.unreached)
@@ -56,10 +56,10 @@ class Change:
 
 def versions_changed(history: Path) -> tuple[str, ...]:
     """Since the last run of a history, whose figures those of a skipped op would stand for."""
+    from kernelgauge.bench.record import empty_run
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import read_run
     from kernelgauge.reports.verdicts.outcome import version_changes
-    from kernelgauge.runner.bench.record import empty_run
 
     for file in sorted(history.glob("*.json"), reverse=True):  # their names begin with the time
         with contextlib.suppress(ReportError):

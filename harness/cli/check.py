@@ -25,9 +25,9 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, find_gpu
 
 if TYPE_CHECKING:
-    from kernelgauge.runner.check.results import OpResult
-    from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process.catalog import Catalog
+    from kernelgauge.check.results import OpResult
+    from kernelgauge.check.settings import CheckSettings
+    from kernelgauge.workers.catalog import Catalog
 
 _MOST_SKIPS_SHOWN = 12
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "skipped": "dim"}
@@ -74,8 +74,8 @@ def prepare(
     options: dict[str, Any], machines: Machines | None = None
 ) -> tuple[Catalog, CheckSettings]:
     """Find the ops of this shard, and settle the options."""
-    from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process.modules import import_as_on
+    from kernelgauge.check.settings import CheckSettings
+    from kernelgauge.workers.modules import import_as_on
 
     common.take_shard([], options.get("shard"))  # refuse bad options before the slow imports
     find_gpu(gpu := options.get("gpu", DEFAULT_GPU))
@@ -112,7 +112,7 @@ def until_interrupted(interrupted: list[bool]) -> Iterator[None]:
 
 
 def _show(result: OpResult) -> None:
-    from kernelgauge.runner.check.wording import report
+    from kernelgauge.check.wording import report
 
     status = Text(f"{result.status.upper()} ", f"bold {_STYLES.get(result.status, 'yellow')}")
     console.print(status + Text(report(result), "not bold default"))
@@ -122,8 +122,8 @@ def run_checks(
     catalog: Catalog, settings: CheckSettings, machines: Machines | None = None
 ) -> tuple[list[OpResult], ExitCode]:
     """Check with a progress bar, printing each op."""
-    from kernelgauge.runner.check.results import exit_code
-    from kernelgauge.runner.check.scheduler import CheckRun, result_of_broken
+    from kernelgauge.check.results import exit_code
+    from kernelgauge.check.scheduler import CheckRun, result_of_broken
 
     check, started = CheckRun(catalog.ops, settings), time.monotonic()
     broken = list(map(result_of_broken, catalog.broken))
@@ -151,9 +151,9 @@ def run_checks(
 
 
 def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
+    from kernelgauge.check.junit import to_junit
+    from kernelgauge.check.results import to_json
     from kernelgauge.reports.store.files import write_atomically
-    from kernelgauge.runner.check.junit import to_junit
-    from kernelgauge.runner.check.results import to_json
 
     if "json" in options:
         write_atomically(options["json"], json.dumps(to_json(results), indent=2) + "\n")
@@ -164,8 +164,8 @@ def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
 
 def _declare_kernelbench(problem: Path, solution: Path, bundles: Path | None) -> Path:
     """In a file beside the bundles, so that `repro` finds it."""
+    from kernelgauge.check.settings import CheckSettings
     from kernelgauge.reports.store.files import write_atomically
-    from kernelgauge.runner.check.settings import CheckSettings
 
     for file in (problem, solution):
         if not file.is_file():

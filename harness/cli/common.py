@@ -16,7 +16,7 @@ from rich.console import Console
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.project import project_defaults
 from kernelgauge.reports.store.files import is_stream
-from kernelgauge.runner.process.devices import hide_cards
+from kernelgauge.workers.devices import hide_cards
 
 T = TypeVar("T")
 

@@ -20,9 +20,9 @@ def _range(spec: Any) -> str:
 
 def command(targets: common.Targets = None) -> None:
     """Show the ops that the targets declare."""
-    from kernelgauge.runner.check.wording import shorten
-    from kernelgauge.runner.process.modules import load
-    from kernelgauge.runner.process.targets import find_ops
+    from kernelgauge.check.wording import shorten
+    from kernelgauge.workers.modules import load
+    from kernelgauge.workers.targets import find_ops
 
     refs, broken = find_ops(common.with_defaults(targets=targets).get("targets"))
     for ref in refs:

@@ -13,9 +13,9 @@ from kernelgauge.cli import common
 
 if TYPE_CHECKING:
     from kernelgauge.reports.store.schema import Run
-    from kernelgauge.runner.fleet.dispatch import Fleet
-    from kernelgauge.runner.process.catalog import Catalog
-    from kernelgauge.runner.process.pool import RunJobs
+    from kernelgauge.workers.catalog import Catalog
+    from kernelgauge.workers.fleet.dispatch import Fleet
+    from kernelgauge.workers.pool import RunJobs
 
 Ray = Annotated[
     str | None,
@@ -37,8 +37,8 @@ class Machines:
 
     def catalog(self, options: Mapping[str, Any]) -> Catalog:
         """The ops are found on this machine, and a fleet is sent their code."""
-        from kernelgauge.runner.check.settings import CheckSettings
-        from kernelgauge.runner.process.catalog import read_catalog
+        from kernelgauge.check.settings import CheckSettings
+        from kernelgauge.workers.catalog import read_catalog
 
         targets, dtypes, fleet = options.get("targets"), options.get("dtype"), self._fleet
         if fleet is None:
@@ -79,8 +79,8 @@ def machines_for(options: Mapping[str, Any]) -> Iterator[Machines]:
     if "ray" not in options:
         yield Machines()
         return
-    from kernelgauge.runner.fleet.cluster import connected
-    from kernelgauge.runner.fleet.dispatch import Fleet
+    from kernelgauge.workers.fleet.cluster import connected
+    from kernelgauge.workers.fleet.dispatch import Fleet
 
     with connected(options["ray"]) as ray:
         fleet = Fleet(ray, options.get("device"), _warn)

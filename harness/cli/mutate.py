@@ -38,8 +38,8 @@ def command(
 ) -> None:
     """Plant small faults in each op's Triton kernels, and list those that `check` would miss."""
     from kernelgauge.reports.store.files import write_atomically
-    from kernelgauge.runner.mutate.results import MutationResult, mutation_json
-    from kernelgauge.runner.mutate.scheduler import mutate
+    from kernelgauge.tools.mutate.results import MutationResult, mutation_json
+    from kernelgauge.tools.mutate.scheduler import mutate
 
     options = common.with_defaults(
         targets=targets,

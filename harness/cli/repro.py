@@ -18,8 +18,8 @@ from kernelgauge.model.status import Status
 
 if TYPE_CHECKING:
     from kernelgauge.model.status import Failure
-    from kernelgauge.runner.repro.bundle import Bundle
-    from kernelgauge.runner.repro.replay import Replay
+    from kernelgauge.repro.bundle import Bundle
+    from kernelgauge.repro.replay import Replay
 
 _PICTURES = (".png", ".svg", ".pdf")
 _PICTURE_CELLS = (512, 1024)
@@ -28,7 +28,7 @@ _PICTURE_CELLS = (512, 1024)
 def _recorded(bundle: Bundle) -> Failure:
     from kernelgauge.judge import explain
     from kernelgauge.model.status import Failure
-    from kernelgauge.runner.trial.failures import circumstances
+    from kernelgauge.trial.failures import circumstances
 
     case, seen = bundle.sample.case, bundle.seen
     configs = {name: one for name, one in bundle.configs.items() if name not in bundle.any_config}
@@ -43,7 +43,7 @@ def _recorded(bundle: Bundle) -> Failure:
 
 
 def _show(failure: Failure) -> None:
-    from kernelgauge.runner.check.wording import failure_lines
+    from kernelgauge.check.wording import failure_lines
 
     for line in failure_lines(failure):
         console.print(f"  {line}")
@@ -120,7 +120,7 @@ def command(
     timeout: common.Timeout = None,
 ) -> None:
     """Replay a failing case against today's code. Exits 1 if it still fails."""
-    from kernelgauge.runner.repro.bundle_header import read_manifest
+    from kernelgauge.repro.bundle_header import read_manifest
 
     if picture and picture.suffix not in _PICTURES:
         raise UsageError(f"--map: the file's name must end in {', '.join(_PICTURES)}")
@@ -130,13 +130,13 @@ def command(
     outputs.require_outputs((picture, outputs.PICTURE), (script, outputs.SCRIPT))
     read_manifest(path)  # refuse a wrong file before the slow imports
 
+    from kernelgauge.check.settings import CheckSettings
     from kernelgauge.reports.store.files import write_atomically
-    from kernelgauge.runner.check.settings import CheckSettings
-    from kernelgauge.runner.process import modules, targets
-    from kernelgauge.runner.process.devices import hide_cards
-    from kernelgauge.runner.repro import replay
-    from kernelgauge.runner.repro.bundle import read_bundle
-    from kernelgauge.runner.repro.script import to_script
+    from kernelgauge.repro import replay
+    from kernelgauge.repro.bundle import read_bundle
+    from kernelgauge.repro.script import to_script
+    from kernelgauge.workers import modules, targets
+    from kernelgauge.workers.devices import hide_cards
 
     bundle = read_bundle(path)
     platforms = replay.platforms_for(bundle, device)

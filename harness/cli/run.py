@@ -56,8 +56,8 @@ def command(
     ray: Ray = None,
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
+    from kernelgauge.check.records import open_findings, with_checks
     from kernelgauge.reports.store.runfile import record
-    from kernelgauge.runner.check.records import open_findings, with_checks
 
     options = common.with_defaults(
         targets=targets,
@@ -105,8 +105,8 @@ def command(
         check.write_results(results, options)
         console.print()
 
-        from kernelgauge.runner.bench.record import empty_run
-        from kernelgauge.runner.bench.scheduler import exit_code
+        from kernelgauge.bench.record import empty_run
+        from kernelgauge.bench.scheduler import exit_code
 
         if checked is ExitCode.INTERRUPTED:
             run = machines.signing(empty_run(None))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.dispatch.value_checks import raising_as_on_a_cpu
+from kernelgauge.bridge.torch.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.layouts import lay_out, overlaps_itself
 from kernelgauge.generate.make import Make

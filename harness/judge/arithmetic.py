@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import flat
+from kernelgauge.bridge.torch.dispatch.operators import flat
 from kernelgauge.judge.shadows import has_shadow
 
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import decomposition, flat, operator
+from kernelgauge.bridge.torch.dispatch.operators import decomposition, flat, operator
 
 _AS_TORCH_HAS_THEM: Final = frozenset(
     {

@@ -11,10 +11,10 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.mode import DispatchMode
-from kernelgauge.dispatch.operators import Operator, flat, operator
-from kernelgauge.dispatch.value_checks import check_values
-from kernelgauge.emulator.exact import BitCasts
+from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
+from kernelgauge.bridge.torch.dispatch.operators import Operator, flat, operator
+from kernelgauge.bridge.torch.dispatch.value_checks import check_values
+from kernelgauge.engines.ttir.exact import BitCasts
 from kernelgauge.judge.shadows import WIDER, Shadow, Shadows, elements_of, has_shadow
 from kernelgauge.model.errors import KernelFault, Unsupported, describe, is_out_of_memory
 from kernelgauge.model.op import dtype_name

@@ -10,9 +10,9 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import Operator
-from kernelgauge.emulator.exact.bits import narrowest_format
-from kernelgauge.emulator.exact.constants import is_short
+from kernelgauge.bridge.torch.dispatch.operators import Operator
+from kernelgauge.engines.ttir.exact.bits import narrowest_format
+from kernelgauge.engines.ttir.exact.constants import is_short
 from kernelgauge.judge.oracle import Oracle, OutsideFloats
 
 # A table that was computed in float32 is rounded twice, so a few entries differ from the oracle's.

@@ -6,8 +6,8 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.emulator.exact.bits import DTYPES
-from kernelgauge.emulator.numerics import F64, round_to, widen
+from kernelgauge.engines.ttir.exact.bits import DTYPES
+from kernelgauge.engines.ttir.numerics import F64, round_to, widen
 from kernelgauge.judge.logic import DEVIATIONS
 from kernelgauge.model.rounding import Rounded, RoundingSite
 

@@ -10,8 +10,8 @@ from typing import Any, Final
 import numpy as np
 import torch
 
-from kernelgauge.dispatch.mode import PassiveMode
-from kernelgauge.dispatch.operators import (
+from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
+from kernelgauge.bridge.torch.dispatch.operators import (
     Operator,
     flat,
     has_python_body,
@@ -19,9 +19,9 @@ from kernelgauge.dispatch.operators import (
     operator,
     run_body,
 )
-from kernelgauge.dispatch.tracing import is_under_compile
-from kernelgauge.emulator.exact import BitCasts
-from kernelgauge.emulator.exact.constants import is_short
+from kernelgauge.bridge.torch.dispatch.tracing import is_under_compile
+from kernelgauge.engines.ttir.exact import BitCasts
+from kernelgauge.engines.ttir.exact.constants import is_short
 from kernelgauge.judge import arithmetic
 from kernelgauge.judge.allowance import ulp
 from kernelgauge.judge.fused import in_parts

@@ -11,6 +11,8 @@ from kernelgauge.model.guarantees import Guarantee
 if TYPE_CHECKING:
     import torch
 
+BUNDLE_SUFFIX = ".kgb"  # of the file that stores a sample
+
 
 @dataclass(frozen=True)
 class TensorSpec:

@@ -16,8 +16,8 @@ from kernelgauge.model.op import Op, OpRef
 from kernelgauge.plugin.replay_timer import ReplayTimer
 
 if TYPE_CHECKING:
+    from kernelgauge.bench.plan import BenchSettings, Cell
     from kernelgauge.reports.store.schema import Run
-    from kernelgauge.runner.bench.plan import BenchSettings, Cell
 
 # Any of these asks for benchmarks. A plain run of the tests has none, and stays quick.
 _ASKING = ("only", "enable", "json", "save", "autosave", "compare", "histogram")
@@ -39,9 +39,9 @@ def _is_asked(config: pytest.Config) -> bool:
 
 
 def _settings(config: pytest.Config) -> BenchSettings:
+    from kernelgauge.bench.plan import BenchSettings
     from kernelgauge.model.project import project_defaults
-    from kernelgauge.runner.bench.plan import BenchSettings
-    from kernelgauge.runner.process.devices import resolve_device
+    from kernelgauge.workers.devices import resolve_device
 
     processes = config.getoption("kg_processes")
     try:
@@ -63,7 +63,7 @@ class _BenchmarkTest(pytest.Function):
 
 def _run_of(cell: Cell, session: pytest.Session) -> Run:
     """All of an op's selected cells are measured together, at its first test."""
-    from kernelgauge.runner.bench.scheduler import INTERRUPTED, bench_cells
+    from kernelgauge.bench.scheduler import INTERRUPTED, bench_cells
 
     runs = session.stash.setdefault(_RUNS, {})
     if cell.ref not in runs:
@@ -115,8 +115,8 @@ def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
 
 
 def _items(collector: pytest.Module, op: Op) -> Iterator[pytest.Item]:
-    from kernelgauge.runner.bench.planning import plan_op
-    from kernelgauge.runner.bench.subjects import phases_of, subjects_of
+    from kernelgauge.bench.planning import plan_op
+    from kernelgauge.bench.subjects import phases_of, subjects_of
 
     ref = OpRef(op.name, str(collector.path))
     cells, reason = plan_op(ref, op, _settings(collector.config))
@@ -150,6 +150,6 @@ def pytest_pycollect_makeitem(
         return None
     if not _is_asked(collector.config):
         return None
-    from kernelgauge.runner.process.modules import ops_of
+    from kernelgauge.workers.modules import ops_of
 
     return [item for op in ops_of(collector.obj) for item in _items(collector, op)]

@@ -13,6 +13,9 @@ from typing import Any
 
 import pytest
 
+from kernelgauge.check.scheduler import CheckRun
+from kernelgauge.check.settings import CheckSettings
+from kernelgauge.check.wording import report
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.declare import DECLARED, parse_dtypes
 from kernelgauge.model.errors import UsageError
@@ -20,14 +23,11 @@ from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu, has_another_maker
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.project import project_defaults
 from kernelgauge.model.status import Status
-from kernelgauge.runner.capture import CAPTURING
-from kernelgauge.runner.check.scheduler import CheckRun
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.check.wording import report
-from kernelgauge.runner.process import modules, targets
-from kernelgauge.runner.process.catalog import OpSummary
-from kernelgauge.runner.process.devices import arch_of, fallback_warning, resolve_device
-from kernelgauge.runner.process.pool import Start
+from kernelgauge.tools.capture import CAPTURING
+from kernelgauge.workers import modules, targets
+from kernelgauge.workers.catalog import OpSummary
+from kernelgauge.workers.devices import arch_of, fallback_warning, resolve_device
+from kernelgauge.workers.pool import Start
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -16,7 +16,7 @@ class KgBenchmark:
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Time `function(*args, **kwargs)`, and return what its first call gave."""
-        from kernelgauge.runner.bench.callable import time_callable
+        from kernelgauge.bench.callable import time_callable
 
         benchmark = self._benchmark
         if benchmark.disabled:

@@ -7,20 +7,20 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from kernelgauge.bench.plan import BenchSettings, Cell, Sampled, cells_of
+from kernelgauge.bench.record import Card, empty_run, timings_of
+from kernelgauge.bench.scheduler import bench, exit_code
 from kernelgauge.cli import app
 from kernelgauge.cli.bench_summary import print_summary
+from kernelgauge.measure.timing.measure import BELOW_ROOFLINE, Measured
+from kernelgauge.measure.timing.roofline import Roofline
+from kernelgauge.measure.timing.stopping import Rule
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import Cost, Note, Run
-from kernelgauge.runner.bench.plan import BenchSettings, Cell, Sampled, cells_of
-from kernelgauge.runner.bench.record import Card, empty_run, timings_of
-from kernelgauge.runner.bench.scheduler import bench, exit_code
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
-from kernelgauge.timing.measure import BELOW_ROOFLINE, Measured
-from kernelgauge.timing.roofline import Roofline
-from kernelgauge.timing.stopping import Rule
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
 QUICK = Rule(warm_at_least_s=0, warm_at_most_s=0.01, max_samples=10)
 PRELUDE = """

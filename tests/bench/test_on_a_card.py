@@ -7,15 +7,15 @@ import torch
 from benching import QUICK, in_this_process, measure, said, timed
 from typer.testing import CliRunner
 
+from kernelgauge.bench import callable as callables
+from kernelgauge.bench import card, scheduler, times, worker
+from kernelgauge.bench.plan import BenchSettings
+from kernelgauge.bench.scheduler import exit_code
 from kernelgauge.cli import app
+from kernelgauge.measure.timing.cuda import CudaClock
+from kernelgauge.measure.timing.measure import CACHED_OUTPUT
 from kernelgauge.model.op import OpRef
 from kernelgauge.reports.store.runfile import read_run
-from kernelgauge.runner.bench import callable as callables
-from kernelgauge.runner.bench import card, scheduler, times, worker
-from kernelgauge.runner.bench.plan import BenchSettings
-from kernelgauge.runner.bench.scheduler import exit_code
-from kernelgauge.timing.cuda import CudaClock
-from kernelgauge.timing.measure import CACHED_OUTPUT
 
 pytestmark = pytest.mark.gpu
 
@@ -98,7 +98,7 @@ def test_a_fault_that_only_the_emulator_sees_stops_the_timing(least, tmp_path, m
 
 def test_a_rival_that_fails_costs_only_itself(here, tmp_path, monkeypatch):
     source = """
-from kernelgauge.runner.bench import times as timing
+from kernelgauge.bench import times as timing
 from kernelgauge.bridge.launch_mode import STACK
 memo = {}
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from kernelgauge.bench import costs
+from kernelgauge.bench.plan import BenchSettings, cells_of
 from kernelgauge.cli import app
 from kernelgauge.reports.store.runfile import write_run
 from kernelgauge.reports.store.schema import Cost, Run
-from kernelgauge.runner.bench import costs
-from kernelgauge.runner.bench.plan import BenchSettings, cells_of
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "bench_regressions.py"))
 # Timing single lines takes seconds, and test_host.py covers it.
@@ -25,7 +25,7 @@ def costs_file(source, name, folder):
     op, records = load(ref), []
     (cell,) = cells_of(ref, op, BenchSettings())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernelgauge.analyze.host._TIMED_SIZES", ())
+        patch.setattr("kernelgauge.measure.costs.host._TIMED_SIZES", ())
         costs.count_costs(op, cell, records.append)
     costs.compile_for(op, cell, "sm_90", records.append)
     found = tuple(record for record in records if isinstance(record, Cost))

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from kernelgauge.runner.bench.approval import Approval, CallSketch, Variant
-from kernelgauge.runner.bench.sketch import sketch_of
+from kernelgauge.bench.approval import Approval, CallSketch, Variant
+from kernelgauge.bench.sketch import sketch_of
 
 VALUES = torch.randn(300, 1000, generator=torch.Generator().manual_seed(0))
 

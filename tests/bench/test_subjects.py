@@ -3,9 +3,9 @@ import torch
 from scaling import build, declare
 
 import kernelgauge as kg
+from kernelgauge.bench.subjects import Subjects
 from kernelgauge.generate.build import build_workload
-from kernelgauge.runner.bench.subjects import Subjects
-from kernelgauge.timing.clock import wall_clock
+from kernelgauge.measure.timing.clock import wall_clock
 
 
 def with_grad(make, rows, cols):

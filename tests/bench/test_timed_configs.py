@@ -3,7 +3,7 @@
 import pytest
 from benching import in_this_process, measure, said, timed
 
-from kernelgauge.runner.bench.scheduler import exit_code
+from kernelgauge.bench.scheduler import exit_code
 
 pytestmark = pytest.mark.gpu
 

@@ -7,8 +7,8 @@ from checking import declare
 
 import kernelgauge as kg
 from kernelgauge import bridge
-from kernelgauge.timing.clock import TimedCall
-from kernelgauge.timing.cuda import CudaClock
+from kernelgauge.measure.timing.clock import TimedCall
+from kernelgauge.measure.timing.cuda import CudaClock
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("in_tmp")]
 

@@ -84,7 +84,7 @@ def test_code_that_was_compiled_for_the_cpu_is_not_taken_for_checked():
 
 
 def test_a_compiled_op_passes_as_emulated(in_tmp, pytestconfig):
-    op = load(pytestconfig.rootpath / "tests/emulator/cases/compiled_function.py")
+    op = load(pytestconfig.rootpath / "tests/inputs/emulator/compiled_function.py")
     result = search(op, torch.bfloat16, examples=6)
     assert (result.status, result.mode) == ("passed", "emulated")
 

@@ -68,6 +68,6 @@ def test_a_waived_kind_is_listed_and_fails_no_test(pytester, pytestconfig):
 
 
 def test_code_that_reaches_into_torch_and_triton(pytester, pytestconfig):
-    for file in (pytestconfig.rootpath / "tests/emulator/cases").glob("test_*.py"):
+    for file in (pytestconfig.rootpath / "tests/inputs/emulator").glob("test_*.py"):
         (pytester.path / file.name).write_text(file.read_text())
     pytester.runpytest_subprocess("--kg-emulate").assert_outcomes(passed=16)

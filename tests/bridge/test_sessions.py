@@ -11,9 +11,10 @@ import triton.language as tl
 from host_kernels import add_one, add_one_kernel, fill_table_kernel, tuned_sum
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernelgauge import bridge, emulator
+from kernelgauge import bridge
 from kernelgauge.bridge import Tuning, emulate, session, unwritten
 from kernelgauge.bridge.modes import sessions
+from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.errors import KernelFault, Unsupported, UsageError
 from kernelgauge.model.findings import Kind
 

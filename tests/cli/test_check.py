@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from checking import FAULTS, cli, write_ops
+from checking import cli, write_ops
+from locations import FAULTS
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

@@ -6,10 +6,11 @@ import sys
 import pytest
 import safetensors.torch
 import triton
-from checking import FAULTS, cli, load, search, write_ops
+from checking import cli, load, search, write_ops
+from locations import FAULTS
 
-from kernelgauge.runner.process import modules
-from kernelgauge.runner.repro.bundle import read_bundle
+from kernelgauge.repro.bundle import read_bundle
+from kernelgauge.workers import modules
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

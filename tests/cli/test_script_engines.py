@@ -10,8 +10,8 @@ import pytest
 import torch
 from checking import load, search, write_ops
 
-from kernelgauge.runner.repro.bundle import read_bundle
-from kernelgauge.runner.repro.script import to_script
+from kernelgauge.repro.bundle import read_bundle
+from kernelgauge.repro.script import to_script
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

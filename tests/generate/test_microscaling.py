@@ -4,15 +4,15 @@ import math
 import runpy
 import shutil
 import sys
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
 from checking import cli, kinds, load, search
+from locations import INPUTS
 
-from kernelgauge.bridge.guard_bands import Fill, GuardBands
+from kernelgauge.bridge.torch.guard_bands import Fill, GuardBands
 from kernelgauge.generate import private_copy
 from kernelgauge.generate.copies import raw_bytes, same_bits
 from kernelgauge.generate.float4 import FLOAT4, packed, unpacked
@@ -22,7 +22,7 @@ from kernelgauge.generate.values import ALL_VALUES, E8M0, FAN_IN_SCALED
 from kernelgauge.model.case import PLAIN, TensorSpec
 from kernelgauge.model.errors import DeclarationError
 
-OPS = Path(__file__).with_name("mxfp4_ops.py")
+OPS = INPUTS / "mxfp4_ops.py"
 CPU = torch.device("cpu")
 
 

@@ -13,9 +13,9 @@ import torch
 from first_run import machine, staged_bench, turns, variants
 from first_run.plan import OPS
 
+from kernelgauge.bench import confirm
+from kernelgauge.bench.subjects import is_compared
 from kernelgauge.model.options import holds
-from kernelgauge.runner.bench import confirm
-from kernelgauge.runner.bench.subjects import is_compared
 
 
 def script(name):

@@ -7,8 +7,8 @@ import torch
 from checking import cli, declare, load, search, write_ops
 
 import kernelgauge as kg
-from kernelgauge.runner.trial import exact
-from kernelgauge.runner.trial.bias_check import BiasCheck
+from kernelgauge.trial import exact
+from kernelgauge.trial.bias_check import BiasCheck
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -21,7 +21,7 @@ def no_exact_run(monkeypatch):
         raise exact.NoExactRun("the test forbids it")
 
     monkeypatch.setattr(exact.ExactRuns, "first", refuse)
-    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
 
 
 def rows(make, rows, cols):

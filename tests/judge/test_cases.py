@@ -1,15 +1,15 @@
 """Kernels that a blunter judge gets wrong."""
 
 import re
-from pathlib import Path
 
 import pytest
 import torch
 from checking import load, search
+from locations import INPUTS
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
-CASES = Path(__file__).with_name("cases")
+CASES = INPUTS / "judge"
 CAUSES = {
     "chunked_scan_alarm": "logic",
     "float4_ties": "logic",
@@ -27,7 +27,7 @@ CAUSES = {
 
 @pytest.fixture(autouse=True)
 def brief_shrinking(monkeypatch):
-    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 4)
+    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 4)
 
 
 @pytest.mark.parametrize("name", CAUSES)

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
-from checking import FAULTS, cli, declare, kinds, load, search, write_ops
+from checking import cli, declare, kinds, load, search, write_ops
+from locations import FAULTS
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernelgauge as kg

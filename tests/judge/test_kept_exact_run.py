@@ -1,13 +1,13 @@
 """Situations that a kernel is in for good reasons, and in which it still has an exact run."""
 
 import ctypes
-from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 from checking import declare, load, search
+from locations import INPUTS
 
 import kernelgauge as kg
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 
 
 BF16 = torch.bfloat16
-CASES = Path(__file__).with_name("cases") / "kept_exact_run.py"
+CASES = INPUTS / "judge/kept_exact_run.py"
 TABLE = (torch.arange(256) / 7 + 1).sin().to(BF16)
 
 

@@ -19,7 +19,7 @@ from kernelgauge.judge.noise import (
     row_sums,
     saved_activations,
 )
-from kernelgauge.runner.trial import exact, expectation
+from kernelgauge.trial import exact, expectation
 
 
 @pytest.fixture(autouse=True)

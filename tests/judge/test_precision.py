@@ -1,12 +1,11 @@
 """Which roundings are ordinary. Each pass here is beyond the noise allowance of its reference."""
 
-from pathlib import Path
-
 import pytest
 import torch
 import triton
 import triton.language as tl
 from checking import declare, load, search
+from locations import INPUTS
 
 import kernelgauge as kg
 from kernelgauge.judge.allowance import Allowance
@@ -52,7 +51,7 @@ def saved_softmax():
 
 
 def closed_gates():
-    return load(f"{Path(__file__).parent}/cases/chunked_scan_alarm.py::fixed")
+    return load(f"{INPUTS}/judge/chunked_scan_alarm.py::fixed")
 
 
 @pytest.mark.parametrize(
@@ -61,9 +60,9 @@ def closed_gates():
 def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, monkeypatch):
     with kg.emulate():
         op = make_op()
-    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
     assert search(op, dtype, examples=40).status == "passed"
-    monkeypatch.setattr("kernelgauge.runner.trial.result_sizes.ResultSizes.usual", lambda *_: 0.0)
+    monkeypatch.setattr("kernelgauge.trial.result_sizes.ResultSizes.usual", lambda *_: 0.0)
     assert search(op, dtype, examples=100).status == "failed"
 
 

@@ -9,7 +9,7 @@ import triton.language as tl
 from checking import cli, declare, load, search, write_ops
 
 import kernelgauge as kg
-from kernelgauge.runner.trial import exact
+from kernelgauge.trial import exact
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -22,7 +22,7 @@ def refuse(*_):
 
 @pytest.fixture(params=["with an exact run", "with none"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
     if request.param == "with none":
         monkeypatch.setattr(exact.ExactRuns, "first", refuse)
 

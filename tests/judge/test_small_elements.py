@@ -8,8 +8,8 @@ from checking import cli, declare, search, write_ops
 
 import kernelgauge as kg
 from kernelgauge.judge.small_elements import Losses
-from kernelgauge.runner.trial.expectation import Expectation
-from kernelgauge.runner.trial.precision_check import PrecisionCheck
+from kernelgauge.trial.expectation import Expectation
+from kernelgauge.trial.precision_check import PrecisionCheck
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -90,7 +90,7 @@ def test_a_narrow_sum_that_torch_keeps_in_memory(monkeypatch):
             params={"n": [48]},
         )
 
-    monkeypatch.setattr("kernelgauge.runner.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
     assert (
         "accumulates in bfloat16" in search(op(BF16), BF16, examples=1).failures[0].finding.message
     )

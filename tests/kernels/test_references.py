@@ -10,11 +10,11 @@ from torch.nn.attention.bias import causal_lower_right
 
 from kernelgauge import bridge, kernels, reference
 from kernelgauge.generate import build_workload, private_copy
+from kernelgauge.measure.timing.clock import TimedCall
+from kernelgauge.measure.timing.compiled import compiles_nothing
 from kernelgauge.model.options import Size
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
-from kernelgauge.timing.clock import TimedCall
-from kernelgauge.timing.compiled import compiles_nothing
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
 
 @pytest.mark.parametrize("name", reference.__all__)

@@ -6,10 +6,10 @@ from kernel_calls import HIDDEN, OPS, adamw_arguments, arguments, randn, with_gr
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from kernelgauge import bridge, kernels, reference
-from kernelgauge.analyze.plan import DryRunPlan
-from kernelgauge.analyze.trace import Tracer
-from kernelgauge.runner.process.modules import load
-from kernelgauge.runner.process.targets import discover
+from kernelgauge.measure.costs.plan import DryRunPlan
+from kernelgauge.measure.costs.trace import Tracer
+from kernelgauge.workers.modules import load
+from kernelgauge.workers.targets import discover
 
 MATRIX_OPS = ("attention", "linear", "moe", "transformer_layer")
 

@@ -1,6 +1,5 @@
-from pathlib import Path
-
 from checking import HEADER
+from locations import INPUTS
 
 DECLARATIONS = (
     HEADER
@@ -34,7 +33,7 @@ def test_declarations_are_tests_with_no_conftest(pytester):
 
 
 def test_a_kernel_that_exits_cannot_turn_a_failing_run_green(pytester):
-    file = Path(__file__).parents[1] / "verdicts/exit_zero.py"
+    file = INPUTS / "verdicts/exit_zero.py"
     result = pytester.runpytest_subprocess(pytester.makepyfile(ops=file.read_text()))
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*crash: the kernel crashed: the process ended with exit code 0"])

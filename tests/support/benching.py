@@ -2,15 +2,15 @@
 
 import textwrap
 
+from kernelgauge.bench import card, costs, planning, scheduler, spot_check, verify, worker
+from kernelgauge.bench.plan import BenchSettings
+from kernelgauge.measure.timing.stopping import Rule
 from kernelgauge.model.findings import Kind
-from kernelgauge.runner.bench import card, costs, planning, scheduler, spot_check, verify, worker
-from kernelgauge.runner.bench.plan import BenchSettings
-from kernelgauge.runner.process import pool
-from kernelgauge.runner.process.isolation import Lost
-from kernelgauge.runner.process.targets import discover
-from kernelgauge.runner.trial import workload_values
-from kernelgauge.runner.trial.records import Trial
-from kernelgauge.timing.stopping import Rule
+from kernelgauge.trial import workload_values
+from kernelgauge.trial.records import Trial
+from kernelgauge.workers import pool
+from kernelgauge.workers.isolation import Lost
+from kernelgauge.workers.targets import discover
 
 QUICK = Rule(warm_at_least_s=0, warm_at_most_s=0.001, sample_at_most_s=0.001, max_samples=10)
 

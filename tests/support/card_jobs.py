@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from checking import declare, search
 
 import kernelgauge as kg
-from kernelgauge.dispatch import value_checks
+from kernelgauge.bridge.torch.dispatch import value_checks
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import ContextLost
-from kernelgauge.runner.process import device_lock, isolation, pool
-from kernelgauge.runner.trial.fresh_run import fresh_run
-from kernelgauge.runner.trial.platform import Platform
-from kernelgauge.runner.trial.run import run_trial
+from kernelgauge.trial.fresh_run import fresh_run
+from kernelgauge.trial.platform import Platform
+from kernelgauge.trial.run import run_trial
+from kernelgauge.workers import device_lock, isolation, pool
 
 CARD = torch.device("cuda")
 

@@ -2,19 +2,17 @@
 
 import sys
 import textwrap
-from pathlib import Path
 
 import torch
 from typer.testing import CliRunner
 
 import kernelgauge as kg
+from kernelgauge.check.search import Search
+from kernelgauge.check.settings import CheckSettings
 from kernelgauge.cli import app
 from kernelgauge.model.errors import UsageError
-from kernelgauge.runner.check.search import Search
-from kernelgauge.runner.check.settings import CheckSettings
-from kernelgauge.runner.process import modules, targets
+from kernelgauge.workers import modules, targets
 
-FAULTS = Path(__file__).parents[1] / "faults"
 HEADER = "import os, time\nimport torch\nimport kernelgauge as kg\n"
 
 

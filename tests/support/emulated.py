@@ -3,7 +3,9 @@
 import numpy as np
 import torch
 
-from kernelgauge import bridge, emulator, ttir
+from kernelgauge import bridge
+from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.ttir import ir as ttir
 
 ELEMENTS = {
     torch.bool: "i1",

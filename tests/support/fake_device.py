@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from kernelgauge.timing.clock import TimedCall
+from kernelgauge.measure.timing.clock import TimedCall
 
 
 @dataclass

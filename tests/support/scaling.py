@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 import kernelgauge as kg
-from kernelgauge.analyze.plan import DryRunPlan
+from kernelgauge.measure.costs.plan import DryRunPlan
 
 ROWS, COLS = 4096, 1024
 TENSOR = ROWS * COLS * 4  # bytes

@@ -13,17 +13,17 @@ from typing import Any, TypeVar
 import torch
 import triton
 
-from kernelgauge.bridge.fake_cuda import autocast, cuda_api, factories, tensor_api, torch_api
-from kernelgauge.bridge.fake_cuda.aten import CudaOnlyOps
-from kernelgauge.bridge.fake_cuda.collectives import collective_patches
-from kernelgauge.bridge.fake_cuda.custom_ops import CudaKernels
-from kernelgauge.bridge.fake_cuda.driver import Driver
-from kernelgauge.bridge.fake_cuda.patching import Patches, Switch
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode
 from kernelgauge.bridge.modes.autograd_thread import engine_patches
 from kernelgauge.bridge.modes.launch_hooks import launch_hooks
+from kernelgauge.bridge.torch.dispatch.tracing import dynamo_is_loaded
+from kernelgauge.bridge.torch.fake_cuda import autocast, cuda_api, factories, tensor_api, torch_api
+from kernelgauge.bridge.torch.fake_cuda.aten import CudaOnlyOps
+from kernelgauge.bridge.torch.fake_cuda.collectives import collective_patches
+from kernelgauge.bridge.torch.fake_cuda.custom_ops import CudaKernels
+from kernelgauge.bridge.torch.fake_cuda.driver import Driver
+from kernelgauge.bridge.torch.fake_cuda.patching import Patches, Switch
 from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
-from kernelgauge.dispatch.tracing import dynamo_is_loaded
 
 S = TypeVar("S", bound=LaunchMode)
 
@@ -31,7 +31,7 @@ S = TypeVar("S", bound=LaunchMode)
 def _dynamo_patches() -> tuple[Patches, Patches]:
     """The Dynamo patches for every launch mode, and those that apply only while CUDA is faked."""
     try:
-        from kernelgauge.bridge.fake_cuda import dynamo
+        from kernelgauge.bridge.torch.fake_cuda import dynamo
     except (ImportError, AttributeError) as error:
         # Dynamo's insides change with every release, which must not stop all other checks.
         warnings.warn(

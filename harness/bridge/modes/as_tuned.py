@@ -8,12 +8,12 @@ import torch
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from kernelgauge import emulator
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.sessions import Session
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Pick, Tuner, Tuning, label_of, signature_of
 from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 _real_run = JITFunction.run

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from triton.runtime import _allocation
 
-from kernelgauge.bridge.fake_cuda.patching import Patch
+from kernelgauge.bridge.torch.fake_cuda.patching import Patch
 
 _NO_ALLOCATOR = (
     "{kernel} makes a tensor descriptor in the backward pass, and no allocator was set there. On a "

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from kernelgauge.bridge.fake_cuda.runtime import users_line
-from kernelgauge.bridge.guard_bands import MADE, GuardBands
 from kernelgauge.bridge.launch_mode import STACK
 from kernelgauge.bridge.memory import mark_unwritten, storage_of
-from kernelgauge.dispatch.mode import PassiveMode
-from kernelgauge.dispatch.operators import flat, is_custom, operator
+from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
+from kernelgauge.bridge.torch.dispatch.operators import flat, is_custom, operator
+from kernelgauge.bridge.torch.fake_cuda.runtime import users_line
+from kernelgauge.bridge.torch.guard_bands import MADE, GuardBands
 
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from kernelgauge.bridge.fake_cuda.cuda_api import CUDA_MODULE
 from kernelgauge.bridge.launch_mode import CPU, META, STACK, cuda_is_faked
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.dry import DryRun, Observer, Stubbed
@@ -17,6 +16,7 @@ from kernelgauge.bridge.modes.exact import ExactRunHooks, ExactSession
 from kernelgauge.bridge.modes.mirror import MirroredSession
 from kernelgauge.bridge.modes.mixed import MixedTensors
 from kernelgauge.bridge.modes.sessions import EmulatedSession, Emulation, NativeSession, Session
+from kernelgauge.bridge.torch.fake_cuda.cuda_api import CUDA_MODULE
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.bridge.triton.binding import KernelCall

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from kernelgauge import emulator
-from kernelgauge.bridge.fake_cuda.places import ON_GPUS, Place, place_of
-from kernelgauge.bridge.fake_cuda.runtime import Runtime, users_line
-from kernelgauge.bridge.fake_cuda.timeline import MemoryUse
+from kernelgauge.bridge.torch.fake_cuda.places import ON_GPUS, Place, place_of
+from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime, users_line
+from kernelgauge.bridge.torch.fake_cuda.timeline import MemoryUse
+from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
 

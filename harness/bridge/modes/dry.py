@@ -9,15 +9,15 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from triton.runtime.jit import compute_cache_key
 
-from kernelgauge import emulator
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.fake_cuda import placement
-from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.launch_mode import CPU, META, STACK, LaunchMode
 from kernelgauge.bridge.modes.activation import activate
+from kernelgauge.bridge.torch.fake_cuda import placement
+from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning, label_of
 from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import Gpu
 

@@ -9,12 +9,12 @@ from weakref import WeakSet
 import numpy as np
 import torch
 
-from kernelgauge import emulator
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerArguments
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
-from kernelgauge.emulator import exact
+from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.ttir import exact
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import GridLimits
 from kernelgauge.model.rounding import RoundingSite

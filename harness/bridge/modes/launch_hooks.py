@@ -12,11 +12,11 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable, JITFunction
 
-from kernelgauge.bridge.fake_cuda.patching import Patch, without_overrides
 from kernelgauge.bridge.launch_mode import STACK, current
 from kernelgauge.bridge.modes.torch_launches import is_part_of_an_operator
+from kernelgauge.bridge.torch.dispatch.tracing import untraced
+from kernelgauge.bridge.torch.fake_cuda.patching import Patch, without_overrides
 from kernelgauge.bridge.triton.binding import KernelCall
-from kernelgauge.dispatch.tracing import untraced
 from kernelgauge.model.errors import UsageError
 
 _INTERPRETER_SET = (

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kernelgauge.bridge.launch_mode import CPU, META
 from kernelgauge.bridge.modes.dry import SMALL_ELEMENTS, DryRun
-from kernelgauge.dispatch.mode import DispatchMode
-from kernelgauge.dispatch.operators import has_python_body, is_custom
+from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
+from kernelgauge.bridge.torch.dispatch.operators import has_python_body, is_custom
 from kernelgauge.model.errors import Unsupported
 
 _VALUE_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

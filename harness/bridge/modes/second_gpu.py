@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import torch
 
-from kernelgauge.bridge.fake_cuda.places import Place, place_of, put
-from kernelgauge.bridge.fake_cuda.runtime import current_runtime
+from kernelgauge.bridge.torch.fake_cuda.places import Place, place_of, put
+from kernelgauge.bridge.torch.fake_cuda.runtime import current_runtime
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
 

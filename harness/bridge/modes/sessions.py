@@ -10,20 +10,20 @@ import torch
 from triton import knobs
 from triton.runtime.jit import JITFunction
 
-from kernelgauge import emulator
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
-from kernelgauge.bridge.fake_cuda.places import place_of, put
-from kernelgauge.bridge.fake_cuda.runtime import Runtime, users_line
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode, current
 from kernelgauge.bridge.modes.autograd_thread import allocate_scratch
 from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
 from kernelgauge.bridge.modes.torch_launches import is_inductor_launching
+from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
+from kernelgauge.bridge.torch.fake_cuda.places import place_of, put
+from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime, users_line
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.autotune import label_of
 from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.bridge.triton.fit import require_fit
+from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Engine, Kind, SourceLine
 

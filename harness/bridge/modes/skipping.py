@@ -7,14 +7,14 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.launch_mode import LaunchMode
 from kernelgauge.bridge.modes.activation import activate
+from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
+from kernelgauge.bridge.torch.dispatch.operators import flat
+from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.bridge.triton.binding import KernelCall
-from kernelgauge.dispatch.mode import PassiveMode
-from kernelgauge.dispatch.operators import flat
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 # What `torch.empty` holds. It is finite, so that zero times it is zero, and no result by chance.

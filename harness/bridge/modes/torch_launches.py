@@ -11,7 +11,7 @@ from typing import Any, Final
 # Torch's dispatcher enters Python through these. `torch.cuda` has the block-sparse operators.
 _ENTRY_MODULES: Final = ("torch._ops", "torch.cuda")
 _ENTRY_PACKAGE: Final = "torch._native."
-_RELAYS: Final = ("torch.", "triton.", "kernelgauge.bridge.", "kernelgauge.dispatch.")
+_RELAYS: Final = ("torch.", "triton.", "kernelgauge.bridge.")
 
 
 def is_part_of_an_operator(kernel: Any) -> bool:

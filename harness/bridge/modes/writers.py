@@ -16,10 +16,10 @@ from kernelgauge.bridge import memory
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.mirror import map_arguments
 from kernelgauge.bridge.modes.sessions import NativeSession
+from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
+from kernelgauge.bridge.torch.dispatch.operators import flat, has_python_body, is_custom, run_body
 from kernelgauge.bridge.triton.autotune import Tuning
 from kernelgauge.bridge.triton.binding import KernelCall
-from kernelgauge.dispatch.mode import DispatchMode
-from kernelgauge.dispatch.operators import flat, has_python_body, is_custom, run_body
 from kernelgauge.model.gpus import find_gpu
 
 

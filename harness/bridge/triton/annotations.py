@@ -8,7 +8,7 @@ from typing import Any, Final
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from kernelgauge.ttir import markers
+from kernelgauge.engines.ttir.ir import markers
 
 HINTS: Final = ("multiple_of", "max_contiguous", "max_constancy")
 _TMA_ALIGNMENT: Final = 16  # bytes

@@ -16,9 +16,10 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
 
-from kernelgauge import emulator, ttir
 from kernelgauge.bridge.triton.frontend import Lowered
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
+from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.ttir import ir as ttir
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import CUDA_GRID, THREADS_PER_BLOCK, Gpu, GridLimits
 

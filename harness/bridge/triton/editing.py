@@ -10,11 +10,11 @@ from triton import knobs
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from kernelgauge import ttir
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.binding import Specialization
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
-from kernelgauge.emulator.flow import ACCESSES, Flow, steering
+from kernelgauge.engines.ttir import ir as ttir
+from kernelgauge.engines.ttir.flow import ACCESSES, Flow, steering
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.gpus import Gpu
 

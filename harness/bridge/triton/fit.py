@@ -7,10 +7,10 @@ from triton.runtime.errors import OutOfResources
 
 from kernelgauge.bridge.triton.assembly import LaunchCompiler, Stage
 from kernelgauge.bridge.triton.binding import Specialization
-from kernelgauge.emulator.flow import Flow
-from kernelgauge.emulator.numerics import dtype_of
+from kernelgauge.engines.ttir.flow import Flow
+from kernelgauge.engines.ttir.ir import Operation, Value
+from kernelgauge.engines.ttir.numerics import dtype_of
 from kernelgauge.model.gpus import TENSOR_MEMORY_COLUMNS, Gpu
-from kernelgauge.ttir import Operation, Value
 
 _PRODUCTS: Final = ("tt.dot", "tt.dot_scaled")
 # The front end accepts these on every card, and the back end does not.

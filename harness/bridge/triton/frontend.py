@@ -7,8 +7,8 @@ from triton._C.libtriton import ir
 from triton.compiler.compiler import filter_traceback
 
 from kernelgauge.bridge.triton.annotations import annotating
+from kernelgauge.engines.ttir.ir import markers
 from kernelgauge.model.gpus import Gpu
-from kernelgauge.ttir import markers
 
 # Below 90, `make_ttir` lowers tensor descriptors to pointers, which the emulator can check.
 _CAPABILITY_WITHOUT_TMA = 80

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.dispatch.operators import Operator, flat
+from kernelgauge.bridge.torch.dispatch.operators import Operator, flat
 from kernelgauge.judge import arithmetic
 from kernelgauge.judge.fused import in_parts
 from kernelgauge.judge.noise import (

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from triton import knobs
 
-from kernelgauge import emulator
-from kernelgauge.bridge.fake_cuda.driver import CompiledStandIn
+from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.fit import require_fit
-from kernelgauge.emulator.ops import table
+from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.ttir.ops import table
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import find_gpu

@@ -25,7 +25,7 @@ def _initialize() -> None:
 def _properties(device: int) -> SimpleNamespace:
     # The clock asks for the properties before it reads its sizes. An import hook would not do,
     # since pytest imports the modules of a plugin's package by itself.
-    if timing := sys.modules.get("kernelgauge.timing.cuda"):
+    if timing := sys.modules.get("kernelgauge.measure.timing.cuda"):
         vars(timing).update(_TIMING_SIZES)
     return SimpleNamespace(
         name=identity.NAME,

@@ -1,5 +1,0 @@
-"""What an op does at production sizes, from a dry run and ahead-of-time compilation."""
-
-from kernelgauge.analyze.workloads import check_workloads
-
-__all__ = ["check_workloads"]

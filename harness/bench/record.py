@@ -1,0 +1,127 @@
+"""Put what the workers measured into the records of a run file."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from kernelgauge.bench.plan import INFO, NOT_COMPARED, Sampled
+from kernelgauge.measure.timing.measure import BELOW_ROOFLINE
+from kernelgauge.measure.timing.roofline import Roofline, Work
+from kernelgauge.model.errors import UsageError
+from kernelgauge.reports.store.schema import Cost, Note, Run, Timing
+from kernelgauge.workers.git import git
+from kernelgauge.workers.machine import describe_machine, installed_versions
+
+_Pass = tuple[str, str, str, str]  # op, workload, dtype, phase
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    roofline: Roofline | None  # None if another process was using the card
+    state: Mapping[str, str] = field(default_factory=dict)
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        return git(folder, *arguments).encode(errors="replace").decode()
+    except UsageError:  # a run needs no repository
+        return ""
+
+
+def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
+    """The commit is that of the repository which tracks the ops, or else of the current folder."""
+    folders = [Path(file).parent for file in files[:1] if _git(Path(file).parent, "ls-files", file)]
+    folder = next(iter(folders), Path.cwd())
+    machine, versions = describe_machine(), installed_versions()
+    if card is not None:
+        machine = replace(
+            machine,
+            gpu=card.name,
+            state={name: value for name, value in card.state.items() if name != "driver"},
+        )
+        if roofline := card.roofline:
+            machine = replace(
+                machine,
+                peak_gb_per_s=roofline.bytes_per_s / 1e9,
+                peak_tflops={name: rate / 1e12 for name, rate in roofline.flops_per_s.items()},
+            )
+        versions["cuda"] = torch.version.cuda or torch.version.hip or ""
+        versions["driver"] = card.state.get("driver", "")
+    return Run(
+        commit=_git(folder, "rev-parse", "HEAD"),
+        branch=_git(folder, "branch", "--show-current"),
+        dirty=bool(_git(folder, "status", "--porcelain", "--untracked-files=no")),
+        machine=machine,
+        versions=versions,
+    )
+
+
+def _by_pass(costs: Sequence[Cost]) -> dict[_Pass, dict[str, Cost]]:
+    by_pass: defaultdict[_Pass, dict[str, Cost]] = defaultdict(dict)
+    for cost in costs:
+        if not cost.kernel:
+            by_pass[cost.op, cost.workload, cost.dtype, cost.phase][cost.metric] = cost
+    return by_pass
+
+
+def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline | None) -> Timing:
+    """Rates count the least bytes, so a subject gains nothing by moving more than it must."""
+    seconds = median(map(median, timing.samples))
+    if seconds <= 0 or "bytes_read" not in costs:
+        return timing
+    least = round((costs["bytes_read"].least or 0) + (costs["bytes_written"].least or 0))
+    timing = replace(timing, gb_per_s=least / seconds / 1e9)
+    if "dot_flops" not in costs:  # the work depends on values; only the tensors' sizes are sure
+        return timing
+    work = Work(least, round(costs["flops"].value), round(costs["dot_flops"].value))
+    timing = replace(timing, tflops=(work.dot_flops or work.flops) / seconds / 1e12)
+    # A baseline that is not compared may do other work than the kernel.
+    if roofline is None or not timing.compared:
+        return timing
+    impossible = roofline.is_impossible(work, seconds)
+    return replace(
+        timing,
+        roofline_share=roofline.share(work, timing.dtype, seconds),
+        flags=(*timing.flags, *([BELOW_ROOFLINE] if impossible else [])),
+    )
+
+
+def timings_of(
+    sampled: Sequence[Sampled], costs: Sequence[Cost], card: Card | None
+) -> tuple[list[Timing], list[Note]]:
+    series: defaultdict[tuple[object, ...], list[Sampled]] = defaultdict(list)
+    for one in sampled:
+        series[one.cell, one.phase, one.subject, one.clock].append(one)
+    by_pass = _by_pass(costs)
+    timings, notes = [], []
+    for first, *others in series.values():
+        processes = [one.measured for one in (first, *others)]
+        peaks = [one.peak_memory for one in processes if one.peak_memory is not None]
+        timing = Timing(
+            **first.cell.place(),
+            phase=first.phase,
+            subject=first.subject,
+            clock=first.clock,
+            # Digits beyond these are noise, and would double the size of a history.
+            samples=tuple(tuple(float(f"{s:.4g}") for s in one.seconds) for one in processes),
+            yardstick=tuple(one.yardstick for one in processes if one.yardstick is not None),
+            peak_memory=max(peaks, default=None),
+            flags=tuple(dict.fromkeys(flag for one in processes for flag in one.flags)),
+            compared=first.compared,
+        )
+        key = (timing.op, timing.workload, timing.dtype, timing.phase)
+        if card is not None and timing.clock == "device":
+            timing = _with_rates(timing, by_pass.get(key, {}), card.roofline)
+        timings.append(timing)
+        if not first.compared:
+            message = f"{first.subject} was not compared: its values differ on purpose"
+            notes.append(first.cell.note(INFO, message, NOT_COMPARED))
+        if any(one.graphed for one in processes):
+            message = f"{first.subject} was timed as a CUDA graph in the {first.phase} pass"
+            notes.append(first.cell.note(INFO, message, "cuda_graph"))
+    return timings, notes

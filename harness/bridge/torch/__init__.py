@@ -1,0 +1,1 @@
+"""The private interfaces of torch: its dispatcher, the fake GPU and guard bands."""

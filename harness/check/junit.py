@@ -1,0 +1,48 @@
+"""Results as JUnit XML: one test case for each op and dtype."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from kernelgauge.check.results import OpResult
+from kernelgauge.check.wording import detail_lines, report
+from kernelgauge.model.status import Status
+
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def to_junit(results: Sequence[OpResult], *, allow_unchecked: bool) -> str:
+    """An unchecked op is an error, as its exit code is, unless that is allowed."""
+    tags = {
+        Status.FAILED: "failure",
+        Status.ERROR: "error",
+        Status.UNCHECKED: "skipped" if allow_unchecked else "error",
+        Status.KNOWN: "skipped",
+        Status.SKIPPED: "skipped",
+    }
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="kernelgauge")
+    for result in results:
+        for one in [replace(result, parts=[part]) for part in result.parts] or [result]:
+            name = one.label + "".join(f"[{part.dtype}]" for part in one.parts)
+            seconds = f"{sum(part.seconds for part in one.parts):.3f}"
+            case = ElementTree.SubElement(
+                suite,
+                "testcase",
+                name=name,
+                classname=Path(one.file).stem,
+                file=one.file,
+                time=seconds,
+            )
+            body = ElementTree.SubElement(case, tags.get(one.status, "system-out"))
+            body.text = report(one)
+            if one.status in tags:
+                body.set("type", one.status)
+                body.set("message", next(iter(detail_lines(one)), one.skipped))
+    suite.set("tests", str(len(suite)))
+    for tag, counter in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
+        suite.set(counter, str(len(suite.findall(f"*/{tag}"))))
+    text = ElementTree.tostring(root, encoding="unicode")
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_XML.sub("\ufffd", text) + "\n"

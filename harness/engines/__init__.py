@@ -1,0 +1,1 @@
+"""What runs a launch on a CPU. Nothing here imports torch or Triton."""

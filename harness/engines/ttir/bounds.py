@@ -1,0 +1,120 @@
+"""Checks that an access is aligned, and stays inside the tensors that the kernel was given."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelgauge.engines.ttir.footprint import Footprint, Runs, footprint
+from kernelgauge.engines.ttir.ir import Operation
+from kernelgauge.engines.ttir.machine import Frame
+from kernelgauge.engines.ttir.memory import NOWHERE, Region
+from kernelgauge.engines.ttir.numerics import UNSIGNED, dtype_of
+from kernelgauge.engines.ttir.values import Address, Shape
+from kernelgauge.model.errors import KernelFault
+from kernelgauge.model.findings import Kind
+
+_VERBS = {"tt.load": "reads", "tt.store": "writes"}
+
+
+@dataclass(slots=True, eq=False)
+class Access:
+    """One execution of a load, store or atomic by a batch."""
+
+    op: Operation
+    frame: Frame
+    size: int  # bytes an element
+    footprint: Footprint
+
+    def place(self, runs: Runs, run: int) -> int:
+        return self.frame.ids[self.footprint.programs(runs)[run]]
+
+    def fault(self, kind: Kind, runs: Runs, run: int, byte: int, why: str) -> KernelFault:
+        region, verb = runs.region, _VERBS.get(self.op.name, "atomically accesses")
+        machine, place = self.frame.machine, self.place(runs, run)
+        if region.index == NOWHERE:
+            what = f"{verb} address {byte % 2**64:#x}, which lies in no tensor"
+            return machine.fault(kind, self.op, place, what)
+        offset = region.element(byte)
+        what = f"{verb} {region.name}[{offset}], {why}"
+        return machine.fault(kind, self.op, place, what, region.name, offset)
+
+
+def pointee_dtype(op: Operation) -> np.dtype:
+    return dtype_of(op.operands[0].type.pointee)
+
+
+def locate(
+    op: Operation,
+    frame: Frame,
+    size: int,
+    address: Address,
+    mask: np.ndarray | None,
+    extent: Shape | None = None,
+) -> Access:
+    """Resolve an access to runs of elements. Raises KernelFault if out of bounds or misaligned."""
+    access = Access(op, frame, size, footprint(frame.machine.memory, address, mask, extent))
+    if address.unit != size:
+        access.footprint.groups = [_aligned(access, runs) for runs in access.footprint.groups]
+    faults: list[KernelFault] = []
+    for runs in access.footprint.groups:
+        region = runs.region
+        if not (region.dense and region.low <= runs.low * size and runs.high * size <= region.high):
+            faults += _check_each_element(access, runs)
+    if faults:
+        frame.machine.report(min(faults, key=lambda fault: (fault.program or ())[::-1]))
+        return _within_storages(access, address.expanded(), mask, extent)
+    return access
+
+
+def _within_storages(
+    access: Access, address: Address, mask: np.ndarray | None, extent: Shape | None
+) -> Access:
+    """For a waived fault: the lanes that leave their allocation are masked off."""
+    memory, ratio = access.frame.machine.memory, access.size // address.unit
+    counts = np.array([one.storage.buffer.nbytes // access.size for one in memory.regions])
+    address = Address(address.origin, address.offset // ratio, access.size)
+    inside = (address.offset >= 0) & (address.offset < counts[address.origin])
+    access.footprint = footprint(memory, address, inside if mask is None else inside & mask, extent)
+    return access
+
+
+def _aligned(access: Access, runs: Runs) -> Runs:
+    unit = access.footprint.unit
+    starts, rest = np.divmod(runs.starts, access.size // unit)
+    if rest.any():
+        run, start = runs.first(rest[:, None] != 0)
+        kind = Kind.OUT_OF_BOUNDS if runs.region.index == NOWHERE else Kind.MISALIGNED
+        why = f"at an address that is no multiple of {access.size} bytes"
+        raise access.fault(kind, runs, run, start * unit, why)
+    return Runs(runs.region, starts, runs.length, runs.rows)
+
+
+def _check_each_element(access: Access, runs: Runs) -> list[KernelFault]:
+    """Check bounds element by element. Any argument's view of the same storage is in bounds."""
+    size, storage = access.size, runs.region.storage
+    count, whole = storage.buffer.nbytes // size, (1 << 8 * size) - 1
+    if runs.low >= 0 and runs.high <= count:
+        stray = runs.gather(storage.allowed(), UNSIGNED[size]) != whole
+    else:
+        elements = runs.elements()
+        stray = (elements < 0) | (elements >= count)
+        stray[~stray] = (
+            storage.allowed()[: count * size].view(UNSIGNED[size])[elements[~stray]] != whole
+        )
+    if not np.count_nonzero(stray):
+        return []
+    run, element = runs.first(stray)
+    byte = element * size
+    return [access.fault(Kind.OUT_OF_BOUNDS, runs, run, byte, describe_miss(runs.region, byte))]
+
+
+def describe_miss(region: Region, byte: int) -> str:
+    pointer = region.pointer
+    layout = f"shape {pointer.shape}, strides {pointer.strides}"
+    if 0 <= byte < region.storage.buffer.nbytes:
+        layout += "; the argument is a view, and the rest of its storage is not part of it"
+    if byte < region.low:
+        return f"before its first element ({layout})"
+    if byte + pointer.itemsize <= region.high and not region.dense:
+        return f"in a gap between its elements ({layout})"
+    return f"past its end ({layout})"

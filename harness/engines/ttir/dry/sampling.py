@@ -1,0 +1,52 @@
+"""Picks which programs and which trips of a loop stand for the others."""
+
+import math
+from typing import Final
+
+import numpy as np
+
+from kernelgauge.engines.ttir.records import Grid
+
+_GOLDEN: Final = (math.sqrt(5) - 1) / 2
+_LEAST_PER_AXIS: Final = 4  # both ends and a pair between
+
+
+def strata(lengths: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Stratified sampling: `count` indices below each length, with weights. `count` is even.
+
+    The first and the last index have a weight of one. The others lie at irregular places in strata
+    of equal size, so that they do not all fall in one column of a flattened grid. The second half
+    mirrors the first, which makes the estimate exact for work that grows linearly, as in causal
+    attention.
+    """
+    half, at = count // 2, np.arange(count)[:, None]
+    edges = 1 + (at[: half + 1] - 1) * (lengths // 2 - 1) // (half - 1)
+    edges[0] = 0
+    widths = np.diff(edges, axis=0)
+    lower = edges[:-1] + (widths * (at[:half] * _GOLDEN % 1)).astype(np.int64)
+    shares = widths + (at[:half] == half - 1) * (lengths % 2 / 2)
+    indices, weights = np.r_[lower, lengths - 1 - lower[::-1]], np.r_[shares, shares[::-1]]
+    short = lengths <= count
+    return np.where(short, np.minimum(at, lengths - 1), indices), np.where(
+        short, at < lengths, weights
+    )
+
+
+def ends(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `strata`, with only the first and the last index."""
+    return np.array([0 * lengths, lengths - 1]), np.ones((2, len(lengths)))
+
+
+def sample_grid(grid: Grid, budget: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `budget` programs with all corners among them, ascending, and their weights."""
+    counts = list(grid)
+    while math.prod(counts) > budget and max(counts) > _LEAST_PER_AXIS:
+        longest = counts.index(max(counts))
+        counts[longest] = max(_LEAST_PER_AXIS, counts[longest] * 3 // 8 * 2)
+    ids, weights = np.zeros(1, np.int64), np.ones(1)
+    for extent, count in zip(grid[::-1], counts[::-1], strict=True):
+        places, shares = np.arange(count), np.ones(count)
+        if count < extent:
+            places, shares = strata(np.array([extent]), count)
+        ids, weights = np.add.outer(ids * extent, places).ravel(), np.outer(weights, shares).ravel()
+    return ids, weights

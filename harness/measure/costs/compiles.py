@@ -1,0 +1,99 @@
+"""How many kernels a GPU would compile as the sizes around a workload change."""
+
+import contextlib
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from kernelgauge import bridge
+from kernelgauge.generate.copies import tensors
+from kernelgauge.measure.costs.plan import DryRunPlan, Figure
+from kernelgauge.measure.costs.trace import Tracer
+from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.options import Size
+
+# Triton specialises an integer on whether this divides it.
+_ALIGNMENT = 16
+# Nearby sizes, in sixteenths of the size. All lie above half of it, so a block size that is the
+# next power of two stays the same.
+_SIXTEENTHS = (15, 14, 12, 10, 9)
+_MOST_NEIGHBOURS = 8  # for each param
+# With more input tensors than this, only one other size is tried for each param. Building the
+# inputs is slow, and one other size is enough to reveal a size that is a constexpr.
+_MANY_TENSORS = 200
+
+_Kernel = tuple[str, str]  # phase and name
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and value > 0
+
+
+def nearby(value: int, domain: Any) -> list[int]:
+    """Other values that a size is likely to take in the same job."""
+    if isinstance(domain, tuple):
+        return [choice for choice in domain if is_count(choice) and choice != value]
+    step = domain.multiple_of if isinstance(domain, Size) else 1
+    coarse = step * _ALIGNMENT if value >= step * _ALIGNMENT**2 else step
+    smaller = [value * share // 16 // coarse * coarse for share in _SIXTEENTHS]
+    larger = [value + step, value + 2 * step] if value < _ALIGNMENT * step else []
+    values = dict.fromkeys([*smaller, value - step, *larger])
+    return [one for one in values if one > 0 and one != value]
+
+
+def _neighbours(plan: DryRunPlan, most: int) -> Iterator[tuple[str, DryRunPlan]]:
+    for param, value in plan.params.items():
+        others = nearby(value, plan.op.params[param]) if is_count(value) else ()
+        allowed = filter(None, (plan.at(param, other) for other in others))
+        yield from ((param, neighbour) for neighbour in itertools.islice(allowed, most))
+
+
+def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
+    named = dict(zip(launch.function.arg_names, launch.call_args, strict=False))
+    named |= launch.call_kwargs
+    names = (param.name for param in launch.function.params if param.is_constexpr)
+    return {name: repr(named[name]) for name in names if name in named}
+
+
+def count_compiles(plan: DryRunPlan) -> list[Figure]:
+    variants: defaultdict[_Kernel, set[str]] = defaultdict(set)
+    # For each constexpr, the swept param that first gave it each of its values.
+    values: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
+    swept = ""
+
+    def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        if launch.specialization not in variants[phase, launch.name]:
+            variants[phase, launch.name].add(launch.specialization)
+            for constant, value in _constants(launch).items():
+                values[phase, launch.name, constant].setdefault(value, swept)
+
+    tracer = Tracer(plan, on_launch)
+    many = len(tensors(tracer.trace().inputs)) > _MANY_TENSORS
+    for swept, neighbour in _neighbours(plan, 1 if many else _MOST_NEIGHBOURS):  # noqa: B007
+        with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
+            Tracer(neighbour, on_launch).trace()  # the op need not accept every size
+
+    figures = []
+    for phase in tracer.passes:
+        parts = {name: len(keys) for (at, name), keys in variants.items() if at == phase}
+        varying = [(key, seen) for key, seen in values.items() if key[0] == phase and len(seen) > 1]
+        varying.sort(key=lambda item: -len(item[1]))
+        detail = "; ".join(_clause(key[1], key[2], seen) for key, seen in varying[:2])
+        figures.append(
+            Figure(
+                phase=phase,
+                metric="compiles",
+                value=sum(parts.values()),
+                estimate=any(traced.guessed for traced in tracer.passes.values()),
+                parts=parts,
+                detail=detail,
+            )
+        )
+    return figures
+
+
+def _clause(kernel: str, constant: str, seen: dict[str, str]) -> str:
+    causes = Counter(filter(None, seen.values())).most_common(1)
+    cause = f"as `{causes[0][0]}` changes" if causes else "within one call"
+    return f"the constexpr `{constant}` of {kernel} takes {len(seen)} values {cause}"

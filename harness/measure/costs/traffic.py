@@ -1,0 +1,220 @@
+"""The launches, bytes, FLOPs, allocation and host syncs of each pass of a call.
+
+Bytes model the traffic to device memory, under a cache that serves whatever another program has
+already loaded. So a weight that every row reads counts once, and a row that one program reads twice
+counts twice.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from kernelgauge import bridge
+from kernelgauge.engines import ttir as emulator
+from kernelgauge.measure.costs.plan import DryRunPlan, Figure
+from kernelgauge.measure.costs.surveys import Surveyor
+from kernelgauge.measure.costs.trace import Pass, Tracer
+from kernelgauge.model.errors import KernelFault, Unsupported
+
+# A change of tiling moves the programs that a survey samples, and so its figures, a little.
+_ESTIMATE_SLACK = 0.01
+# A tensor is reported as read or written repeatedly from this many passes. Anything less is only
+# the overlap at the edges of tiles.
+_NOTABLE_PASSES = 1.2
+_NOTABLE_SHARE = 0.01
+_MOST_NAMED = 4
+
+
+@dataclass
+class _Direction:
+    """The bytes read, or those written."""
+
+    by_origin: Counter[str] = field(default_factory=Counter)
+    by_address: Counter[int] = field(default_factory=Counter)
+    # Bytes reached through pointer tables, which usually point to the op's own tensors.
+    through_tables: int = 0
+    repeats: Counter[str] = field(default_factory=Counter)  # the bytes, by a clause about them
+
+    def add(self, origin: str, address: int | None, size: int) -> None:
+        self.by_origin[origin] += size
+        if address is None:
+            self.through_tables += size
+        else:
+            self.by_address[address] += size
+
+    def least(self, needed: Mapping[int, int]) -> int:
+        """The least possible traffic: each needed tensor once.
+
+        A tensor counts only as far as it was touched, because a gather needs only a part of it.
+        """
+        touched = (min(size, self.by_address[address]) for address, size in needed.items())
+        return sum(touched) + self.through_tables
+
+
+@dataclass
+class _Totals:
+    launches: Counter[str] = field(default_factory=Counter)
+    read: _Direction = field(default_factory=_Direction)
+    written: _Direction = field(default_factory=_Direction)
+    requested: Counter[str] = field(default_factory=Counter)
+    flops: Counter[str] = field(default_factory=Counter)
+    dot_flops: Counter[str] = field(default_factory=Counter)
+    exact: bool = True
+    blind: set[str] = field(default_factory=set)  # kernels that branch on data they do not have
+    complete: bool = True  # False if some launch could not be surveyed
+
+    def add_survey(self, launch: bridge.DryLaunch, survey: emulator.Survey) -> None:
+        pointers = (one for one in launch.args if isinstance(one, emulator.Pointer))
+        addresses = {pointer.name: pointer.buffer.address for pointer in pointers}
+        for argument, moved in survey.traffic.items():
+            for direction, verb, asked, distinct, again in (
+                (self.read, "reads", moved.read, moved.distinct_read, moved.reread),
+                (self.written, "writes", moved.written, moved.distinct_written, moved.rewritten),
+            ):
+                passes = asked / max(asked - again, 1)
+                size = min(asked, round(distinct * passes))
+                direction.add(launch.name, addresses.get(argument), size)
+                self.requested[launch.name] += asked
+                if passes >= _NOTABLE_PASSES:
+                    clause = f"{launch.name} {verb} `{argument}` in {passes:.2g} passes"
+                    direction.repeats[clause] += size
+        self.flops[launch.name] += survey.flops
+        self.dot_flops[launch.name] += survey.dot_flops
+        self.exact &= survey.exact
+        self.blind |= {launch.name} if survey.guessed else set()
+
+    def add_torch_ops(self, traced: Pass) -> None:
+        for op in traced.torch_ops:
+            self.launches[op.name] += 1
+            for direction, moves in ((self.read, op.read), (self.written, op.written)):
+                for address, size in moves:
+                    direction.add(op.name, address, size)
+                    self.requested[op.name] += size
+            self.flops[op.name] += op.flops
+            self.dot_flops[op.name] += op.dot_flops
+
+
+@dataclass(frozen=True)
+class CallTraffic:
+    figures: list[Figure]
+    faults: list[KernelFault]
+    unchecked: list[str]
+    guessed: bool  # the wrapper asked for values, and was given made-up ones
+    launched: bool  # whether the call launched any Triton kernel
+
+
+def measure_traffic(plan: DryRunPlan) -> CallTraffic:
+    """Measure the call in a dry run. Raises Unsupported if no dry run is possible."""
+    survey = Surveyor()
+    totals: defaultdict[str, _Totals] = defaultdict(_Totals)
+    faults: list[KernelFault] = []
+    unchecked: list[str] = []
+
+    def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        if 0 in launch.grid:
+            return
+        totals[phase].launches[launch.name] += 1
+        try:
+            totals[phase].add_survey(launch, survey(launch))
+        except KernelFault as fault:
+            totals[phase].complete = False
+            faults.append(fault.with_traceback(None))
+        except Unsupported as reason:
+            totals[phase].complete = False
+            unchecked.append(f"bytes and FLOPs: {reason}")
+
+    tracer = Tracer(plan, on_launch, records=True)
+    tracer.trace(warm=True)
+    guessed = any(traced.guessed for traced in tracer.passes.values())
+    figures, launched = [], bool(totals)
+    for phase, traced in tracer.passes.items():
+        totals[phase].add_torch_ops(traced)
+        figures += _counts(phase, traced, totals[phase], guessed)
+        if totals[phase].complete:
+            figures += _volumes(phase, traced, totals[phase], guessed)
+    # Made-up values can make a correct kernel fault, so such faults are reported as unchecked.
+    unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
+    faults = [] if guessed else faults[:1]
+    return CallTraffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
+
+
+def _listed(items: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
+    return ", ".join(distinct[:_MOST_NAMED]) + more
+
+
+def _placed(what: str, line: str) -> str:
+    return f"{what} at {line}" if line else what
+
+
+def _wrapper_ops(traced: Pass) -> str:
+    largest = sorted(traced.torch_ops, key=lambda op: -sum(size for _, size in op.written))
+    return _listed(_placed(op.name, op.line) for op in largest)
+
+
+def _counts(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[Figure]:
+    def figure(metric: str, parts: Mapping[str, int], detail: str) -> Figure:
+        value = sum(parts.values())
+        return Figure(
+            phase=phase, metric=metric, value=value, parts=dict(parts), detail=detail,
+            estimate=guessed,
+        )  # fmt: skip
+
+    doubles = [op for op in traced.torch_ops if op.makes_float64]
+    return [
+        figure("launches", totals.launches, _wrapper_ops(traced)),
+        figure(
+            "host_syncs",
+            Counter(what for what, _ in traced.syncs),
+            _listed(_placed(*sync) for sync in traced.syncs),
+        ),
+        figure(
+            "float64",
+            Counter(op.name for op in doubles),
+            _listed(_placed(op.name, op.line) for op in doubles),
+        ),
+        Figure(
+            phase=phase,
+            metric="peak_allocation",
+            value=traced.peak,
+            parts=traced.at_peak,
+            estimate=guessed,
+        ),
+    ]
+
+
+def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[Figure]:
+    estimate = guessed or not totals.exact
+
+    def figure(
+        metric: str, parts: Counter[str], least: int | None = None, detail: str = ""
+    ) -> Figure:
+        return Figure(
+            phase=phase,
+            metric=metric,
+            value=parts.total(),
+            worse="neither" if metric == "dot_flops" else "higher",
+            estimate=estimate,
+            slack=round(_ESTIMATE_SLACK * parts.total()) if estimate else 0,
+            least=least,
+            parts=dict(+parts),
+            detail=detail,
+        )
+
+    def moved(metric: str, direction: _Direction, needed: Mapping[int, int]) -> Figure:
+        notable = _NOTABLE_SHARE * direction.by_origin.total()
+        repeats = _listed(text for text, size in direction.repeats.most_common() if size >= notable)
+        detail = "; ".join(filter(None, [repeats, _wrapper_ops(traced)]))
+        return figure(metric, direction.by_origin, direction.least(needed), detail)
+
+    rough = f"rough, as the work of {_listed(sorted(totals.blind))} depends on values"
+    figures = [
+        moved("bytes_read", totals.read, traced.sources),
+        moved("bytes_written", totals.written, traced.sinks),
+        figure("bytes_requested", totals.requested),
+        figure("flops", totals.flops, detail=rough if totals.blind else ""),
+    ]
+    # `dot_flops` is left out when the work was guessed. TFLOP/s and the roofline are derived from
+    # it, and must not rest on a guess.
+    return figures if guessed or totals.blind else [*figures, figure("dot_flops", totals.dot_flops)]

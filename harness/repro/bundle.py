@@ -1,0 +1,237 @@
+"""A bundle: one safetensors file that holds a failing case. docs/repro.md has the format."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
+from typing import Any, Final
+
+import safetensors
+import safetensors.torch
+import torch
+
+import kernelgauge
+from kernelgauge.generate.build import build_earlier, build_sample
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.model.case import BUNDLE_SUFFIX, Sample, TensorSpec
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.findings import SANITIZER, Cause, Finding, Kind, SourceLine
+from kernelgauge.model.op import Op, dtype_name, without_addresses
+from kernelgauge.model.options import Size
+from kernelgauge.reports.store.files import write_atomically
+from kernelgauge.repro.bundle_header import (
+    FORMAT,
+    MOST_BYTES,
+    MOST_HEADER_BYTES,
+    VERSION,
+    damage_refused,
+    read_manifest,
+)
+from kernelgauge.repro.codec import (
+    Decoder,
+    Encoder,
+    has_opaque,
+    named_dtype,
+    revive_inputs,
+    revive_params,
+)
+from kernelgauge.trial.earlier_tuning import borrowed_configs
+from kernelgauge.trial.platform import Platform
+from kernelgauge.trial.records import Trial
+from kernelgauge.workers.sources import as_at_home
+
+_ENVIRONMENT: Final = ("device", "card", "gpu", "python", "torch", "triton", "kernelgauge")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    op: str
+    file: str  # where the op was declared, on the machine that found the failure
+    relative_file: str  # the same, from that run's working directory
+    module: str
+    finding: Finding
+    sample: Sample  # with no steps, if it was found by the dry run at a workload's size
+    seen: Comparison | None  # the result that was wrong
+    blocks: frozenset[int]
+    configs: Mapping[str, str]  # the autotune config that each kernel ran with
+    any_config: frozenset[str]  # the kernels whose config the failure does not need
+    environment: Mapping[str, str]
+    strategies: Mapping[str, str]  # see `strategies_of`
+    needs_bands: bool = False
+    needs_card: bool = False  # a GPU found it, and the emulator is not known to show it
+    borrowed: tuple[str, ...] = ()  # see `borrowed_configs`
+
+    @property
+    def device(self) -> str:
+        """That of the engine which found it. A dry run is the emulator's, on any machine."""
+        return self.environment["device"] if self.sample.steps else "cpu"
+
+
+def _environment(platform: Platform) -> dict[str, str]:
+    on_gpu = platform.device.type == "cuda"
+    return {
+        "device": platform.device.type,
+        "card": torch.cuda.get_device_name() if on_gpu else "",
+        "gpu": platform.gpu,
+        "python": python_version(),
+        "torch": str(torch.__version__),
+        "triton": metadata.version("triton"),
+        "kernelgauge": kernelgauge.__version__,
+    }
+
+
+def _checksum(memories: Mapping[str, torch.Tensor]) -> int:
+    total = 0
+    for key in sorted(memories):
+        total = zlib.crc32(memories[key].numpy().data, total)
+    return total
+
+
+def stem_of(op: Op, dtype: torch.dtype) -> str:
+    """How the names of an op's bundles begin."""
+    name = re.sub(r"[^\w.]+", "_", op.name, flags=re.ASCII)[:60].lstrip(".")
+    return f"{name}-{dtype_name(dtype)}"
+
+
+def strategies_of(op: Op) -> dict[str, str]:
+    """A strategy cannot say whether it gives some value, so only its text shows that it changed."""
+    specs = op.params.items()
+    return {k: without_addresses(repr(v)) for k, v in specs if not isinstance(v, Size | tuple)}
+
+
+def write_bundle(
+    op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path, prefix: str = ""
+) -> Path:
+    encode, sample = Encoder(), trial.sample
+    seen = trial.mismatches.get(finding)
+    source, is_from_a_gpu = finding.source, platform.is_hardware and bool(sample.steps)
+    manifest = {
+        "op": op.name,
+        "file": str(op.file),
+        "relative_file": os.path.relpath(op.file),
+        "module": op.module,
+        "finding": {
+            "kind": str(finding.kind),
+            "message": finding.message,
+            "subject": finding.subject,
+            "source": source and [source.file, source.line],
+            "step": finding.step,
+            "cause": finding.cause,
+            "needs_sanitizer": finding.needs_sanitizer,
+        },
+        "case": encode.case(op, sample.case),
+        "steps": [encode(inputs) for inputs in sample.steps],
+        "earlier": encode(sample.earlier),
+        "upstream": [[step, name, encode(grad)] for (step, name), grad in sample.upstream.items()],
+        "looks": {path: [spec.values, spec.layout] for path, spec in sample.specs.items()},
+        "seen": seen
+        and {
+            "name": seen.name,
+            "needs_exact_run": seen.needs_exact_run,
+            "needs_judge": seen.needs_judge,
+            "dtype": dtype_name(seen.dtype),
+            "tensors": encode([seen.actual, seen.expected, seen.allowed, seen.ratio]),
+        },
+        "strategies": strategies_of(op),
+        "needs_bands": trial.needs_bands,
+        "needs_card": is_from_a_gpu and not (seen and seen.emulator_agrees),
+        "blocks": sorted(trial.blocks),
+        "configs": trial.configs,
+        "borrowed": list(borrowed_configs(trial)),
+        "any_config": sorted(trial.any_config),
+        "environment": _environment(platform),
+        "views": encode.views,
+        "checksum": _checksum(encode.memories),
+    }
+    text = as_at_home(json.dumps(manifest))
+    header = {"format": FORMAT, "version": str(VERSION), "manifest": text}
+    content = safetensors.torch.save(encode.memories, header)
+    if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
+        raise OSError(f"it would take {len(content) >> 20:,} MiB")
+    name = (
+        f"{prefix}{stem_of(op, sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{BUNDLE_SUFFIX}"
+    )
+    write_atomically(folder / name, content)
+    return folder / name
+
+
+def read_bundle(path: Path, device: torch.device | None = None) -> Bundle:
+    """Runs no code of the bundle's choosing. Raises UsageError for any other file."""
+    manifest = read_manifest(path)
+    with damage_refused(path):
+        memories = safetensors.torch.load(path.read_bytes())
+        if any(memory.dtype != torch.uint8 for memory in memories.values()):
+            raise ValueError("its memory is not bytes")
+        if _checksum(memories) != manifest["checksum"]:
+            raise ValueError("its tensors do not match their checksum")
+        return _decode(manifest, memories, device or torch.device("cpu"))
+
+
+def _decode(
+    manifest: dict[str, Any], memories: Mapping[str, torch.Tensor], device: torch.device
+) -> Bundle:
+    environment = {key: str(manifest["environment"][key]) for key in _ENVIRONMENT}
+    decode = Decoder(manifest["views"], memories, device, environment["device"])
+    found, seen = manifest["finding"], manifest["seen"]
+    cause = Cause(found["cause"]) if found.get("cause") else None
+    if seen:
+        exactly, judged = bool(seen.get("needs_exact_run")), bool(seen.get("needs_judge"))
+        seen = Comparison(seen["name"], named_dtype(seen["dtype"]), *decode(seen["tensors"]))
+        seen = replace(seen, cause=cause, needs_exact_run=exactly, needs_judge=judged)
+    return Bundle(
+        op=str(manifest["op"]),
+        file=str(manifest["file"]),
+        relative_file=str(manifest["relative_file"]),
+        module=str(manifest["module"]),
+        finding=Finding(
+            Kind(found["kind"]),
+            str(found["message"]),
+            str(found["subject"]),
+            found["source"] and SourceLine(*found["source"]),
+            found["step"],
+            cause,
+            # The first bundles have no such key, and name the program in the message.
+            bool(found.get("needs_sanitizer", str(found["message"]).startswith(SANITIZER))),
+        ),
+        sample=Sample(
+            decode.case(manifest["case"]),
+            [dict(decode(inputs)) for inputs in manifest["steps"]],
+            decode(manifest["earlier"]),
+            {(int(step), str(name)): decode(grad) for step, name, grad in manifest["upstream"]},
+            {path: TensorSpec(*pair) for path, pair in manifest["looks"].items()},
+        ),
+        seen=seen,
+        blocks=frozenset(map(int, manifest["blocks"])),
+        configs=dict(manifest["configs"]),
+        any_config=frozenset(map(str, manifest.get("any_config", ()))),
+        borrowed=tuple(map(str, manifest.get("borrowed", ()))),
+        environment=environment,
+        strategies=dict(manifest.get("strategies", {})),
+        needs_bands=bool(manifest.get("needs_bands")),
+        needs_card=bool(
+            manifest.get("needs_card", environment["device"] == "cuda" and manifest["steps"])
+        ),
+    )
+
+
+def sample_for(op: Op, bundle: Bundle, device: torch.device) -> Sample:
+    """The stored sample, ready to run. The builder is called only for what could not be stored."""
+    stored = bundle.sample
+    case = replace(stored.case, params=revive_params(op, stored.case.params))
+    if case.tuned_by:
+        changes = revive_params(op, case.tuned_by.params)
+        case = replace(case, tuned_by=replace(case.tuned_by, params=changes))
+    if not has_opaque([stored.steps, stored.earlier]):
+        return replace(stored, case=case)
+    if has_opaque(dict(case.params)):
+        raise UsageError(f"the bundle's params are no longer among those of op {op.name}")
+    rebuilt = build_sample(replace(op, steps=len(stored.steps)), case, device)
+    earlier = stored.earlier and revive_inputs(stored.earlier, build_earlier(op, case, device))
+    return replace(
+        stored, case=case, steps=revive_inputs(stored.steps, rebuilt.steps), earlier=earlier
+    )

@@ -1,1 +1,0 @@
-"""Search for failures, isolate them, and store them as bundles."""

@@ -1,0 +1,57 @@
+"""Which ops may read a file that changed, though none of the few cases that were tried did."""
+
+from collections.abc import Collection, Set
+from pathlib import Path
+from typing import Final
+
+from kernelgauge.tools.changed.accesses import FileAccess, FileUse
+
+_PROSE: Final = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb"}
+_ABOUT_THE_PROJECT: Final = {"LICENSE", "NOTICE", "AUTHORS", "CODEOWNERS", "README", ".gitignore"}
+_READERS: Final = {
+    *("open", "read_text", "read_bytes", "loadtxt", "fromfile", "load_file", "read_csv"),
+    *("exists", "is_file", "isfile", "listdir", "scandir", "iterdir", "glob", "rglob"),
+}
+
+
+def is_data(path: Path) -> bool:
+    """A file that is neither Python nor prose may be a setting, a version, native code or data."""
+    is_prose = path.suffix.lower() in _PROSE or path.stem in _ABOUT_THE_PROJECT
+    return path.suffix != ".py" and not is_prose
+
+
+def beside_code(paths: Collection[Path], modules: Collection[Path]) -> Path | None:
+    """Native code may read such a file, unseen."""
+    folders = {module.parent for module in modules} - {Path()}
+    for path in paths:
+        if is_data(path) and not folders.isdisjoint(path.parents):
+            return path
+    return None
+
+
+def named(paths: Collection[Path], words: Set[str]) -> Path | None:
+    """A file whose name an op's code holds, or data in a folder whose name it holds."""
+    for path in paths:
+        if path.name in words or (is_data(path) and not words.isdisjoint(path.parts)):
+            return path
+    return None
+
+
+def near_accesses(
+    paths: Collection[Path], accesses: Collection[FileAccess], words: Set[str]
+) -> Path | None:
+    """Data in a top-level folder where an op has looked for other data, as by a computed name.
+
+    If its code can read files and no case did, there is no telling where, so all data counts.
+    """
+    tops = set()
+    for access in accesses:
+        if access.use is FileUse.LIST:
+            tops.add(access.path.parts[:1])
+        elif access.found != "folder" and access.path.suffix != ".py":
+            tops.add(access.path.parent.parts[:1])
+    anywhere = not tops and not words.isdisjoint(_READERS)
+    for path in paths:
+        if is_data(path) and (anywhere or path.parent.parts[:1] in tops):
+            return path
+    return None

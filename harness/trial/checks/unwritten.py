@@ -1,0 +1,16 @@
+"""Elements of a result that nobody wrote, but for those that the reference leaves so too."""
+
+from collections.abc import Iterator
+
+from kernelgauge.judge import explain
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.trial.records import CallRecord, block_sizes
+
+
+def check(record: CallRecord) -> Iterator[Finding]:
+    for name, mask in record.unwritten.items():
+        where = explain.locate(mask, block_sizes(record.launches))
+        count = f"{int(mask.sum()):,} of {mask.numel():,}"
+        yield Finding(
+            Kind.UNINITIALIZED, f"{name}: {count} elements were never written, {where}", name
+        )

@@ -1,0 +1,212 @@
+"""What a check is given, and what a trial comes to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kernelgauge import bridge
+from kernelgauge.call import mutated
+from kernelgauge.generate.copies import tensors
+from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.planted import Plant
+from kernelgauge.model.case import Sample
+from kernelgauge.model.findings import Finding
+from kernelgauge.model.op import Op
+from kernelgauge.model.tree import RESULT, is_under
+from kernelgauge.trial.derivatives import Derivatives
+from kernelgauge.trial.evidence import Evidence
+from kernelgauge.trial.expectation import coarseness
+from kernelgauge.trial.judgement import Judgement
+from kernelgauge.trial.platform import Platform
+from kernelgauge.trial.sides import Outputs, alike_in_shape
+
+
+def block_sizes(launches: Iterable[bridge.Launch]) -> set[int]:
+    """The compile-time integers of the launches, among which are the sizes of their blocks."""
+    constants = (value for launch in launches for value in launch.constants.values())
+    return {value for value in constants if type(value) is int and value > 1}
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One call of the kernel whose forward pass returned. Every check takes one."""
+
+    op: Op
+    platform: Platform
+    sample: Sample
+    step: int  # from 1
+    outputs: Outputs  # with no gradients if the backward pass raised
+    earlier: Outputs | None  # of the call that was made first, for a `second_call` case
+    judgement: Judgement | None  # None if the op has no reference
+    derivatives: Derivatives | None  # these judge the first step's gradients in that case
+    backward_ended: bool  # or there was none
+    launches: tuple[bridge.Launch, ...]  # of the trial so far
+    forward_launches: int  # in the first step
+    expects_launch: bool  # other cases of the op launch a Triton kernel
+
+    @property
+    def before(self) -> dict[str, Any]:
+        """The inputs as they were built, which no kernel has seen."""
+        return self.sample.steps[self.step - 1]
+
+    @cached_property
+    def mutated_before(self) -> dict[str, torch.Tensor]:
+        """The tensors of the `mutates` inputs among those."""
+        return tensors(mutated(self.op, self.before))
+
+    @property
+    def reference(self) -> Outputs | None:
+        """What the reference gave as it is."""
+        return self.judgement.expectation.reference[self.step - 1] if self.judgement else None
+
+    @property
+    def oracle(self) -> Outputs | None:
+        """What the reference gave in float64."""
+        return self.judgement.expectation.exact[self.step - 1] if self.judgement else None
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether there is no result, or an input or a result has no elements."""
+        results = tensors(self.outputs.values).values()
+        return not (results and all(t.numel() for t in (*tensors(self.before).values(), *results)))
+
+    def expected_names(self, expected: Outputs) -> list[str]:
+        """The outputs that the kernel must have. An op in place may return None on either side."""
+        state = {id(leaf) for name, leaf in expected.live.items() if not is_under(name, RESULT)}
+        optional = bool(self.op.mutates) and self.outputs.result is None
+        return [
+            name
+            for name, leaf in expected.live.items()
+            if not (optional and is_under(name, RESULT) and id(leaf) in state)
+        ]
+
+    @cached_property
+    def unwritten(self) -> dict[str, torch.Tensor]:
+        """For each output that has any, a mask of the elements that only the reference wrote."""
+        masks = {}
+        for name, values in tensors(self.outputs.values).items():
+            mask, theirs = (
+                bridge.unwritten(values),
+                self.reference and self.reference.values.get(name),
+            )
+            if mask is not None and isinstance(theirs, torch.Tensor) and theirs.shape == mask.shape:
+                also = bridge.unwritten(theirs)
+                mask = mask if also is None else mask & ~also
+            if mask is not None and mask.any():
+                masks[name] = mask
+        return masks
+
+    @cached_property
+    def _paired(self) -> dict[str, tuple[torch.Tensor, float]]:
+        """Each output whose elements pair up with the oracle's, and a factor on its allowance."""
+        oracle, reference, values = self.oracle, self.reference, self.outputs.values
+        if oracle is None or reference is None:
+            return {}
+        # Gradients say nothing if a result could not take the upstream gradient that it was due.
+        due = [name for name in oracle.upstream if name in self.expected_names(oracle)]
+        differentiated = all(_pair_up(values.get(name), oracle.values[name]) for name in due)
+        dtypes = [(values[name].dtype, oracle.live[name].dtype) for name in due if differentiated]
+        slack = max((coarseness(*pair) for pair in dtypes), default=1.0)
+        found = {}
+        for name in self.expected_names(oracle):
+            actual, is_gradient = values.get(name), name in oracle.gradients
+            if not _pair_up(actual, oracle.values[name]) or (is_gradient and not differentiated):
+                continue
+            assert actual is not None
+            if name in self.unwritten:  # those are reported as such; the others are still judged
+                right = reference.values[name].reshape(actual.shape).to(actual)
+                actual = torch.where(self.unwritten[name], right, actual)
+            if actual.numel():
+                found[name] = actual, slack if is_gradient else 1.0
+        return found
+
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        """Each output beside the oracle's, wherever their elements can be paired up."""
+        if self.judgement is None:
+            return {}
+        return {
+            name: self.judgement.compare(self.step, name, actual, slack, self.launches)
+            for name, (actual, slack) in self._paired.items()
+        }
+
+    def rejects(self, name: str, plant: Plant, before: torch.Tensor | None) -> bool:
+        """Whether one of the `comparisons` fails once that error is planted in its output."""
+        assert self.judgement is not None
+        actual, slack = self._paired[name]
+        launches = self.launches
+        return self.judgement.rejects(self.step, name, actual, slack, launches, (plant, before))
+
+
+def _pair_up(actual: Any, expected: Any) -> bool:
+    both = isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)
+    return both and alike_in_shape(actual, expected) and not actual.is_meta
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What came of one sample. `triage` says what that means for the op."""
+
+    sample: Sample
+    findings: tuple[Finding, ...] = ()
+    unchecked: str | None = None
+    out_of_memory: bool = False  # that is why it is unchecked
+    called: bool = False  # the kernel was given the sample's tensors, and did not crash
+    fatal: bool = False  # it crashed or timed out
+    is_assumed: bool = False  # it was not run, since a known crash has shown often enough
+    error: BaseException | None = None  # what it raised
+    values: tuple[Mapping[str, Any], ...] = ()  # the kernel's outputs in each step
+    mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
+    comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of the last step
+    launches: tuple[bridge.Launch, ...] = ()
+    decisions: tuple[bridge.Decision, ...] = ()  # of the autotuners
+    forward_launches: int = 0
+    empty: bool = False  # see `CallRecord.is_empty`
+    slice_of: str = ""  # the workload that the case stands for, if it is a slice of one
+    notes: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()  # they change no verdict
+    is_memory_checked: bool = False  # guard bands or the emulator would have shown a stray access
+    needs_bands: bool = False  # it takes guard bands to see a finding
+    varies: bool = False  # a repeat gave other bits
+    moot: bool = False  # the case could not put its guarantee to the test
+    any_config: frozenset[str] = frozenset()  # kernels with another config of which it fails too
+    evidence: Evidence = field(default_factory=Evidence)
+    operators: int = 0  # in the reference; with `elements`, a measure of the work
+    elements: int = 0
+    products: int = 0  # the matrix products among those operators, in one step
+
+    @property
+    def is_on_a_gpu(self) -> bool:
+        return any(tensor.is_cuda for tensor in tensors(self.sample.steps[:1]).values())
+
+    @property
+    def has_empty_input(self) -> bool:
+        return not all(tensor.numel() for tensor in tensors(self.sample.steps[:1]).values())
+
+    @property
+    def blocks(self) -> set[int]:
+        return block_sizes(self.launches)
+
+    @property
+    def configs(self) -> dict[str, str]:
+        """The config that each autotuned kernel ran with."""
+        ran = {launch.kernel: launch.config for launch in self.launches if launch.config}
+        return ran | {each.kernel: each.config for each in self.borrowed}
+
+    @property
+    def borrowed(self) -> list[bridge.Decision]:
+        """The cached configs that their launches could not have chosen."""
+        return [decision for decision in self.decisions if decision.key_lacks is not None]
+
+    @property
+    def needed_configs(self) -> dict[str, str]:
+        return {name: one for name, one in self.configs.items() if name not in self.any_config}
+
+    @property
+    def launched_nothing(self) -> bool:
+        """It ran to its end on inputs that are not empty, with no launch in its forward pass."""
+        ended = self.called and not (self.error or self.unchecked)
+        return ended and not (self.forward_launches or self.empty)

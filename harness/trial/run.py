@@ -1,0 +1,207 @@
+"""Run one sample through the reference and the kernel, and check each of the kernel's calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernelgauge.bridge import Fill
+from kernelgauge.bridge.torch.dispatch.tracing import without_recompile_limit
+from kernelgauge.model.case import Sample
+from kernelgauge.model.errors import NoMemory, leaves_unchecked
+from kernelgauge.model.findings import Kind
+from kernelgauge.model.op import Op, without_addresses
+from kernelgauge.trial.bands import all_with
+from kernelgauge.trial.checks import run_checks
+from kernelgauge.trial.derivatives import Derivatives
+from kernelgauge.trial.evidence import Evidence, Planted
+from kernelgauge.trial.exact import ON_A_GPU
+from kernelgauge.trial.expectation import Expectation
+from kernelgauge.trial.judgement import Effort, Judgement
+from kernelgauge.trial.kernel_run import KernelRun, at_step, unchecked_for
+from kernelgauge.trial.planting import evidence_of
+from kernelgauge.trial.platform import Platform
+from kernelgauge.trial.records import CallRecord, Trial
+from kernelgauge.trial.repeats import Repeats, Values, difference, repeated, with_stray_read
+from kernelgauge.trial.sides import Outputs
+from kernelgauge.trial.triage import past_known_faults, required_rejection, triage
+from kernelgauge.workers import isolation
+
+
+def key_of(op: Op, sample: Sample) -> str:
+    return without_addresses(f"{op.name} {sample.case}")
+
+
+@without_recompile_limit()
+def run_trial(
+    op: Op,
+    sample: Sample,
+    platform: Platform,
+    *,
+    effort: Effort = Effort.DIAGNOSED,
+    so_far: Evidence | None = None,
+    caught: Planted | None = None,
+    expects_launch: bool = False,
+    calling: Callable[..., Any] | None = None,
+) -> Trial:
+    """Call this inside `platform.host(op)`.
+
+    A search passes its evidence `so_far`, so that only what would add to that is worked out with
+    care. A trial that is to count toward a pass is given the planted errors that earlier ones have
+    `caught`, and plants the others. With `expects_launch`, a case that launches no Triton kernel is
+    a finding. `calling` takes the kernel's place in the call that is judged, though not in the
+    exact run.
+    """
+    key, platform = key_of(op, sample), past_known_faults(op, sample.case.params, platform)
+    trial, judgement = Trial(sample), None
+    is_judged = required_rejection(op, sample.case.params) is None
+    try:
+        if op.reference is not None and is_judged:
+            expectation = Expectation(op, sample, platform.device)
+            trial, sample = _with_reference(trial, expectation), expectation.sample
+            judgement = Judgement(op, expectation, platform, key, effort, so_far)
+        if fatal := without_calling(op, trial, key):
+            return fatal
+        repeats = Repeats(replace(op, kernel=calling) if calling else op, sample, platform, key)
+        judge = _Judge(op, platform, key, trial, judgement, caught, expects_launch, is_judged)
+        # The test of a guarantee rearranges the call, and its case has passed with bands.
+        if sample.case.guarantee or not is_judged:
+            return judge(repeats.run(None))
+        return _with_bands(op, repeats, judge, effort)
+    except Exception as error:
+        if leaves_unchecked(error):
+            return unchecked_for(trial, error)
+        raise
+
+
+@dataclass
+class _Judge:
+    """Makes the calls of a kernel run, and checks each."""
+
+    op: Op
+    platform: Platform
+    key: str
+    blank: Trial  # with what the reference alone has shown
+    judgement: Judgement | None
+    caught: Planted | None
+    expects_launch: bool
+    is_judged: bool
+
+    def __call__(self, kernel: KernelRun, passed: Values = ()) -> Trial:
+        """Outputs with the bits of those that have `passed` need no check."""
+        op, trial = self.op, self.blank
+        with kernel.recording():
+            for step, outputs in kernel.calls():
+                if not self.is_judged:
+                    continue
+                if passed[step - 1 :] and not difference(passed[step - 1 :], [outputs.values]):
+                    trial = replace(trial, values=(*trial.values, passed[step - 1]))
+                    continue
+                with self.platform.host(op):  # launches of the reference are not the kernel's
+                    record = self._record(kernel, step, outputs)
+                    trial = _with_checks(trial, record, None if passed else self.caught)
+                if triage(op, trial).new:  # later steps would only repeat it
+                    break
+        if self.judgement:
+            notes = (*trial.notes, *self.judgement.notes)
+            trial = replace(trial, notes=notes, warnings=tuple(self.judgement.warnings))
+        return replace(kernel.completing(trial), is_memory_checked=self._checks_memory(kernel))
+
+    def _record(self, kernel: KernelRun, step: int, outputs: Outputs) -> CallRecord:
+        op, derivatives = self.op, None
+        if op.reference is None and op.properties and step == 1 and outputs.gradients:
+            derivatives = Derivatives(op, kernel.sample, self.platform, self.key)
+        for judge in filter(None, [self.judgement, derivatives]):
+            if kernel.has_strayed:  # an exact run has no bands to take the write
+                judge.no_exact_run = "its native code writes outside its tensors"
+            elif not all(launch.allows_exact_run for launch in kernel.launches):
+                judge.no_exact_run = ON_A_GPU
+        return CallRecord(
+            op=op,
+            platform=self.platform,
+            sample=kernel.sample,
+            step=step,
+            outputs=outputs,
+            earlier=kernel.earlier,
+            judgement=self.judgement,
+            derivatives=derivatives,
+            backward_ended=kernel.error is None,
+            launches=tuple(kernel.launches),
+            forward_launches=kernel.forward_launches,
+            expects_launch=self.expects_launch,
+        )
+
+    def _checks_memory(self, kernel: KernelRun) -> bool:
+        """Native code is no launch, so only an exact run can show that the emulator saw all."""
+        if kernel.bands.cover_all:
+            return True
+        if self.judgement is None or self.judgement.may_run_native_code:
+            return False
+        return all(launch.bounds_checked for launch in kernel.launches)
+
+
+def _with_bands(op: Op, repeats: Repeats, judge: _Judge, effort: Effort) -> Trial:
+    first = judge(kernel := repeats.run(all_with(Fill.NAN)))
+    if isinstance(first.error, RuntimeError) and repeats.is_stopped_by_bands():
+        return judge(repeats.run(None))
+    if first.error or first.unchecked:
+        return first
+    # The emulator has looked for stray reads and races, if it ran all that computed the outputs.
+    checked = [launch.bounds_checked and launch.races_checked for launch in first.launches]
+    has_exact_run = judge.judgement is not None and judge.judgement.has_exact_run
+    if checked and all(checked) and (has_exact_run or effort is Effort.HASTY):
+        return first
+    if not triage(op, first).new:
+        return repeated(op, first, repeats, judge)
+    if effort is not Effort.DIAGNOSED:
+        return first
+    return with_stray_read(first, repeats.stray_read(kernel.bands.names, (Fill.ZERO, Fill.NAN)))
+
+
+def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
+    oracle = expectation.oracle
+    notes = tuple(
+        f"{name} has no float64 form, so the oracle ran it in the reference's own precision"
+        for name in sorted(oracle.not_widened)
+    )
+    return replace(
+        trial,
+        operators=oracle.operators,
+        elements=oracle.elements,
+        products=oracle.products // len(expectation.exact),
+        notes=notes,
+    )
+
+
+def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
+    """If this case crashed an earlier worker, or matches a known crash, that failure."""
+    if lost := isolation.loss_at(key):
+        if lost.out_of_memory:
+            killed = NoMemory(f"out of memory: {lost.message}")
+            return unchecked_for(replace(trial, called=True), killed)
+        return replace(trial, findings=(lost.finding,), fatal=True)
+    if isolation.pending():  # an earlier worker has survived this case, on its way to a later one
+        return None
+    for lost in isolation.losses_to_avoid():
+        assumed = replace(trial, findings=(lost.finding,), fatal=True)
+        if not lost.out_of_memory and triage(op, assumed).known:
+            return replace(assumed, is_assumed=True)
+    return None
+
+
+def _with_checks(trial: Trial, record: CallRecord, caught: Planted | None) -> Trial:
+    findings, mismatches = list(trial.findings), dict(trial.mismatches)
+    for finding in run_checks(record):
+        findings.append(at_step(record.op, record.sample, finding, record.step))
+        if finding.kind in (Kind.MISMATCH, Kind.GRADIENT) and finding.subject in record.comparisons:
+            mismatches[findings[-1]] = record.comparisons[finding.subject]
+    trial = replace(trial, findings=tuple(findings))
+    if caught is not None:  # a call that fails needs no planted error
+        caught = None if triage(record.op, trial).new else caught | trial.evidence.caught
+    return replace(
+        trial,
+        values=(*trial.values, record.outputs.values),
+        mismatches=mismatches,
+        comparisons=record.comparisons,
+        empty=trial.empty or record.is_empty,
+        evidence=trial.evidence | evidence_of(record, caught),
+    )

@@ -1,1 +1,0 @@
-collect_ignore = ["cases"]  # Many of those ops must fail, so the tests here run them.
