@@ -4,7 +4,6 @@ Only a digest of each file is kept, so that memory does not grow with the number
 """
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from kernelgauge.reports.store.errors import ReportError
+from kernelgauge.reports.store.folder import Folder
 from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import CheckRecord, Cost, Run
 from kernelgauge.reports.store.series import (
@@ -24,13 +23,12 @@ from kernelgauge.reports.store.series import (
     series_of,
     yardstick_of,
 )
+from kernelgauge.reports.store.unread import Unread
 
 ACCEPTED_FOLDER = "accepted"
 EXACT = ("costs", "checks")  # the families of figures that are not clocks
 # The shards of one night start within this of each other, queueing included.
 NIGHT = timedelta(hours=12)
-# pytest-benchmark stamps a saved run and its --benchmark-json a moment apart.
-SAME_MOMENT = timedelta(seconds=10)
 # Hardware with no run for this long is out of service, and no longer affects the exit code.
 RETIREMENT = timedelta(days=14)
 # pytest-benchmark records no GPU, so each of its hosts gets its own series. The exception is more
@@ -92,6 +90,7 @@ class Night:
 class History:
     nights: tuple[Night, ...]
     skipped: tuple[str, ...] = ()  # a sentence for each file that was passed over
+    unread: tuple[Unread, ...] = ()  # those of them that may hold a run
 
     def lanes(self) -> dict[Lane, list[Night]]:
         """The nights of each lane.
@@ -119,6 +118,9 @@ class Digester:
     def __init__(self) -> None:
         self._keys: dict[Series, Series] = {}
         self._costs: dict[Series, tuple[Cost, ...]] = {}
+
+    def read(self, path: Path) -> Digest:
+        return self.digest(read_run(path), path)
 
     def digest(self, run: Run, path: Path) -> Digest:
         figures: dict[Lane, dict[Series, Any]] = defaultdict(dict)
@@ -167,37 +169,18 @@ def check_key(check: CheckRecord) -> Series:
 
 
 def read_runs(
-    source: Path, skipped: list[str], branch: str | None = None, ignore: Path | None = None
+    source: Path, skipped: list[str], branch: str | None = None
 ) -> Iterator[tuple[Path, Run]]:
     """Every usable run under `source`. A sentence is added to `skipped` for each other file."""
-    if not source.is_dir():
-        yield source, read_run(source)
-        return
-    seen: dict[tuple[str, ...], list[datetime]] = {}
-    for path in _files(source, skipped, ignore):
-        try:
-            if path.suffix.lower() != ".json" or not path.is_file():
-                raise ReportError(f"{path}: not a JSON file")
-            run = read_run(path)
-        except ReportError as error:
-            skipped.append(str(error))
-            continue
-        if branch not in (None, run.branch):
-            continue
-        identity = (run.id, run.commit, run.shard, run.machine.cpu, run.machine.gpu)
-        times = seen.setdefault(identity, [])
-        if all(abs(run.time - time) > SAME_MOMENT for time in times):  # skip copies of one run
-            times.append(run.time)
-            yield path, run
-    if not seen:
-        which = "run file" if branch is None else f"run of the branch {branch!r}"
-        raise ReportError("\n  ".join([f"{source} holds no usable {which}", *skipped[:10]]))
+    folder = Folder(source, branch, [source / ACCEPTED_FOLDER])
+    yield from folder.read(read_run, lambda run: run)
+    skipped += folder.skipped
 
 
 def load_history(source: Path, branch: str | None = None, ignore: Path | None = None) -> History:
-    skipped: list[str] = []
+    folder = Folder(source, branch, [source / ACCEPTED_FOLDER, *filter(None, [ignore])])
     digester = Digester()
-    files = [digester.digest(run, path) for path, run in read_runs(source, skipped, branch, ignore)]
+    files = [file for _, file in folder.read(digester.read, lambda file: file.run)]
     files.sort(key=lambda file: file.run.time)
     _separate_hosts(files)
     nights: list[Night] = []
@@ -208,21 +191,15 @@ def load_history(source: Path, branch: str | None = None, ignore: Path | None = 
             night.figures[lane] = night.figures.get(lane, {}) | figures
     for earlier, night in pairwise(nights):
         _complete_rerun(earlier, night)
-    return History(tuple(night for night in nights if night.files), tuple(skipped))
+    return History(
+        nights=tuple(night for night in nights if night.files),
+        skipped=tuple(folder.skipped),
+        unread=tuple(folder.lost_runs({file.path: file.run for file in files})),
+    )
 
 
-def _files(source: Path, skipped: list[str], ignore: Path | None) -> Iterator[Path]:
-    def unreadable(error: OSError) -> None:
-        skipped.append(f"{error.filename}: {error.strerror}")
-
-    left_out = {(source / ACCEPTED_FOLDER).resolve(), ignore and ignore.resolve()}
-    for folder, folders, names in os.walk(source, onerror=unreadable):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name != ".git" and Path(folder, name).resolve() not in left_out
-        )
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+def lane_of_host(lane: Lane, host: str) -> Lane:
+    return Lane(lane.family, f"{lane.hardware} ({host})")
 
 
 def _separate_hosts(files: list[Digest]) -> None:
@@ -235,7 +212,7 @@ def _separate_hosts(files: list[Digest]) -> None:
         if 1 < len(hosts) <= min(MOST_HOSTS, len(group) / RUNS_PER_HOST):
             for file in group:
                 file.figures = {
-                    Lane(lane.family, f"{lane.hardware} ({file.run.machine.host})"): figures
+                    lane_of_host(lane, file.run.machine.host): figures
                     for lane, figures in file.figures.items()
                 }
 

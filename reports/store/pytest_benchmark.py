@@ -91,10 +91,10 @@ def convert(raw: dict[str, Any], path: Path) -> Run:
     return Run(
         id=hashlib.sha256(_fingerprint(document)).hexdigest()[:12],
         time=_time(document, path),
-        commit=_git_name(commit.get("id")),
-        branch=_git_name(commit.get("branch")),
+        commit=git_name(commit.get("id")),
+        branch=git_name(commit.get("branch")),
         dirty=bool(commit.get("dirty")),
-        machine=_machine(info, gpu),
+        machine=machine_of(info, gpu),
         versions={"python": str(info["python_version"])} if "python_version" in info else {},
         timings=tuple(timings),
         notes=tuple(notes),
@@ -117,7 +117,7 @@ def _fingerprint(document: _Document) -> bytes:
     return repr((document.machine_info.get("node"), results)).encode()
 
 
-def _machine(info: dict[str, Any], gpu: str) -> MachineRecord:
+def machine_of(info: dict[str, Any], gpu: str) -> MachineRecord:
     cpu = info["cpu"] if isinstance(info.get("cpu"), dict) else {}
     names = (cpu.get("brand_raw"), cpu.get("brand"), info.get("processor"), info.get("machine"))
     count = cpu.get("count")
@@ -142,5 +142,5 @@ def _time(document: _Document, path: Path) -> datetime:
         raise ReportError(f"{path}: damaged: its datetime is {text!r}") from None
 
 
-def _git_name(value: object) -> str:
+def git_name(value: object) -> str:
     return "" if value in (None, "unversioned", "unknown", "(unknown)") else str(value)

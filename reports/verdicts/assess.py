@@ -26,6 +26,7 @@ from kernelgauge.reports.store.policy import Policy
 from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import KERNEL, UNREACHED, Run, Timing
 from kernelgauge.reports.store.series import Series, hardware_of, process_times, series_of
+from kernelgauge.reports.store.stale import unread_last_runs
 from kernelgauge.reports.verdicts import correctness, gate, pairs, trends
 from kernelgauge.reports.verdicts.acceptance import Acceptances, load_acceptances
 from kernelgauge.reports.verdicts.costs import judge_costs
@@ -136,6 +137,7 @@ def assess_folder(
     skipped = list(history.skipped)
     accepted = load_acceptances(source, skipped)
     draft = _Draft()
+    draft.unchecked += unread_last_runs(history)
     lanes, current = _lanes_in_service(draft, history)
     full = {id(night): [read_run(file.path) for file in night.files] for night in current}
     for lane, nights in lanes.items():
