@@ -29,9 +29,9 @@ def twins(seed: int, folder: Path) -> bool:
     check.run()
     results = check.results
     wrong = [
-        one
-        for one in results
-        if one.status is not (Status.FAILED if one.name.endswith("broken") else Status.PASSED)
+        result
+        for result in results
+        if result.status is not (Status.FAILED if result.name.endswith("broken") else Status.PASSED)
     ]
     for result in wrong:
         print(f"WRONG  {result.label}: {result.status}")

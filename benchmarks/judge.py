@@ -43,7 +43,7 @@ def with_scaled_result(op: Op) -> Op:
         result = op.kernel(**inputs)
         for state in tensors([inputs[name] for name in op.mutates[:1]]).values():
             state.detach().mul_(SLIP)
-        return map_tensors(lambda _, one: one.detach() * (SLIP - 1) + one, result)
+        return map_tensors(lambda _, x: x.detach() * (SLIP - 1) + x, result)
 
     return replace(op, kernel=kernel)
 
@@ -70,8 +70,10 @@ def verdict(job: tuple) -> tuple[bool, str]:
             Search(op, dtype, settings).run()
             for dtype in ([torch.bfloat16] if plant else op.dtypes)
         ]
-    found = [f"{f.finding.cause} in {f.finding.subject}" for one in results for f in one.failures]
-    right = all(one.status is wanted for one in results)
+    found = [
+        f"{f.finding.cause} in {f.finding.subject}" for result in results for f in result.failures
+    ]
+    right = all(result.status is wanted for result in results)
     label = f"{Path(ref.file).stem}::{op.name} {plant.__name__ if plant else ''}"
     return right, f"{'right' if right else 'WRONG'}  seed {seed}  {label}  {', '.join(found[:1])}"
 

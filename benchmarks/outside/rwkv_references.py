@@ -27,7 +27,7 @@ def gdn_chunk_l2norm_fwd(x):
 
 
 def gated_delta_net_recurrent(q, k, v, g, beta, initial_state=None, output_final_state=False):
-    q, k = (gdn_chunk_l2norm_fwd(one.float())[0] for one in (q, k))
+    q, k = (gdn_chunk_l2norm_fwd(x.float())[0] for x in (q, k))
     state = q.new_zeros(len(q), *q.shape[2:], v.shape[-1])
     state, outs = state if initial_state is None else state + initial_state, []
     for t in range(q.shape[1]):
@@ -42,13 +42,13 @@ gated_delta_net_recurrent_inference = gated_delta_net_chunk = gated_delta_net_re
 
 
 def gated_delta_net_recurrent_single_step(q, k, v, g, beta, initial_state, output_final_state):
-    tokens = (one[:, None] for one in (q, k, v, g, beta))
+    tokens = (x[:, None] for x in (q, k, v, g, beta))
     out, state = gated_delta_net_recurrent(*tokens, initial_state, output_final_state)
     return out[:, 0], state
 
 
 def _in_chunks(size, *tensors):
-    return (one.float().unflatten(2, (-1, size)) for one in tensors)
+    return (x.float().unflatten(2, (-1, size)) for x in tensors)
 
 
 def chunk_local_cumsum(s, chunk_size=64, reverse=False):
@@ -73,7 +73,7 @@ def gdn_chunk_recompute_w_u(k, v, beta, A, g, chunk_size=64):
 def generalized_delta_rule_sane(r, w, k, v, a, b, tau, mask, initial_state):
     """After each chunk that the mask selects, the state is squashed to within `tau`."""
     dtype, state, outs = r.dtype, initial_state, []
-    r, w, k, v, a, b = (one.float()[..., None] for one in (r, w, k, v, a, b))
+    r, w, k, v, a, b = (x.float()[..., None] for x in (r, w, k, v, a, b))
     for t in range(r.shape[1]):
         decayed = state * torch.exp(-w[:, t].exp()).mT
         state = decayed + state @ a[:, t] @ b[:, t].mT + v[:, t] @ k[:, t].mT
