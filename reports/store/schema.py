@@ -44,6 +44,7 @@ class Timing:
     gb_per_s: float | None = None
     tflops: float | None = None
     roofline_share: float | None = None  # 1 is the roof
+    floor: float | None = None  # the least seconds that this card's data sheet allows
     peak_memory: int | None = None  # bytes
     flags: tuple[str, ...] = ()  # reasons to doubt the time, as sentences
     compared: bool = True  # False for a baseline whose values differ on purpose

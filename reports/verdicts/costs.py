@@ -150,7 +150,7 @@ def _meaning(old: Cost, new: Cost, grown: list[str], before: Mapping[str, float]
         return "an extra copy in the wrapper"
     added = [name for name in grown if name not in before]
     if new.metric == "launches" and grown and all(name.startswith("aten") for name in grown):
-        return metric_of("torch_ops").worse
+        return "more torch ops in the wrapper"
     if new.metric == "launches" and len(added) > 1:
         return "more kernel launches, as when a fused kernel is split"
     if new.metric == "compiles" and grown and added == grown and "constexpr" not in new.detail:

@@ -64,6 +64,7 @@ class Row:
     onset: Onset | None = None
     accepted: str = ""  # the user's reason
     advice: str = ""  # why it is only advisory
+    lost: bool = False  # missing, though the last run should have measured it
     shared: bool = False  # the machine may have moved it, with the other series
     slack: float = 0.0  # a difference of an exact figure up to this is no change
     trend: Trend | None = None
