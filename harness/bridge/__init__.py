@@ -1,80 +1,20 @@
-"""Every use of a private interface of Triton or torch."""
+"""Every use of a private interface of Triton or torch.
 
-from kernelgauge.bridge.triton import versions  # isort: skip
+`bridge.session` and the other names of `api` are imported on first use. So the judge, which needs
+only `bridge.torch.dispatch`, loads no Triton.
+"""
 
-from triton.compiler.errors import CompilationError
-from triton.runtime.errors import OutOfResources, PTXASError
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-from kernelgauge.bridge.launch_mode import cuda_is_faked
-from kernelgauge.bridge.memory import unwritten
-from kernelgauge.bridge.modes.as_tuned import as_tuned
-from kernelgauge.bridge.modes.banding import Banding
-from kernelgauge.bridge.modes.capturing import capturing
-from kernelgauge.bridge.modes.contexts import (
-    cuda_module,
-    default_device,
-    dry_run,
-    emulate,
-    exact_session,
-    impersonate,
-    session,
-    stubbed,
-    ttir_text,
-)
-from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
-from kernelgauge.bridge.modes.exact import ExactRunHooks
-from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
-from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
-from kernelgauge.bridge.torch.guard_bands import Fill, GuardBands
-from kernelgauge.bridge.triton.autotune import Pick, Tuning, pinned
-from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
-from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
-from kernelgauge.bridge.triton.tuning_cache import Decision, inheriting
-from kernelgauge.model.findings import Engine
-from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
+if TYPE_CHECKING:
+    from kernelgauge.bridge.api import *  # noqa: F403
+else:
 
-COMPILE_ERRORS = (CompilationError, OutOfResources, PTXASError)
-
-__all__ = [
-    "COMPILE_ERRORS",
-    "DEFAULT_GPU",
-    "GPUS",
-    "Banding",
-    "Decision",
-    "DryLaunch",
-    "DryRun",
-    "Emulation",
-    "Engine",
-    "ExactRunHooks",
-    "Fill",
-    "Gpu",
-    "GuardBands",
-    "JitSource",
-    "Launch",
-    "Observer",
-    "OutOfResources",
-    "Pick",
-    "Session",
-    "SourceEdit",
-    "Tuning",
-    "as_tuned",
-    "capturing",
-    "cuda_is_faked",
-    "cuda_module",
-    "default_device",
-    "dry_run",
-    "emulate",
-    "exact_session",
-    "find_gpu",
-    "impersonate",
-    "inheriting",
-    "jit_sources",
-    "on_second_fake_gpu",
-    "pinned",
-    "session",
-    "stubbed",
-    "triton_kernel_names",
-    "ttir_text",
-    "unwritten",
-    "versions",
-]
+    def __getattr__(name: str) -> Any:
+        # `from kernelgauge.bridge import memory` asks here before it imports the submodule.
+        if name.startswith("_") or find_spec(f"{__name__}.{name}") is not None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.api"), name)
+        return globals()[name]

@@ -3,7 +3,6 @@
 `KernelOracle` is the torch half of a kernel's exact run: its wrapper, or all of a plain torch one.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -30,8 +29,7 @@ from kernelgauge.judge.outside import RoundedTable
 from kernelgauge.judge.rounders import Perturbation
 from kernelgauge.judge.shadows import Shadow, elements_of, has_shadow
 from kernelgauge.model.errors import Unsupported
-from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.places import is_users_file
+from kernelgauge.model.places import users_line
 from kernelgauge.model.rounding import Rounded, RoundingSite
 
 _FORMATS: Final = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
@@ -75,7 +73,7 @@ class SitedOracle(Oracle):
     def _at_site(self, wide: torch.Tensor, dtype: torch.dtype, rounded: Rounded) -> torch.Tensor:
         if dtype not in _FORMATS or not wide.numel():
             return wide
-        site = RoundingSite(_users_line() if self._locates else None, _FORMATS[dtype], rounded)
+        site = RoundingSite(users_line() if self._locates else None, _FORMATS[dtype], rounded)
         if self._rounder is None:
             self.sites.add(site)
             return wide
@@ -180,13 +178,3 @@ class CompilingKernelOracle(PassiveMode, KernelOracle):
         if not isinstance(func, torch._ops.OpOverload):
             raise Unsupported(f"{func} has no float64 form")
         return super().__torch_dispatch__(func, types, args, kwargs)
-
-
-def _users_line() -> SourceLine | None:
-    """None in autograd's own formulas."""
-    frame = sys._getframe().f_back
-    while frame is not None and frame.f_globals.get("__name__") != "kernelgauge.call":
-        if is_users_file(frame.f_code.co_filename):
-            return SourceLine(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return None

@@ -18,16 +18,11 @@ from pathlib import Path
 from typing import Any, Final
 
 from kernelgauge.model.op import OpRef
+from kernelgauge.model.places import is_harness
 from kernelgauge.workers.git import Repository, git
 from kernelgauge.workers.scratch import remove_if_abandoned, scratch_folder
 
 _VARIABLE: Final = "KERNELGAUGE_CHECKOUT"
-_BUNDLED: Final = ("kernels", "reference", "suites")
-
-
-def is_harness(module: str) -> bool:
-    package, _, rest = module.partition(".")
-    return package == "kernelgauge" and rest.partition(".")[0] not in _BUNDLED
 
 
 @dataclass(frozen=True)

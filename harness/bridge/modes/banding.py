@@ -8,8 +8,8 @@ from kernelgauge.bridge.launch_mode import STACK
 from kernelgauge.bridge.memory import mark_unwritten, storage_of
 from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
 from kernelgauge.bridge.torch.dispatch.operators import flat, is_custom, operator
-from kernelgauge.bridge.torch.fake_cuda.runtime import users_line
 from kernelgauge.bridge.torch.guard_bands import MADE, GuardBands
+from kernelgauge.model.places import users_line
 
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from kernelgauge.bridge.torch.fake_cuda.places import ON_GPUS, Place, place_of
-from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime, users_line
+from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime
 from kernelgauge.bridge.torch.fake_cuda.timeline import MemoryUse
 from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
+from kernelgauge.model.places import users_line
 
 
 class HostPointer(KernelFault, ValueError):

@@ -17,7 +17,7 @@ from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
 from kernelgauge.bridge.modes.torch_launches import is_inductor_launching
 from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.torch.fake_cuda.places import place_of, put
-from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime, users_line
+from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.autotune import label_of
@@ -26,6 +26,7 @@ from kernelgauge.bridge.triton.fit import require_fit
 from kernelgauge.engines import ttir as emulator
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Engine, Kind, SourceLine
+from kernelgauge.model.places import users_line
 
 _real_run = JITFunction.run
 

@@ -8,10 +8,11 @@ import traceback
 from types import FrameType
 from typing import Any, Final
 
+from kernelgauge.model.places import Owner, owner_of
+
 # Torch's dispatcher enters Python through these. `torch.cuda` has the block-sparse operators.
 _ENTRY_MODULES: Final = ("torch._ops", "torch.cuda")
 _ENTRY_PACKAGE: Final = "torch._native."
-_RELAYS: Final = ("torch.", "triton.", "kernelgauge.bridge.")
 
 
 def is_part_of_an_operator(kernel: Any) -> bool:
@@ -24,7 +25,7 @@ def is_part_of_an_operator(kernel: Any) -> bool:
         module = frame.f_globals.get("__name__", "")
         if module in _ENTRY_MODULES or (module.startswith(_ENTRY_PACKAGE) and module != home):
             return True
-        if not module.startswith(_RELAYS):
+        if owner_of(frame.f_code.co_filename) not in (Owner.LIBRARY, Owner.HARNESS):
             return False  # The user's code has called the kernel or its wrapper directly.
         frame = frame.f_back
     return False

@@ -18,7 +18,3 @@ def require_known_triton() -> None:
             f"Triton {version} is installed, and this kernelgauge works with Triton {oldest} to "
             f"{newest}: install one of those, or a kernelgauge that knows this one"
         )
-
-
-# Before the other modules of the bridge import names that an unknown Triton may lack.
-require_known_triton()

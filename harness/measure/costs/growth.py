@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.places import is_users_file
+from kernelgauge.model.places import Owner, owner_of
 
 T = TypeVar("T")
 
@@ -33,11 +33,6 @@ _SUPERLINEAR_TIME = 1.4
 _LEAST_SECONDS = 2e-3
 # Timing every line of a long quadratic loop would fill the memory.
 _TIMES_KEPT = 100_000
-
-
-def is_users(file: str) -> bool:
-    """Generated code, such as Triton's binder, has no file and does not count as the op's."""
-    return not file.startswith("<") and is_users_file(file)
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ def profile(call: Callable[[], T], timer: Callable[[], float] | None = None) -> 
         return on_line
 
     def on_call(frame: FrameType, event: str, _: object) -> Any:
-        return on_line if is_users(frame.f_code.co_filename) else None
+        return on_line if owner_of(frame.f_code.co_filename) is Owner.USER else None
 
     previous, collecting = sys.gettrace(), gc.isenabled()
     gc.disable()  # a collection takes longer the more tensors there are, whichever line it hits

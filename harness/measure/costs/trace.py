@@ -1,7 +1,6 @@
 """Follow one call through a dry run: its launches, torch ops, allocations and host syncs."""
 
 import contextlib
-import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,10 +14,10 @@ from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_workload
 from kernelgauge.generate.copies import tensors
 from kernelgauge.measure.costs import torch_ops
-from kernelgauge.measure.costs.growth import is_users
 from kernelgauge.measure.costs.passes import Passes
 from kernelgauge.measure.costs.plan import DryRunPlan, Guess, NeedsValues
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
+from kernelgauge.model.places import users_line
 from kernelgauge.model.tree import is_under, map_leaves
 
 # Stand-ins for values are real tensors, so only small ones can be made up.
@@ -249,9 +248,5 @@ def _downloads(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> boo
 
 def _users_line() -> str:
     """The line of the op's own code that is running now; none for autograd's own formulas."""
-    for frame, line in traceback.walk_stack(None):
-        if frame.f_code is Tracer.run.__code__:
-            break
-        if is_users(frame.f_code.co_filename):
-            return f"{Path(frame.f_code.co_filename).name}:{line}"
-    return ""
+    line = users_line(skips_generated=True)
+    return f"{Path(line.file).name}:{line.line}" if line else ""

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Final
 
+from kernelgauge.bridge.torch import fake_cuda
+from kernelgauge.model.places import is_harness
 from kernelgauge.tools.changed.ownership import Ownership
-from kernelgauge.workers.checkout import is_harness
 
 CACHES: Final = frozenset({"__pycache__", ".kernelgauge", ".hypothesis", ".pytest_cache", ".git"})
 # What these read on the project's behalf is its code, which is compared as code, or their caches.
@@ -21,7 +22,7 @@ _TOOLS: Final = (
     *("importlib.metadata.", "inspect.", "linecache."),
 )
 # These parts of the harness pass on a call of the project's, such as one of `torch.load`.
-_RELAYS: Final = (f"{__name__}.", "kernelgauge.bridge.torch.fake_cuda.")
+_RELAYS: Final = (f"{__name__}.", f"{fake_cuda.__name__}.")
 _STARTS_A_PROCESS: Final = frozenset(
     {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.spawn", "os.fork"}
 )

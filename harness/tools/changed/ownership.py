@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 
-from kernelgauge.workers.checkout import Checkout, is_harness
+from kernelgauge.model.places import is_harness
+from kernelgauge.workers.checkout import Checkout
 
 
 class Ownership:

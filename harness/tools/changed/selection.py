@@ -12,12 +12,13 @@ from typing import Final
 
 import kernelgauge
 from kernelgauge.model.op import OpRef
+from kernelgauge.model.places import is_harness
 from kernelgauge.reports.store.waivers import FOLDER as WAIVERS
 from kernelgauge.tools.changed import data, evidence
 from kernelgauge.tools.changed.accesses import CACHES, FileUse
 from kernelgauge.tools.changed.snapshot import Snapshot, SnapshotJob, take_snapshot
 from kernelgauge.workers import pool
-from kernelgauge.workers.checkout import Checkout, is_harness, worktree_at
+from kernelgauge.workers.checkout import Checkout, worktree_at
 from kernelgauge.workers.git import Repository
 from kernelgauge.workers.isolation import Lost
 

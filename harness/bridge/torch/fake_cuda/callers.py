@@ -9,6 +9,8 @@ import sys
 from enum import IntEnum
 from functools import cache
 
+from kernelgauge.model.places import is_harness
+
 
 class Role(IntEnum):
     INTERNAL = 0  # sees everything as it is
@@ -18,10 +20,6 @@ class Role(IntEnum):
 
 # The longest matching prefix decides, and a module with none is the user's.
 _ROLES = {
-    "kernelgauge": Role.INTERNAL,
-    "kernelgauge.kernels": Role.USER,
-    "kernelgauge.reference": Role.USER,
-    "kernelgauge.suites": Role.USER,
     "torch": Role.INTERNAL,
     "torch.amp": Role.RELAY,
     "torch.cuda.amp": Role.RELAY,
@@ -44,6 +42,8 @@ _ROLES = {
 @cache
 def role_of(module: str | None) -> Role:
     if module is None:  # generated code: Dynamo's guards, FX graphs, Triton's binder
+        return Role.INTERNAL
+    if is_harness(module):
         return Role.INTERNAL
     while module:
         if module in _ROLES:

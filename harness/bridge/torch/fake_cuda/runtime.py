@@ -5,7 +5,6 @@ installed only once a host tensor, a second device, a stream or a graph is in us
 """
 
 import contextlib
-import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Final
@@ -21,8 +20,7 @@ from kernelgauge.bridge.torch.dispatch.operators import flat, has_python_body, i
 from kernelgauge.bridge.torch.fake_cuda.places import ON_GPUS, Place, place_of, put
 from kernelgauge.bridge.torch.fake_cuda.recording import Recording
 from kernelgauge.bridge.torch.fake_cuda.timeline import Clock, MemoryUse, Timeline
-from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.places import is_users_file
+from kernelgauge.model.places import users_line
 
 _READS_ON_HOST: Final = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _SHAPE_ONLY: Final = (
@@ -36,24 +34,9 @@ _SHAPE_ONLY: Final = (
 _INDEXING: Final = ("index", "index_put", "_index_put_impl")
 
 
-_CALLERS_OF_OPS = tuple(
-    f"kernelgauge.{name}." for name in ("trial", "check", "bench", "repro", "tools", "workers")
-)
-
-
 def current_runtime() -> "Runtime | None":
     """None where only a reference, a builder, an exact run or a dry run is under way."""
     return getattr(STACK[-1], "runtime", None) if STACK else None
-
-
-def users_line() -> SourceLine | None:
-    """The innermost line of the user's, if the harness was called from one."""
-    frame: Any = sys._getframe(1)
-    while frame is not None and not is_users_file(frame.f_code.co_filename):
-        if frame.f_globals.get("__name__", "").startswith(_CALLERS_OF_OPS):
-            return None
-        frame = frame.f_back
-    return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)
 
 
 def _user_modes() -> list[Any]:
