@@ -1,7 +1,7 @@
 """What goes into the emulator and what comes out."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, Protocol
 
 import numpy as np
@@ -111,6 +111,12 @@ class Survey:
     exact: bool  # False if the figures were scaled up from a sample, or rest on a guess
     guessed: bool = False  # whether work that depends on data was guessed: they may be far off
     unchecked: tuple[str, ...] = ()  # why overflow could not be ruled out somewhere, as sentences
+    error: float = 0.0  # how far the sample may have put the bytes and FLOPs off, as a share
+    parallelism: float = 0.0  # all programs' bytes over those of the busiest one
+    dot_bits: int | None = None  # the width of the narrowest operands of a matrix product
+    # By source line, over all programs: how often it ran, and the bytes that it loaded.
+    executions: Mapping[SourceLine, float] = field(default_factory=dict)
+    loaded: Mapping[SourceLine, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

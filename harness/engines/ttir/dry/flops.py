@@ -4,7 +4,7 @@ from typing import Final
 
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Routine
-from kernelgauge.engines.ttir.numerics import FLOATS
+from kernelgauge.engines.ttir.numerics import FLOATS, dtype_of
 from kernelgauge.engines.ttir.ops.floats import FUNCTIONS
 
 _PER_ELEMENT: Final = dict.fromkeys(FUNCTIONS, 1) | {
@@ -29,6 +29,15 @@ def _products(op: Operation) -> int:
         return 0
     packed = op.attributes.get("a_elem_type") == _E2M1 and op.attributes.get("lhs_k_pack", True)
     return 2 * op.results[0].type.size * op.operands[0].type.shape[-1] * (2 if packed else 1)
+
+
+def operand_bits(op: Operation) -> int | None:
+    """The width of a matrix product's operands, or None for any other operation."""
+    if op.name == "tt.dot_scaled":
+        return 4 if op.attributes.get("a_elem_type") == _E2M1 else 8
+    if op.name == "tt.dot":
+        return 8 * dtype_of(op.operands[0].type.element).itemsize
+    return None
 
 
 def count_flops(routine: Routine) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from kernelgauge.engines.ttir.bounds import Access
 from kernelgauge.engines.ttir.footprint import Runs
 from kernelgauge.engines.ttir.memory import Region, Storage
 from kernelgauge.engines.ttir.records import Traffic
+from kernelgauge.model.findings import SourceLine
 
 THROUGH_TABLES: Final = "(pointer tables)"
 
@@ -17,8 +18,12 @@ THROUGH_TABLES: Final = "(pointer tables)"
 class TrafficLedger:
     """The bytes that go one way: loaded, or stored."""
 
-    def __init__(self, probes: np.ndarray) -> None:
-        self._probes = probes.tolist()  # the programs whose own repeats are measured
+    def __init__(self, ids: np.ndarray) -> None:
+        self._ids = ids  # of the sampled programs
+        # These are the programs whose own repeats are measured.
+        self._probes = np.unique(ids[[0, len(ids) // 2, -1]]).tolist()
+        self.by_program = np.zeros(len(ids))  # each with those that it stands for
+        self.by_line: dict[SourceLine, float] = defaultdict(float)
         self._requested: dict[Region, float] = defaultdict(float)
         self._spans: dict[tuple[Storage, int], list[np.ndarray]] = defaultdict(list)
 
@@ -26,11 +31,15 @@ class TrafficLedger:
         """Count an access. `weights` holds how many real accesses each program's one represents."""
         nbytes, shared = runs.length * access.size, access.footprint.shape[0] == 1
         rows = access.footprint.programs(runs)
-        requested = weights.sum() * len(rows) if shared else weights[rows].sum()
-        self._requested[runs.region] += nbytes * requested
+        ids = access.frame.ids
+        counts = len(rows) if shared else np.bincount(rows, minlength=len(ids))
+        requested = nbytes * counts * weights
+        self.by_program[self._ids.searchsorted(ids)] += requested
+        self._requested[runs.region] += requested.sum()
+        if access.op.source is not None:
+            self.by_line[access.op.source] += float(requested.sum())
         if not is_known:
             return
-        ids = access.frame.ids
         for probe in self._probes:
             row = ids.searchsorted(probe)
             if row < len(ids) and ids[row] == probe and weights[row]:

@@ -5,12 +5,14 @@ from memory that has no data, and zero is used in its place. An int32 that wrapp
 once it reaches an address, a mask or a branch, and so is the result of a division by zero.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, Final, cast
 
 import numpy as np
 
-from kernelgauge.engines.ttir.dry.flops import count_flops
+from kernelgauge.engines.ttir.dry.flops import count_flops, operand_bits
 from kernelgauge.engines.ttir.dry.ledger import TrafficLedger
 from kernelgauge.engines.ttir.flow import ACCESSES
 from kernelgauge.engines.ttir.ir import Operation
@@ -76,9 +78,8 @@ class SurveyMachine(Machine):
         self.marking = True
         self.ids = ids
         # For each sampled program, how many real executions its current one represents.
-        self.weights = weights
-        probes = np.unique(ids[[0, len(ids) // 2, -1]])
-        self.loads, self.stores = TrafficLedger(probes), TrafficLedger(probes)
+        self.weights = weights.copy()
+        self.loads, self.stores = TrafficLedger(ids), TrafficLedger(ids)
         self.passes: dict[Routine, float] = {}
         self.wraps: dict[Operation, int] = {}  # for each op, a result that overflowed
         self.divisions: list[Operation] = []  # that had a divisor of zero
@@ -102,6 +103,20 @@ class SurveyMachine(Machine):
         counts = [np.multiply(count_flops(one), passes) for one, passes in self.passes.items()]
         total, products = np.sum(counts, axis=0)
         return round(total), round(products)
+
+    def dot_bits(self) -> int | None:
+        ran = (op for routine, passes in self.passes.items() if passes for op in routine.operations)
+        return min(filter(None, map(operand_bits, ran)), default=None)
+
+    def executions(self) -> dict[SourceLine, float]:
+        """How often each line ran. A line that is inlined in several places gets their mean."""
+        copies: dict[SourceLine, dict[tuple[SourceLine, ...], float]] = defaultdict(dict)
+        for routine, passes in self.passes.items():
+            for op in routine.operations:
+                if op.source is not None:
+                    own = copies[op.source]
+                    own[op.callers] = max(passes, own.get(op.callers, 0))
+        return {line: fmean(own.values()) for line, own in copies.items()}
 
     def apply(self, step: Step, slots: list[Any]) -> None:
         op, operands = step.op, [slots[at] for at in step.reads]

@@ -9,6 +9,7 @@ from kernelgauge.engines.ttir.records import Grid
 
 _GOLDEN: Final = (math.sqrt(5) - 1) / 2
 _LEAST_PER_AXIS: Final = 4  # both ends and a pair between
+_STANDARD_ERRORS: Final = 3  # in the bound on an estimate's error
 
 
 def strata(lengths: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -37,16 +38,40 @@ def ends(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array([0 * lengths, lengths - 1]), np.ones((2, len(lengths)))
 
 
-def sample_grid(grid: Grid, budget: int) -> tuple[np.ndarray, np.ndarray]:
-    """About `budget` programs with all corners among them, ascending, and their weights."""
-    counts = list(grid)
-    while math.prod(counts) > budget and max(counts) > _LEAST_PER_AXIS:
-        longest = counts.index(max(counts))
-        counts[longest] = max(_LEAST_PER_AXIS, counts[longest] * 3 // 8 * 2)
-    ids, weights = np.zeros(1, np.int64), np.ones(1)
-    for extent, count in zip(grid[::-1], counts[::-1], strict=True):
-        places, shares = np.arange(count), np.ones(count)
-        if count < extent:
-            places, shares = strata(np.array([extent]), count)
-        ids, weights = np.add.outer(ids * extent, places).ravel(), np.outer(weights, shares).ravel()
-    return ids, weights
+class GridSample:
+    """About `budget` programs of a grid, with all its corners among them."""
+
+    def __init__(self, grid: Grid, budget: int) -> None:
+        counts = list(grid)
+        while math.prod(counts) > budget and max(counts) > _LEAST_PER_AXIS:
+            longest = counts.index(max(counts))
+            counts[longest] = max(_LEAST_PER_AXIS, counts[longest] * 3 // 8 * 2)
+        self.ids = np.zeros(1, np.int64)  # ascending
+        self.weights = np.ones(1)  # how many programs each one stands for
+        self._axes = []  # the places and weights along each, slowest first
+        for extent, count in zip(grid[::-1], counts[::-1], strict=True):
+            places, shares = np.arange(count), np.ones(count)
+            if count < extent:
+                places, shares = strata(np.array([extent]), count)
+            self._axes.append((places.ravel(), shares.ravel()))
+            self.ids = np.add.outer(self.ids * extent, places).ravel()
+            self.weights = np.outer(self.weights, shares).ravel()
+
+    def error_of(self, weighted: np.ndarray) -> float:
+        """How far the sum of a weighted figure of each program may be off, as a share of it.
+
+        Along each sampled axis, the scatter of the inner programs about a straight line gives a
+        standard error. The line itself adds none, as the sample is mirrored.
+        """
+        if not weighted.any():
+            return 0.0
+        table = weighted.reshape([len(places) for places, _ in self._axes])
+        variance = 0.0
+        for axis, (places, shares) in enumerate(self._axes):
+            if len(places) <= _LEAST_PER_AXIS or (shares == 1).all():
+                continue
+            values = np.moveaxis(table, axis, 0).reshape(len(places), -1).sum(axis=1) / shares
+            line = np.polynomial.Polynomial.fit(places[1:-1], values[1:-1], 1)
+            squares = ((values - line(places))[1:-1] ** 2).sum()
+            variance += squares / (len(places) - 4) * (shares * (shares - 1)).sum()
+        return _STANDARD_ERRORS * math.sqrt(variance) / float(weighted.sum())

@@ -12,7 +12,7 @@ from kernelgauge.engines.ttir.dry.accesses import CountedAccess
 from kernelgauge.engines.ttir.dry.ledger import traffic
 from kernelgauge.engines.ttir.dry.loops import BoundedWhile, SampledLoop
 from kernelgauge.engines.ttir.dry.machine import INT32_MAX, SurveyMachine
-from kernelgauge.engines.ttir.dry.sampling import sample_grid
+from kernelgauge.engines.ttir.dry.sampling import GridSample
 from kernelgauge.engines.ttir.flow import ACCESSES, steering
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.kernel import EFFECTS, Kernel
@@ -80,13 +80,13 @@ def reach(
     grid = kernel.check_grid(grid)
     if not math.prod(grid):
         return Reach()
-    ids, weights = sample_grid(grid, _SAMPLE_LIMITS[0])
+    sample = GridSample(grid, _SAMPLE_LIMITS[0])
     machine = SurveyMachine(
         kernel,
         grid,
         Memory(resolve),
-        ids,
-        weights,
+        sample.ids,
+        sample.weights,
         follows_data=_outline(kernel).follows_data,
         ends_only=True,
     )
@@ -114,15 +114,24 @@ def survey(
         return Survey(0, {}, 0, 0, exact=True)
     outline, memory = _outline(kernel), Memory(resolve)
     least, most = _SAMPLE_LIMITS
-    ids, weights = sample_grid(grid, min(max(_SAMPLE_ELEMENTS // outline.widest, least), most))
-    machine = SurveyMachine(kernel, grid, memory, ids, weights, follows_data=outline.follows_data)
+    sample = GridSample(grid, min(max(_SAMPLE_ELEMENTS // outline.widest, least), most))
+    machine = SurveyMachine(
+        kernel, grid, memory, sample.ids, sample.weights, follows_data=outline.follows_data
+    )
     _run(kernel, machine, args)
     given = memory.regions[1 : 1 + sum(isinstance(arg, Pointer) for arg in args)]
+    moved = machine.loads.by_program + machine.stores.by_program
+    busiest = (moved / sample.weights).max()
     return Survey(
         programs,
         traffic(machine.loads, machine.stores, given),
         *machine.flops(),
-        exact=not machine.estimated and (len(ids) == programs or not outline.programs_differ),
+        exact=not machine.estimated and (len(sample.ids) == programs or not outline.programs_differ),
         guessed=machine.guessed,
         unchecked=tuple(machine.unchecked),
+        error=sample.error_of(moved),
+        parallelism=float(moved.sum() / busiest) if busiest else programs,
+        dot_bits=machine.dot_bits(),
+        executions=machine.executions(),
+        loaded=dict(machine.loads.by_line),
     )
