@@ -69,7 +69,7 @@ def search(op: Op, settings: CheckSettings, emit: pool.Emit) -> Sighting:
                 return Sighting(FAILS, str(finding.kind), finding.message, case, is_dry)
             if trial.unchecked:
                 gaps.append(trial.unchecked)
-            elif not trial.moot:
+            elif not trial.guarantee_untested:
                 untested.discard(trial.sample.case.guarantee)
     if gaps:
         return Sighting(UNCHECKED, message=gaps[0])

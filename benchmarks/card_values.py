@@ -88,7 +88,7 @@ def judged(op: Op, sample: Sample, platform: Platform) -> Trial:
 
 def verdict_of(op: Op, trial: Trial) -> dict[str, Any]:
     findings = [f"{finding.kind}: {finding.message}" for finding in triage(op, trial).new]
-    margin = max((seen.margin for seen in trial.comparisons.values()), default=0.0)
+    margin = max((seen.margin for seen in trial.outputs.comparisons.values()), default=0.0)
     return {"findings": findings, "unchecked": trial.unchecked, "margin": margin}
 
 
@@ -106,7 +106,8 @@ def emulated_trials(op: Op, job: ValuesJob) -> Iterator[Trial]:
         with platform.host(op):
             sample = build_sample(op, case, platform.device)
         trial = judged(op, sample, platform)
-        schedule.learn((), 0, trial.products)  # A deep op then gets values that it can bear.
+        # A deep op then gets values that it can bear.
+        schedule.learn((), 0, trial.reference.products)
         yield trial
 
 
@@ -116,8 +117,8 @@ def emulate(job: ValuesJob, emit: pool.Emit) -> None:
     import_as_on(job.gpu)
     op = short_op(job.ref)
     for at, trial in enumerate(itertools.islice(emulated_trials(op, job), job.options.examples)):
-        values = tensors(trial.values[-1]) if trial.values else {}
-        allowed = {name: seen.allowed for name, seen in trial.comparisons.items()}
+        values = tensors(trial.outputs.values[-1]) if trial.outputs.values else {}
+        allowed = {name: seen.allowed for name, seen in trial.outputs.comparisons.items()}
         saved = trial.sample, values, allowed, trial.configs, verdict_of(op, trial)
         torch.save(saved, job.folder / f"{at:06}.pt")
         emit(None)
@@ -133,7 +134,9 @@ def run_on_card(job: ValuesJob, emit: pool.Emit) -> None:
             inputs = private_copy((sample.steps, sample.earlier, sample.upstream), platform.device)
             trial = judged(op, Sample(sample.case, *inputs, sample.specs), platform)
         outputs = {}
-        for name, values in tensors(trial.values[-1] if trial.values else {}).items():
+        for name, values in tensors(
+            trial.outputs.values[-1] if trial.outputs.values else {}
+        ).items():
             if name in allowed and emulated[name].shape == values.shape:
                 outputs[name] = agreement(values.cpu(), emulated[name], allowed[name])
         row = {"case": format_params(sample.case.params), "dtype": dtype_name(sample.case.dtype)}

@@ -38,7 +38,7 @@ def measure_accuracy(op: Op, cell: Cell, params: Mapping[str, Any], device: str)
             op, build_sample(op, case, platform.device), platform, effort=Effort.HASTY
         )
     costs: dict[str, Cost] = {}
-    for name, one in trial.comparisons.items():
+    for name, one in trial.outputs.comparisons.items():
         is_as_it_is = one.margin <= 1 and one.dtype in WIDER
         if not is_as_it_is or one.expected.count_nonzero() < _FEWEST_ELEMENTS:
             continue

@@ -64,7 +64,7 @@ class _BaselineValues(WorkloadValues):
 
     def _under_each_config(self, part: Part) -> Iterator[Trial]:
         for trial in super()._under_each_config(part):
-            yield replace(trial, is_memory_checked=True)
+            yield replace(trial, outputs=replace(trial.outputs, is_memory_checked=True))
 
 
 def platform_of(op: Op, device: str) -> Platform:
@@ -85,7 +85,7 @@ def on_small_cases(
 
     def emulate(trial: Trial) -> Trial:
         caught = beside.evidence.caught
-        return second_opinion(op, trial.sample, platform, trial.elements, caught=caught)
+        return second_opinion(op, trial.sample, platform, trial.reference.elements, caught=caught)
 
     def trials() -> Iterator[Trial]:
         schedule = Schedule(op, dtype, 0)
@@ -94,9 +94,9 @@ def on_small_cases(
         for count, case in enumerate(itertools.islice(accepted, _MOST_CASES), 1):
             trial = taking_turns(platform.device, case, functools.partial(judge, case))
             ledger.add_case(trial)
-            schedule.learn((), 0, trial.products)  # A deep reference needs scaled values.
+            schedule.learn((), 0, trial.reference.products)  # A deep reference needs scaled values.
             yield trial
-            if platform.is_hardware and trial.called:
+            if platform.is_hardware and trial.kernel.called:
                 second = taking_turns(platform.device, case, functools.partial(emulate, trial))
                 beside.add_case(second)
                 yield second
@@ -130,10 +130,10 @@ def _settled(
     for trial in trials:
         verdict = triage(ledger.op, trial)
         spot.known |= verdict.known
-        spot.returned |= trial.called and trial.error is None
+        spot.returned |= trial.kernel.called and trial.kernel.error is None
         if verdict.new:
             spot.findings, spot.failing = list(verdict.new), trial.sample.case
             return spot
-        spot.trials.add(variants_of(launch for launch in trial.launches if not launch.trial))
+        spot.trials.add(variants_of(launch for launch in trial.kernel.launches if not launch.trial))
     spot.unchecked = left_open(claim, ledger, beside)
     return spot

@@ -29,7 +29,7 @@ def _approximating(op: Op, value: float) -> Op:
 def _has_wrong_values(op: Op, trials: Iterable[Trial]) -> bool:
     for trial in trials:
         if new := triage(op, trial).new:
-            return any(finding in trial.mismatches for finding in new)
+            return any(finding in trial.outputs.mismatches for finding in new)
     return False
 
 

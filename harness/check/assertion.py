@@ -124,7 +124,7 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
                     lambda changed: _trials(Ledger(changed), Ledger(changed), dtype, platform),
                 )
                 error = AssertionError("\n".join(failure_lines(failure)))
-                error.__cause__ = trial.error
+                error.__cause__ = trial.kernel.error
                 return error
             reproduced.update(verdict.known)
     stale = [rule.reason for rule in declared.known if rule not in reproduced]
@@ -160,12 +160,12 @@ def _trials(
         trial = run_trial(declared, sample, platform, caught=caught)
         ledger.add_case(trial)
         yield trial
-        if platform.is_hardware and not trial.fatal:
-            elements = trial.elements
+        if platform.is_hardware and not trial.kernel.crashed:
+            elements = trial.reference.elements
             second = second_opinion(declared, sample, platform, elements, caught=caught)
             beside.add_case(second)
             yield second
-        configs = max([configs, *(len(launch.candidates) for launch in trial.launches)])
+        configs = max([configs, *(len(launch.candidates) for launch in trial.kernel.launches)])
         config += 1
     for guarantee in declared.guarantees:
         case = case_for(guarantee, declared, Case({}, dtype), 1)
@@ -174,7 +174,7 @@ def _trials(
         ledger.add_guarantee(trial)
         yield trial
         # The fake GPU's second device must not share the op's caches with a real one.
-        had_two_gpus = guarantee is Guarantee.ANY_DEVICE and not trial.moot
-        if platform.is_hardware and not (trial.fatal or had_two_gpus):
+        had_two_gpus = guarantee is Guarantee.ANY_DEVICE and not trial.guarantee_untested
+        if platform.is_hardware and not (trial.kernel.crashed or had_two_gpus):
             beside.add_guarantee(second := second_opinion(declared, sample, platform, elements))
             yield second

@@ -99,9 +99,10 @@ def answers(question: Question, runner: CaseRunner) -> Iterator[Trial]:
             trial = runner.run(case, Effort.SURE)
         except DeclarationError:  # The builder or the reference refuses it.
             continue
-        if trial.fatal or trial.unchecked:  # Another such case would cost as much, for as little.
+        # Another such case would cost as much, for as little.
+        if trial.kernel.crashed or trial.unchecked:
             return
-        if not trial.moot:
+        if not trial.guarantee_untested:
             yield replace(trial, findings=silent_findings(trial))
             judged += 1
         if runner.budget.is_costly and judged >= _CASES_OF_A_COSTLY_OP:

@@ -48,8 +48,12 @@ class Budget:
         self.drawn += drawn
         self._unchecked += bool(trial.unchecked)
         self._checked += not trial.unchecked
-        self._configs = max([self._configs, *(len(launch.configs) for launch in trial.launches)])
-        self._work += work_of(trial.operators, trial.elements, len(trial.launches))
+        self._configs = max(
+            [self._configs, *(len(launch.configs) for launch in trial.kernel.launches)]
+        )
+        self._work += work_of(
+            trial.reference.operators, trial.reference.elements, len(trial.kernel.launches)
+        )
 
     @property
     def work_per_case(self) -> float:
@@ -119,7 +123,7 @@ class GuaranteeBudget:
         self._left = 1 if search.cut_short else int(allowed)
 
     def spend(self, trial: Trial) -> None:
-        if trial.sample.case.guarantee and not trial.moot:
+        if trial.sample.case.guarantee and not trial.guarantee_untested:
             self._left -= 1
 
     def is_spent(self) -> bool:

@@ -221,7 +221,7 @@ class CaseRunner:
             for case in self.openers:
                 trial = self.run(case_for(guarantee, self._op, case, 0), Effort.HASTY)
                 yield trial
-                if trial.findings or (not trial.moot and self.budget.is_costly):
+                if trial.findings or (not trial.guarantee_untested and self.budget.is_costly):
                     break
 
     def dry_runs(self) -> Iterator[Trial]:
@@ -268,15 +268,15 @@ class CaseRunner:
     def _count(self, source: Case | Sample, trial: Trial, *, drawn: bool) -> None:
         self.budget.spend(trial, drawn=drawn)
         self.ledger.add_case(trial)
-        self._last_work = work_of(trial.operators, trial.elements, 0)
+        self._last_work = work_of(trial.reference.operators, trial.reference.elements, 0)
         inputs = trial.sample.steps[0] if trial.sample.steps else {}
-        self._schedule.learn(trial.blocks, len(differentiable(inputs)), trial.products)
-        if isinstance(source, Case) and trial.values and not trial.empty:
+        self._schedule.learn(trial.blocks, len(differentiable(inputs)), trial.reference.products)
+        if isinstance(source, Case) and trial.outputs.values and not trial.outputs.is_empty:
             self._note_values(source, trial)
 
     def _note_values(self, case: Case, trial: Trial) -> None:
         self._with_values.append(case)
-        for launch in trial.launches:
+        for launch in trial.kernel.launches:
             for config in launch.candidates:
                 self._candidates.setdefault((launch.kernel, config), (case, len(launch.candidates)))
             if launch.config and not launch.trial:

@@ -24,7 +24,7 @@ class Sighting:
 
     @property
     def _has_finite_values(self) -> bool:
-        seen = self.trial.mismatches.get(self.finding)
+        seen = self.trial.outputs.mismatches.get(self.finding)
         return seen is not None and bool(seen.actual[seen.wrong].isfinite().all())
 
     def has_the_cause_of(self, other: "Sighting") -> bool:
@@ -97,10 +97,10 @@ class Causes:
 
     def spend(self, trial: Trial, *, is_costly: bool) -> None:
         """For each of the search's cases after its first finding."""
-        cost = _COST_OF_WRONG_VALUES if trial.mismatches else 1
+        cost = _COST_OF_WRONG_VALUES if trial.outputs.mismatches else 1
         self._cases_left -= cost * (_COST_OF_A_COSTLY_OP if is_costly else 1)
         if (fault := self._waived_fault(trial)) is None:
-            self._free += bool(trial.values) and not trial.empty
+            self._free += bool(trial.outputs.values) and not trial.outputs.is_empty
         elif others := [each for each in self.new_in(trial) if each.finding.kind not in SILENT]:
             self._harmed += 1
             self._held_back = self._held_back or (others[0], fault)

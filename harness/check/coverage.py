@@ -37,14 +37,14 @@ class SearchCoverage:
 
     def add_launches(self, trial: Trial) -> None:
         result = self._result
-        for launch in trial.launches:
+        for launch in trial.kernel.launches:
             if launch.engine is bridge.Engine.EMULATOR and result.mode == "native":
                 result.mode = launch.engine.value
 
     def add_code(self, trial: Trial) -> None:
         result = self._result
         self.add_launches(trial)
-        for launch in trial.launches:
+        for launch in trial.kernel.launches:
             result.lines |= launch.lines
             result.call_lines |= launch.call_lines
             result.lines_reached |= launch.lines_reached
@@ -52,7 +52,7 @@ class SearchCoverage:
             result.configs.update(f"{launch.kernel}: {config}" for config in launch.configs)
             if not (launch.trial or trial.unchecked):
                 result.configs_reached.add(f"{launch.kernel}: {launch.config}")
-        if trial.varies:
+        if trial.repeats.varies:
             result.guarantees[Guarantee.DETERMINISTIC] = False
         result.notes += [note for note in trial.notes if note not in result.notes]
 
@@ -71,13 +71,13 @@ class SearchCoverage:
         if trial.unchecked:
             return
         result.cases, result.margin = self._ledger.cases, evidence.margin
-        for name in trial.evidence.compared:
+        for name in trial.outputs.evidence.compared:
             output = result.outputs.setdefault(name, OutputCoverage())
             output.cases += 1
-            output.judged += name in trial.evidence.judged
-            output.exact += name in trial.evidence.exact
+            output.judged += name in trial.outputs.evidence.judged
+            output.exact += name in trial.outputs.evidence.exact
             output.sharpness = _rounded_up(evidence.sharpness.get(name))
-        self._excused += trial.evidence.excused
+        self._excused += trial.outputs.evidence.excused
 
     def add_notes(self) -> None:
         """For a search that ended with no failure."""

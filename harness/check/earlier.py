@@ -116,5 +116,5 @@ class OpenFindings:
                 self._recipes.setdefault((repr(case), stored["is_dry"]), []).append(recipe)
 
     def note(self, trial: Trial, verdict: Triage) -> None:
-        if self._recipes and not (verdict.new or verdict.unchecked or trial.moot):
+        if self._recipes and not (verdict.new or verdict.unchecked or trial.guarantee_untested):
             self.cleared += self._recipes.pop((repr(trial.sample.case), not trial.sample.steps), [])

@@ -71,10 +71,14 @@ def _review(op: Op, failure: Failure, content: bytes, platform: Platform) -> Rev
         return Review.CANNOT_SHOW
     trial = rerun(op, bundle, platform)
     kinds = {finding.kind for finding in triage(op, trial).new}
-    if not kinds and (trial.unchecked or trial.moot):
+    if not kinds and (trial.unchecked or trial.guarantee_untested):
         return Review.CANNOT_TELL
     if bundle.finding.kind in SHOWN_BY_ANY_GPU or failure.lost_process:
-        return Review.FAILS if bundle.finding.kind in kinds or trial.fatal else Review.OVERRULES
+        return (
+            Review.FAILS
+            if bundle.finding.kind in kinds or trial.kernel.crashed
+            else Review.OVERRULES
+        )
     return Review.FAILS if kinds else Review.PASSES
 
 

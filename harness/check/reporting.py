@@ -68,7 +68,7 @@ class Reporter:
         sighting, fault = held
         if not self._causes.is_new(sighting) or self._causes.is_full:
             return []
-        if not sighting.trial.fatal:
+        if not sighting.trial.kernel.crashed:
             sighting = self._shrunk_with_its_cause(sighting, self._causes.new_in)
         failure = self._bundled(sighting.trial, sighting.finding)
         place = f" at {fault.source}" if fault.source else ""
@@ -96,8 +96,8 @@ class Reporter:
 
     def _diagnosed(self, trial: Trial) -> Trial | None:
         """Wrong values judged once more, with all care. None if they pass then."""
-        if trial.varies or not (
-            trial.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS
+        if trial.repeats.varies or not (
+            trial.outputs.mismatches or trial.sample.case.guarantee is Guarantee.FINITE_RESULTS
         ):
             return trial
         again = self._cases.run(trial.sample, Effort.DIAGNOSED)
@@ -122,7 +122,7 @@ class Reporter:
         """The smallest trial that still has such findings. Each try is judged with `effort`."""
 
         def margin(trial: Trial) -> float:
-            seen = (trial.mismatches.get(finding) for finding in shown(trial))
+            seen = (trial.outputs.mismatches.get(finding) for finding in shown(trial))
             margins = (each.margin if each else _CLEAR_MARGIN for each in seen)
             return min(_CLEAR_MARGIN, max(margins, default=0.0))
 

@@ -24,7 +24,7 @@ from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.reports.store.files import write_atomically
 from kernelgauge.trial.fresh_run import fresh_run
 from kernelgauge.trial.judgement import Effort
-from kernelgauge.trial.records import Trial
+from kernelgauge.trial.records import KernelOutcome, Trial
 from kernelgauge.trial.triage import required_rejection
 from kernelgauge.workers import isolation
 from kernelgauge.workers.modules import load
@@ -140,7 +140,9 @@ def sanitized_trials(
                     break
             # A bundle needs the case's upstream gradients and configs, which only a run gives.
             plain = runner.run(cases[at], Effort.SURE)
-            yield Trial(plain.sample, tuple(findings), launches=plain.launches)
+            yield Trial(
+                plain.sample, tuple(findings), kernel=KernelOutcome(launches=plain.kernel.launches)
+            )
     except Unsupported as error:
         yield Trial(nothing, unchecked=str(error))
     else:

@@ -204,7 +204,7 @@ class Search:
             self._fails(trial, shrink=can_shrink)
             if trial.launched_nothing and not self._cases.expects_launch:
                 self._without_launch.append(trial.sample.case)
-            if trial.forward_launches and self._goes_on:
+            if trial.kernel.forward_launches and self._goes_on:
                 self._expect_launches()
             if not self._goes_on or self._causes.is_spent:
                 break
@@ -242,7 +242,7 @@ class Search:
 
     def _note_guarantee(self, trial: Trial) -> None:
         name, guarantees = trial.sample.case.guarantee, self.result.guarantees
-        if name and not (trial.moot or trial.unchecked):
+        if name and not (trial.guarantee_untested or trial.unchecked):
             guarantees[name] = guarantees.get(name, True) and not trial.findings
 
     def _look_beyond(self) -> None:
@@ -283,13 +283,16 @@ class Search:
             if all(rule.reason != earlier.known for earlier in result.known):
                 result.known.append(failure_of(trial, finding, rule.reason))
             self._reproduced.add(rule)
-        for warning in self._unless_known(replace(trial, findings=trial.warnings, called=False)):
+        uncalled = replace(trial.kernel, called=False)  # so that no `kg.rejects` applies
+        warned = replace(trial, findings=trial.outputs.warnings, kernel=uncalled)
+        for warning in self._unless_known(warned):
             if all(warning.source != earlier.finding.source for earlier in result.warnings):
                 result.warnings.append(failure_of(trial, warning))
         if not verdict.new:
             return False
-        result.lost_process |= trial.fatal
-        shrink = shrink and not trial.fatal  # Each attempt at a crash would cost a process.
+        result.lost_process |= trial.kernel.crashed
+        # Each attempt at a crash would cost a process.
+        shrink = shrink and not trial.kernel.crashed
         if result.failures:
             result.failures += self._reporter.further(trial, shrink=shrink)
         else:
@@ -370,7 +373,7 @@ class Search:
         settings = replace(self._settings, examples=_PROBES)
         for dtype in self._other_dtypes() if self._without_launch else ():
             probes = CaseRunner(replace(self._op, cases=()), dtype, settings, self._beat).trials()
-            if any(trial.forward_launches for trial, _ in probes):
+            if any(trial.kernel.forward_launches for trial, _ in probes):
                 self._expect_launches()
                 return
 

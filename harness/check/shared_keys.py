@@ -76,9 +76,15 @@ class SharedKeys:
     def note(self, trial: Trial) -> None:
         """Show this every trial, those of `trials` too."""
         case = trial.sample.case
-        if case.guarantee or case.tuned_by or trial.error or trial.empty or not trial.values:
+        if (
+            case.guarantee
+            or case.tuned_by
+            or trial.kernel.error
+            or trial.outputs.is_empty
+            or not trial.outputs.values
+        ):
             return
-        for decision in trial.decisions:
+        for decision in trial.kernel.decisions:
             plain = replace(case, first_call=False, second_call=False)
             call = _Call(plain, decision, trial.slice_of)
             self._calls[call.kernel].append(call)
@@ -176,7 +182,7 @@ class SharedKeys:
             if repr(case) in self._varied or not self._may_run(case):
                 continue
             trial = yield from self._trial(case, slice_of)
-            self._varied[repr(case)] = decisions = trial.decisions if trial else ()
+            self._varied[repr(case)] = decisions = trial.kernel.decisions if trial else ()
             if len(names) == 1:
                 effects = self._effects[call.kernel, names[0]]
                 ours = [each for each in decisions if (each.kernel, each.dtypes) == call.kernel]

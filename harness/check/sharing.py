@@ -52,23 +52,21 @@ _Answer = Trial | Lost | None
 def _packed(trial: Trial) -> bytes:
     """The trial without its tensors and its objects of the user's. Other fields go as they are."""
     launches = []
-    for launch in trial.launches:
+    for launch in trial.kernel.launches:
         integers = {name: value for name, value in launch.constants.items() if type(value) is int}
         launches.append(replace(launch, constants=integers))
     steps = []
     for inputs in trial.sample.steps:
         with_grad = differentiable(inputs)
         steps.append({path: (x.numel(), path in with_grad) for path, x in tensors(inputs).items()})
+    values: tuple[dict[str, Any], ...] = tuple({} for _ in trial.outputs.values)
     light = replace(
         trial,
         sample=Sample(replace(trial.sample.case, params={}), steps),
-        error=None,
-        values=tuple({} for _ in trial.values),
-        mismatches={},
-        comparisons={},
-        launches=tuple(launches),
+        kernel=replace(trial.kernel, error=None, launches=tuple(launches)),
+        outputs=replace(trial.outputs, values=values, mismatches={}, comparisons={}),
     )
-    return pickle.dumps((light, None if trial.error is None else type(trial.error)))
+    return pickle.dumps((light, None if trial.kernel.error is None else type(trial.kernel.error)))
 
 
 def _unpacked(packed: bytes, case: Case) -> Trial:
@@ -82,7 +80,7 @@ def _unpacked(packed: bytes, case: Case) -> Trial:
             inputs[path] = zero.expand(count).requires_grad_(with_grad)
         steps.append(inputs)
     error = None if error_type is None else error_type.__new__(error_type)
-    return replace(light, sample=Sample(case, steps), error=error)
+    return replace(light, sample=Sample(case, steps), kernel=replace(light.kernel, error=error))
 
 
 def _answer(run: Callable[[Order], Trial], inherited: dict[int, Any], order: Order) -> bytes | None:
@@ -172,7 +170,7 @@ class Sharing:
         verdict = triage(self._op, trial)
         if verdict.new or trial.out_of_memory or not self._shown.issuperset(verdict.known):
             return False
-        return order.expects_launch or not trial.forward_launches
+        return order.expects_launch or not trial.kernel.forward_launches
 
     def _outcome(self, trial: Trial) -> object:
         verdict = triage(self._op, trial)

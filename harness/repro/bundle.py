@@ -108,7 +108,7 @@ def write_bundle(
     op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path, prefix: str = ""
 ) -> Path:
     encode, sample = Encoder(), trial.sample
-    seen = trial.mismatches.get(finding)
+    seen = trial.outputs.mismatches.get(finding)
     source, is_from_a_gpu = finding.source, platform.is_hardware and bool(sample.steps)
     manifest = {
         "op": op.name,

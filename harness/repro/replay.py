@@ -187,7 +187,7 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
             continue
         if triage(op, trial).new:
             verdicts["fails"].append(label)
-        elif not (trial.findings or trial.unchecked or trial.empty):
+        elif not (trial.findings or trial.unchecked or trial.outputs.is_empty):
             verdicts["passes"].append(label)
     return verdicts
 
@@ -196,7 +196,7 @@ def _beside_the_gpu(bundle: Bundle, trial: Trial) -> str:
     """Whether the emulator shows what a GPU did, and so can be used to study it."""
     seen = bundle.seen
     assert seen is not None
-    ours = trial.comparisons.get(seen.name)
+    ours = trial.outputs.comparisons.get(seen.name)
     if ours is None or ours.actual.shape != seen.actual.shape:
         return f"The emulator gave no {seen.name} to set beside the GPU's."
     near = seen.allowed + _SAME_SHARE * distance(seen.actual, seen.expected).nan_to_num(0, 0)
@@ -213,7 +213,9 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
     with platform.host(op):
         trial = rerun(op, bundle, platform.emulating(exact_dot=from_a_gpu))
         verdict = triage(op, trial)
-        remarks = values_at(op, trial.sample, platform, line) if line and not trial.fatal else []
+        remarks = (
+            values_at(op, trial.sample, platform, line) if line and not trial.kernel.crashed else []
+        )
         if bundle.seen and from_a_gpu:
             remarks.append(_beside_the_gpu(bundle, trial))
         sentences = [] if verdict.new else left_open_by(op, bundle, trial, platform)
@@ -224,7 +226,7 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
             unchecked,
             remarks,
         )
-        if not (nearby and verdict.new and bundle.sample.steps) or trial.fatal:
+        if not (nearby and verdict.new and bundle.sample.steps) or trial.kernel.crashed:
             return result
         emit(result)  # the verdict stands, whatever the nearby cases do to this process
         return replace(result, nearby=_nearby(op, bundle, trial.sample.case, platform))
@@ -261,14 +263,18 @@ def debug(path: Path, ref: OpRef, platform: Platform) -> None:
     op, bundle = load(ref), read_bundle(path, platform.device)
     with platform.host(op):
         trial = rerun(op, bundle, platform)
-        if trial.error is not None and trial.findings and trial.findings[0].kind is Kind.EXCEPTION:
-            pdb.post_mortem(trial.error.__traceback__)
+        if (
+            trial.kernel.error is not None
+            and trial.findings
+            and trial.findings[0].kind is Kind.EXCEPTION
+        ):
+            pdb.post_mortem(trial.kernel.error.__traceback__)
             return
         names: dict[str, object] = {"torch": torch, "kernel": op.kernel, "reference": op.reference}
         if trial.sample.steps:
             names["inputs"] = private_copy(trial.sample.steps[0])
             names["upstream"] = {name: grad for (_, name), grad in trial.sample.upstream.items()}
-        if seen := next(iter(trial.mismatches.values()), bundle.seen):
+        if seen := next(iter(trial.outputs.mismatches.values()), bundle.seen):
             names |= {"actual": seen.actual, "expected": seen.expected, "allowed": seen.allowed}
         print(f"In scope: {', '.join(names)}. Try: debug kernel(**inputs)")
         pdb.run("pass", names)

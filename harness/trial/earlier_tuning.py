@@ -49,7 +49,7 @@ def after_earlier_tuning(
 def borrowed_configs(trial: Trial) -> Iterator[str]:
     """A sentence for each launch that ran with a config which it could not have chosen."""
     earlier, cold = trial.sample.case.earlier_case, set()
-    for decision in trial.decisions:
+    for decision in trial.kernel.decisions:
         entry = (decision.kernel, decision.key, decision.dtypes)
         if decision.is_cold:
             cold.add(entry)

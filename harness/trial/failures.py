@@ -44,7 +44,7 @@ def circumstances(sample: Sample, configs: dict[str, str]) -> tuple[str, ...]:
 
 
 def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
-    case, mismatch = trial.sample.case, trial.mismatches.get(finding)
+    case, mismatch = trial.sample.case, trial.outputs.mismatches.get(finding)
     said = (*circumstances(trial.sample, trial.needed_configs), *borrowed_configs(trial))
     if trial.slice_of:
         said += (f"a slice of the workload {trial.slice_of}",)
@@ -58,5 +58,5 @@ def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
         known=known,
         engine=Engine.GPU if trial.is_on_a_gpu else Engine.EMULATOR,
         disagreement=mismatch is not None and mismatch.emulator_agrees is False,
-        lost_process=trial.fatal,
+        lost_process=trial.kernel.crashed,
     )

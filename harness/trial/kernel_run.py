@@ -24,7 +24,7 @@ from kernelgauge.model.op import Op
 from kernelgauge.trial.bands import Bands, Fills
 from kernelgauge.trial.lost_context import require_context
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.records import Trial
+from kernelgauge.trial.records import KernelOutcome, Trial
 from kernelgauge.trial.sides import Outputs, Side, carry, refill
 from kernelgauge.workers import isolation
 
@@ -157,16 +157,19 @@ class KernelRun:
         error = self.error
         waived = [*self._session.waived_faults.values(), *self._known_strays]
         by_line = {(fault.kind, fault.source): finding_of(fault) for fault in reversed(waived)}
+        outcome = KernelOutcome(
+            called=not self._context_lost,
+            crashed=bool(self._context_lost),
+            error=error,
+            wrote_into_band=self.has_strayed,
+            launches=tuple(self.launches),
+            forward_launches=self.forward_launches,
+            decisions=tuple(self._session.tuner.decisions),
+        )
         trial = replace(
             trial,
             findings=(*trial.findings, *reversed(by_line.values())),
-            called=not self._context_lost,
-            fatal=bool(self._context_lost),
-            error=error,
-            launches=tuple(self.launches),
-            decisions=tuple(self._session.tuner.decisions),
-            forward_launches=self.forward_launches,
-            needs_bands=self.has_strayed,
+            kernel=outcome,
             notes=(*trial.notes, *self._session.notes),
             unchecked=trial.unchecked or next(iter(self._session.gaps), None),
         )

@@ -50,8 +50,8 @@ class Ledger:
             self.gaps.append(sentence)
 
     def add_launches(self, trial: Trial) -> None:
-        self.engines.update(launch.engine for launch in trial.launches)
-        self.allows_dry_run |= any(launch.allows_dry_run for launch in trial.launches)
+        self.engines.update(launch.engine for launch in trial.kernel.launches)
+        self.allows_dry_run |= any(launch.allows_dry_run for launch in trial.kernel.launches)
 
     def add_case(self, trial: Trial) -> None:
         self.add_launches(trial)
@@ -61,18 +61,18 @@ class Ledger:
             return
         verdict = triage(self.op, trial)
         self.cases += 1
-        self.evidence |= trial.evidence
-        self.products = max(self.products, trial.products)
+        self.evidence |= trial.outputs.evidence
+        self.products = max(self.products, trial.reference.products)
         if verdict.rejected:
             self.rejected += 1
-        elif not trial.values:
+        elif not trial.outputs.values:
             self.stopped += 1
         else:
             self.empty += trial.has_empty_input
-            self.unguarded += not trial.is_memory_checked
+            self.unguarded += not trial.outputs.is_memory_checked
             if not trial.has_empty_input:
                 self.survived.update(verdict.applicable)
-        if trial.is_assumed:
+        if trial.kernel.crash_is_assumed:
             self.assumed.update(verdict.known)
 
     def add_guarantee(self, trial: Trial) -> None:
@@ -80,7 +80,7 @@ class Ledger:
         self.add_launches(trial)
         if trial.unchecked:
             self.add_gap(trial.unchecked)
-        elif guarantee and not trial.moot:
+        elif guarantee and not trial.guarantee_untested:
             self.guarantees.add(guarantee)
 
     def add_dry_run(self, trial: Trial) -> None:

@@ -1,7 +1,7 @@
 """What a check is given, and what a trial comes to."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -147,36 +147,84 @@ def _pair_up(actual: Any, expected: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class ReferenceWork:
+    """How much the reference computed. A search sizes its budget and its values by this."""
+
+    operators: int = 0  # torch operators
+    elements: int = 0  # elements that those operators produced
+    products: int = 0  # matrix products among the operators, in one step
+
+
+@dataclass(frozen=True)
+class KernelOutcome:
+    """What happened when the kernel was called."""
+
+    called: bool = False  # It was given the sample's tensors, and did not crash.
+    crashed: bool = False  # It killed its process, lost the CUDA context or timed out.
+    crash_is_assumed: bool = False  # It was not run, since the case matches a known crash.
+    error: BaseException | None = None  # what it raised
+    wrote_into_band: bool = False
+    launches: tuple[bridge.Launch, ...] = ()
+    forward_launches: int = 0  # in the first step
+    decisions: tuple[bridge.Decision, ...] = ()  # of the autotuners
+
+
+@dataclass(frozen=True)
+class CheckedOutputs:
+    """The kernel's outputs, and what the checks learned about them besides their findings."""
+
+    values: tuple[Mapping[str, Any], ...] = ()  # the outputs of each step
+    is_empty: bool = False  # see `CallRecord.is_empty`
+    comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of the last step
+    mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
+    warnings: tuple[Finding, ...] = ()  # These change no verdict.
+    evidence: Evidence = field(default_factory=Evidence)
+    is_memory_checked: bool = False  # Guard bands or the emulator would have shown a stray access.
+
+
+@dataclass(frozen=True)
+class RepeatOutcome:
+    """What further calls showed, with other values in the guard bands."""
+
+    varies: bool = False  # A repeat gave other bits.
+    found_stray_read: bool = False
+
+
+@dataclass(frozen=True)
 class Trial:
     """What came of one sample. `triage` says what that means for the op."""
 
     sample: Sample
     findings: tuple[Finding, ...] = ()
-    unchecked: str | None = None
-    out_of_memory: bool = False  # that is why it is unchecked
-    called: bool = False  # the kernel was given the sample's tensors, and did not crash
-    fatal: bool = False  # it crashed or timed out
-    is_assumed: bool = False  # it was not run, since a known crash has shown often enough
-    error: BaseException | None = None  # what it raised
-    values: tuple[Mapping[str, Any], ...] = ()  # the kernel's outputs in each step
-    mismatches: Mapping[Finding, Comparison] = field(default_factory=dict)
-    comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of the last step
-    launches: tuple[bridge.Launch, ...] = ()
-    decisions: tuple[bridge.Decision, ...] = ()  # of the autotuners
-    forward_launches: int = 0
-    empty: bool = False  # see `CallRecord.is_empty`
-    slice_of: str = ""  # the workload that the case stands for, if it is a slice of one
+    unchecked: str | None = None  # why the sample could not be judged
+    out_of_memory: bool = False  # That is why it is unchecked.
+    guarantee_untested: bool = False  # The case could not put its guarantee to the test.
     notes: tuple[str, ...] = ()
-    warnings: tuple[Finding, ...] = ()  # they change no verdict
-    is_memory_checked: bool = False  # guard bands or the emulator would have shown a stray access
-    needs_bands: bool = False  # it takes guard bands to see a finding
-    varies: bool = False  # a repeat gave other bits
-    moot: bool = False  # the case could not put its guarantee to the test
-    any_config: frozenset[str] = frozenset()  # kernels with another config of which it fails too
-    evidence: Evidence = field(default_factory=Evidence)
-    operators: int = 0  # in the reference; with `elements`, a measure of the work
-    elements: int = 0
-    products: int = 0  # the matrix products among those operators, in one step
+
+    # One record for each phase, in their order. That of a phase which did not run is blank.
+    reference: ReferenceWork = ReferenceWork()
+    kernel: KernelOutcome = KernelOutcome()
+    outputs: CheckedOutputs = field(default_factory=CheckedOutputs)
+    repeats: RepeatOutcome = RepeatOutcome()
+
+    # A caller adds these for its report.
+    slice_of: str = ""  # the workload that the case stands for, if it is a slice of one
+    any_config: frozenset[str] = frozenset()  # kernels that fail it under other configs too
+
+    def with_findings(self, replacements: Mapping[Finding, Finding]) -> "Trial":
+        """Keep only these findings, each in its new form and with its comparison."""
+        mismatches = {
+            replacements[finding]: comparison
+            for finding, comparison in self.outputs.mismatches.items()
+            if finding in replacements
+        }
+        outputs = replace(self.outputs, mismatches=mismatches)
+        return replace(self, findings=tuple(replacements.values()), outputs=outputs)
+
+    @property
+    def needs_bands(self) -> bool:
+        """Whether a finding shows only with guard bands."""
+        return self.kernel.wrote_into_band or self.repeats.found_stray_read
 
     @property
     def is_on_a_gpu(self) -> bool:
@@ -188,25 +236,28 @@ class Trial:
 
     @property
     def blocks(self) -> set[int]:
-        return block_sizes(self.launches)
+        return block_sizes(self.kernel.launches)
 
     @property
     def configs(self) -> dict[str, str]:
         """The config that each autotuned kernel ran with."""
-        ran = {launch.kernel: launch.config for launch in self.launches if launch.config}
-        return ran | {each.kernel: each.config for each in self.borrowed}
+        ran = {launch.kernel: launch.config for launch in self.kernel.launches if launch.config}
+        return ran | {decision.kernel: decision.config for decision in self.borrowed}
 
     @property
     def borrowed(self) -> list[bridge.Decision]:
         """The cached configs that their launches could not have chosen."""
-        return [decision for decision in self.decisions if decision.key_lacks is not None]
+        return [decision for decision in self.kernel.decisions if decision.key_lacks is not None]
 
     @property
     def needed_configs(self) -> dict[str, str]:
-        return {name: one for name, one in self.configs.items() if name not in self.any_config}
+        """The configs without which the failure may not show."""
+        return {
+            name: config for name, config in self.configs.items() if name not in self.any_config
+        }
 
     @property
     def launched_nothing(self) -> bool:
-        """It ran to its end on inputs that are not empty, with no launch in its forward pass."""
-        ended = self.called and not (self.error or self.unchecked)
-        return ended and not (self.forward_launches or self.empty)
+        """Whether it ran to its end on inputs that are not empty, with no forward launch."""
+        ended = self.kernel.called and not (self.kernel.error or self.unchecked)
+        return ended and not (self.kernel.forward_launches or self.outputs.is_empty)

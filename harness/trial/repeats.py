@@ -19,7 +19,7 @@ from kernelgauge.trial.bands import Fills, all_with
 from kernelgauge.trial.kernel_run import KernelRun
 from kernelgauge.trial.lost_context import is_context_lost, stops_the_trial
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.records import Trial
+from kernelgauge.trial.records import RepeatOutcome, Trial
 from kernelgauge.trial.triage import triage
 
 Values = Sequence[Mapping[str, Any]]  # the outputs of each step
@@ -105,27 +105,25 @@ def _in_a_repeat(finding: Finding) -> Finding:
 def with_stray_read(trial: Trial, found: Iterable[Finding]) -> Trial:
     if not (strays := tuple(found)):
         return trial
-    return replace(trial, findings=(*strays, *trial.findings), needs_bands=True)
+    outcome = RepeatOutcome(found_stray_read=True)
+    return replace(trial, findings=(*strays, *trial.findings), repeats=outcome)
 
 
 def repeated(op: Op, first: Trial, repeats: Repeats, judge: Callable[..., Trial]) -> Trial:
     """Other bits are a finding if they are wrong, come from a stray read, or break a promise."""
     for fill in _further_fills(first.sample, repeats.platform):
-        again = judge(kernel := repeats.run(all_with(fill)), first.values)
-        if again.fatal or again.out_of_memory:
+        again = judge(kernel := repeats.run(all_with(fill)), first.outputs.values)
+        if again.kernel.crashed or again.out_of_memory:
             return again
-        name = difference(first.values, again.values)
-        if not (name or again.error):
+        name = difference(first.outputs.values, again.outputs.values)
+        if not (name or again.kernel.error):
             continue
         if strays := tuple(repeats.stray_read(kernel.bands.names, (Fill.NAN, fill))):
             return with_stray_read(again, strays)
-        if again.error or triage(op, again).new:
-            findings = {one: _in_a_repeat(one) for one in again.findings}
-            mismatches = {findings[one]: seen for one, seen in again.mismatches.items()}
-            return replace(
-                again, findings=tuple(findings.values()), mismatches=mismatches, varies=True
-            )
-        first = replace(first, varies=True)
+        if again.kernel.error or triage(op, again).new:
+            findings = {finding: _in_a_repeat(finding) for finding in again.findings}
+            return replace(again.with_findings(findings), repeats=RepeatOutcome(varies=True))
+        first = replace(first, repeats=RepeatOutcome(varies=True))
         if (promise := Guarantee.DETERMINISTIC) in op.guarantees:
             message = f"{promise} does not hold. In a repeat, {name} has other bits"
             breach = Finding(Kind.GUARANTEE, message, str(promise))

@@ -20,7 +20,13 @@ from kernelgauge.trial.judgement import Effort, Judgement
 from kernelgauge.trial.kernel_run import KernelRun, at_step, unchecked_for
 from kernelgauge.trial.planting import evidence_of
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.records import CallRecord, Trial
+from kernelgauge.trial.records import (
+    CallRecord,
+    CheckedOutputs,
+    KernelOutcome,
+    ReferenceWork,
+    Trial,
+)
 from kernelgauge.trial.repeats import Repeats, Values, difference, repeated, with_stray_read
 from kernelgauge.trial.sides import Outputs
 from kernelgauge.trial.triage import past_known_faults, required_rejection, triage
@@ -94,17 +100,20 @@ class _Judge:
                 if not self.is_judged:
                     continue
                 if passed[step - 1 :] and not difference(passed[step - 1 :], [outputs.values]):
-                    trial = replace(trial, values=(*trial.values, passed[step - 1]))
+                    values = (*trial.outputs.values, passed[step - 1])
+                    trial = replace(trial, outputs=replace(trial.outputs, values=values))
                     continue
                 with self.platform.host(op):  # launches of the reference are not the kernel's
                     record = self._record(kernel, step, outputs)
                     trial = _with_checks(trial, record, None if passed else self.caught)
                 if triage(op, trial).new:  # later steps would only repeat it
                     break
-        if self.judgement:
-            notes = (*trial.notes, *self.judgement.notes)
-            trial = replace(trial, notes=notes, warnings=tuple(self.judgement.warnings))
-        return replace(kernel.completing(trial), is_memory_checked=self._checks_memory(kernel))
+        notes = self.judgement.notes if self.judgement else ()
+        warnings = self.judgement.warnings if self.judgement else ()
+        checked = replace(
+            trial.outputs, warnings=tuple(warnings), is_memory_checked=self._checks_memory(kernel)
+        )
+        return kernel.completing(replace(trial, notes=(*trial.notes, *notes), outputs=checked))
 
     def _record(self, kernel: KernelRun, step: int, outputs: Outputs) -> CallRecord:
         op, derivatives = self.op, None
@@ -141,12 +150,12 @@ class _Judge:
 
 def _with_bands(op: Op, repeats: Repeats, judge: _Judge, effort: Effort) -> Trial:
     first = judge(kernel := repeats.run(all_with(Fill.NAN)))
-    if isinstance(first.error, RuntimeError) and repeats.is_stopped_by_bands():
+    if isinstance(first.kernel.error, RuntimeError) and repeats.is_stopped_by_bands():
         return judge(repeats.run(None))
-    if first.error or first.unchecked:
+    if first.kernel.error or first.unchecked:
         return first
     # The emulator has looked for stray reads and races, if it ran all that computed the outputs.
-    checked = [launch.bounds_checked and launch.races_checked for launch in first.launches]
+    checked = [launch.bounds_checked and launch.races_checked for launch in first.kernel.launches]
     has_exact_run = judge.judgement is not None and judge.judgement.has_exact_run
     if checked and all(checked) and (has_exact_run or effort is Effort.HASTY):
         return first
@@ -163,13 +172,9 @@ def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
         f"{name} has no float64 form, so the oracle ran it in the reference's own precision"
         for name in sorted(oracle.not_widened)
     )
-    return replace(
-        trial,
-        operators=oracle.operators,
-        elements=oracle.elements,
-        products=oracle.products // len(expectation.exact),
-        notes=notes,
-    )
+    products = oracle.products // len(expectation.exact)
+    work = ReferenceWork(oracle.operators, oracle.elements, products)
+    return replace(trial, reference=work, notes=notes)
 
 
 def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
@@ -177,31 +182,32 @@ def without_calling(op: Op, trial: Trial, key: str) -> Trial | None:
     if lost := isolation.loss_at(key):
         if lost.out_of_memory:
             killed = NoMemory(f"out of memory: {lost.message}")
-            return unchecked_for(replace(trial, called=True), killed)
-        return replace(trial, findings=(lost.finding,), fatal=True)
+            return unchecked_for(replace(trial, kernel=KernelOutcome(called=True)), killed)
+        return replace(trial, findings=(lost.finding,), kernel=KernelOutcome(crashed=True))
     if isolation.pending():  # an earlier worker has survived this case, on its way to a later one
         return None
     for lost in isolation.losses_to_avoid():
-        assumed = replace(trial, findings=(lost.finding,), fatal=True)
+        crash = KernelOutcome(crashed=True, crash_is_assumed=True)
+        assumed = replace(trial, findings=(lost.finding,), kernel=crash)
         if not lost.out_of_memory and triage(op, assumed).known:
-            return replace(assumed, is_assumed=True)
+            return assumed
     return None
 
 
 def _with_checks(trial: Trial, record: CallRecord, caught: Planted | None) -> Trial:
-    findings, mismatches = list(trial.findings), dict(trial.mismatches)
+    findings, mismatches = list(trial.findings), dict(trial.outputs.mismatches)
     for finding in run_checks(record):
         findings.append(at_step(record.op, record.sample, finding, record.step))
         if finding.kind in (Kind.MISMATCH, Kind.GRADIENT) and finding.subject in record.comparisons:
             mismatches[findings[-1]] = record.comparisons[finding.subject]
     trial = replace(trial, findings=tuple(findings))
     if caught is not None:  # a call that fails needs no planted error
-        caught = None if triage(record.op, trial).new else caught | trial.evidence.caught
-    return replace(
-        trial,
-        values=(*trial.values, record.outputs.values),
-        mismatches=mismatches,
+        caught = None if triage(record.op, trial).new else caught | trial.outputs.evidence.caught
+    outputs = CheckedOutputs(
+        values=(*trial.outputs.values, record.outputs.values),
+        is_empty=trial.outputs.is_empty or record.is_empty,
         comparisons=record.comparisons,
-        empty=trial.empty or record.is_empty,
-        evidence=trial.evidence | evidence_of(record, caught),
+        mismatches=mismatches,
+        evidence=trial.outputs.evidence | evidence_of(record, caught),
     )
+    return replace(trial, outputs=outputs)

@@ -53,8 +53,12 @@ def silent_findings(trial: Trial) -> tuple[Finding, ...]:
 
 def triage(op: Op, trial: Trial) -> Triage:
     params, findings, rejected = trial.sample.case.params, trial.findings, False
-    if trial.called and not trial.unchecked and (rejection := required_rejection(op, params)):
-        error = trial.error
+    if (
+        trial.kernel.called
+        and not trial.unchecked
+        and (rejection := required_rejection(op, params))
+    ):
+        error = trial.kernel.error
         ours = isinstance(error, KernelFault | Unsupported)
         rejected = isinstance(error, rejection.error) and not ours
         findings = () if rejected else (_not_rejected(rejection, error),)

@@ -136,12 +136,14 @@ class WorkloadValues:
             if trial.unchecked:
                 # A kernel that runs out where the judge was known to fit is not helped by a cut.
                 is_estimated = part.need < self._cap.most_bytes
-                outcome.is_too_large = trial.out_of_memory and not (trial.called and is_estimated)
+                outcome.is_too_large = trial.out_of_memory and not (
+                    trial.kernel.called and is_estimated
+                )
                 break
             yield trial
-            for launch in trial.launches:
+            for launch in trial.kernel.launches:
                 outcome.launches |= launch_names(launch.kernel, launch.candidates)
-            outcome.was_stopped |= trial.error is not None or trial.fatal
+            outcome.was_stopped |= trial.kernel.error is not None or trial.kernel.crashed
         outcome.left_open = left_open(Claim(self.case.dtype, does_work=False), ledger)
         outcome.has_gaps = bool(ledger.gaps) or not ledger.cases
 
@@ -150,16 +152,20 @@ class WorkloadValues:
         specs = (TensorSpec(FAN_IN_SCALED) if is_deep else PLAIN,)
         case = Case(self._slicer.params(part.sizes), self.case.dtype, specs=specs)
         yield (first := self._trial(case, part.need, caught=frozenset()))
-        configs = max((len(launch.candidates) for launch in first.launches), default=1)
-        keeps_bits = bool(first.values) and not first.findings
+        configs = max((len(launch.candidates) for launch in first.kernel.launches), default=1)
+        keeps_bits = bool(first.outputs.values) and not first.findings
         for pick in range(1, configs):
             other = replace(case, config=pick)
             if keeps_bits:  # the bits that have passed need no reference, which costs most
                 trial = self._attempt(self._op.unjudged, other, Effort.HASTY, None)
-                is_whole = trial.values and not (trial.findings or trial.unchecked)
-                keeps_bits = bool(is_whole) and not difference(first.values, trial.values)
+                is_whole = trial.outputs.values and not (trial.findings or trial.unchecked)
+                keeps_bits = bool(is_whole) and not difference(
+                    first.outputs.values, trial.outputs.values
+                )
             if keeps_bits:
-                yield replace(trial, evidence=Evidence(), is_memory_checked=first.is_memory_checked)
+                checked = first.outputs.is_memory_checked
+                outputs = replace(trial.outputs, evidence=Evidence(), is_memory_checked=checked)
+                yield replace(trial, outputs=outputs)
             else:
                 yield self._trial(other, part.need, caught=None)
 
@@ -173,7 +179,10 @@ class WorkloadValues:
     def _trial(self, case: Case, need: int, caught: Planted | None) -> Trial:
         op = self._op
         trial = self._attempt(op, case, Effort.SURE, caught)
-        if not (trial.mismatches and triage(op, trial).new) or 2 * need > self._cap.most_bytes:
+        if (
+            not (trial.outputs.mismatches and triage(op, trial).new)
+            or 2 * need > self._cap.most_bytes
+        ):
             return trial
         # Tracing it to a line takes more memory, and must not lose the finding.
         traced = self._attempt(op, case, Effort.DIAGNOSED, None)
@@ -200,7 +209,11 @@ class WorkloadValues:
             return unchecked_for(blank, error)
         except DeclarationError as error:
             return replace(blank, unchecked=str(error))
-        if trial.fatal and trial.findings[0].kind is Kind.HANG and not platform.is_hardware:
+        if (
+            trial.kernel.crashed
+            and trial.findings[0].kind is Kind.HANG
+            and not platform.is_hardware
+        ):
             return replace(blank, unchecked=f"one call takes this CPU over {_PATIENCE_S:g} s")
         return trial
 

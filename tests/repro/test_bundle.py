@@ -35,7 +35,7 @@ def test_the_sample_of_version_1_opens_whole_and_replays():
     assert bundle.environment["device"] == "cpu"
     op = load(f"{FAULTS}/empty_like_keeps_strides.py::broken")
     with Platform(CPU).host(op):
-        [comparison] = rerun(op, bundle, Platform(CPU)).mismatches.values()
+        [comparison] = rerun(op, bundle, Platform(CPU)).outputs.mismatches.values()
     assert torch.equal(comparison.actual, bundle.seen.actual)
 
 

@@ -35,7 +35,7 @@ class Passed:
 
 def bits_of(trial: Trial) -> bytes:
     digest = hashlib.sha256()
-    for name, value in (item for step in trial.values for item in step.items()):
+    for name, value in (item for step in trial.outputs.values for item in step.items()):
         if isinstance(value, torch.Tensor):
             digest.update(f"{name} {value.dtype} {value.shape}".encode())
             dense = value.clone(memory_format=torch.contiguous_format)
@@ -71,9 +71,14 @@ class Baseline:
     def _add(self, trial: Trial, can_build: bool) -> None:
         started, self._clock = self._clock, time.monotonic()
         sample = trial.sample
-        if trial.unchecked or trial.fatal or trial.moot or triage(self.op, trial).new:
+        if (
+            trial.unchecked
+            or trial.kernel.crashed
+            or trial.guarantee_untested
+            or triage(self.op, trial).new
+        ):
             return
-        reached = frozenset().union(*(launch.lines_reached for launch in trial.launches))
+        reached = frozenset().union(*(launch.lines_reached for launch in trial.kernel.launches))
         is_plain = bool(sample.steps) and not sample.case.guarantee
         source = sample.case if can_build or not is_plain else sample
         seconds = self._clock - started
@@ -82,7 +87,7 @@ class Baseline:
             Passed(source, reached if is_plain else None, seconds, not sample.steps, bits)
         )
         self.reached |= reached
-        for launch in trial.launches:
+        for launch in trial.kernel.launches:
             self.compiled |= launch.lines
             grid = {f"num_programs({axis})": count for axis, count in enumerate(launch.grid)}
             self._launches[launch.lines].add(tuple((launch.integers | grid).items()))

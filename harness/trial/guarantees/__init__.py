@@ -46,7 +46,7 @@ def run_sample(
         with after_earlier_tuning(op, sample, platform, key_of(op, sample)):
             return run_trial(op, sample, platform, effort=effort, **options)
     if required_rejection(op, sample.case.params):
-        return Trial(sample, moot=True)
+        return Trial(sample, guarantee_untested=True)
     first_step = replace(
         sample, steps=sample.steps[:1], case=replace(sample.case, second_call=False)
     )
@@ -64,26 +64,23 @@ def run_sample(
             raise
         trial = unchecked_for(Trial(sample), error)
     if trial is None:
-        return Trial(sample, moot=True)
+        return Trial(sample, guarantee_untested=True)
     findings = [finding for finding in trial.findings if finding.kind is not Kind.FALLBACK]
     excused = _known_in_a_plain_call(probe, findings)
     breaches = {
         finding: _breach(guarantee, finding) for finding in findings if finding not in excused
     }
     # Values that are always wrong, or that never came, cannot show whether the setting matters.
-    is_hidden = trial.error is not None or trial.fatal
-    if excused and not breaches and (is_hidden or any(map(trial.mismatches.get, excused))):
-        return Trial(sample, moot=True)
+    is_hidden = trial.kernel.error is not None or trial.kernel.crashed
+    if excused and not breaches and (is_hidden or any(map(trial.outputs.mismatches.get, excused))):
+        return Trial(sample, guarantee_untested=True)
+    trial = trial.with_findings(breaches)
     return replace(
         trial,
         sample=sample,
-        findings=tuple(breaches.values()),
-        mismatches={
-            breaches[one]: seen for one, seen in trial.mismatches.items() if one in breaches
-        },
         unchecked=trial.unchecked and f"the guarantee {guarantee}: {trial.unchecked}",
         notes=(),
-        evidence=Evidence(),
+        outputs=replace(trial.outputs, evidence=Evidence()),
     )
 
 

@@ -113,7 +113,7 @@ def test(probe: Probe) -> Trial | None:
 
 
 def _other_launch(whole: Unjudged, part: Unjudged) -> str:
-    for first, second in zip(whole.trial.launches, part.trial.launches, strict=False):
+    for first, second in zip(whole.trial.kernel.launches, part.trial.kernel.launches, strict=False):
         if first.kernel != second.kernel:
             return f". It launches {second.kernel} there, and {first.kernel} here"
         for name, value in first.constants.items():

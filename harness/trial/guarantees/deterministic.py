@@ -49,13 +49,13 @@ def _in_another_order(probe: Probe) -> Unjudged:
 def test(probe: Probe) -> Trial | None:
     if probe.is_empty:
         return None
-    is_emulated = probe.plain.trial.launches and not probe.platform.is_hardware
+    is_emulated = probe.plain.trial.kernel.launches and not probe.platform.is_hardware
     for _ in range(1 if is_emulated else _REPEATS):
         run = _in_another_order(probe)
         if not run.has_ended:
             break
         if name := first_difference(probe.plain.values, run.values):
-            atomics = {line for launch in run.trial.launches for line in launch.atomics}
+            atomics = {line for launch in run.trial.kernel.launches for line in launch.atomics}
             lines = sorted(atomics, key=lambda line: (line.file, line.line))
             hint = f". It has atomics at {', '.join(map(str, lines))}" * bool(lines)
             finding = Finding(

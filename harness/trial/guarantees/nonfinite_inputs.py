@@ -45,7 +45,7 @@ def vary(op: Op, case: Case, index: int) -> Case:
 
 def _counts(finding: Finding, trial: Trial) -> bool:
     """Autograd's own formulas spread NaN by `0 * inf`, which a kernel need not copy."""
-    seen = trial.mismatches.get(finding)
+    seen = trial.outputs.mismatches.get(finding)
     if finding.kind is not Kind.GRADIENT or seen is None:
         return True
     return bool(seen.expected[seen.wrong].isfinite().any())
@@ -144,16 +144,17 @@ def _plainly_wrong(probe: Probe, trial: Trial) -> Trial | None:
     """None if the kernel refuses the inputs."""
     errors, findings, mismatches = _PlainErrors(probe), [], {}
     for finding in silent_findings(trial):
-        if (seen := trial.mismatches.get(finding)) is not None:
+        if (seen := trial.outputs.mismatches.get(finding)) is not None:
             if not (counted := errors.among(finding, seen)).any():
                 continue
             mismatches[finding] = replace(seen, ratio=seen.ratio.masked_fill(~counted, 0))
         # A property is written for the declared inputs.
         if finding.kind is not Kind.PROPERTY:
             findings.append(finding)
-    if not findings and trial.error is not None:
+    if not findings and trial.kernel.error is not None:
         return None
-    return replace(trial, findings=tuple(findings), mismatches=mismatches)
+    outputs = replace(trial.outputs, mismatches=mismatches)
+    return replace(trial, findings=tuple(findings), outputs=outputs)
 
 
 def test(probe: Probe) -> Trial | None:

@@ -43,15 +43,15 @@ class Unjudged:
 
     @property
     def has_ended(self) -> bool:
-        return self.trial.error is None
+        return self.trial.kernel.error is None
 
     @property
     def has_refused(self) -> bool:
         """It raised of its own accord."""
         trial = self.trial
-        if trial.error is None or trial.unchecked or trial.fatal:
+        if trial.kernel.error is None or trial.unchecked or trial.kernel.crashed:
             return False
-        return not isinstance(trial.error, KernelFault)
+        return not isinstance(trial.kernel.error, KernelFault)
 
 
 def with_contiguous_inputs(case: Case) -> Case:
