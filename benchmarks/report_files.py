@@ -33,8 +33,8 @@ def write_history(folder: Path, seed: int, runs: int, names: list[str]) -> list[
         tonight = level * rng.lognormal(0, 0.02, len(names)) * np.where(night >= step_at, 1.15, 1)
         samples = tonight[:, None, None] * rng.lognormal(0, 0.01, (len(names), PROCESSES, SAMPLES))
         timings = tuple(
-            Timing(op=name, dtype="float16", clock="device", samples=one)
-            for name, one in zip(names, samples.round(10).tolist(), strict=True)
+            Timing(op=name, dtype="float16", clock="device", samples=own)
+            for name, own in zip(names, samples.round(10).tolist(), strict=True)
         )
         when = datetime(2016, 1, 1, tzinfo=UTC) + timedelta(night)
         machine = MachineRecord(gpu="simulated")
@@ -90,6 +90,8 @@ def bad_files(seed: int) -> Iterator[list[str]]:
             f"{name} file named": any(f"{name}.json" in line for line in after["skipped_files"])
             for name in spoilt
         }
+        doubted = [name for name in spoilt if any(f"{name}.json" in s for s in after["unchecked"])]
+        results["only the file of unknown age is unchecked"] = doubted == ["empty"]
         results["same verdicts with those, BOM, CRLF, new names"] = (
             after["series"] == clean["series"]
         )

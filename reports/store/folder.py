@@ -2,16 +2,15 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TypeVar
 
 from kernelgauge.reports.store.errors import ReportError
+from kernelgauge.reports.store.repeats import RepeatDecoder
+from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import Run
 from kernelgauge.reports.store.unread import Unread, date_by_counter, examine
-
-Content = TypeVar("Content")
 
 # pytest-benchmark stamps a saved run and its --benchmark-json a moment apart.
 SAME_MOMENT = timedelta(seconds=10)
@@ -24,29 +23,27 @@ class Folder:
         self.skipped: list[str] = []  # a sentence for each file that was not used
         self.unread: list[Unread] = []  # those of them that may be runs of the branch
 
-    def read(
-        self, reader: Callable[[Path], Content], run_of: Callable[[Content], Run]
-    ) -> Iterator[tuple[Path, Content]]:
-        """What `reader` makes of each usable run of the branch. Copies of one run count once."""
+    def runs(self) -> Iterator[tuple[Path, Run]]:
+        """Each usable run of the branch. Copies of one run count once."""
         if not self._source.is_dir():
-            yield self._source, reader(self._source)
+            yield self._source, read_run(self._source)
             return
+        decoder = RepeatDecoder()
         seen: dict[tuple[str, ...], list[datetime]] = {}
         for path in self._files():
             try:
                 _require_json_file(path)
-                content = reader(path)
+                run = read_run(path, decoder)
             except ReportError as error:
                 self._pass_over(path, str(error))
                 continue
-            run = run_of(content)
             if self._branch not in (None, run.branch):
                 continue
             identity = (run.id, run.commit, run.shard, run.machine.cpu, run.machine.gpu)
             times = seen.setdefault(identity, [])
             if all(abs(run.time - time) > SAME_MOMENT for time in times):
                 times.append(run.time)
-                yield path, content
+                yield path, run
         if not seen:
             which = "run file" if self._branch is None else f"run of the branch {self._branch!r}"
             lines = [f"{self._source} holds no usable {which}", *self.skipped[:10]]

@@ -3,18 +3,20 @@
 Only a digest of each file is kept, so that memory does not grow with the number of raw samples.
 """
 
+import gc
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 from kernelgauge.reports.store.folder import Folder
-from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import CheckRecord, Cost, Run
 from kernelgauge.reports.store.series import (
     Series,
@@ -118,9 +120,8 @@ class Digester:
     def __init__(self) -> None:
         self._keys: dict[Series, Series] = {}
         self._costs: dict[Series, tuple[Cost, ...]] = {}
-
-    def read(self, path: Path) -> Digest:
-        return self.digest(read_run(path), path)
+        # By GPU and op: its costs in the last run that had any, and their series.
+        self._ops: dict[tuple[str, str], tuple[list[Cost], dict[Series, tuple[Cost, ...]]]] = {}
 
     def digest(self, run: Run, path: Path) -> Digest:
         figures: dict[Lane, dict[Series, Any]] = defaultdict(dict)
@@ -130,12 +131,10 @@ class Digester:
             if times := process_times(timing):
                 point = Point(median(times), yardstick_of(timing), len(times), bool(timing.flags))
                 figures[lanes[timing.clock]][self._key(series_of(timing))] = point
-        for key, costs in self._group(run.costs).items():
-            if self._costs.get(key) != costs:
-                self._costs[key] = costs
-            figures[Lane("costs", run.machine.gpu)][self._key(key)] = self._costs[key]
+        if costs := self._cost_series(run):
+            figures[Lane("costs", run.machine.gpu)] = costs
         unreached = run.unreached
-        for check in (one for one in run.checks if one.op not in unreached):
+        for check in (check for check in run.checks if check.op not in unreached):
             key = self._key(check_key(check))
             findings = tuple(replace(finding, error_map=()) for finding in check.findings)
             figures[Lane("checks", run.machine.gpu)][key] = replace(check, findings=findings)
@@ -144,6 +143,24 @@ class Digester:
             replace(run, timings=(), costs=(), checks=(), targets={}, sources=()),
             dict(figures),
         )
+
+    def _cost_series(self, run: Run) -> dict[Series, tuple[Cost, ...]]:
+        """Only the ops whose costs have changed are sorted into series again."""
+        by_op: dict[str, list[Cost]] = defaultdict(list)
+        for op, some in groupby(run.costs, attrgetter("op")):
+            by_op[op] += some
+        figures: dict[Series, tuple[Cost, ...]] = {}
+        for op, costs in by_op.items():
+            last_costs, series = self._ops.get((run.machine.gpu, op), ([], {}))
+            if costs != last_costs:
+                series = {}
+                for key, group in self._group(costs).items():
+                    if self._costs.get(key) != group:
+                        self._costs[key] = group
+                    series[self._key(key)] = self._costs[key]
+            self._ops[run.machine.gpu, op] = costs, series
+            figures.update(series)
+        return figures
 
     def _key(self, key: Series) -> Series:
         return self._keys.setdefault(key, key)
@@ -173,14 +190,15 @@ def read_runs(
 ) -> Iterator[tuple[Path, Run]]:
     """Every usable run under `source`. A sentence is added to `skipped` for each other file."""
     folder = Folder(source, branch, [source / ACCEPTED_FOLDER])
-    yield from folder.read(read_run, lambda run: run)
+    yield from folder.runs()
     skipped += folder.skipped
 
 
 def load_history(source: Path, branch: str | None = None, ignore: Path | None = None) -> History:
     folder = Folder(source, branch, [source / ACCEPTED_FOLDER, *filter(None, [ignore])])
     digester = Digester()
-    files = [file for _, file in folder.read(digester.read, lambda file: file.run)]
+    with _collector_paused():
+        files = [digester.digest(run, path) for path, run in folder.runs()]
     files.sort(key=lambda file: file.run.time)
     _separate_hosts(files)
     nights: list[Night] = []
@@ -188,7 +206,9 @@ def load_history(source: Path, branch: str | None = None, ignore: Path | None = 
         night = _night_of(file, nights)
         night.files.append(file)
         for lane, figures in file.figures.items():
-            night.figures[lane] = night.figures.get(lane, {}) | figures
+            night.figures[lane] = (
+                night.figures[lane] | figures if lane in night.figures else figures
+            )
     for earlier, night in pairwise(nights):
         _complete_rerun(earlier, night)
     return History(
@@ -200,6 +220,18 @@ def load_history(source: Path, branch: str | None = None, ignore: Path | None = 
 
 def lane_of_host(lane: Lane, host: str) -> Lane:
     return Lane(lane.family, f"{lane.hardware} ({host})")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Digests hold no cycles, and each pass of the garbage collector would visit every figure."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _separate_hosts(files: list[Digest]) -> None:
@@ -219,11 +251,11 @@ def _separate_hosts(files: list[Digest]) -> None:
 
 def _night_of(file: Digest, nights: list[Night]) -> Night:
     """A file joins a night of the same commit that has measured none of its series."""
-    keys = set().union(*file.figures.values())
     for night in reversed(nights):
         if file.run.time - night.run.time > NIGHT:
             break
         if _same_job(night.run, file.run):
+            keys = set().union(*file.figures.values())
             shards = {other.run.shard for other in night.files} - {""}
             if file.run.shard not in shards and all(map(keys.isdisjoint, night.figures.values())):
                 return night
@@ -232,12 +264,12 @@ def _night_of(file: Digest, nights: list[Night]) -> Night:
     return nights[-1]
 
 
-def _same_job(one: Run, other: Run) -> bool:
-    if one.shard and other.shard:  # a pool's runners need not have the same CPU
-        alike = one.shard.rpartition("/")[2] == other.shard.rpartition("/")[2]
+def _same_job(run: Run, other: Run) -> bool:
+    if run.shard and other.shard:  # a pool's runners need not have the same CPU
+        alike = run.shard.rpartition("/")[2] == other.shard.rpartition("/")[2]
     else:
-        alike = one.machine.cpu == other.machine.cpu and one.shard == other.shard
-    return alike and (one.commit, one.machine.gpu) == (other.commit, other.machine.gpu)
+        alike = run.machine.cpu == other.machine.cpu and run.shard == other.shard
+    return alike and (run.commit, run.machine.gpu) == (other.commit, other.machine.gpu)
 
 
 def _complete_rerun(earlier: Night, night: Night) -> None:

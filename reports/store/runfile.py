@@ -15,6 +15,7 @@ import msgspec
 from kernelgauge.reports.store import pytest_benchmark
 from kernelgauge.reports.store.errors import ReportError
 from kernelgauge.reports.store.files import write_atomically
+from kernelgauge.reports.store.repeats import RepeatDecoder
 from kernelgauge.reports.store.schema import FORMAT, VERSION, Run
 
 StrPath = str | PathLike[str]
@@ -37,10 +38,19 @@ def record(run: Run, history: StrPath) -> Path:
     return path
 
 
-def read_run(path: StrPath) -> Run:
-    """Read a run file or pytest-benchmark's JSON. Raises ReportError for anything else."""
+def read_run(path: StrPath, decoder: RepeatDecoder | None = None) -> Run:
+    """Read a run file or pytest-benchmark's JSON. Raises ReportError for anything else.
+
+    To read many files fast, pass the same `decoder` for each.
+    """
     path = Path(path)
-    document = read_json(path)
+    data = _read_bytes(path)
+    with suppress(msgspec.DecodeError, ValueError, OverflowError, RecursionError):
+        header, lists = (decoder or RepeatDecoder()).decode(data)
+        if header.get("format") == FORMAT:
+            return _in_utc(replace(_native(header, path), **lists))
+    # This way is slower, but reads every kind of file and says exactly what is wrong with one.
+    document = _parse(data, path)
     try:
         if isinstance(document, dict) and document.get("format") == FORMAT:
             return _in_utc(_native(document, path))
@@ -52,13 +62,20 @@ def read_run(path: StrPath) -> Run:
 
 
 def read_json(path: Path) -> Any:
+    return _parse(_read_bytes(path), path)
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise ReportError(f"{path}: {error.strerror}") from None
+
+
+def _parse(data: bytes, path: Path) -> Any:
     if not data.removeprefix(codecs.BOM_UTF8).strip():
         raise ReportError(f"{path}: the file is empty")
-    with suppress(ValueError, RecursionError):
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return msgspec.json.decode(data)
     try:  # slower, but takes a BOM and the NaN that Python's own encoder writes
         return json.loads(data)

@@ -40,7 +40,7 @@ def hardware_of(machine: MachineRecord, clock: str) -> str:
         return machine.gpu
     parts = [machine.cpu or machine.host or "unknown CPU"]
     if clock != "host" and machine.cores:
-        parts.append(f"{machine.cores} core{'s' * (machine.cores != 1)}")
+        parts.append("1 core" if machine.cores == 1 else f"{machine.cores} cores")
     if clock != "host":
         parts.append(machine.gpu)
     return ", ".join(filter(None, [*parts, machine.runtime]))
@@ -56,8 +56,14 @@ def process_times(timing: Timing) -> list[float]:
     """What verdicts go by: on a CPU's clock each process's fastest sample, since load only adds."""
     if timing.clock == "device":
         return process_medians(timing)
-    usable = ([one for one in samples if 0 < one < math.inf] for samples in timing.samples)
-    return [min(samples) for samples in usable if samples]
+    times = []
+    for samples in timing.samples:
+        fastest = min(samples, default=math.inf)
+        if not fastest > 0:  # filtering costs more than min(), so it is done only if it matters
+            fastest = min((sample for sample in samples if sample > 0), default=math.inf)
+        if fastest < math.inf:
+            times.append(fastest)
+    return times
 
 
 def yardstick_of(timing: Timing) -> float:

@@ -21,6 +21,7 @@ from kernelgauge.reports.store.schema import FORMAT, MachineRecord, Run
 _RECORDED = re.compile(r"(\d{8})T(\d{6})Z-[0-9a-f]{12}(?=\.json)")
 _AUTOSAVED = re.compile(r"^\d{4,}_.*_(\d{8})_(\d{6})(?!\d)")
 _COUNTER = re.compile(r"(\d{4,})_")
+_OTHER_FORMAT = re.compile(r"kernelgauge-[a-z]+")  # such as an acceptance's or a report's
 _PUNCTUATION = re.compile(r"\s*([{,:])\s*")
 _RUN_KEYS = {field.name for field in fields(Run)}
 _PYTEST_KEYS = {"machine_info", "commit_info", "benchmarks", "datetime"}
@@ -68,7 +69,7 @@ def examine(path: Path, problem: str) -> Unread | None:
     declared = members.get("format")
     if declared == FORMAT:
         return _with_run_facts(named, members)
-    if str(declared).startswith("kernelgauge-") and "id" not in members:  # such as an acceptance
+    if _OTHER_FORMAT.fullmatch(str(declared)) and "id" not in members:
         return None
     if "machine_info" in members or "commit_info" in members:
         return _with_pytest_facts(named, members)
@@ -103,7 +104,8 @@ def _may_be_damaged_run(text: str, members: Mapping[str, Any]) -> bool:
     with suppress(ValueError, RecursionError):
         json.loads(text)
         return False
-    return members.keys() <= _RUN_KEYS | _PYTEST_KEYS
+    names = members.keys() - {"version"}  # which any kind of file may have
+    return not names or bool(names & (_RUN_KEYS | _PYTEST_KEYS))
 
 
 def _members(text: str) -> Iterator[tuple[str, Any]]:

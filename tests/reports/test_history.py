@@ -1,3 +1,4 @@
+import gc
 import shutil
 from dataclasses import replace
 
@@ -5,6 +6,7 @@ import pytest
 from run_files import CARD, cost, night_run, noisy, timing, write_pytest_benchmark, write_times
 
 from kernelgauge.reports import ReportError
+from kernelgauge.reports.store.history import Lane, load_history
 from kernelgauge.reports.store.runfile import record
 from kernelgauge.reports.verdicts.assess import assess_folder
 
@@ -107,6 +109,23 @@ def test_copies_of_an_outlying_night_are_one_night(tmp_path):
     for copy in "abc":
         shutil.copy(last, tmp_path / f"{copy}.json")
     assert assess_folder(tmp_path).run_count == 11
+
+
+def test_each_night_keeps_its_own_costs_and_shares_those_that_repeat(tmp_path):
+    for night, launches in enumerate([1, 1, 2, 1]):
+        costs = (cost("launches", launches), cost("flops", 9, op="other"), cost("flops", 7))
+        record(night_run(night, costs=costs), tmp_path)
+    lane = Lane("costs", CARD.gpu)
+    nights = [list(night.figures[lane].values()) for night in load_history(tmp_path).nights]
+    values = [[costs[0].value for costs in night] for night in nights]
+    assert values == [[1, 7, 9], [1, 7, 9], [2, 7, 9], [1, 7, 9]]
+    assert all(night[1] is nights[0][1] for night in nights)
+
+
+def test_the_garbage_collector_runs_again_after_an_error(tmp_path):
+    with pytest.raises(ReportError):
+        load_history(tmp_path)
+    assert gc.isenabled()
 
 
 def test_one_branch(tmp_path):

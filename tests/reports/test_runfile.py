@@ -10,8 +10,10 @@ import pytest
 from run_files import night_run, timing, write_pytest_benchmark
 
 from kernelgauge.reports import ReportError
+from kernelgauge.reports.store import repeats
 from kernelgauge.reports.store.runfile import read_run, record, write_run
 from kernelgauge.reports.store.schema import Timing
+from kernelgauge.reports.store.series import process_times
 
 SAMPLE = Path(__file__).with_name("samples") / "run-v1.json"
 
@@ -58,6 +60,39 @@ def test_windows_text(tmp_path, mark):
 def test_refusals_name_the_cause(tmp_path, fields, message):
     with pytest.raises(ReportError, match=f"edited.json: .*{message}"):
         read_run(edited(tmp_path, **fields))
+
+
+@pytest.mark.parametrize("part", ["costs", "checks", "limits", "sources", "timings", "notes"])
+def test_damage_is_noticed_among_records_that_were_seen_before(tmp_path, part):
+    decoder = repeats.RepeatDecoder()
+    read_run(SAMPLE, decoder)
+    records = json.loads(SAMPLE.read_bytes()).get(part, [])
+    with pytest.raises(ReportError, match=rf"damaged: .*{part}\[{len(records)}\]"):
+        read_run(edited(tmp_path, **{part: [*records, {"op": 7}]}), decoder)
+
+
+@pytest.mark.parametrize("byte", [b"\xff", b"\0"])
+@pytest.mark.parametrize("text", [b"costs", b"parts", b"aten.clone"])
+def test_a_bad_byte_in_a_name_is_noticed(tmp_path, text, byte):
+    (tmp_path / "bad.json").write_bytes(SAMPLE.read_bytes().replace(text, text + byte))
+    with pytest.raises(ReportError, match="not valid JSON"):
+        read_run(tmp_path / "bad.json")
+
+
+def test_a_record_is_decoded_once_while_there_is_room_for_its_text(tmp_path, monkeypatch):
+    decoder, other = repeats.RepeatDecoder(), [{"op": "a", "metric": "launches", "value": 1}]
+    first = read_run(SAMPLE, decoder)
+    assert read_run(SAMPLE, decoder).costs[0] is first.costs[0]
+    monkeypatch.setattr(repeats, "MOST_TEXTS", 1)
+    assert read_run(edited(tmp_path, costs=other), decoder).costs[0].op == "a"
+    again = read_run(SAMPLE, decoder)
+    assert again == first
+    assert again.costs[0] is not first.costs[0]
+
+
+def test_a_process_is_as_fast_as_its_fastest_usable_sample():
+    samples = ((3, 2), (0, 4), (np.nan, 5), (6, np.nan), (-1, np.inf), (np.nan,), ())
+    assert process_times(Timing(op="a", samples=samples)) == [2, 4, 5, 6]
 
 
 def test_numpy_values_are_written_as_numbers(tmp_path):

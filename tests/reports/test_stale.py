@@ -25,6 +25,7 @@ LOSE_THE_HEAD = {
     "zeroed": lambda data: bytes(len(data)),
     "cut early": lambda data: data[:20],
     "pointer": lambda data: b"version 1\noid sha256:00\nsize 900\n",
+    "hole": lambda data: data[:23] + data[data.index(b"T02") :],
     "wrong format": lambda data: data.replace(b"kernelgauge-run", b"kernelgauge-rum"),
 }
 DAMAGE = KEEP_THE_HEAD | LOSE_THE_HEAD
