@@ -41,7 +41,7 @@ def leads_somewhere(link, page):
 
 
 def broken_links(page):
-    prose = FENCED.sub("", page.read_text())
+    prose = re.sub(r"`[^`\n]*`", "code", FENCED.sub("", page.read_text()))
     links = [inline or defined for inline, defined in LINK.findall(prose)]
     return [link for link in links if "://" not in link and not leads_somewhere(link, page)]
 
