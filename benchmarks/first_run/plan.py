@@ -28,7 +28,7 @@ INPUT: Final = "input.json"
 # long chain of compilations, so all of those must start at once.
 WEIGHTS: Final = {"times": 16, "values": 2, "do_bench": 2}
 
-_TESTS_THAT_TIME: Final = ("bench", "plugin", "timing")  # folders
+_TESTS_THAT_TIME: Final = ("bench", "measure", "plugin")  # folders of tests/
 _NO_TESTS: Final = 5  # pytest's exit code, if all of a folder's are for the stand-in card
 _SCRIPTS: Final = ROOT / "benchmarks"
 Arguments = Sequence[str | Path]  # of `python`. A relative `Path` lies in the piece's own folder.
@@ -120,7 +120,7 @@ class Plan:
             *("--continue-on-collection-errors", "--junitxml", Path("result.xml")),
         ]
         if self._is_rehearsal:  # These tests run on the stand-in card anyway, so some are listed.
-            marked, pytest = {"timing": marked["timing"]}, [*pytest, "--collect-only"]
+            marked, pytest = {"measure": marked["measure"]}, [*pytest, "--collect-only"]
         for folder, files in marked.items():
             piece = Piece(f"tests-{folder}", [*pytest, *files], 1, passing_codes=(0, _NO_TESTS))
             if folder in _TESTS_THAT_TIME:

@@ -127,3 +127,13 @@ def test_the_first_round_of_a_real_call_has_all_that_the_first_call_owes(tmp_pat
     owed = {f"{stage}-{op}" for stage in ("times", "values", "first") for op in OPS}
     owed |= {f"twins-{twin}" for twin in TWINS} | {"do_bench-torch", f"do_bench-{OPS[0]}"}
     assert {piece.name for piece in rounds._next_round()} == owed
+
+
+def test_the_tests_that_time_have_the_machine_alone_and_a_rehearsal_lists_some(tmp_path):
+    def of_tests(setting):
+        return [piece for piece in Plan(setting, 16, tmp_path).pieces([]) if piece.stage == "tests"]
+
+    alone = {piece.name for piece in of_tests(Setting.CARD) if piece.alone_s}
+    assert alone >= {"tests-bench", "tests-measure"}
+    [listed] = of_tests(Setting.REHEARSAL)
+    assert "--collect-only" in listed.arguments
