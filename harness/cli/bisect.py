@@ -78,6 +78,7 @@ def command(
 ) -> None:
     """Find the commit where an op, a bundle or a cost went bad. Your tree is not touched."""
     from kernelgauge.reports.store.metrics import METRICS
+    from kernelgauge.reports.store.series import TIME_METRICS
     from kernelgauge.tools.bisect.bisection import Bisection, NothingWentBad
     from kernelgauge.tools.bisect.criteria import CostsMore, FailsCheck
     from kernelgauge.workers.checkout import Checkout, worktree_at
@@ -94,8 +95,9 @@ def command(
     )
     place = Path(target.partition("::")[0])
     is_bundle = place.suffix == ".kgb" or (place.is_file() and place.suffix != ".py")
-    if metric is not None and (is_bundle or metric not in METRICS):
-        raise UsageError(f"--metric goes with a TARGET, and is one of {', '.join(METRICS)}")
+    metrics = [*TIME_METRICS.values(), *METRICS]
+    if metric is not None and (is_bundle or metric not in metrics):
+        raise UsageError(f"--metric goes with a TARGET, and is one of {', '.join(metrics)}")
     least_change, settings = report.parse_threshold(threshold), _settings(options)
     replays = _of_bundle(place, settings) if is_bundle else None
     place = Path(replays.ref.file) if replays else place

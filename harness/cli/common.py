@@ -76,6 +76,12 @@ def with_defaults(**given: Any) -> dict[str, Any]:
     return options
 
 
+def typed_path(path: Path) -> str:
+    """A path as a user would type it: relative, if it is below the working directory."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0))
 

@@ -13,6 +13,7 @@ from kernelgauge.cli import outputs
 from kernelgauge.cli.report import (
     Threshold,
     as_usage_error,
+    invocation_of,
     parse_threshold,
     policy,
     say,
@@ -58,9 +59,10 @@ def command(
         raise UsageError("--reason goes with --waive")
     outputs.require_outputs(*outputs.of_report(out))
     least_change = parse_threshold(threshold)
+    invocation = invocation_of([base, new], least_change)
     with as_usage_error():
         if waive:
             outcome = compare_runs(base, new, least_change, policy())
             _write_waivers(standing(waive, reason, outcome), reason or "")
-        code = show(compare_runs(base, new, least_change, policy()), out)
+        code = show(compare_runs(base, new, least_change, policy()), out, invocation)
     raise typer.Exit(code)

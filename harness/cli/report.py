@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgauge.cli import outputs
+from kernelgauge.cli import common, outputs
 from kernelgauge.cli.common import console
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports import ReportError
 
 if TYPE_CHECKING:
+    from kernelgauge.reports.render.invocation import Invocation
     from kernelgauge.reports.store.policy import Policy
+    from kernelgauge.reports.store.schema import Run
     from kernelgauge.reports.verdicts.outcome import Outcome, Row
+
+_TALLEST_ENDING = 40  # rows
 
 History = Annotated[
     Path,
@@ -52,14 +57,36 @@ def publish(
     out: Path,
     threshold: float | None = None,
     branch: str | None = None,
-    shards_pending: bool = False,
+    recorded: Run | None = None,
+    recorded_code: ExitCode = ExitCode.OK,
 ) -> ExitCode:
-    """Print the verdict, write the report and return the exit code."""
+    """Judge a history, write and print its report, and return the exit code.
+
+    `run` passes the run that it has just recorded, and the exit code of its check and bench.
+    """
     from kernelgauge.reports.verdicts.assess import assess_folder
 
+    shards_pending = recorded is not None and bool(recorded.shard)
+    invocation = invocation_of([history], threshold, branch)
     with as_usage_error():
         outcome = assess_folder(history, threshold, branch, out, shards_pending, policy())
-        return show(outcome, out)
+        return show(
+            outcome, out, replace(invocation, recorded=recorded, recorded_code=recorded_code)
+        )
+
+
+def invocation_of(
+    inputs: Sequence[Path], threshold: float | None, branch: str | None = None
+) -> Invocation:
+    """The arguments that a suggested `accept` or `--waive` needs to reach the same verdicts."""
+    from kernelgauge.reports.render.invocation import Invocation
+
+    options = []
+    if threshold is not None:
+        options += ["--threshold", f"{100 * threshold:g}%"]
+    if branch is not None:
+        options += ["--branch", branch]
+    return Invocation(inputs=tuple(map(common.typed_path, inputs)), options=tuple(options))
 
 
 def policy() -> Policy:
@@ -87,16 +114,23 @@ def standing(patterns: Sequence[str], reason: str | None, outcome: Outcome) -> l
     return [row for row in rows if any(matches(pattern, row) for pattern in patterns)]
 
 
-def show(outcome: Outcome, out: Path | None) -> ExitCode:
-    from kernelgauge.reports.render.terminal import lines
+def show(outcome: Outcome, out: Path | None, invocation: Invocation) -> ExitCode:
+    """Print the verdict, and write the report's files if there is a folder for them."""
+    from kernelgauge.reports.render import terminal
 
-    for text, style in lines(outcome):
-        say(text, style)
-    if out is not None:
-        from kernelgauge.reports.render.pages import write_report
+    screen = terminal.SMALLEST_SCREEN
+    if console.is_terminal:
+        screen = (console.width, min(console.height, _TALLEST_ENDING))
+    page = None
+    try:
+        if out is not None:
+            from kernelgauge.reports.render.pages import write_report
 
-        say(f"Report: {write_report(outcome, out)}")
-    return outcome.exit_code
+            page = Path(common.typed_path(write_report(outcome, out, invocation)))
+    finally:  # A full disk must not hide the verdict.
+        for text, style in terminal.lines(outcome, invocation, page, screen):
+            say(text, style)
+    return invocation.exit_code(outcome)
 
 
 def say(text: str, style: str = "") -> None:

@@ -117,6 +117,6 @@ def command(
     run = replace(with_checks(run, results), shard=shard or "", seed=settings.seed)
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")
-    reported = report.publish(folder, report_folder, least_change, shards_pending=shard is not None)
-    allowed = options.get("allow_unchecked", False)
-    raise typer.Exit(ExitCode.worst([checked, measured, reported], allow_unchecked=allowed))
+    recorded_code = ExitCode.worst([checked, measured])
+    code = report.publish(folder, report_folder, least_change, None, run, recorded_code)
+    raise typer.Exit(ExitCode.worst([code], allow_unchecked=options.get("allow_unchecked", False)))

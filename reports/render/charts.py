@@ -5,9 +5,11 @@ Shapes stretch with the page while text keeps its size, so one chart serves a ph
 
 import base64
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,12 +20,14 @@ from kernelgauge.reports.store.schema import Run
 from kernelgauge.reports.verdicts.outcome import Row, version_changes
 from kernelgauge.reports.verdicts.speed import Speed
 
-# Bounds the size of the page, however long the history. Older runs are thinned out.
-MOST_POINTS, UNTHINNED = 240, 60
+# These bound the size of the page. A chart has every recent run, and a sample of the older ones.
+MOST_POINTS = 240
+RECENT_POINTS = 60
 SPARK_POINTS = 40
 MOST_MARKS = 12
 # The least height of a chart, as a share of its values, so that noise looks like noise.
 LEAST_SPAN = 0.12
+LEAST_ONSET_WIDTH = 1.5  # in percent, so that one night of a year is still visible
 
 Label = tuple[float, str]
 
@@ -54,10 +58,12 @@ def trend_chart(row: Row) -> TrendChart | None:
     if row.trend is None or len(row.trend.values) < 2:
         return None
     runs, values = row.trend.runs, np.asarray(row.trend.values)
+    step = _step_of(row)
     shown = np.arange(len(values))
     if len(values) > MOST_POINTS:
-        older = np.linspace(0, len(values) - UNTHINNED - 1, MOST_POINTS - UNTHINNED).astype(int)
-        shown = np.concatenate([older, shown[-UNTHINNED:]])
+        first_recent = len(values) - RECENT_POINTS
+        older = _sample(0, first_recent - 1, MOST_POINTS - RECENT_POINTS, including=step)
+        shown = np.union1d(older, shown[first_recent:])
     low, high = _range(values[shown])
 
     def x(index: ArrayLike) -> np.ndarray:
@@ -66,26 +72,27 @@ def trend_chart(row: Row) -> TrendChart | None:
     def y(value: ArrayLike) -> np.ndarray:
         return 1000 * (high - np.asarray(value)) / (high - low)
 
-    ends = np.array([(i, value) for *span, value in row.trend.levels for i in span]).reshape(-1, 2)
+    corners = [(index, value) for first, last, value in row.trend.levels for index in (first, last)]
+    levels = np.array(corners).reshape(-1, 2)
     onset = None
-    if row.onset:
-        times = [run.time for run in runs]
-        if row.onset.after_time in times and row.onset.by_time in times:
-            left, right = x([times.index(row.onset.after_time), times.index(row.onset.by_time)])
-            onset = (round(left / 10, 2), round((right - left) / 10, 2))
-    marks = [
-        (round(float(x(index - 0.5)) / 10, 2), ", ".join(changes))
-        for index in range(1, len(runs))
-        if runs[index].versions != runs[index - 1].versions
-        and (changes := version_changes(runs[index - 1], runs[index]))
+    if step:
+        left, right = (x(step) / 10).tolist()
+        width = max(right - left, LEAST_ONSET_WIDTH)
+        onset = (round((left + right - width) / 2, 2), round(width, 2))
+    marks = []
+    for index, (before, after) in enumerate(pairwise(runs)):
+        if before.versions != after.versions and (changes := version_changes(before, after)):
+            marks.append((round(float(x(index + 0.5)) / 10, 2), ", ".join(changes)))
+    y_labels = [
+        (round(float(y(tick)) / 10, 1), format_value(tick, row.series.metric))
+        for tick in _ticks(low, high, row.series.metric)
     ]
-    ticks = _ticks(low, high, row.series.metric)
     return TrendChart(
         dots=_path(x(shown), y(values[shown]), "h0M") + "h0",
         line=_path(x(shown), y(values[shown])) if row.exact else "",
-        levels=_path(x(ends[:, 0]), y(ends[:, 1])) if len(ends) else "",
-        dense=len(shown) > UNTHINNED,
-        y_labels=[(round(float(y(t)) / 10, 1), format_value(t, row.series.metric)) for t in ticks],
+        levels=_path(x(levels[:, 0]), y(levels[:, 1])) if corners else "",
+        dense=len(shown) > RECENT_POINTS,
+        y_labels=y_labels,
         first=_run_label(runs[0]),
         last=_run_label(runs[-1]),
         onset=onset,
@@ -93,27 +100,55 @@ def trend_chart(row: Row) -> TrendChart | None:
     )
 
 
-def sparkline(series: Sequence[float], *, whole: bool = False) -> str:
-    """A path in a box of 100 by 100: of the last runs, or of a sample of the `whole` history."""
-    if len(series) < 2:
+def row_sparkline(row: Row, *, whole: bool = False) -> str:
+    """The `whole` series, or its last runs and as many more as it takes to show the row's step."""
+    if row.trend is None:
         return ""
-    values = np.asarray(series if whole else series[-SPARK_POINTS:])
-    values = values[np.unique(np.linspace(0, len(values) - 1, SPARK_POINTS).round().astype(int))]
+    count = len(row.trend.values)
+    first = 0 if whole else count - SPARK_POINTS
+    step = _step_of(row)
+    if step:
+        # The old level gets a quarter of the width, if the history is long enough.
+        first = min(first, step[0] - (count - step[0]) // 3)
+    return sparkline(row.trend.values, max(first, 0), step)
+
+
+def sparkline(series: Sequence[float], first: int = 0, step: tuple[int, ...] = ()) -> str:
+    """A path in a box of 100 by 100, through a sample of the values from `first` on."""
+    last = len(series) - 1
+    if last <= first:
+        return ""
+    shown = _sample(first, last, SPARK_POINTS, including=step)
+    values = np.asarray(series)[shown]
     low, high = _range(values)
-    return _path(np.linspace(0, 100, len(values)), 100 * (high - values) / (high - low))
+    return _path(100 * (shown - first) / (last - first), 100 * (high - values) / (high - low))
+
+
+def _step_of(row: Row) -> tuple[int, ...]:
+    """The indices in its trend of the runs on either side of the row's change, if it has one."""
+    if row.onset is None or row.trend is None:
+        return ()
+    times = [run.time for run in row.trend.runs]
+    before = max(bisect_right(times, row.onset.after_time) - 1, 0)
+    after = min(bisect_left(times, row.onset.by_time), len(times) - 1)
+    return (before, after) if before < after else ()
+
+
+def _sample(first: int, last: int, count: int, including: tuple[int, ...]) -> np.ndarray:
+    """Evenly spaced indices from `first` to `last`, and those that must not be skipped."""
+    even = np.linspace(first, last, count).round().astype(int)
+    return np.union1d(even, np.array(including, dtype=int))
 
 
 def rooflines(runs: Sequence[Run], speeds: Sequence[Speed]) -> list[RooflineChart]:
-    """One for each card whose roof was measured."""
+    """A chart for each card whose roof was measured."""
     charts = []
     for gpu, machine in {run.machine.gpu: run.machine for run in runs}.items():
-        points = [
-            (1000 * timing.tflops / timing.gb_per_s, timing.tflops, speed.series.name)
-            for speed in speeds
-            for timing in [speed.timing]
-            if speed.hardware == gpu and timing.gb_per_s and timing.tflops
-            if _positive(timing.gb_per_s) and _positive(timing.tflops)
-        ]
+        points = []
+        for speed in speeds:
+            gb_per_s, tflops = speed.timing.gb_per_s or 0, speed.timing.tflops or 0
+            if speed.hardware == gpu and _positive(gb_per_s) and _positive(tflops):
+                points.append((1000 * tflops / gb_per_s, tflops, speed.series.name))
         peaks = {dtype: peak for dtype, peak in machine.peak_tflops.items() if _positive(peak)}
         if points and peaks and machine.peak_gb_per_s and _positive(machine.peak_gb_per_s):
             charts.append(_roofline(gpu, machine.peak_gb_per_s / 1000, peaks, points))
@@ -177,7 +212,7 @@ def _decades(low: float, high: float) -> tuple[int, int]:
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:
-    """With room of a sixth of the values' span at each end."""
+    """The range of an axis, with a margin of a sixth of the values' span at each end."""
     low, high = float(values.min()), float(values.max())
     half = max(high - low, LEAST_SPAN * abs(high)) * 2 / 3 or 1.0
     return (low + high) / 2 - half, (low + high) / 2 + half
@@ -185,9 +220,9 @@ def _range(values: np.ndarray) -> tuple[float, float]:
 
 def _ticks(low: float, high: float, metric: str) -> np.ndarray:
     """Two to five values that are round in the unit they are shown in."""
-    unit = (
-        1024.0 ** max(0, int(math.log(abs(high) + 1, 1024))) if metric_of(metric).unit == "B" else 1
-    )
+    unit = 1.0
+    if metric_of(metric).unit == "B":
+        unit = 1024.0 ** max(0, int(math.log(abs(high) + 1, 1024)))
     rough = (high - low) / unit / 5
     decade = 10.0 ** math.floor(math.log10(rough))
     step = unit * next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)

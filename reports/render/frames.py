@@ -32,12 +32,11 @@ def history_frame(history: StrPath, *, branch: str | None = None) -> pd.DataFram
     `history` is a folder or one file. A file that cannot be used is named in a warning.
     """
     skipped: list[str] = []
-    records = [
-        (run.time, run.id, run.commit, run.branch, run.shard, *versions, *figure)
-        for _, run in read_runs(Path(history), skipped, branch)
-        for versions in [[run.versions.get(name, "") for name in _VERSIONS]]
-        for figure in _figures(run)
-    ]
+    records = []
+    for _, run in read_runs(Path(history), skipped, branch):
+        versions = [run.versions.get(name, "") for name in _VERSIONS]
+        of_the_run = (run.time, run.id, run.commit, run.branch, run.shard, *versions)
+        records += [(*of_the_run, *figure) for figure in _figures(run)]
     _warn(skipped)
     frame = pd.DataFrame(records, columns=[*_RUN, *_FIGURE, *_EXTRA])
     frame["time"] = pd.to_datetime(frame["time"], utc=True)
@@ -89,4 +88,4 @@ def _figures(run: Run) -> Iterator[tuple[Any, ...]]:
 
 def _warn(skipped: list[str]) -> None:
     for sentence in skipped:
-        warnings.warn(f"passed over {sentence}", stacklevel=3)
+        warnings.warn(f"ignored {sentence}", stacklevel=3)

@@ -1,16 +1,25 @@
-"""All that the HTML report shows of each op: its row, and what that opens to."""
+"""All that the HTML report shows of each op: its row, and what the row opens to."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from kernelgauge.reports.render.items import Item, grouped
-from kernelgauge.reports.render.limits import by_room
-from kernelgauge.reports.store.metrics import ACCURACY, format_value, plural
-from kernelgauge.reports.store.schema import Source
-from kernelgauge.reports.store.series import TIME_METRICS
-from kernelgauge.reports.verdicts.outcome import Checked, Limited, Outcome, Row, Verdict
+from kernelgauge.reports.render import words
+from kernelgauge.reports.render.items import Item
+from kernelgauge.reports.render.limits import tightest_first
+from kernelgauge.reports.render.warnings import OpWarning, warnings_of
+from kernelgauge.reports.render.workloads import (
+    COSTS,
+    WorkloadView,
+    main_workload,
+    workloads_of,
+)
+from kernelgauge.reports.store.metrics import ACCURACY, FLOOR
+from kernelgauge.reports.store.schema import Cost, Note, Source
+from kernelgauge.reports.store.series import hardware_of, series_of
+from kernelgauge.reports.verdicts.outcome import Checked, Limited, Outcome, Row
 from kernelgauge.reports.verdicts.speed import Speed
 
 # Worst first. An op has the first that applies.
@@ -18,22 +27,26 @@ VERDICTS = (
     *("failed", "regressed", "unchecked", "inconclusive", "advisory", "improved", "fixed"),
     *("accepted", "known", "missing", "passed", "unchanged", "new", "skipped"),
 )
-COSTS = ("launches", "bytes_read", "bytes_written", "peak_allocation", "flops")
-RESOURCES = ("registers", "shared_memory", "spills")
-_PLACE = re.compile(r"([^\s:(]+\.py):(\d+)")
+# The figures of a compiled kernel, with their columns' headings.
+KERNEL_FIGURES = {
+    "registers": "Registers",
+    "shared_memory": "Shared memory",
+    "spills": "Spills",
+    "fill": "Card filled",
+    "pipeline": "Pipeline depth",
+    "instructions": "Instructions",
+}
+_WORSE_WHEN_LOWER = ("fill", "pipeline")
+_FILE_AND_LINE = re.compile(r"([^\s:(]+\.py):(\d+)")
 
 
 @dataclass(frozen=True)
-class WorkloadView:
-    """One pass of an op at one size, in one dtype, on one kind of hardware."""
+class KernelView:
+    """One kernel, as it was compiled for one target."""
 
-    name: str
-    rows: dict[str, Row]  # by metric
-    speed: Speed | None
-
-    @property
-    def time(self) -> Row | None:
-        return self.rows.get(TIME_METRICS["device"]) or self.rows.get(TIME_METRICS["wall"])
+    kernel: str
+    target: str
+    rows: dict[str, Row]  # by metric: the row that changed, or else that of the worst workload
 
 
 @dataclass
@@ -42,142 +55,181 @@ class OpView:
     items: list[Item] = field(default_factory=list)
     checks: list[Checked] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
-    speeds: list[Speed] = field(default_factory=list)
+    workloads: list[WorkloadView] = field(default_factory=list)
     limits: list[Limited] = field(default_factory=list)  # the tightest first
     sources: list[Source] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
+    unmeasured: list[Note] = field(default_factory=list)
 
-    @property
+    @cached_property
     def verdict(self) -> str:
-        found = {item.label for item in self.items} | {one.check.status for one in self.checks}
-        found |= {"unchecked"} if self.gaps or "error" in found else set()
-        plain = {str(row.verdict) for row in self.rows} & {"missing", "unchanged", "new"}
-        found |= plain or ({"inconclusive"} if self.rows and not found else set())
-        return next((one for one in VERDICTS if one in found), "skipped")
+        found = {item.label for item in self.items}
+        found |= {checked.check.status for checked in self.checks}
+        if self.unmeasured or self.lost or "error" in found:
+            found.add("unchecked")
+        found |= {str(row.verdict) for row in self.rows} & {"missing", "unchanged", "new"}
+        if self.rows and not found:
+            return "inconclusive"
+        return next((verdict for verdict in VERDICTS if verdict in found), "skipped")
 
     @property
     def rank(self) -> tuple[object, ...]:
-        """What gates keeps the order of its items."""
-        first = self.items[0] if self.items and self.items[0].gates else None
-        return (0, first.rank) if first else (1, VERDICTS.index(self.verdict))
+        """Ops that failed or regressed come first, in the order of their items."""
+        if self.items and self.items[0].gates:
+            return 0, self.items[0].rank
+        return 1, VERDICTS.index(self.verdict)
 
     @property
     def sharpness(self) -> float | None:
-        """The least sharp of its checks, if all passed."""
-        figures = [one.check.sharpness for one in self.checks if one.check.status != "skipped"]
-        return max(filter(None, figures)) if figures and all(figures) else None
+        """The figure of its least sharp check, if every check has one."""
+        checks = [checked.check for checked in self.checks if checked.check.status != "skipped"]
+        figures = [check.sharpness for check in checks if check.sharpness]
+        return max(figures) if figures and len(figures) == len(checks) else None
 
     @property
-    def lacks(self) -> list[str]:
-        return list(dict.fromkeys(name for one in self.checks for name in one.check.lacks))
+    def guarantees_not_held(self) -> list[str]:
+        return list(dict.fromkeys(name for checked in self.checks for name in checked.check.lacks))
 
     @property
-    def keeps(self) -> list[str]:
-        held = dict.fromkeys(name for one in self.checks for name in one.check.guarantees)
-        return [name for name in held if name not in self.lacks]
+    def guarantees_held(self) -> list[str]:
+        held = dict.fromkeys(name for checked in self.checks for name in checked.check.guarantees)
+        return [name for name in held if name not in self.guarantees_not_held]
+
+    @cached_property
+    def warnings(self) -> list[OpWarning]:
+        return warnings_of(self.checks)
+
+    @cached_property
+    def lost(self) -> list[Row]:
+        return [row for row in self.rows if words.is_lost(row)]
+
+    @cached_property
+    def unchecked(self) -> list[str]:
+        """A sentence for each thing that its checks, its benchmarks or the comparison left out."""
+        places = defaultdict(list)  # by sentence
+        for check in (checked.check for checked in self.checks):
+            if check.status in ("unchecked", "error") and not check.unchecked:
+                places[f"the check's status is {check.status}"].append(check.dtype)
+            elif check.status != "skipped":
+                for sentence in check.unchecked:
+                    places[sentence].append(check.dtype)
+        for note in self.unmeasured:
+            places[note.message].append(" · ".join(filter(None, [note.dtype, note.workload])))
+        for row in self.lost:
+            workload = row.series.workload
+            places["series that were measured before can no longer be matched"].append(workload)
+        sentences = []
+        for sentence, own in places.items():
+            where = "; ".join(dict.fromkeys(filter(None, own)))
+            sentences.append(f"{sentence} ({where})" if where else sentence)
+        return sentences
+
+    @cached_property
+    def main_workload(self) -> WorkloadView | None:
+        return main_workload(self.workloads)
 
     @property
-    def workloads(self) -> list[WorkloadView]:
-        whole = (row for row in self.rows if not (row.series.kernel or row.series.target))
-        speeds, found = {(one.series, one.hardware): one for one in self.speeds}, []
-        for rows in grouped(sorted(whole, key=_order), _order):
-            # Where runs come from several machines, each machine's times get a line.
-            by_metric = grouped(rows, lambda row: row.series.metric)
-            for at in range(max(map(len, by_metric))):
-                own = {one[at].series.metric: one[at] for one in by_metric if at < len(one)}
-                speed = next(
-                    filter(None, (speeds.get((r.series, r.hardware)) for r in own.values())), None
-                )
-                machines = {one[at].hardware for one in by_metric if at < len(one) > 1}
-                name = " · ".join(filter(None, [rows[0].series.variant, *sorted(machines)]))
-                found.append(WorkloadView(name, own, speed))
-        return [one for one in found if one.rows.keys() & {*COSTS, *TIME_METRICS.values()}]
+    def trend_row(self) -> Row | None:
+        """The series for its row's trend line: the one that the row names, or else a time."""
+        candidates: list[Row | None] = []
+        if self.items and self.items[0].rows:
+            candidates.append(self.items[0].rows[0])
+        if self.main_workload:
+            candidates += [self.main_workload.time, self.main_workload.rows.get("host_time")]
+        return next((row for row in candidates if row and row.trend), None)
 
     @property
-    def resources(self) -> dict[str, dict[str, dict[str, Row]]]:
-        """By kernel, target and metric: the row that changed, or else the largest."""
-        table: dict[str, dict[str, dict[str, Row]]] = defaultdict(lambda: defaultdict(dict))
-        rows = (
-            row for row in self.rows if row.series.metric in RESOURCES and row.after is not None
-        )
-        for row in sorted(rows, key=lambda row: (row.rank[0], -(row.after or 0))):
-            table[row.series.kernel][row.series.target].setdefault(row.series.metric, row)
-        return dict(sorted(table.items()))
+    def cost_columns(self) -> list[str]:
+        present = {metric for workload in self.workloads for metric in workload.rows}
+        return [metric for metric in (*COSTS, "host_time") if metric in present]
 
-    @property
-    def targets(self) -> list[str]:
-        found = {target for by_target in self.resources.values() for target in by_target}
-        return sorted(found, key=lambda name: (not name.startswith("sm"), len(name), name))
+    @cached_property
+    def cards(self) -> list[str]:
+        """The cards that any of its workloads has a floor for."""
+        return list(dict.fromkeys(card for workload in self.workloads for card in workload.floors))
 
-    @property
+    @cached_property
+    def kernels(self) -> list[KernelView]:
+        def rank(row: Row) -> tuple[int, float]:
+            value = row.after or 0
+            return row.rank[0], value if row.series.metric in _WORSE_WHEN_LOWER else -value
+
+        def order(view: KernelView) -> tuple[str, bool, int, str]:
+            return view.kernel, not view.target.startswith("sm"), len(view.target), view.target
+
+        table: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+        rows = [row for row in self.rows if row.series.metric in KERNEL_FIGURES]
+        for row in sorted(rows, key=rank):
+            if row.after is not None:
+                table[row.series.kernel, row.series.target].setdefault(row.series.metric, row)
+        views = [KernelView(kernel, target, own) for (kernel, target), own in table.items()]
+        return sorted(views, key=order)
+
+    @cached_property
+    def kernel_columns(self) -> dict[str, str]:
+        present = {metric for kernel in self.kernels for metric in kernel.rows}
+        return {metric: title for metric, title in KERNEL_FIGURES.items() if metric in present}
+
+    @cached_property
     def accuracy(self) -> list[Row]:
         rows = (row for row in self.rows if row.series.metric == ACCURACY and row.after is not None)
         return sorted(rows, key=lambda row: (row.series.dtype, row.series.phase == "backward"))
 
     def listing(self, source: Source) -> Iterator[tuple[int, str, str]]:
-        """Each line's number, its text, and whether it is `guilty` or `unreached`."""
-        guilty = {
-            line
-            for file, line in self._blamed()
-            if source.file.endswith(file) or file.endswith(source.file)
-        }
+        """Each line's number, its text, and its mark: "guilty", "unreached" or none."""
+        marks = dict.fromkeys(source.unreached, "unreached")
+        for file, line in self._guilty_lines():
+            if source.file.endswith(file) or file.endswith(source.file):
+                marks[line] = "guilty"
         for number, text in enumerate(source.text.splitlines(), source.first_line):
-            is_unreached = number in source.unreached
-            yield number, text, "guilty" if number in guilty else "unreached" * is_unreached
+            yield number, text, marks.get(number, "")
 
-    def _blamed(self) -> Iterator[tuple[str, int]]:
-        for item in (one for one in self.items if one.label not in ("fixed", "improved")):
-            findings = [one.finding for one in item.problems]
-            texts = [*item.details, *(f"{one.source} {one.message}" for one in findings)]
-            yield from ((file, int(line)) for file, line in _PLACE.findall(" ".join(texts)))
-
-
-def _order(row: Row) -> tuple[str, str, bool]:
-    return row.series.workload, row.series.dtype, row.series.phase == "backward"
-
-
-def lead_of(workloads: Sequence[WorkloadView]) -> WorkloadView | None:
-    """The one that speaks for the op: one that moved, or else the first with a time."""
-
-    def weight(one: WorkloadView) -> tuple[bool, bool]:
-        moved = any(row.stands or row.verdict is Verdict.IMPROVED for row in one.rows.values())
-        return one.time is None, not moved
-
-    return min(workloads, key=weight, default=None)
-
-
-def main_costs(workload: WorkloadView) -> tuple[str, str]:
-    """For an op with no time: the bytes that it moves, and its launches."""
-    figures = {name: row.after for name, row in workload.rows.items() if row.after is not None}
-    moved = [figures[name] for name in ("bytes_read", "bytes_written") if name in figures]
-    launches = plural(int(figures["launches"]), "launch", "es") if "launches" in figures else ""
-    return f"{format_value(sum(moved), 'bytes_read')} moved" if moved else "", launches
+    def _guilty_lines(self) -> Iterator[tuple[str, int]]:
+        for item in self.items:
+            if item.label in ("fixed", "improved"):
+                continue
+            texts = list(item.details)
+            for problem in item.problems:
+                texts += [problem.finding.source, problem.finding.message]
+            for file, line in _FILE_AND_LINE.findall(" ".join(texts)):
+                yield file, int(line)
 
 
 def views_of(outcome: Outcome, items: Sequence[Item], speeds: Sequence[Speed]) -> list[OpView]:
-    """Worst first."""
+    """A view of each op, worst first."""
     views: dict[str, OpView] = {}
 
-    def view(op: str) -> OpView:
-        return views.get(op) or views.setdefault(op, OpView(op))
+    def view_of(op: str) -> OpView:
+        if op not in views:
+            views[op] = OpView(op)
+        return views[op]
 
-    for item in (one for one in items if one.op):
-        view(item.op).items.append(item)
+    for item in items:
+        if item.op:
+            view_of(item.op).items.append(item)
     for checked in outcome.checks:
-        view(checked.check.op).checks.append(checked)
-    for limited in by_room(outcome.limits):
-        view(limited.limit.op).limits.append(limited)
+        view_of(checked.check.op).checks.append(checked)
+    for limited in tightest_first(outcome.limits):
+        view_of(limited.limit.op).limits.append(limited)
     for row in outcome.rows:
-        view(row.series.op).rows.append(row)
-    for speed in speeds:
-        view(speed.series.op).speeds.append(speed)
+        view_of(row.series.op).rows.append(row)
+
+    floors: dict[str, list[Cost]] = defaultdict(list)
+    timings, sources = {}, {}
     for run in outcome.latest:
-        for note in run.notes:
-            if note.op and note.level not in ("finding", "info"):
-                view(note.op).gaps.append(note.message)
-    latest = {
-        (one.op, one.file, one.first_line): one for run in outcome.latest for one in run.sources
-    }
-    for source in latest.values():
-        view(source.op).sources.append(source)
-    return sorted(views.values(), key=lambda one: (one.rank, one.name))
+        for note in filter(words.is_unmeasured, run.notes):
+            view_of(note.op).unmeasured.append(note)
+        for cost in run.costs:
+            if cost.metric == FLOOR:
+                floors[cost.op].append(cost)
+        for timing in run.timings:
+            if not timing.flags:
+                timings[series_of(timing), hardware_of(run.machine, timing.clock)] = timing
+        for source in run.sources:
+            sources[source.op, source.file, source.first_line] = source
+    for source in sources.values():
+        view_of(source.op).sources.append(source)
+
+    speeds_by_series = {(speed.series, speed.hardware): speed for speed in speeds}
+    for view in views.values():
+        view.workloads = workloads_of(view.rows, floors[view.name], timings, speeds_by_series)
+    return sorted(views.values(), key=lambda view: (view.rank, view.name))

@@ -4,18 +4,20 @@ from dataclasses import asdict
 from typing import Any
 
 from kernelgauge.reports.render import words
+from kernelgauge.reports.render.headline import headline
+from kernelgauge.reports.render.invocation import Invocation
 from kernelgauge.reports.verdicts.outcome import Onset, Outcome, Row
 
 FORMAT = "kernelgauge-report"
 VERSION = 1
 
 
-def summarise(outcome: Outcome) -> dict[str, Any]:
+def summarise(outcome: Outcome, invocation: Invocation) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "headline": words.headline(outcome),
-        "exit_code": int(outcome.exit_code),
+        "headline": headline(outcome, invocation),
+        "exit_code": int(invocation.exit_code(outcome)),
         "runs": outcome.run_count,
         "commit": outcome.latest[-1].commit,
         "threshold": outcome.threshold,
@@ -26,14 +28,14 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
                 "op": problem.op,
                 "hardware": problem.hardware,
                 "state": problem.state,
-                **{name: v for name, v in asdict(problem.finding).items() if name != "error_map"},
+                **_fields(problem.finding, without="error_map"),
                 **_describe_onset(problem.onset),
             }
             for problem in outcome.problems
         ],
         "checks": [
             {
-                **{name: v for name, v in vars(checked.check).items() if name != "findings"},
+                **_fields(checked.check, without="findings"),
                 "hardware": checked.hardware,
                 "margin_crept_from": checked.creep,
             }
@@ -68,8 +70,13 @@ def describe_row(row: Row) -> dict[str, Any]:
         "reason": row.reason,
         "advice": row.advice or None,
         "accepted": row.accepted or None,
+        "lost": row.lost,
         **_describe_onset(row.onset),
     }
+
+
+def _fields(record: object, without: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if name != without}
 
 
 def _describe_onset(onset: Onset | None) -> dict[str, Any]:

@@ -1,57 +1,88 @@
-"""An outcome as lines for a terminal."""
+"""An outcome as lines for a terminal. What matters most comes last, where it stays in view."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from kernelgauge.exit_codes import ExitCode
 from kernelgauge.reports.render import words
-from kernelgauge.reports.render.items import Item, items_of
+from kernelgauge.reports.render.briefing import Entry, briefing, full_entry, rows_taken
+from kernelgauge.reports.render.headline import headline
+from kernelgauge.reports.render.invocation import UNKNOWN_INVOCATION, Invocation
+from kernelgauge.reports.render.items import items_of
+from kernelgauge.reports.render.warnings import warnings_of
 from kernelgauge.reports.verdicts.outcome import Outcome
 
-MOST_LINES = 20  # of each list, but for regressions and failures, which are all shown
-_STYLES = {"failed": "red", "regressed": "red", "improved": "green", "inconclusive": "yellow"}
+SMALLEST_SCREEN = (80, 24)  # columns and rows; a log is taken to be read on one of these
+MOST_LINES = 20  # of each list that leaves the exit code alone; the others are shown whole
+_ENTRY_STYLES = {"improved": "green", "inconclusive": "yellow", "not checked": "yellow"}
+_HEADLINE_STYLES = {
+    ExitCode.OK: "bold green",
+    ExitCode.FAILED: "bold red",
+    ExitCode.ERROR: "bold red",
+}
 
 Line = tuple[str, str]  # the text, and a rich style
 
 
-def lines(outcome: Outcome) -> Iterator[Line]:
-    for text, style in _lines(outcome):
+def lines(
+    outcome: Outcome,
+    invocation: Invocation = UNKNOWN_INVOCATION,
+    page: Path | None = None,
+    screen: tuple[int, int] = SMALLEST_SCREEN,
+) -> Iterator[Line]:
+    for text, style in _lines(outcome, invocation, page, screen):
         yield words.printable(text), style
 
 
-def _lines(outcome: Outcome) -> Iterator[Line]:
-    yield words.provenance(outcome), "dim"
+def _lines(
+    outcome: Outcome, invocation: Invocation, page: Path | None, screen: tuple[int, int]
+) -> Iterator[Line]:
+    width, height = screen
     items = items_of(outcome)
-    most = sum(item.gates for item in items) + MOST_LINES
-    for item in items[:most]:
-        yield from _item(item, outcome)
-    if len(items) > most:
-        yield f"... and {len(items) - most} more changes", "dim"
-    yield from _list("missing series of", words.missing_ops(outcome), "yellow")
-    yield from _list("margin", words.creeping(outcome), "")
-    yield from _list("tolerance", words.tolerances(outcome), "dim")
+    footer = [(f"Report: {page}", "")] if page else []
+    style = _HEADLINE_STYLES.get(invocation.exit_code(outcome), "bold yellow")
+    footer.append((headline(outcome, invocation), style))
+    # The shell's next prompt takes a row too.
+    rows = height - 1 - sum(rows_taken(text, width) for text, _ in footer)
+    ending = briefing(outcome, invocation, items, width, rows)
+
+    yield words.provenance(outcome), "dim"
     yield from _list("note", outcome.notes, "dim")
-    yield from _list("passed over", outcome.skipped, "yellow")
-    yield from _list("not checked", outcome.unchecked, "yellow")
-    if outcome.comparison and outcome.regressions:
-        yield 'If that is meant, run this again with --waive OP --reason "...".', "dim"
+    yield from _list("tolerance", words.tolerances(outcome), "dim")
+    yield from _list("margin", words.creeping(outcome), "")
+    yield from _list("ignored", outcome.skipped, "yellow")
+    yield from _list("missing series of", words.missing_ops(outcome), "yellow")
+    warnings = [warning.brief for warning in warnings_of(outcome.checks)]
+    yield from _list("warning", warnings, "yellow")
+    minor = [item for item in items if not item.gates]
+    for item in minor[:MOST_LINES]:
+        yield from _entry(full_entry(item, outcome))
+    if len(minor) > MOST_LINES:
+        yield f"... and {len(minor) - MOST_LINES} more changes that do not block", "dim"
+    if list(outcome.unchecked) != [e.text for e in ending.entries if e.label == "not checked"]:
+        for sentence in outcome.unchecked:
+            yield f"not checked  {sentence}", "yellow"
+    if not ending.is_complete:
+        for item in items:
+            if item.gates:
+                yield from _entry(full_entry(item, outcome))
     yield words.tally(outcome), ""
-    yield (
-        words.headline(outcome),
-        {"OK": "bold green", "FAILED": "bold red"}.get(outcome.exit_code.name, "bold yellow"),
-    )
+    if ending.entries:
+        yield "", ""
+    for entry in ending.entries:
+        yield from _entry(entry)
+    yield from footer
 
 
-def _item(item: Item, outcome: Outcome) -> Iterator[Line]:
-    title = ": ".join(filter(None, [item.op, item.title]))
-    yield f"{item.tag}  {title}", _STYLES.get(item.label, "")
-    since = "" if outcome.comparison else words.since(item.onset)
-    for detail in filter(
-        None, [*item.details, item.where, since and f"in {since}", *item.commands]
-    ):
-        yield f"    {detail}", ""
+def _entry(entry: Entry) -> Iterator[Line]:
+    first, *rest = entry.lines
+    yield first, "red" if entry.gates else _ENTRY_STYLES.get(entry.label.partition(" (")[0], "")
+    for line in rest:
+        yield line, ""
 
 
-def _list(label: str, items: Sequence[str], style: str) -> Iterator[Line]:
-    for item in items[:MOST_LINES]:
-        yield f"{label}  {item}", style
-    if len(items) > MOST_LINES:
-        yield f"{label}  ... and {len(items) - MOST_LINES} more", style
+def _list(label: str, sentences: Sequence[str], style: str) -> Iterator[Line]:
+    for sentence in sentences[:MOST_LINES]:
+        yield f"{label}  {sentence}", style
+    if len(sentences) > MOST_LINES:
+        yield f"{label}  ... and {len(sentences) - MOST_LINES} more", style

@@ -1,10 +1,8 @@
 """The sentences that the terminal, the Markdown and the HTML share."""
 
 import re
-import shlex
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kernelgauge.reports.store.metrics import (
     format_change,
@@ -12,53 +10,27 @@ from kernelgauge.reports.store.metrics import (
     metric_of,
     plural,
 )
-from kernelgauge.reports.store.schema import Run
-from kernelgauge.reports.store.series import hardware_of
+from kernelgauge.reports.store.schema import FindingRecord, Note, Run
 from kernelgauge.reports.verdicts.outcome import (
     Checked,
     Onset,
     Outcome,
-    Problem,
     Row,
     Verdict,
 )
 
-_MODES = {
-    "hardware": "checked on a GPU",
-    "emulated": "checked in the emulator, not on a GPU",
-    "native": "checked on the CPU, with no Triton launch",
-}
 MOST_NAMES = 12
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
-class Coverage:
-    measured: tuple[str, ...]
-    modelled: tuple[str, ...]
-    left_out: tuple[str, ...]  # beyond what the outcome calls unchecked
-
-
-def headline(outcome: Outcome) -> str:
-    failing = len({problem.op for problem in outcome.failures})
-    regressed = len({row.series.op for row in outcome.regressions})
-    parts = [f"{plural(failing, 'op')} failing"] if failing else []
-    parts += [f"{plural(regressed, 'op')} regressed"] if regressed else []
-    if parts:
-        return ", ".join(parts)
-    if outcome.unchecked:
-        return "No regression found, but not everything was checked"
-    if any(row.shared for row in outcome.rows):
-        return "No regression found, but the machine may have moved some times"
-    if outcome.rows and all(row.verdict is Verdict.NEW for row in outcome.rows):
-        return "First run: nothing to compare with yet"
-    return "No regression found"
-
-
 def tally(outcome: Outcome) -> str:
-    parts = [f"{count:,} {verdict}" for verdict, count in outcome.counts.items() if count]
-    if accepted := sum(bool(row.accepted) for row in outcome.rows):
-        parts[0] += f" ({accepted:,} accepted)"
+    accepted = Counter(row.verdict.value for row in outcome.rows if row.accepted)
+    parts = []
+    for verdict, count in outcome.counts.items():
+        if accepted[verdict]:
+            parts.append(f"{count:,} {verdict} ({accepted[verdict]:,} accepted)")
+        elif count:
+            parts.append(f"{count:,} {verdict}")
     series = f"{len(outcome.rows):,} series: {', '.join(parts)}" if parts else "No series"
     if not outcome.checks:
         return f"{series}."
@@ -76,7 +48,9 @@ def provenance(outcome: Outcome) -> str:
 
 def run_name(run: Run) -> str:
     time = f"{run.time:%Y-%m-%d %H:%M %Z}"
-    return f"{short(run.commit)}{'+changes' * run.dirty} ({time})" if run.commit else time
+    if not run.commit:
+        return time
+    return f"{short(run.commit)}{'+changes' if run.dirty else ''} ({time})"
 
 
 def short(commit: str) -> str:
@@ -88,7 +62,9 @@ def label(row: Row) -> str:
 
 
 def subject(row: Row) -> str:
-    name = metric_of(row.series.metric).label + " (estimate)" * row.estimate
+    name = metric_of(row.series.metric).label
+    if row.estimate:
+        name += " (estimate)"
     return f"{name} of {row.series.kernel}" if row.series.kernel else name
 
 
@@ -108,8 +84,25 @@ def interval(row: Row) -> str:
 
 
 def move(row: Row) -> str:
+    """Such as "launches 1 → 2 (+100%)"."""
+    text = f"{subject(row)} {figures(row)}"
     size = ", 95% interval ".join(filter(None, (change(row), interval(row))))
-    return f"{subject(row)} {figures(row)}" + f" ({size})" * bool(size)
+    return f"{text} ({size})" if size else text
+
+
+def first_line(finding: FindingRecord) -> str:
+    message = finding.message.strip().partition("\n")[0]
+    return f"{finding.kind}: {message}"
+
+
+def is_unmeasured(note: Note) -> bool:
+    """Whether a benchmark's note says that something of an op could not be measured."""
+    return bool(note.op) and note.level not in ("finding", "info")
+
+
+def is_lost(row: Row) -> bool:
+    """Whether a series that can no longer be matched leaves its op unchecked."""
+    return row.lost and not row.accepted
 
 
 def missing_ops(outcome: Outcome) -> list[str]:
@@ -133,80 +126,26 @@ def since(onset: Onset | None) -> str:
     return "; ".join([text, *onset.environment])
 
 
-def bisect_command(outcome: Outcome, op: str, onset: Onset | None, metric: str = "") -> str:
-    """What finds the commit within the range of a finding, or of a metric's regression."""
-    if outcome.comparison or onset is None or onset.drift:
-        return ""
-    ends = (onset.after_commit, onset.by_commit)
-    runs = [run for run in outcome.latest if not run.machine.runtime]  # not pytest-benchmark's
-    if not (runs and all(ends)) or ends[0] == ends[1]:
-        return ""
-    files = (f"{c.file}::{op}" for run in runs for c in run.checks if c.op == op and c.file)
-    target = next((run.targets[op] for run in runs if op in run.targets), next(files, op))
-    options = ["--good", short(ends[0]), "--bad", short(ends[1])] + ["--metric", metric] * bool(
-        metric
-    )
-    return shlex.join(["kernelgauge", "bisect", "./" * target.startswith("-") + target, *options])
-
-
-def bisect_row(outcome: Outcome, row: Row) -> str:
-    command = bisect_command(outcome, row.series.op, row.onset, row.series.metric)
-    return command if row.verdict is Verdict.REGRESSED else ""
-
-
-def bisect_problem(outcome: Outcome, problem: Problem) -> str:
-    failing = problem.state in ("new", "standing")
-    return bisect_command(outcome, problem.op, problem.onset) if failing else ""
-
-
 def creep(checked: Checked) -> str:
     check = checked.check
     name = " ".join(filter(None, (check.op, check.dtype)))
     return (
-        f"{name}: the largest error has crept from {checked.creep:.0%} "
+        f"{name}: the largest error has grown from {checked.creep:.0%} "
         f"to {check.margin:.0%} of the allowance"
     )
 
 
 def tolerances(outcome: Outcome) -> list[str]:
     checks = [checked.check for checked in outcome.checks]
-    return list(dict.fromkeys(f"{c.op}: {text}" for c in checks for text in c.tolerances))
-
-
-def coverage(outcome: Outcome) -> Coverage:
-    timed, modes, left_out = defaultdict(list), defaultdict(list), []
-    for run in outcome.latest:
-        for timing in run.timings:
-            timed[timing.clock, hardware_of(run.machine, timing.clock)].append(timing.op)
-    for checked in outcome.checks:
-        check = checked.check
-        if check.status in ("passed", "failed", "known"):
-            modes[check.mode].append(check.op)
-        if check.status in ("passed", "failed", "known", "skipped"):
-            reasons = check.unchecked or ("skipped",) * (check.status == "skipped")
-            left_out += [f"{check.op}: {reason}" for reason in reasons]
-    measured = [
-        f"{clock} time{' with launches stubbed' * (clock == 'host')} on {hardware}: {names(ops)}"
-        for (clock, hardware), ops in timed.items()
-    ]
-    modelled: list[str] = []
-    for mode, ops in modes.items():
-        side = modelled if mode == "emulated" else measured
-        side.append(f"{_MODES.get(mode, mode)}: {names(ops)}")
-    if costed := [cost.op for run in outcome.latest for cost in run.costs]:
-        modelled.append(f"costs counted from a dry run and the compiler: {names(costed)}")
-    if not any(clock == "device" for clock, _ in timed):
-        left_out.insert(0, "no time was taken with a GPU's own clock")
-    if not outcome.checks:
-        left_out.insert(0, "the runs hold no correctness checks")
-    return Coverage(tuple(measured), tuple(modelled), tuple(dict.fromkeys(left_out)))
+    lines = (f"{check.op}: {text}" for check in checks for text in check.tolerances)
+    return list(dict.fromkeys(lines))
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a name cannot redraw a terminal."""
+    """Escape control characters, so that a name cannot redraw a terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def names(ops: Sequence[str]) -> str:
-    each = list(dict.fromkeys(ops))
-    return ", ".join(each) if len(each) <= MOST_NAMES else plural(len(each), "op")
+    distinct = list(dict.fromkeys(ops))
+    return ", ".join(distinct) if len(distinct) <= MOST_NAMES else plural(len(distinct), "op")

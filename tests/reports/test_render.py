@@ -39,7 +39,7 @@ def test_one_cause_is_one_item_and_what_is_new_comes_first(tmp_path):
     nights = [costs("aged", 9 * (at > 1)) + costs("fresh", at // 5) for at in range(6)]
     outcome = assess_folder(write_nights(tmp_path, "costs", nights))
     items = items_of(outcome)
-    assert [(one.op, one.tag, len(one.rows)) for one in items] == [
+    assert [(item.op, item.tag, len(item.rows)) for item in items] == [
         ("fresh", "regressed, new", 8),
         ("aged", "regressed", 8),
     ]
@@ -49,8 +49,8 @@ def test_one_cause_is_one_item_and_what_is_new_comes_first(tmp_path):
     assert terminal.count("extra copy") == 2
 
     pair = write_nights(tmp_path / "pair", "costs", [nights[2], nights[0]])
-    new, base = sorted(pair.rglob("*.json"))
-    assert [len(one.rows) for one in items_of(compare_runs(base, new))] == [8]  # base measured last
+    new, base = sorted(pair.rglob("*.json"))  # the base was measured last
+    assert [len(item.rows) for item in items_of(compare_runs(base, new))] == [8]
 
 
 def test_speed_up_is_the_other_time_over_the_kernels(eventful):
@@ -61,7 +61,8 @@ def test_speed_up_is_the_other_time_over_the_kernels(eventful):
 def test_markup_stays_text_in_markdown(eventful):
     html = MarkdownIt("commonmark").enable("table").render(to_markdown(eventful))
     assert html.count("<td>") == 3 * 6
-    assert html.count("&lt;/script&gt; `|` [a](b) @all") == 3
+    assert html.partition("<table>")[2].count("&lt;/script&gt; `|` [a](b) @all") == 3
+    assert "&lt;img" in html.partition("<details>")[0]
     assert "<img" not in html
     assert "<a " not in html
 
@@ -126,7 +127,7 @@ def test_the_commands(eventful_history, tmp_path):
 def test_a_report_inside_its_history_is_not_read_back(tmp_path):
     write_nights(tmp_path, "costs", [[cost("launches", 1)]])
     for _ in range(2):
-        assert "passed over" not in cli("report", tmp_path, "--out", tmp_path / "out").output
+        assert "ignored" not in cli("report", tmp_path, "--out", tmp_path / "out").output
 
 
 @pytest.mark.parametrize(
