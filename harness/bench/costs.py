@@ -10,6 +10,7 @@ from kernelgauge.bridge.triton import child
 from kernelgauge.measure.costs.compiles import count_compiles
 from kernelgauge.measure.costs.host import measure_host
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
+from kernelgauge.measure.costs.profiled import measure_execution
 from kernelgauge.measure.costs.resources import fit_target
 from kernelgauge.measure.costs.traffic import measure_traffic
 from kernelgauge.measure.timing.clock import thread_timer
@@ -82,8 +83,20 @@ def _publish_limits(op: Op, cell: Cell, emit: Emit) -> None:
 
 
 def compile_for(op: Op, cell: Cell, arch: str, emit: Emit) -> None:
-    fit = fit_target(dry_run_plan(op, cell), arch, lambda name: emit(f"{name} for {arch}"))
+    def on_compile(name: str) -> None:
+        emit(f"{name} for {arch}")
+
+    plan = dry_run_plan(op, cell)
+    fit = fit_target(plan, arch, on_compile)
     _publish(cell, fit.figures, emit)
     note_findings(op, cell, fit.findings, emit, arch=arch)
     if fit.unchecked:
         emit(cell.note(UNCHECKED, fit.unchecked, arch))
+    elif not fit.problems:
+        try:
+            figures = plan.guessing(lambda guessed: measure_execution(guessed, arch, on_compile))
+        except (Unsupported, KernelFault, *bridge.COMPILE_ERRORS) as reason:
+            message = f"no fill, pipeline or instructions for {arch}: {reason}"
+            emit(cell.note(UNCHECKED, message, arch))
+        else:
+            _publish(cell, figures, emit)

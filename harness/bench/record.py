@@ -12,6 +12,8 @@ from kernelgauge.bench.plan import INFO, NOT_COMPARED, Sampled
 from kernelgauge.measure.timing.measure import BELOW_ROOFLINE
 from kernelgauge.measure.timing.roofline import Roofline, Work
 from kernelgauge.model.errors import UsageError
+from kernelgauge.model.gpus import GPUS
+from kernelgauge.reports.store.metrics import FLOOR
 from kernelgauge.reports.store.schema import Cost, Note, Run, Timing
 from kernelgauge.workers.git import git
 from kernelgauge.workers.machine import describe_machine, installed_versions
@@ -64,9 +66,18 @@ def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
 def _by_pass(costs: Sequence[Cost]) -> dict[_Pass, dict[str, Cost]]:
     by_pass: defaultdict[_Pass, dict[str, Cost]] = defaultdict(dict)
     for cost in costs:
-        if not cost.kernel:
+        if not (cost.kernel or cost.target):
             by_pass[cost.op, cost.workload, cost.dtype, cost.phase][cost.metric] = cost
     return by_pass
+
+
+def _floors(costs: Sequence[Cost], card: Card | None) -> dict[_Pass, float]:
+    """Those of the card that took the times. Another model of it has another data sheet."""
+    return {
+        (cost.op, cost.workload, cost.dtype, cost.phase): cost.value
+        for cost in costs
+        if cost.metric == FLOOR and card is not None and GPUS[cost.target].name == card.name
+    }
 
 
 def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline | None) -> Timing:
@@ -97,7 +108,7 @@ def timings_of(
     series: defaultdict[tuple[object, ...], list[Sampled]] = defaultdict(list)
     for one in sampled:
         series[one.cell, one.phase, one.subject, one.clock].append(one)
-    by_pass = _by_pass(costs)
+    by_pass, floors = _by_pass(costs), _floors(costs, card)
     timings, notes = [], []
     for first, *others in series.values():
         processes = [one.measured for one in (first, *others)]
@@ -117,6 +128,8 @@ def timings_of(
         key = (timing.op, timing.workload, timing.dtype, timing.phase)
         if card is not None and timing.clock == "device":
             timing = _with_rates(timing, by_pass.get(key, {}), card.roofline)
+            if timing.compared:
+                timing = replace(timing, floor=floors.get(key))
         timings.append(timing)
         if not first.compared:
             message = f"{first.subject} was not compared: its values differ on purpose"

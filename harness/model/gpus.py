@@ -30,6 +30,8 @@ class Gpu:
     clock_khz: int
     memory_clock_khz: int
     memory_bus_bits: int
+    bandwidth: float  # bytes a second, from the data sheet
+    tensor_flops: float  # a second, in dense products of 16-bit operands, from the data sheet
     amd_arch: str | None = None  # AMD's name for its instruction set
     warp_size: int = 32
     threads_per_multiprocessor: int = 2048
@@ -53,6 +55,12 @@ class Gpu:
         """Without TMA, Triton lowers tensor descriptors to pointers."""
         return not self.is_amd and self.major >= 9
 
+    @property
+    def issue_rate(self) -> float:
+        """The most instructions a second, counting each thread's: 128 a cycle on an SM."""
+        lanes = 64 if self.is_amd else 128
+        return lanes * self.multiprocessors * self.clock_khz * 1e3
+
     def grid_limits(self, warps: int) -> GridLimits:
         """For programs of that many warps. HIP counts the threads along an axis in 32 bits."""
         if not self.is_amd:
@@ -73,6 +81,8 @@ GPUS = {
         clock_khz=1_410_000,
         memory_clock_khz=1_593_000,
         memory_bus_bits=5120,
+        bandwidth=2039e9,
+        tensor_flops=312e12,
     ),
     "h100": Gpu(
         name="NVIDIA H100 80GB HBM3",
@@ -86,6 +96,8 @@ GPUS = {
         clock_khz=1_980_000,
         memory_clock_khz=2_619_000,
         memory_bus_bits=5120,
+        bandwidth=3352e9,
+        tensor_flops=989.5e12,
     ),
     "b200": Gpu(
         name="NVIDIA B200",
@@ -99,6 +111,8 @@ GPUS = {
         clock_khz=1_965_000,
         memory_clock_khz=3_996_000,
         memory_bus_bits=7680,
+        bandwidth=8000e9,
+        tensor_flops=2250e12,
     ),
     "l40s": Gpu(
         name="NVIDIA L40S",
@@ -112,6 +126,8 @@ GPUS = {
         clock_khz=2_520_000,
         memory_clock_khz=9_001_000,
         memory_bus_bits=384,
+        bandwidth=864e9,
+        tensor_flops=362e12,
         threads_per_multiprocessor=1536,
         is_default=False,
     ),
@@ -127,6 +143,8 @@ GPUS = {
         clock_khz=2_520_000,
         memory_clock_khz=10_501_000,
         memory_bus_bits=384,
+        bandwidth=1008e9,
+        tensor_flops=330e12,
         threads_per_multiprocessor=1536,
         is_default=False,
     ),
@@ -142,6 +160,8 @@ GPUS = {
         clock_khz=2_100_000,
         memory_clock_khz=1_300_000,
         memory_bus_bits=8192,
+        bandwidth=5300e9,
+        tensor_flops=1307e12,
         amd_arch="gfx942",
         warp_size=64,
     ),

@@ -22,7 +22,7 @@ METRICS = {
     "tensor_cores": Metric("tensor cores", worse="less use of the tensor cores"),
     "fill": Metric("fill of the card", "%", "too few programs leave SMs idle", optional=True),
     "launches": Metric("launches", worse="more kernel launches"),
-    "compiles": Metric("compiles", worse="more variants to compile", optional=True),
+    "compiles": Metric("compiles", worse="more variants, as for a new constexpr", optional=True),
     "compile_growth": Metric(
         "constexprs that follow a size", worse="recompiles as sizes change", optional=True
     ),

@@ -65,6 +65,9 @@ class Cost:
     worse: str = "higher"  # or "lower", or "neither" for a figure that is only shown
     estimate: bool = False
     slack: float = 0.0  # a difference up to this, in the metric's unit, is no change
+    error: float = 0.0  # how far an estimate may be off, in the same unit
+    harmless: float = 0.0  # a figure up to this costs no time
+    tiling: str = ""  # a digest of the launches' shapes, for a figure that moves with them
     least: float | None = None  # the best possible value, where that is known
     parts: Mapping[str, float] = field(default_factory=dict)  # shares, by kernel or torch op
     detail: str = ""  # where the figure comes from, as a clause; shown when it gets worse

@@ -6,10 +6,9 @@ What was read from the binary is kept in Triton's own disk cache.
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager, triton_key
 from triton.runtime.jit import create_function_from_signature
 
-from kernelgauge.bridge.triton import aot_binary
 from kernelgauge.bridge.triton.aot_binary import Resources, read_resources
 from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
 from kernelgauge.bridge.triton.binding import backend_of, target_of
@@ -30,6 +28,7 @@ from kernelgauge.bridge.triton.ttir_cache import digest
 from kernelgauge.model.gpus import TENSOR_MEMORY_COLUMNS, THREADS_PER_BLOCK, Gpu
 
 _CACHE_FILE = "kernelgauge.json"
+_READERS = ("aot_binary.py", "ir_text.py", "machine_code.py")  # An edit to one empties the cache.
 
 
 @dataclass(frozen=True)
@@ -80,24 +79,32 @@ def _compiler(target: Gpu) -> str:
     """
     library = triton.__version__, Path(libtriton.__file__).stat().st_size
     environment = sorted(libtriton.get_cache_invalidating_env_vars().items())
-    reader = hashlib.sha256(Path(aot_binary.__file__).read_bytes()).hexdigest()
-    return f"{library}{backend_of(target).hash()}{environment}{reader}"
+    readers = digest(*(Path(__file__).with_name(name).read_bytes() for name in _READERS))
+    return f"{library}{backend_of(target).hash()}{environment}{readers}"
+
+
+def read_compiled(kernel: BoundKernel, read: Callable[[Any], Any]) -> dict[str, Any]:
+    """The fields of the dataclass that `read` makes of the compiled kernel, or else an "error".
+
+    Raises Unsupported if the compiler was stopped before it could give an answer.
+    """
+    cache = None
+    if description := describe(kernel.source):
+        key = digest(_compiler(kernel.target), kernel.key, description.code, read.__name__)
+        cache = get_cache_manager(key)
+        with contextlib.suppress(OSError, TypeError, ValueError):  # not there, or damaged
+            return json.loads(Path(cache.get_file(_CACHE_FILE)).read_text())
+    triton_key()  # takes half a second, so once here rather than in every child
+    answer = in_child(lambda: dataclasses.asdict(read(_compile(kernel))))
+    if cache and "error" not in answer:
+        cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
+    return answer
 
 
 def build(kernel: BoundKernel) -> Build:
-    """Raises Unsupported if the compiler was stopped before it could give an answer."""
-    cache = None
-    if description := describe(kernel.source):
-        cache = get_cache_manager(digest(_compiler(kernel.target), kernel.key, description.code))
-        with contextlib.suppress(OSError, TypeError, ValueError):  # not there, or damaged
-            stored = json.loads(Path(cache.get_file(_CACHE_FILE)).read_text())
-            return _check_fit(Resources(**stored), kernel.target)
-    triton_key()  # takes half a second, so once here rather than in every child
-    answer = in_child(lambda: _compile(kernel))
+    answer = read_compiled(kernel, read_resources)
     if "error" in answer:
         return Build(None, f"does not compile: {answer['error']}")
-    if cache:
-        cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
     return _check_fit(Resources(**answer), kernel.target)
 
 
@@ -112,8 +119,7 @@ def _check_fit(resources: Resources, target: Gpu) -> Build:
     return Build(resources)
 
 
-def _compile(kernel: BoundKernel) -> dict[str, Any]:
+def _compile(kernel: BoundKernel) -> Any:
     """In a child process, whose patches end with it."""
     setattr(*COMPLETE_KEY)
-    compiled = triton.compile(kernel.source, target_of(kernel.target), kernel.options.__dict__)
-    return dataclasses.asdict(read_resources(compiled))
+    return triton.compile(kernel.source, target_of(kernel.target), kernel.options.__dict__)

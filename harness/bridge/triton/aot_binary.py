@@ -4,12 +4,11 @@ import re
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from triton import knobs
 
-from kernelgauge.model.places import is_users_file
+from kernelgauge.bridge.triton.ir_text import float64_lines
 
 # Matrix instructions, fastest first, with the level that `compare` ranks them by.
 _MATRIX_INSTRUCTIONS = (
@@ -48,10 +47,7 @@ def read_resources(compiled: Any) -> Resources:
     asm, metadata = compiled.asm, compiled.metadata
     if "ptx" in asm:
         text = asm["ptx"]
-        cubin = next(
-            path for name, path in compiled.metadata_group.items() if name[-6:] == ".cubin"
-        )
-        registers, spills = _nvidia_usage(cubin, text)
+        registers, spills = _nvidia_usage(cubin_of(compiled), text)
         loads, stores = ptx_accesses(text)
     else:
         text = asm["amdgcn"]
@@ -73,6 +69,10 @@ def read_resources(compiled: Any) -> Resources:
         float64=len(doubles),
         float64_line=next(filter(None, doubles), ""),
     )
+
+
+def cubin_of(compiled: Any) -> str:
+    return next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
 
 
 def _number(pattern: str, text: str) -> int:
@@ -118,24 +118,3 @@ def main_width(accesses: list[int]) -> int:
         if 2 * carried > sum(accesses):
             return width
     return 0
-
-
-def float64_lines(ttir: str) -> list[str]:
-    """The source line, or "", of each operation that takes or gives a double."""
-    places = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ttir, re.MULTILINE))
-
-    def source(location: str) -> str:
-        """The first line outside Triton's own library that the location leads to."""
-        direct = re.match(r'"([^"]+)":(\d+):', location)
-        if direct:
-            return f"{Path(direct[1]).name}:{direct[2]}" if is_users_file(direct[1]) else ""
-        inner = (source(places.get(name, "")) for name in re.findall(r"#loc\d*", location))
-        return next(filter(None, inner), "")
-
-    lines = []
-    for line in ttir.splitlines():
-        code, _, location = line.rpartition(" loc(")
-        typed = re.search(r"(?:[ (]|\dx)f64\b", code)
-        if typed and not re.search(r"tt\.func|arith\.constant|\^bb", code):
-            lines.append(source(location))
-    return lines

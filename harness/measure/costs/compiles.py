@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from kernelgauge import bridge
@@ -22,6 +23,8 @@ _MOST_NEIGHBOURS = 8  # for each param
 # With more input tensors than this, only one other size is tried for each param. Building the
 # inputs is slow, and one other size is enough to reveal a size that is a constexpr.
 _MANY_TENSORS = 200
+# A constexpr follows a size if the nearby sizes give it this many new values.
+_GROWING_VALUES = 3
 
 _Kernel = tuple[str, str]  # phase and name
 
@@ -56,10 +59,25 @@ def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
     return {name: repr(named[name]) for name in names if name in named}
 
 
+def _is_flag_or_block(value: str) -> bool:
+    """Flags and powers of two take few values, however many sizes a job has."""
+    return value in ("True", "False", "None") or (value.isdecimal() and int(value).bit_count() <= 1)
+
+
+def _size_followed(seen: dict[str, str], tried: Counter[str]) -> str:
+    """The size that gave a constexpr a new value again and again, if there is one."""
+    for size, count in tried.items():
+        new = [value for value, param in seen.items() if param == size]
+        if len(new) >= min(count, _GROWING_VALUES) and not all(map(_is_flag_or_block, new)):
+            return size
+    return ""
+
+
 def count_compiles(plan: DryRunPlan) -> list[Figure]:
     variants: defaultdict[_Kernel, set[str]] = defaultdict(set)
     # For each constexpr, the swept param that first gave it each of its values.
     values: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
+    tried: Counter[str] = Counter()  # the values of each size that the op accepted
     swept = ""
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
@@ -70,30 +88,31 @@ def count_compiles(plan: DryRunPlan) -> list[Figure]:
 
     tracer = Tracer(plan, on_launch)
     many = len(tensors(tracer.trace().inputs)) > _MANY_TENSORS
-    for swept, neighbour in _neighbours(plan, 1 if many else _MOST_NEIGHBOURS):  # noqa: B007
+    for swept, neighbour in _neighbours(plan, 1 if many else _MOST_NEIGHBOURS):
         with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
             Tracer(neighbour, on_launch).trace()  # the op need not accept every size
+            if not isinstance(plan.op.params[swept], tuple):  # Listed choices cannot grow.
+                tried[swept] += 1
 
     figures = []
+    guessed = any(traced.guessed for traced in tracer.passes.values())
     for phase in tracer.passes:
         parts = {name: len(keys) for (at, name), keys in variants.items() if at == phase}
         varying = [(key, seen) for key, seen in values.items() if key[0] == phase and len(seen) > 1]
         varying.sort(key=lambda item: -len(item[1]))
-        detail = "; ".join(_clause(key[1], key[2], seen) for key, seen in varying[:2])
+        growing = [(key, seen) for key, seen in varying if _size_followed(seen, tried)]
+        figure = Figure(phase=phase, metric="compiles", value=sum(parts.values()), estimate=guessed)
+        figures.append(replace(figure, parts=parts, detail=_detail(varying)))
         figures.append(
-            Figure(
-                phase=phase,
-                metric="compiles",
-                value=sum(parts.values()),
-                estimate=any(traced.guessed for traced in tracer.passes.values()),
-                parts=parts,
-                detail=detail,
-            )
+            replace(figure, metric="compile_growth", value=len(growing), detail=_detail(growing))
         )
     return figures
 
 
-def _clause(kernel: str, constant: str, seen: dict[str, str]) -> str:
-    causes = Counter(filter(None, seen.values())).most_common(1)
-    cause = f"as `{causes[0][0]}` changes" if causes else "within one call"
-    return f"the constexpr `{constant}` of {kernel} takes {len(seen)} values {cause}"
+def _detail(constants: list[tuple[tuple[str, str, str], dict[str, str]]]) -> str:
+    clauses = []
+    for (_, kernel, constant), seen in constants[:2]:
+        causes = Counter(filter(None, seen.values())).most_common(1)
+        cause = f"as `{causes[0][0]}` changes" if causes else "within one call"
+        clauses.append(f"the constexpr `{constant}` of {kernel} takes {len(seen)} values {cause}")
+    return "; ".join(clauses)

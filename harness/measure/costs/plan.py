@@ -72,6 +72,9 @@ class Figure:
     worse: str = "higher"
     estimate: bool = False
     slack: float = 0.0
+    error: float = 0.0
+    harmless: float = 0.0
+    tiling: str = ""
     least: float | None = None
     parts: Mapping[str, float] = field(default_factory=dict)
     detail: str = ""

@@ -15,8 +15,8 @@ from kernelgauge.model.gpus import GPUS, targets_of
 
 # Only this many variants of a kernel are compiled. A loop over tensors whose size is a constexpr
 # can have a thousand, and the `compiles` metric already reports that.
-_MOST_VARIANTS = 12
-_MOST_CONFIGS = 32  # that fit. Some libraries have hundreds, and each takes a second or two
+MOST_VARIANTS = 12
+MOST_CONFIGS = 32  # that fit. Some libraries have hundreds, and each takes a second or two
 # Registers are granted eight at a time, and an unrelated edit moves the count by a few.
 _REGISTER_SLACK = 8
 
@@ -88,7 +88,7 @@ def measure_resources(
             for launch in same_kernel[ordinal : ordinal + 1]:
                 on_compile(launch.name)
                 tried.append((launch, aot.build(launch.kernel)))
-            if len(fitting := [one for one in tried if not one[1].problem]) == _MOST_CONFIGS:
+            if len(fitting := [one for one in tried if not one[1].problem]) == MOST_CONFIGS:
                 break
         return fitting or tried[:1]
 
@@ -98,15 +98,13 @@ def measure_resources(
 
     fit = TargetFit()
     for (phase, name), positions in variants.items():
-        built = [
-            one for at in list(positions.values())[:_MOST_VARIANTS] for one in all_that_fit(at)
-        ]
+        built = [one for at in list(positions.values())[:MOST_VARIANTS] for one in all_that_fit(at)]
         for launch, build in built:
             if build.problem:
                 others = f", nor does any of its {launch.configs} configs" * (launch.configs > 1)
                 fit.problems.setdefault(name, f"on {arch}, {name} {build.problem}{others}")
         compiled = [(build.resources, one.config) for one, build in built if build.resources]
-        is_sample = len(positions) > _MOST_VARIANTS or built[0][0].configs > _MOST_CONFIGS
+        is_sample = len(positions) > MOST_VARIANTS or built[0][0].configs > MOST_CONFIGS
         estimate = guessed or is_sample
         if compiled:
             template = Figure(

@@ -33,6 +33,7 @@ class TorchOp:
     written: list[tuple[int, int]]
     flops: int
     dot_flops: int
+    operand_bits: int | None  # the width of its narrowest input
     makes_float64: bool
 
 
@@ -226,6 +227,7 @@ class Tracer:
                     [(self._address(one), size) for one, size in read if size],
                     [(self._address(one), size) for one, size in written],
                     *torch_ops.flops(op, args, kwargs, result),
+                    operand_bits=min((8 * item.element_size() for item in inputs), default=None),
                     makes_float64=any(one.dtype == torch.float64 for one in outputs),
                 )
             )

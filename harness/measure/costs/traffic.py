@@ -6,15 +6,18 @@ counts twice.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from kernelgauge import bridge
 from kernelgauge.engines import ttir as emulator
+from kernelgauge.measure.costs.floor import Work
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
+from kernelgauge.measure.costs.resources import MOST_CONFIGS
 from kernelgauge.measure.costs.surveys import Surveyor
 from kernelgauge.measure.costs.trace import Pass, Tracer
 from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.gpus import GPUS
 
 # A change of tiling moves the programs that a survey samples, and so its figures, a little.
 _ESTIMATE_SLACK = 0.01
@@ -59,6 +62,8 @@ class _Totals:
     requested: Counter[str] = field(default_factory=Counter)
     flops: Counter[str] = field(default_factory=Counter)
     dot_flops: Counter[str] = field(default_factory=Counter)
+    dot_bits: int | None = None  # of the narrowest operands
+    errors: dict[str, float] = field(default_factory=dict)  # by kernel, as a share of its figures
     exact: bool = True
     blind: set[str] = field(default_factory=set)  # kernels that branch on data they do not have
     complete: bool = True  # False if some launch could not be surveyed
@@ -80,6 +85,8 @@ class _Totals:
                     direction.repeats[clause] += size
         self.flops[launch.name] += survey.flops
         self.dot_flops[launch.name] += survey.dot_flops
+        self._note_operands(survey.dot_bits)
+        self.errors[launch.name] = max(survey.error, self.errors.get(launch.name, 0))
         self.exact &= survey.exact
         self.blind |= {launch.name} if survey.guessed else set()
 
@@ -92,6 +99,24 @@ class _Totals:
                     self.requested[op.name] += size
             self.flops[op.name] += op.flops
             self.dot_flops[op.name] += op.dot_flops
+            self._note_operands(op.operand_bits if op.dot_flops else None)
+
+    def _note_operands(self, bits: int | None) -> None:
+        self.dot_bits = min(filter(None, [bits, self.dot_bits]), default=None)
+
+    def take_best_config(self, other: "_Totals") -> None:
+        """Keep each kernel's least figures, since its autotuner may pick either config."""
+        for own, theirs in (
+            (self.read.by_origin, other.read.by_origin),
+            (self.written.by_origin, other.written.by_origin),
+            (self.requested, other.requested),
+            (self.flops, other.flops),
+            (self.dot_flops, other.dot_flops),
+        ):
+            for name in own.keys() & theirs.keys():
+                own[name] = min(own[name], theirs[name])
+        for name, error in other.errors.items():
+            self.errors[name] = max(error, self.errors.get(name, 0))
 
 
 @dataclass(frozen=True)
@@ -109,8 +134,11 @@ def measure_traffic(plan: DryRunPlan) -> CallTraffic:
     totals: defaultdict[str, _Totals] = defaultdict(_Totals)
     faults: list[KernelFault] = []
     unchecked: list[str] = []
+    configs = 1
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        nonlocal configs
+        configs = max(configs, len(launch.configs))
         if 0 in launch.grid:
             return
         totals[phase].launches[launch.name] += 1
@@ -125,6 +153,9 @@ def measure_traffic(plan: DryRunPlan) -> CallTraffic:
 
     tracer = Tracer(plan, on_launch, records=True)
     tracer.trace(warm=True)
+    for pick in range(1, min(configs, MOST_CONFIGS)):
+        for phase, other in _autotuned_totals(replace(plan, pick=pick), survey).items():
+            totals[phase].take_best_config(other)
     guessed = any(traced.guessed for traced in tracer.passes.values())
     figures, launched = [], bool(totals)
     for phase, traced in tracer.passes.items():
@@ -132,10 +163,26 @@ def measure_traffic(plan: DryRunPlan) -> CallTraffic:
         figures += _counts(phase, traced, totals[phase], guessed)
         if totals[phase].complete:
             figures += _volumes(phase, traced, totals[phase], guessed)
+            figures += _floors(phase, traced, totals[phase], guessed, plan.op.gpus or list(GPUS))
     # Made-up values can make a correct kernel fault, so such faults are reported as unchecked.
     unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
     faults = [] if guessed else faults[:1]
     return CallTraffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
+
+
+def _autotuned_totals(plan: DryRunPlan, survey: Surveyor) -> dict[str, _Totals]:
+    """Of the kernels that have a config of that number. `check` reports the faults of configs."""
+    totals: defaultdict[str, _Totals] = defaultdict(_Totals)
+
+    def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+        if plan.pick < len(launch.configs) and 0 not in launch.grid:
+            totals[phase].add_survey(launch, survey(launch))
+
+    try:
+        Tracer(plan, on_launch).trace(warm=True)
+    except (Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
+        return {}
+    return totals
 
 
 def _listed(items: Iterable[str]) -> str:
@@ -197,6 +244,7 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
             worse="neither" if metric == "dot_flops" else "higher",
             estimate=estimate,
             slack=round(_ESTIMATE_SLACK * parts.total()) if estimate else 0,
+            error=round(sum(part * totals.errors.get(name, 0) for name, part in parts.items())),
             least=least,
             parts=dict(+parts),
             detail=detail,
@@ -218,3 +266,28 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
     # `dot_flops` is left out when the work was guessed. TFLOP/s and the roofline are derived from
     # it, and must not rest on a guess.
     return figures if guessed or totals.blind else [*figures, figure("dot_flops", totals.dot_flops)]
+
+
+def _floors(
+    phase: str, traced: Pass, totals: _Totals, guessed: bool, cards: Sequence[str]
+) -> list[Figure]:
+    """Products whose number was guessed are left out, so that the floor stays one."""
+    is_rough = guessed or bool(totals.blind)
+    least = totals.read.least(traced.sources) + totals.written.least(traced.sinks)
+    work = Work(least, 0 if is_rough else totals.dot_flops.total(), totals.dot_bits)
+    figures = []
+    for card in cards:
+        gpu = GPUS[card]
+        by_products = work.seconds_to_multiply(gpu) > work.seconds_to_move(gpu)
+        figures.append(
+            Figure(
+                phase=phase,
+                target=card,
+                metric="floor_time",
+                value=float(f"{work.floor(gpu):.4g}"),
+                worse="neither",
+                estimate=is_rough,
+                detail="matrix products" if by_products else "memory",
+            )
+        )
+    return figures

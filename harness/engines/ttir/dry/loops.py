@@ -100,6 +100,7 @@ class SampledLoop(CountedLoop):
 
     def _run_unknown(self, frame: Frame) -> Waiting:
         """One trip, with a counter that could be anything."""
+        machine_of(frame).trips_guessed = True
         counter = Marked(np.zeros(1, self.dtype), np.full(1, UNKNOWN))
         frame.assign(
             self.body.arguments, [counter, *(_unknown(frame.slots[at]) for at in self.initial)]
@@ -192,6 +193,6 @@ class BoundedWhile(WhileLoop):
         # A survey performs no stores, so a loop that waits for another program would never end.
         if (machine.work > _STEP_BUDGET and trips >= _ALL_TRIPS) or (self.facts.waits and trips):
             machine.give_up_on(self.op, "this loop is too long to follow")
-            machine.guessed = True
+            machine.guessed = machine.trips_guessed = True
             return True
         return False

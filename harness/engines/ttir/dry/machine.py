@@ -85,6 +85,7 @@ class SurveyMachine(Machine):
         self.divisions: list[Operation] = []  # that had a divisor of zero
         self._follows_data = follows_data
         self.guessed = False  # whether control flow or a mask was guessed
+        self.trips_guessed = False  # whether it is unknown how often some loop runs
         self.estimated = False
         self.unchecked: dict[str, None] = {}
         self.ends_only = ends_only
@@ -213,6 +214,7 @@ class SurveyMachine(Machine):
             self.distrust(mark, frame, op, "a branch")
             holding, failing = (self._accesses(way) for way in self._flow.ways(op))
             guess = op.name != "scf.while" and holding >= failing
+            self.trips_guessed |= op.name == "scf.while"
             if failing if guess else holding:
                 self.give_up_on(op, "the way taken here depends on data")
             value = np.where(mark != 0, guess, value)

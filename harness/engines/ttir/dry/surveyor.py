@@ -126,10 +126,11 @@ def survey(
         programs,
         traffic(machine.loads, machine.stores, given),
         *machine.flops(),
-        exact=not machine.estimated and (len(sample.ids) == programs or not outline.programs_differ),
+        exact=not machine.estimated
+        and (len(sample.ids) == programs or not outline.programs_differ),
         guessed=machine.guessed,
         unchecked=tuple(machine.unchecked),
-        error=sample.error_of(moved),
+        error=1.0 if machine.trips_guessed else sample.error_of(moved),
         parallelism=float(moved.sum() / busiest) if busiest else programs,
         dot_bits=machine.dot_bits(),
         executions=machine.executions(),

@@ -1,0 +1,79 @@
+"""Survey and compile each launch of a call for one target, under every autotune config."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from kernelgauge import bridge
+from kernelgauge.bridge.triton import aot
+from kernelgauge.bridge.triton.machine_code import Profile, read_profile
+from kernelgauge.measure.costs.execution import CompiledLaunch, execution_figures
+from kernelgauge.measure.costs.plan import DryRunPlan, Figure
+from kernelgauge.measure.costs.resources import MOST_CONFIGS, MOST_VARIANTS
+from kernelgauge.measure.costs.surveys import Surveyor
+from kernelgauge.measure.costs.trace import Tracer
+from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.gpus import GPUS, targets_of
+
+_Kernel = tuple[str, str]  # phase and name
+
+
+class _Profiler:
+    def __init__(self, plan: DryRunPlan, on_compile: Callable[[str], None]) -> None:
+        self._plan, self._on_compile = plan, on_compile
+        self._survey = Surveyor()
+        self.configs = 1  # the most that any kernel has
+
+    def launches(self, pick: int) -> dict[_Kernel, list[CompiledLaunch]]:
+        """Those of the kernels that have a config of that number, if it fits the card."""
+        gpu = GPUS[self._plan.gpu]
+        surveyed = defaultdict(list)
+
+        def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
+            self.configs = max(self.configs, len(launch.configs))
+            if 0 not in launch.grid and pick < max(len(launch.configs), 1):
+                bound = aot.specialize(launch.function, launch.call_args, launch.call_kwargs, gpu)
+                surveyed[phase, launch.name].append((bound, self._survey(launch)))
+
+        Tracer(replace(self._plan, pick=pick), on_launch).trace(warm=True)
+        found = {}
+        for (phase, name), launches in surveyed.items():
+            self._on_compile(name)
+            if profiles := _profiles([bound for bound, _ in launches]):
+                found[phase, name] = [
+                    CompiledLaunch(survey, profile, gpu, bound.options.num_ctas)
+                    for (bound, survey), profile in zip(launches, profiles, strict=True)
+                ]
+        return found
+
+
+def _profiles(kernels: list[aot.BoundKernel]) -> list[Profile]:
+    """One for each launch, or none if any does not fit. The first stands for surplus variants."""
+    variants = {kernel.key: kernel for kernel in kernels}
+    by_key = {}
+    for key, kernel in list(variants.items())[:MOST_VARIANTS]:
+        if aot.build(kernel).problem:
+            return []
+        answer = aot.read_compiled(kernel, read_profile)
+        if "error" in answer:
+            raise Unsupported(f"its machine code could not be read: {answer['error']}")
+        by_key[key] = Profile(**answer)
+    return [by_key.get(kernel.key, by_key[kernels[0].key]) for kernel in kernels]
+
+
+def measure_execution(
+    plan: DryRunPlan, arch: str, on_compile: Callable[[str], None] = lambda name: None
+) -> list[Figure]:
+    """Raises as a dry run and a survey do."""
+    plan = replace(plan, gpu=targets_of(plan.op.gpus, [arch])[arch])
+    profiler = _Profiler(plan, on_compile)
+    phases: dict[str, dict[str, list[list[CompiledLaunch]]]] = defaultdict(dict)
+    pick = 0
+    while pick < min(profiler.configs, MOST_CONFIGS):
+        for (phase, name), launches in profiler.launches(pick).items():
+            phases[phase].setdefault(name, []).append(launches)
+        pick += 1
+    figures = []
+    for phase, kernels in phases.items():
+        figures += execution_figures(phase, GPUS[plan.gpu], kernels)
+    return figures
