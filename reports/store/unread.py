@@ -99,7 +99,7 @@ def date_by_counter(unread: Unread, times: Mapping[Path, datetime]) -> Unread:
 
 def _may_be_damaged_run(text: str, members: Mapping[str, Any]) -> bool:
     """Whether a JSON file that does not say what it is could have been a run."""
-    if {"id", "time"} <= members.keys() and members.keys() & {"timings", "costs", "checks"}:
+    if len(members.keys() & _RUN_KEYS) > len(_RUN_KEYS) / 2:
         return True
     with suppress(ValueError, RecursionError):
         json.loads(text)
