@@ -22,13 +22,13 @@ from kernelgauge.exit_codes import ExitCode
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy, tensors
 from kernelgauge.generate.schedule import Schedule
-from kernelgauge.judge.allowance import as_numbers, distance, ulp
+from kernelgauge.judge.evidence import Evidence, family
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.numerics import as_numbers, distance, ulp
 from kernelgauge.model.case import Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef, dtype_name, format_params
-from kernelgauge.trial.evidence import Evidence, family
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.run import run_trial

@@ -15,7 +15,7 @@ from kernelgauge.bench.subjects import Subjects
 from kernelgauge.generate.build import build_sample, build_workload
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.model.op import Op, OpRef
-from kernelgauge.trial.fresh_run import fresh_run
+from kernelgauge.trial.calls.fresh_run import fresh_run
 from kernelgauge.trial.platform import Platform
 from kernelgauge.workers import device_lock, interrupts, pool
 from kernelgauge.workers.modules import load
@@ -37,7 +37,7 @@ def small_cases(op: Op) -> None:
     """From the last to the first, toward the check that takes them in order."""
     cases = itertools.islice(Schedule(op, op.workloads[0].dtypes[0], 0), _SMALL_CASES)
     for case in reversed(list(cases)):
-        fresh_run(op, build_sample(op, case, _CARD), Platform(_CARD), leads=True)
+        fresh_run(op, build_sample(op, case, _CARD), Platform(_CARD), draws_upstream=True)
 
 
 def kernel_as_judged(op: Op) -> None:

@@ -9,16 +9,16 @@ from kernelgauge.bench.plan import Cell
 from kernelgauge.call import BACKWARD, FORWARD
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.values import FAN_IN_SCALED
-from kernelgauge.judge.allowance import distance
-from kernelgauge.judge.precision import least_error, rms
-from kernelgauge.judge.shadows import WIDER
+from kernelgauge.judge.evidence import family
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.numerics import distance, rms
+from kernelgauge.judge.oracle.shadows import WIDER
+from kernelgauge.judge.precision.errors import least_error
 from kernelgauge.model.case import Case, TensorSpec
 from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
 from kernelgauge.model.tree import GRAD
 from kernelgauge.reports.store.metrics import ACCURACY
 from kernelgauge.reports.store.schema import Cost
-from kernelgauge.trial.evidence import family
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.run import run_trial
 

@@ -18,7 +18,7 @@ from kernelgauge.model.errors import KernelFault, Unsupported, finding_of
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.schema import Cost, LimitRecord
-from kernelgauge.trial.size_limits import size_limits
+from kernelgauge.trial.workloads.size_limits import size_limits
 
 
 def dry_run_plan(op: Op, cell: Cell) -> DryRunPlan:

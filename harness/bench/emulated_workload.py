@@ -18,8 +18,8 @@ from kernelgauge.model import pauses
 from kernelgauge.model.case import Case
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Finding, Kind
 from kernelgauge.model.op import Op
+from kernelgauge.trial.calls.on_the_host import watched
 from kernelgauge.trial.ledger import Ledger
-from kernelgauge.trial.on_the_host import watched
 from kernelgauge.trial.platform import Platform
 from kernelgauge.workers import device_lock, modules, pool
 from kernelgauge.workers.isolation import Lost

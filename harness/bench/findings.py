@@ -7,7 +7,7 @@ from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known
 from kernelgauge.trial.triage import Triage, triage
-from kernelgauge.trial.workloads import trial_at
+from kernelgauge.trial.workloads.dry_runs import trial_at
 
 
 def triage_at(op: Op, cell: Cell, findings: Iterable[Finding]) -> Triage:

@@ -12,7 +12,7 @@ from typing import Final
 import numpy as np
 import torch
 
-from kernelgauge.judge.allowance import as_numbers
+from kernelgauge.judge.numerics import as_numbers
 
 _PIECE: Final = 1 << 16
 _PIECES_AT_ONCE: Final = 64

@@ -18,17 +18,17 @@ from kernelgauge.model.findings import Finding
 from kernelgauge.model.gpus import most_like
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Known
-from kernelgauge.trial.card_sharing import taking_turns
+from kernelgauge.trial.calls.card_sharing import taking_turns
 from kernelgauge.trial.ledger import Ledger, label_of
 from kernelgauge.trial.obligations import Claim, left_open
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.ranges import require_ranges_fit
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.run import run_trial
 from kernelgauge.trial.second_opinion import second_opinion
 from kernelgauge.trial.triage import required_rejection, triage
-from kernelgauge.trial.workload_plan import Part
-from kernelgauge.trial.workload_values import WorkloadValues
+from kernelgauge.trial.workloads.plan import Part
+from kernelgauge.trial.workloads.ranges import require_ranges_fit
+from kernelgauge.trial.workloads.values import WorkloadValues
 from kernelgauge.workers.devices import arch_of
 
 _FEWEST_CASES: Final = 8

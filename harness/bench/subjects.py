@@ -25,7 +25,7 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.options import UPSTREAM, DeclaredBaseline, Known
 from kernelgauge.model.tree import GRAD
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE
-from kernelgauge.trial.returned import result_leaves
+from kernelgauge.trial.calls.returned import result_leaves
 
 # Halving and shifting the inputs changes a result by far more than rounding does.
 _CLEAR_CHANGE = 0.05

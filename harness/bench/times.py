@@ -48,7 +48,7 @@ from kernelgauge.model.errors import Unsupported, describe, is_out_of_memory
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op
 from kernelgauge.reports.store.schema import KERNEL, Note
-from kernelgauge.trial.kernel_run import finding_of_error
+from kernelgauge.trial.calls.kernel_run import finding_of_error
 from kernelgauge.trial.platform import Platform
 from kernelgauge.workers import isolation
 

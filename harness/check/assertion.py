@@ -13,7 +13,9 @@ from kernelgauge.check.settings import CheckSettings
 from kernelgauge.check.wording import failure_lines
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy, tensors
-from kernelgauge.judge.shadows import WIDER
+from kernelgauge.judge.evidence import Planted
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.oracle.shadows import WIDER
 from kernelgauge.model.case import Case
 from kernelgauge.model.declare import FixedInputs, op
 from kernelgauge.model.errors import DeclarationError, Unsupported
@@ -22,10 +24,8 @@ from kernelgauge.model.gpus import most_like, name_of
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Known, holds
-from kernelgauge.trial.evidence import Planted
 from kernelgauge.trial.failures import failure_of
 from kernelgauge.trial.guarantees import case_for, run_sample
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.ledger import Ledger
 from kernelgauge.trial.obligations import Claim, left_open
 from kernelgauge.trial.platform import Platform

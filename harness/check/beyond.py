@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from kernelgauge.check.cases import CaseRunner
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.findings import Finding
@@ -16,7 +17,6 @@ from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.trial.guarantees import case_for
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import required_rejection, silent_findings
 

@@ -15,6 +15,8 @@ from kernelgauge.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudg
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.check.sharing import Order, Sharing
 from kernelgauge.generate.schedule import Schedule
+from kernelgauge.judge.evidence import Evidence
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
 from kernelgauge.model.errors import Unsupported
@@ -22,19 +24,17 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.model.guarantees import BY_NAME_ALONE, Guarantee
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.repro.bundle import read_bundle, sample_for
-from kernelgauge.trial.card_sharing import taking_turns
-from kernelgauge.trial.evidence import Evidence
+from kernelgauge.trial.calls.card_sharing import taking_turns
+from kernelgauge.trial.calls.kernel_run import unchecked_for
+from kernelgauge.trial.calls.lost_context import guarded_sample
 from kernelgauge.trial.guarantees import case_for, run_sample
-from kernelgauge.trial.judgement import Effort
-from kernelgauge.trial.kernel_run import unchecked_for
 from kernelgauge.trial.ledger import Ledger
-from kernelgauge.trial.lost_context import guarded_sample
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
-from kernelgauge.trial.size_limits import SizeLimits, size_limits
 from kernelgauge.trial.triage import triage
-from kernelgauge.trial.workload_values import WorkloadValues
-from kernelgauge.trial.workloads import dry_run, workload_cases
+from kernelgauge.trial.workloads.dry_runs import dry_run, workload_cases
+from kernelgauge.trial.workloads.size_limits import SizeLimits, size_limits
+from kernelgauge.trial.workloads.values import WorkloadValues
 
 _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
 _LARGE_CASE: Final = 0.6  # units of work; such a case runs once

@@ -3,12 +3,12 @@
 from kernelgauge import bridge
 from kernelgauge.check.branches import by_constants
 from kernelgauge.check.results import DtypeResult, OutputCoverage
+from kernelgauge.judge.evidence import Evidence
 from kernelgauge.judge.planted import Plant
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import names_output
-from kernelgauge.trial.evidence import Evidence
 from kernelgauge.trial.ledger import Ledger
 from kernelgauge.trial.obligations import listed
 from kernelgauge.trial.records import Trial

@@ -20,8 +20,8 @@ from kernelgauge.model.options import Size, holds
 from kernelgauge.repro.bundle import Bundle, read_bundle, stem_of, strategies_of
 from kernelgauge.repro.codec import Decoder, Encoder, has_opaque, revive_params
 from kernelgauge.trial.records import Trial
-from kernelgauge.trial.size_limits import is_grown
 from kernelgauge.trial.triage import Triage
+from kernelgauge.trial.workloads.size_limits import is_grown
 
 _NEWEST: Final = 8
 

@@ -18,10 +18,10 @@ from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Failure
 from kernelgauge.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.repro.replay import rerun
-from kernelgauge.trial.on_the_host import watched
+from kernelgauge.trial.calls.on_the_host import watched
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.ranges import require_ranges_fit
 from kernelgauge.trial.triage import triage
+from kernelgauge.trial.workloads.ranges import require_ranges_fit
 from kernelgauge.workers import device_lock
 from kernelgauge.workers.scratch import scratch_folder
 

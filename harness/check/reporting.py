@@ -12,6 +12,7 @@ from kernelgauge.check.causes import Causes, Sighting
 from kernelgauge.check.earlier import recipe_of
 from kernelgauge.check.shrink import Shrinker
 from kernelgauge.generate.build import build_earlier
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, NoMemory
 from kernelgauge.model.findings import Finding, Kind
@@ -20,7 +21,6 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.status import Failure
 from kernelgauge.repro.bundle import write_bundle
 from kernelgauge.trial.failures import failure_of
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import silent_findings, triage
 from kernelgauge.workers import isolation

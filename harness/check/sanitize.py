@@ -15,6 +15,7 @@ from kernelgauge.check.cases import CaseRunner
 from kernelgauge.check.sanitizer_log import read_log
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.generate.build import build_sample
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model import sanitizer
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.declare import parse_dtype
@@ -22,8 +23,7 @@ from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.findings import SANITIZER, Finding
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.reports.store.files import write_atomically
-from kernelgauge.trial.fresh_run import fresh_run
-from kernelgauge.trial.judgement import Effort
+from kernelgauge.trial.calls.fresh_run import fresh_run
 from kernelgauge.trial.records import KernelOutcome, Trial
 from kernelgauge.trial.triage import required_rejection
 from kernelgauge.workers import isolation
@@ -62,7 +62,7 @@ def main() -> None:
         with platform.host(op):
             for case in (cases[at] for at in request.indices):
                 sample = build_sample(op, case, platform.device)
-                _, launches = fresh_run(op, sample, platform, leads=True)
+                _, launches = fresh_run(op, sample, platform, draws_upstream=True)
                 launched.update(launch.kernel for launch in launches)
                 platform.synchronize()
     finally:

@@ -22,6 +22,7 @@ from kernelgauge.check.results import DtypeResult
 from kernelgauge.check.sanitize import sanitized_trials
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.check.shared_keys import SharedKeys
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError, UsageError
 from kernelgauge.model.findings import Finding, Kind
@@ -29,7 +30,6 @@ from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Known
 from kernelgauge.model.status import Failure
 from kernelgauge.trial.failures import failure_of
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.ledger import label_of
 from kernelgauge.trial.obligations import (
     NOT_REACHED,
@@ -37,10 +37,10 @@ from kernelgauge.trial.obligations import (
     left_open,
     open_for_either_engine,
 )
-from kernelgauge.trial.ranges import require_ranges_fit
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
-from kernelgauge.trial.workloads import workload_cases
+from kernelgauge.trial.workloads.dry_runs import workload_cases
+from kernelgauge.trial.workloads.ranges import require_ranges_fit
 
 _PROBES: Final = 4  # cases in each other dtype, to learn whether those launch a kernel
 

@@ -15,10 +15,10 @@ import torch
 
 from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
+from kernelgauge.judge.evidence import Evidence, Planted
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.op import Op, dtype_name, format_params
 from kernelgauge.model.options import Known
-from kernelgauge.trial.evidence import Evidence, Planted
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
 from kernelgauge.workers import cores

@@ -17,7 +17,7 @@ from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.options import Known, holds
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
-from kernelgauge.trial.workloads import compile_for, workload_cases
+from kernelgauge.trial.workloads.dry_runs import compile_for, workload_cases
 
 # What can be ruled out at a workload without its values. `bench` may find other kinds there.
 _SEEN_IN_A_DRY_RUN: Final = (None, Kind.OVERFLOW, Kind.GRID_LIMIT, Kind.COMPILE)

@@ -26,7 +26,7 @@ _PICTURE_CELLS = (512, 1024)
 
 
 def _recorded(bundle: Bundle) -> Failure:
-    from kernelgauge.judge import explain
+    from kernelgauge.judge.diagnosis import explain
     from kernelgauge.model.status import Failure
     from kernelgauge.trial.failures import circumstances
 
@@ -61,7 +61,7 @@ def _origin(bundle: Bundle) -> str:
 
 
 def _draw(bundle: Bundle, file: Path) -> None:
-    from kernelgauge.judge.explain import error_map
+    from kernelgauge.judge.diagnosis.explain import error_map
     from kernelgauge.reports.store.files import write_atomically
 
     if (seen := bundle.seen) is None:

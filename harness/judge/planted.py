@@ -6,8 +6,7 @@ from typing import Final
 import torch
 
 from kernelgauge.generate.float4 import FLOAT4, packed
-from kernelgauge.judge.allowance import all_finite, as_numbers, distance
-from kernelgauge.judge.precision import rms
+from kernelgauge.judge.numerics import all_finite, as_numbers, distance, rms
 
 _SCALE: Final = 1.1
 # A value this far below the reference's own rounding error has cancelled, and stands for zero.

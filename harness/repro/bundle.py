@@ -17,7 +17,7 @@ import torch
 
 import kernelgauge
 from kernelgauge.generate.build import build_earlier, build_sample
-from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.comparison import Comparison
 from kernelgauge.model.case import BUNDLE_SUFFIX, Sample, TensorSpec
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import SANITIZER, Cause, Finding, Kind, SourceLine
@@ -40,7 +40,7 @@ from kernelgauge.repro.codec import (
     revive_inputs,
     revive_params,
 )
-from kernelgauge.trial.earlier_tuning import borrowed_configs
+from kernelgauge.trial.calls.earlier_tuning import borrowed_configs
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.workers.sources import as_at_home

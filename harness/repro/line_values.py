@@ -6,13 +6,14 @@ from typing import Final
 import numpy as np
 import torch
 
-from kernelgauge.judge.rounders import rounded
+from kernelgauge.judge.exact_runs import ExactRuns
+from kernelgauge.judge.oracle.rounders import rounded
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import describe
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.op import Op
 from kernelgauge.model.rounding import Rounded, RoundingSite
-from kernelgauge.trial.exact import ExactRuns
+from kernelgauge.trial.calls.for_the_judge import runs_for
 from kernelgauge.trial.platform import Platform
 
 _MOST_VALUES: Final = 12
@@ -22,7 +23,8 @@ def values_at(op: Op, sample: Sample, platform: Platform, line: SourceLine) -> l
     """`line.file` may be any tail of the file's path."""
     if platform.device != torch.device("cpu") or not sample.steps:
         return ["--print needs a bundle with tensors, and --device cpu"]
-    runs, tail = ExactRuns(op, sample, platform, f"values of {op.name}"), Path(line.file).parts
+    runs = ExactRuns(runs_for(op, platform, f"values of {op.name}"), sample)
+    tail = Path(line.file).parts
 
     def record(rounds: bool) -> list[tuple[RoundingSite, np.ndarray]]:
         found = []

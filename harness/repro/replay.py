@@ -12,7 +12,9 @@ import torch
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import private_copy
 from kernelgauge.generate.sizes import around
-from kernelgauge.judge.allowance import distance
+from kernelgauge.judge.evidence import Planted
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.numerics import distance
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import SANITIZER, Kind, SourceLine
@@ -22,16 +24,14 @@ from kernelgauge.model.status import Failure, Status
 from kernelgauge.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.repro.codec import has_opaque, revive_params
 from kernelgauge.repro.line_values import values_at
-from kernelgauge.trial.evidence import Planted
 from kernelgauge.trial.failures import failure_of
 from kernelgauge.trial.guarantees import run_sample
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.ledger import Ledger
 from kernelgauge.trial.obligations import Claim, left_open
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
-from kernelgauge.trial.workloads import dry_run
+from kernelgauge.trial.workloads.dry_runs import dry_run
 from kernelgauge.workers import isolation, pool, targets
 from kernelgauge.workers.devices import require_device_name, resolve_device
 from kernelgauge.workers.modules import load

@@ -10,8 +10,8 @@ import jinja2
 import torch
 
 from kernelgauge.generate.float4 import FLOAT4
-from kernelgauge.judge.allowance import distance
-from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.comparison import Comparison
+from kernelgauge.judge.numerics import distance
 from kernelgauge.model import sanitizer
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import SANITIZER, Finding, Kind

@@ -2,12 +2,12 @@
 
 from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
-from kernelgauge.judge import explain
+from kernelgauge.judge.diagnosis import explain
 from kernelgauge.model.case import PLAIN, Sample
 from kernelgauge.model.findings import Engine, Finding
 from kernelgauge.model.op import dtype_name, format_params
 from kernelgauge.model.status import Failure
-from kernelgauge.trial.earlier_tuning import borrowed_configs
+from kernelgauge.trial.calls.earlier_tuning import borrowed_configs
 from kernelgauge.trial.records import Trial
 
 _MOST_LISTED = 6

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from kernelgauge import bridge
+from kernelgauge.judge.evidence import Evidence
 from kernelgauge.model.case import Case
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op, dtype_name, format_params, without_addresses
 from kernelgauge.model.options import Known
-from kernelgauge.trial.evidence import Evidence
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
 

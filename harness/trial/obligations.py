@@ -10,12 +10,12 @@ from typing import Final
 
 import torch
 
+from kernelgauge.judge.evidence import family
 from kernelgauge.judge.planted import Plant
 from kernelgauge.model.case import Case
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import dtype_name
 from kernelgauge.model.tree import GRAD, is_under
-from kernelgauge.trial.evidence import family
 from kernelgauge.trial.ledger import Ledger, label_of
 
 NOT_REACHED: Final = "the small cases could not all be checked"

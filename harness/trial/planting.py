@@ -10,16 +10,16 @@ import torch
 
 from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
-from kernelgauge.judge.allowance import all_finite, as_numbers
-from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.comparison import Comparison
+from kernelgauge.judge.evidence import Evidence, Planted, family
+from kernelgauge.judge.numerics import all_finite, as_numbers
 from kernelgauge.judge.planted import Plant, is_an_error, plant_in, plants_for
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.options import holds
 from kernelgauge.model.tree import GRAD, RESULT, is_under, map_leaves
+from kernelgauge.trial.calls.returned import can_be_compared, result_leaves
 from kernelgauge.trial.checks.properties import broken_properties
-from kernelgauge.trial.evidence import Evidence, Planted, family
 from kernelgauge.trial.records import CallRecord
-from kernelgauge.trial.returned import can_be_compared, result_leaves
 
 
 def evidence_of(record: CallRecord, caught: Planted | None) -> Evidence:

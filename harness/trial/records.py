@@ -1,6 +1,6 @@
 """What a check is given, and what a trial comes to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,24 +10,29 @@ import torch
 from kernelgauge import bridge
 from kernelgauge.call import mutated
 from kernelgauge.generate.copies import tensors
-from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.comparison import Comparison
+from kernelgauge.judge.evidence import Evidence
+from kernelgauge.judge.judgement import Judgement, KernelOutput, LaunchFacts
+from kernelgauge.judge.logic.derivatives import Derivatives
+from kernelgauge.judge.numerics import coarseness
+from kernelgauge.judge.outputs import Outputs, alike_in_shape
 from kernelgauge.judge.planted import Plant
 from kernelgauge.model.case import Sample
 from kernelgauge.model.findings import Finding
 from kernelgauge.model.op import Op
 from kernelgauge.model.tree import RESULT, is_under
-from kernelgauge.trial.derivatives import Derivatives
-from kernelgauge.trial.evidence import Evidence
-from kernelgauge.trial.expectation import coarseness
-from kernelgauge.trial.judgement import Judgement
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.sides import Outputs, alike_in_shape
 
 
 def block_sizes(launches: Iterable[bridge.Launch]) -> set[int]:
     """The compile-time integers of the launches, among which are the sizes of their blocks."""
     constants = (value for launch in launches for value in launch.constants.values())
     return {value for value in constants if type(value) is int and value > 1}
+
+
+def launch_facts(launches: Sequence[bridge.Launch]) -> LaunchFacts:
+    lines = frozenset(line for launch in launches for line in launch.modelled_dots)
+    return LaunchFacts(has_launches=bool(launches), modelled_dots=lines)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class CallRecord:
     @property
     def oracle(self) -> Outputs | None:
         """What the reference gave in float64."""
-        return self.judgement.expectation.exact[self.step - 1] if self.judgement else None
+        return self.judgement.expectation.in_float64[self.step - 1] if self.judgement else None
 
     @cached_property
     def is_empty(self) -> bool:
@@ -100,8 +105,8 @@ class CallRecord:
         return masks
 
     @cached_property
-    def _paired(self) -> dict[str, tuple[torch.Tensor, float]]:
-        """Each output whose elements pair up with the oracle's, and a factor on its allowance."""
+    def _paired(self) -> dict[str, KernelOutput]:
+        """Each output whose elements pair up with the oracle's."""
         oracle, reference, values = self.oracle, self.reference, self.outputs.values
         if oracle is None or reference is None:
             return {}
@@ -110,7 +115,7 @@ class CallRecord:
         differentiated = all(_pair_up(values.get(name), oracle.values[name]) for name in due)
         dtypes = [(values[name].dtype, oracle.live[name].dtype) for name in due if differentiated]
         slack = max((coarseness(*pair) for pair in dtypes), default=1.0)
-        found = {}
+        found, launches = {}, launch_facts(self.launches)
         for name in self.expected_names(oracle):
             actual, is_gradient = values.get(name), name in oracle.gradients
             if not _pair_up(actual, oracle.values[name]) or (is_gradient and not differentiated):
@@ -120,7 +125,8 @@ class CallRecord:
                 right = reference.values[name].reshape(actual.shape).to(actual)
                 actual = torch.where(self.unwritten[name], right, actual)
             if actual.numel():
-                found[name] = actual, slack if is_gradient else 1.0
+                factor = slack if is_gradient else 1.0
+                found[name] = KernelOutput(self.step, name, actual, factor, launches)
         return found
 
     @cached_property
@@ -128,17 +134,12 @@ class CallRecord:
         """Each output beside the oracle's, wherever their elements can be paired up."""
         if self.judgement is None:
             return {}
-        return {
-            name: self.judgement.compare(self.step, name, actual, slack, self.launches)
-            for name, (actual, slack) in self._paired.items()
-        }
+        return {name: self.judgement.compare(output) for name, output in self._paired.items()}
 
     def rejects(self, name: str, plant: Plant, before: torch.Tensor | None) -> bool:
         """Whether one of the `comparisons` fails once that error is planted in its output."""
         assert self.judgement is not None
-        actual, slack = self._paired[name]
-        launches = self.launches
-        return self.judgement.rejects(self.step, name, actual, slack, launches, (plant, before))
+        return self.judgement.rejects(self._paired[name], plant, before)
 
 
 def _pair_up(actual: Any, expected: Any) -> bool:

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final
 
 from kernelgauge.bridge import Fill
 from kernelgauge.bridge.torch.dispatch.tracing import without_recompile_limit
+from kernelgauge.judge.evidence import Evidence, Planted
+from kernelgauge.judge.exact_runs import ON_A_GPU
+from kernelgauge.judge.judgement import Effort, Judgement
+from kernelgauge.judge.logic.derivatives import Derivatives
+from kernelgauge.judge.outputs import Outputs
+from kernelgauge.judge.runs import Expectation
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import NoMemory, leaves_unchecked
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.op import Op, without_addresses
-from kernelgauge.trial.bands import all_with
+from kernelgauge.trial.calls.bands import all_with
+from kernelgauge.trial.calls.emulated_twin import EmulatedTwin
+from kernelgauge.trial.calls.for_the_judge import runs_for
+from kernelgauge.trial.calls.kernel_run import KernelRun, at_step, unchecked_for
+from kernelgauge.trial.calls.repeats import Repeats, Values, difference, repeated, with_stray_read
 from kernelgauge.trial.checks import run_checks
-from kernelgauge.trial.derivatives import Derivatives
-from kernelgauge.trial.evidence import Evidence, Planted
-from kernelgauge.trial.exact import ON_A_GPU
-from kernelgauge.trial.expectation import Expectation
-from kernelgauge.trial.judgement import Effort, Judgement
-from kernelgauge.trial.kernel_run import KernelRun, at_step, unchecked_for
 from kernelgauge.trial.planting import evidence_of
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import (
@@ -27,10 +31,13 @@ from kernelgauge.trial.records import (
     ReferenceWork,
     Trial,
 )
-from kernelgauge.trial.repeats import Repeats, Values, difference, repeated, with_stray_read
-from kernelgauge.trial.sides import Outputs
 from kernelgauge.trial.triage import past_known_faults, required_rejection, triage
 from kernelgauge.workers import isolation
+
+_SKIPS_COMPILED_CODE: Final = (
+    "the exact run is of the function as it was written, so only the noise allowance and the test "
+    "of bias judge the code that torch.compile generated"
+)
 
 
 def key_of(op: Op, sample: Sample) -> str:
@@ -62,9 +69,13 @@ def run_trial(
     is_judged = required_rejection(op, sample.case.params) is None
     try:
         if op.reference is not None and is_judged:
-            expectation = Expectation(op, sample, platform.device)
+            runs = runs_for(op, platform, key)
+            expectation = runs.reference(sample)
             trial, sample = _with_reference(trial, expectation), expectation.sample
-            judgement = Judgement(op, expectation, platform, key, effort, so_far)
+            emulated = None
+            if platform.is_hardware:
+                emulated = EmulatedTwin(op, expectation, platform, key, effort).comparison
+            judgement = Judgement(op, expectation, runs, effort, so_far, emulated)
         if fatal := without_calling(op, trial, key):
             return fatal
         repeats = Repeats(replace(op, kernel=calling) if calling else op, sample, platform, key)
@@ -108,7 +119,7 @@ class _Judge:
                     trial = _with_checks(trial, record, None if passed else self.caught)
                 if triage(op, trial).new:  # later steps would only repeat it
                     break
-        notes = self.judgement.notes if self.judgement else ()
+        notes = _notes_of(self.judgement, self.platform) if self.judgement else ()
         warnings = self.judgement.warnings if self.judgement else ()
         checked = replace(
             trial.outputs, warnings=tuple(warnings), is_memory_checked=self._checks_memory(kernel)
@@ -118,7 +129,7 @@ class _Judge:
     def _record(self, kernel: KernelRun, step: int, outputs: Outputs) -> CallRecord:
         op, derivatives = self.op, None
         if op.reference is None and op.properties and step == 1 and outputs.gradients:
-            derivatives = Derivatives(op, kernel.sample, self.platform, self.key)
+            derivatives = Derivatives(op, kernel.sample, runs_for(op, self.platform, self.key))
         for judge in filter(None, [self.judgement, derivatives]):
             if kernel.has_strayed:  # an exact run has no bands to take the write
                 judge.no_exact_run = "its native code writes outside its tensors"
@@ -166,13 +177,25 @@ def _with_bands(op: Op, repeats: Repeats, judge: _Judge, effort: Effort) -> Tria
     return with_stray_read(first, repeats.stray_read(kernel.bands.names, (Fill.ZERO, Fill.NAN)))
 
 
+def _notes_of(judgement: Judgement, platform: Platform) -> list[str]:
+    """The judge's own notes, after one that says what the exact run has left out."""
+    reason = judgement.no_exact_run
+    if reason is None and judgement.skips_compiled_code:
+        return [_SKIPS_COMPILED_CODE, *judgement.notes]
+    is_left_to_emulator = platform.is_hardware and not platform.emulation.mirrors
+    if reason is None or is_left_to_emulator:
+        return judgement.notes
+    note = f"no exact run, so the noise allowance and the test of bias decide: {reason}"
+    return [note, *judgement.notes]
+
+
 def _with_reference(trial: Trial, expectation: Expectation) -> Trial:
     oracle = expectation.oracle
     notes = tuple(
         f"{name} has no float64 form, so the oracle ran it in the reference's own precision"
         for name in sorted(oracle.not_widened)
     )
-    products = oracle.products // len(expectation.exact)
+    products = oracle.products // len(expectation.in_float64)
     work = ReferenceWork(oracle.operators, oracle.elements, products)
     return replace(trial, reference=work, notes=notes)
 

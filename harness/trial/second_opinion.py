@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import DeclarationError, Unsupported
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU
 from kernelgauge.model.op import Op
+from kernelgauge.trial.calls.on_the_host import HostSample
 from kernelgauge.trial.guarantees import run_sample
-from kernelgauge.trial.judgement import Effort
-from kernelgauge.trial.on_the_host import HostSample
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage

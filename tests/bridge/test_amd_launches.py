@@ -15,7 +15,7 @@ from triton.runtime.errors import OutOfResources
 import kernelgauge as kg
 from kernelgauge import bridge
 from kernelgauge.bridge.torch.guard_bands import Fill, _pattern
-from kernelgauge.judge.allowance import ulp
+from kernelgauge.judge.numerics import ulp
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import most_like
 

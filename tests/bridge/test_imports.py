@@ -17,7 +17,7 @@ print(*sys.modules)
 def test_the_judge_and_the_reports_load_no_triton():
     command = [sys.executable, "-P", "-c", _IMPORT_THE_JUDGE_AND_THE_REPORTS]
     loaded = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
-    assert "kernelgauge.judge.oracle" in loaded
+    assert "kernelgauge.judge.oracle.mode" in loaded
     assert not {"triton", "kernelgauge.bridge.triton"} & set(loaded)
 
 

@@ -10,7 +10,7 @@ from locations import FAULTS
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import kernelgauge as kg
-from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.oracle.mode import Oracle
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

@@ -14,7 +14,7 @@ import kernelgauge as kg
 from kernelgauge.bridge.modes import mirror
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import Case
-from kernelgauge.trial import on_the_host
+from kernelgauge.trial.calls import on_the_host
 from kernelgauge.trial.platform import Platform
 from kernelgauge.workers.modules import import_file
 

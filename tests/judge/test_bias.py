@@ -7,8 +7,9 @@ import torch
 from checking import cli, declare, load, search, write_ops
 
 import kernelgauge as kg
-from kernelgauge.trial import exact
-from kernelgauge.trial.bias_check import BiasCheck
+from kernelgauge.judge.bias.check import BiasCheck
+from kernelgauge.judge.exact_runs import ExactRuns
+from kernelgauge.judge.runs import NoExactRun
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -18,9 +19,9 @@ BF16 = torch.bfloat16
 @pytest.fixture
 def no_exact_run(monkeypatch):
     def refuse(*_):
-        raise exact.NoExactRun("the test forbids it")
+        raise NoExactRun("the test forbids it")
 
-    monkeypatch.setattr(exact.ExactRuns, "first", refuse)
+    monkeypatch.setattr(ExactRuns, "first", refuse)
     monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
 
 

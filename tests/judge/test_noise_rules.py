@@ -7,8 +7,9 @@ import torch
 from twins import LOG2E, Flash, spelled_out, widened
 
 import kernelgauge as kg
-from kernelgauge.judge import allowance
-from kernelgauge.judge.noise import (
+from kernelgauge.judge.exact_runs import ExactRuns
+from kernelgauge.judge.noise import allowance, check
+from kernelgauge.judge.noise.rules import (
     declared_precision,
     float32_scalars,
     flushed_subnormals,
@@ -19,15 +20,15 @@ from kernelgauge.judge.noise import (
     row_sums,
     saved_activations,
 )
-from kernelgauge.trial import exact, expectation
+from kernelgauge.judge.runs import NoExactRun
 
 
 @pytest.fixture(autouse=True)
 def no_exact_run(monkeypatch, in_tmp):
     def refuse(*_):
-        raise exact.NoExactRun("the test forbids it")
+        raise NoExactRun("the test forbids it")
 
-    monkeypatch.setattr(exact.ExactRuns, "first", refuse)
+    monkeypatch.setattr(ExactRuns, "first", refuse)
 
 
 def normal(*shape, dtype=torch.float32, seed=0):
@@ -160,7 +161,7 @@ RIGHT = {
         last,
     ),
     "row sums": (lambda: flash(2, 2, 3, torch.float16), row_sums, "disturb", last),
-    "no sure digits": (chaotic_map, expectation, "without_sure_digits", lambda *_: None),
+    "no sure digits": (chaotic_map, check, "without_sure_digits", lambda *_: None),
 }
 
 

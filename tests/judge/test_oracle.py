@@ -5,7 +5,7 @@ import torch.nn.functional as F
 import kernelgauge as kg
 from kernelgauge.judge.noise.draw import Draw
 from kernelgauge.judge.noise.oracle import NoisyOracle
-from kernelgauge.judge.oracle import Oracle
+from kernelgauge.judge.oracle.mode import Oracle
 
 
 def normal(*shape, dtype=torch.bfloat16):

@@ -8,9 +8,9 @@ from checking import declare, load, search
 from locations import INPUTS
 
 import kernelgauge as kg
-from kernelgauge.judge.allowance import Allowance
-from kernelgauge.judge.compare import compare
-from kernelgauge.judge.precision import Errors
+from kernelgauge.judge.noise.allowance import Allowance
+from kernelgauge.judge.noise.compare import compare
+from kernelgauge.judge.precision.errors import Errors
 from kernelgauge.model.rounding import Rounded, RoundingSite
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
@@ -62,7 +62,7 @@ def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, 
         op = make_op()
     monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
     assert search(op, dtype, examples=40).status == "passed"
-    monkeypatch.setattr("kernelgauge.trial.result_sizes.ResultSizes.usual", lambda *_: 0.0)
+    monkeypatch.setattr("kernelgauge.judge.result_sizes.ResultSizes.usual", lambda *_: 0.0)
     assert search(op, dtype, examples=100).status == "failed"
 
 

@@ -9,7 +9,8 @@ import triton.language as tl
 from checking import cli, declare, load, search, write_ops
 
 import kernelgauge as kg
-from kernelgauge.trial import exact
+from kernelgauge.judge.exact_runs import ExactRuns
+from kernelgauge.judge.runs import NoExactRun
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -17,14 +18,14 @@ BF16 = torch.bfloat16
 
 
 def refuse(*_):
-    raise exact.NoExactRun("the test forbids it")
+    raise NoExactRun("the test forbids it")
 
 
 @pytest.fixture(params=["with an exact run", "with none"])
 def either_way(request, monkeypatch):
     monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
     if request.param == "with none":
-        monkeypatch.setattr(exact.ExactRuns, "first", refuse)
+        monkeypatch.setattr(ExactRuns, "first", refuse)
 
 
 def blocks(make, n):
@@ -154,5 +155,5 @@ def test_only_an_exact_run_excuses_codes_where_the_reference_overflows(monkeypat
         lambda x: quantised(x, -100), lambda x: quantised(x, 0), lambda make: {"x": x}, params={}
     )
     assert search(op, torch.float16, examples=1).status == "passed"
-    monkeypatch.setattr(exact.ExactRuns, "first", refuse)
+    monkeypatch.setattr(ExactRuns, "first", refuse)
     assert search(op, torch.float16, examples=1).status == "failed"

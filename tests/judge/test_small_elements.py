@@ -7,9 +7,8 @@ import torch
 from checking import cli, declare, search, write_ops
 
 import kernelgauge as kg
-from kernelgauge.judge.small_elements import Losses
-from kernelgauge.trial.expectation import Expectation
-from kernelgauge.trial.precision_check import PrecisionCheck
+from kernelgauge.judge.precision.check import PrecisionCheck
+from kernelgauge.judge.precision.small_elements import Losses
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -68,7 +67,7 @@ def test_the_kernels_own_roundings_explain_a_pass_with_no_noisy_run(monkeypatch)
     def fail(*_):
         raise AssertionError("the reference had a noisy run")
 
-    monkeypatch.setattr(Expectation, "noisy_run", fail)
+    monkeypatch.setattr("kernelgauge.judge.noise.check.noisy_run", fail)
     inputs = {
         name: normal(4096, seed=at).to(BF16) for at, name in enumerate(("a", "b", "cos", "sin"))
     }

@@ -9,7 +9,7 @@ from checking import declare, kinds, search
 from twins import LOG2E, Flash, spelled_out, two_pass_norm, widened
 
 import kernelgauge as kg
-from kernelgauge.judge.explain import locate
+from kernelgauge.judge.diagnosis.explain import locate
 
 ROWS = {"rows": kg.size(0, 6), "cols": kg.size(1, 200)}
 

@@ -6,8 +6,8 @@ from kernelgauge.bench import card, costs, planning, scheduler, spot_check, veri
 from kernelgauge.bench.plan import BenchSettings
 from kernelgauge.measure.timing.stopping import Rule
 from kernelgauge.model.findings import Kind
-from kernelgauge.trial import workload_values
 from kernelgauge.trial.records import Trial
+from kernelgauge.trial.workloads import values as workload_values
 from kernelgauge.workers import pool
 from kernelgauge.workers.isolation import Lost
 from kernelgauge.workers.targets import discover

@@ -14,7 +14,7 @@ from kernelgauge.bridge.torch.dispatch import value_checks
 from kernelgauge.generate.build import build_sample
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import ContextLost
-from kernelgauge.trial.fresh_run import fresh_run
+from kernelgauge.trial.calls.fresh_run import fresh_run
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.run import run_trial
 from kernelgauge.workers import device_lock, isolation, pool
@@ -133,7 +133,7 @@ def after_an_assert_in_an_extra_run():
     op, platform = declare(beyond_the_end, double), Platform(CARD)
     sample = build_sample(op, Case({"n": 4}, torch.float32), CARD)
     with pytest.raises(ContextLost, match="the kernel failed an assertion"):
-        fresh_run(op, sample, platform, leads=True)
+        fresh_run(op, sample, platform, draws_upstream=True)
     trial = run_trial(declare(double, double), sample, platform)
     return trial.findings, trial.unchecked
 

@@ -14,12 +14,12 @@ from host_kernels import add_one
 import kernelgauge as kg
 from kernelgauge.check.cases import CaseRunner
 from kernelgauge.check.settings import CheckSettings
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import is_out_of_memory
-from kernelgauge.trial import workload_values
-from kernelgauge.trial.cap import Cap
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.platform import Platform
+from kernelgauge.trial.workloads import values as workload_values
+from kernelgauge.trial.workloads.cap import Cap
 from kernelgauge.workers import device_lock, pool
 
 pytestmark = pytest.mark.usefixtures("in_tmp")

@@ -17,8 +17,10 @@ import torch._dynamo  # once, and not in the worker of each op
 import triton
 import triton.language as tl
 from kernelgauge.check import cases
-from kernelgauge.trial import guarantees, kernel_run, planting, records, workload_values
-from kernelgauge.trial.derivatives import Derivatives
+from kernelgauge.trial import guarantees, planting, records
+from kernelgauge.trial.calls import kernel_run
+from kernelgauge.trial.workloads import values as workload_values
+from kernelgauge.judge.logic.derivatives import Derivatives
 
 def switch(owner, attribute, name, op_of, instead):
     real = getattr(owner, attribute)

@@ -7,8 +7,6 @@ import pytest
 import torch
 from checking import cli, declare, kinds, search, write_ops
 
-from kernelgauge.trial import sides
-
 LARGE = 1 << 18
 
 
@@ -62,7 +60,7 @@ def test_runs_that_are_not_kept_give_the_same_verdict(slip, monkeypatch, in_tmp)
 
     op = declare(kernel, scaled, with_grads, devices=["cpu"])
     kept = search(op, bundles=in_tmp / "a")
-    monkeypatch.setattr(sides, "_MANY_ELEMENTS", 0)
+    monkeypatch.setattr("kernelgauge.judge.outputs._MANY_ELEMENTS", 0)
     dropped = search(op, bundles=in_tmp / "b")
     assert (kinds(kept), kept.margin) == (kinds(dropped), dropped.margin)
     assert bool(kinds(kept)) == bool(slip)

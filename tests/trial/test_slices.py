@@ -13,7 +13,7 @@ from locations import INPUTS
 import kernelgauge as kg
 from kernelgauge.check.search import Search
 from kernelgauge.check.settings import CheckSettings
-from kernelgauge.trial.slices import Slicer
+from kernelgauge.trial.workloads.slices import Slicer
 from kernelgauge.workers import modules, pool, targets
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_tmp")]

@@ -1,5 +1,5 @@
-"""The oracle with rounding errors of the size that a correct implementation may make.
+"""The noise allowance: the oracle, with rounding errors that a right kernel may make.
 
-How far such runs stray from the oracle is how much this very input amplifies rounding. Each source
-of error is a rule, in a file of its own with its reason. `oracle.py` applies them.
+How far such runs stray from the oracle is how much this very input amplifies rounding. `oracle.py`
+applies the `rules/`, and `check.py` holds a result to the allowance.
 """

@@ -7,8 +7,8 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.judge import arithmetic
-from kernelgauge.judge.shadows import Shadow
+from kernelgauge.judge.oracle import arithmetic
+from kernelgauge.judge.oracle.shadows import Shadow
 
 GAIN: Final = 4.0
 """Errors are made this much too large, so that a near tie flips here if it can flip anywhere."""
@@ -45,16 +45,16 @@ class Draw:
         precision: str | None,
         *,
         true_size: bool,
-        spares_exact: bool = False,
+        spares_lossless: bool = False,
     ) -> None:
         """`dtype` is the case's; `precision` is what the declaration allows for products.
 
-        With `true_size`, what is stored in a half is rounded without the gain. With `spares_exact`,
-        the rule of `exact_operations` applies.
+        With `true_size`, what is stored in a half is rounded without the gain. With
+        `spares_lossless`, the rule of `lossless_operations` applies.
         """
         self.rng = random.Random(seed)
         self.dtype, self.precision = dtype, precision
-        self.spares_exact = spares_exact
+        self.spares_lossless = spares_lossless
         self.half = dtype if dtype in HALVES else None
         self.overflowed = False  # a value that is stored in float16 left its range
         self.scalar_errors: dict[float, float] = {}

@@ -6,23 +6,23 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.bridge.torch.dispatch.operators import Operator, flat
-from kernelgauge.judge import arithmetic
-from kernelgauge.judge.fused import in_parts
-from kernelgauge.judge.noise import (
+from kernelgauge.judge.noise.draw import HALVES, Draw, Operand
+from kernelgauge.judge.noise.rules import (
     declared_precision,
-    exact_operations,
     float32_scalars,
     flushed_subnormals,
     long_sums,
+    lossless_operations,
     narrow_operands,
     rearranged,
     recomputed_weights,
     row_sums,
     saved_activations,
 )
-from kernelgauge.judge.noise.draw import HALVES, Draw, Operand
-from kernelgauge.judge.oracle import Oracle
-from kernelgauge.judge.shadows import Shadow, has_shadow
+from kernelgauge.judge.oracle import arithmetic
+from kernelgauge.judge.oracle.fused import in_parts
+from kernelgauge.judge.oracle.mode import Oracle
+from kernelgauge.judge.oracle.shadows import Shadow, has_shadow
 
 _OPERAND_RULES: Final = (
     recomputed_weights,
@@ -55,9 +55,9 @@ class NoisyOracle(Oracle):
     def disturb_input(
         self, op: Operator, args: Sequence[Any], tensor: torch.Tensor, wide: torch.Tensor
     ) -> torch.Tensor:
-        if arithmetic.is_exact(op.name, args):
+        if arithmetic.is_lossless(op.name, args):
             return wide
-        if self._draw.spares_exact and op.name in exact_operations.WITH_EXACT_INPUTS:
+        if self._draw.spares_lossless and op.name in lossless_operations.WITH_LOSSLESS_INPUTS:
             return wide
         operand = Operand(op.name, args, tensor, self.shadows.of(tensor), self.in_backward)
         for rule in _OPERAND_RULES:
@@ -68,10 +68,10 @@ class NoisyOracle(Oracle):
         self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
     ) -> torch.Tensor:
         noisy = self._rounded(op, args, wide, dtype.to_real())
-        if noisy is wide or not self._draw.spares_exact:
+        if noisy is wide or not self._draw.spares_lossless:
             return noisy
-        is_exact = exact_operations.exact_elements(op.name, args, self.wide, wide, dtype)
-        return noisy if is_exact is None else noisy.copy_(torch.where(is_exact, wide, noisy))
+        is_lossless = lossless_operations.lossless_elements(op.name, args, self.wide, wide, dtype)
+        return noisy if is_lossless is None else noisy.copy_(torch.where(is_lossless, wide, noisy))
 
     def _rounded(
         self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
@@ -80,7 +80,7 @@ class NoisyOracle(Oracle):
         if op.name in arithmetic.CASTS:
             source = args[op.name == "copy"]
             return draw.store(wide, dtype) if arithmetic.narrows(source, dtype) else wide
-        if arithmetic.is_exact(op.name, args) or not wide.numel():
+        if arithmetic.is_lossless(op.name, args) or not wide.numel():
             return wide
         wide = flushed_subnormals.flush(draw, op.name, wide)
         count = max(arithmetic.terms(op.name, args), _shrinkage(args, wide))
@@ -93,9 +93,9 @@ class NoisyOracle(Oracle):
         given = [tensor for tensor in flat(args) if has_shadow(tensor)]
         sources = [self.shadows.of(tensor) for tensor in given if tensor.dim()]
         shadow, product = self.shadows.of(result), op.name in arithmetic.PRODUCTS
-        exact = arithmetic.is_exact(op.name, args)
-        reduces = op.name in arithmetic.SUMS or (not exact and _shrinkage(args, result) > 1)
-        shadow.computed = not exact or any(source.computed for source in sources)
+        is_lossless = arithmetic.is_lossless(op.name, args)
+        reduces = op.name in arithmetic.SUMS or (not is_lossless and _shrinkage(args, result) > 1)
+        shadow.computed = not is_lossless or any(source.computed for source in sources)
         shadow.statistic = not product and (reduces or all(one.statistic for one in sources))
         shadow.forward = not self.in_backward
         if op.name in ("mm", "bmm") and len(given) == 2:

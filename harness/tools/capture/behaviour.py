@@ -10,7 +10,7 @@ from kernelgauge.model.case import Case
 from kernelgauge.model.tree import is_under
 from kernelgauge.tools.capture.calling import taking
 from kernelgauge.tools.capture.trying import Trying
-from kernelgauge.trial.workloads import dry_run
+from kernelgauge.trial.workloads.dry_runs import dry_run
 from kernelgauge.workers import isolation
 
 _DRY_RUN_S: Final = 300.0

@@ -10,6 +10,8 @@ from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
 from kernelgauge.check.budget import work_of
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
 from kernelgauge.model.findings import Finding
@@ -17,11 +19,10 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.model.tree import is_under
 from kernelgauge.tools.capture.draft import Draft, Param
-from kernelgauge.trial.fresh_run import fresh_run
-from kernelgauge.trial.judgement import Effort
+from kernelgauge.trial.calls.fresh_run import fresh_run
+from kernelgauge.trial.calls.sides import Side
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.run import run_trial
-from kernelgauge.trial.sides import Outputs, Side
 from kernelgauge.workers import isolation
 from kernelgauge.workers.modules import as_on_a_gpu
 
@@ -134,7 +135,7 @@ class Trying:
     def reference(self, sample: Sample, mode: DispatchMode | None = None) -> Outputs:
         op = self.op
         [outputs] = Side(
-            op, op.reference or op.kernel, sample, self.platform.device, mode, leads=True
+            op, op.reference or op.kernel, sample, self.platform.device, mode, draws_upstream=True
         ).run()
         return outputs
 

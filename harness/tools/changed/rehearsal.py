@@ -12,15 +12,16 @@ import torch
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.schedule import Schedule
+from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import describe, leaves_unchecked
 from kernelgauge.model.gpus import has_another_maker
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import holds
 from kernelgauge.tools.changed.fingerprint import InDoubt
-from kernelgauge.trial.fresh_run import fresh_run
+from kernelgauge.trial.calls.fresh_run import fresh_run
+from kernelgauge.trial.calls.sides import Side
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.sides import Outputs, Side
 
 _MOST_SMALL_CASES: Final = 8
 
@@ -53,12 +54,12 @@ def _of_reference(op: Op, sample: Sample, platform: Platform) -> list[Any]:
     if op.reference is None:
         return []
     with platform.host(op):
-        side = Side(op, op.reference, sample, platform.device, leads=True)
+        side = Side(op, op.reference, sample, platform.device, draws_upstream=True)
         return _values(side.run(), platform)
 
 
 def _of_kernel(op: Op, sample: Sample, platform: Platform) -> list[Any]:
-    steps, launches = fresh_run(op, sample, platform, leads=True)
+    steps, launches = fresh_run(op, sample, platform, draws_upstream=True)
     shapes = [(launch.kernel, launch.grid, launch.constants, launch.configs) for launch in launches]
     return [_values(steps, platform), shapes]
 

@@ -19,6 +19,7 @@ from kernelgauge.check.results import OpResult
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.check.wording import detail_lines
 from kernelgauge.exit_codes import ExitCode
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import Kind, SourceLine
@@ -27,9 +28,8 @@ from kernelgauge.tools.mutate import hints
 from kernelgauge.tools.mutate.baseline import Baseline, Passed, bits_of
 from kernelgauge.tools.mutate.mutants import Branch, Mutant, mutants_of
 from kernelgauge.tools.mutate.results import MutationResult, Survivor
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.triage import triage
-from kernelgauge.trial.workloads import dry_run
+from kernelgauge.trial.workloads.dry_runs import dry_run
 from kernelgauge.workers import isolation, pool
 from kernelgauge.workers.isolation import Lost
 

@@ -17,19 +17,20 @@ from kernelgauge.bridge.modes.skipping import Reads, TooManyLaunches, skipping_l
 from kernelgauge.bridge.torch.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import first_difference, tensors
 from kernelgauge.generate.schedule import Schedule
+from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op, without_addresses
-from kernelgauge.trial.fresh_run import fresh_run
-from kernelgauge.trial.lost_context import (
+from kernelgauge.trial.calls.fresh_run import fresh_run
+from kernelgauge.trial.calls.lost_context import (
     guarded_sample,
     outliving_asserts,
     require_context,
     stops_the_trial,
 )
+from kernelgauge.trial.calls.sides import Side
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import CallRecord
-from kernelgauge.trial.sides import Outputs, Side
 from kernelgauge.workers import isolation
 
 _OTHER_CASES: Final = 30  # enough for each kind of value to come up

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import torch
 
+from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import dtype_name
 from kernelgauge.model.tree import RESULT, is_under
+from kernelgauge.trial.calls.returned import PLAIN_VALUES
 from kernelgauge.trial.records import CallRecord
-from kernelgauge.trial.returned import PLAIN_VALUES
-from kernelgauge.trial.sides import Outputs
 
 
 def check(record: CallRecord) -> Iterator[Finding]:

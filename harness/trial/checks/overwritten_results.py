@@ -10,10 +10,10 @@ from kernelgauge.generate.copies import (
     same_bits,
     tensors,
 )
+from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.tree import RESULT, is_under
 from kernelgauge.trial.records import CallRecord
-from kernelgauge.trial.sides import Outputs
 
 
 def check(record: CallRecord) -> Iterator[Finding]:

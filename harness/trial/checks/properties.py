@@ -17,9 +17,9 @@ from kernelgauge.model.errors import (
 )
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
-from kernelgauge.trial.lost_context import outliving_asserts
+from kernelgauge.trial.calls.lost_context import outliving_asserts
+from kernelgauge.trial.calls.sides import carry
 from kernelgauge.trial.records import CallRecord
-from kernelgauge.trial.sides import carry
 
 
 def check(record: CallRecord) -> Iterator[Finding]:

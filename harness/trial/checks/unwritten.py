@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernelgauge.judge import explain
+from kernelgauge.judge.diagnosis import explain
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.trial.records import CallRecord, block_sizes
 

@@ -11,16 +11,16 @@ from typing import Any
 
 from kernelgauge.bridge.torch.dispatch.tracing import without_recompile_limit
 from kernelgauge.generate.build import build_sample
+from kernelgauge.judge.evidence import Evidence
+from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import leaves_unchecked
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
-from kernelgauge.trial.earlier_tuning import after_earlier_tuning
-from kernelgauge.trial.evidence import Evidence
+from kernelgauge.trial.calls.earlier_tuning import after_earlier_tuning
+from kernelgauge.trial.calls.kernel_run import unchecked_for
 from kernelgauge.trial.guarantees.probe import PlainFault, Probe
-from kernelgauge.trial.judgement import Effort
-from kernelgauge.trial.kernel_run import unchecked_for
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.run import key_of, run_trial, without_calling

@@ -14,9 +14,9 @@ from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.tree import leaves
+from kernelgauge.trial.calls.sides import form_of
 from kernelgauge.trial.guarantees.probe import Probe
 from kernelgauge.trial.records import Trial
-from kernelgauge.trial.sides import form_of
 from kernelgauge.trial.triage import required_rejection
 
 BREACH: Final = "Captured in a CUDA graph and replayed twice, on new values"

@@ -8,18 +8,20 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.generate import values
-from kernelgauge.judge.compare import Comparison
+from kernelgauge.judge.comparison import Comparison
+from kernelgauge.judge.diagnosis.tracing import Diagnosis
+from kernelgauge.judge.exact_runs import ExactRuns
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.outputs import numbers_of
+from kernelgauge.judge.runs import NoExactRun
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Finding, Kind, SourceLine
 from kernelgauge.model.op import Op
-from kernelgauge.trial.diagnosis import Diagnosis
-from kernelgauge.trial.exact import ExactRuns, NoExactRun
+from kernelgauge.trial.calls.for_the_judge import runs_for
 from kernelgauge.trial.guarantees.probe import Probe
-from kernelgauge.trial.judgement import Effort
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.run import key_of
-from kernelgauge.trial.sides import numbers_of
 
 BREACH: Final = "On finite inputs"
 
@@ -31,7 +33,8 @@ def vary(op: Op, case: Case, index: int) -> Case:
 
 
 def _origin(probe: Probe, name: str, lost: torch.Tensor) -> tuple[str, SourceLine | None]:
-    runs = ExactRuns(probe.op, probe.sample, probe.platform, key_of(probe.op, probe.sample))
+    key = key_of(probe.op, probe.sample)
+    runs = ExactRuns(runs_for(probe.op, probe.platform, key), probe.sample)
     zeros = torch.zeros(lost.shape, dtype=torch.float64)
     seen = Comparison(
         name, torch.float32, zeros.masked_fill(lost, torch.nan), zeros, zeros, lost * 2.0

@@ -16,16 +16,17 @@ from kernelgauge.bridge.torch.dispatch.operators import flat, operator
 from kernelgauge.generate import values
 from kernelgauge.generate.copies import private_copy, tensors
 from kernelgauge.generate.schedule import SPECS
-from kernelgauge.judge.compare import Comparison
-from kernelgauge.judge.shadows import WIDER
+from kernelgauge.judge.comparison import Comparison
+from kernelgauge.judge.oracle.shadows import WIDER
+from kernelgauge.judge.outputs import Outputs, numbers_of
 from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.errors import DeclarationError
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
+from kernelgauge.trial.calls.sides import Side
 from kernelgauge.trial.guarantees.probe import Probe
 from kernelgauge.trial.records import Trial
-from kernelgauge.trial.sides import Outputs, Side, numbers_of
 from kernelgauge.trial.triage import silent_findings
 
 BREACH: Final = "On inputs that are not all finite"

@@ -9,15 +9,15 @@ import torch
 
 from kernelgauge.generate.copies import first_difference, tensors
 from kernelgauge.generate.float4 import FLOAT4
+from kernelgauge.judge.judgement import Effort
+from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.case import PLAIN, Case, Sample
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.op import Op
-from kernelgauge.trial.judgement import Effort
-from kernelgauge.trial.kernel_run import KernelRun
+from kernelgauge.trial.calls.kernel_run import KernelRun
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.run import key_of, run_trial
-from kernelgauge.trial.sides import Outputs
 from kernelgauge.trial.triage import triage
 
 Function = Callable[..., Any]

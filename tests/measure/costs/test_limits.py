@@ -18,7 +18,7 @@ from kernelgauge.model.errors import DeclarationError
 from kernelgauge.repro.bundle import read_bundle
 from kernelgauge.repro.replay import rerun
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.size_limits import size_limits
+from kernelgauge.trial.workloads.size_limits import size_limits
 
 COLS = 4096
 LAST = 2**31 // COLS  # the most rows that an int32 offset reaches

@@ -1,0 +1,1 @@
+"""The test of bias, for a result that no exact run has judged."""

@@ -1,0 +1,1 @@
+"""Put a failed comparison into words, and trace it to a source line."""

@@ -1,0 +1,1 @@
+"""The first question: with no rounding, does the kernel compute what the reference does?"""

@@ -1,0 +1,1 @@
+"""Run torch code in float64 without its knowing, and put chosen roundings back in."""

@@ -1,0 +1,1 @@
+"""The second question: are the kernel's roundings of the ordinary sort?"""

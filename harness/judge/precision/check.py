@@ -1,0 +1,164 @@
+"""Make the runs that the question of precision needs, for one output that has an exact run.
+
+The kernel's own roundings say what error to expect. The reference's noisy runs, which cost the
+most, are made only where those do not explain it, before the output is called wrong.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Final
+
+import torch
+
+from kernelgauge.engines.ttir.exact.constants import is_short
+from kernelgauge.generate.copies import tensors
+from kernelgauge.judge.comparison import Comparison
+from kernelgauge.judge.exact_runs import ExactRuns
+from kernelgauge.judge.noise.check import NoiseCheck
+from kernelgauge.judge.numerics import distance, rms, ulp
+from kernelgauge.judge.oracle.mode import Oracle
+from kernelgauge.judge.oracle.shadows import WIDER, has_shadow
+from kernelgauge.judge.outputs import numbers_of
+from kernelgauge.judge.precision.errors import AMPLIFIED, UNSTABLE, Errors, Roundings
+from kernelgauge.judge.precision.small_elements import NEGLIGIBLE, Losses, lost_share
+from kernelgauge.judge.result_sizes import ResultSizes
+from kernelgauge.judge.runs import ExactRun, Expectation
+from kernelgauge.model.findings import Cause
+from kernelgauge.model.options import Tolerance
+
+_JITTERS: Final = 2
+_JITTER: Final = 0.2  # the inputs are moved by up to this share
+_PERSISTING: Final = 1 / 8  # of the lost elements. One in a hundred of those lost by chance does
+_OPERAND_SAMPLES: Final = 4
+
+
+def _jitter(seed: int, oracle: Oracle, inputs: dict[str, Any]) -> None:
+    """Move the inputs' shadows. Labels, masks and other plain constants stay as they are."""
+    generator = torch.Generator().manual_seed(seed)
+    for tensor in filter(has_shadow, tensors(inputs).values()):
+        shadow = oracle.shadows.of(tensor)
+        if not is_short(shadow.memory.numpy()):
+            factors = torch.empty_like(shadow.memory)
+            shadow.memory.mul_(factors.uniform_(1 - _JITTER, 1 + _JITTER, generator=generator))
+
+
+@dataclass(frozen=True)
+class PrecisionCheck:
+    expectation: Expectation
+    noise: NoiseCheck
+    runs: ExactRuns
+    first: ExactRun
+    sizes: ResultSizes
+    step: int
+    name: str
+    exact: torch.Tensor
+    bits: int  # of the narrowest type that the op may round to with no remark
+    tolerance: Tolerance
+
+    def compare(self, seen: Comparison, by_noise: Callable[[], Comparison]) -> Comparison:
+        """`seen` has the part of the noise allowance that costs no run, and `by_noise` all."""
+        if seen.dtype not in WIDER:
+            return seen if seen.margin <= 1 else by_noise()
+        may_excuse = self.tolerance.scale >= 1
+        passed = self.errors(seen).as_ordinary() if seen.margin > 1 and may_excuse else None
+        if passed is None and seen.margin > 1:
+            seen = by_noise()
+            passed = self.errors(seen).as_ordinary() if seen.margin > 1 and may_excuse else None
+        if passed is None and seen.margin > 1:
+            return seen
+        if passed is None and (failure := self._narrow_sum(seen)):
+            return failure
+        return self._lost_elements(passed or seen) or passed or seen
+
+    @property
+    def _rounds_ordinarily(self) -> bool:
+        return all(map(Roundings("ordinary", self.bits), self.first.sites))
+
+    def _with_only(self, roundings: Roundings, sample: int) -> torch.Tensor:
+        if roundings.name == "ordinary" and self._rounds_ordinarily:
+            roundings = Roundings("all", self.bits)
+        run = self.runs.repeat((roundings, sample), roundings.rounder(sample or None))
+        values = numbers_of(run.steps, self.step, self.name, self.exact) if run else None
+        return distance(self.exact if values is None else values, self.exact)
+
+    def errors(self, seen: Comparison) -> Errors:
+        inputs = tensors(self.expectation.sample.steps[self.step - 1]).values()
+        floats = [tensor.dtype.to_real() for tensor in inputs if tensor.dtype in WIDER]
+        return Errors(
+            seen,
+            self.bits,
+            self._with_only,
+            partial(self.sizes.usual, self.step, self.name),
+            partial(self.sizes.plain, self.step, self.name),
+            min(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64),
+        )
+
+    def _reference_error(self, seen: Comparison) -> torch.Tensor:
+        own = numbers_of(self.expectation.reference, self.step, self.name, seen.expected)
+        return distance(seen.expected if own is None else own, seen.expected)
+
+    def _narrow_sum(self, seen: Comparison) -> Comparison | None:
+        if self.tolerance.scale > 1 or self.tolerance.precision or self._rounds_ordinarily:
+            return None
+        errors = self.errors(replace(seen, expected=self.exact))
+        return errors.narrow_sum(self._reference_error(seen))
+
+    def is_doubled(self, seen: Comparison) -> bool:
+        """Whether roundings that could be avoided make at least half of the error."""
+        errors = self.errors(replace(seen, expected=self.exact))
+        return seen.dtype in WIDER and errors.is_doubled(self._reference_error(seen))
+
+    def _lost_elements(self, seen: Comparison) -> Comparison | None:
+        """A failure, if small elements are lost. Each step costs more than the one before."""
+        share = lost_share(self.bits) * max(self.tolerance.scale, 1)
+        losses = Losses.of(seen.actual, self.exact, share)
+        if not losses.are_many(losses.lost):
+            return None
+        for room in self._rooms(seen):
+            losses = losses.allowing(room)
+            if not losses.are_beyond_chance():
+                return None
+        if (lost := self._persisting(losses)) is None:
+            return None
+        losses = replace(losses, allowed=losses.allowed.masked_fill(~lost, torch.inf))
+        for room in self._rooms_from_runs():
+            losses = losses.allowing(room)
+            if not losses.are_many(losses.lost) or losses.lost.sum() < _PERSISTING * lost.sum():
+                return None
+        ratio = torch.where(losses.lost, losses.errors / losses.allowed, seen.ratio)
+        allowed = torch.where(losses.lost, losses.allowed, seen.allowed)
+        failure = replace(seen, allowed=allowed, ratio=ratio, needs_exact_run=True)
+        return replace(failure, cause=Cause.ROUNDING)
+
+    def _rooms(self, seen: Comparison) -> Iterator[torch.Tensor | float]:
+        size = rms(self.exact)
+        rounded = 2 * ulp(self.exact, seen.dtype) + AMPLIFIED * self._reference_error(seen)
+        yield rounded.clamp_(min=NEGLIGIBLE * min(size, 1))
+        usual = self.sizes.usual(self.step, self.name)
+        yield usual * max(UNSTABLE, AMPLIFIED * 2.0 ** -(self.bits + 1))
+        plain = self.sizes.plain(self.step, self.name)
+        yield NEGLIGIBLE * max(size, plain) / max(plain, 1)
+
+    def _persisting(self, losses: Losses) -> torch.Tensor | None:
+        """The lost elements that are lost on slightly other inputs too, if there are enough."""
+        lost, fewest = losses.lost, _PERSISTING * int(losses.lost.sum())
+        for seed in range(_JITTERS):
+            found = []
+            for rounder in (None, Roundings("all", self.bits).rounder(None)):
+                key = "jittered", seed, rounder is None
+                run = self.runs.repeat(key, rounder, prepare=partial(_jitter, seed))
+                found.append(numbers_of(run.steps, self.step, self.name, lost) if run else None)
+            exact, rounded = found
+            if exact is None or rounded is None:
+                return None
+            lost = lost & Losses.of(rounded, exact, losses.share).lost
+            if int(lost.sum()) < fewest or not losses.are_many(lost):
+                return None
+        return lost
+
+    def _rooms_from_runs(self) -> Iterator[torch.Tensor]:
+        """The errors that products' operands make in each element, and then the reference."""
+        for sample in range(_OPERAND_SAMPLES):
+            yield AMPLIFIED * self._with_only(Roundings("operands", self.bits), sample)
+        yield from self.noise.noise_by_element(self.step, self.name)
