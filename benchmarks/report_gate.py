@@ -15,9 +15,9 @@ from scipy import stats
 from kernelgauge.reports.store.history import Point
 from kernelgauge.reports.store.schema import Run
 from kernelgauge.reports.store.series import Series
-from kernelgauge.reports.verdicts.acceptance import Acceptances
 from kernelgauge.reports.verdicts.outcome import Verdict
 from kernelgauge.reports.verdicts.trends import DEFAULT_THRESHOLD, judge_trends
+from kernelgauge.reports.verdicts.waiving import Waivers
 
 SERIES, NOISE, BEHIND = 200, 0.02, 30
 NIGHTS = 100  # judged in each unchanged history, from its sixth run
@@ -35,7 +35,7 @@ def kernelgauge(logs: np.ndarray) -> dict[int, int]:
         Series(str(index)): (RUNS[: len(row)], [Point(value, 0, 1, False) for value in row])
         for index, row in enumerate(np.exp(logs).tolist())
     }
-    rows = judge_trends("device", "", tracks, lambda _: DEFAULT_THRESHOLD, Acceptances())
+    rows = judge_trends("device", "", tracks, lambda _: DEFAULT_THRESHOLD, Waivers())
     return {
         int(row.series.op): int(row.onset.by_commit)
         for row in rows

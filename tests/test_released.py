@@ -113,7 +113,7 @@ def test_a_new_run_has_the_same_costs_under_the_same_names(in_tmp):
         }
         for run in runs
     )
-    assert old == new
+    assert old.items() <= new.items()
 
 
 def keys(node, path=""):

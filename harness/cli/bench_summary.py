@@ -9,7 +9,8 @@ from typing import TypeVar
 from rich.text import Text
 
 from kernelgauge.cli.common import console
-from kernelgauge.reports.store.metrics import format_value, plural
+from kernelgauge.model.gpus import GPUS
+from kernelgauge.reports.store.metrics import FLOOR, format_value, plural
 from kernelgauge.reports.store.schema import KERNEL, Cost, Note, Run, Timing
 
 T = TypeVar("T")
@@ -85,6 +86,7 @@ def _time_rows(timings: Sequence[Timing]) -> list[list[str]]:
                     f"{_seconds(one) / kernel:.2f}x" if kernel and one.subject != KERNEL else "",
                     f"{one.gb_per_s:,.0f}" if one.gb_per_s else "",
                     f"{one.tflops:,.1f}" if one.tflops else "",
+                    f"{_seconds(one) / one.floor:.2f}x" if one.floor else "",
                     f"{one.roofline_share:.0%}" if one.roofline_share else "",
                     format_value(one.peak_memory, "peak_allocation"),
                 ]
@@ -92,14 +94,34 @@ def _time_rows(timings: Sequence[Timing]) -> list[list[str]]:
     return rows
 
 
+def _print_cards(costs: Sequence[Cost]) -> None:
+    """Each pass's floor on each card, and the share of that card which its launches fill."""
+    compiled = {cost.target for cost in costs if cost.metric == "fill"}
+    floors = [cost for cost in costs if cost.metric == FLOOR]
+    floors = [cost for cost in floors if GPUS[cost.target].arch in compiled] or floors
+    fills = {(c.dtype, c.phase, c.target): c.value for c in costs if c.metric == "fill"}
+    rows = []
+    for (dtype, phase), own in _grouped(floors, lambda cost: (cost.dtype, cost.phase)).items():
+        rows.append([dtype, phase])
+        for floor in own:
+            text = ("~" if floor.estimate else "") + format_value(floor.value, FLOOR)
+            if fill := fills.get((dtype, phase, GPUS[floor.target].arch)):
+                text += f", {format_value(fill, 'fill')}"
+            rows[-1].append(text)
+    cards = dict.fromkeys(floor.target for floor in floors)
+    _table(["floor, fill" if fills else "floor", "pass", *cards], rows, labels=2)
+
+
 def _print_workload(costs: Sequence[Cost], timings: Sequence[Timing]) -> None:
     host = [timing for timing in timings if timing.clock == "host"]
-    passes = _grouped(costs, lambda cost: (cost.dtype, cost.phase)).values()
+    whole = [cost for cost in costs if not cost.target]
+    passes = _grouped(whole, lambda cost: (cost.dtype, cost.phase)).values()
     header = ["dtype", "pass", "launches", "moved", "of least", "FLOPs", "peak", "syncs"]
     _table([*header, "compiles", "host"], [_cost_row(found, host) for found in passes], labels=2)
+    _print_cards(costs)
     header = ["dtype", "pass", "subject", "time", "spread", "vs kernel", "GB/s", "TFLOP/s"]
     rows = _time_rows([timing for timing in timings if timing.clock != "host"])
-    _table([*header, "roofline", "peak"], rows, labels=3)
+    _table([*header, "vs floor", "roofline", "peak"], rows, labels=3)
 
 
 def _print_kernels(op: str, costs: Sequence[Cost]) -> None:
@@ -123,13 +145,14 @@ def _print_kernels(op: str, costs: Sequence[Cost]) -> None:
             worst(found, "shared_memory", lambda size: str(math.ceil(size / 1024))),
             worst(found, "access_width", count),
             worst(found, "tensor_cores", lambda level: ("no", "mma", "async")[int(level)]),
+            worst(found, "pipeline", count),
             worst(found, "float64", count),
         ]
         for kernel, found in _grouped(costs, lambda cost: cost.kernel).items()
     ]
     console.print(Text.assemble((op, "bold"), f"  compiled for {'/'.join(targets)}, at its worst"))
     header = ["kernel", "registers", "spill bytes", "shared KiB", "load bits", "tensor cores"]
-    _table([*header, "float64 ops"], rows, labels=1)
+    _table([*header, "pipeline", "float64 ops"], rows, labels=1)
 
 
 def _print_errors(op: str, costs: Sequence[Cost]) -> None:
@@ -169,12 +192,12 @@ def print_summary(run: Run) -> None:
     ops = dict.fromkeys([cost.op for cost in run.costs] + [timing.op for timing in run.timings])
     costs, timings = _grouped(run.costs, lambda c: c.op), _grouped(run.timings, lambda t: t.op)
     for op in ops:
-        whole = _grouped((cost for cost in costs[op] if not cost.target), lambda c: c.workload)
+        whole = _grouped((cost for cost in costs[op] if not cost.kernel), lambda c: c.workload)
         timed = _grouped(timings[op], lambda timing: timing.workload)
         for workload in dict.fromkeys([*whole, *timed]):
             console.print(Text.assemble((op, "bold"), f"  {workload}"))
             _print_workload(whole[workload], timed[workload])
-        if compiled := [cost for cost in costs[op] if cost.target and cost.metric != "rms_error"]:
+        if compiled := [cost for cost in costs[op] if cost.kernel and cost.metric != "rms_error"]:
             _print_kernels(op, compiled)
         if errors := [cost for cost in costs[op] if cost.metric == "rms_error"]:
             _print_errors(op, errors)

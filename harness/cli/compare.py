@@ -23,19 +23,20 @@ from kernelgauge.cli.report import (
 from kernelgauge.model.errors import UsageError
 
 if TYPE_CHECKING:
+    from kernelgauge.reports.store.series import Series
     from kernelgauge.reports.verdicts.outcome import Row
 
 
 def _write_waivers(rows: Sequence[Row], reason: str) -> None:
     from kernelgauge.reports.render.words import printable
-    from kernelgauge.reports.store.waivers import Waiver, write_waiver
+    from kernelgauge.reports.store.waivers import write_committed
 
-    levels: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    by_op: dict[tuple[str, str], dict[Series, float | None]] = defaultdict(dict)
     for row in rows:
-        levels[row.series.op, "" if row.exact else row.hardware][row.series.name] = row.after or 0
-    for (op, hardware), own in levels.items():
-        waiver = Waiver(reason=printable(reason.strip()), levels=own, hardware=hardware)
-        say(f"Wrote {write_waiver(policy().folder, op, waiver)}. Commit it with the change.")
+        by_op[row.series.op, "" if row.exact else row.hardware][row.series] = row.after
+    for (_, hardware), levels in by_op.items():
+        path = write_committed(policy().folder, printable(reason.strip()), hardware, levels)
+        say(f"Wrote {path}. Commit it with the change.")
 
 
 def command(
@@ -48,7 +49,9 @@ def command(
     ] = None,
     waive: Annotated[
         list[str] | None,
-        typer.Option(metavar="OP", help="Write a waiver for this op's regressions, to commit."),
+        typer.Option(
+            metavar="OP", help="Write a waiver for this op's regressions and lost series."
+        ),
     ] = None,
     reason: Annotated[str | None, typer.Option(help="Why. The waiver keeps it.")] = None,
 ) -> None:

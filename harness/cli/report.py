@@ -106,7 +106,7 @@ def standing(patterns: Sequence[str], reason: str | None, outcome: Outcome) -> l
     def matches(pattern: str, row: Row) -> bool:
         return names_op(pattern, row.series.op) or names_op(pattern, row.series.name)
 
-    rows = outcome.regressions
+    rows = outcome.waivable
     for pattern in patterns:
         if not any(matches(pattern, row) for row in rows):
             ops = ", ".join(dict.fromkeys(row.series.op for row in rows)) or "none"

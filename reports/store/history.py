@@ -106,12 +106,20 @@ class History:
             for lane in {**lanes, **night.figures}:
                 timed = measured and lane.family not in EXACT
                 own = timed and lane.hardware == hardware_of(night.run.machine, lane.family)
-                if own or lane in night.figures:
+                if own or lane in night.figures or _owes_costs(night, lane, lanes[lane]):
                     lanes[lane].append(night)
         return lanes
 
     def in_service(self, night: Night) -> bool:
         return self.nights[-1].end - night.end <= RETIREMENT
+
+
+def _owes_costs(night: Night, lane: Lane, earlier: Sequence[Night]) -> bool:
+    """Whether `bench` ran with no costs to show, where the same command had some before."""
+    run = night.run
+    if lane != Lane("costs", run.machine.gpu) or run.selection != earlier[-1].run.selection:
+        return False
+    return "kernelgauge" in run.versions
 
 
 class Digester:

@@ -53,8 +53,6 @@ PREDICT_TIME = {
     *("bytes_written", "bytes_requested", "pipeline", "access_width", "store_width"),
     *("instructions", "registers", "shared_memory"),
 }
-# Tile sizes and stages trade these for speed on purpose, so by default they gate nothing.
-TUNED = {"registers", "shared_memory", "bytes_requested"}
 
 _NAMED_VALUES = {
     "host_growth": {0: "constant", 1: "linear", 2: "quadratic", 3: "cubic"},

@@ -2,8 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Final
@@ -16,7 +15,7 @@ from kernelgauge.model.project import project_file, project_table
 from kernelgauge.reports.store.errors import ReportError
 from kernelgauge.reports.store.metrics import METRICS
 from kernelgauge.reports.store.series import TIME_METRICS, Series
-from kernelgauge.reports.store.waivers import FOLDER, Waiver, read_waivers
+from kernelgauge.reports.store.waivers import FOLDER, Waiver, read_committed
 
 ADVISORY: Final = "advisory"
 OFF: Final = "off"
@@ -35,7 +34,7 @@ class Policy:
     folder: Path = Path(FOLDER)  # of the waivers
     targets: tuple[str, ...] = ()  # the architectures of the team's cards; none means all
     rules: tuple[tuple[str, str, Rule], ...] = ()  # op, metric, rule. The last that matches counts
-    waivers: Mapping[Path, Waiver] = field(default_factory=dict)
+    waivers: tuple[Waiver, ...] = ()
 
     def rule_for(self, series: Series) -> Rule | None:
         if self.targets and series.target in TARGETS and series.target not in self.targets:
@@ -74,7 +73,7 @@ def read_policy(start: Path) -> Policy:
     except (msgspec.ValidationError, ReportError) as error:
         raise ReportError(f"{file}: [tool.kernelgauge.gate]: {error}") from None
     folder = (file.parent if file else start) / FOLDER
-    return Policy(folder, targets, tuple(rules), read_waivers(folder))
+    return Policy(folder, targets, tuple(rules), tuple(read_committed(folder)))
 
 
 def _target(card: str) -> str:

@@ -170,6 +170,8 @@ class Run:
     branch: str = ""
     dirty: bool = False  # the working tree differed from the commit
     shard: str = ""  # "I/N"
+    # What the command line of `run` narrowed it to. Only a run with the same one can lose a series.
+    selection: str = ""
     seed: int | None = None  # of its checks
     machine: MachineRecord = field(default_factory=MachineRecord)
     versions: Mapping[str, str] = field(default_factory=dict)  # python, torch, triton, driver...

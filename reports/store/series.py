@@ -20,6 +20,11 @@ class Series(NamedTuple):
     target: str = ""
 
     @property
+    def call(self) -> tuple[str, str, str, str]:
+        """The pass of one workload that this is a figure of."""
+        return self.op, self.workload, self.dtype, self.phase
+
+    @property
     def variant(self) -> str:
         """All that tells this series from the op's others of the same metric."""
         parts = (self.kernel, self.target, self.phase, self.dtype, self.workload)

@@ -1,48 +1,129 @@
-"""Waivers: regressions that a change brings on purpose. Each is a file, committed with it."""
+"""Waivers: changes that are meant. They are stored in two kinds of file.
+
+`compare --waive` writes a level, to commit with the change. `accept` names a run of a history,
+and is kept with that history. Each file has a name of its own, so two branches never conflict.
+"""
 
 import re
 import secrets
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Annotated, Final, TypeVar
 
 import msgspec
 
 from kernelgauge.reports.store.errors import ReportError
 from kernelgauge.reports.store.runfile import read_json, require_version, save
+from kernelgauge.reports.store.series import Series
 
 FOLDER: Final = "kernelgauge-waivers"
-FORMAT: Final = "kernelgauge-waiver"
-VERSION: Final = 1
+VERSION: Final = 1  # of both formats
+
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+_Reason = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """With neither a level nor a run, it says that the series is no longer measured."""
+
+    series: str  # its name
+    reason: str
+    hardware: str = ""  # A cost's level holds on any.
+    level: float | None = None  # the worst figure that the series may have
+    run_time: datetime | None = None  # the run whose figure, or lack of one, is meant
 
 
 @dataclass(frozen=True, kw_only=True)
-class Waiver:
-    format: str = FORMAT
+class _LevelFile:
+    format: str = "kernelgauge-waiver"
     version: int = VERSION
-    reason: Annotated[str, msgspec.Meta(pattern=r"\S")]
-    levels: dict[str, float]  # by the name of a series: the worst figure that it may have
+    reason: _Reason
+    levels: dict[str, float]  # by the name of a series
+    removed: tuple[str, ...] = ()  # the names of series that are no longer measured
     hardware: str = ""  # that its times are of
 
 
-def read_waivers(folder: Path) -> dict[Path, Waiver]:
-    """One that cannot be read is an error: it was written to change a verdict."""
-    waivers = {}
+@dataclass(frozen=True)
+class _AcceptedRun:
+    series: dict[str, str]
+    hardware: str
+    run_time: _Moment
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RunFile:
+    format: str = "kernelgauge-acceptance"
+    version: int = VERSION
+    time: _Moment
+    reason: _Reason
+    accepted: tuple[_AcceptedRun, ...]
+
+
+_File = TypeVar("_File", _LevelFile, _RunFile)
+
+
+def _read(path: Path, kind: type[_File]) -> _File:
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != kind.format:
+        raise ReportError(f"{path}: not a {kind.format.replace('-', ' ')}")
+    require_version(document, VERSION, path)
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise ReportError(f"{path}: damaged: {error}") from None
+
+
+def _write(path: Path, document: _LevelFile | _RunFile) -> Path:
+    save(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    return path
+
+
+def read_committed(folder: Path) -> list[Waiver]:
+    """A file that cannot be read is an error, since it was written to change a verdict."""
+    waivers = []
     for path in sorted(folder.glob("*.json")):
-        document = read_json(path)
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ReportError(f"{path}: not a kernelgauge waiver")
-        require_version(document, VERSION, path)
-        try:
-            waivers[path] = msgspec.convert(document, Waiver)
-        except msgspec.ValidationError as error:
-            raise ReportError(f"{path}: damaged: {error}") from None
+        file = _read(path, _LevelFile)
+        levels = [*file.levels.items(), *((name, None) for name in file.removed)]
+        waivers += [Waiver(name, file.reason, file.hardware, level) for name, level in levels]
     return waivers
 
 
-def write_waiver(folder: Path, op: str, waiver: Waiver) -> Path:
-    """Under a name of its own, so that two branches never conflict."""
+def read_accepted(folder: Path, skipped: list[str]) -> list[Waiver]:
+    """As elsewhere in a history, a file that cannot be read gets a sentence in `skipped`."""
+    waivers = []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            file = _read(path, _RunFile)
+        except ReportError as error:
+            skipped.append(str(error))
+            continue
+        for entry in file.accepted:
+            series = Series(*(entry.series.get(name, "") for name in Series._fields))
+            waivers.append(Waiver(series.name, file.reason, entry.hardware, None, entry.run_time))
+    return waivers
+
+
+def write_committed(
+    folder: Path, reason: str, hardware: str, levels: Mapping[Series, float | None]
+) -> Path:
+    """For the series of one op. A level of None marks a series that is no longer measured."""
+    op = next(iter(levels)).op
     stem = re.sub(r"\W+", "_", op, flags=re.ASCII).strip("_")[:60] or "op"
-    path = folder / f"{stem}-{secrets.token_hex(4)}.json"
-    save(path, msgspec.json.format(msgspec.json.encode(waiver)) + b"\n")
-    return path
+    file = _LevelFile(
+        reason=reason,
+        levels={series.name: level for series, level in levels.items() if level is not None},
+        removed=tuple(series.name for series, level in levels.items() if level is None),
+        hardware=hardware,
+    )
+    return _write(folder / f"{stem}-{secrets.token_hex(4)}.json", file)
+
+
+def write_accepted(folder: Path, reason: str, runs: Iterable[tuple[Series, str, datetime]]) -> Path:
+    """Each series comes with its hardware, and the time of the run that is accepted."""
+    now = datetime.now(UTC)
+    entries = [_AcceptedRun(series._asdict(), hardware, time) for series, hardware, time in runs]
+    file = _RunFile(time=now, reason=reason, accepted=tuple(entries))
+    return _write(folder / f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(6)}.json", file)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import pairwise
@@ -12,6 +12,7 @@ from typing import Any
 
 from kernelgauge.reports.store.errors import ReportError
 from kernelgauge.reports.store.history import (
+    ACCEPTED_FOLDER,
     EXACT,
     NIGHT,
     Digester,
@@ -27,8 +28,8 @@ from kernelgauge.reports.store.runfile import read_run
 from kernelgauge.reports.store.schema import KERNEL, UNREACHED, Run, Timing
 from kernelgauge.reports.store.series import Series, hardware_of, process_times, series_of
 from kernelgauge.reports.store.stale import unread_last_runs
-from kernelgauge.reports.verdicts import correctness, gate, pairs, trends
-from kernelgauge.reports.verdicts.acceptance import Acceptances, load_acceptances
+from kernelgauge.reports.store.waivers import read_accepted
+from kernelgauge.reports.verdicts import correctness, gate, missing, pairs, trends
 from kernelgauge.reports.verdicts.costs import judge_costs
 from kernelgauge.reports.verdicts.limits import judge_limits
 from kernelgauge.reports.verdicts.outcome import (
@@ -41,6 +42,8 @@ from kernelgauge.reports.verdicts.outcome import (
     version_changes,
 )
 from kernelgauge.reports.verdicts.pairs import Thresholds
+from kernelgauge.reports.verdicts.renames import Workload, follow_renames, renamed_series
+from kernelgauge.reports.verdicts.waiving import Waivers
 
 REMEMBERED = timedelta(days=90)
 NO_POLICY = Policy()
@@ -56,17 +59,25 @@ class _Draft:
     unchecked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def finish(self, policy: Policy, thresholds: Thresholds, **facts: Any) -> Outcome:
-        rows, notes = gate.apply_policy(self.rows, policy, thresholds)
+    def finish(self, policy: Policy, **facts: Any) -> Outcome:
         states = ["new", "standing", "known", "fixed"]
-        return Outcome(
+        problems = tuple(sorted(self.problems, key=lambda problem: states.index(problem.state)))
+        outcome = Outcome(problems=problems, checks=tuple(self.checks), **facts)
+        rows, notes = gate.apply_policy(self.rows, policy)
+        rows = missing.unless_failing(rows, {problem.op for problem in outcome.failures})
+        return replace(
+            outcome,
             rows=tuple(sorted(rows, key=lambda row: row.rank)),
-            problems=tuple(sorted(self.problems, key=lambda one: states.index(one.state))),
-            checks=tuple(self.checks),
-            unchecked=tuple(dict.fromkeys(self.unchecked)),
+            unchecked=tuple(dict.fromkeys([*self.unchecked, *missing.lost_sentences(rows)])),
             notes=tuple(dict.fromkeys([*self.notes, *notes])),
-            **facts,
         )
+
+
+@dataclass(frozen=True)
+class _Rules:
+    policy: Policy
+    thresholds: Thresholds
+    waivers: Waivers
 
 
 def compare_runs(
@@ -74,20 +85,22 @@ def compare_runs(
 ) -> Outcome:
     thresholds = gate.thresholds_of(policy, threshold, pairs.DEFAULT_THRESHOLD)
     threshold = _threshold(threshold, pairs.DEFAULT_THRESHOLD)
-    base, new = read_run(base_path), read_run(new_path)
-    digester, draft = Digester(), _Draft()
-    skipped, whole = base.unreached | new.unreached, (base, new)
-    base, new = _without(base, skipped), _without(new, new.unreached)
-    nights = []
+    base, whole = read_run(base_path), read_run(new_path)
+    skipped, draft = base.unreached | whole.unreached, _Draft()
+    base, new = _without(base, skipped), _without(whole, whole.unreached)
+    digester, nights = Digester(), []
     for run, path in ((base, base_path), (new, new_path)):
-        # Costs and findings are compared whatever the card.
-        alike = replace(run, timings=(), machine=replace(run.machine, gpu=new.machine.gpu))
-        digest = digester.digest(alike, path)
-        nights.append(Night([digest], digest.figures))
+        # The user has named these two, whatever their cards, their shards and their ops.
+        machine = replace(run.machine, gpu=new.machine.gpu)
+        digest = digester.digest(replace(run, machine=machine, shard="", selection=""), path)
+        nights.append(Night([digest], dict(digest.figures)))
+    renamed = follow_renames(nights)[-1]
+    rules = _Rules(policy, thresholds, Waivers(policy.waivers, renamed))
     for lane in dict.fromkeys([*nights[1].figures, *nights[0].figures]):
-        _judge_lane(draft, lane, nights, [new], thresholds, Acceptances(), set())
+        if lane.family in EXACT:
+            _judge_lane(draft, lane, nights, [new], rules, set())
     _judge_notes(draft, new.machine.gpu, nights)
-    _compare_times(draft, base, new, thresholds)
+    _compare_times(draft, base, new, rules, renamed)
     old_gaps = set(_gaps(base))
     for gap in _gaps(new):
         (draft.notes if gap in old_gaps else draft.unchecked).append(gap)
@@ -97,13 +110,13 @@ def compare_runs(
             + ", ".join(changes)
         )
     is_idle = all(row.before is None or row.after is None for row in draft.rows)
-    if is_idle and not (draft.checks or skipped):
+    is_waived = any(row.accepted for row in draft.rows)
+    if is_idle and not (draft.checks or skipped or is_waived):
         draft.unchecked.append("the two runs have no figure in common, so nothing was compared")
-    draft.notes += _remarks(whole[1])
+    draft.notes += [*_rename_notes(renamed), *_remarks(whole)]
     draft.notes += [f"the runs differ in {change}" for change in version_changes(base, new)]
     return draft.finish(
         policy,
-        thresholds,
         comparison=True,
         run_count=2,
         threshold=threshold,
@@ -111,6 +124,14 @@ def compare_runs(
         limits=tuple(judge_limits(nights, nights[1:])),
         base=base,
     )
+
+
+def _rename_notes(renamed: Mapping[Workload, Workload]) -> Iterator[str]:
+    for old, new in renamed.items():
+        if old.op != new.op:
+            yield f"{new.op} is compared with {old.op}, whose place it takes"
+        if old.params != new.params:
+            yield f"{new.op}: the workload {new.params} is compared with {old.params}"
 
 
 def _without(run: Run, ops: set[str]) -> Run:
@@ -135,9 +156,12 @@ def assess_folder(
     threshold = _threshold(threshold, trends.DEFAULT_THRESHOLD)
     history = load_history(source, branch, ignore)
     skipped = list(history.skipped)
-    accepted = load_acceptances(source, skipped)
-    draft = _Draft()
-    draft.unchecked += unread_last_runs(history)
+    accepted = read_accepted(source / ACCEPTED_FOLDER, skipped)
+    renames = follow_renames(history.nights)
+    renamed = {old: new for of_night in renames for old, new in of_night.items()}
+    rules = _Rules(policy, thresholds, Waivers([*policy.waivers, *accepted], renamed))
+    unread = list(unread_last_runs(history))
+    draft = _Draft(unchecked=list(unread), notes=list(_rename_notes(renames[-1])))
     lanes, current = _lanes_in_service(draft, history)
     full = {id(night): [read_run(file.path) for file in night.files] for night in current}
     for lane, nights in lanes.items():
@@ -148,7 +172,7 @@ def assess_folder(
             if other.family == lane.family and nights[-1].end - theirs[-1].end <= NIGHT
             for key in theirs[-1].figures.get(other, ())
         }
-        _judge_lane(draft, lane, nights, full[id(nights[-1])], thresholds, accepted, moved)
+        _judge_lane(draft, lane, nights, full[id(nights[-1])], rules, moved)
     for gpu in dict.fromkeys(night.run.machine.gpu for night in current):
         _judge_notes(draft, gpu, [one for one in history.nights if one.run.machine.gpu == gpu])
     newest = {night.run.machine.gpu: night for night in current}
@@ -168,13 +192,13 @@ def assess_folder(
         draft.unchecked.append("the runs hold no figure and no check")
     return draft.finish(
         policy,
-        thresholds,
         run_count=len(history.nights),
         times=[night.run.time for night in history.nights],
         threshold=threshold,
         latest=tuple(run for runs in full.values() for run in runs),
         limits=tuple(judge_limits(history.nights, current)),
         skipped=tuple(skipped),
+        unread=tuple(unread),
     )
 
 
@@ -211,7 +235,8 @@ def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[
     if lane.family in EXACT or history.nights[-1].end - nights[-1].end > REMEMBERED:
         return
     draft = _Draft()
-    _judge_lane(draft, lane, nights, (), lambda _: trends.DEFAULT_THRESHOLD, Acceptances(), set())
+    rules = _Rules(NO_POLICY, lambda _: trends.DEFAULT_THRESHOLD, Waivers())
+    _judge_lane(draft, lane, nights, (), rules, set())
     for row in draft.rows:
         reason = f"this hardware was last seen on {nights[-1].end:%Y-%m-%d}, as {row.verdict}"
         if row.verdict is not Verdict.MISSING:
@@ -223,8 +248,7 @@ def _judge_lane(
     lane: Lane,
     nights: Sequence[Night],
     latest: Sequence[Run],
-    thresholds: Thresholds,
-    accepted: Acceptances,
+    rules: _Rules,
     moved: set[Series],
 ) -> None:
     tracks: Tracks = defaultdict(lambda: ([], []))
@@ -241,11 +265,16 @@ def _judge_lane(
         skipped &= night.unreached
     recent = {id(night.run) for night in nights[-RECENT:]}
     for key, (runs, figures) in tracks.items():
-        if key not in present and key not in moved and id(runs[-1]) in recent:
-            draft.rows += _missing(lane, key, runs[-1], figures[-1])
+        if key in present or key in moved:
+            continue
+        rows = missing.missing_rows(lane, key, runs[-1], figures[-1])
+        if missing.is_owed(key) and missing.should_have_run(runs, nights[-1]):
+            rows = (missing.as_lost(row, runs[-1], rules.waivers) for row in rows)
+        for row in rows:
+            if id(runs[-1]) in recent or (row.lost and not row.accepted):
+                draft.rows.append(row)
     if lane.family == "costs":
-        for key, (runs, states) in present.items():
-            draft.rows += judge_costs(key, lane.hardware, runs, states, accepted)
+        draft.rows += judge_costs(lane.hardware, present, rules.waivers, rules.policy)
     elif lane.family == "checks":
         in_full = {check_key(check): check for run in latest for check in run.checks}
         for key, (runs, checks) in present.items():
@@ -259,20 +288,9 @@ def _judge_lane(
             creep = correctness.creep_of(checks)
             draft.checks.append(Checked(checks[-1], lane.hardware, creep, margins))
     else:
-        draft.rows += trends.judge_trends(lane.family, lane.hardware, present, thresholds, accepted)
-
-
-def _missing(lane: Lane, key: Series, run: Run, figure: Any) -> Iterator[Row]:
-    reason = f"last seen on {run.time:%Y-%m-%d}"
-    row = Row(series=key, hardware=lane.hardware, verdict=Verdict.MISSING, reason=reason)
-    if lane.family == "costs":
-        for cost in figure:
-            series = key._replace(kernel=cost.kernel)
-            yield replace(row, series=series, exact=True, before=cost.value)
-    elif lane.family == "checks":
-        yield replace(row, exact=True, reason=f"{reason}, as {figure.status}")
-    elif key.subject == KERNEL:
-        yield replace(row, before=figure.seconds)
+        draft.rows += trends.judge_trends(
+            lane.family, lane.hardware, present, rules.thresholds, rules.waivers
+        )
 
 
 def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
@@ -299,9 +317,12 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
         ]
 
 
-def _compare_times(draft: _Draft, base: Run, new: Run, thresholds: Thresholds) -> None:
+def _compare_times(
+    draft: _Draft, base: Run, new: Run, rules: _Rules, renamed: dict[Workload, Workload]
+) -> None:
     for clock in dict.fromkeys(timing.clock for timing in (*new.timings, *base.timings)):
-        before, after = _timings(base, clock), _timings(new, clock)
+        before = {renamed_series(key, renamed): own for key, own in _timings(base, clock).items()}
+        after = _timings(new, clock)
         was, now = hardware_of(base.machine, clock), hardware_of(new.machine, clock)
         if before and after and was != now:
             count = plural(sum(key.subject == KERNEL for key in after), f"{clock} time")
@@ -309,7 +330,8 @@ def _compare_times(draft: _Draft, base: Run, new: Run, thresholds: Thresholds) -
             # Host time is the weakest evidence, and CI hands out whatever CPU is free.
             (draft.notes if clock == "host" else draft.unchecked).append(sentence)
             continue
-        draft.rows += pairs.judge_pairs(clock, now, before, after, thresholds)
+        for row in pairs.judge_pairs(clock, now, before, after, rules.thresholds):
+            draft.rows.append(_unless_waived(row, base, new, rules) if row.stands else row)
         for key, timing in (before | after).items():
             if key.subject == KERNEL and (key in before) != (key in after):
                 seconds = median(process_times(timing))
@@ -317,7 +339,16 @@ def _compare_times(draft: _Draft, base: Run, new: Run, thresholds: Thresholds) -
                     row = Row(series=key, hardware=now, verdict=Verdict.NEW, after=seconds)
                 else:
                     row = Row(series=key, hardware=was, verdict=Verdict.MISSING, before=seconds)
+                    row = missing.as_lost(row, base, rules.waivers) if missing.is_owed(key) else row
                 draft.rows.append(row)
+
+
+def _unless_waived(row: Row, base: Run, new: Run, rules: _Rules) -> Row:
+    assert row.before is not None and row.after is not None
+    times, tolerance = [row.before, row.after], rules.thresholds(row.series)
+    if waived := rules.waivers.find(row, [base, new], times, tolerance):
+        return replace(row, accepted=waived.reason)
+    return rules.waivers.with_limit(row)
 
 
 def _timings(run: Run, clock: str) -> dict[Series, Timing]:

@@ -121,12 +121,18 @@ class Outcome:
     checks: tuple[Checked, ...] = ()
     limits: tuple[Limited, ...] = ()
     unchecked: tuple[str, ...] = ()  # these make the exit code 3
+    unread: tuple[str, ...] = ()  # those of them about a file that may be the last run
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
 
     @property
     def regressions(self) -> list[Row]:
         return [row for row in self.rows if row.stands]
+
+    @property
+    def waivable(self) -> list[Row]:
+        """The regressions that stand, and the series that are lost."""
+        return [row for row in self.rows if row.stands or (row.lost and not row.accepted)]
 
     @property
     def failures(self) -> list[Problem]:

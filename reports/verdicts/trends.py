@@ -14,7 +14,6 @@ from kernelgauge.reports.store.metrics import format_change, plural
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE, Run
 from kernelgauge.reports.store.series import Series
 from kernelgauge.reports.verdicts import machine, noise
-from kernelgauge.reports.verdicts.acceptance import Acceptances
 from kernelgauge.reports.verdicts.changepoints import FEWEST_RUNS, Fit, Level, fit_levels
 from kernelgauge.reports.verdicts.machine import Control
 from kernelgauge.reports.verdicts.noise import Floats
@@ -27,6 +26,7 @@ from kernelgauge.reports.verdicts.pairs import (
     relative_interval,
 )
 from kernelgauge.reports.verdicts.shapes import SHORTEST_LEVEL
+from kernelgauge.reports.verdicts.waiving import Waivers
 
 # Under 5%, so that a step of 5% is not lost whenever noise makes it look a little smaller.
 DEFAULT_THRESHOLD = 0.03
@@ -84,7 +84,7 @@ def judge_trends(
     hardware: str,
     tracks: Mapping[Series, Track],
     thresholds: Thresholds,
-    accepted: Acceptances,
+    waivers: Waivers,
 ) -> Iterator[Row]:
     """Rows for the kernel's series on one clock and hardware."""
     cases, peers = [], _Peers(tracks)
@@ -99,7 +99,7 @@ def judge_trends(
     long = [case for case in cases if len(case.logs) >= FEWEST_RUNS]
     fits = dict(zip(map(id, long), fit_levels([case.logs for case in long]), strict=True))
     for case in cases:
-        row = _judge(case, fits.get(id(case)), accepted)
+        row = _judge(case, fits.get(id(case)), waivers)
         if tracks[row.series][1][-1].flagged and row.verdict is not Verdict.REGRESSED:
             row = replace(row, verdict=Verdict.INCONCLUSIVE, reason=IN_DOUBT)
         yield row
@@ -121,14 +121,14 @@ def _case(
     return _Case(row, clock, runs, points, logs, control, limit, peers)
 
 
-def _judge(case: _Case, fit: Fit | None, accepted: Acceptances) -> Row:
+def _judge(case: _Case, fit: Fit | None, waivers: Waivers) -> Row:
     levels = fit.levels if fit else ()
     row = None
     if _baseline(levels, case.limit) is None:
         levels = _overwhelming_step(case) or levels
     freedom = fit.freedom if fit else None
     if (index := _baseline(levels, case.limit)) is not None:
-        row = _regression(case, levels, index, freedom, accepted)
+        row = _regression(case, levels, index, freedom, waivers)
     if row is None:
         row = _without_regression(case, fit) if fit else _short_history(case)
     lines = tuple((level.start, level.stop - 1, math.exp(level.value)) for level in levels)
@@ -168,20 +168,29 @@ def _baseline(levels: Sequence[Level], limit: float) -> int | None:
 
 
 def _regression(
-    case: _Case, levels: Sequence[Level], index: int, freedom: float | None, accepted: Acceptances
+    case: _Case, levels: Sequence[Level], index: int, freedom: float | None, waivers: Waivers
 ) -> Row | None:
     row = _change(case, levels[index:], freedom)
     if (returns := _returns(levels, index)) >= MOST_RETURNS:
         reason = f"has been at this level {returns} times before, and came back each time"
         return replace(row, verdict=Verdict.INCONCLUSIVE, reason=reason)
-    found = accepted.find(case.row.series, case.row.hardware, case.runs)
-    if found and row.verdict is Verdict.REGRESSED:
-        start, reason = found
-        later = _from_run(levels, start)
-        if (again := _baseline(later, case.limit)) is not None:
-            return _change(case, later[again:], freedom)
-        return replace(row, accepted=reason) if len(case.runs) - start <= RECENT else None
-    return row
+    if row.verdict is not Verdict.REGRESSED:
+        return row
+    if waived := waivers.find(row, case.runs, _fitted(levels), math.expm1(case.limit)):
+        later = _from_run(levels, waived.start)
+        again = _baseline(later, case.limit)
+        if again is None:
+            is_recent = len(case.runs) - waived.start <= RECENT
+            return replace(row, accepted=waived.reason) if is_recent else None
+        row = _change(case, later[again:], freedom)
+    return waivers.with_limit(row)
+
+
+def _fitted(levels: Sequence[Level]) -> list[float]:
+    """The time of each run, less its noise."""
+    ends = [end for level in levels for end in (level.start, level.stop - 1)]
+    logs = np.repeat([level.value for level in levels], 2)
+    return np.exp(np.interp(np.arange(levels[-1].stop), ends, logs)).tolist()
 
 
 def _returns(levels: Sequence[Level], baseline: int) -> int:

@@ -9,7 +9,7 @@ from run_files import CARD, cli, cost, night_run, timing
 from kernelgauge.cli.bench import parse_architectures
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports.store.runfile import record
-from kernelgauge.reports.store.waivers import read_waivers
+from kernelgauge.reports.store.waivers import read_committed
 
 STEADY = np.array([1, 1.01, 0.99, 1.005, 0.995])
 H100 = replace(CARD, gpu="NVIDIA H100 80GB HBM3")
@@ -117,8 +117,8 @@ def test_a_waived_time_may_vary_by_its_threshold(in_tmp):
 
 
 def test_a_waiver_of_version_1_is_read():
-    [waiver] = read_waivers(Path(__file__).with_name("samples") / "waivers").values()
-    assert waiver.levels == {"norm · launches · forward": 3}
+    [waiver] = read_committed(Path(__file__).with_name("samples") / "waivers")
+    assert (waiver.series, waiver.level) == ("norm · launches · forward", 3)
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,16 @@ def test_a_damaged_run_counts_until_it_is_shown_to_be_old(tmp_path, how, name):
     assert blocks(tmp_path, path) == (name is not None and how in LOSE_THE_HEAD)
 
 
+def test_nothing_is_accepted_while_the_last_run_is_lost(tmp_path):
+    add(tmp_path, 0)
+    add(tmp_path, 1, launches=5)
+    lost = spoil(add(tmp_path, 2, launches=9))
+    assert cli("accept", tmp_path, "norm", "--reason", "meant").exit_code == 3
+    assert not (tmp_path / "accepted").exists()
+    lost.unlink()
+    assert cli("accept", tmp_path, "norm", "--reason", "meant").exit_code == 0
+
+
 def test_a_standing_regression_still_exits_1(tmp_path):
     add(tmp_path, 0)
     add(tmp_path, 1, launches=5)

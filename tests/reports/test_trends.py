@@ -14,7 +14,7 @@ def judge(folder, shape, sigma=0.02, **options):
     series = {f"steady_{i}": noisy([1] * len(shape), sigma, i + 1) for i in range(10)}
     outcome = assess_folder(write_times(folder, {"op": noisy(shape, sigma), **series}), **options)
     assert all(row.series.op == "op" for row in outcome.regressions)
-    assert outcome.exit_code == bool(outcome.regressions)
+    assert outcome.exit_code == (3 if np.isnan(shape[-1]) else bool(outcome.regressions))
     return by_op(outcome)["op"]
 
 
