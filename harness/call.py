@@ -49,7 +49,7 @@ class Call:
         self.leaves = differentiable(inputs)
         self.arguments = _writable(op, inputs) if self.leaves else inputs
         self.result: Any = None
-        self._before = {path: one.grad_fn for path, one in self._mutated_tensors().items()}
+        self._before = {path: tensor.grad_fn for path, tensor in self._mutated_tensors().items()}
 
     def _mutated_tensors(self) -> dict[str, torch.Tensor]:
         return tensors(mutated(self._op, self.arguments))
@@ -61,9 +61,9 @@ class Call:
     def updated(self) -> dict[str, torch.Tensor]:
         """The `mutates` inputs whose update autograd recorded, so that a gradient can arrive."""
         return {
-            path: one
-            for path, one in self._mutated_tensors().items()
-            if one.requires_grad and one.grad_fn is not self._before.get(path)
+            path: tensor
+            for path, tensor in self._mutated_tensors().items()
+            if tensor.requires_grad and tensor.grad_fn is not self._before.get(path)
         }
 
     def backward(
@@ -83,4 +83,6 @@ def _writable(op: Op, inputs: dict[str, Any]) -> dict[str, Any]:
     }
     if not written:
         return inputs
-    return map_tensors(lambda _, one: _Writable.apply(one) if id(one) in written else one, inputs)
+    return map_tensors(
+        lambda _, tensor: _Writable.apply(tensor) if id(tensor) in written else tensor, inputs
+    )

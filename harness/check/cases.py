@@ -30,7 +30,7 @@ from kernelgauge.trial.calls.lost_context import guarded_sample
 from kernelgauge.trial.guarantees import case_for, run_sample
 from kernelgauge.trial.ledger import Ledger
 from kernelgauge.trial.platform import Platform
-from kernelgauge.trial.records import Trial
+from kernelgauge.trial.records import SearchMemory, Trial
 from kernelgauge.trial.triage import triage
 from kernelgauge.trial.workloads.dry_runs import dry_run, workload_cases
 from kernelgauge.trial.workloads.size_limits import SizeLimits, size_limits
@@ -63,6 +63,7 @@ class CaseRunner:
         platform = Platform(torch.device(settings.device), settings.gpu)
         self.platform = platform.emulating(mirrors=platform.is_hardware and not settings.is_paired)
         self.budget = Budget(settings)
+        self._memory = SearchMemory()
         self.expects_launch = False
         self.effort = Effort.SURE  # of the cases that it runs by itself
         self._schedule = Schedule(op, dtype, settings.seed)
@@ -113,7 +114,9 @@ class CaseRunner:
             except Unsupported as error:
                 trial = unchecked_for(Trial(Sample(case, [])), error)
                 return replace(trial, unchecked=f"the builder could not run: {error}")
-            return run_sample(op, sample, self.platform, effort=effort, **options)
+            return run_sample(
+                op, sample, self.platform, effort=effort, search_memory=self._memory, **options
+            )
 
         return taking_turns(device, case, build_and_judge)
 

@@ -53,7 +53,7 @@ def written_inputs(op: Op, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]
     """The input tensors that the kernel may write to."""
     roots = (*op.mutates, *op.clobbers)
     found = tensors(inputs).items()
-    return {path: one for path, one in found if any(is_under(path, root) for root in roots)}
+    return {path: tensor for path, tensor in found if any(is_under(path, root) for root in roots)}
 
 
 def _call_builder(op: Op, params: Mapping[str, Any], make: Make) -> dict[str, Any]:
@@ -94,7 +94,9 @@ def _build_step(
 
     def without(*layouts: str) -> tuple[TensorSpec, ...]:
         plain = PLAIN.layout
-        return tuple(replace(k, layout=plain) if k.layout in layouts else k for k in case.specs)
+        return tuple(
+            replace(spec, layout=plain) if spec.layout in layouts else spec for spec in case.specs
+        )
 
     plainest = without(*(spec.layout for spec in case.specs))
     for specs in dict.fromkeys([case.specs, without("expanded"), plainest]):
@@ -119,16 +121,21 @@ def _build_step(
 
 
 def _with_one_tensor_twice(op: Op, inputs: dict[str, Any], make: Make, seed: int) -> dict[str, Any]:
-    """One of two float inputs that have the same form and range takes the other's place too."""
+    """Pick two float inputs of the same form and range, and pass one tensor for both."""
     given = {
-        path: one
-        for path, one in tensors(inputs).items()
-        if one.is_floating_point() and one.layout == torch.strided and one.numel()
+        path: tensor
+        for path, tensor in tensors(inputs).items()
+        if tensor.is_floating_point() and tensor.layout == torch.strided and tensor.numel()
         if not any(is_under(path, root) for root in op.mutates)
     }
 
-    def form(one: torch.Tensor) -> tuple[Any, ...]:
-        return one.shape, one.dtype, one.requires_grad, make._ranges.get(one.untyped_storage())
+    def form(tensor: torch.Tensor) -> tuple[Any, ...]:
+        return (
+            tensor.shape,
+            tensor.dtype,
+            tensor.requires_grad,
+            make._ranges.get(tensor.untyped_storage()),
+        )
 
     pairs = [
         (a, b) for a, b in itertools.combinations(given, 2) if form(given[a]) == form(given[b])

@@ -44,7 +44,9 @@ def _lay_out(
         return values
     if layout == "expanded":
         dims = [dim for dim in range(free) if shape[dim] > 1]
-        for dim in dims if not dims or rng.random() < 0.3 else [rng.choice(dims)]:
+        if dims and rng.random() >= 0.3:  # Mostly only one dimension is expanded.
+            dims = [rng.choice(dims)]
+        for dim in dims:
             values = values.narrow(int(dim), 0, 1)
         return values.clone(memory_format=torch.contiguous_format).expand(shape)
 

@@ -157,7 +157,10 @@ class Make:
         return self._place(table, dtype)
 
     def _distinct(self, count: int, high: int) -> np.ndarray:
-        """A workload has the ends first and last, where a dry run's sample of programs looks."""
+        """Distinct values in `[0, high)`, often with both ends among them.
+
+        A workload has the ends first and last, since a dry run always samples those programs.
+        """
         rng = self._rng()
         chosen = rng.choice(high, count, replace=False)
         places = (-1, 0) if self._specs is None else rng.permutation(count)[:2]

@@ -28,7 +28,8 @@ Params = dict[str, Any]
 # Tensor specs in a case. A prime, so that repeating groups of tensors get different specs.
 SPECS: Final = 7
 _UPSTREAM_SPECS: Final = 3
-# A reference with this many matrix products gets weights that it can bear in every few cases.
+# A reference with this many matrix products is deep. Unit normal weights make it chaotic, so every
+# few cases have weights that are scaled by their fan-in.
 DEEP_PRODUCTS: Final = 8
 _SCALED_EVERY: Final = 4
 _AIMED: Final = 6  # cases drawn to meet each `when`, however rarely it holds
@@ -94,8 +95,8 @@ class Schedule:
         drawn = self._drawn()
         for index, params in enumerate(self._openers(drawn)):
             case = Case(params, self._dtype, self._rng.getrandbits(32), first_call=index == 1)
-            # No other case is sure to be large, so a deep reference must be able to judge these.
-            # One that shows the reference to be deep runs again.
+            # No later case is sure to be large, so a deep reference gets scaled weights here.
+            # `learn` may find it deep during the first yield, and the case then comes again.
             if not self._deep:
                 yield case
             if self._deep:
@@ -103,7 +104,7 @@ class Schedule:
         conditions = [rule.when for rule in self._op.rejects]
         conditions += [rule.when for rule in self._op.known if rule.when]
         aimed = (
-            itertools.islice(draw_params(self._op, self._rng, one), _AIMED) for one in conditions
+            itertools.islice(draw_params(self._op, self._rng, when), _AIMED) for when in conditions
         )
         for index, params in enumerate(itertools.chain.from_iterable(aimed)):
             yield self._case(index, params, self._any_specs())
@@ -114,9 +115,10 @@ class Schedule:
             yield self._case(index, params, self._any_specs())
 
     def completing(self, done: Sequence[Case], judged: Sequence[Case]) -> Iterator[Case]:
-        """Cases for the edge sizes, choices and pairings of a tensor with a kind of value left out.
+        """Yield cases for what the search has left out so far.
 
-        `judged` are those of the cases `done` that had values to compare, as a pairing needs.
+        That is edge sizes, choices, and pairings of a tensor with a kind of value. `judged` are
+        those of the cases `done` that had values to compare, and only they count as a pairing.
         """
         wanted: dict[str, list[Any]] = {}
         for name, spec in self._op.params.items():
@@ -149,7 +151,7 @@ class Schedule:
             index += 1
 
     def _with_some_of(self, wanted: Mapping[str, list[Any]], drawn: Iterator[Params]) -> Params:
-        """Params with small sizes, but for the values that are taken from `wanted`.
+        """Params that take as many values from `wanted` as they can, and have small sizes besides.
 
         A value is dropped if `where` allows it in no case that is tried.
         """
@@ -182,7 +184,9 @@ class Schedule:
 
     def _shaped(self, theme: str, params: Params) -> Params:
         """`params` with sizes that follow `theme`, if `where` allows any."""
-        for _ in range(20 if self._sizes else 0):
+        if not self._sizes:
+            return params
+        for _ in range(_MOST_TRIES):
             shaped = params | self._sizes_for(theme, params)
             if holds(self._op.where, shaped):
                 return shaped
@@ -280,5 +284,6 @@ class Schedule:
         everything = (1 << count) - 1
         if count <= 4:
             return turn % everything + 1 if count else 0
-        one = 1 << (turn // 3 % count)
-        return [one, everything ^ one, self._rng.getrandbits(count)][turn % 3]
+        single = 1 << (turn // 3 % count)
+        drawn = self._rng.getrandbits(count)
+        return [single, everything & ~single, drawn][turn % 3]

@@ -58,80 +58,84 @@ class _Draw:
         return self.toward(float(self.rng.choice(edges))) if edges else self.centre
 
 
-def _normal(d: _Draw) -> Array:
-    return d.centre + d.noise()
+def _normal(draw: _Draw) -> Array:
+    return draw.centre + draw.noise()
 
 
-def _tiny(d: _Draw) -> Array:
-    return d.centre + d.noise() * d.power(*d.tiny)
+def _tiny(draw: _Draw) -> Array:
+    return draw.centre + draw.noise() * draw.power(*draw.tiny)
 
 
-def _large(d: _Draw) -> Array:
-    return d.centre + d.rng.standard_normal(d.shape) * d.far() / 2
+def _large(draw: _Draw) -> Array:
+    return draw.centre + draw.rng.standard_normal(draw.shape) * draw.far() / 2
 
 
-def _far_from_zero(d: _Draw) -> Array:
-    return d.far() + d.noise()
+def _far_from_zero(draw: _Draw) -> Array:
+    return draw.far() + draw.noise()
 
 
-def _nearly_constant(d: _Draw) -> Array:
-    return d.centre + d.noise().flat[0] + d.noise() * d.power(-4, -1.5)
+def _nearly_constant(draw: _Draw) -> Array:
+    return draw.centre + draw.noise().flat[0] + draw.noise() * draw.power(-4, -1.5)
 
 
-def _constant(d: _Draw) -> Array:
-    return np.full(d.shape, d.centre + d.noise().flat[0])
+def _constant(draw: _Draw) -> Array:
+    return np.full(draw.shape, draw.centre + draw.noise().flat[0])
 
 
-def _one_dominant(d: _Draw) -> Array:
-    values = _normal(d)
-    rows, cols = d.shape
-    chosen = np.arange(rows) if d.rng.random() < 0.5 else d.rng.integers(rows, size=1)
-    at = np.where(d.rng.random(len(chosen)) < 0.3, cols - 1, d.rng.integers(cols, size=len(chosen)))
-    values[chosen, at] = d.toward(d.high) if d.high > d.centre else d.far()
+def _one_dominant(draw: _Draw) -> Array:
+    values = _normal(draw)
+    rows, cols = draw.shape
+    chosen = np.arange(rows) if draw.rng.random() < 0.5 else draw.rng.integers(rows, size=1)
+    at = np.where(
+        draw.rng.random(len(chosen)) < 0.3, cols - 1, draw.rng.integers(cols, size=len(chosen))
+    )
+    values[chosen, at] = draw.toward(draw.high) if draw.high > draw.centre else draw.far()
     return values
 
 
-def _very_negative(d: _Draw) -> Array:
+def _very_negative(draw: _Draw) -> Array:
     # Past -104 every float32 exponential is zero, which is what breaks a softmax.
-    return min(d.toward(d.low), max(d.low, -150.0)) + d.noise()
+    return min(draw.toward(draw.low), max(draw.low, -150.0)) + draw.noise()
 
 
-def _zeros(d: _Draw) -> Array:
-    rows, _ = d.shape
-    scope = [d.shape, (rows, 1), d.shape, (rows, 1), (1, 1)][d.rng.integers(5)]
+def _zeros(draw: _Draw) -> Array:
+    rows, _ = draw.shape
+    scope = [draw.shape, (rows, 1), draw.shape, (rows, 1), (1, 1)][draw.rng.integers(5)]
     share = 1.0 if scope == (1, 1) else 0.5
-    return np.where(d.rng.random(scope) < share, d.centre, _normal(d))
+    return np.where(draw.rng.random(scope) < share, draw.centre, _normal(draw))
 
 
-def _ties(d: _Draw) -> Array:
-    if d.high - d.low < 4:
-        return d.rng.choice(np.linspace(d.low, d.high, 5), d.shape)  # both bounds among them
-    return d.centre + d.rng.integers(-4, 5, d.shape) / 2
+def _ties(draw: _Draw) -> Array:
+    if draw.high - draw.low < 4:
+        return draw.rng.choice(
+            np.linspace(draw.low, draw.high, 5), draw.shape
+        )  # both bounds among them
+    return draw.centre + draw.rng.integers(-4, 5, draw.shape) / 2
 
 
-def _midpoints(d: _Draw) -> Array:
-    return midpoints(d.rng, d.shape, d.low, d.high)
+def _midpoints(draw: _Draw) -> Array:
+    return midpoints(draw.rng, draw.shape, draw.low, draw.high)
 
 
-def _positive(d: _Draw) -> Array:
-    return d.centre + np.abs(d.noise())
+def _positive(draw: _Draw) -> Array:
+    return draw.centre + np.abs(draw.noise())
 
 
-def _mixed_scales(d: _Draw) -> Array:
-    scope = (d.shape[0], 1) if d.shape[0] > 1 and d.rng.random() < 0.7 else d.shape
-    return d.centre + d.noise() * 10 ** d.rng.uniform(-4, 2.5, scope)
+def _mixed_scales(draw: _Draw) -> Array:
+    scope = (draw.shape[0], 1) if draw.shape[0] > 1 and draw.rng.random() < 0.7 else draw.shape
+    return draw.centre + draw.noise() * 10 ** draw.rng.uniform(-4, 2.5, scope)
 
 
-def _rising(d: _Draw) -> Array:
-    return np.sort(d.centre + d.noise() * d.power(0.3, 1.5), axis=-1)
+def _rising(draw: _Draw) -> Array:
+    return np.sort(draw.centre + draw.noise() * draw.power(0.3, 1.5), axis=-1)
 
 
-def _fan_in_scaled(d: _Draw) -> Array:
-    rows, cols = d.shape
-    return d.centre + d.noise() / math.sqrt(cols if rows > 1 else 1)
+def _fan_in_scaled(draw: _Draw) -> Array:
+    rows, cols = draw.shape
+    return draw.centre + draw.noise() / math.sqrt(cols if rows > 1 else 1)
 
 
-# As a network's weights are initialised. On unit normal ones a deep reference is chaotic.
+# This is how a network's weights are initialised. With unit normal ones a deep op is chaotic.
 FAN_IN_SCALED: Final = "fan-in scaled"
 
 VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
@@ -151,7 +155,7 @@ VALUES: Final[dict[str, Callable[[_Draw], Array]]] = {
     "midpoints": _midpoints,  # a quantiser that rounds ties the wrong way
 }
 
-# Only a guarantee asks for these. Each has its value in stretches of normal ones.
+# Only a guarantee asks for these kinds. Each puts stretches of its value among normal ones.
 MINUS_INFINITY, INFINITY, NAN, ZERO_BLOCKS = "some -inf", "some inf", "some NaN", "blocks of zeros"
 _SPECIAL: Final = {MINUS_INFINITY: -math.inf, INFINITY: math.inf, NAN: math.nan, ZERO_BLOCKS: 0.0}
 
@@ -223,11 +227,15 @@ def bounds(dtype: torch.dtype, low: float | None, high: float | None) -> tuple[f
 
 
 def _stretches(rng: np.random.Generator, shape: tuple[int, int]) -> NDArray[np.bool_]:
-    """Row by row: most of its start, all of it, nothing, most of its end, one element, or half."""
+    """A mask of where a special value goes.
+
+    The rows take turns: a long start, the whole row, nothing, a long end, one element, or half.
+    """
     rows, cols = shape
     column, cut = np.arange(cols), rng.integers(cols // 2, cols, (rows, 1))
-    start, one = column < np.maximum(cut, 1), column == rng.integers(cols, size=(rows, 1))
-    patterns: list[Any] = [start, True, False, start[:, ::-1], one, rng.random(shape) < 0.5]
+    start = column < np.maximum(cut, 1)
+    single = column == rng.integers(cols, size=(rows, 1))
+    patterns: list[Any] = [start, True, False, start[:, ::-1], single, rng.random(shape) < 0.5]
     chosen = (np.arange(rows)[:, None] + rng.integers(2 if rows > 1 else 6)) % len(patterns)
     return np.choose(chosen, patterns).astype(bool)
 
@@ -240,13 +248,13 @@ def _may_hold(value: float, dtype: torch.dtype, low: float | None, high: float |
     return _is_inside(value, low, high) and (value == 0 or dtype.itemsize > 1)
 
 
-def _drawn(kind: str, d: _Draw) -> Array:
-    values = ALL_VALUES[kind](d)
+def _drawn(kind: str, draw: _Draw) -> Array:
+    values = ALL_VALUES[kind](draw)
     # Reflected first, so that a one-sided range does not pile half of the values on its bound.
-    if not d.low <= values.min() <= values.max() <= d.high:
-        values = np.where(values < d.low, 2 * d.low - values, values)
-        values = np.where(values > d.high, 2 * d.high - values, values)
-    return values.clip(d.low, d.high)
+    if not draw.low <= values.min() <= values.max() <= draw.high:
+        values = np.where(values < draw.low, 2 * draw.low - values, values)
+        values = np.where(values > draw.high, 2 * draw.high - values, values)
+    return values.clip(draw.low, draw.high)
 
 
 def fill(

@@ -20,7 +20,7 @@ class Comparison:
     cause: Cause | None = None  # of a failure
     # It takes an exact run to see this failure. For logic, `actual` is what that run gave.
     needs_exact_run: bool = False
-    needs_judge: bool = False  # it is a failure of all elements together, and of none alone
+    needs_judge: bool = False  # The elements fail together, by their bias, and none does alone.
     logic: "Comparison | None" = None  # of the exact run with the oracle, if that passed
     is_measured: bool = True  # False if only the part of the allowance that costs no run was used
     diagnosis: str = ""  # sentences on where the failure comes from
@@ -30,6 +30,7 @@ class Comparison:
 
     @cached_property
     def margin(self) -> float:
+        """The largest error over its allowance. Above 1, the output is wrong."""
         return float(self.ratio.max()) if self.ratio.numel() else 0.0
 
     @property

@@ -16,23 +16,26 @@ def family(name: str) -> str:
 
 @dataclass(frozen=True)
 class Evidence:
-    """All but `names` goes by `family`."""
+    """Every field but `names` names an output by its `family`."""
 
     margin: float = 0.0  # the largest error / allowance among the outputs that passed
     names: frozenset[str] = frozenset()  # of all outputs, empty ones too
-    owed: frozenset[str] = frozenset()  # it has elements, and no kg.known covers its values
-    known_wrong: frozenset[str] = frozenset()  # it has elements, and one does
+    owed: frozenset[str] = frozenset()  # These have elements, and so must be compared.
+    known_wrong: frozenset[str] = (
+        frozenset()
+    )  # These have elements, but a `kg.known` covers their values.
     compared: frozenset[str] = frozenset()
-    caught: Planted = frozenset()  # the judge rejected these
-    missed: Planted = frozenset()  # it let these pass in some case
-    obstacles: Mapping[str, str] = field(default_factory=dict)  # why one cannot be compared
-    judged: frozenset[str] = frozenset()  # compared, and not wholly set aside
+    caught: Planted = frozenset()  # The judge rejected these planted errors.
+    missed: Planted = frozenset()  # It let these pass in some case.
+    obstacles: Mapping[str, str] = field(default_factory=dict)  # why an output cannot be compared
+    judged: frozenset[str] = frozenset()  # compared, with a finite allowance for some element
     exact: frozenset[str] = frozenset()  # judged by an exact run
     # The least relative error that would have failed, where that was measured and is below 1.
     sharpness: Mapping[str, float] = field(default_factory=dict)
     excused: bool = False  # some elements could not be judged
 
     def __or__(self, other: "Evidence") -> "Evidence":
+        # The least share of each output comes last, and so stays in the dict.
         shares = sorted(
             [*self.sharpness.items(), *other.sharpness.items()], key=lambda item: -item[1]
         )

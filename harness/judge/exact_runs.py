@@ -50,10 +50,13 @@ class ExactRuns:
         self._repeats: dict[Hashable, ExactRun | None] = {}
         self.tables: list[RoundedTable] = []  # known after the first run
         self.may_run_native_code = True  # until the first run shows nothing but torch and Triton
-        self.skips_compiled_code = False  # it ran the Python that torch.compile was given instead
+        self.skips_compiled_code = False  # It ran the Python that torch.compile was given.
 
     def first(self, reference: Oracle | None) -> ExactRun:
-        """With no rounding at all. `reference` is the oracle that the reference ran under."""
+        """Make the run with no rounding at all. Raises NoExactRun if the kernel has none.
+
+        `reference` is the oracle that the reference ran under.
+        """
         if self._runs.exact is None:
             raise NoExactRun(ON_A_GPU)
         if reference is not None and reference.not_widened:
@@ -69,7 +72,7 @@ class ExactRuns:
         return run
 
     def audited(self) -> ExactRun:
-        """A run with no rounding, in which nothing went round the shadows."""
+        """A run with no rounding, in which no code bypassed the shadows."""
         with _failure_as_no_exact_run():
             run = self.run(None, audits=True)
         run.oracle.require_current(list(tensors(run.steps[-1].live).values()))
@@ -89,7 +92,10 @@ class ExactRuns:
         return eager
 
     def _require_outside_floats_are_old(self, run: ExactRun) -> None:
-        """Native code may write to a buffer that is kept, or hand back memory of its own."""
+        """Raise NoExactRun if floats from outside the call may be native code's results.
+
+        Such code may write to a buffer that is kept, or hand back memory of its own.
+        """
         storages = {storage for storage, _ in run.oracle.outside}
         if not run.has_launches and any(storage in run.addressed for storage in storages):
             raise NoExactRun("native code is given its tensors")
@@ -98,12 +104,13 @@ class ExactRuns:
             raise NoExactRun("it takes floats from NumPy or from native code")
 
     def repeat(self, name: Hashable, rounder: Rounder | None, **options: Any) -> ExactRun | None:
-        """Kept under `name`. None if the errors led the kernel astray, as in an index.
+        """A run that is cached under `name`. None if its errors made the kernel raise.
 
         The `options` are those of `run`.
         """
         if name not in self._repeats:
-            if any(is_large(run.steps) for run in list(self._repeats.values())[-1:] if run):
+            latest = next(reversed(self._repeats.values()), None)
+            if latest is not None and is_large(latest.steps):
                 self._repeats.clear()
             try:
                 self._repeats[name] = self.run(rounder, **options)

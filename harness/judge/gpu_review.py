@@ -22,22 +22,24 @@ EmulatedComparison = Callable[[int, str, float], Comparison | None]
 """Judges the emulator's output of that step and name, with that slack. None if it has none."""
 
 
-def reviewed(seen: Comparison, twin: Comparison | None) -> Comparison:
+def reviewed(comparison: Comparison, twin: Comparison | None) -> Comparison:
     """The GPU's failure with the emulator's diagnosis, or held to the emulator's allowance."""
-    device = seen.expected.device
-    if twin is None or twin.expected.shape != seen.expected.shape:
-        return seen
-    apart = distance(twin.expected.to(device), seen.expected)
-    if rms(apart) > _SAME_ORACLE * rms(seen.expected.double()):
-        return seen
+    device = comparison.expected.device
+    if twin is None or twin.expected.shape != comparison.expected.shape:
+        return comparison
+    apart = distance(twin.expected.to(device), comparison.expected)
+    if rms(apart) > _SAME_ORACLE * rms(comparison.expected.double()):
+        return comparison
     if twin.margin > 1:
         said = f"The emulator fails this case too. {twin.diagnosis}".strip()
-        seen = replace(seen, cause=twin.cause, source=twin.source)
-        return replace(seen, diagnosis=said, emulator_agrees=True)
-    allowed = torch.maximum(seen.allowed, twin.allowed.to(device))
-    ratio = (distance(seen.actual, seen.expected) / allowed).nan_to_num_(0, torch.inf)
-    ratio = torch.where(seen.ratio.isinf(), seen.ratio, torch.minimum(ratio, seen.ratio))
-    seen = replace(seen, allowed=allowed, ratio=ratio, diagnosis="")
-    if seen.margin <= 1:
-        return seen
-    return replace(seen, diagnosis=_DISAGREEMENT, emulator_agrees=False)
+        comparison = replace(comparison, cause=twin.cause, source=twin.source)
+        return replace(comparison, diagnosis=said, emulator_agrees=True)
+    allowed = torch.maximum(comparison.allowed, twin.allowed.to(device))
+    ratio = (distance(comparison.actual, comparison.expected) / allowed).nan_to_num_(0, torch.inf)
+    ratio = torch.where(
+        comparison.ratio.isinf(), comparison.ratio, torch.minimum(ratio, comparison.ratio)
+    )
+    comparison = replace(comparison, allowed=allowed, ratio=ratio, diagnosis="")
+    if comparison.margin <= 1:
+        return comparison
+    return replace(comparison, diagnosis=_DISAGREEMENT, emulator_agrees=False)

@@ -33,7 +33,7 @@ from kernelgauge.model.rounding import SIGNIFICANT_BITS
 
 _HASTY_RUNS: Final = 4
 _NEAR: Final = 0.5  # a margin above this is worked out with more care before it is reported
-_MEASURING_RUNS: Final = 4  # that a pass makes once, to learn how sharp it is
+_MEASURING_RUNS: Final = 4  # A search makes these once for each output, to measure its sharpness.
 # A planted error is rejected after that many runs if over this share of its elements is still
 # wrong. Each run explains half of the near ties, so they cannot leave as many.
 _EARLY_REJECTIONS: Final = ((2, 0.75), (4, 0.45))
@@ -41,6 +41,8 @@ _FEW_ELEMENTS: Final = 256  # among so few integers, those shares are a matter o
 
 
 class Effort(Enum):
+    """How much work goes into a failure."""
+
     HASTY = "a failure may be a near tie: for shrinking, whose outcome is judged again"
     SURE = "a failure is sure"
     DIAGNOSED = "a failure is also traced to its source line"
@@ -94,7 +96,7 @@ class Judgement:
         self._measured = set(so_far.sharpness) if so_far else None
         # A search looks for avoidable roundings once, in its opening case of ragged sizes.
         case = expectation.sample.case
-        self._weighs_roundings = so_far is not None and case.first_call and len(case.specs) == 1
+        self._warns_of_roundings = so_far is not None and case.first_call and len(case.specs) == 1
         self._plant: Callable[[torch.Tensor], torch.Tensor] | None = None  # for the exact run
         self.no_exact_run: str | None = None  # why there is none, as a clause
         self.warnings: list[Finding] = []
@@ -169,7 +171,7 @@ class Judgement:
         """A copy that shares this judge's runs, and leaves its margin and its notes alone."""
         judge = copy.copy(self)
         judge._effort, judge._margin, judge._measured, judge.notes = Effort.SURE, 1.0, None, []
-        judge._weighs_roundings = False
+        judge._warns_of_roundings = False
         return judge
 
     def rejects(self, output: KernelOutput, plant: Plant, before: torch.Tensor | None) -> bool:
@@ -190,9 +192,9 @@ class Judgement:
         if actual.dtype in WIDER or changed >= _FEW_ELEMENTS:
             for runs, share in _EARLY_REJECTIONS:
                 judge._most_runs = runs
-                seen = judge.compare(planted)
-                if seen.margin <= 1 or int(seen.wrong.sum()) > share * changed:
-                    return seen.margin > 1
+                comparison = judge.compare(planted)
+                if comparison.margin <= 1 or int(comparison.wrong.sum()) > share * changed:
+                    return comparison.margin > 1
         judge._most_runs = None
         return judge.compare(planted).margin > 1
 
@@ -204,13 +206,14 @@ class Judgement:
         extra: torch.Tensor | float,
         slack: float,
     ) -> Comparison | None:
-        seen = by_noise(most_runs=0)
-        exact = numbers_of(self._logic.exact.steps, step, name, seen.expected)
-        if exact is None or self._may_be_native(step, seen, exact):
+        """Ask about logic, and then about precision. None if the exact run cannot judge it."""
+        comparison = by_noise(most_runs=0)
+        exact = numbers_of(self._logic.exact.steps, step, name, comparison.expected)
+        if exact is None or self._may_be_native(step, comparison, exact):
             return None
-        logic_check, by_logic = self._compare_logic(step, seen, extra)
+        logic_check, by_logic = self._compare_logic(step, comparison, extra)
         first, runs, bits = logic_check.exact, logic_check.runs, self._bits(name)
-        exact = numbers_of(first.steps, step, name, seen.expected)
+        exact = numbers_of(first.steps, step, name, comparison.expected)
         if by_logic is None or exact is None:
             return None
         diagnosis = Diagnosis(runs, step, name, exact)
@@ -232,67 +235,73 @@ class Judgement:
             bits,
             tolerance,
         )
-        seen = check.compare(
-            seen, partial(by_noise, most_runs=self._most_runs, logic_has_passed=True)
+        comparison = check.compare(
+            comparison, partial(by_noise, most_runs=self._most_runs, logic_has_passed=True)
         )
-        is_measured = seen.is_measured or by_logic.is_measured
-        if is_measured and max(self._margin, _NEAR) < seen.margin <= 1:
+        is_measured = comparison.is_measured or by_logic.is_measured
+        if is_measured and max(self._margin, _NEAR) < comparison.margin <= 1:
             # The first rule that passes it may only just do so, though a later one has much room.
-            seen = min(seen, by_noise(most_runs=1), key=lambda passed: passed.margin)
-        seen = replace(seen, logic=by_logic, is_measured=is_measured)
-        if seen.margin > 1 and self._effort is Effort.DIAGNOSED:
-            return diagnosis.of_rounding(seen, bits, self._sizes)
-        if seen.margin <= 1 and self._weighs_roundings and check.is_doubled(seen):
-            if found := diagnosis.avoidable_rounding(seen, bits):
+            comparison = min(comparison, by_noise(most_runs=1), key=lambda passed: passed.margin)
+        comparison = replace(comparison, logic=by_logic, is_measured=is_measured)
+        if comparison.margin > 1 and self._effort is Effort.DIAGNOSED:
+            return diagnosis.of_rounding(comparison, bits, self._sizes)
+        if comparison.margin <= 1 and self._warns_of_roundings and check.is_doubled(comparison):
+            if found := diagnosis.avoidable_rounding(comparison, bits):
                 message, source = found
                 self.warnings.append(Finding(Kind.ROUNDING, message, name, source))
-        return seen
+        return comparison
 
-    def _may_be_native(self, step: int, seen: Comparison, exact: torch.Tensor) -> bool:
-        """Whether nothing that the exact run can see wrote to an input that should have changed.
+    def _may_be_native(self, step: int, comparison: Comparison, exact: torch.Tensor) -> bool:
+        """Whether an input should have changed, and the exact run saw no write to it.
 
-        Native code leaves no trace if its update is too small to change a narrow float.
+        Native code may have made that update, by too little to change a narrow float.
         """
-        before = tensors(self.expectation.sample.steps[0]).get(seen.name)
+        before = tensors(self.expectation.sample.steps[0]).get(comparison.name)
         if self.expectation.sample.case.resync:
-            before = tensors(self.expectation.sample.steps[step - 1]).get(seen.name)
+            before = tensors(self.expectation.sample.steps[step - 1]).get(comparison.name)
         if before is None or before.dtype not in WIDER or self._logic.exact.has_launches:
             return False
         numbers = as_numbers(before.detach())
-        return torch.equal(numbers, exact) and not torch.equal(numbers, seen.expected)
+        return torch.equal(numbers, exact) and not torch.equal(numbers, comparison.expected)
 
     def _compare_logic(
-        self, step: int, seen: Comparison, extra: torch.Tensor | float
+        self, step: int, comparison: Comparison, extra: torch.Tensor | float
     ) -> tuple[LogicCheck, Comparison | None]:
-        """The comparison, and the reading of the bit tricks under which it was made."""
-        is_new = self._measured is not None and family(seen.name) not in self._measured
+        """Compare the two sides' runs in float64. Also return the check whose runs those were.
+
+        Bit tricks are first taken for roundings. If that fails, they are run as they were written.
+        """
+        is_new = self._measured is not None and family(comparison.name) not in self._measured
         compare = partial(
             LogicCheck.compare,
             step=step,
-            seen=seen,
+            comparison=comparison,
             approximation=extra,
-            least_runs=_MEASURING_RUNS if is_new and seen.expected.any() else 0,
+            least_runs=_MEASURING_RUNS if is_new and comparison.expected.any() else 0,
             most_runs=self._most_runs or RUNS_FOR_TIES,
             plant=self._plant,
         )
-        check, comparison = self._logic, compare(self._logic)
-        if comparison is not None and comparison.margin > 1 and self._logic.has_restored:
+        check, by_logic = self._logic, compare(self._logic)
+        if by_logic is not None and by_logic.margin > 1 and self._logic.has_restored:
             # What was taken for a rounding may be what the op means, as in a quantiser.
             literal = compare(self._literal_logic)
             if literal is not None and literal.margin <= 1:
-                check, comparison = self._literal_logic, literal
-        if self._measured is not None and comparison is not None:
-            if comparison.is_measured and comparison.would_reject(0):
-                self._measured.add(family(seen.name))
-        return check, comparison
+                check, by_logic = self._literal_logic, literal
+        if self._measured is not None and by_logic is not None:
+            if by_logic.is_measured and by_logic.would_reject(0):
+                self._measured.add(family(comparison.name))
+        return check, by_logic
 
     @cached_property
     def _formats(self) -> set[str]:
         sample = self.expectation.sample
-        dtypes = {sample.case.dtype, *(one.dtype for one in tensors(sample.steps[0]).values())}
+        dtypes = {
+            sample.case.dtype,
+            *(tensor.dtype for tensor in tensors(sample.steps[0]).values()),
+        }
         return set(map(dtype_name, dtypes))
 
     def _bits(self, name: str) -> int:
-        """The significant bits of the narrowest type that the op may round to with no remark."""
+        """The significant bits of the narrowest type that the op is expected to round to."""
         formats = ["float32", *self._formats, tolerance_of(self._op, name).precision]
-        return min(SIGNIFICANT_BITS[one] for one in formats if one in SIGNIFICANT_BITS)
+        return min(SIGNIFICANT_BITS[format_] for format_ in formats if format_ in SIGNIFICANT_BITS)

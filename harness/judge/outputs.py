@@ -36,8 +36,8 @@ class Outputs:
 
 def is_large(steps: Sequence[Outputs]) -> bool:
     """Whether dozens of such runs would take too much memory to keep."""
-    values = (one for outputs in steps for one in tensors(outputs.values).values())
-    return sum(one.numel() for one in values) > _MANY_ELEMENTS
+    values = (tensor for outputs in steps for tensor in tensors(outputs.values).values())
+    return sum(tensor.numel() for tensor in values) > _MANY_ELEMENTS
 
 
 def numbers_of(

@@ -1,4 +1,4 @@
-"""How large each output usually is, for the errors of one that has cancelled or vanished."""
+"""How large each output usually is. An output that has cancelled is judged against that."""
 
 import math
 from dataclasses import replace

@@ -12,7 +12,7 @@ from kernelgauge.model.options import Known
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
 
-_MOST_GAPS: Final = 3  # from the cases of one search, which mostly repeat one another
+_MOST_GAPS: Final = 3  # The gaps of one search's cases mostly repeat one another.
 
 
 def label_of(case: Case) -> str:
@@ -22,7 +22,7 @@ def label_of(case: Case) -> str:
 
 @dataclass
 class Ledger:
-    """It only records. `obligations.left_open` says what it is enough for."""
+    """A ledger only records. `obligations.left_open` says whether that is enough for a pass."""
 
     op: Op
     evidence: Evidence = field(default_factory=Evidence)
@@ -32,7 +32,7 @@ class Ledger:
     stopped: int = 0  # a known fault left no values
     empty: int = 0  # an input had no elements
     unguarded: int = 0  # nothing would have shown a stray access
-    assumed: set[Known] = field(default_factory=set)  # cases were not run for fear of these crashes
+    assumed: set[Known] = field(default_factory=set)  # Cases were skipped for these known crashes.
     survived: set[Known] = field(default_factory=set)  # these applied to a case that ran to its end
     engines: set[bridge.Engine | None] = field(default_factory=set)  # of all launches
     allows_dry_run: bool = False  # some launch does
@@ -40,9 +40,8 @@ class Ledger:
     search_is_complete: bool = False
     guarantees: set[Guarantee] = field(default_factory=set)  # those that were put to the test
     workloads: dict[str, list[str]] = field(default_factory=dict)  # what is left open at each
-    blunt_workloads: set[str] = field(
-        default_factory=set
-    )  # all of these ran, and proved too little
+    # These workloads ran, but a planted error would have passed there.
+    blunt_workloads: set[str] = field(default_factory=set)
     dry_runs: set[str] = field(default_factory=set)
 
     def add_gap(self, sentence: str) -> None:
@@ -68,9 +67,11 @@ class Ledger:
         elif not trial.outputs.values:
             self.stopped += 1
         else:
-            self.empty += trial.has_empty_input
-            self.unguarded += not trial.outputs.is_memory_checked
-            if not trial.has_empty_input:
+            if not trial.outputs.is_memory_checked:
+                self.unguarded += 1
+            if trial.has_empty_input:
+                self.empty += 1
+            else:
                 self.survived.update(verdict.applicable)
         if trial.kernel.crash_is_assumed:
             self.assumed.update(verdict.known)

@@ -33,8 +33,8 @@ class Claim:
     guarantees: Sequence[Guarantee] = ()
     workloads: Sequence[Case] = ()  # the values are right at these
     dry_runs: Sequence[Case] = ()  # the addresses and grids of Triton launches are, at these
-    # The cases tell the op from one that does nothing. A replay or a slice, which is one case of an
-    # op that is searched elsewhere, need not.
+    # A kernel that does nothing would fail some case. A replay or a slice need not show that, since
+    # it is one case of an op that is searched elsewhere.
     does_work: bool = True
     output: str | None = None  # the only output that it is about
 
@@ -48,9 +48,12 @@ def left_open(claim: Claim, ledger: Ledger, beside: Ledger | None = None) -> lis
     for_either = open_for_either_engine(claim, ledger)
     if sentences and not ledger.cases:
         for_either.pop(_OUTPUTS, None)
-    met = open_for_either_engine(claim, beside) if beside and not beside.gaps else {}
+    met_beside = set()
+    if beside and not beside.gaps:
+        topics = open_for_either_engine(claim, beside)
+        met_beside = {topic for topic, still_open in topics.items() if not still_open}
     for topic, own in for_either.items():
-        if met.get(topic) != []:
+        if topic not in met_beside:
             sentences += own
     for label in map(label_of, claim.workloads):
         if label not in ledger.blunt_workloads:
@@ -64,7 +67,8 @@ def left_open(claim: Claim, ledger: Ledger, beside: Ledger | None = None) -> lis
 def open_for_either_engine(claim: Claim, ledger: Ledger) -> dict[str, list[str]]:
     """By topic, the obligations that the GPU's evidence or the emulator's may meet.
 
-    A topic that is met has no sentences. Each engine owes its search, and a run of each workload.
+    A topic that is met has no sentences. The search and the run of each workload are not among
+    them, since each engine must make its own.
     """
     topics: dict[str, list[str]] = {}
     if claim.cases:
@@ -110,6 +114,7 @@ def _outputs(claim: Claim, ledger: Ledger) -> Iterator[str]:
 
     for name in sorted(owed & evidence.obstacles.keys()):
         yield f"{name} cannot be compared: {evidence.obstacles[name]}"
+    # The outputs that are not shown to be checked, by the largest planted error that passed.
     blunt: dict[Plant | None, list[str]] = {}
     for name in sorted(owed - evidence.obstacles.keys()):
         caught = {plant for output, plant in evidence.caught if output == name}
@@ -117,8 +122,8 @@ def _outputs(claim: Claim, ledger: Ledger) -> Iterator[str]:
         if caught:
             missed.discard(Plant.OFFSET)
         if missed or not caught:
-            grossest = next((plant for plant in Plant if plant in missed), None)
-            blunt.setdefault(grossest, []).append(name)
+            largest_missed = next((plant for plant in Plant if plant in missed), None)
+            blunt.setdefault(largest_missed, []).append(name)
     for plant, names in blunt.items():
         if plant is None:
             yield f"no case compared {listed(names)} in {dtype}"

@@ -1,6 +1,6 @@
-"""The evidence of one call: which outputs are owed a comparison, and whether that bites.
+"""The evidence of one call: which outputs must be compared, and whether that could have failed.
 
-A comparison bites if the judge rejects errors that are planted in the kernel's real output.
+To show that it could, errors are planted in the kernel's real output. The judge must reject them.
 """
 
 import contextlib
@@ -23,24 +23,37 @@ from kernelgauge.trial.records import CallRecord
 
 
 def evidence_of(record: CallRecord, caught: Planted | None) -> Evidence:
-    """Errors are planted only if `caught` is given, and only those that are not among them."""
+    """Plant the errors that are not yet among those `caught`. With None, plant no error."""
     outputs = _delivered(record)
     known_wrong = {name for name in outputs if _is_known_wrong(record, name)}
     owed = [name for name in outputs if name not in known_wrong]
-    passed = {name: seen for name, seen in record.comparisons.items() if seen.margin <= 1}
-    sharpest = {name: seen.logic or seen for name, seen in passed.items()}
-    measured = {family(name): seen.sharpness for name, seen in sharpest.items() if seen.is_measured}
+    passed = {
+        name: comparison
+        for name, comparison in record.comparisons.items()
+        if comparison.margin <= 1
+    }
+    sharpest = {name: comparison.logic or comparison for name, comparison in passed.items()}
+    measured = {
+        family(name): comparison.sharpness
+        for name, comparison in sharpest.items()
+        if comparison.is_measured
+    }
     evidence = Evidence(
-        margin=max((seen.margin for seen in passed.values() if seen.is_measured), default=0.0),
+        margin=max(
+            (comparison.margin for comparison in passed.values() if comparison.is_measured),
+            default=0.0,
+        ),
         names=frozenset(record.outputs.values),
         owed=frozenset(map(family, owed)),
         known_wrong=frozenset(map(family, known_wrong)),
         compared=frozenset(map(family, record.comparisons)),
         obstacles={family(name): why for name in owed if (why := _obstacle(record, name))},
-        judged=frozenset(family(name) for name, seen in passed.items() if _is_judged(seen)),
-        exact=frozenset(family(name) for name, seen in passed.items() if seen.logic),
+        judged=frozenset(
+            family(name) for name, comparison in passed.items() if _is_judged(comparison)
+        ),
+        exact=frozenset(family(name) for name, comparison in passed.items() if comparison.logic),
         sharpness={name: share for name, share in measured.items() if share < 1},
-        excused=any(seen.excused for seen in passed.values()),
+        excused=any(comparison.excused for comparison in passed.values()),
     )
     if caught is None:
         return evidence
@@ -68,7 +81,7 @@ def _delivered(record: CallRecord) -> list[str]:
 
 
 def _gradients_left_out(record: CallRecord) -> list[str]:
-    """Those that the kernel has and the reference lacks, or else that the builder asks for."""
+    """The gradients that must be checked, although the reference gave none."""
     outputs = record.outputs
     given = {path: x for path, x in differentiable(outputs.inputs).items() if x.numel()}
     if outputs.is_differentiable:
@@ -111,7 +124,8 @@ def _obstacle(record: CallRecord, name: str) -> str | None:
 
 
 def _is_judged(comparison: Comparison) -> bool:
-    widths = [seen.allowed for seen in (comparison, comparison.logic) if seen]
+    """Whether any element has a finite allowance."""
+    widths = [part.allowed for part in (comparison, comparison.logic) if part]
     return any(all_finite(width) or (width < torch.inf).any() for width in widths if width.numel())
 
 

@@ -35,6 +35,13 @@ def launch_facts(launches: Sequence[bridge.Launch]) -> LaunchFacts:
     return LaunchFacts(has_launches=bool(launches), modelled_dots=lines)
 
 
+@dataclass
+class SearchMemory:
+    """What one check has worked out about an op in one dtype, so that later trials need not."""
+
+    launches_change_nothing: bool | None = None  # see `checks/decoy.py`
+
+
 @dataclass(frozen=True)
 class CallRecord:
     """One call of the kernel whose forward pass returned. Every check takes one."""
@@ -46,11 +53,12 @@ class CallRecord:
     outputs: Outputs  # with no gradients if the backward pass raised
     earlier: Outputs | None  # of the call that was made first, for a `second_call` case
     judgement: Judgement | None  # None if the op has no reference
-    derivatives: Derivatives | None  # these judge the first step's gradients in that case
-    backward_ended: bool  # or there was none
+    derivatives: Derivatives | None  # With no reference, it judges the first step's gradients.
+    backward_ended: bool  # The backward pass returned, or there was none.
     launches: tuple[bridge.Launch, ...]  # of the trial so far
     forward_launches: int  # in the first step
     expects_launch: bool  # other cases of the op launch a Triton kernel
+    search_memory: SearchMemory
 
     @property
     def before(self) -> dict[str, Any]:
@@ -59,7 +67,7 @@ class CallRecord:
 
     @cached_property
     def mutated_before(self) -> dict[str, torch.Tensor]:
-        """The tensors of the `mutates` inputs among those."""
+        """The tensors of the `mutates` inputs, as they were built."""
         return tensors(mutated(self.op, self.before))
 
     @property
@@ -79,7 +87,7 @@ class CallRecord:
         return not (results and all(t.numel() for t in (*tensors(self.before).values(), *results)))
 
     def expected_names(self, expected: Outputs) -> list[str]:
-        """The outputs that the kernel must have. An op in place may return None on either side."""
+        """The outputs that the kernel must have. An in-place op may return None on either side."""
         state = {id(leaf) for name, leaf in expected.live.items() if not is_under(name, RESULT)}
         optional = bool(self.op.mutates) and self.outputs.result is None
         return [
@@ -93,10 +101,8 @@ class CallRecord:
         """For each output that has any, a mask of the elements that only the reference wrote."""
         masks = {}
         for name, values in tensors(self.outputs.values).items():
-            mask, theirs = (
-                bridge.unwritten(values),
-                self.reference and self.reference.values.get(name),
-            )
+            mask = bridge.unwritten(values)
+            theirs = self.reference.values.get(name) if self.reference else None
             if mask is not None and isinstance(theirs, torch.Tensor) and theirs.shape == mask.shape:
                 also = bridge.unwritten(theirs)
                 mask = mask if also is None else mask & ~also

@@ -29,6 +29,7 @@ from kernelgauge.trial.records import (
     CheckedOutputs,
     KernelOutcome,
     ReferenceWork,
+    SearchMemory,
     Trial,
 )
 from kernelgauge.trial.triage import past_known_faults, required_rejection, triage
@@ -54,15 +55,17 @@ def run_trial(
     so_far: Evidence | None = None,
     caught: Planted | None = None,
     expects_launch: bool = False,
+    search_memory: SearchMemory | None = None,
     calling: Callable[..., Any] | None = None,
 ) -> Trial:
     """Call this inside `platform.host(op)`.
 
-    A search passes its evidence `so_far`, so that only what would add to that is worked out with
-    care. A trial that is to count toward a pass is given the planted errors that earlier ones have
-    `caught`, and plants the others. With `expects_launch`, a case that launches no Triton kernel is
-    a finding. `calling` takes the kernel's place in the call that is judged, though not in the
-    exact run.
+    - `so_far` is a search's evidence. Margins are measured with care only if they add to it.
+    - `caught` has the planted errors that earlier trials have rejected, and this one plants the
+      others. A trial that is to count toward a pass must be given it.
+    - With `expects_launch`, a case that launches no Triton kernel is a finding.
+    - A search passes the same `search_memory` to all of its trials.
+    - `calling` takes the kernel's place in the call that is judged, but not in the exact run.
     """
     key, platform = key_of(op, sample), past_known_faults(op, sample.case.params, platform)
     trial, judgement = Trial(sample), None
@@ -79,11 +82,14 @@ def run_trial(
         if fatal := without_calling(op, trial, key):
             return fatal
         repeats = Repeats(replace(op, kernel=calling) if calling else op, sample, platform, key)
-        judge = _Judge(op, platform, key, trial, judgement, caught, expects_launch, is_judged)
-        # The test of a guarantee rearranges the call, and its case has passed with bands.
+        memory = search_memory or SearchMemory()
+        checker = _Checker(
+            op, platform, key, trial, judgement, caught, expects_launch, memory, is_judged
+        )
+        # A guarantee changes how the kernel is called, so its test goes without guard bands.
         if sample.case.guarantee or not is_judged:
-            return judge(repeats.run(None))
-        return _with_bands(op, repeats, judge, effort)
+            return checker(repeats.run(None))
+        return _with_bands(op, repeats, checker, effort)
     except Exception as error:
         if leaves_unchecked(error):
             return unchecked_for(trial, error)
@@ -91,26 +97,27 @@ def run_trial(
 
 
 @dataclass
-class _Judge:
+class _Checker:
     """Makes the calls of a kernel run, and checks each."""
 
     op: Op
     platform: Platform
     key: str
-    blank: Trial  # with what the reference alone has shown
+    blank: Trial  # It holds only what the reference has shown.
     judgement: Judgement | None
     caught: Planted | None
     expects_launch: bool
-    is_judged: bool
+    search_memory: SearchMemory
+    is_judged: bool  # It is not if the kernel must reject the case.
 
     def __call__(self, kernel: KernelRun, passed: Values = ()) -> Trial:
-        """Outputs with the bits of those that have `passed` need no check."""
+        """`passed` has the outputs of an earlier run that passed. The same bits need no check."""
         op, trial = self.op, self.blank
         with kernel.recording():
             for step, outputs in kernel.calls():
                 if not self.is_judged:
                     continue
-                if passed[step - 1 :] and not difference(passed[step - 1 :], [outputs.values]):
+                if step <= len(passed) and not difference(passed[step - 1 :], [outputs.values]):
                     values = (*trial.outputs.values, passed[step - 1])
                     trial = replace(trial, outputs=replace(trial.outputs, values=values))
                     continue
@@ -131,7 +138,7 @@ class _Judge:
         if op.reference is None and op.properties and step == 1 and outputs.gradients:
             derivatives = Derivatives(op, kernel.sample, runs_for(op, self.platform, self.key))
         for judge in filter(None, [self.judgement, derivatives]):
-            if kernel.has_strayed:  # an exact run has no bands to take the write
+            if kernel.wrote_into_band:  # an exact run has no bands to take the write
                 judge.no_exact_run = "its native code writes outside its tensors"
             elif not all(launch.allows_exact_run for launch in kernel.launches):
                 judge.no_exact_run = ON_A_GPU
@@ -148,10 +155,14 @@ class _Judge:
             launches=tuple(kernel.launches),
             forward_launches=kernel.forward_launches,
             expects_launch=self.expects_launch,
+            search_memory=self.search_memory,
         )
 
     def _checks_memory(self, kernel: KernelRun) -> bool:
-        """Native code is no launch, so only an exact run can show that the emulator saw all."""
+        """Whether a stray access would have shown, in a guard band or in the emulator.
+
+        The emulator does not see native code, and only an exact run can show that there is none.
+        """
         if kernel.bands.cover_all:
             return True
         if self.judgement is None or self.judgement.may_run_native_code:
@@ -159,22 +170,23 @@ class _Judge:
         return all(launch.bounds_checked for launch in kernel.launches)
 
 
-def _with_bands(op: Op, repeats: Repeats, judge: _Judge, effort: Effort) -> Trial:
-    first = judge(kernel := repeats.run(all_with(Fill.NAN)))
+def _with_bands(op: Op, repeats: Repeats, checker: _Checker, effort: Effort) -> Trial:
+    """Judge a run with guard bands, and repeat it if the emulator has not seen all of it."""
+    first = checker(kernel := repeats.run(all_with(Fill.NAN)))
     if isinstance(first.kernel.error, RuntimeError) and repeats.is_stopped_by_bands():
-        return judge(repeats.run(None))
+        return checker(repeats.run(None))
     if first.kernel.error or first.unchecked:
         return first
     # The emulator has looked for stray reads and races, if it ran all that computed the outputs.
     checked = [launch.bounds_checked and launch.races_checked for launch in first.kernel.launches]
-    has_exact_run = judge.judgement is not None and judge.judgement.has_exact_run
+    has_exact_run = checker.judgement is not None and checker.judgement.has_exact_run
     if checked and all(checked) and (has_exact_run or effort is Effort.HASTY):
         return first
     if not triage(op, first).new:
-        return repeated(op, first, repeats, judge)
+        return repeated(op, first, repeats, checker)
     if effort is not Effort.DIAGNOSED:
         return first
-    return with_stray_read(first, repeats.stray_read(kernel.bands.names, (Fill.ZERO, Fill.NAN)))
+    return with_stray_read(first, repeats.stray_read(kernel.bands, (Fill.ZERO, Fill.NAN)))
 
 
 def _notes_of(judgement: Judgement, platform: Platform) -> list[str]:

@@ -20,7 +20,7 @@ from kernelgauge.trial.triage import triage
 def second_opinion(
     op: Op, sample: Sample, on_gpu: Platform, elements: int, **options: Any
 ) -> Trial:
-    """Its findings count as the GPU's own would.
+    """Emulate a sample that lies on a GPU. The findings count as the GPU's own would.
 
     `elements` are those of the GPU's trial, and the `options` those of `run_trial`.
 

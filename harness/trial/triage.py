@@ -11,7 +11,7 @@ from kernelgauge.model.options import Known, Rejects, holds
 from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 
-# The faults after which a GPU goes on, and so the emulator can.
+# A GPU goes on after these faults, so the emulator can too.
 SILENT: Final = (
     Kind.RACE,
     Kind.UNINITIALIZED,
@@ -35,7 +35,7 @@ def required_rejection(op: Op, params: Mapping[str, object]) -> Rejects | None:
 
 
 def past_known_faults(op: Op, params: Mapping[str, object], platform: Platform) -> Platform:
-    """`platform`, with the calls going on after each known fault that would not stop a GPU."""
+    """Set `platform` to go on after each known fault that would not stop a GPU."""
     rules = [rule for rule in op.known if holds(rule.when, params)]
     waived = {
         kind: rule.reason for rule in rules for kind in SILENT if rule.covers(Finding(kind, ""))
@@ -46,7 +46,7 @@ def past_known_faults(op: Op, params: Mapping[str, object], platform: Platform) 
 
 
 def silent_findings(trial: Trial) -> tuple[Finding, ...]:
-    """Those that a user's call would not be told of. The others are ways of refusing a case."""
+    """The findings that would raise no error in a user's own call."""
     loud = {*SHOWN_BY_ANY_GPU, Kind.HANG} - {Kind.SHAPE}
     return tuple(finding for finding in trial.findings if finding.kind not in loud)
 
@@ -63,14 +63,17 @@ def triage(op: Op, trial: Trial) -> Triage:
         rejected = isinstance(error, rejection.error) and not ours
         findings = () if rejected else (_not_rejected(rejection, error),)
     rules = tuple(rule for rule in op.known if holds(rule.when, params))
-    known = {rule: one for rule in rules for one in reversed(findings) if rule.covers(one)}
-    new = tuple(one for one in findings if not any(rule.covers(one) for rule in rules))
-    return Triage(new, known, rules, trial.unchecked, rejected)
+    known = {}
+    for rule in rules:
+        if covered := [finding for finding in findings if rule.covers(finding)]:
+            known[rule] = covered[0]
+    new = [finding for finding in findings if not any(rule.covers(finding) for rule in rules)]
+    return Triage(tuple(new), known, rules, trial.unchecked, rejected)
 
 
 def _not_rejected(rule: Rejects, error: BaseException | None) -> Finding:
     wanted = rule.error if isinstance(rule.error, tuple) else (rule.error,)
-    names = " or ".join(one.__name__ for one in wanted)
+    names = " or ".join(error_type.__name__ for error_type in wanted)
     instead = f"raised {describe(error)}" if error else "returned"
     message = f"the kernel must raise {names} for this case, but it {instead}"
     return Finding(Kind.NOT_REJECTED, message)

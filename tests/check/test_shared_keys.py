@@ -97,7 +97,7 @@ def test_each_way_to_tell_calls_apart(name, monkeypatch):
     key = ["bucket" if lacking == "n" else "n"]
     settings = QUICK | {"examples": 24 if name == "layout" else 10}
     failure = search(doubling(key, **options), **settings).failures[0]
-    assert f"the autotune key of _double lacks {lacking}, so" in failure.circumstances[-1]
+    assert f"the autotune key of _double leaves out {lacking}, so" in failure.circumstances[-1]
     assert "BLOCK=16" in failure.circumstances[-1]
     assert not search(doubling([*key, lacking], **options), **settings).failures
 
@@ -144,8 +144,8 @@ def test_the_finding_shrinks_and_replays(device):
     [failure] = search(broken, device=device, **QUICK).failures
     assert failure.case == "rows=1, cols=17, one_block=True"
     assert failure.circumstances[-1].startswith(
-        "the autotune key of _row_sums lacks ONE_BLOCK, so it reuses the config that was chosen "
-        "for an earlier call with rows=1, cols=17, one_block=False: BLOCK=16"
+        "the autotune key of _row_sums leaves out ONE_BLOCK, so it reuses the config that was "
+        "chosen for an earlier call with rows=1, cols=17, one_block=False: BLOCK=16"
     )
     platform = Platform(torch.device(device))
     bundle = read_bundle(Path(failure.bundle), platform.device)

@@ -236,7 +236,7 @@ def test_a_result_that_zeros_would_pass_makes_the_op_unchecked():
         ("undeclared_tf32", torch.float32, "rounding", "multiplies in tf32", "tl.dot"),
         ("one_pass_variance", torch.float32, "rounding", "", "mean"),
         ("square_overflows_half", torch.float16, "rounding", "float16", "*"),
-        ("zero_row_divides", torch.float32, "logic", "The NaN is born at", "/"),
+        ("zero_row_divides", torch.float32, "logic", "The NaN first appears at", "/"),
     ],
 )
 def test_a_finding_names_its_cause_and_its_line(name, dtype, cause, words, line):

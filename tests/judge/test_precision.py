@@ -151,7 +151,7 @@ def positive_pair(make, n):
 def test_a_float32_loss_may_come_from_stored_narrow_scores(monkeypatch):
     op = declare(lambda k, v: loss_of((k @ v.T).float()), with_float32(loss_of), positive_pair)
     assert search(op, torch.bfloat16).status == "passed"
-    monkeypatch.setattr(Errors, "_standard", lambda self: self.seen.dtype)
+    monkeypatch.setattr(Errors, "_standard", lambda self: self.comparison.dtype)
     assert search(op, torch.bfloat16).status == "failed"
 
 

@@ -120,7 +120,7 @@ def test_one_wrong_element_in_a_large_result_counts():
         out[123, 456] *= 1.001
         return out
 
-    with pytest.raises(AssertionError, match=r"1 of 250,000 .* row \(123\) and one column \(456\)"):
+    with pytest.raises(AssertionError, match=r"1 of 250,000 .* only in row 123 and column 456"):
         kg.assert_matches(kernel, lambda x: x * 2, {"x": torch.ones(500, 500)})
 
 
@@ -128,7 +128,7 @@ def test_one_wrong_element_in_a_large_result_counts():
     ("where", "words"),
     [
         ((slice(None), slice(64, None)), "only in the last partial block (columns 64 to 69"),
-        ((3, slice(None)), "only in one row (3)"),
+        ((3, slice(None)), "only in row 3"),
         ((slice(None), slice(None)), "everywhere"),
         ((slice(0, None, 3), slice(0, None, 7)), "scattered"),
     ],
@@ -137,6 +137,23 @@ def test_errors_are_located(where, words):
     wrong = torch.zeros(8, 70, dtype=torch.bool)
     wrong[where] = True
     assert locate(wrong, {32}).startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        ((31, 2), "only in [31, 2, :]"),
+        ((slice(None), slice(1, 3)), "only in [:, 1:3, :]"),
+        (
+            (5, slice(None), slice(64, None)),
+            "only in [5, :, 64:70], the last partial block of dim 2 (blocks of 32)",
+        ),
+    ],
+)
+def test_errors_in_three_dimensions_are_located_by_an_index(where, words):
+    wrong = torch.zeros(32, 4, 70, dtype=torch.bool)
+    wrong[where] = True
+    assert locate(wrong, {32}) == words
 
 
 @pytest.mark.parametrize("inputs", [{"beta": 0.999}, {}], ids=["an input", "a constant"])

@@ -71,7 +71,7 @@ def test_a_repeat_is_judged_too():
         calls.append(x)
         return torch.from_numpy(x.numpy() * (2 if len(calls) < 3 else 3))
 
-    with pytest.raises(AssertionError, match="The result varies: that was a repeat"):
+    with pytest.raises(AssertionError, match="The result varies from run to run"):
         kg.assert_matches(second_time_wrong, lambda x: x * 2, {"x": torch.ones(5)}, devices=["cpu"])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
-from kernelgauge.judge.bias.fit import FEWEST_ELEMENTS, Elements, ErrorFit, Shape
+from kernelgauge.judge.bias.fit import FEWEST_ELEMENTS, BiasKind, Elements, ErrorFit
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.noise.check import noisy_run
 from kernelgauge.judge.noise.draw import GAIN
@@ -30,43 +30,50 @@ class BiasCheck:
     def __init__(self, op: Op, expectation: Expectation, runs: Runs) -> None:
         self._op, self._expectation, self._runs = op, expectation, runs
 
-    def failure(self, step: int, seen: Comparison, bits: int, slack: float) -> Comparison | None:
+    def failure(
+        self, step: int, comparison: Comparison, bits: int, slack: float
+    ) -> Comparison | None:
         """Test a result that is within the noise allowance. `bits` is the case's precision."""
         if bits > _COARSEST_BITS:
             return None
-        tolerance, elements = tolerance_of(self._op, seen.name), Elements(seen)
+        tolerance, elements = tolerance_of(self._op, comparison.name), Elements(comparison)
         # A constant or a row's statistic may be rounded once, and every element then shares that.
         shared = 2.0**-bits * max(tolerance.scale, 1) * slack + tolerance.approximates
-        for shape in Shape:
-            fit = elements.fit(shape, seen.actual)
+        for kind in BiasKind:
+            fit = elements.fit(kind, comparison.actual)
             if abs(fit.bias) <= shared:
                 continue
-            limit, cases = shared + self._of_reference(step, seen, elements, shape), 1
-            if fit.elements < FEWEST_ELEMENTS and shape is Shape.SCALING:
-                fit, cases, limit = self._over_cases(step, seen, fit, shared)
-            if fit.elements < FEWEST_ELEMENTS or abs(fit.bias) <= limit + fit.doubt:
+            limit, cases = shared + self._of_reference(step, comparison, elements, kind), 1
+            if fit.elements < FEWEST_ELEMENTS and kind is BiasKind.SCALING:
+                fit, cases, limit = self._over_cases(step, comparison, fit, shared)
+            if fit.elements < FEWEST_ELEMENTS or abs(fit.bias) <= limit + fit.uncertainty:
                 continue
             if cases == 1:
-                limit += self._of_noise(step, seen, elements, shape)
-            if abs(fit.bias) > limit + fit.doubt:
-                return elements.failure(shape, fit, limit, cases)
+                limit += self._of_noise(step, comparison, elements, kind)
+            if abs(fit.bias) > limit + fit.uncertainty:
+                return elements.failure(kind, fit, limit, cases)
         return None
 
-    def _of_reference(self, step: int, seen: Comparison, elements: Elements, shape: Shape) -> float:
-        own = numbers_of(self._expectation.reference, step, seen.name, seen.expected)
-        return 0.0 if own is None else abs(elements.fit(shape, own).bias)
+    def _of_reference(
+        self, step: int, comparison: Comparison, elements: Elements, kind: BiasKind
+    ) -> float:
+        own = numbers_of(self._expectation.reference, step, comparison.name, comparison.expected)
+        return 0.0 if own is None else abs(elements.fit(kind, own).bias)
 
-    def _of_noise(self, step: int, seen: Comparison, elements: Elements, shape: Shape) -> float:
+    def _of_noise(
+        self, step: int, comparison: Comparison, elements: Elements, kind: BiasKind
+    ) -> float:
         """The bias that the reference's own roundings could make, as that of a narrow mean does."""
-        precision, squares = tolerance_of(self._op, seen.name).precision, 0.0
+        precision, squares = tolerance_of(self._op, comparison.name).precision, 0.0
         for index in range(_NOISY_RUNS):
             run = noisy_run(self._expectation, precision, False, index)
-            if run and (values := numbers_of(run, step, seen.name, seen.expected)) is not None:
-                squares += elements.fit(shape, values).bias ** 2
+            values = numbers_of(run, step, comparison.name, comparison.expected) if run else None
+            if values is not None:
+                squares += elements.fit(kind, values).bias ** 2
         return _NOISE_DEVIATIONS / GAIN * math.sqrt(squares / _NOISY_RUNS)
 
     def _over_cases(
-        self, step: int, seen: Comparison, first: ErrorFit, shared: float
+        self, step: int, comparison: Comparison, first: ErrorFit, shared: float
     ) -> tuple[ErrorFit, int, float]:
         """A result with few elements, such as a loss, is pooled with those of further cases.
 
@@ -74,7 +81,7 @@ class BiasCheck:
         """
         ours: list[ErrorFit] = []
         theirs: list[ErrorFit] = []
-        for fit, reference_fit in self._further_fits(step, seen):
+        for fit, reference_fit in self._further_fits(step, comparison):
             ours.append(fit)
             theirs.append(reference_fit)
             pooled, limit = ErrorFit.pooled(ours), shared + abs(ErrorFit.pooled(theirs).bias)
@@ -86,7 +93,9 @@ class BiasCheck:
                     return pooled, len(ours), limit
         return first, 1, math.inf
 
-    def _further_fits(self, step: int, seen: Comparison) -> Iterator[tuple[ErrorFit, ErrorFit]]:
+    def _further_fits(
+        self, step: int, comparison: Comparison
+    ) -> Iterator[tuple[ErrorFit, ErrorFit]]:
         """Fit the kernel's errors and the reference's, on normal values of the same sizes."""
         runs, case = self._runs, self._expectation.sample.case
         if isinstance(self._op.builder, FixedInputs):
@@ -97,18 +106,21 @@ class BiasCheck:
             other = replace(other, config=case.config, frozen=case.frozen, unused=case.unused)
             with contextlib.suppress(DeclarationError):
                 expectation = runs.reference(runs.build(other))
-                if seen.name not in expectation.in_float64[step - 1].values:
+                if comparison.name not in expectation.in_float64[step - 1].values:
                     return
-                expected = as_numbers(expectation.in_float64[step - 1].values[seen.name])
+                expected = as_numbers(expectation.in_float64[step - 1].values[comparison.name])
                 if (values := tuple(expected.flatten()[:8].tolist())) in met:
                     return  # the builder ignores the seed
                 met.add(values)
                 if (steps := runs.kernel(expectation.sample)) is None:
                     return
-                actual = numbers_of(steps, step, seen.name, expected)
-                own = numbers_of(expectation.reference, step, seen.name, expected)
+                actual = numbers_of(steps, step, comparison.name, expected)
+                own = numbers_of(expectation.reference, step, comparison.name, expected)
                 if actual is not None and own is not None:
-                    allowed = expected.abs() * 2.0**-8 + ulp(expected, seen.dtype)
-                    result = replace(seen, actual=actual, expected=expected, allowed=allowed)
+                    allowed = expected.abs() * 2.0**-8 + ulp(expected, comparison.dtype)
+                    result = replace(comparison, actual=actual, expected=expected, allowed=allowed)
                     elements = Elements(result)
-                    yield elements.fit(Shape.SCALING, actual), elements.fit(Shape.SCALING, own)
+                    yield (
+                        elements.fit(BiasKind.SCALING, actual),
+                        elements.fit(BiasKind.SCALING, own),
+                    )

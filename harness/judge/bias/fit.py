@@ -1,4 +1,4 @@
-"""The test of bias, for a result that no exact run has judged.
+"""Fit the errors of a result, to see whether they average out.
 
 Rounding errors average out over many elements, and those of a wrong formula do not. So the errors
 are fitted by a scaling of the whole result, and by an offset.
@@ -22,7 +22,7 @@ _MOST_ELEMENTS: Final = 1 << 16
 _ROUNDED_ONCE: Final = 0.51  # in ulps
 
 
-class Shape(StrEnum):
+class BiasKind(StrEnum):
     SCALING = "scaling"
     OFFSET = "offset"
 
@@ -51,7 +51,7 @@ class ErrorFit:
         return float(self.weights.sum() ** 2 / self.weights.square().sum().clamp(min=1e-300))
 
     @property
-    def doubt(self) -> float:
+    def uncertainty(self) -> float:
         """The most that independent errors of this size could add up to."""
         residuals = (self.shares - self.bias) * self.weights
         return _STANDARD_ERRORS * float(residuals.norm() / self.weights.sum())
@@ -60,10 +60,10 @@ class ErrorFit:
 class Elements:
     """The elements of a comparison that have sure digits, one for each distinct value."""
 
-    def __init__(self, seen: Comparison) -> None:
-        self._seen = seen
-        expected, allowed = seen.expected.flatten(), seen.allowed.flatten()
-        is_sure = (allowed < expected.abs() * _SURE_SHARE) & seen.actual.flatten().isfinite()
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        expected, allowed = comparison.expected.flatten(), comparison.allowed.flatten()
+        is_sure = (allowed < expected.abs() * _SURE_SHARE) & comparison.actual.flatten().isfinite()
         places = is_sure.nonzero().flatten()
         places = places[:: len(places) // _MOST_ELEMENTS + 1]
         values, order = expected[places].sort()
@@ -72,37 +72,39 @@ class Elements:
         self._places = places[order[is_first]]
         self._expected, self._allowed = expected[self._places], allowed[self._places]
 
-    def _unit(self, shape: Shape, expected: torch.Tensor) -> torch.Tensor:
-        if shape is Shape.SCALING:
+    def _unit(self, kind: BiasKind, expected: torch.Tensor) -> torch.Tensor:
+        if kind is BiasKind.SCALING:
             return expected
         return torch.full_like(expected, float(self._expected.square().mean().sqrt()))
 
-    def fit(self, shape: Shape, values: torch.Tensor) -> ErrorFit:
+    def fit(self, kind: BiasKind, values: torch.Tensor) -> ErrorFit:
         """Fit the errors in `values`, which have the result's shape."""
-        unit = self._unit(shape, self._expected)
+        unit = self._unit(kind, self._expected)
         errors = values.flatten()[self._places] - self._expected
         weights = (unit / self._allowed).square_()
         if len(weights):  # so that a few elements with a narrow allowance do not decide alone
             weights = weights.clamp_(max=weights.median())
         return ErrorFit((errors / unit).nan_to_num_(0, 0, 0), weights)
 
-    def failure(self, shape: Shape, fit: ErrorFit, limit: float, cases: int) -> Comparison | None:
+    def failure(self, kind: BiasKind, fit: ErrorFit, limit: float, cases: int) -> Comparison | None:
         """The elements that err on the side of the bias, by more than rounding them once does."""
-        seen, unit = self._seen, self._unit(shape, self._seen.expected)
-        tight = torch.maximum(unit.abs() * limit, ulp(seen.expected, seen.dtype) * _ROUNDED_ONCE)
-        errors = seen.actual - seen.expected
+        comparison, unit = self._comparison, self._unit(kind, self._comparison.expected)
+        tight = torch.maximum(
+            unit.abs() * limit, ulp(comparison.expected, comparison.dtype) * _ROUNDED_ONCE
+        )
+        errors = comparison.actual - comparison.expected
         is_biased = (errors * unit.sign() * math.copysign(1, fit.bias) > tight) & errors.isfinite()
         if not is_biased.any():
             return None
-        if shape is Shape.SCALING:
+        if kind is BiasKind.SCALING:
             what = f"{abs(fit.bias):.2%} too {'large' if fit.bias > 0 else 'small'}"
         else:
             what = f"too {'high' if fit.bias > 0 else 'low'} by {abs(fit.bias):.2%} of its RMS"
         where = f" over {cases} cases of these sizes" if cases > 1 else ""
         return replace(
-            seen,
-            allowed=torch.where(is_biased, tight, seen.allowed),
-            ratio=torch.where(is_biased, errors.abs() / tight, seen.ratio),
+            comparison,
+            allowed=torch.where(is_biased, tight, comparison.allowed),
+            ratio=torch.where(is_biased, errors.abs() / tight, comparison.ratio),
             needs_judge=cases == 1,
             diagnosis=f"The errors do not average out: the result is {what} on average{where}, "
             f"and rounding explains {limit:.2%}.",

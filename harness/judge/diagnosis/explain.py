@@ -1,7 +1,8 @@
 """Put a failed comparison into words: where the errors lie, and how large they are."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
@@ -13,13 +14,8 @@ from kernelgauge.model.findings import Cause
 
 MAP_SHAPE: Final = (32, 64)
 _MOSTLY: Final = 0.6  # some elements of a wrong result are always right by luck
+_FEW: Final = 3  # So few wrong elements may lie side by side by chance.
 ErrorMap = tuple[tuple[float | None, ...], ...]
-
-
-def _axis(dim: int, rank: int, plural: bool = False) -> str:
-    if rank > 2:
-        return f"{'indices' if plural else 'index'} (dim {dim})"
-    return ("element" if rank == 1 else ("row", "column")[dim]) + "s" * plural
 
 
 def _tail(first: int, length: int, blocks: Collection[int]) -> int | None:
@@ -28,35 +24,74 @@ def _tail(first: int, length: int, blocks: Collection[int]) -> int | None:
     return min(fits, key=lambda block: (length % block, -block), default=None)
 
 
+@dataclass(frozen=True)
+class _Span:
+    """The indices of one dimension that hold all the wrong elements."""
+
+    dim: int
+    first: int
+    last: int
+    block: int | None = None  # They fill most of the last, partial block of this size.
+
+    @property
+    def as_index(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}:{self.last + 1}"
+
+    def in_words(self, rank: int) -> str:
+        """For a vector or a matrix."""
+        noun = "element" if rank == 1 else ("row", "column")[self.dim]
+        if self.first == self.last:
+            words = f"{noun} {self.first}"
+        else:
+            words = f"{noun}s {self.first} to {self.last}"
+        return f"the last partial block ({words}; blocks of {self.block})" if self.block else words
+
+
+def _spans(wrong: torch.Tensor, blocks: Collection[int]) -> list[_Span]:
+    """One for each dimension along which the wrong elements are confined."""
+    indices, spans = wrong.nonzero(), []
+    for dim, length in enumerate(wrong.shape):
+        hit = indices[:, dim].unique()
+        first, last = int(hit[0]), int(hit[-1])
+        block = _tail(first, length, blocks)
+        is_unbroken = len(hit) == last - first + 1
+        if block and len(hit) >= _MOSTLY * (length % block):
+            spans.append(_Span(dim, first, last, block))
+        elif len(hit) < length and is_unbroken and (first == last or len(indices) > _FEW):
+            spans.append(_Span(dim, first, last))
+    return spans
+
+
+def _as_index(spans: Sequence[_Span], rank: int) -> str:
+    """Such as `[31, 2, :]`."""
+    parts, blocks = [":"] * rank, []
+    for span in spans:
+        parts[span.dim] = span.as_index
+        if span.block:
+            blocks.append(f"the last partial block of dim {span.dim} (blocks of {span.block})")
+    index = f"[{', '.join(parts)}]"
+    return f"{index}, {' and '.join(blocks)}" if blocks else index
+
+
 def locate(wrong: torch.Tensor, blocks: Collection[int] = ()) -> str:
     """Where the true elements of `wrong` lie. `blocks` are the sizes seen in the launches."""
-    at, rank = wrong.nonzero(), wrong.dim()
     if wrong.numel() == 1:
         return "in its only element"
-    places = []
-    for dim, length in enumerate(wrong.shape):
-        hit = at[:, dim].unique()
-        first, last, share = int(hit[0]), int(hit[-1]), len(hit) / length
-        span = f"{_axis(dim, rank, True)} {first} to {last}"
-        if first == last:
-            span = f"{_axis(dim, rank)} {first}"
-        if (block := _tail(first, length, blocks)) and len(hit) >= _MOSTLY * (length % block):
-            places.append(f"the last partial block ({span}; blocks of {block})")
-        elif first == last and length > 1:
-            places.append(f"one {span.replace(f' {first}', '')} ({first})")
-        elif share < 1 and len(hit) == last - first + 1 and len(hit) > 1 and len(at) > 3:
-            places.append(span)
+    rank, spans = wrong.dim(), _spans(wrong, blocks)
     flat = wrong.flatten().nonzero().flatten()
     block = _tail(int(flat[0]), wrong.numel(), blocks)
     if rank > 1 and block and len(flat) >= _MOSTLY * (wrong.numel() % block):
-        if not any("partial" in place for place in places):
+        if not any(span.block for span in spans):
             return f"only in the last partial block of the flattened result (blocks of {block})"
-    if places:
-        return f"only in {' and '.join(places)}"
-    return "everywhere" if len(at) >= _MOSTLY * wrong.numel() else "scattered"
+    if not spans:
+        return "everywhere" if len(flat) >= _MOSTLY * wrong.numel() else "scattered"
+    if rank > 2:
+        return f"only in {_as_index(spans, rank)}"
+    return f"only in {' and '.join(span.in_words(rank) for span in spans)}"
 
 
 def common_factor(actual: torch.Tensor, expected: torch.Tensor) -> float | None:
+    """The factor by which all of `actual` is off, if there is one."""
     factors = actual / expected
     middle = float(factors.median())
     is_common = float((factors - middle).abs().max()) < 0.02 * abs(middle - 1)
@@ -77,7 +112,10 @@ def _pattern(actual: torch.Tensor, expected: torch.Tensor) -> str:
 
 
 def _count(n: float, decimals: int = 0) -> str:
-    return f"{n:,.{decimals * (n < 100)}f}" if n < 1e9 else f"{n:.1e}"
+    """A large number has no decimals, and a huge one has an exponent."""
+    if n < 100:
+        return f"{n:.{decimals}f}"
+    return f"{n:,.0f}" if n < 1e9 else f"{n:.1e}"
 
 
 def _ulps(comparison: Comparison, values: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Final
+from functools import partial
+from typing import Final, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from kernelgauge.judge.numerics import distance, rms
 from kernelgauge.judge.oracle.rounders import SomeRoundings, rounded
 from kernelgauge.judge.oracle.shadows import WIDER
 from kernelgauge.judge.outputs import numbers_of
-from kernelgauge.judge.precision.errors import DOUBLES, Roundings, least_error
+from kernelgauge.judge.precision.errors import DOUBLES, Roundings, Sort, least_error
 from kernelgauge.judge.result_sizes import ResultSizes
 from kernelgauge.judge.runs import ExactRun
 from kernelgauge.model.findings import Cause, SourceLine
@@ -38,7 +39,28 @@ _NARROW_ADVICE: Final = "rounds to {format}, which matters later: keep that valu
 _UNSTABLE_ADVICE: Final = "rounds to float32, and the formula amplifies that: use a stabler one"
 
 
+class _EverySite:
+    """Switches every rounding on, and notes the sites in the order in which they come."""
+
+    def __init__(self) -> None:
+        self.met: dict[RoundingSite, None] = {}
+
+    def __call__(self, site: RoundingSite) -> bool:
+        self.met[site] = None
+        return True
+
+
+class _Writer(NamedTuple):
+    """The store that last wrote one element."""
+
+    launch: int  # its index among the run's
+    source: SourceLine | None
+    program: int
+
+
 class Diagnosis:
+    """Traces the failure of one output. `exact` holds its values in the exact run."""
+
     def __init__(self, runs: ExactRuns, step: int, name: str, exact: torch.Tensor) -> None:
         self._runs, self._step, self._name, self._exact = runs, step, name, exact
 
@@ -50,65 +72,74 @@ class Diagnosis:
                 return run, values
         return None, self._exact
 
-    def of_logic(self, exact: Comparison, seen: Comparison, sizes: ResultSizes) -> Comparison:
-        """What the kernel gave as it is makes the better evidence, if it shows the fault."""
-        shown = replace(seen, cause=Cause.LOGIC) if seen.margin > 1 else exact
+    def of_logic(self, exact: Comparison, comparison: Comparison, sizes: ResultSizes) -> Comparison:
+        """Trace a failure of the `exact` run.
+
+        The report shows the kernel's real output if that fails too, since a user can see it.
+        """
+        shown = replace(comparison, cause=Cause.LOGIC) if comparison.margin > 1 else exact
         source, writer = self._writer(exact.wrong)
         diagnosis = writer if shown is exact else f"It is wrong in float64 too. {writer}".strip()
         share = _approximation(exact, sizes.approximation_unit(self._step, self._name))
         return replace(shown, diagnosis=diagnosis, source=source, approximates=share)
 
-    def of_rounding(self, seen: Comparison, bits: int, sizes: ResultSizes) -> Comparison:
-        """For a result in which the check of logic found nothing."""
-        wrong = seen.wrong
-        if not seen.actual[wrong].isfinite().all():
-            return self.of_non_finite(seen)
-        if not seen.expected[wrong].isfinite().all():  # The kernel has lost a NaN or an infinity.
+    def of_rounding(self, comparison: Comparison, bits: int, sizes: ResultSizes) -> Comparison:
+        """Trace a failure of a result whose logic has passed, to the rounding that costs most."""
+        wrong = comparison.wrong
+        if not comparison.actual[wrong].isfinite().all():
+            return self.of_non_finite(comparison)
+        if (
+            not comparison.expected[wrong].isfinite().all()
+        ):  # The kernel has lost a NaN or an infinity.
             source, writer = self._writer(wrong)
-            return replace(seen, diagnosis=writer, source=source)
-        actual = rms(distance(seen.actual, seen.expected)[wrong])
-        if rms(distance(self._exact, seen.expected)[wrong]) > (1 - _EXPLAINS) * actual:
+            return replace(comparison, diagnosis=writer, source=source)
+        actual = rms(distance(comparison.actual, comparison.expected)[wrong])
+        if rms(distance(self._exact, comparison.expected)[wrong]) > (1 - _EXPLAINS) * actual:
             source, writer = self._writer(wrong)
             diagnosis = f"It is wrong in float64 too. {writer}".strip()
             unit = sizes.approximation_unit(self._step, self._name)
-            share = _approximation(replace(seen, actual=self._exact), unit)
-            seen = replace(seen, cause=Cause.LOGIC, approximates=share)
-            return replace(seen, diagnosis=diagnosis, source=source)
+            share = _approximation(replace(comparison, actual=self._exact), unit)
+            comparison = replace(comparison, cause=Cause.LOGIC, approximates=share)
+            return replace(comparison, diagnosis=diagnosis, source=source)
 
-        def error_with(on: Callable[[RoundingSite], bool]) -> float:
+        def error_of(seed: int | None, on: Callable[[RoundingSite], bool]) -> float:
             return rms(distance(self._attempt(SomeRoundings(on, seed))[1], self._exact)[wrong])
 
-        met: dict[RoundingSite, None] = {}
-        for seed in _SAMPLES:  # noqa: B007
-            whole = error_with(lambda site: met.setdefault(site) is None)
-            if met and whole > _EXPLAINS * actual:
+        every_site = _EverySite()
+        for seed in _SAMPLES:
+            error_with = partial(error_of, seed)
+            whole = error_with(every_site)
+            if every_site.met and whole > _EXPLAINS * actual:
                 break
-        else:  # such as state that an earlier call left
-            return seen
-        unusual = [site for site in met if not Roundings("ordinary", bits)(site)]
+        else:  # Rounding is not the cause. It may be state that an earlier call left.
+            return comparison
+        met = every_site.met
+        unusual = [site for site in met if not Roundings(Sort.ORDINARY, bits)(site)]
         is_unusual = unusual and error_with(unusual.__contains__) > _EXPLAINS * whole
         site = _largest(unusual if is_unusual else list(met), error_with)
         own = error_with(lambda other: other == site)
         share = own**2 / max(own**2 + error_with(lambda other: other != site) ** 2, 1e-300)
-        least = rms(least_error(seen.expected, seen.dtype)[wrong])
-        times = f"{actual / least:{',.0f' if actual < 1e9 * least else '.0e'}}"
+        least = rms(least_error(comparison.expected, comparison.dtype)[wrong])
+        times = f"{actual / least:,.0f}" if actual < 1e9 * least else f"{actual / least:.0e}"
         diagnosis = (
             f"It is right in float64, so this is rounding: {times} times the error "
             f"of rounding once. {share:.0%} of that is from {_place(site)}, which {_advice(site)}."
         )
-        return replace(seen, cause=Cause.ROUNDING, diagnosis=diagnosis, source=site.source)
+        return replace(comparison, cause=Cause.ROUNDING, diagnosis=diagnosis, source=site.source)
 
-    def avoidable_rounding(self, seen: Comparison, bits: int) -> tuple[str, SourceLine] | None:
+    def avoidable_rounding(
+        self, comparison: Comparison, bits: int
+    ) -> tuple[str, SourceLine] | None:
         """A sentence on the narrow rounding that doubles the error of a pass, and its line."""
-        unit = seen.allowed.clamp(min=1e-300)
-        least = rms(least_error(seen.expected, seen.dtype) / unit)
+        unit = comparison.allowed.clamp(min=1e-300)
+        least = rms(least_error(comparison.expected, comparison.dtype) / unit)
 
         def error_with(on: Callable[[RoundingSite], bool]) -> float:
             return rms(distance(self._attempt(SomeRoundings(on))[1], self._exact) / unit)
 
-        met: dict[RoundingSite, None] = {}
-        whole = error_with(lambda site: met.setdefault(site) is None)
-        is_unavoidable = Roundings("unavoidable", bits)
+        every_site = _EverySite()
+        whole, met = error_with(every_site), every_site.met
+        is_unavoidable = Roundings(Sort.UNAVOIDABLE, bits)
         if not (suspects := [site for site in met if site.source and not is_unavoidable(site)]):
             return None
         site = _largest(suspects, error_with)
@@ -120,11 +151,12 @@ class Diagnosis:
         said = f"{self._name} has {times:,.1f} times the error that it would have without"
         return f"{said} {site.source}, which {_advice(site)}.", site.source
 
-    def of_non_finite(self, seen: Comparison) -> Comparison:
-        lost = seen.wrong & ~seen.actual.isfinite()
+    def of_non_finite(self, comparison: Comparison) -> Comparison:
+        """Trace a NaN or an infinity in the result to the line that first makes it."""
+        lost = comparison.wrong & ~comparison.actual.isfinite()
         in_float64 = not self._exact[lost].isfinite().all()
-        wanted = np.isnan if seen.actual[lost].isnan().any() else np.isinf
-        holders: dict[RoundingSite, None] = {}
+        wanted = np.isnan if comparison.actual[lost].isnan().any() else np.isinf
+        suspects: dict[RoundingSite, None] = {}
         overflows: list[RoundingSite] = []
 
         def watch(site: RoundingSite, x: np.ndarray) -> np.ndarray:
@@ -133,39 +165,40 @@ class Diagnosis:
             if is_overflow.any():
                 overflows.append(site)
             if (is_overflow if wanted is np.isinf and not in_float64 else wanted(short)).any():
-                holders[site] = None
+                suspects[site] = None
             return short
 
         def is_origin(suspect: RoundingSite) -> bool:
-            """Whether the result is mended if that site gives finite values instead.
+            """Whether the result becomes finite if that site gives finite values instead.
 
             Lanes that are masked off hold NaN too, and a running maximum starts as -inf, but an
             ordinary number or a huge one in their place changes nothing.
             """
 
-            def mend(site: RoundingSite, x: np.ndarray) -> np.ndarray:
+            def made_finite(site: RoundingSite, x: np.ndarray) -> np.ndarray:
                 short = x if in_float64 else rounded(site, x)
                 if site != suspect:
                     return short
                 finite = np.where(np.isfinite(x), x, np.copysign(_HUGE, x))
                 return np.where(wanted(short), 1.0 if wanted is np.isnan else finite, short)
 
-            run, values = self._attempt(mend)
+            run, values = self._attempt(made_finite)
             return run is not None and not wanted(values[lost].numpy()).all()
 
         if self._attempt(watch)[1][lost].isfinite().all() and not in_float64:
-            return seen
-        origin = next(filter(is_origin, list(holders)[:_MOST_SUSPECTS]), None)
+            return comparison
+        origin = next(filter(is_origin, list(suspects)[:_MOST_SUSPECTS]), None)
         said = ["It is not finite in float64 either." if in_float64 else "It is finite in float64."]
         if origin is not None:
             what = "NaN" if wanted is np.isnan else "infinity"
-            said.append(f"The {what} is born at {_place(origin)}.")
+            said.append(f"The {what} first appears at {_place(origin)}.")
         if overflows and not in_float64:
-            origin = min(overflows, key=lambda site: site.bits)  # a sigmoid's, in float32, is meant
+            # The narrowest is to blame: a sigmoid overflows float32 on purpose.
+            origin = min(overflows, key=lambda site: site.bits)
             said.append(f"A value overflows {origin.format} at {_place(origin)}.")
         cause = Cause.LOGIC if in_float64 else Cause.ROUNDING
         source = origin.source if origin else None
-        return replace(seen, cause=cause, diagnosis=" ".join(said), source=source)
+        return replace(comparison, cause=cause, diagnosis=" ".join(said), source=source)
 
     def _writer(self, wrong: torch.Tensor) -> tuple[SourceLine | None, str]:
         """The store that last wrote most of the wrong elements, if a Triton kernel wrote them."""
@@ -179,25 +212,35 @@ class Diagnosis:
         if live.is_complex():
             return None, ""
         wanted = places.flatten()[wrong.reshape(live.numel(), -1).any(1)].numpy()
-        writers: dict[int, tuple[int, SourceLine | None, int]] = {}
+        writers: dict[int, _Writer] = {}
         launches = run.stores
         for index, launch in enumerate(launches):
-            for one in (one for one in launch.stores if one.address == storage.data_ptr()):
-                elements = one.starts[:, None] + np.arange(one.length)
+            for store in launch.stores:
+                if store.address != storage.data_ptr():
+                    continue
+                elements = store.starts[:, None] + np.arange(store.length)
                 for row, column in zip(*np.isin(elements, wanted).nonzero(), strict=True):
-                    writers[elements[row, column]] = index, one.source, int(one.programs[row])
+                    program = int(store.programs[row])
+                    writers[elements[row, column]] = _Writer(index, store.source, program)
         if not writers:
             return None, ""
-        [((index, source), count)] = Counter(one[:2] for one in writers.values()).most_common(1)
+        lines = Counter((writer.launch, writer.source) for writer in writers.values())
+        [((index, source), count)] = lines.most_common(1)
         launch = launches[index]
-        programs = sorted({one[2] for one in writers.values() if one[:2] == (index, source)})
+        programs = sorted(
+            {
+                writer.program
+                for writer in writers.values()
+                if (writer.launch, writer.source) == (index, source)
+            }
+        )
         first, last = (
             tuple(map(int, np.unravel_index(at, launch.grid, order="F")))
             for at in (programs[0], programs[-1])
         )
-        who = (
-            f"{len(programs)} programs, {first} to {last}," if programs[1:] else f"program {first}"
-        )
+        who = f"program {first}"
+        if len(programs) > 1:
+            who = f"{len(programs)} programs, {first} to {last},"
         which = "They were" if count == len(wanted) else f"{count:,} of them were"
         place = f"{launch.kernel} (launch {index + 1} of {len(launches)})"
         return source, f"{which} stored at {source} by {who} of {place}."
@@ -224,7 +267,10 @@ def _place(site: RoundingSite) -> str:
 
 
 def _approximation(exact: Comparison, unit: torch.Tensor) -> float:
-    """The size of a difference that is small and in most elements, or tiny and in any. Else 0."""
+    """The `approximates` that would cover the difference, or 0 if it looks like no approximation.
+
+    An approximation leaves small differences in most elements, or tiny ones in a few.
+    """
     wrong = exact.wrong
     if exact.dtype not in WIDER or common_factor(exact.actual[wrong], exact.expected[wrong]):
         return 0.0

@@ -21,8 +21,8 @@ from kernelgauge.judge.outputs import Outputs, is_large, numbers_of
 from kernelgauge.judge.runs import ExactRun, Expectation, NoExactRun, Runs
 from kernelgauge.model.errors import DeclarationError
 
-# A result that looks exact may have lost a tiny term to float64's own rounding, as 1 + 1e-20 has.
-# So this run of each side perturbs every result, and counts only as errors of float64's size do.
+# A result that looks lossless may have lost a tiny term to float64's rounding, as 1 + 1e-20 has.
+# So this run of each side perturbs every result, and its changes are scaled down to float64's size.
 _FLOAT64_RUN: Final = 1
 _FLOAT64_SHARE: Final = 2.0**-24
 _DEEP_REFERENCE: Final = 200  # operators. Beyond that, the kernel's runs cost less, and come first
@@ -91,18 +91,21 @@ class LogicCheck:
     def compare(
         self,
         step: int,
-        seen: Comparison,
+        comparison: Comparison,
         *,
         approximation: torch.Tensor | float,
         least_runs: int,
         most_runs: int,
         plant: Callable[[torch.Tensor], torch.Tensor] | None,
     ) -> Comparison | None:
-        """`seen` has the output as it is. None if rounding decides its shape."""
-        name, expectation = seen.name, self._expectation
+        """Compare one output of the two runs in float64. None if rounding decides its shape.
+
+        `comparison` has the output as the kernel really gave it.
+        """
+        name, expectation = comparison.name, self._expectation
         expected = as_numbers(self._oracle[step - 1].values[name])
         exact = numbers_of(self.exact.steps, step, name, expected)
-        if exact is None or expected.shape != seen.expected.shape:
+        if exact is None or expected.shape != comparison.expected.shape:
             return None
         dtype = expectation.in_float64[step - 1].live[name].dtype.to_real()
         changes = partial(self._changes, step, name, _FLOAT64_SHARE if dtype in WIDER else 0.0)
@@ -116,7 +119,7 @@ class LogicCheck:
             plant(exact) if plant else exact,
             expected,
             sides,
-            as_they_are=(seen.actual, expected if own is None else own),
+            as_they_are=(comparison.actual, expected if own is None else own),
             approximation=approximation,
             least_runs=least_runs,
             most_runs=most_runs,
@@ -126,8 +129,9 @@ class LogicCheck:
         self, step: int, name: str, float64_share: float, before: torch.Tensor, of_kernel: bool
     ) -> Iterator[torch.Tensor]:
         """How far each perturbed run of one side moves each element from where it was `before`."""
+        first_seed = self._expectation.sample.case.seed + (1 if of_kernel else 0)
         for index in itertools.count():
-            seed = self._expectation.sample.case.seed + 2 * index + of_kernel
+            seed = first_seed + 2 * index
             perturbation = Perturbation(seed, spares_lossless=index != _FLOAT64_RUN)
             if of_kernel:
                 run = self.runs.repeat(index, perturbation)
@@ -136,11 +140,9 @@ class LogicCheck:
                 steps = self._perturbed_oracle(index, perturbation)
             values = numbers_of(steps, step, name, before) if steps else None
             change = distance(before if values is None else values, before)
-            yield (
-                (change * float64_share).nan_to_num_(0, torch.inf)
-                if index == _FLOAT64_RUN
-                else change
-            )
+            if index == _FLOAT64_RUN:
+                change = (change * float64_share).nan_to_num_(0, torch.inf)
+            yield change
 
     def _perturbed_oracle(self, index: int, perturbation: Perturbation) -> list[Outputs] | None:
         if index not in self._perturbed_oracles:

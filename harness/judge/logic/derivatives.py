@@ -28,7 +28,7 @@ from kernelgauge.model.tree import GRAD
 _STEPS: Final = (2.0**-20, 2.0**-24)
 _RELATIVE: Final = 2.0**-14  # forward and backward may each have constants with seven digits
 _FLOAT64_ERROR: Final = 2.0**-48
-_DOUBTS: Final = 4.0
+_SAFETY: Final = 4.0
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Slope:
 
     direction: torch.Tensor  # in the shape of the input
     value: float
-    doubt: float  # how far the slopes on its two sides differ, as they do at a kink or a jump
+    uncertainty: float  # how far the slopes on its two sides differ, as they do at a kink or a jump
     is_flat: bool  # no result moved at all
 
 
 class Derivatives:
-    """Those of a sample's first step."""
+    """Judges the gradients of a sample's first step."""
 
     def __init__(self, op: Op, sample: Sample, runs: Runs) -> None:
         self._op, self._sample = op, replace(sample, steps=sample.steps[:1])
@@ -94,12 +94,12 @@ class Derivatives:
             if all(values.isfinite().all() for values in results):
                 return "it holds NaN or infinity where the results are finite"
             return None
-        share = _RELATIVE + _DOUBTS * tolerance_of(self._op, name).approximates
-        allowed = share * float(terms.norm()) + _DOUBTS * slope.doubt
+        share = _RELATIVE + _SAFETY * tolerance_of(self._op, name).approximates
+        allowed = share * float(terms.norm()) + _SAFETY * slope.uncertainty
         if not abs(predicted - slope.value) > allowed:
             return None
         closer = self._slope(name, _STEPS[1])
-        allowed += _DOUBTS * (closer.doubt + abs(closer.value - slope.value))
+        allowed += _SAFETY * (closer.uncertainty + abs(closer.value - slope.value))
         allowed += DEVIATIONS * float((self._rounding_error(name) * slope.direction).norm())
         if not abs(predicted - slope.value) > allowed:
             return None
@@ -138,8 +138,8 @@ class Derivatives:
                 size += float((before.nan_to_num(0, 0, 0) * weights.reshape(moved.shape)).norm())
                 is_flat = is_flat and not moved.any()
             sides.append(change / signed_step)
-        doubt = abs(sides[0] - sides[1]) + _FLOAT64_ERROR * size / step
-        return Slope(direction, sum(sides) / 2, doubt, is_flat)
+        uncertainty = abs(sides[0] - sides[1]) + _FLOAT64_ERROR * size / step
+        return Slope(direction, sum(sides) / 2, uncertainty, is_flat)
 
     def _nudged(self, path: str, step: float) -> tuple[torch.Tensor, Outputs | None]:
         """The direction, and the forward pass one `step` along it. None if that raised."""

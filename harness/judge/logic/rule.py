@@ -1,4 +1,4 @@
-"""The first question: with rounding taken out, does the kernel compute what the reference does?
+"""Compare the kernel's exact run with the oracle, element by element.
 
 Both ran in float64. They may still differ by constants that were rounded to float32, and by
 cancellation in float64. Perturbed runs of each side show what that does to each element, so an
@@ -75,7 +75,7 @@ def compare_exact(
         allowed, runs = torch.maximum(allowed, width + next(changes[side]) * deviations), runs + 1
         ratio = (error / allowed).nan_to_num_(0, torch.inf)
         before, wrong = wrong, _count_wrong(ratio)
-        if 4 * wrong >= before:  # the other side's turn, unless this one explained most
+        if 4 * wrong >= before:  # This side explained little, so the other has its turn.
             side = 1 - side
     return Comparison(
         name,

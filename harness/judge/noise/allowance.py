@@ -12,7 +12,7 @@ from kernelgauge.judge.numerics import all_finite, distance, ulp
 from kernelgauge.judge.oracle.shadows import WIDER
 
 FLIPS: Final = 1.5
-"""Times the largest flip of an integer that was seen, since several codes may be packed into it."""
+"""An integer may be off by this many times its largest flip, as it may pack several codes."""
 
 _DEVIATIONS: Final = 8.0
 _ULPS: Final = 2.0
@@ -34,7 +34,7 @@ class Allowance:
 def _finite_distance(
     values: torch.Tensor, expected: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """With zero where only one of the two is finite, and a mask of those places."""
+    """The distance, with zero where only one of the two is finite, and a mask of those places."""
     apart = distance(values, expected)
     if all_finite(apart):
         return apart, None
@@ -55,7 +55,7 @@ def _outliers(expected: torch.Tensor) -> torch.Tensor | None:
 
 
 def _typical(errors: torch.Tensor, outliers: torch.Tensor | None) -> torch.Tensor:
-    """The errors that set a floor for all elements, since a few runs may leave one unmoved."""
+    """The errors of all but the outliers. They set a floor, as a few runs may miss an element."""
     return errors if outliers is None else errors[~outliers]
 
 
@@ -67,7 +67,7 @@ class Spread:
     squares: torch.Tensor | None = None  # their sum
     largest: torch.Tensor | None = None
     chaotic: torch.Tensor | None = None
-    overflowed: bool = False  # the reference's own arithmetic did, in some run
+    overflowed: bool = False  # The reference's own arithmetic overflowed in some run.
 
     def adding(self, values: torch.Tensor | None, expected: torch.Tensor) -> "Spread":
         if values is None:
@@ -91,7 +91,7 @@ def allowance(
     noisy: Spread,
     scale: float = 1.0,
 ) -> Allowance:
-    """From the oracle's values and the reference's own, both `as_numbers`."""
+    """Work out the allowance from the oracle's values and the reference's, both `as_numbers`."""
     own, overflows = _finite_distance(expected if reference is None else reference, expected)
     chaotic, largest = noisy.chaotic, noisy.largest
     if dtype not in WIDER:  # discrete: only what a near tie was seen to change

@@ -18,9 +18,7 @@ from kernelgauge.judge.oracle.shadows import WIDER
 from kernelgauge.judge.outputs import Outputs, numbers_of
 from kernelgauge.judge.runs import Expectation
 from kernelgauge.judge.tolerance import tolerance_of
-from kernelgauge.model.errors import (
-    Unsupported,
-)
+from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.op import Op
 
 # Noisy runs, and the margin above which that many are not enough. One run clears most results;
@@ -72,7 +70,7 @@ class NoiseCheck:
         step: int,
         name: str,
         actual: torch.Tensor,
-        closest: float,
+        largest_margin: float,
         slack: float = 1.0,
         *,
         usual_size: Callable[[], float],
@@ -80,11 +78,11 @@ class NoiseCheck:
         most_runs: int | None = None,
         logic_has_passed: bool = False,
     ) -> Comparison:
-        """`closest` is the largest margin so far: one that may beat it is worked out with care.
+        """Compare `actual` with the oracle, with more noisy runs for as long as it is in doubt.
 
-        `slack` multiplies the allowance. A result in a coarser dtype than the reference's may also
-        be off by the rounding to that dtype. `extra` is added to the allowance. With `most_runs`, a
-        failure is not sure.
+        `slack` multiplies the allowance, and `extra` is added to it. A result in a coarser dtype
+        than the reference's may also be off by the rounding to that dtype. A margin that may exceed
+        the `largest_margin` so far gets more runs. With `most_runs`, a failure is not sure.
         """
         at, tolerance = step - 1, tolerance_of(self._op, name)
         dtype, own_dtype = self._oracle[at].live[name].dtype.to_real(), actual.dtype.to_real()
@@ -93,7 +91,8 @@ class NoiseCheck:
         is_coarser = coarseness(own_dtype, dtype) > 1
 
         own = numbers_of(self._expectation.reference, step, name, expected)
-        for count, enough in [(0, 1.0)] if most_runs == 0 else _ROUNDS:
+        rounds = [(0, 1.0)] if most_runs == 0 else _ROUNDS
+        for count, enough in rounds:
             noisy = self._noisy_runs(step, name).spread(step, name, count)
             room = allowance(expected, dtype, own, noisy, tolerance.scale * slack)
             if is_coarser:
@@ -113,7 +112,7 @@ class NoiseCheck:
                 wider := without_sure_digits(room, expected, usual_size)
             ):
                 comparison = held_to(wider)
-            if comparison.margin <= (min(enough, closest) if count == 1 else enough):
+            if comparison.margin <= (min(enough, largest_margin) if count == 1 else enough):
                 break
             if most_runs is not None and count >= most_runs:
                 break
@@ -128,7 +127,7 @@ class NoiseCheck:
 
 
 def _may_be_a_rare_event(comparison: Comparison, noise: float) -> bool:
-    """Such as a near tie that flipped, or an outlier where errors are much amplified."""
+    """Whether more runs may explain it: by a near tie that flips, or by an amplified outlier."""
     wrong = comparison.wrong
     if comparison.dtype not in WIDER or int(wrong.sum()) <= _FEW_WRONG * wrong.numel():
         return True

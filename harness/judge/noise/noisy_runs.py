@@ -18,20 +18,20 @@ class NoisyRuns:
     def __init__(
         self, make: Callable[[int], list[Outputs]], oracle: Sequence[Outputs], counts: Sequence[int]
     ) -> None:
-        """`make` gives the run of that index, empty if it failed. `counts` may be asked for."""
+        """`make` gives the run of an index, empty if it failed. `spread` takes one of `counts`."""
         self._make, self._oracle, self._counts = make, oracle, counts
         self._is_large = is_large(oracle)
         self._runs: list[list[Outputs]] = []
         self._spreads: defaultdict[_Output, dict[int, Spread]] = defaultdict(lambda: {0: Spread()})
 
     def spread(self, step: int, name: str, count: int) -> Spread:
-        """That of the first `count` runs, whatever another output has needed."""
+        """The spread of the first `count` runs, even if another output has needed more."""
         while len(self._runs) < count:
             self._runs.append(self._make(len(self._runs)))
             if self._is_large:  # sum it up now for all outputs, and let go of it
                 for at, outputs in enumerate(self._oracle, 1):
-                    for each in tensors(outputs.values):
-                        self._advance((at, each), len(self._runs))
+                    for output in tensors(outputs.values):
+                        self._advance((at, output), len(self._runs))
                 self._runs[-1] = []
         self._advance((step, name), count)
         return self._spreads[step, name][count]

@@ -78,7 +78,7 @@ class NoisyOracle(Oracle):
     ) -> torch.Tensor:
         draw = self._draw
         if op.name in arithmetic.CASTS:
-            source = args[op.name == "copy"]
+            source = arithmetic.cast_source(op.name, args)
             return draw.store(wide, dtype) if arithmetic.narrows(source, dtype) else wide
         if arithmetic.is_lossless(op.name, args) or not wide.numel():
             return wide
@@ -96,7 +96,7 @@ class NoisyOracle(Oracle):
         is_lossless = arithmetic.is_lossless(op.name, args)
         reduces = op.name in arithmetic.SUMS or (not is_lossless and _shrinkage(args, result) > 1)
         shadow.computed = not is_lossless or any(source.computed for source in sources)
-        shadow.statistic = not product and (reduces or all(one.statistic for one in sources))
+        shadow.statistic = not product and (reduces or all(source.statistic for source in sources))
         shadow.forward = not self.in_backward
         if op.name in ("mm", "bmm") and len(given) == 2:
             factors = [(self.wide(tensor), self.shadows.of(tensor)) for tensor in given]
@@ -116,6 +116,6 @@ class NoisyOracle(Oracle):
 
 
 def _shrinkage(args: Sequence[Any], result: torch.Tensor) -> int:
-    """Input elements for each of the result's: over 1 in a reduction of any sort."""
+    """How many input elements there are for each of the result's. It is over 1 in a reduction."""
     first = args[0] if args and isinstance(args[0], torch.Tensor) else result
     return max(1, first.numel() // max(result.numel(), 1))

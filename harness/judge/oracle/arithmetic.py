@@ -50,12 +50,19 @@ SCATTERS: Final = _names("""
 
 
 def is_lossless(name: str, args: Sequence[Any]) -> bool:
+    """Whether the operator only picks, moves or compares values. A cast is looked at apart."""
     if name in ("index_put", "_index_put_impl"):
         return not (len(args) > 3 and args[3])  # unless it accumulates
     return name in LOSSLESS or name in CASTS
 
 
+def cast_source(name: str, args: Sequence[Any]) -> Any:
+    """The argument that one of the `CASTS` reads."""
+    return args[1] if name == "copy" else args[0]
+
+
 def narrows(source: Any, dtype: torch.dtype) -> bool:
+    """Whether a cast of `source` to `dtype` may round."""
     if not isinstance(source, torch.Tensor) or not has_shadow(source):
         return isinstance(source, torch.Tensor) and source.dtype.itemsize > 1
     return source.dtype.to_real() != dtype and source.dtype.to_real().itemsize >= dtype.itemsize

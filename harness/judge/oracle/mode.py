@@ -34,7 +34,8 @@ _DRAWS: Final = ("rand", "normal", "uniform", "bernoulli")  # both sides draw th
 _BIT_CAST: Final = torch.ops.aten.view.dtype
 _REMEMBERED_BIT_CASTS: Final = 4
 
-# The dtypes that an operator returns, by `_signature`: learnt by running it once as it was called.
+# The dtypes that an operator returns, by `_signature`. They are learnt by running it once as it was
+# called. This is a cache of torch's own rules, and holds nothing about any op or case.
 _result_dtypes: dict[tuple[Any, ...], list[torch.dtype]] = {}
 
 
@@ -134,7 +135,8 @@ class Oracle(DispatchMode):
         if op.written:
             written = flat([args[at] if at < len(args) else kwargs.get(k) for at, k in op.written])
         self.operators += 1
-        self.products += op.name in _PRODUCTS
+        if op.name in _PRODUCTS:
+            self.products += 1
         self.elements += max(map(torch.numel, given), default=0)
         floats = any(map(has_shadow, given)) or kwargs.get("dtype") in WIDER
         # An `out=` tensor that is still to be resized has no shadow to write to.
@@ -177,7 +179,7 @@ class Oracle(DispatchMode):
         elif op.name in _FILLED:
             self.shadows.trust([result])
         elif op.name in _UNWRITTEN and has_shadow(result):
-            # With a shadow from the start, any write that goes round the oracle shows.
+            # With a shadow from the start, any write that bypasses the oracle shows.
             elements_of(result.untyped_storage(), result.dtype).fill_(torch.nan)
             self.shadows.trust([result])
         return result
@@ -283,7 +285,7 @@ class Oracle(DispatchMode):
 
 
 class QuickProducts(DispatchMode):
-    """Half-precision products by way of float32: the same values, 25 times sooner on a CPU."""
+    """Half-precision products by way of float32: the same values, 25 times as fast on a CPU."""
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

@@ -1,7 +1,7 @@
 """Floats from outside a call: weights that a function closes over, or a cached table.
 
-They are inputs. Those that the other side has too are exact. Any other has been rounded, and that
-rounding stays in the exact run, so perturbed runs move it by as much.
+They are inputs. Those that the other side has too are taken as true. Any other has been rounded,
+and that rounding stays in the exact run, so perturbed runs move it by as much.
 """
 
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def _sorted(tables: Sequence[torch.Tensor]) -> torch.Tensor:
-    """A copy may be transposed, padded, widened or joined with others, and keeps these."""
+    """The nonzero values in order, which stay if a table is transposed, padded or joined."""
     values = torch.cat([table.double() for table in tables])
     return values[values != 0].sort().values
 

@@ -101,7 +101,7 @@ class RoundingOracle(Oracle):
         self, op: Operator, args: Sequence[Any], wide: torch.Tensor, dtype: torch.dtype
     ) -> torch.Tensor:
         if op.name in arithmetic.CASTS:
-            narrows = arithmetic.narrows(args[op.name == "copy"], dtype)
+            narrows = arithmetic.narrows(arithmetic.cast_source(op.name, args), dtype)
             return self._at_site(wide, dtype, Rounded.CAST) if narrows else wide
         if arithmetic.is_lossless(op.name, args):
             return wide
@@ -120,7 +120,7 @@ class RoundingOracle(Oracle):
 class KernelOracle(RoundingOracle):
     """Code under `torch.compile` runs as it was written."""
 
-    audits = False  # whether it looks out for code that goes round the shadows
+    audits = False  # whether it looks out for code that bypasses the shadows
     obstacle: str | None = None  # why this is not the kernel's own arithmetic, as a clause
     makes_floats = False  # from Python's numbers, which pass for exact constants
     met_compile = False

@@ -108,7 +108,7 @@ class Shadows:
         return shadow
 
     def trust(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Their values are exact by definition, as those of an input are."""
+        """Take the tensors' values for the true ones, as those of an input are."""
         for tensor in tensors:
             if has_shadow(tensor):
                 self.of_storage(tensor.untyped_storage(), _REAL[tensor.dtype], is_trusted=True)

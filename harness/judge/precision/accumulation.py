@@ -26,13 +26,13 @@ def with_ideal_sums(
     if not actual.shape == modelled.shape == ideal.shape or actual.dtype != modelled.dtype:
         return actual
     wide = torch.cdouble if actual.is_complex() else torch.double
-    own, fresh, best = (one.to(wide) for one in (actual, modelled, ideal))
+    own, fresh, best = (values.to(wide) for values in (actual, modelled, ideal))
     moved = torch.where(own == fresh, best, best + (own - fresh))
     return torch.where(own.isfinite(), moved, own).to(actual.dtype)
 
 
 def allowing(ideal: Comparison, actual: torch.Tensor) -> tuple[Comparison, bool]:
-    """For the result with the card's sums. Also whether those make most of its error."""
+    """Widen a comparison by what the card's sums change, and say if that is most of the error."""
     if ideal.margin > 1:
         return ideal, False
     actual = as_numbers(actual).reshape(ideal.actual.shape)

@@ -20,7 +20,7 @@ from kernelgauge.judge.numerics import distance, rms, ulp
 from kernelgauge.judge.oracle.mode import Oracle
 from kernelgauge.judge.oracle.shadows import WIDER, has_shadow
 from kernelgauge.judge.outputs import numbers_of
-from kernelgauge.judge.precision.errors import AMPLIFIED, UNSTABLE, Errors, Roundings
+from kernelgauge.judge.precision.errors import AMPLIFIED, UNSTABLE, Errors, Roundings, Sort
 from kernelgauge.judge.precision.small_elements import NEGLIGIBLE, Losses, lost_share
 from kernelgauge.judge.result_sizes import ResultSizes
 from kernelgauge.judge.runs import ExactRun, Expectation
@@ -29,7 +29,8 @@ from kernelgauge.model.options import Tolerance
 
 _JITTERS: Final = 2
 _JITTER: Final = 0.2  # the inputs are moved by up to this share
-_PERSISTING: Final = 1 / 8  # of the lost elements. One in a hundred of those lost by chance does
+# This share of the lost elements must be lost on the moved inputs too. By chance, 1% are.
+_PERSISTING: Final = 1 / 8
 _OPERAND_SAMPLES: Final = 4
 
 
@@ -53,40 +54,50 @@ class PrecisionCheck:
     step: int
     name: str
     exact: torch.Tensor
-    bits: int  # of the narrowest type that the op may round to with no remark
+    bits: int  # of the narrowest type that the op is expected to round to
     tolerance: Tolerance
 
-    def compare(self, seen: Comparison, by_noise: Callable[[], Comparison]) -> Comparison:
-        """`seen` has the part of the noise allowance that costs no run, and `by_noise` all."""
-        if seen.dtype not in WIDER:
-            return seen if seen.margin <= 1 else by_noise()
+    def compare(self, comparison: Comparison, by_noise: Callable[[], Comparison]) -> Comparison:
+        """Apply the rules of precision, the cheapest first.
+
+        `comparison` has the part of the noise allowance that costs no run. `by_noise` has all.
+        """
+        if comparison.dtype not in WIDER:
+            return comparison if comparison.margin <= 1 else by_noise()
         may_excuse = self.tolerance.scale >= 1
-        passed = self.errors(seen).as_ordinary() if seen.margin > 1 and may_excuse else None
-        if passed is None and seen.margin > 1:
-            seen = by_noise()
-            passed = self.errors(seen).as_ordinary() if seen.margin > 1 and may_excuse else None
-        if passed is None and seen.margin > 1:
-            return seen
-        if passed is None and (failure := self._narrow_sum(seen)):
+        passed = (
+            self.errors(comparison).as_ordinary() if comparison.margin > 1 and may_excuse else None
+        )
+        if passed is None and comparison.margin > 1:
+            comparison = by_noise()
+            passed = (
+                self.errors(comparison).as_ordinary()
+                if comparison.margin > 1 and may_excuse
+                else None
+            )
+        if passed is None and comparison.margin > 1:
+            return comparison
+        if passed is None and (failure := self._narrow_sum(comparison)):
             return failure
-        return self._lost_elements(passed or seen) or passed or seen
+        return self._lost_elements(passed or comparison) or passed or comparison
 
     @property
     def _rounds_ordinarily(self) -> bool:
-        return all(map(Roundings("ordinary", self.bits), self.first.sites))
+        return all(map(Roundings(Sort.ORDINARY, self.bits), self.first.sites))
 
     def _with_only(self, roundings: Roundings, sample: int) -> torch.Tensor:
-        if roundings.name == "ordinary" and self._rounds_ordinarily:
-            roundings = Roundings("all", self.bits)
+        """The error that those roundings alone make. Sample 0 rounds just as the kernel does."""
+        if roundings.sort is Sort.ORDINARY and self._rounds_ordinarily:
+            roundings = Roundings(Sort.ALL, self.bits)
         run = self.runs.repeat((roundings, sample), roundings.rounder(sample or None))
         values = numbers_of(run.steps, self.step, self.name, self.exact) if run else None
         return distance(self.exact if values is None else values, self.exact)
 
-    def errors(self, seen: Comparison) -> Errors:
+    def errors(self, comparison: Comparison) -> Errors:
         inputs = tensors(self.expectation.sample.steps[self.step - 1]).values()
         floats = [tensor.dtype.to_real() for tensor in inputs if tensor.dtype in WIDER]
         return Errors(
-            seen,
+            comparison,
             self.bits,
             self._with_only,
             partial(self.sizes.usual, self.step, self.name),
@@ -94,46 +105,49 @@ class PrecisionCheck:
             min(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64),
         )
 
-    def _reference_error(self, seen: Comparison) -> torch.Tensor:
-        own = numbers_of(self.expectation.reference, self.step, self.name, seen.expected)
-        return distance(seen.expected if own is None else own, seen.expected)
+    def _reference_error(self, comparison: Comparison) -> torch.Tensor:
+        own = numbers_of(self.expectation.reference, self.step, self.name, comparison.expected)
+        return distance(comparison.expected if own is None else own, comparison.expected)
 
-    def _narrow_sum(self, seen: Comparison) -> Comparison | None:
+    def _narrow_sum(self, comparison: Comparison) -> Comparison | None:
         if self.tolerance.scale > 1 or self.tolerance.precision or self._rounds_ordinarily:
             return None
-        errors = self.errors(replace(seen, expected=self.exact))
-        return errors.narrow_sum(self._reference_error(seen))
+        errors = self.errors(replace(comparison, expected=self.exact))
+        return errors.narrow_sum(self._reference_error(comparison))
 
-    def is_doubled(self, seen: Comparison) -> bool:
+    def is_doubled(self, comparison: Comparison) -> bool:
         """Whether roundings that could be avoided make at least half of the error."""
-        errors = self.errors(replace(seen, expected=self.exact))
-        return seen.dtype in WIDER and errors.is_doubled(self._reference_error(seen))
+        errors = self.errors(replace(comparison, expected=self.exact))
+        return comparison.dtype in WIDER and errors.is_doubled(self._reference_error(comparison))
 
-    def _lost_elements(self, seen: Comparison) -> Comparison | None:
+    def _lost_elements(self, comparison: Comparison) -> Comparison | None:
         """A failure, if small elements are lost. Each step costs more than the one before."""
         share = lost_share(self.bits) * max(self.tolerance.scale, 1)
-        losses = Losses.of(seen.actual, self.exact, share)
+        losses = Losses.of(comparison.actual, self.exact, share)
         if not losses.are_many(losses.lost):
             return None
-        for room in self._rooms(seen):
+        for room in self._allowances(comparison):
             losses = losses.allowing(room)
             if not losses.are_beyond_chance():
                 return None
         if (lost := self._persisting(losses)) is None:
             return None
         losses = replace(losses, allowed=losses.allowed.masked_fill(~lost, torch.inf))
-        for room in self._rooms_from_runs():
+        for room in self._allowances_from_runs():
             losses = losses.allowing(room)
             if not losses.are_many(losses.lost) or losses.lost.sum() < _PERSISTING * lost.sum():
                 return None
-        ratio = torch.where(losses.lost, losses.errors / losses.allowed, seen.ratio)
-        allowed = torch.where(losses.lost, losses.allowed, seen.allowed)
-        failure = replace(seen, allowed=allowed, ratio=ratio, needs_exact_run=True)
+        ratio = torch.where(losses.lost, losses.errors / losses.allowed, comparison.ratio)
+        allowed = torch.where(losses.lost, losses.allowed, comparison.allowed)
+        failure = replace(comparison, allowed=allowed, ratio=ratio, needs_exact_run=True)
         return replace(failure, cause=Cause.ROUNDING)
 
-    def _rooms(self, seen: Comparison) -> Iterator[torch.Tensor | float]:
+    def _allowances(self, comparison: Comparison) -> Iterator[torch.Tensor | float]:
+        """Further allowances for a small element, each of which costs more to work out."""
         size = rms(self.exact)
-        rounded = 2 * ulp(self.exact, seen.dtype) + AMPLIFIED * self._reference_error(seen)
+        rounded = 2 * ulp(self.exact, comparison.dtype) + AMPLIFIED * self._reference_error(
+            comparison
+        )
         yield rounded.clamp_(min=NEGLIGIBLE * min(size, 1))
         usual = self.sizes.usual(self.step, self.name)
         yield usual * max(UNSTABLE, AMPLIFIED * 2.0 ** -(self.bits + 1))
@@ -145,7 +159,7 @@ class PrecisionCheck:
         lost, fewest = losses.lost, _PERSISTING * int(losses.lost.sum())
         for seed in range(_JITTERS):
             found = []
-            for rounder in (None, Roundings("all", self.bits).rounder(None)):
+            for rounder in (None, Roundings(Sort.ALL, self.bits).rounder(None)):
                 key = "jittered", seed, rounder is None
                 run = self.runs.repeat(key, rounder, prepare=partial(_jitter, seed))
                 found.append(numbers_of(run.steps, self.step, self.name, lost) if run else None)
@@ -157,8 +171,8 @@ class PrecisionCheck:
                 return None
         return lost
 
-    def _rooms_from_runs(self) -> Iterator[torch.Tensor]:
+    def _allowances_from_runs(self) -> Iterator[torch.Tensor]:
         """The errors that products' operands make in each element, and then the reference."""
         for sample in range(_OPERAND_SAMPLES):
-            yield AMPLIFIED * self._with_only(Roundings("operands", self.bits), sample)
+            yield AMPLIFIED * self._with_only(Roundings(Sort.OPERANDS, self.bits), sample)
         yield from self.noise.noise_by_element(self.step, self.name)

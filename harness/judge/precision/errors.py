@@ -1,4 +1,4 @@
-"""The second question: is the kernel's rounding of the ordinary sort?
+"""The rules that hold a result's error to what ordinary roundings would make.
 
 The exact run is repeated with some of the kernel's own roundings switched on, which shows how much
 error each sort makes on this very input. Each rule is a function here, with its reason.
@@ -6,6 +6,7 @@ error each sort makes on this very input. Each rule is a function here, with its
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Final
 
@@ -30,28 +31,43 @@ _NARROW_FORMATS: Final = {8: "bfloat16", 11: "float16"}
 _UNIFORM_RMS: Final = 12**-0.5  # of one rounding, in ulps
 
 
+class Sort(Enum):
+    """The sorts of rounding that a repeat of the exact run can switch on."""
+
+    FLOAT32 = auto()
+    OPERANDS = auto()  # the ordinary ones that narrow an operand of a matrix product
+    UNAVOIDABLE = auto()  # both of those
+    ORDINARY = auto()  # no narrower than the case's dtype, and not of a running sum
+    ALL = auto()
+
+
 @dataclass(frozen=True)
 class Roundings:
-    """A set of rounding sites, for a case whose narrowest dtype has `bits` significant bits."""
+    """The rounding sites of one sort, where the narrowest dtype has `bits` significant bits."""
 
-    name: str
+    sort: Sort
     bits: int
 
     def __call__(self, site: RoundingSite) -> bool:
         is_float32 = site.format == "float32"
         is_ordinary = site.bits >= self.bits and site.rounded is not Rounded.ACCUMULATOR
+        is_operand = is_ordinary and site.rounded is Rounded.OPERAND
         return {
-            "float32": is_float32,
-            "operands": not is_float32 and is_ordinary and site.rounded is Rounded.OPERAND,
-            "unavoidable": is_float32 or (is_ordinary and site.rounded is Rounded.OPERAND),
-            "ordinary": is_ordinary,
-            "all": True,
-        }[self.name]
+            Sort.FLOAT32: is_float32,
+            Sort.OPERANDS: is_operand and not is_float32,
+            Sort.UNAVOIDABLE: is_operand or is_float32,
+            Sort.ORDINARY: is_ordinary,
+            Sort.ALL: True,
+        }[self.sort]
 
     def rounder(self, seed: int | None) -> Rounder:
-        """Any product's operands may be narrowed, so that is unavoidable wherever the cast is."""
+        """Round at these sites, with errors drawn from `seed` if there is one.
+
+        Any kernel may narrow the operands of a product. So the unavoidable roundings include
+        that, even where this kernel keeps them wide.
+        """
         chosen = SomeRoundings(self, seed)
-        narrow = _NARROW_FORMATS.get(self.bits) if self.name == "unavoidable" else None
+        narrow = _NARROW_FORMATS.get(self.bits) if self.sort is Sort.UNAVOIDABLE else None
 
         def at_site(site: RoundingSite, x: np.ndarray) -> np.ndarray:
             narrows = narrow and site.rounded is Rounded.OPERAND and site.bits > self.bits
@@ -69,7 +85,7 @@ def least_error(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 class Errors:
     """The errors of one result: as the kernel is, and with only some of its roundings."""
 
-    seen: Comparison  # the kernel as it is, with the noise allowance
+    comparison: Comparison  # the kernel as it is, with the noise allowance
     bits: int
     with_only: Callable[[Roundings, int], torch.Tensor]  # the n-th sample of that error
     # An RMS that a gradient's errors are also held against, as it may cancel to nothing. 0 for a
@@ -80,13 +96,13 @@ class Errors:
 
     @cached_property
     def _actual(self) -> torch.Tensor:
-        return distance(self.seen.actual, self.seen.expected)
+        return distance(self.comparison.actual, self.comparison.expected)
 
     @cached_property
     def _unit(self) -> torch.Tensor:
-        """Errors count in these, so that the rounding of a huge mask value drowns no other."""
-        wrong = self._actual[self.seen.wrong]
-        return self.seen.allowed.clamp(min=float(wrong.mean()) if len(wrong) else 1e-300)
+        """The unit of each element's error, so that a huge mask value's drowns no other."""
+        wrong = self._actual[self.comparison.wrong]
+        return self.comparison.allowed.clamp(min=float(wrong.mean()) if len(wrong) else 1e-300)
 
     def norm(self, errors: torch.Tensor) -> float:
         return rms(errors / self._unit)
@@ -97,24 +113,24 @@ class Errors:
 
     @cached_property
     def least(self) -> float:
-        return self.norm(least_error(self.seen.expected, self.seen.dtype))
+        return self.norm(least_error(self.comparison.expected, self.comparison.dtype))
 
-    def _within(self, factor: float, name: str) -> bool:
+    def _within(self, factor: float, sort: Sort) -> bool:
         """Whether the actual error is within `factor` of what those roundings alone make.
 
         It is never held to less than rounding a result of the usual size once.
         """
-        roundings = Roundings(name, self.bits)
+        roundings = Roundings(sort, self.bits)
         samples = (self.norm(self.with_only(roundings, at)) for at in range(_SAMPLES))
         if self.actual <= factor * self.least or any(self.actual <= factor * s for s in samples):
             return True
         usual = torch.full_like(self._unit, self.usual_size())
-        return self.actual <= factor * self.norm(least_error(usual, self.seen.dtype))
+        return self.actual <= factor * self.norm(least_error(usual, self.comparison.dtype))
 
     def _has_enough_errors(self) -> bool:
-        """A few large errors, or the same one in equal elements, count as few samples."""
+        """Whether their RMS is sure. It is not if a few dominate, or equal elements share one."""
         errors = (self._actual / self._unit).nan_to_num_(0, 0).flatten().numpy(force=True)
-        values = self.seen.expected.nan_to_num(0, 0, 0).flatten().numpy(force=True)
+        values = self.comparison.expected.nan_to_num(0, 0, 0).flatten().numpy(force=True)
         squares = np.unique(errors + 1j * values).real ** 2
         return bool(squares.sum() ** 2 >= _ENOUGH_ERRORS * (squares**2).sum() > 0)
 
@@ -122,7 +138,7 @@ class Errors:
         """Whether the error is twice that of the unavoidable roundings, and of the reference."""
         if self.actual <= DOUBLES * max(self.least, self.norm(reference_error)):
             return False
-        unavoidable = self.with_only(Roundings("unavoidable", self.bits), 0)
+        unavoidable = self.with_only(Roundings(Sort.UNAVOIDABLE, self.bits), 0)
         return self._has_enough_errors() and self.actual > DOUBLES * self.norm(unavoidable)
 
     def narrow_sum(self, reference_error: torch.Tensor) -> Comparison | None:
@@ -133,12 +149,12 @@ class Errors:
         """
         if self.actual <= _OUTWEIGHS * max(self.least, self.norm(reference_error)):
             return None
-        if not self._has_enough_errors() or self._within(_OUTWEIGHS, "ordinary"):
+        if not self._has_enough_errors() or self._within(_OUTWEIGHS, Sort.ORDINARY):
             return None
-        ordinary = self.norm(self.with_only(Roundings("ordinary", self.bits), 0))
+        ordinary = self.norm(self.with_only(Roundings(Sort.ORDINARY, self.bits), 0))
         allowed = self._unit * (_OUTWEIGHS * max(self.least, ordinary))
         ratio = (self._actual / allowed).nan_to_num_(0, 0)
-        failure = replace(self.seen, allowed=allowed, ratio=ratio, needs_exact_run=True)
+        failure = replace(self.comparison, allowed=allowed, ratio=ratio, needs_exact_run=True)
         return replace(failure, cause=Cause.ROUNDING)
 
     def as_ordinary(self) -> Comparison | None:
@@ -146,10 +162,12 @@ class Errors:
 
         The noise follows the reference's operators, and a right kernel may round elsewhere.
         """
-        if not self._actual[self.seen.wrong].isfinite().all():  # an overflow is never ordinary
+        if (
+            not self._actual[self.comparison.wrong].isfinite().all()
+        ):  # an overflow is never ordinary
             return None
-        widened = self._allowing(_OUTWEIGHS, "all")
-        if widened.margin > 1 or not self._within(_OUTWEIGHS, "ordinary"):
+        widened = self._allowing(_OUTWEIGHS, Sort.ALL)
+        if widened.margin > 1 or not self._within(_OUTWEIGHS, Sort.ORDINARY):
             if (inner := self._with_inner_roundings(widened.margin)) is None:
                 return None
             widened = inner
@@ -157,16 +175,16 @@ class Errors:
             return None
         return replace(widened, is_measured=True)
 
-    def _allowing(self, factor: float, name: str) -> Comparison:
+    def _allowing(self, factor: float, sort: Sort) -> Comparison:
         """With room for `factor` times the largest error that those roundings make."""
-        roundings, allowed = Roundings(name, self.bits), self.seen.allowed
+        roundings, allowed = Roundings(sort, self.bits), self.comparison.allowed
         for sample in range(_SAMPLES):
             largest = (self.with_only(roundings, sample) / self._unit).nan_to_num(0, 0).max()
             allowed = torch.maximum(allowed, self._unit * (factor * largest))
-            ratio = torch.minimum((self._actual / allowed).nan_to_num_(0, 0), self.seen.ratio)
+            ratio = torch.minimum((self._actual / allowed).nan_to_num_(0, 0), self.comparison.ratio)
             if ratio.max() <= 1:
                 break
-        return replace(self.seen, allowed=allowed, ratio=ratio)
+        return replace(self.comparison, allowed=allowed, ratio=ratio)
 
     def _with_inner_roundings(self, margin: float) -> Comparison | None:
         """A pass, if float32 explains the error once the steps inside an operator are counted.
@@ -175,19 +193,19 @@ class Errors:
         """
         if margin * _OUTWEIGHS > AMPLIFIED:  # too far off to be worth the runs
             return None
-        widened = self._allowing(AMPLIFIED, "float32")
+        widened = self._allowing(AMPLIFIED, Sort.FLOAT32)
         return widened if widened.margin <= 1 else None
 
     def _is_amplified(self) -> bool:
-        """A narrow value may be stored, but not where a later cancellation makes much of that.
+        """Whether a later cancellation magnifies the rounding of a narrow value.
 
         A result that has merely vanished, in an exponential's tail or as a product of nearly
         orthogonal vectors, has a large relative error too. So its size on normal inputs counts.
         """
-        if self._within(AMPLIFIED, "unavoidable"):
+        if self._within(AMPLIFIED, Sort.UNAVOIDABLE):
             return False
-        sizes = torch.full_like(self._unit, self.plain_size()), self.seen.expected
-        once = max(self.norm(least_error(one, self._standard())) for one in sizes)
+        sizes = torch.full_like(self._unit, self.plain_size()), self.comparison.expected
+        once = max(self.norm(least_error(size, self._standard())) for size in sizes)
         return self.actual > AMPLIFIED * once
 
     def _standard(self) -> torch.dtype:
@@ -196,19 +214,19 @@ class Errors:
         A float32 loss of stored bfloat16 logits has their error, with nothing amplified. That is no
         excuse for a result which was rounded at the end, and only then widened.
         """
-        values = self.seen.actual
-        if self.given.itemsize >= self.seen.dtype.itemsize:
-            return self.seen.dtype
+        values = self.comparison.actual
+        if self.given.itemsize >= self.comparison.dtype.itemsize:
+            return self.comparison.dtype
         is_widened = (
             len(values.unique()) >= _ENOUGH_ERRORS and values.to(self.given).eq(values).all()
         )
-        return self.seen.dtype if is_widened else self.given
+        return self.comparison.dtype if is_widened else self.given
 
     def _is_unstable(self) -> bool:
-        """A formula may cancel more than the reference's, so long as float32 bears that."""
+        """Whether the formula cancels so much that float32 loses over half of its digits."""
         size = torch.full_like(self._unit, self.usual_size())
-        limit = UNSTABLE * max(self.norm(self.seen.expected), self.norm(size))
+        limit = UNSTABLE * max(self.norm(self.comparison.expected), self.norm(size))
         if self.actual <= limit:
             return False
-        in_float32 = self.with_only(Roundings("float32", self.bits), 0)
-        return self.norm(in_float32) > limit and bool((in_float32 > self.seen.allowed).any())
+        in_float32 = self.with_only(Roundings(Sort.FLOAT32, self.bits), 0)
+        return self.norm(in_float32) > limit and bool((in_float32 > self.comparison.allowed).any())

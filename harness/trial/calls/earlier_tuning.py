@@ -1,4 +1,4 @@
-"""Make the call that tunes the autotuners before a case, and say what the case took over."""
+"""Make the call that tunes the autotuners before a case, and say which configs the case reused."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -20,7 +20,7 @@ def after_earlier_tuning(
 ) -> AbstractContextManager[None]:
     """Inside, every run starts with the caches that the case's `tuned_by` call has left.
 
-    That call is really made, so that it leaves only what today's keys and pruners allow. If it
+    That call is really made, so that the caches hold only what the keys and pruners allow. If it
     raises, the autotuners stay cold. `key` names the case to the pool.
     """
     case = sample.case.earlier_case
@@ -58,8 +58,8 @@ def borrowed_configs(trial: Trial) -> Iterator[str]:
         chooser = "an earlier launch in this case"
         if earlier is not None and entry not in cold:
             chooser = f"an earlier call with {format_params(earlier.params) or 'other inputs'}"
-        lacks = ", ".join(decision.key_lacks) or "what tells the two apart"
+        missing = ", ".join(decision.key_lacks) or "what tells the two apart"
         yield (
-            f"the autotune key of {decision.kernel} lacks {lacks}, so it reuses the config that "
-            f"was chosen for {chooser}: {decision.config}"
+            f"the autotune key of {decision.kernel} leaves out {missing}, so it reuses the config "
+            f"that was chosen for {chooser}: {decision.config}"
         )

@@ -33,8 +33,8 @@ from kernelgauge.workers import isolation
 def at_step(op: Op, sample: Sample, finding: Finding, step: int) -> Finding:
     if op.steps == 1:
         return finding
-    state = "the reference's" if sample.case.resync else "its own"
-    message = f"step {step} is the first bad one (from {state} state). {finding.message}"
+    whose = "the reference's" if sample.case.resync else "the kernel's own"
+    message = f"step {step} is the first to fail, starting from {whose} state. {finding.message}"
     return replace(finding, message=message, step=step)
 
 
@@ -51,7 +51,7 @@ def finding_of_error(error: BaseException) -> Finding:
 
 
 def unchecked_for(trial: Trial, error: BaseException) -> Trial:
-    """`trial`, stopped by an error for which `leaves_unchecked` holds."""
+    """Mark `trial` as unchecked, after an error for which `leaves_unchecked` holds."""
     is_memory = isinstance(error, NoMemory) or is_out_of_memory(error)
     reason = str(error) if isinstance(error, Unsupported) else f"out of memory: {describe(error)}"
     return replace(trial, unchecked=reason, out_of_memory=is_memory)
@@ -68,7 +68,7 @@ class KernelRun:
         self._op, self._platform, self._key = op, platform, key
         self.sample = sample
         self.bands = Bands(platform.device, fills)
-        self.has_strayed = False  # it wrote into a band
+        self.wrote_into_band = False
         self.error: BaseException | None = None
         self.earlier: Outputs | None = None
         self.launches: list[bridge.Launch] = []
@@ -90,12 +90,14 @@ class KernelRun:
             yield
 
     def calls(self) -> Iterator[tuple[int, Outputs]]:
-        """Each step whose forward pass returned, even if its backward pass then raised."""
+        """Yield each step whose forward pass returned, even if its backward pass then raised."""
         op, sample = self._op, self.sample
         if sample.case.second_call and sample.earlier is not None:
             self.earlier = self._call(self.bands.inputs(sample.earlier), 1, is_earlier=True)
+        if self.error:
+            return
         outputs = None
-        for step, given in enumerate(() if self.error else sample.steps, 1):
+        for step, given in enumerate(sample.steps, 1):
             inputs = self.bands.inputs(given)
             if self.earlier and outputs is None:
                 inputs = refill(self.earlier.inputs, inputs)
@@ -143,7 +145,7 @@ class KernelRun:
                 session.end_call()
             last = returned[0] if returned else None
             if not self._context_lost and (fault := self.bands.fault(last)):
-                self.has_strayed = True
+                self.wrote_into_band = True
                 if fault.kind in self._platform.emulation.waived:
                     self._known_strays.append(fault)
                 else:
@@ -152,19 +154,20 @@ class KernelRun:
         return last
 
     def _other_upstream(self, name: str, grad: torch.Tensor) -> torch.Tensor:
-        """The call before gets other gradients, so that a buffer which both return changes."""
+        """Give the earlier call other gradients, so that a buffer which both calls use changes."""
         return self.bands.upstream(name, -grad if grad.element_size() > 1 else grad)
 
     def completing(self, trial: Trial) -> Trial:
-        """`trial`, with the launches and with whatever stopped the kernel."""
+        """Add the kernel's outcome to `trial`, with a finding for whatever stopped the kernel."""
         error = self.error
         waived = [*self._session.waived_faults.values(), *self._known_strays]
+        # Of the faults that a `kg.known` let the run go past, the first at each line is reported.
         by_line = {(fault.kind, fault.source): finding_of(fault) for fault in reversed(waived)}
         outcome = KernelOutcome(
             called=not self._context_lost,
             crashed=bool(self._context_lost),
             error=error,
-            wrote_into_band=self.has_strayed,
+            wrote_into_band=self.wrote_into_band,
             launches=tuple(self.launches),
             forward_launches=self.forward_launches,
             decisions=tuple(self._session.tuner.decisions),

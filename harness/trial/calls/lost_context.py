@@ -1,4 +1,4 @@
-"""Outlive a device assert that is not the kernel's, and never blame the kernel for it.
+"""Survive a device assert that is not the kernel's, and never blame the kernel for it.
 
 `dispatch.value_checks` prevents most of them. One that gets through ends the CUDA context, so the
 worker ends too. The job starts again, and there gets the error that a CPU would have raised.
@@ -42,7 +42,7 @@ def stops_the_trial(error: BaseException, device: torch.device) -> bool:
 
 
 @contextlib.contextmanager
-def outliving_asserts(device: torch.device, who: str, subject: object) -> Iterator[None]:
+def surviving_asserts(device: torch.device, who: str, subject: object) -> Iterator[None]:
     """If the block loses the context, a worker starts again and raises `DeclarationError` here.
 
     `who` is the code that runs, such as "the reference". `subject` tells this run from its others.
@@ -70,7 +70,7 @@ def outliving_asserts(device: torch.device, who: str, subject: object) -> Iterat
 
 
 def losses_to(who: str) -> int:
-    """How many of this job's workers have ended under `outliving_asserts` for that code.
+    """How many of this job's workers have ended under `surviving_asserts` for that code.
 
     The caller may take another way for them, so the job need not get back to those losses.
     """
@@ -79,5 +79,5 @@ def losses_to(who: str) -> int:
 
 
 def guarded_sample(op: Op, case: Case, device: torch.device) -> Sample:
-    with outliving_asserts(device, "the builder", (op.name, case)):
+    with surviving_asserts(device, "the builder", (op.name, case)):
         return build_sample(op, case, device)

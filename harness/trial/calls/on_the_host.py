@@ -47,7 +47,7 @@ def watched(op: Op, samples: Iterable[Sample], platform: Platform) -> Writers:
 
 
 def _watch(writers: Writers, op: Op, sample: Sample, platform: Platform) -> None:
-    """What a call raises is for a trial to report."""
+    """Call the reference and the kernel. What they raise is for a trial to report."""
     sample = replace(sample, upstream=dict(sample.upstream))
     tuning = bridge.Tuning(sample.case.config)
 
@@ -55,7 +55,8 @@ def _watch(writers: Writers, op: Op, sample: Sample, platform: Platform) -> None
         writers.given([copy := private_copy(grad)])
         return copy
 
-    for function in [op.kernel] if op.reference is None else [op.reference, op.kernel]:
+    functions = [op.kernel] if op.reference is None else [op.reference, op.kernel]
+    for function in functions:
         side = Side(op, function, sample, platform.device, writers, draws_upstream=True)
         side.before_forward = lambda inputs: writers.given(tensors(inputs).values())
         side.copy_upstream = copy_upstream

@@ -24,8 +24,8 @@ from kernelgauge.model.op import Op, format_params
 from kernelgauge.trial.calls.lost_context import (
     is_context_lost,
     losses_to,
-    outliving_asserts,
     require_context,
+    surviving_asserts,
 )
 from kernelgauge.trial.calls.sides import Side, carry
 
@@ -109,7 +109,7 @@ class _Reference:
     def _blamed(self, who: str, how: str, run: int = 0) -> Iterator[None]:
         """Report an error in the block as the reference's. The arguments tell its runs apart."""
         device = self._device
-        with outliving_asserts(device, who, (self._op.name, self.sample.case, how, run)):
+        with surviving_asserts(device, who, (self._op.name, self.sample.case, how, run)):
             try:
                 yield
                 if device.type == "cuda":

@@ -1,7 +1,7 @@
 """Run a kernel that is not wholly emulated again, and learn why its bits differ.
 
-A repeat has other values in its guard bands. So other bits mean either that the kernel reads
-outside a tensor, or that it varies from run to run.
+A repeat has other values in its guard bands. So if its outputs differ, either the kernel reads
+outside a tensor, or it varies from run to run.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from kernelgauge.model.case import Sample
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.guarantees import Guarantee
 from kernelgauge.model.op import Op
-from kernelgauge.trial.calls.bands import Fills, all_with
+from kernelgauge.trial.calls.bands import Bands, Fills, all_with
 from kernelgauge.trial.calls.kernel_run import KernelRun
 from kernelgauge.trial.calls.lost_context import is_context_lost, stops_the_trial
 from kernelgauge.trial.platform import Platform
@@ -31,19 +31,20 @@ _MOST_SUSPECTS: Final = 64
 
 
 def _further_fills(sample: Sample, platform: Platform) -> list[Fill]:
-    """One for each repeat. A search's cases take turns on a CPU, where a run costs more."""
+    """The fill of each repeat. A run costs more on a CPU, so each case there gets only one."""
     both, seed = [Fill.HIGH, Fill.LOW], sample.case.seed
     return both if platform.is_hardware or not seed else [both[seed % 2]]
 
 
 def difference(ours: Values, theirs: Values) -> str | None:
-    """The first output that has other bits, in the steps that both have."""
+    """The first output whose bits differ, in the steps that both have."""
     pairs = zip(ours, theirs, strict=False)
     return next(filter(None, (first_difference(tensors(a), tensors(b)) for a, b in pairs)), None)
 
 
 def _only_at(number: int, fills: tuple[Fill, Fill]) -> Fills:
-    return lambda at: fills[at == number]
+    """The second fill for the tensor of that number, and the first for all others."""
+    return lambda at: fills[1] if at == number else fills[0]
 
 
 @dataclass(frozen=True)
@@ -71,22 +72,26 @@ class Repeats:
         return kernel.error is not None
 
     def is_stopped_by_bands(self) -> bool:
-        """For a kernel that has raised. A storage between bands cannot grow, for one thing."""
+        """Whether the kernel raises only with guard bands, as it does if it resizes a storage."""
         if is_context_lost(self.platform.device):
             return False
         return not self._raises(None) and self._raises(all_with(Fill.NAN))
 
-    def stray_read(self, names: Sequence[str], fills: tuple[Fill, Fill]) -> Iterator[Finding]:
-        """A finding if the outputs follow the bands' fill, and nothing else. `names` had bands."""
+    def stray_read(self, bands: Bands, fills: tuple[Fill, Fill]) -> Iterator[Finding]:
+        """A finding if the outputs depend on what the bands hold, and on nothing else.
+
+        `bands` are those of an earlier run, and tell which tensors get any.
+        """
+        names = bands.names
+        if not names:
+            return
         seen: dict[str, Values] = {}
-        for which in _ORDER if names else ():
+        for which in _ORDER:
             values = self._values(all_with(fills[int(which)]))
             if difference(seen.setdefault(which, values), values):
                 return
             if len(seen) == 2 and not difference(*seen.values()):
                 return
-        if not seen:
-            return
         culprit = "a tensor"
         for number, name in itertools.islice(enumerate(names), _MOST_SUSPECTS):
             if difference(seen["0"], self._values(_only_at(number, fills))):
@@ -94,11 +99,11 @@ class Repeats:
                 break
         output = difference(*seen.values())
         message = f"the kernel reads outside {culprit}: {output} changes with what lies beside it"
-        yield Finding(Kind.OUT_OF_BOUNDS, message, culprit.removeprefix("input "))
+        yield Finding(Kind.OUT_OF_BOUNDS, message, bands.subject_of(culprit))
 
 
 def _in_a_repeat(finding: Finding) -> Finding:
-    said = "The result varies: that was a repeat, and a first run on the same inputs was right."
+    said = "The result varies from run to run: the first run on the same inputs was right."
     return replace(finding, message=f"{finding.message.rstrip('.')}. {said}")
 
 
@@ -109,23 +114,27 @@ def with_stray_read(trial: Trial, found: Iterable[Finding]) -> Trial:
     return replace(trial, findings=(*strays, *trial.findings), repeats=outcome)
 
 
-def repeated(op: Op, first: Trial, repeats: Repeats, judge: Callable[..., Trial]) -> Trial:
-    """Other bits are a finding if they are wrong, come from a stray read, or break a promise."""
+def repeated(op: Op, first: Trial, repeats: Repeats, checker: Callable[..., Trial]) -> Trial:
+    """Repeat a run that has passed.
+
+    Different bits are a finding if they are wrong or come from a stray read, or if the op is
+    declared deterministic.
+    """
     for fill in _further_fills(first.sample, repeats.platform):
-        again = judge(kernel := repeats.run(all_with(fill)), first.outputs.values)
+        again = checker(kernel := repeats.run(all_with(fill)), first.outputs.values)
         if again.kernel.crashed or again.out_of_memory:
             return again
         name = difference(first.outputs.values, again.outputs.values)
         if not (name or again.kernel.error):
             continue
-        if strays := tuple(repeats.stray_read(kernel.bands.names, (Fill.NAN, fill))):
+        if strays := tuple(repeats.stray_read(kernel.bands, (Fill.NAN, fill))):
             return with_stray_read(again, strays)
         if again.kernel.error or triage(op, again).new:
             findings = {finding: _in_a_repeat(finding) for finding in again.findings}
             return replace(again.with_findings(findings), repeats=RepeatOutcome(varies=True))
         first = replace(first, repeats=RepeatOutcome(varies=True))
         if (promise := Guarantee.DETERMINISTIC) in op.guarantees:
-            message = f"{promise} does not hold. In a repeat, {name} has other bits"
+            message = f"{promise} does not hold. In a second run, {name} is not bitwise equal"
             breach = Finding(Kind.GUARANTEE, message, str(promise))
             return replace(first, findings=(*first.findings, breach))
     return first

@@ -28,7 +28,7 @@ from kernelgauge.trial.calls.returned import as_tensor, result_leaves
 
 
 def _without_history(tensor: torch.Tensor, like: Any) -> torch.Tensor:
-    """An update in place from an input that requires grad ties a tensor to that call's graph."""
+    """Detach a tensor that an update in place has tied to the last call's graph."""
     if tensor.is_leaf:
         return tensor
     return tensor.detach().requires_grad_(getattr(like, "requires_grad", False))
@@ -36,9 +36,9 @@ def _without_history(tensor: torch.Tensor, like: Any) -> torch.Tensor:
 
 def carry(op: Op, inputs: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
     """`inputs`, with the `mutates` inputs of the step before in place of its own."""
-    if not all(one.is_leaf for one in tensors(mutated(op, before)).values()):
+    if not all(tensor.is_leaf for tensor in tensors(mutated(op, before)).values()):
         own = leaves(inputs)
-        before = map_tensors(lambda path, one: _without_history(one, own.get(path)), before)
+        before = map_tensors(lambda path, tensor: _without_history(tensor, own.get(path)), before)
     state = mutated(op, before)
     merged = map_leaves(lambda path, leaf: state.get(path, leaf), inputs)
     return merged | {name: before[name] for name in op.mutates if name in before}
@@ -85,7 +85,7 @@ class Side:
         *,
         draws_upstream: bool = False,
     ) -> None:
-        """The side that `draws_upstream` decides which results get an upstream gradient."""
+        """The side that runs first `draws_upstream` gradients, and stores them in the sample."""
         self._op, self._function, self._sample = op, function, sample
         self._device, self._dispatch, self._draws_upstream = device, mode, draws_upstream
         self._oracle = mode if isinstance(mode, Oracle) else None
@@ -124,7 +124,9 @@ class Side:
             self._keep(outputs, named | mutated(op, call.arguments))
             self.after_forward(outputs)
             if call.leaves:
-                ends = {name: one for name, one in tensors(named).items() if one.requires_grad}
+                ends = {
+                    name: tensor for name, tensor in tensors(named).items() if tensor.requires_grad
+                }
                 self._backward(outputs, call, ends | call.updated(), step)
         return outputs
 

@@ -1,8 +1,8 @@
-"""Under `must_launch`, a result that owes nothing to the Triton kernels that were launched.
+"""Under `must_launch`, a result that does not depend on the Triton kernels that were launched.
 
 The call is repeated with launches that do nothing. The same bits alone prove little, since a ReLU
 in place leaves positive values as they are. So one of two things must hold as well: nothing looks
-at the memory that the kernels write, or other cases of the op all keep their bits too.
+at the memory that the kernels write, or every other case of the op gives the same bits too.
 """
 
 import itertools
@@ -24,9 +24,9 @@ from kernelgauge.model.op import Op, without_addresses
 from kernelgauge.trial.calls.fresh_run import fresh_run
 from kernelgauge.trial.calls.lost_context import (
     guarded_sample,
-    outliving_asserts,
     require_context,
     stops_the_trial,
+    surviving_asserts,
 )
 from kernelgauge.trial.calls.sides import Side
 from kernelgauge.trial.platform import Platform
@@ -36,15 +36,12 @@ from kernelgauge.workers import isolation
 _OTHER_CASES: Final = 30  # enough for each kind of value to come up
 _MESSAGE: Final = "so only PyTorch is checked: the result is the same when the launches do nothing"
 
-# By the id of an op's kernel and the dtype. The kernel is kept so that its id is not used again.
-_verdicts: dict[tuple[int, torch.dtype], tuple[object, bool]] = {}
-
 
 @dataclass(frozen=True)
 class _Skipped:
     """A forward pass whose launches did nothing."""
 
-    is_same: bool  # as the real one
+    is_same: bool  # Its results have the bits of the real ones.
     is_unread: bool = False  # nothing took or returned memory that the kernels would have written
 
 
@@ -60,7 +57,10 @@ def _results(outputs: Outputs) -> dict[str, torch.Tensor]:
 def _skipped(
     op: Op, sample: Sample, platform: Platform, real: Mapping[str, torch.Tensor], launches: int
 ) -> _Skipped:
-    """A call that crashes, raises or launches on and on has missed what its kernels write."""
+    """Call the kernel with launches that do nothing, and compare its results with the `real` ones.
+
+    If that call crashes, raises or keeps launching, it does depend on what the kernels write.
+    """
     key = without_addresses(f"{op.name} with no launches {sample.case}")
     if isolation.loss_at(key):
         return _Skipped(is_same=False)
@@ -68,7 +68,7 @@ def _skipped(
     try:
         with (
             # One assert on unwritten values shows for all cases that the op reads them.
-            outliving_asserts(device, "a call with no launches", op.name),
+            surviving_asserts(device, "a call with no launches", op.name),
             isolation.guard(key),
             raising_as_on_a_cpu(device),
             skipping_launches(device, platform.gpu_for(op), tuning, 2 * launches) as mode,
@@ -88,8 +88,8 @@ def _skipped(
     return _Skipped(is_same, is_unread)
 
 
-def _keeps_its_bits(op: Op, case: Case, platform: Platform) -> bool | None:
-    """None if the case tells nothing. A fault in it is for the search to find."""
+def _is_same_without_launches(op: Op, case: Case, platform: Platform) -> bool | None:
+    """None if the case launches nothing, or has a fault, which is for the search to find."""
     key = without_addresses(f"{op.name} for its launches {case}")
     if isolation.loss_at(key):
         return None
@@ -110,16 +110,16 @@ def _keeps_its_bits(op: Op, case: Case, platform: Platform) -> bool | None:
 
 
 def _launches_change_nothing(op: Op, dtype: torch.dtype, platform: Platform) -> bool:
-    if (key := (id(op.kernel), dtype)) not in _verdicts:
-        is_decoy = False
-        for case in itertools.islice(Schedule(op, dtype, 0), _OTHER_CASES):
-            if (is_same := _keeps_its_bits(op, case, platform)) is None:
-                continue
-            is_decoy = is_same
-            if not is_same:
-                break
-        _verdicts[key] = op.kernel, is_decoy
-    return _verdicts[key][1]
+    """Whether some of the op's cases launch a kernel, and each gives the same result without."""
+    has_evidence = False
+    for case in itertools.islice(Schedule(op, dtype, 0), _OTHER_CASES):
+        is_same = _is_same_without_launches(op, case, platform)
+        if is_same is None:
+            continue
+        if not is_same:
+            return False
+        has_evidence = True
+    return has_evidence
 
 
 def check(record: CallRecord) -> Iterator[Finding]:
@@ -134,5 +134,9 @@ def check(record: CallRecord) -> Iterator[Finding]:
         return
     if skipped.is_unread:
         yield Finding(Kind.FALLBACK, f"nothing uses what its Triton kernels write, {_MESSAGE}")
-    elif _launches_change_nothing(op, sample.case.dtype, platform):
+        return
+    memory = record.search_memory
+    if memory.launches_change_nothing is None:
+        memory.launches_change_nothing = _launches_change_nothing(op, sample.case.dtype, platform)
+    if memory.launches_change_nothing:
         yield Finding(Kind.FALLBACK, f"its Triton kernels change no case's result, {_MESSAGE}")

@@ -1,4 +1,4 @@
-"""A case that goes round the Triton kernel, so that it would pass without checking it."""
+"""A case that bypasses the Triton kernel, so that it would pass without checking it."""
 
 from collections.abc import Iterator
 

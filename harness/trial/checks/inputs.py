@@ -30,14 +30,14 @@ def check(record: CallRecord) -> Iterator[Finding]:
         if same_bits(memory, original) or (declared and memory is now):
             continue
         repaired = memory.detach().clone()
-        for one in written.values():
-            if memory is not now and one.untyped_storage() is now.untyped_storage():
-                view_like(repaired, one).copy_(view_like(original, one))
+        for writable in written.values():  # Undo the writes that the declaration allows.
+            if memory is not now and writable.untyped_storage() is now.untyped_storage():
+                view_like(repaired, writable).copy_(view_like(original, writable))
         if same_bits(repaired, original):
             continue
         if not same_bits(repaired if memory is now else view_like(repaired, was), was):
             hint = "If that is meant, name it in `mutates` or `clobbers`."
             yield Finding(Kind.INPUT_MODIFIED, f"input {path} was overwritten. {hint}", path)
-        elif sum(one.untyped_storage() is was.untyped_storage() for one in old.values()) == 1:
+        elif sum(other.untyped_storage() is was.untyped_storage() for other in old.values()) == 1:
             text = f"memory between or beside the elements of input {path} was overwritten"
             yield Finding(Kind.OUT_OF_BOUNDS, text, path)

@@ -17,7 +17,7 @@ from kernelgauge.model.errors import (
 )
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
-from kernelgauge.trial.calls.lost_context import outliving_asserts
+from kernelgauge.trial.calls.lost_context import surviving_asserts
 from kernelgauge.trial.calls.sides import carry
 from kernelgauge.trial.records import CallRecord
 
@@ -26,7 +26,7 @@ def check(record: CallRecord) -> Iterator[Finding]:
     op, outputs, device = record.op, record.outputs, record.platform.device
     if op.properties:
         subject = (op.name, record.sample.case, record.step)
-        with outliving_asserts(device, "a property", subject), raising_as_on_a_cpu(device):
+        with surviving_asserts(device, "a property", subject), raising_as_on_a_cpu(device):
             found = list(broken_properties(op, outputs.result, outputs.inputs, record.before))
         yield from found
 

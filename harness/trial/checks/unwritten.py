@@ -1,4 +1,4 @@
-"""Elements of a result that nobody wrote, but for those that the reference leaves so too."""
+"""Elements of a result that were never written, unless the reference leaves them unwritten too."""
 
 from collections.abc import Iterator
 

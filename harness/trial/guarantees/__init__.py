@@ -26,7 +26,7 @@ from kernelgauge.trial.records import Trial
 from kernelgauge.trial.run import key_of, run_trial, without_calling
 from kernelgauge.trial.triage import past_known_faults, required_rejection, triage
 
-_TESTS = {one: importlib.import_module(f"{__name__}.{one}") for one in Guarantee}
+_TESTS = {name: importlib.import_module(f"{__name__}.{name}") for name in Guarantee}
 _VARY_THE_INPUTS = (Guarantee.ALIASED_INPUTS, Guarantee.NONFINITE_INPUTS)
 
 
@@ -70,7 +70,7 @@ def run_sample(
     breaches = {
         finding: _breach(guarantee, finding) for finding in findings if finding not in excused
     }
-    # Values that are always wrong, or that never came, cannot show whether the setting matters.
+    # If the values are wrong or missing in any call, they cannot show that the guarantee holds.
     is_hidden = trial.kernel.error is not None or trial.kernel.crashed
     if excused and not breaches and (is_hidden or any(map(trial.outputs.mismatches.get, excused))):
         return Trial(sample, guarantee_untested=True)
@@ -85,7 +85,7 @@ def run_sample(
 
 
 def _known_in_a_plain_call(probe: Probe, findings: list[Finding]) -> list[Finding]:
-    """A `kg.known` of another kind covers only what an ordinary call of the case shows too."""
+    """The findings that a `kg.known` covers, if an ordinary call of the case has them too."""
     new = triage(probe.op, Trial(probe.sample, tuple(findings))).new
     covered = [
         finding for finding in findings if finding not in new and finding.kind is not Kind.GUARANTEE

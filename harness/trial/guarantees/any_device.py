@@ -33,21 +33,23 @@ def _on_real_gpus(probe: Probe) -> Trial:
     there = torch.device("cuda", int(here.index == 0))
 
     def elsewhere(**inputs: Any) -> Any:
-        moved = map_tensors(lambda _, one: one.to(there) if one.is_cuda else one, inputs)
+        moved = map_tensors(
+            lambda _, tensor: tensor.to(there) if tensor.is_cuda else tensor, inputs
+        )
         result = probe.op.kernel(**moved)
-        for name, one in tensors(result, RESULT).items():
-            if one.device == here:
+        for name, tensor in tensors(result, RESULT).items():
+            if tensor.device == here:
                 raise KernelFault(Kind.DEVICE, f"{name} is on {here}, the current device")
         for path, state in tensors(mutated(probe.op, inputs)).items():
             state.copy_(tensors(moved)[path])
-        return map_tensors(lambda _, one: one.to(here) if one.is_cuda else one, result)
+        return map_tensors(lambda _, tensor: tensor.to(here) if tensor.is_cuda else tensor, result)
 
     return probe.held_to_plain(elsewhere, probe.run(elsewhere))
 
 
 def test(probe: Probe) -> Trial | None:
     op, inputs = probe.op, leaves(probe.sample.steps[0]).values()
-    has_module = any(isinstance(one, torch.nn.Module) for one in inputs)  # which would stay behind
+    has_module = any(isinstance(leaf, torch.nn.Module) for leaf in inputs)  # It cannot be moved.
     if probe.platform.gpu_for(op) is None or has_module or probe.is_empty:
         return None
     if not probe.platform.is_hardware:

@@ -18,11 +18,11 @@ from kernelgauge.trial.guarantees.probe import Probe, Unjudged, with_contiguous_
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import required_rejection
 
-BREACH: Final = "Taken into another batch"
+BREACH: Final = "In a batch of another size or order"
 
 
 def vary(op: Op, case: Case, index: int) -> Case:
-    """Contiguous inputs, as the chosen rows will be."""
+    """Make the inputs contiguous, since the rows that are picked from them will be."""
     return with_contiguous_inputs(case)
 
 
@@ -34,11 +34,11 @@ def _batched(probe: Probe, batch: BatchInvariant) -> dict[str, torch.Tensor]:
                 f"kg.batch_invariant names `{name}`, but the inputs are {', '.join(inputs)}"
             )
     found = {
-        path: one
-        for path, one in tensors(inputs).items()
+        path: tensor
+        for path, tensor in tensors(inputs).items()
         if any(is_under(path, name) for name in batch.inputs)
     }
-    sizes = {_rows(one, batch.dim) for one in found.values()}
+    sizes = {_rows(tensor, batch.dim) for tensor in found.values()}
     if len(sizes) > 1 or -1 in sizes:
         raise DeclarationError(
             f"kg.batch_invariant: {', '.join(found)} must have one size along dim {batch.dim}"
@@ -50,21 +50,25 @@ def _rows(tensor: torch.Tensor, dim: int) -> int:
     return tensor.shape[dim] if -tensor.dim() <= dim < tensor.dim() else -1
 
 
-def _counts(probe: Probe, rows: int) -> list[int]:
+def _batch_sizes(probe: Probe, rows: int) -> list[int]:
     """The least, half, all and the most rows that the declaration allows."""
     op, params = probe.op, probe.case.params
     sizes = {
-        name: one
-        for name, one in op.params.items()
-        if isinstance(one, Size) and params[name] == rows
+        name: spec
+        for name, spec in op.params.items()
+        if isinstance(spec, Size) and params[name] == rows
     }
     if len(sizes) != 1:
         return [] if sizes else sorted({1, max(rows // 2, 1), rows})
     [(name, size)] = sizes.items()
     half = rows // 2 // size.multiple_of * size.multiple_of
     counts = sorted({max(n, size.low, size.multiple_of) for n in (1, half, rows, size.high)})
-    changed = ((n, {**params, name: n}) for n in counts)
-    return [n for n, one in changed if holds(op.where, one) and not required_rejection(op, one)]
+    allowed = []
+    for count in counts:
+        changed = {**params, name: count}
+        if holds(op.where, changed) and not required_rejection(op, changed):
+            allowed.append(count)
+    return allowed
 
 
 def _compare(
@@ -78,7 +82,7 @@ def _compare(
         return tensor.detach().index_select(batch.dim, chosen.to(tensor.device))
 
     inputs = map_tensors(
-        lambda path, one: take(one) if path in batched else one, probe.sample.steps[0]
+        lambda path, tensor: take(tensor) if path in batched else tensor, probe.sample.steps[0]
     )
     run = replace(probe, sample=replace(probe.sample, steps=[inputs])).run()
     return run, {
@@ -90,14 +94,17 @@ def _compare(
 
 
 def test(probe: Probe) -> Trial | None:
-    no_gradients = map_tensors(lambda _, one: one.detach(), probe.sample.steps)
+    no_gradients = map_tensors(lambda _, tensor: tensor.detach(), probe.sample.steps)
     probe, tested = replace(probe, sample=replace(probe.sample, steps=no_gradients)), None
     # Tiles of another depth change the emulator's sums, and need not change the card's.
     as_the_card = replace(probe, platform=probe.platform.emulating(exact_dot=True))
     rng = np.random.default_rng(probe.case.seed)
     for batch in probe.op.batches:
-        rows = max((_rows(one, batch.dim) for one in _batched(probe, batch).values()), default=0)
-        for count in _counts(probe, rows) if rows else ():
+        batched = _batched(probe, batch).values()
+        rows = max((_rows(tensor, batch.dim) for tensor in batched), default=0)
+        if not rows:
+            continue
+        for count in _batch_sizes(probe, rows):
             chosen = torch.from_numpy(np.resize(rng.permutation(rows), count))
             run, alike = _compare(probe, batch, chosen)
             if not all(alike.values()):
@@ -105,18 +112,19 @@ def test(probe: Probe) -> Trial | None:
             if not run.has_ended:
                 return run.trial
             for name in (name for name, same in alike.items() if not same):
-                message = f"of size {count} and not {rows}, rows of {name} get other bits"
+                message = f"rows of {name} are not bitwise equal ({count} rows in place of {rows})"
                 finding = Finding(Kind.GUARANTEE, message + _other_launch(probe.plain, run), name)
                 return replace(run.trial, findings=(finding,))
-            tested = run.trial if alike and (count, rows) != (1, 1) else tested
+            if alike and (count, rows) != (1, 1):
+                tested = run.trial
     return tested
 
 
 def _other_launch(whole: Unjudged, part: Unjudged) -> str:
     for first, second in zip(whole.trial.kernel.launches, part.trial.kernel.launches, strict=False):
         if first.kernel != second.kernel:
-            return f". It launches {second.kernel} there, and {first.kernel} here"
+            return f". It launches {second.kernel} for that batch, and {first.kernel} otherwise"
         for name, value in first.constants.items():
             if (other := second.constants.get(name)) != value:
-                return f". {first.kernel} has {name}={other} there, and {value} here"
+                return f". {first.kernel} has {name}={other} in that batch, and {value} otherwise"
     return ""

@@ -34,7 +34,9 @@ def vary(op: Op, case: Case, index: int) -> Case:
 
 
 def _ends(result: Any) -> list[torch.Tensor]:
-    return list({id(one): one for one in tensors(result).values() if one.requires_grad}.values())
+    return list(
+        {id(tensor): tensor for tensor in tensors(result).values() if tensor.requires_grad}.values()
+    )
 
 
 def _eager(op: Op, inputs: dict[str, Any]) -> None:
@@ -68,7 +70,7 @@ class _Graphs:
                 self.gradients = call.backward(self.ends, self.upstream)
 
     def replay_unjudged(self) -> None:
-        """The replay that is judged then meets whatever state an earlier one leaves."""
+        """Replay once, so that the replay which is judged meets the state that this leaves."""
         self.forward.replay()
         for upstream in self.upstream:
             upstream.fill_(1)
@@ -105,12 +107,15 @@ def _differ_only_in_values(first: dict[str, Any], second: dict[str, Any]) -> boo
 
 
 def _largest(probe: Probe) -> list[dict[str, Any]]:
+    """The inputs of the call to make between capture and replay, if the case has one."""
     op, case = probe.op, probe.case
-    for share in (1, 2, 4) if case.second_call else ():
-        sizes = {name: one for name, one in op.params.items() if isinstance(one, Size)}
+    if not case.second_call:
+        return []
+    sizes = {name: size for name, size in op.params.items() if isinstance(size, Size)}
+    for share in (1, 2, 4):
         params = {**case.params} | {
-            name: max(one.high // share // one.multiple_of * one.multiple_of, case.params[name])
-            for name, one in sizes.items()
+            name: max(size.high // share // size.multiple_of * size.multiple_of, case.params[name])
+            for name, size in sizes.items()
         }
         if holds(op.where, params) and not required_rejection(op, params):
             return build_sample(op, Case(params, case.dtype), probe.platform.device).steps
@@ -119,7 +124,7 @@ def _largest(probe: Probe) -> list[dict[str, Any]]:
 
 def test(probe: Probe) -> Trial | None:
     op, device, given = probe.op, probe.platform.device, probe.sample.steps[0]
-    is_dense = all(one.layout == torch.strided for one in tensors(given).values())
+    is_dense = all(tensor.layout == torch.strided for tensor in tensors(given).values())
     if probe.platform.gpu_for(op) is None or not is_dense or probe.is_empty:
         return None
     other, between = build_earlier(op, probe.case, device), _largest(probe)
@@ -138,6 +143,6 @@ def test(probe: Probe) -> Trial | None:
         _load(mutated(op, inputs), mutated(op, static))
         tied = _Replayed.apply(graphs, *differentiable(inputs).values()) if graphs.ends else ()
         ends = dict(zip(map(id, graphs.ends), tied, strict=True))
-        return map_tensors(lambda _, one: ends.get(id(one), one.detach()), graphs.result)
+        return map_tensors(lambda _, tensor: ends.get(id(tensor), tensor.detach()), graphs.result)
 
     return probe.held_to_plain(replayed, probe.run(replayed))

@@ -24,7 +24,7 @@ _SCATTERS: Final = (
 
 
 class _ReversedSums(PassiveMode):
-    """On a GPU these operators of torch add with atomics, so their order is as free."""
+    """Reverses the order of torch's scattered sums, which use atomics on a GPU."""
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -57,9 +57,9 @@ def test(probe: Probe) -> Trial | None:
         if name := first_difference(probe.plain.values, run.values):
             atomics = {line for launch in run.trial.kernel.launches for line in launch.atomics}
             lines = sorted(atomics, key=lambda line: (line.file, line.line))
-            hint = f". It has atomics at {', '.join(map(str, lines))}" * bool(lines)
-            finding = Finding(
-                Kind.GUARANTEE, f"{name} has other bits{hint}", name, next(iter(lines), None)
-            )
+            message = f"{name} is not bitwise equal"
+            if lines:
+                message += f". It has atomics at {', '.join(map(str, lines))}"
+            finding = Finding(Kind.GUARANTEE, message, name, next(iter(lines), None))
             return replace(run.trial, findings=(finding,))
     return run.trial

@@ -21,27 +21,28 @@ _PERIOD: Final = 16
 
 def vary(op: Op, case: Case, index: int) -> Case:
     """Normal values: where a first derivative is merely large, a second one overflows."""
-    specs = tuple(replace(one, values=PLAIN.values) for one in case.specs)
+    specs = tuple(replace(spec, values=PLAIN.values) for spec in case.specs)
     return replace(case, specs=specs, frozen=0, unused=0)
 
 
-def _refuses_to_go_on(gradients: Sequence[torch.Tensor]) -> bool:
+def _is_once_differentiable(gradients: Sequence[torch.Tensor]) -> bool:
     """`once_differentiable` leaves a node that raises, which `autograd.grad` would pass by."""
-    nodes: list[Any] = [one.grad_fn for one in gradients if one.grad_fn]
+    nodes: list[Any] = [tensor.grad_fn for tensor in gradients if tensor.grad_fn]
     seen = set(nodes)
     for node in nodes:
-        nodes += (fresh := {one for one, _ in node.next_functions if one} - seen)
+        fresh = {parent for parent, _ in node.next_functions if parent} - seen
+        nodes += fresh
         seen |= fresh
     return any(node.name().endswith("::Error") for node in nodes)
 
 
 def _gradient_of(op: Op, function: Function) -> Function:
-    """That of a loss which is quadratic in the results, so that a linear op is tested too."""
+    """The gradient of a loss that is quadratic in the results, so a linear op is tested too."""
 
     def gradient(**inputs: Any) -> dict[str, torch.Tensor]:
         starts, result = differentiable(inputs), function(**inputs)
         result = op.select(result, inputs) if op.select else result
-        ends = [one for one in tensors(result).values() if one.requires_grad]
+        ends = [tensor for tensor in tensors(result).values() if tensor.requires_grad]
         # Multiples of a sixteenth, which no dtype rounds.
         weights = (torch.arange(end.numel(), device=end.device) * 7 % _PERIOD for end in ends)
         upstream = [
@@ -51,7 +52,7 @@ def _gradient_of(op: Op, function: Function) -> Function:
         found = torch.autograd.grad(
             ends, [*starts.values()], upstream, create_graph=True, materialize_grads=True
         )
-        if _refuses_to_go_on(found):
+        if _is_once_differentiable(found):
             raise RuntimeError("it is differentiable only once")
         return dict(zip(starts, found, strict=True))
 
@@ -60,17 +61,23 @@ def _gradient_of(op: Op, function: Function) -> Function:
 
 def test(probe: Probe) -> Trial | None:
     op, given = probe.op, differentiable(probe.sample.steps[0]).values()
-    if op.reference is None or op.mutates or not given or not all(one.numel() for one in given):
+    if (
+        op.reference is None
+        or op.mutates
+        or not given
+        or not all(tensor.numel() for tensor in given)
+    ):
         return None
+    loosest = {}
+    if op.tolerance:
+        loosest[""] = max(op.tolerance.values(), key=lambda tolerance: tolerance.scale)
     derived = replace(
         op,
         kernel=_gradient_of(op, op.kernel),
         reference=_gradient_of(op, op.reference),
         select=None,
         properties=(),
-        tolerance={"": max(op.tolerance.values(), key=lambda one: one.scale)}
-        if op.tolerance
-        else {},
+        tolerance=loosest,
     )
     probe = replace(probe, op=derived, sample=replace(probe.sample, upstream={}))
     if (run := probe.run()).has_refused:
@@ -79,7 +86,9 @@ def test(probe: Probe) -> Trial | None:
         trial = probe.judged()
     except DeclarationError:  # the reference has no second derivative
         return None
-    wrong = (one for one in trial.findings if one.cause is not Cause.ROUNDING)
-    return replace(
-        trial, findings=tuple(one for one in wrong if one.kind is not Kind.INPUT_MODIFIED)
-    )
+    findings = [
+        finding
+        for finding in trial.findings
+        if finding.cause is not Cause.ROUNDING and finding.kind is not Kind.INPUT_MODIFIED
+    ]
+    return replace(trial, findings=tuple(findings))

@@ -28,7 +28,7 @@ BREACH: Final = "On finite inputs"
 
 def vary(op: Op, case: Case, index: int) -> Case:
     """Every other case has blocks of zeros, since most NaNs are 0 / 0."""
-    zeros = tuple(replace(one, values=values.ZERO_BLOCKS) for one in case.specs)
+    zeros = tuple(replace(spec, values=values.ZERO_BLOCKS) for spec in case.specs)
     return case if index % 2 else replace(case, specs=zeros)
 
 
@@ -36,13 +36,13 @@ def _origin(probe: Probe, name: str, lost: torch.Tensor) -> tuple[str, SourceLin
     key = key_of(probe.op, probe.sample)
     runs = ExactRuns(runs_for(probe.op, probe.platform, key), probe.sample)
     zeros = torch.zeros(lost.shape, dtype=torch.float64)
-    seen = Comparison(
+    comparison = Comparison(
         name, torch.float32, zeros.masked_fill(lost, torch.nan), zeros, zeros, lost * 2.0
     )
     with contextlib.suppress(NoExactRun, Unsupported, KernelFault):
         if (exact := numbers_of(runs.run(None).steps, 1, name, zeros)) is not None:
-            seen = Diagnosis(runs, 1, name, exact).of_non_finite(seen)
-    return seen.diagnosis, seen.source
+            comparison = Diagnosis(runs, 1, name, exact).of_non_finite(comparison)
+    return comparison.diagnosis, comparison.source
 
 
 def test(probe: Probe) -> Trial | None:

@@ -35,21 +35,22 @@ _IN_PLACE_OF_NAN: Final = (-40.0, -1.5, 2.5, 40.0)
 
 
 def vary(op: Op, case: Case, index: int) -> Case:
-    """Each of the first three tensors has them in turn, and then all."""
+    """The first three tensors get values that are not finite in turn, and then all do."""
     turn, kind = divmod(index, len(_KINDS))
     specs = [*case.specs] if len(case.specs) > 1 else [PLAIN] * SPECS
     kinds = (_KINDS[kind] if at == turn or turn > 2 else PLAIN.values for at in range(len(specs)))
     return replace(
-        case, specs=tuple(replace(one, values=k) for one, k in zip(specs, kinds, strict=True))
+        case,
+        specs=tuple(replace(spec, values=name) for spec, name in zip(specs, kinds, strict=True)),
     )
 
 
 def _counts(finding: Finding, trial: Trial) -> bool:
     """Autograd's own formulas spread NaN by `0 * inf`, which a kernel need not copy."""
-    seen = trial.outputs.mismatches.get(finding)
-    if finding.kind is not Kind.GRADIENT or seen is None:
+    comparison = trial.outputs.mismatches.get(finding)
+    if finding.kind is not Kind.GRADIENT or comparison is None:
         return True
-    return bool(seen.expected[seen.wrong].isfinite().any())
+    return bool(comparison.expected[comparison.wrong].isfinite().any())
 
 
 class _UndefinedIntegers(DispatchMode):
@@ -60,7 +61,7 @@ class _UndefinedIntegers(DispatchMode):
 
     def __init__(self, is_given_nan: bool) -> None:
         super().__init__()
-        self._is_given_nan, self.seen = is_given_nan, False
+        self._is_given_nan, self.found = is_given_nan, False
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -70,9 +71,9 @@ class _UndefinedIntegers(DispatchMode):
         if isinstance(op, torch._ops.OpOverload) and dtypes - {*WIDER, torch.bool}:
             for source in _floats(args):
                 if operator(op).name in ("_to_copy", "copy"):
-                    self.seen |= not source.isfinite().all()
+                    self.found |= not source.isfinite().all()
                 elif not self._is_given_nan:
-                    self.seen |= bool(source.isnan().any())
+                    self.found |= bool(source.isnan().any())
         return result
 
 
@@ -102,7 +103,7 @@ class _PlainErrors:
         """The reference's forward pass, and whether any of its integers is arbitrary."""
         integers = _UndefinedIntegers(self._is_given_nan)
         [outputs] = self._reference(self._probe.sample.steps[0], integers)
-        return outputs, integers.seen
+        return outputs, integers.found
 
     @cached_property
     def _without_nan(self) -> list[list[Outputs]]:
@@ -116,39 +117,41 @@ class _PlainErrors:
             runs.append(self._reference(inputs))
         return runs
 
-    def _depends_on_nan(self, seen: Comparison) -> torch.Tensor:
+    def _depends_on_nan(self, comparison: Comparison) -> torch.Tensor:
         """The elements that an input's NaN really feeds, and not only through `0 * NaN`."""
-        depends = torch.zeros_like(seen.wrong)
+        depends = torch.zeros_like(comparison.wrong)
         runs = self._without_nan if self._is_given_nan else []
-        results = [numbers_of(run, 1, seen.name, seen.expected) for run in runs]
+        results = [numbers_of(run, 1, comparison.name, comparison.expected) for run in runs]
         for first, second in itertools.pairwise(results):
             if first is not None and second is not None:
                 depends |= first.isfinite() & second.isfinite() & (first != second)
         return depends
 
-    def among(self, finding: Finding, seen: Comparison) -> torch.Tensor:
+    def among(self, finding: Finding, comparison: Comparison) -> torch.Tensor:
         outputs, has_arbitrary_integers = self._as_given
-        should_be_finite, is_finite = seen.expected.isfinite(), seen.actual.isfinite()
+        should_be_finite, is_finite = comparison.expected.isfinite(), comparison.actual.isfinite()
         if has_arbitrary_integers:
-            return torch.zeros_like(seen.wrong)
+            return torch.zeros_like(comparison.wrong)
         if finding.kind is Kind.GRADIENT:
             # A step is lost anyway if it is given NaN, or if its results are not finite.
             is_lost = not all(each.isfinite().all() for each in _floats(outputs.values))
-            return seen.wrong & should_be_finite & (not (is_lost or self._is_given_nan))
-        depends = self._depends_on_nan(seen)
-        is_swallowed = is_finite & (seen.expected.isinf() | depends)
+            return comparison.wrong & should_be_finite & (not (is_lost or self._is_given_nan))
+        depends = self._depends_on_nan(comparison)
+        is_swallowed = is_finite & (comparison.expected.isinf() | depends)
         is_spread = ~is_finite & should_be_finite & ~depends
-        return seen.wrong & ((is_finite & should_be_finite) | is_swallowed | is_spread)
+        return comparison.wrong & ((is_finite & should_be_finite) | is_swallowed | is_spread)
 
 
 def _plainly_wrong(probe: Probe, trial: Trial) -> Trial | None:
     """None if the kernel refuses the inputs."""
     errors, findings, mismatches = _PlainErrors(probe), [], {}
     for finding in silent_findings(trial):
-        if (seen := trial.outputs.mismatches.get(finding)) is not None:
-            if not (counted := errors.among(finding, seen)).any():
+        if (comparison := trial.outputs.mismatches.get(finding)) is not None:
+            if not (counted := errors.among(finding, comparison)).any():
                 continue
-            mismatches[finding] = replace(seen, ratio=seen.ratio.masked_fill(~counted, 0))
+            mismatches[finding] = replace(
+                comparison, ratio=comparison.ratio.masked_fill(~counted, 0)
+            )
         # A property is written for the declared inputs.
         if finding.kind is not Kind.PROPERTY:
             findings.append(finding)
@@ -167,4 +170,5 @@ def test(probe: Probe) -> Trial | None:
         return None
     if Guarantee.NONFINITE_INPUTS not in probe.op.guarantees and not trial.unchecked:
         return _plainly_wrong(probe, trial)
-    return replace(trial, findings=tuple(one for one in trial.findings if _counts(one, trial)))
+    findings = [finding for finding in trial.findings if _counts(finding, trial)]
+    return replace(trial, findings=tuple(findings))

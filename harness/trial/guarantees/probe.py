@@ -24,7 +24,7 @@ Function = Callable[..., Any]
 
 
 class PlainFault(Exception):
-    """The kernel fails the case in an ordinary call, which is no matter of a guarantee."""
+    """The kernel fails the case in an ordinary call, so the guarantee is not to blame."""
 
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
@@ -47,7 +47,7 @@ class Unjudged:
 
     @property
     def has_refused(self) -> bool:
-        """It raised of its own accord."""
+        """Whether the kernel's own code raised, and not the emulator or the card."""
         trial = self.trial
         if trial.kernel.error is None or trial.unchecked or trial.kernel.crashed:
             return False
@@ -55,7 +55,7 @@ class Unjudged:
 
 
 def with_contiguous_inputs(case: Case) -> Case:
-    return replace(case, specs=tuple(replace(one, layout=PLAIN.layout) for one in case.specs))
+    return replace(case, specs=tuple(replace(spec, layout=PLAIN.layout) for spec in case.specs))
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,15 @@ class Probe:
 
     @property
     def is_empty(self) -> bool:
-        return not any(one.numel() for one in self.plain.values.values())
+        return not any(tensor.numel() for tensor in self.plain.values.values())
 
     @property
     def has_finite_inputs(self) -> bool:
         given = tensors(self.sample.steps[0]).values()
-        floats = [one for one in given if one.is_floating_point() and one.dtype != FLOAT4]
-        return all(one.float().isfinite().all() for one in floats)
+        floats = [
+            tensor for tensor in given if tensor.is_floating_point() and tensor.dtype != FLOAT4
+        ]
+        return all(tensor.float().isfinite().all() for tensor in floats)
 
     def judged(self, calling: Function | None = None) -> Trial:
         return run_trial(self.op, self.sample, self.platform, effort=self.effort, calling=calling)
@@ -99,7 +101,7 @@ class Probe:
         return self.judged()
 
     def held_to_plain(self, calling: Function, run: Unjudged) -> Trial:
-        """The search judges plain calls, so only other bits than theirs need the reference."""
+        """Judge a changed call. The search has judged plain calls, so their bits simply pass."""
         if not run.has_ended or first_difference(self.plain.values, run.values) is None:
             return run.trial
         trial = self.judged(calling)

@@ -30,8 +30,8 @@ def test(probe: Probe) -> Trial | None:
     def after_one_backward(**inputs: Any) -> Any:
         starts = list(differentiable(inputs).values())
         result = probe.op.kernel(**inputs)
-        if ends := [one for one in tensors(result).values() if one.requires_grad]:
-            kept = map_tensors(lambda _, one: one.clone(), result)
+        if ends := [tensor for tensor in tensors(result).values() if tensor.requires_grad]:
+            kept = map_tensors(lambda _, tensor: tensor.clone(), result)
             upstream = [torch.full_like(end, 0.75) for end in ends]
             torch.autograd.grad(ends, starts, upstream, retain_graph=True, allow_unused=True)
             return kept

@@ -20,12 +20,12 @@ from kernelgauge.workers import isolation
 
 
 def trial_at(case: Case, findings: Iterable[Finding], unchecked: str | None = None) -> Trial:
-    """For what was found without judging a sample, so that it is triaged like all else."""
+    """Wrap findings that came from no sample in a trial, so that they are triaged like others."""
     return Trial(Sample(case, []), tuple(findings), unchecked)
 
 
 def workload_cases(op: Op, dtype: torch.dtype, *, dry: bool = True) -> Iterator[Case]:
-    """A workload in a dtype that the op does not declare goes with its first."""
+    """The workloads of `dtype`. One in a dtype that the op does not declare goes with its first."""
     for workload in (*op.workloads, *(op.dry_runs if dry else ())):
         for own in workload.dtypes:
             if dtype == (own if own in op.dtypes else op.dtypes[0]):

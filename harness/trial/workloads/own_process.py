@@ -33,7 +33,7 @@ def _serve_without_a_core_dump(job: tuple[Any, Any, Any], emit: pool.Emit) -> No
 def last_answer(
     work: Callable[[Op, Question], Iterator[Answer]], op: Op, ref: OpRef | None, question: Question
 ) -> Answer | isolation.Lost:
-    """`work` yields ever better answers, so that a crash costs only the later ones."""
+    """Run `work` in another process. It yields ever better answers, so a crash loses little."""
     start = pool.Start.like_this_process()
     if start is pool.Start.FORK:
         importlib.import_module("torch._dynamo")  # meta tensors need it, and it takes seconds

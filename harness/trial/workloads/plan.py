@@ -1,7 +1,7 @@
 """Choose the cases that stand for a workload: itself if it fits the cap, and else its slices.
 
 Between them the slices must run all the code that the workload runs. This makes dry runs, so it
-belongs in a process apart.
+belongs in a process of its own.
 """
 
 import functools
@@ -29,7 +29,7 @@ class Request:
     dtype: torch.dtype
     steps: int
     cap: Cap
-    traces: bool  # which code the workload runs
+    traces: bool  # whether to find out which code the workload runs
     too_large: frozenset[Sizes] = frozenset()  # these ran out of memory, whatever the estimate
     growth: Mapping[Focus, int] = field(default_factory=dict)  # a factor on the other sizes
 
@@ -51,7 +51,7 @@ class WorkloadPlan:
 
 
 def plans(op: Op, request: Request) -> Iterator[WorkloadPlan]:
-    """First by sizes alone, and then with the slices that it takes to run all the code."""
+    """Yield a plan by sizes alone, and then one with the slices that run all the code."""
     planner = _Planner(replace(op, steps=request.steps), request)
     if (need := planner.need(planner.slicer.whole)) is not None:
         yield WorkloadPlan((Part(planner.slicer.whole, need),), is_traced=True)

@@ -33,7 +33,7 @@ class _GrowthJob(NamedTuple):
 
 
 class _Grown(NamedTuple):
-    """It crosses processes, so it names its workload by position: params need not pickle."""
+    """The limit of one size. It names its workload by position, since params may not pickle."""
 
     start: int
     limit: SizeLimit
@@ -68,7 +68,7 @@ def size_limits(
         if is_owed and limit.kind is LimitKind.UNKNOWN and (limit.holds_up_to or 0) < top:
             found.unchecked.append(
                 f"`headroom` is {op.headroom:g} times the workload's {limit.size}={limit.start:,}, "
-                f"and a dry run cannot vouch for that much: {limit.message}"
+                f"but dry runs could not check that far: {limit.message}"
             )
         value = limit.stops_at if finding else min(top, limit.holds_up_to or 0)
         if op.workloads and value and (finding or value > limit.start):
@@ -98,7 +98,7 @@ def _not_reached(plans: Sequence[DryRunPlan]) -> list[_Grown]:
 
 
 def _outcomes(op: Op, question: _GrowthJob) -> Iterator[list[_Grown]]:
-    """Each answer is whole: a size is unknown until it has been grown."""
+    """Yield the limits of all sizes after each one is found. The rest are unknown until then."""
     dtype, gpu, earlier = question
     plans = [DryRunPlan(op, case.params, case.dtype, gpu) for case in _starts(op, dtype)]
     outcomes = {(each.start, each.limit.size): each for each in _not_reached(plans)}
@@ -113,7 +113,7 @@ def _outcomes(op: Op, question: _GrowthJob) -> Iterator[list[_Grown]]:
 
 
 def _within_host_memory(limits: Iterator[SizeLimit]) -> Iterator[SizeLimit]:
-    """A builder's arrays on the host are real, and grow with the size."""
+    """Cap the memory of each step, since a builder's host arrays are real even in a dry run."""
     while True:
         with capped(min(_MOST_HOST_BYTES, memory_budget()), torch.device("cpu")):
             limit = next(limits, None)

@@ -116,7 +116,7 @@ class Slicer:
         return all(holds(rule.when, whole) for rule in op.known if holds(rule.when, params))
 
     def focuses(self) -> list[Focus]:
-        """One for each size beyond its range, and one for all within, which are cheap together."""
+        """Each size beyond its range gets a focus. Those within theirs are cheap, and share one."""
         sizes = [at for at, axis in enumerate(self.axes) if not axis.is_choice]
         beyond = [at for at in sizes if self.axes[at].value > self.axes[at].searched]
         within = [at for at in sizes if at not in beyond and self.whole[at] > self.axes[at].small]
@@ -132,14 +132,14 @@ class Slicer:
         return list(dict.fromkeys(slices))
 
     def aligned(self, sizes: Sizes) -> Sizes:
-        """With each size that a kernel may tile raised to 16, as its fast path may ask."""
+        """Raise each size that a kernel may tile to 16, which its fast path may require."""
         targets = {}
         for at, axis in enumerate(self.axes):
             targets[at] = max(sizes[at], _ALIGNED if axis.value >= 4 * _ALIGNED else 0)
         return self.lowered(self.whole, targets)
 
     def thinnest(self, focus: Focus, growth: int = 1) -> list[Sizes]:
-        """With the other sizes at their least, and then with the other choices so too."""
+        """A slice with the other sizes at their least, and one that lowers the choices too."""
         slices = [self.around(focus, growth)[-1]]
         for with_choices in (False, True):
             others = self._others(focus, with_choices=with_choices)
@@ -147,7 +147,7 @@ class Slicer:
         return slices[1:]
 
     def cuts(self, focus: Focus, growth: int = 1) -> Iterator[Sizes]:
-        """With the focus halved again and again, for when the thinnest slice is too large."""
+        """Halve the focus again and again. This is for when the thinnest slice is too large."""
         sizes, others = self.around(focus, growth)[-1], self._others(focus, with_choices=True)
         before = None
         while sizes != before:
@@ -161,7 +161,7 @@ class Slicer:
         return [at for at, axis in axes if at not in focus and (with_choices or not axis.is_choice)]
 
     def lowered(self, sizes: Sizes, targets: Mapping[int, int]) -> Sizes:
-        """With those axes as near to their targets as the declaration allows, and not below."""
+        """Lower those axes as near to their targets as the declaration allows, and not below."""
         before = None
         while sizes != before:
             before = sizes

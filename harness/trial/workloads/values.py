@@ -34,7 +34,7 @@ from kernelgauge.workers import device_lock, isolation, memory
 
 _PATIENCE_S: Final = 600.0
 _LEAST_LIMIT: Final = GIB  # libraries that a first call loads need memory too
-# A slice that the op refuses, or whose comparisons are blunt, is tried with larger other sizes.
+# A slice that the op refuses, or on which a planted error passes, gets larger other sizes.
 _GROWTH: Final = 4
 _MOST_GROWTH: Final = 64
 _MOST_PLANS: Final = 32
@@ -43,7 +43,7 @@ _MOST_STEPS: Final = 2  # a state often starts as zeros, so the first step canno
 
 @dataclass
 class _Outcome:
-    """Of one part."""
+    """What came of one part of the plan."""
 
     left_open: list[str] = field(default_factory=list)
     has_gaps: bool = False  # some of that is a trial which could not be run
@@ -53,7 +53,7 @@ class _Outcome:
 
 
 class WorkloadValues:
-    """An op's first two steps are run, on normal values."""
+    """Judges an op's first two steps at one workload, on normal values."""
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class WorkloadValues:
             ledger.add_case(trial)
             self._ledger.add_launches(trial)
             if trial.unchecked:
-                # A kernel that runs out where the judge was known to fit is not helped by a cut.
+                # If the judge was known to fit, the kernel itself ran out, and a cut will not help.
                 is_estimated = part.need < self._cap.most_bytes
                 outcome.is_too_large = trial.out_of_memory and not (
                     trial.kernel.called and is_estimated
@@ -153,16 +153,16 @@ class WorkloadValues:
         case = Case(self._slicer.params(part.sizes), self.case.dtype, specs=specs)
         yield (first := self._trial(case, part.need, caught=frozenset()))
         configs = max((len(launch.candidates) for launch in first.kernel.launches), default=1)
-        keeps_bits = bool(first.outputs.values) and not first.findings
+        has_same_bits = bool(first.outputs.values) and not first.findings
         for pick in range(1, configs):
             other = replace(case, config=pick)
-            if keeps_bits:  # the bits that have passed need no reference, which costs most
+            if has_same_bits:  # Bits that have passed need no reference, which costs most.
                 trial = self._attempt(self._op.unjudged, other, Effort.HASTY, None)
                 is_whole = trial.outputs.values and not (trial.findings or trial.unchecked)
-                keeps_bits = bool(is_whole) and not difference(
+                has_same_bits = bool(is_whole) and not difference(
                     first.outputs.values, trial.outputs.values
                 )
-            if keeps_bits:
+            if has_same_bits:
                 checked = first.outputs.is_memory_checked
                 outputs = replace(trial.outputs, evidence=Evidence(), is_memory_checked=checked)
                 yield replace(trial, outputs=outputs)
@@ -233,7 +233,7 @@ class WorkloadValues:
         return reasons
 
     def _not_run(self, plan: WorkloadPlan) -> list[str]:
-        """What is left open because it did not run, and not because a comparison was blunt."""
+        """What is left open because it did not run, and not because a planted error passed."""
         if reasons := self._in_parts(plan, only_gaps=True):
             return reasons
         launched = {name for part in plan.parts for name in self._outcomes[part.sizes].launches}

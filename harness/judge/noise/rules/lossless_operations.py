@@ -1,8 +1,8 @@
-"""An operation that is exact in any implementation gets no noise, where integers are judged.
+"""An operation that no implementation rounds gets no noise, where integers are judged.
 
 Noise on a whole number plus 8 would make each element a near tie of the cast that follows, and
-noise on a product with a power of two would hide how exact ties are rounded. A division by any
-other number may be exact by chance, but a kernel may multiply by its reciprocal instead.
+noise on a product with a power of two would hide how true ties are rounded. A division by any
+other number may need no rounding by chance, but a kernel may multiply by its reciprocal instead.
 """
 
 from collections.abc import Callable, Sequence
