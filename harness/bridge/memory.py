@@ -9,7 +9,7 @@ from weakref import WeakSet
 import numpy as np
 import torch
 
-from kernelgauge.engines.ttir import UNWRITTEN, Buffer, Pointer
+from kernelgauge.engines.core.records import UNWRITTEN, Buffer, Pointer
 
 BufferMaker = Callable[[torch.UntypedStorage], Buffer]
 
@@ -37,13 +37,15 @@ def bytes_of(storage: torch.UntypedStorage) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=layout, keeps_alive=storage))
 
 
-def as_byte_tensor(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+def elements_of(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
+    """A flat view of a whole storage."""
+    count = storage.nbytes() // dtype.itemsize
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, 0, (count,), (1,))
 
 
 def copy_to_host(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """What nobody wrote in a GPU's storage counts as unwritten in the copy too."""
-    copy = as_byte_tensor(storage).cpu().untyped_storage()
+    copy = elements_of(storage, torch.uint8).cpu().untyped_storage()
     if storage in _marked:
         _marked.add(copy)
     return copy
@@ -64,8 +66,7 @@ def mark_unwritten(tensor: torch.Tensor) -> None:
             data[-1] = word & 0xFF
     else:
         with torch._C._DisableTorchDispatch():
-            empty = torch.empty(0, dtype=torch.int16, device=tensor.device)
-            empty.set_(storage, 0, (words,), (1,)).fill_(word)
+            elements_of(storage, torch.int16).fill_(word)
     _marked.add(storage)
 
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from kernelgauge.bridge.memory import elements_of
 from kernelgauge.model.tree import leaves, map_leaves
 
 Tree = TypeVar("Tree")
@@ -18,8 +19,7 @@ def tensors(tree: Any, path: str = "") -> dict[str, torch.Tensor]:
 
 def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """All of the memory that `tensor` lies in, gaps included."""
-    empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return empty.set_(tensor.untyped_storage())
+    return elements_of(tensor.untyped_storage(), torch.uint8)
 
 
 def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:

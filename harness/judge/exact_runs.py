@@ -6,17 +6,18 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.engines.ttir.exact import BitCasts
+from kernelgauge.bridge.memory import elements_of
+from kernelgauge.engines.core.bit_casts import BitCasts
+from kernelgauge.engines.core.sites import Rounder
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.oracle.mode import Oracle
 from kernelgauge.judge.oracle.outside import RoundedTable, rounded_tables
 from kernelgauge.judge.oracle.rounding import CompilingKernelOracle, KernelOracle
-from kernelgauge.judge.oracle.shadows import elements_of, has_shadow
+from kernelgauge.judge.oracle.shadows import has_shadow
 from kernelgauge.judge.outputs import is_large
 from kernelgauge.judge.runs import ExactRun, NoExactRun, Runs
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import KernelFault, NoMemory, Unsupported, describe, is_out_of_memory
-from kernelgauge.model.rounding import Rounder
 
 ON_A_GPU: Final = "it ran on a GPU"
 

@@ -9,6 +9,7 @@ from typing import Final
 
 import torch
 
+from kernelgauge.engines.core.sites import SIGNIFICANT_BITS
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.bias.check import BiasCheck
 from kernelgauge.judge.comparison import Comparison
@@ -29,7 +30,6 @@ from kernelgauge.judge.runs import Expectation, NoExactRun, Runs
 from kernelgauge.judge.tolerance import tolerance_of
 from kernelgauge.model.findings import Finding, Kind, SourceLine
 from kernelgauge.model.op import Op, dtype_name
-from kernelgauge.model.rounding import SIGNIFICANT_BITS
 
 _HASTY_RUNS: Final = 4
 _NEAR: Final = 0.5  # a margin above this is worked out with more care before it is reported

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from kernelgauge.engines.ttir.records import Touched
+from kernelgauge.engines.core.records import Touched
+from kernelgauge.engines.core.sites import RoundingSite
 from kernelgauge.judge.oracle.mode import Oracle
 from kernelgauge.judge.oracle.rounding import KernelOracle
 from kernelgauge.judge.outputs import Outputs
 from kernelgauge.model.case import Case, Sample
-from kernelgauge.model.rounding import RoundingSite
 
 
 @dataclass(frozen=True)

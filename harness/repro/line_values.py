@@ -6,13 +6,13 @@ from typing import Final
 import numpy as np
 import torch
 
+from kernelgauge.engines.core.sites import Rounded, RoundingSite
 from kernelgauge.judge.exact_runs import ExactRuns
 from kernelgauge.judge.oracle.rounders import rounded
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import describe
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.op import Op
-from kernelgauge.model.rounding import Rounded, RoundingSite
 from kernelgauge.trial.calls.for_the_judge import runs_for
 from kernelgauge.trial.platform import Platform
 

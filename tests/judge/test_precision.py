@@ -8,10 +8,10 @@ from checking import declare, load, search
 from locations import INPUTS
 
 import kernelgauge as kg
+from kernelgauge.engines.core.sites import Rounded, RoundingSite
 from kernelgauge.judge.noise.allowance import Allowance
 from kernelgauge.judge.noise.compare import compare
 from kernelgauge.judge.precision.errors import Errors
-from kernelgauge.model.rounding import Rounded, RoundingSite
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

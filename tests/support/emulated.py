@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.engines import ttir as emulator
-from kernelgauge.engines.ttir import ir as ttir
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import UNWRITTEN, Buffer, Pointer
+from kernelgauge.engines.ttir import ir
 
 ELEMENTS = {
     torch.bool: "i1",
@@ -29,35 +30,33 @@ def pointer(name, tensor):
     if not tensor.is_meta:
         address = storage.data_ptr()
         data = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
-    buffer = emulator.Buffer(address, storage.nbytes(), data)
+    buffer = Buffer(address, storage.nbytes(), data)
     offset = tensor.storage_offset() * tensor.itemsize
-    return emulator.Pointer(
-        name, buffer, offset, tuple(tensor.shape), tensor.stride(), tensor.itemsize
-    )
+    return Pointer(name, buffer, offset, tuple(tensor.shape), tensor.stride(), tensor.itemsize)
 
 
 def unwritten(*shape, dtype=torch.float32):
     tensor = torch.empty(*shape, dtype=dtype)
-    tensor.view(-1).view(torch.int16).fill_(emulator.UNWRITTEN)
+    tensor.view(-1).view(torch.int16).fill_(UNWRITTEN)
     return tensor
 
 
 def prepare(function, *args, **constants):
     """The kernel and its arguments. No integer may be 1, which Triton makes a constant."""
     stand_ins = [torch.empty(1, dtype=arg.dtype) if torch.is_tensor(arg) else arg for arg in args]
-    kernel = emulator.Kernel(ttir.parse(bridge.ttir_text(function, *stand_ins, **constants)))
+    kernel = ttir.Kernel(ir.parse(bridge.ttir_text(function, *stand_ins, **constants)))
     named = zip(function.arg_names, args, strict=False)
     return kernel, [pointer(name, arg) if torch.is_tensor(arg) else arg for name, arg in named]
 
 
 def launch(function, grid, *args, **constants):
     kernel, bound = prepare(function, *args, **constants)
-    return emulator.launch(kernel, grid, bound)
+    return ttir.launch(kernel, grid, bound)
 
 
 def survey(function, grid, *args, **constants):
     kernel, bound = prepare(function, *args, **constants)
-    return emulator.survey(kernel, grid, bound)
+    return ttir.survey(kernel, grid, bound)
 
 
 def apply(name, *operands, attributes="", dtype=None, shape=None, region=""):
@@ -93,14 +92,14 @@ def apply(name, *operands, attributes="", dtype=None, shape=None, region=""):
         + ["}) : () -> ()"] * 2
     )
     args = [_written(pointer(f"a{at}", tensor)) for at, tensor in enumerate(tensors)]
-    emulator.launch(emulator.Kernel(ttir.parse(text)), (1,), args)
+    ttir.launch(ttir.Kernel(ir.parse(text)), (1,), args)
     return result
 
 
 def _written(arg):
     """Random bits may spell the pattern of memory that nobody wrote."""
-    buffer = emulator.Buffer(arg.buffer.address, arg.buffer.nbytes, arg.buffer.data, fresh=False)
-    return emulator.Pointer(arg.name, buffer, arg.offset, arg.shape, arg.strides, arg.itemsize)
+    buffer = Buffer(arg.buffer.address, arg.buffer.nbytes, arg.buffer.data, fresh=False)
+    return Pointer(arg.name, buffer, arg.offset, arg.shape, arg.strides, arg.itemsize)
 
 
 def samples(dtype, seed, count=4096):

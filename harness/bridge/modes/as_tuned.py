@@ -13,7 +13,7 @@ from kernelgauge.bridge.modes.sessions import Session
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Pick, Tuner, Tuning, label_of, signature_of
 from kernelgauge.bridge.triton.binding import KernelCall
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.core.records import Grid
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 _real_run = JITFunction.run
@@ -52,7 +52,7 @@ class AsTunedSession(Session):
             if autotuner.base_fn is pick.function:  # A hook may launch other kernels.
                 pick = replace(pick, config=autotuner.best_config, signature=signature)
 
-        def grid(named: dict[str, Any]) -> emulator.Grid:
+        def grid(named: dict[str, Any]) -> Grid:
             launch = self._describe(call, named, binding.grid_of(call.grid, named))
             config = label_of(pick.config) if pick.config else None
             self.launches.append(replace(launch, config=config))

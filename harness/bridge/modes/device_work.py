@@ -9,7 +9,7 @@ import torch
 from kernelgauge.bridge.torch.fake_cuda.places import ON_GPUS, Place, place_of
 from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime
 from kernelgauge.bridge.torch.fake_cuda.timeline import MemoryUse
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.core.records import LaunchOptions, Touched
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.places import users_line
@@ -41,13 +41,13 @@ def misplaced(
     return None
 
 
-def _mark(touched: emulator.Touched, mask: np.ndarray) -> None:
+def _mark(touched: Touched, mask: np.ndarray) -> None:
     size = touched.itemsize
     mask[(touched.starts[:, None] * size + np.arange(touched.length * size)).ravel()] = True
 
 
 def uses_of(
-    options: emulator.LaunchOptions, storages: Mapping[int, torch.UntypedStorage]
+    options: LaunchOptions, storages: Mapping[int, torch.UntypedStorage]
 ) -> Iterator[MemoryUse]:
     for log, writes in ((options.reads, False), (options.writes, True)):
         for touched in log or ():

@@ -17,7 +17,8 @@ from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.autotune import Tuning, label_of
 from kernelgauge.bridge.triton.binding import KernelCall
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Argument, Buffer, Grid, Pointer, Resolver
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import Gpu
 
@@ -34,9 +35,9 @@ _ADDRESS_STEP = 1 << 20
 class DryLaunch:
     name: str
     gpu: Gpu
-    grid: emulator.Grid
-    args: list[emulator.Argument]  # for `emulator.survey`, as is `resolve`
-    resolve: emulator.Resolver
+    grid: Grid
+    args: list[Argument]  # for `ttir.survey`, as is `resolve`
+    resolve: Resolver
     function: Any  # the JITFunction, with what it was called with, config included
     call_args: tuple[Any, ...]
     call_kwargs: dict[str, Any]
@@ -45,7 +46,7 @@ class DryLaunch:
     specialization: str  # a GPU compiles once for each value of this
 
     @property
-    def kernel(self) -> emulator.Kernel:
+    def kernel(self) -> ttir.Kernel:
         """Lowered on demand, inside the dry run or after it."""
         call = KernelCall(self.function, self.grid, self.call_args, self.call_kwargs, warmup=True)
         if STACK and isinstance(STACK[-1], DryRun) and STACK[-1].gpu is self.gpu:
@@ -84,8 +85,8 @@ class DryRun(LaunchMode):
         # Real storages whose values are out of date, because a kernel that did not run, or an op on
         # meta tensors, has since written to them.
         self.stale: WeakSet[torch.UntypedStorage] = WeakSet()
-        self._placed: WeakKeyDictionary[torch.UntypedStorage, emulator.Buffer] = WeakKeyDictionary()
-        self._by_address: list[emulator.Buffer] = []
+        self._placed: WeakKeyDictionary[torch.UntypedStorage, Buffer] = WeakKeyDictionary()
+        self._by_address: list[Buffer] = []
 
     def has_values(self, tensor: torch.Tensor) -> bool:
         return not tensor.is_meta and memory.storage_of(tensor) not in self.stale
@@ -128,16 +129,16 @@ class DryRun(LaunchMode):
             return tensor.data_ptr()
         return self._place(storage).address + int(tensor.storage_offset()) * tensor.element_size()
 
-    def _place(self, storage: torch.UntypedStorage) -> emulator.Buffer:
+    def _place(self, storage: torch.UntypedStorage) -> Buffer:
         if storage not in self._placed or self._placed[storage].nbytes != storage.nbytes():
             last = self._by_address[-1] if self._by_address else None
             end = last.address + last.nbytes if last else _FIRST_ADDRESS
             address = (end // _ADDRESS_STEP + 2) * _ADDRESS_STEP
-            self._placed[storage] = emulator.Buffer(address, storage.nbytes(), None, fresh=False)
+            self._placed[storage] = Buffer(address, storage.nbytes(), None, fresh=False)
             self._by_address.append(self._placed[storage])
         return self._placed[storage]
 
-    def _resolve(self, address: int) -> emulator.Buffer | None:
+    def _resolve(self, address: int) -> Buffer | None:
         at = bisect.bisect_right(self._by_address, address, key=lambda buffer: buffer.address) - 1
         if at >= 0 and address < self._by_address[at].address + self._by_address[at].nbytes:
             return self._by_address[at]
@@ -158,9 +159,9 @@ class DryRun(LaunchMode):
         if len(candidates) > 1:
             binding.bind(call, self.gpu)  # a config that fails a static assertion is passed over
         real: dict[int, torch.UntypedStorage] = {}
-        buffers: dict[torch.UntypedStorage, emulator.Buffer] = {}
+        buffers: dict[torch.UntypedStorage, Buffer] = {}
 
-        def pointer(argument: str, value: Any) -> emulator.Argument:
+        def pointer(argument: str, value: Any) -> Argument:
             tensor = getattr(value, "base", value)
             storage = memory.storage_of(tensor) if isinstance(tensor, torch.Tensor) else None
             if storage is None:
@@ -169,7 +170,7 @@ class DryRun(LaunchMode):
                 buffers[storage] = placed = self._place(storage)
                 if self.has_values(tensor):
                     values = memory.bytes_of(storage).copy()  # as they are at this launch
-                    buffers[storage] = emulator.Buffer(placed.address, placed.nbytes, values, False)
+                    buffers[storage] = Buffer(placed.address, placed.nbytes, values, False)
                     real[placed.address] = storage
             return memory.view_of(argument, tensor, buffers[storage])
 
@@ -197,7 +198,7 @@ def _written_addresses(launch: DryLaunch) -> list[int]:
         written = [launch.args[at] for at in launch.kernel.writes]
     except Unsupported:
         written = launch.args
-    return [arg.buffer.address for arg in written if isinstance(arg, emulator.Pointer)]
+    return [arg.buffer.address for arg in written if isinstance(arg, Pointer)]
 
 
 class Stubbed(LaunchMode):

@@ -13,11 +13,13 @@ from kernelgauge.bridge import memory
 from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerArguments
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.bit_casts import BitCasts
+from kernelgauge.engines.core.records import Buffer, LaunchOptions, Touched
+from kernelgauge.engines.core.sites import RoundingSite
 from kernelgauge.engines.ttir import exact
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import GridLimits
-from kernelgauge.model.rounding import RoundingSite
 
 _WIDENED_KERNELS: Final = 512
 
@@ -27,8 +29,8 @@ class ExactRunHooks:
     """What an exact run is given, and what it leaves."""
 
     shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
-    casts: exact.BitCasts  # with the rounder, if the run has one
-    writes: list[tuple[Launch, list[emulator.Touched]]] | None = None  # filled, if it is a list
+    casts: BitCasts  # with the rounder, if the run has one
+    writes: list[tuple[Launch, list[Touched]]] | None = None  # filled, if it is a list
     waived: frozenset[Kind] = frozenset()  # faults after which a launch goes on
     # The storages whose address the kernel's host code asked for.
     addressed: WeakSet[torch.UntypedStorage] = field(default_factory=WeakSet)
@@ -39,10 +41,10 @@ class ExactRunHooks:
 @lru_cache(_WIDENED_KERNELS)
 def _widened(
     text: str, with_sites: bool, limits: GridLimits
-) -> tuple[emulator.Kernel, frozenset[RoundingSite]]:
+) -> tuple[ttir.Kernel, frozenset[RoundingSite]]:
     module = binding.module_of(text)
     sites = exact.widen_module(module, with_sites=with_sites)
-    return emulator.Kernel(module, grid_limits=limits), sites
+    return ttir.Kernel(module, grid_limits=limits), sites
 
 
 class ExactSession(EmulatedSession):
@@ -58,7 +60,7 @@ class ExactSession(EmulatedSession):
             self._hooks.addressed.add(storage)
         return super().address_of(tensor)
 
-    def _buffer(self, storage: torch.UntypedStorage) -> emulator.Buffer:
+    def _buffer(self, storage: torch.UntypedStorage) -> Buffer:
         def shadow(dtype: np.dtype) -> np.ndarray:
             with torch._C._DisableTorchDispatch():
                 values = self._hooks.shadow_of(storage, getattr(torch, dtype.type.__name__))
@@ -76,19 +78,19 @@ class ExactSession(EmulatedSession):
         hooks, rounder = self._hooks, self._hooks.casts.rounder
         launch = self._describe(call, named, binding.grid_of(call.grid, named))
         args = binding.flatten(specialization.types, named, PointerArguments(self._buffer))
-        writes: list[emulator.Touched] | None = None
+        writes: list[Touched] | None = None
         if hooks.writes is not None:
             hooks.writes.append((launch, writes := []))
         with binding.emulator_errors_as_unsupported(), exact.running_with(hooks.casts):
             text, limits = specialization.lowered.text, specialization.grid_limits
             kernel, sites = _widened(text, rounder is not None, limits)
             resolve = memory.AddressResolver(self._buffer)
-            options = emulator.LaunchOptions(
+            options = LaunchOptions(
                 audits=False,
                 waived=hooks.waived,
                 multiprocessors=self.gpu.multiprocessors,
                 writes=writes,
             )
-            emulator.launch(kernel, launch.grid, args, resolve, options)
+            ttir.launch(kernel, launch.grid, args, resolve, options)
         hooks.sites |= sites
         self.launches.append(launch)

@@ -23,7 +23,8 @@ from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.autotune import label_of
 from kernelgauge.bridge.triton.binding import KernelCall
 from kernelgauge.bridge.triton.fit import require_fit
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Argument, Buffer, Grid, LaunchOptions
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Engine, Kind, SourceLine
 from kernelgauge.model.places import users_line
@@ -38,7 +39,7 @@ class Launch:
     """One launch, and what was established for it. An engine sets each fact that it brings."""
 
     kernel: str
-    grid: emulator.Grid
+    grid: Grid
     constants: dict[str, Any] = field(hash=False)
     config: str | None = None
     configs: tuple[str, ...] = ()  # the labels of all the autotuner's configs
@@ -70,7 +71,7 @@ class Session(LaunchMode):
     def end_call(self) -> None:
         """What follows is the harness's own work."""
 
-    def _describe(self, call: KernelCall, named: dict[str, Any], grid: emulator.Grid) -> Launch:
+    def _describe(self, call: KernelCall, named: dict[str, Any], grid: Grid) -> Launch:
         name, constants = call.function.__name__, binding.constants_of(call.function, named)
         choice = self.tuner.choice
         if choice is None:
@@ -110,7 +111,7 @@ class NativeSession(Session):
     def launch(self, call: KernelCall) -> Any:
         seen: list[Launch] = []
 
-        def grid(named: dict[str, Any]) -> emulator.Grid:
+        def grid(named: dict[str, Any]) -> Grid:
             seen.append(self._describe(call, named, binding.grid_of(call.grid, named)))
             return seen[-1].grid
 
@@ -151,7 +152,7 @@ class EmulatedSession(Session):
         self.runtime = (
             Runtime(self, emulation.host_apart) if emulation and self.fakes_cuda else None
         )
-        self._cores = emulator.TensorCores(self.gpu.capability, self._emulation.exact_dot)
+        self._cores = ttir.TensorCores(self.gpu.capability, self._emulation.exact_dot)
 
     def takes_bands(self) -> bool:
         """A graph replays into the very storages that it has recorded."""
@@ -222,8 +223,7 @@ class EmulatedSession(Session):
             memory.AddressResolver(self._resolved(pointers)),
             bool(runtime and runtime.timeline),
         )
-        options = emulator.LaunchOptions(
-            compiler=compiler,
+        options = LaunchOptions(
             waived=frozenset(Kind if runtime and runtime.recording else self.waived),
             multiprocessors=self.gpu.multiprocessors,
             shuffle=emulation.shuffle,
@@ -233,7 +233,7 @@ class EmulatedSession(Session):
         try:
             kernel = specialization.kernel_on(None if emulation.ideal_dot else self._cores)
             with binding.emulator_errors_as_unsupported():
-                stats = emulator.launch(kernel, launch.grid, args, resolve, options)
+                stats = ttir.launch(kernel, launch.grid, args, resolve, options, compiler)
             launch = replace(
                 launch,
                 bounds_checked=True,
@@ -265,7 +265,7 @@ class EmulatedSession(Session):
     def _resolved(self, pointers: "PointerArguments") -> memory.BufferMaker:
         """For the storages that a kernel reaches through a table of addresses."""
 
-        def buffer_of(storage: torch.UntypedStorage) -> emulator.Buffer:
+        def buffer_of(storage: torch.UntypedStorage) -> Buffer:
             pointers.storages[storage.data_ptr()] = storage
             if self.runtime and self.runtime.recording:
                 self.runtime.recording.will_write([storage])
@@ -274,7 +274,7 @@ class EmulatedSession(Session):
         return buffer_of
 
 
-def _relaunch(function: Any, grid: emulator.Grid, /, *args: Any, **kwargs: Any) -> None:
+def _relaunch(function: Any, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
     current().launch(KernelCall(function, grid, args, kwargs, warmup=False))
 
 
@@ -283,11 +283,11 @@ class PointerArguments:
 
     def __init__(self, buffer_of: memory.BufferMaker = memory.buffer_of) -> None:
         self._buffer_of = buffer_of
-        self._buffers: dict[torch.UntypedStorage, emulator.Buffer] = {}
+        self._buffers: dict[torch.UntypedStorage, Buffer] = {}
         self.tensors: dict[str, torch.Tensor] = {}
         self.storages: dict[int, torch.UntypedStorage] = {}  # by address
 
-    def __call__(self, name: str, value: Any) -> emulator.Argument:
+    def __call__(self, name: str, value: Any) -> Argument:
         tensor = getattr(value, "base", value)  # `triton.reinterpret` wraps a tensor
         if not isinstance(tensor, torch.Tensor):
             return int(value.data_ptr())

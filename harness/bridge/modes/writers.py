@@ -75,14 +75,16 @@ class Writers(DispatchMode):
 
     def _remember(self, storage: torch.UntypedStorage) -> None:
         with torch._C._DisableTorchDispatch():
-            data = memory.as_byte_tensor(storage)
+            data = memory.elements_of(storage, torch.uint8)
             self._copies[storage] = data.clone() if self._can_read() else data[:0].clone()
 
     def _compare(self, storage: torch.UntypedStorage) -> None:
         copy = self._copies[storage]
         if self._can_read() and len(copy) == storage.nbytes():
             with torch._C._DisableTorchDispatch():
-                self.met_native_code |= not torch.equal(memory.as_byte_tensor(storage), copy)
+                self.met_native_code |= not torch.equal(
+                    memory.elements_of(storage, torch.uint8), copy
+                )
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -18,8 +18,9 @@ from triton.runtime.jit import JITFunction, compute_cache_key, create_function_f
 
 from kernelgauge.bridge.triton.frontend import Lowered
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
-from kernelgauge.engines import ttir as emulator
-from kernelgauge.engines.ttir import ir as ttir
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Argument, Grid
+from kernelgauge.engines.ttir import ir
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import CUDA_GRID, THREADS_PER_BLOCK, Gpu, GridLimits
 
@@ -27,7 +28,7 @@ from kernelgauge.model.gpus import CUDA_GRID, THREADS_PER_BLOCK, Gpu, GridLimits
 _PREPARED_KERNELS = 512
 _HOOK_TAKES_TARGET = "target" in inspect.signature(JITFunction._call_hook).parameters
 
-PointerMaker = Callable[[str, Any], emulator.Argument]  # from an argument's name and its tensor
+PointerMaker = Callable[[str, Any], Argument]  # from an argument's name and its tensor
 Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
 
 
@@ -53,10 +54,10 @@ class Specialization:
     grid_limits: GridLimits
 
     @property
-    def kernel(self) -> emulator.Kernel:
+    def kernel(self) -> ttir.Kernel:
         return self.kernel_on(None)
 
-    def kernel_on(self, cores: emulator.TensorCores | None) -> emulator.Kernel:
+    def kernel_on(self, cores: ttir.TensorCores | None) -> ttir.Kernel:
         """Most kernels have no product that `cores` would take over, and are prepared once."""
         with emulator_errors_as_unsupported():
             plain = _prepare(self.lowered.text, None, self.grid_limits)
@@ -89,12 +90,12 @@ def emulator_errors_as_unsupported() -> Iterator[None]:
 
 
 @lru_cache(_PREPARED_KERNELS)
-def _prepare(text: str, cores: emulator.TensorCores | None, limits: GridLimits) -> emulator.Kernel:
+def _prepare(text: str, cores: ttir.TensorCores | None, limits: GridLimits) -> ttir.Kernel:
     is_original = cores is None and limits == CUDA_GRID
-    return emulator.Kernel(ttir.parse(text) if is_original else module_of(text), cores, limits)
+    return ttir.Kernel(ir.parse(text) if is_original else module_of(text), cores, limits)
 
 
-def module_of(text: str) -> ttir.Module:
+def module_of(text: str) -> ir.Module:
     """A copy for the caller to rewrite."""
     return _prepare(text, None, CUDA_GRID).flow.module.copy()
 
@@ -201,7 +202,7 @@ def with_assertions(call: KernelCall) -> dict[str, Any]:
     return {**call.kwargs, "debug": True, "sanitize_overflow": False}
 
 
-def grid_of(grid: Any, named: dict[str, Any]) -> emulator.Grid:
+def grid_of(grid: Any, named: dict[str, Any]) -> Grid:
     sizes = grid(named) if callable(grid) else grid
     x, y, z = (operator.index(sizes[at]) if at < max(len(sizes), 1) else 1 for at in range(3))
     return x, y, z
@@ -216,7 +217,7 @@ def flatten(
     types: Iterable[Any],
     named: dict[str, Any],
     pointer: PointerMaker,
-) -> list[emulator.Argument]:
+) -> list[Argument]:
     """One value for each parameter of the TTIR function."""
     parameters = zip(named.items(), types, strict=True)
     return [
@@ -224,7 +225,7 @@ def flatten(
     ]
 
 
-def _expand(name: str, kind: Any, value: Any, pointer: PointerMaker) -> Iterator[emulator.Argument]:
+def _expand(name: str, kind: Any, value: Any, pointer: PointerMaker) -> Iterator[Argument]:
     if isinstance(kind, tuple):
         for at, (inner, item) in enumerate(zip(kind, value, strict=True)):
             yield from _expand(f"{name}[{at}]", inner, item, pointer)

@@ -13,7 +13,7 @@ from triton.runtime.jit import JITFunction
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.binding import Specialization
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
-from kernelgauge.engines.ttir import ir as ttir
+from kernelgauge.engines.ttir import ir
 from kernelgauge.engines.ttir.flow import ACCESSES, Flow, steering
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.gpus import Gpu
@@ -57,7 +57,7 @@ def _live_code(flow: Flow) -> list[object]:
     live = flow.upstream(
         [*(one for op in effects for one in op.operands), *steering(flow.operations)]
     )
-    numbers: dict[ttir.Value, int] = {}
+    numbers: dict[ir.Value, int] = {}
     code: list[object] = []
     for op in flow.operations:
         values = [*op.operands, *op.results]
@@ -105,6 +105,6 @@ class SourceEdit:
         for function, before in sample:
             source = ASTSource(function, *before.arguments)
             after = lower_cached(source, binding.backend_of(gpu), before.options, gpu)
-            if _live_code(Flow(ttir.parse(after.text))) != _live_code(before.kernel.flow):
+            if _live_code(Flow(ir.parse(after.text))) != _live_code(before.kernel.flow):
                 return True
         return False

@@ -7,9 +7,9 @@ from triton.runtime.errors import OutOfResources
 
 from kernelgauge.bridge.triton.assembly import LaunchCompiler, Stage
 from kernelgauge.bridge.triton.binding import Specialization
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.flow import Flow
 from kernelgauge.engines.ttir.ir import Operation, Value
-from kernelgauge.engines.ttir.numerics import dtype_of
 from kernelgauge.model.gpus import TENSOR_MEMORY_COLUMNS, Gpu
 
 _PRODUCTS: Final = ("tt.dot", "tt.dot_scaled")

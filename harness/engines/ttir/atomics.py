@@ -5,14 +5,14 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.bounds import Access, locate
-from kernelgauge.engines.ttir.footprint import Runs, piece_of
+from kernelgauge.engines.core.footprint import Runs, piece_of
+from kernelgauge.engines.core.memory import as_elements, unwritten_pattern
+from kernelgauge.engines.core.numerics import UNSIGNED, bits
+from kernelgauge.engines.core.races import Use
+from kernelgauge.engines.ttir.accesses import Access, locate, track
 from kernelgauge.engines.ttir.ir import Operation, markers
 from kernelgauge.engines.ttir.machine import Effect, Frame, Machine, Waiting
-from kernelgauge.engines.ttir.memory import as_elements, unwritten_pattern
-from kernelgauge.engines.ttir.numerics import UNSIGNED, bits
 from kernelgauge.engines.ttir.planner import EffectBuilder, Planner
-from kernelgauge.engines.ttir.races import Use, track
 from kernelgauge.engines.ttir.transfers import Site, signal_addresses
 from kernelgauge.model.findings import Kind
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from kernelgauge.engines.core.numerics import bits
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Effect, Frame, Routine, Waiting, execute
-from kernelgauge.engines.ttir.numerics import bits, dtype_of
 from kernelgauge.engines.ttir.planner import EffectBuilder, Planner
 from kernelgauge.engines.ttir.values import merge, take
 from kernelgauge.engines.ttir.watchdog import MOST_TRIPS, Watchdog, loop_facts

@@ -6,11 +6,14 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.arrays import spread
+from kernelgauge.engines.core.numerics import bits, widen
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.ir import Operation, markers
 from kernelgauge.engines.ttir.machine import Effect, Frame, first_marked
-from kernelgauge.engines.ttir.numerics import bits, dtype_of, widen
 from kernelgauge.engines.ttir.planner import EffectBuilder, Planner
-from kernelgauge.engines.ttir.values import Address, spread, unmark, with_mark
+from kernelgauge.engines.ttir.values import unmark, with_mark
 from kernelgauge.model.findings import Kind
 
 _MOST_PRINTED_LINES: Final = 10_000  # a GPU's printf buffer overflows too

@@ -7,16 +7,17 @@ from typing import Any, Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir import atomics, audits, control, intrinsics, numerics, transfers
+from kernelgauge.engines.core import numerics
+from kernelgauge.engines.core.addresses import Address, retype
+from kernelgauge.engines.core.memory import Memory
+from kernelgauge.engines.core.records import Argument, Grid, Pointer
+from kernelgauge.engines.ttir import atomics, audits, control, intrinsics, transfers
+from kernelgauge.engines.ttir.dtypes import FLOATS, dtype_of
 from kernelgauge.engines.ttir.flow import ANY_MEMORY, ATOMICS, WRITES, Flow, lines_of
 from kernelgauge.engines.ttir.ir import Module, Type
-from kernelgauge.engines.ttir.memory import Memory
-from kernelgauge.engines.ttir.ops.pointers import retype
 from kernelgauge.engines.ttir.ops.tensor_cores import TensorCores
 from kernelgauge.engines.ttir.planner import EffectBuilder, Plan, Planner
-from kernelgauge.engines.ttir.records import Argument, Grid, Pointer
 from kernelgauge.engines.ttir.threads.pairs import Pairs
-from kernelgauge.engines.ttir.values import Address
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.model.gpus import CUDA_GRID, GridLimits
@@ -57,7 +58,7 @@ class Kernel:
         computing = [
             op
             for op in self.flow.operations
-            if any(r.type.element in numerics.FLOATS and not r.type.pointee for r in op.results)
+            if any(r.type.element in FLOATS and not r.type.pointee for r in op.results)
         ]
         return lines_of([*computing, *self.flow.accesses])
 
@@ -105,7 +106,7 @@ class Kernel:
                 region.storage.written |= shared and at in self._written
                 region.storage.parameters |= {at}
                 region.storage.signals |= at in self._signalled
-                size = numerics.dtype_of(parameters[at].type.pointee).itemsize
+                size = dtype_of(parameters[at].type.pointee).itemsize
                 unit = 1 if arg.offset % size else size
                 values[at] = retype(
                     Address(region.index, np.array([arg.offset // unit]), unit), size
@@ -117,9 +118,9 @@ class Kernel:
 
 
 def _scalar(arg: float, type_: Type, memory: Memory) -> np.ndarray | Address:
-    dtype = numerics.dtype_of(type_.pointee or type_.element)
+    dtype = dtype_of(type_.pointee or type_.element)
     if type_.pointee:
         return memory.pointers_at(numerics.integer(int(arg), numerics.SIGNED[8]), dtype.itemsize)
-    if type_.element in numerics.FLOATS:
+    if type_.element in FLOATS:
         return numerics.round_to(np.array([arg], numerics.F64), dtype)
     return numerics.integer(int(arg), dtype)

@@ -6,11 +6,12 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.memory import Memory
+from kernelgauge.engines.core.ordering import MOST_EPOCHS, Ordering, VectorClock
+from kernelgauge.engines.core.records import Argument, LaunchOptions, LaunchStats, Resolver
+from kernelgauge.engines.ttir.compiler import Compiler
 from kernelgauge.engines.ttir.kernel import Kernel
 from kernelgauge.engines.ttir.machine import Frame, Machine, Waiting, finish
-from kernelgauge.engines.ttir.memory import Memory
-from kernelgauge.engines.ttir.ordering import MOST_EPOCHS, Ordering, VectorClock
-from kernelgauge.engines.ttir.records import Argument, LaunchOptions, LaunchStats, Resolver
 from kernelgauge.engines.ttir.threads.confirm import Confirmer
 from kernelgauge.engines.ttir.threads.watch import ThreadWatch
 from kernelgauge.model import gpus
@@ -31,16 +32,20 @@ def launch(
     args: Sequence[Argument],
     resolve: Resolver | None = None,
     options: LaunchOptions | None = None,
+    compiler: Compiler | None = None,
 ) -> LaunchStats:
-    """Run every program. Raises KernelFault or Unsupported, with memory left half written."""
+    """Run every program. Raises KernelFault or Unsupported, with memory left half written.
+
+    With no `compiler`, races between the threads of one program are not looked for.
+    """
     options = options or LaunchOptions()
-    machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve), options)
+    machine = Machine(kernel.name, kernel.check_grid(grid), Memory(resolve), options, compiler)
     programs, confirmer = math.prod(machine.grid), None
     order = None
     if options.shuffle is not None:
         order = np.random.default_rng(options.shuffle).permutation(programs)
-    elif options.audits and options.compiler:
-        confirmer = Confirmer(kernel.pairs, options.compiler)
+    elif options.audits and compiler:
+        confirmer = Confirmer(kernel.pairs, compiler)
     try:
         with np.errstate(all="ignore"):
             np.setbufsize(_BUFFER_ELEMENTS)  # which `errstate` puts back

@@ -8,11 +8,12 @@ from typing import Any, Final, Protocol
 
 import numpy as np
 
+from kernelgauge.engines.core.memory import Memory
+from kernelgauge.engines.core.records import Grid, LaunchOptions
+from kernelgauge.engines.core.state import LaunchState
+from kernelgauge.engines.ttir.compiler import Compiler
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.marks import apply_marked
-from kernelgauge.engines.ttir.memory import Memory, Storage
-from kernelgauge.engines.ttir.ordering import Ordering
-from kernelgauge.engines.ttir.records import Grid, LaunchOptions
 from kernelgauge.engines.ttir.steps import Step
 from kernelgauge.engines.ttir.values import Marked, take
 from kernelgauge.model.errors import KernelFault
@@ -93,7 +94,7 @@ class Frame:
             slots[at] = value
 
 
-class Machine:
+class Machine(LaunchState):
     """What all the batches of one launch share."""
 
     def __init__(
@@ -102,19 +103,15 @@ class Machine:
         grid: Grid = (1, 1, 1),
         memory: Memory | None = None,
         options: LaunchOptions = _USUAL_OPTIONS,
+        compiler: Compiler | None = None,
     ) -> None:
-        self.options = options
-        self.waived: dict[tuple[Kind, SourceLine | None], KernelFault] = {}
-        self.name = name
-        self.grid = grid
-        self.memory = memory or _NO_MEMORY
+        super().__init__(name, grid, memory or _NO_MEMORY, options)
+        self.compiler = compiler
         self.reached: set[Routine] = set()
         self.work = 0  # steps so far
         self.version = 0  # goes up whenever memory may have changed
         self.marking = False  # whether any value of the running batch may be marked
         self.mark_origins: dict[tuple[Operation, int], int] = {}  # (op, region) -> code
-        self.ordering: Ordering | None = None  # set if programs take turns, one at a time
-        self.trackers: dict[Storage, Any] = {}  # used only by the race check
         self.printed = 0  # lines
         self.waiting_at: Operation  # where a program last gave way to the others
         self.waiting_work = 0  # steps spent waiting since a wait last ended
@@ -127,30 +124,6 @@ class Machine:
 
     def apply(self, step: Step, slots: list[Any]) -> None:
         apply_marked(step, slots)
-
-    def program(self, place: int) -> tuple[int, int, int]:
-        width, height, _ = self.grid
-        return int(place) % width, int(place) // width % height, int(place) // (width * height)
-
-    def fault(
-        self,
-        kind: Kind,
-        op: Operation,
-        place: int,
-        what: str,
-        argument: str = "",
-        offset: int | None = None,
-    ) -> KernelFault:
-        """Build a fault whose message is "program (x, y, z) of <kernel>", followed by `what`."""
-        program = self.program(place)
-        message = f"program {program} of {self.name} {what}"
-        return KernelFault(kind, message, op.source, program, argument, offset)
-
-    def report(self, fault: KernelFault) -> None:
-        """For a fault after which the launch can go on. Raises it, unless its kind is waived."""
-        if fault.kind not in self.options.waived:
-            raise fault
-        self.waived.setdefault((fault.kind, fault.source), fault)
 
     def mark_code(self, op: Operation, region: int) -> int:
         """What to mark the values with that `op` made and that cannot be trusted."""

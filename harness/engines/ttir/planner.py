@@ -9,6 +9,7 @@ from typing import Any, Final, NoReturn
 
 import numpy as np
 
+from kernelgauge.engines.core.arrays import spread
 from kernelgauge.engines.ttir.flow import ACCESSES, Flow, branch_arguments, lines_of
 from kernelgauge.engines.ttir.ir import Block, Operation, Region, Value
 from kernelgauge.engines.ttir.machine import (
@@ -25,7 +26,7 @@ from kernelgauge.engines.ttir.ops import BUILDERS
 from kernelgauge.engines.ttir.ops.integers import DIVISIONS
 from kernelgauge.engines.ttir.ops.reductions import WITH_COMBINER, Combiner
 from kernelgauge.engines.ttir.steps import Step
-from kernelgauge.engines.ttir.values import merge, spread
+from kernelgauge.engines.ttir.values import merge
 from kernelgauge.model.errors import Unsupported
 
 EffectBuilder = Callable[[Operation, "Planner"], Effect]

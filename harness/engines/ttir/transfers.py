@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from kernelgauge.engines.ttir.bounds import Access, locate, pointee_dtype
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.footprint import Runs, piece_of
+from kernelgauge.engines.core.memory import unwritten_pattern
+from kernelgauge.engines.core.numerics import F32, F64, bits
+from kernelgauge.engines.core.races import Use
+from kernelgauge.engines.core.records import Touched
+from kernelgauge.engines.ttir.accesses import Access, locate, pointee_dtype, track
 from kernelgauge.engines.ttir.flow import ATOMICS, mask_of
-from kernelgauge.engines.ttir.footprint import Runs, piece_of
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Effect, Frame
-from kernelgauge.engines.ttir.memory import unwritten_pattern
-from kernelgauge.engines.ttir.numerics import F32, F64, bits
 from kernelgauge.engines.ttir.planner import EffectBuilder, Planner
-from kernelgauge.engines.ttir.races import Use, track
-from kernelgauge.engines.ttir.records import Touched
-from kernelgauge.engines.ttir.values import Address, Marked, unmark, with_mark
+from kernelgauge.engines.ttir.values import Marked, unmark, with_mark
 
 _SOUND = np.zeros(1, np.int64)
 

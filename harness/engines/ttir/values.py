@@ -7,32 +7,12 @@ and what all programs share is computed once. Arrays are never changed in place.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-Shape = tuple[int, ...]
-
-
-@dataclass(slots=True, eq=False)
-class Address:
-    """Pointers. Along the `lane` axis they are consecutive, and only the first is held."""
-
-    origin: int | np.ndarray  # the region that each came from, as an index into `Memory.regions`
-    offset: np.ndarray  # int64, from the start of that region's storage
-    unit: int  # bytes per step of `offset`: the pointee's size unless some pointer is misaligned
-    lane: int = 0  # 0 if no axis is known to be consecutive
-    width: int = 1  # the length of that axis
-
-    def expanded(self, unit: int | None = None) -> "Address":
-        """The same pointers with no lane axis, counted in a `unit` no larger than their own."""
-        offset = self.offset
-        if self.lane:
-            offset = offset + along(ramp(self.width), self.lane, offset.ndim)
-        if unit is not None and unit != self.unit:
-            return Address(self.origin, offset * (self.unit // unit), unit)
-        return Address(self.origin, offset, self.unit)
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.arrays import Shape, common_shape, spread
 
 
 @dataclass(slots=True, eq=False)
@@ -53,32 +33,6 @@ def with_mark(value: Any, mark: np.ndarray | None) -> Any:
 
 def rank(value: Any) -> int:
     return value.offset.ndim if type(value) is Address else value.ndim
-
-
-@cache
-def ramp(length: int) -> np.ndarray:
-    """0, 1, 2 and so on. There is one array of each length, so its views can be recognised."""
-    steps = np.arange(length, dtype=np.int32)
-    steps.flags.writeable = False
-    return steps
-
-
-def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
-    return vector.reshape((1,) * axis + (-1,) + (1,) * (ndim - axis - 1))
-
-
-@lru_cache(maxsize=4096)
-def common_shape(*shapes: Shape) -> Shape:
-    return tuple(map(max, *shapes)) if len(shapes) > 1 else shapes[0]
-
-
-def spread(x: np.ndarray, shape: Shape) -> np.ndarray:
-    """`x` repeated to fill `shape`. On small arrays this is far quicker than `broadcast_to`."""
-    if x.shape == shape:
-        return x
-    full = np.empty(shape, x.dtype)
-    full[...] = x
-    return full
 
 
 def spread_tile(x: np.ndarray, shape: Shape) -> np.ndarray:

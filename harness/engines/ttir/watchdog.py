@@ -6,10 +6,11 @@ from typing import Any, Final
 
 import numpy as np
 
+from kernelgauge.engines.core.addresses import Address
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Frame
 from kernelgauge.engines.ttir.planner import Planner
-from kernelgauge.engines.ttir.values import Address, unmark
+from kernelgauge.engines.ttir.values import unmark
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
 

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 import numpy as np
 import torch
 
+from kernelgauge.engines.core.sites import Rounded, Rounder, RoundingSite
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.diagnosis.explain import common_factor
 from kernelgauge.judge.exact_runs import ExactRuns
@@ -21,7 +22,6 @@ from kernelgauge.judge.precision.errors import DOUBLES, Roundings, Sort, least_e
 from kernelgauge.judge.result_sizes import ResultSizes
 from kernelgauge.judge.runs import ExactRun
 from kernelgauge.model.findings import Cause, SourceLine
-from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 
 _MOST_SUSPECTS: Final = 8  # lines with a NaN or an infinity, each of which costs a run to rule out
 _EXPLAINS: Final = 0.25  # of the actual error, which the roundings must make to be its cause

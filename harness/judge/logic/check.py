@@ -7,7 +7,7 @@ from typing import Final
 
 import torch
 
-from kernelgauge.engines.ttir.exact import BitCasts
+from kernelgauge.engines.core.bit_casts import BitCasts
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.exact_runs import ExactRuns, input_floats
 from kernelgauge.judge.logic.rule import compare_exact

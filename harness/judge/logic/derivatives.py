@@ -10,12 +10,13 @@ from typing import Any, Final
 
 import torch
 
+from kernelgauge.bridge.memory import elements_of
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.exact_runs import ExactRuns
 from kernelgauge.judge.numerics import as_numbers
 from kernelgauge.judge.oracle.mode import Oracle
 from kernelgauge.judge.oracle.rounders import DEVIATIONS, Perturbation
-from kernelgauge.judge.oracle.shadows import elements_of, has_shadow
+from kernelgauge.judge.oracle.shadows import has_shadow
 from kernelgauge.judge.outputs import Outputs
 from kernelgauge.judge.planted import Plant, plant_in_numbers
 from kernelgauge.judge.runs import NoExactRun, Runs

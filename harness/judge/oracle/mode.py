@@ -11,14 +11,15 @@ from typing import Any, Final
 
 import torch
 
+from kernelgauge.bridge.memory import elements_of
 from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
 from kernelgauge.bridge.torch.dispatch.operators import Operator, flat, operator
 from kernelgauge.bridge.torch.dispatch.value_checks import check_values
-from kernelgauge.engines.ttir.exact import BitCasts
-from kernelgauge.judge.oracle.shadows import WIDER, Shadow, Shadows, elements_of, has_shadow
+from kernelgauge.engines.core.bit_casts import BitCasts
+from kernelgauge.engines.core.sites import SIGNIFICANT_BITS
+from kernelgauge.judge.oracle.shadows import WIDER, Shadow, Shadows, has_shadow
 from kernelgauge.model.errors import KernelFault, Unsupported, describe, is_out_of_memory
 from kernelgauge.model.op import dtype_name
-from kernelgauge.model.rounding import SIGNIFICANT_BITS
 
 OutsideFloats = list[tuple[torch.UntypedStorage, torch.Tensor]]
 """The storages of floats that came from outside a run, each with a copy of its values."""

@@ -11,8 +11,8 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.bridge.torch.dispatch.operators import Operator
-from kernelgauge.engines.ttir.exact.bits import narrowest_format
-from kernelgauge.engines.ttir.exact.constants import is_short
+from kernelgauge.engines.core.bit_casts import narrowest_format
+from kernelgauge.engines.core.constants import is_short
 from kernelgauge.judge.oracle.mode import Oracle, OutsideFloats
 
 # A table that was computed in float32 is rounded twice, so a few entries differ from the oracle's.

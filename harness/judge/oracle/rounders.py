@@ -6,9 +6,9 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.exact.bits import DTYPES
-from kernelgauge.engines.ttir.numerics import F64, round_to, widen
-from kernelgauge.model.rounding import Rounded, RoundingSite
+from kernelgauge.engines.core.bit_casts import DTYPES
+from kernelgauge.engines.core.numerics import F64, round_to, widen
+from kernelgauge.engines.core.sites import Rounded, RoundingSite
 
 _FLOAT64_BITS: Final = 53
 _FLOAT32_BITS: Final = 24

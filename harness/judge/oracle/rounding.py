@@ -9,6 +9,7 @@ from typing import Any, Final
 import numpy as np
 import torch
 
+from kernelgauge.bridge.memory import elements_of
 from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
 from kernelgauge.bridge.torch.dispatch.operators import (
     Operator,
@@ -19,18 +20,18 @@ from kernelgauge.bridge.torch.dispatch.operators import (
     run_body,
 )
 from kernelgauge.bridge.torch.dispatch.tracing import is_under_compile
-from kernelgauge.engines.ttir.exact import BitCasts
-from kernelgauge.engines.ttir.exact.constants import is_short
+from kernelgauge.engines.core.bit_casts import BitCasts
+from kernelgauge.engines.core.constants import is_short
+from kernelgauge.engines.core.sites import Rounded, RoundingSite
 from kernelgauge.judge.numerics import ulp
 from kernelgauge.judge.oracle import arithmetic
 from kernelgauge.judge.oracle.fused import in_parts
 from kernelgauge.judge.oracle.mode import Oracle
 from kernelgauge.judge.oracle.outside import RoundedTable
 from kernelgauge.judge.oracle.rounders import Perturbation
-from kernelgauge.judge.oracle.shadows import Shadow, elements_of, has_shadow
+from kernelgauge.judge.oracle.shadows import Shadow, has_shadow
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.places import users_line
-from kernelgauge.model.rounding import Rounded, RoundingSite
 
 _FORMATS: Final = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 _HALF_A_STEP: Final = 0.501  # a value that went through float32 may be rounded the other way

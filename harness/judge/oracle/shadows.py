@@ -7,6 +7,8 @@ from typing import Final
 
 import torch
 
+from kernelgauge.bridge.memory import elements_of
+
 WIDER: Final = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -52,11 +54,6 @@ class Shadow:
 
 def has_shadow(tensor: torch.Tensor) -> bool:
     return tensor.dtype in WIDER and tensor.layout is torch.strided and not _is_meta(tensor)
-
-
-def elements_of(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
-    count = storage.nbytes() // dtype.itemsize
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, 0, (count,), (1,))
 
 
 class Shadows:

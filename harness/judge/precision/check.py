@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import torch
 
-from kernelgauge.engines.ttir.exact.constants import is_short
+from kernelgauge.engines.core.constants import is_short
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.exact_runs import ExactRuns

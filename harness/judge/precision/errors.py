@@ -13,11 +13,11 @@ from typing import Final
 import numpy as np
 import torch
 
+from kernelgauge.engines.core.sites import Rounded, Rounder, RoundingSite
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.numerics import distance, rms, ulp
 from kernelgauge.judge.oracle.rounders import SomeRoundings
 from kernelgauge.model.findings import Cause
-from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 
 # Two samples of one error differ by a small factor, and errors add in quadrature: three times the
 # ordinary error leaves that about a tenth of the variance.

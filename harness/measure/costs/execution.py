@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelgauge.bridge.triton.machine_code import Profile
-from kernelgauge.engines.ttir import Survey
+from kernelgauge.engines.core.records import Survey
 from kernelgauge.measure.costs.floor import Work
 from kernelgauge.measure.costs.plan import Figure
 from kernelgauge.model.findings import SourceLine

@@ -3,16 +3,17 @@
 from collections.abc import Hashable
 
 from kernelgauge import bridge
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Argument, Pointer, Survey
 from kernelgauge.model.errors import KernelFault, Unsupported, describe
 
 
-def _cache_key(argument: emulator.Argument, first_seen: dict[int, int]) -> Hashable:
+def _cache_key(argument: Argument, first_seen: dict[int, int]) -> Hashable:
     """The part of an argument that a survey depends on, as a cache key.
 
     Addresses are left out, except to record which arguments share memory.
     """
-    if not isinstance(argument, emulator.Pointer):
+    if not isinstance(argument, Pointer):
         return repr(argument)
     buffer = argument.buffer
     values = None if buffer.data is None else hash(buffer.data.tobytes())
@@ -24,14 +25,14 @@ class Surveyor:
     """Caches surveys, since a stack of layers or a loop over tensors repeats a few launches."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, emulator.Survey] = {}
+        self._known: dict[Hashable, Survey] = {}
 
-    def __call__(self, launch: bridge.DryLaunch) -> emulator.Survey:
+    def __call__(self, launch: bridge.DryLaunch) -> Survey:
         first_seen: dict[int, int] = {}
         key = (launch.kernel, launch.grid, *(_cache_key(one, first_seen) for one in launch.args))
         if key not in self._known:
             try:
-                found = emulator.survey(launch.kernel, launch.grid, launch.args, launch.resolve)
+                found = ttir.survey(launch.kernel, launch.grid, launch.args, launch.resolve)
             except (KernelFault, Unsupported):
                 raise
             except Exception as error:

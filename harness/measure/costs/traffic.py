@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelgauge import bridge
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines.core.records import Pointer, Survey
 from kernelgauge.measure.costs.floor import Work
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
 from kernelgauge.measure.costs.resources import MOST_CONFIGS
@@ -68,8 +68,8 @@ class _Totals:
     blind: set[str] = field(default_factory=set)  # kernels that branch on data they do not have
     complete: bool = True  # False if some launch could not be surveyed
 
-    def add_survey(self, launch: bridge.DryLaunch, survey: emulator.Survey) -> None:
-        pointers = (one for one in launch.args if isinstance(one, emulator.Pointer))
+    def add_survey(self, launch: bridge.DryLaunch, survey: Survey) -> None:
+        pointers = (one for one in launch.args if isinstance(one, Pointer))
         addresses = {pointer.name: pointer.buffer.address for pointer in pointers}
         for argument, moved in survey.traffic.items():
             for direction, verb, asked, distinct, again in (

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from emulated import pointer, prepare
 
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
 from kernelgauge.model.errors import KernelFault
 
 TILE = (4, 2, 8)
@@ -47,11 +47,11 @@ def test_values_and_bounds_match_plain_indexing():
         verdicts.append(stray.any())
         if stray.any():
             with pytest.raises(KernelFault) as caught:
-                emulator.launch(kernel, (programs,), args)
+                ttir.launch(kernel, (programs,), args)
             assert caught.value.program[0] == pid[stray].min()
             assert caught.value.offset in offsets[stray & (pid == pid[stray].min())]
             continue
-        emulator.launch(kernel, (programs,), args)
+        ttir.launch(kernel, (programs,), args)
         loaded = np.where(live, offsets, -k)
         assert out[:, 0].tolist() == loaded.transpose(0, 3, 2, 1).reshape(-1, 64).tolist()
         assert out[:, 1].tolist() == (loaded * live).reshape(-1, 64).tolist()

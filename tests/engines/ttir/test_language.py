@@ -8,7 +8,7 @@ from emulated import launch, prepare
 from language_samples import SAMPLES
 
 from kernelgauge import bridge
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
 from kernelgauge.engines.ttir import launcher
 
 VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
@@ -106,7 +106,7 @@ def _rarely(out_ptr):
 
 def test_lines_that_no_program_reaches_are_not_counted_or_refused():
     kernel, args = prepare(_rarely, torch.zeros(1, dtype=torch.int32))
-    missed = kernel.lines - emulator.launch(kernel, (5,), args).lines_reached
+    missed = kernel.lines - ttir.launch(kernel, (5,), args).lines_reached
     first = _rarely.fn.__code__.co_firstlineno
     assert sorted(line.line - first for line in missed) == [3, 4]
     assert kernel.writes == {0}

@@ -7,8 +7,9 @@ import triton
 import triton.language as tl
 from emulated import launch, pointer, prepare
 
-from kernelgauge.engines import ttir as emulator
-from kernelgauge.engines.ttir import launcher, races
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core import races
+from kernelgauge.engines.ttir import launcher
 from kernelgauge.model.errors import KernelFault
 
 READ, WRITE, ADD = range(3)
@@ -82,9 +83,9 @@ def test_verdicts_and_values_match_an_elementwise_model(batch_elements, recent, 
         verdicts.append(racy)
         if racy:
             with pytest.raises(KernelFault, match="nothing orders the two"):
-                emulator.launch(kernel, script.shape[:1], [*args, script.shape[1]])
+                ttir.launch(kernel, script.shape[:1], [*args, script.shape[1]])
         else:
-            emulator.launch(kernel, script.shape[:1], [*args, script.shape[1]])
+            ttir.launch(kernel, script.shape[:1], [*args, script.shape[1]])
             assert [cells.tolist(), seen.tolist()] == [one.tolist() for one in expected]
     assert 15 < sum(verdicts) < 65
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from emulated import survey
 
-from kernelgauge.engines.ttir import Traffic
+from kernelgauge.engines.core.records import Traffic
 from kernelgauge.model.errors import KernelFault
 
 SMALL, HUGE = 2**19, 2**19 + 2**10  # rows of 4096: the first just fits int32

@@ -6,7 +6,8 @@ import triton
 import triton.language as tl
 from emulated import launch, unwritten
 
-from kernelgauge.engines.ttir import launcher, ordering, watchdog
+from kernelgauge.engines.core import ordering
+from kernelgauge.engines.ttir import launcher, watchdog
 from kernelgauge.model.errors import KernelFault
 
 

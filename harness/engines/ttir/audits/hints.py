@@ -10,12 +10,14 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.arrays import Shape, along, spread
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.flow import mask_of
 from kernelgauge.engines.ttir.ir import Operation, Value, markers
 from kernelgauge.engines.ttir.machine import Effect, Frame, first_marked
-from kernelgauge.engines.ttir.numerics import dtype_of
 from kernelgauge.engines.ttir.planner import Planner
-from kernelgauge.engines.ttir.values import Address, Shape, along, spread, unmark
+from kernelgauge.engines.ttir.values import unmark
 from kernelgauge.model.findings import Kind
 
 _ATTRIBUTES: Final = ("tt.divisibility", "tt.contiguity", "tt.constancy")
@@ -122,7 +124,7 @@ def audit(op: Operation, planner: Planner) -> Effect:
         whole = (len(value), *shape)
         value, real = (spread(x if type_.shape else x[:, None], whole) for x in (value, real))
         found = false_ones(_Lanes(value.astype(np.int64), real, unit))
-        compiler = machine.options.compiler
+        compiler = machine.compiler
         if found is None or (wraps and not (compiler and line and compiler.relies_on_hint(line))):
             return
         name, wrong = found

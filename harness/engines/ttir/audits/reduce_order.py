@@ -10,9 +10,9 @@ from typing import Final
 import ml_dtypes
 import numpy as np
 
+from kernelgauge.engines.core.numerics import F32, F64, widen
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import ORDER_MARK, Effect, Frame
-from kernelgauge.engines.ttir.numerics import F32, F64, widen
 from kernelgauge.engines.ttir.ops.reductions import aligned, in_a_butterfly, in_a_tree
 from kernelgauge.engines.ttir.planner import Planner
 from kernelgauge.engines.ttir.values import unmark, with_mark

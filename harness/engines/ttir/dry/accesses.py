@@ -4,7 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelgauge.engines.ttir.bounds import Access, describe_miss, pointee_dtype
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.bounds import describe_miss
+from kernelgauge.engines.core.footprint import Runs, footprint
+from kernelgauge.engines.core.memory import NOWHERE
+from kernelgauge.engines.ttir.accesses import Access, pointee_dtype
 from kernelgauge.engines.ttir.dry.machine import (
     UNKNOWN,
     UNKNOWN_PRODUCT,
@@ -12,12 +16,10 @@ from kernelgauge.engines.ttir.dry.machine import (
     machine_of,
 )
 from kernelgauge.engines.ttir.flow import ACCESSES, WRITES, Flow, mask_of, steering
-from kernelgauge.engines.ttir.footprint import Runs, footprint
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Frame, first_marked
-from kernelgauge.engines.ttir.memory import NOWHERE
 from kernelgauge.engines.ttir.planner import Planner
-from kernelgauge.engines.ttir.values import Address, unmark, with_mark
+from kernelgauge.engines.ttir.values import unmark, with_mark
 from kernelgauge.model.findings import Kind
 
 

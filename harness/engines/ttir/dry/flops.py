@@ -2,9 +2,9 @@
 
 from typing import Final
 
+from kernelgauge.engines.ttir.dtypes import FLOATS, dtype_of
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Routine
-from kernelgauge.engines.ttir.numerics import FLOATS, dtype_of
 from kernelgauge.engines.ttir.ops.floats import FUNCTIONS
 
 _PER_ELEMENT: Final = dict.fromkeys(FUNCTIONS, 1) | {

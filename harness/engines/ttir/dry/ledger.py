@@ -6,10 +6,10 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.bounds import Access
-from kernelgauge.engines.ttir.footprint import Runs
-from kernelgauge.engines.ttir.memory import Region, Storage
-from kernelgauge.engines.ttir.records import Traffic
+from kernelgauge.engines.core.footprint import Runs
+from kernelgauge.engines.core.memory import Region, Storage
+from kernelgauge.engines.core.records import Traffic
+from kernelgauge.engines.ttir.accesses import Access
 from kernelgauge.model.findings import SourceLine
 
 THROUGH_TABLES: Final = "(pointer tables)"

@@ -4,15 +4,16 @@ from typing import Any, Final
 
 import numpy as np
 
+from kernelgauge.engines.core.addresses import Address
 from kernelgauge.engines.ttir.control import CountedLoop, WhileLoop
 from kernelgauge.engines.ttir.dry.machine import UNKNOWN, SurveyMachine, machine_of
 from kernelgauge.engines.ttir.dry.sampling import ends, strata
+from kernelgauge.engines.ttir.dtypes import FLOATS
 from kernelgauge.engines.ttir.flow import ACCESSES, steering
 from kernelgauge.engines.ttir.ir import Operation, Value
 from kernelgauge.engines.ttir.machine import Frame, Waiting, execute
-from kernelgauge.engines.ttir.numerics import FLOATS
 from kernelgauge.engines.ttir.planner import Planner
-from kernelgauge.engines.ttir.values import Address, Marked, merge, rank, take, unmark, with_mark
+from kernelgauge.engines.ttir.values import Marked, merge, rank, take, unmark, with_mark
 
 _ALL_TRIPS: Final = 32  # a loop this short runs in full: a row of 128k in blocks of 4096
 _SAMPLED_TRIPS: Final = 8

@@ -12,15 +12,15 @@ from typing import Any, Final, cast
 
 import numpy as np
 
+from kernelgauge.engines.core.memory import Memory, Region
+from kernelgauge.engines.core.records import Grid
 from kernelgauge.engines.ttir.dry.flops import count_flops, operand_bits
 from kernelgauge.engines.ttir.dry.ledger import TrafficLedger
 from kernelgauge.engines.ttir.flow import ACCESSES
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.kernel import Kernel
 from kernelgauge.engines.ttir.machine import Frame, Machine, Routine, first_marked, place_of_use
-from kernelgauge.engines.ttir.memory import Memory, Region
 from kernelgauge.engines.ttir.ops.integers import DIVISIONS, FIRST_UNSIGNED_PREDICATE
-from kernelgauge.engines.ttir.records import Grid
 from kernelgauge.engines.ttir.steps import Step
 from kernelgauge.engines.ttir.values import unmark, with_mark
 from kernelgauge.model.findings import Kind, SourceLine

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.records import Grid
+from kernelgauge.engines.core.records import Grid
 
 _GOLDEN: Final = (math.sqrt(5) - 1) / 2
 _LEAST_PER_AXIS: Final = 4  # both ends and a pair between

@@ -8,6 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from kernelgauge.engines.core.memory import Memory
+from kernelgauge.engines.core.records import Argument, Pointer, Reach, Resolver, Survey
 from kernelgauge.engines.ttir.dry.accesses import CountedAccess
 from kernelgauge.engines.ttir.dry.ledger import traffic
 from kernelgauge.engines.ttir.dry.loops import BoundedWhile, SampledLoop
@@ -17,9 +19,7 @@ from kernelgauge.engines.ttir.flow import ACCESSES, steering
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.kernel import EFFECTS, Kernel
 from kernelgauge.engines.ttir.machine import Effect, Frame, finish
-from kernelgauge.engines.ttir.memory import Memory
 from kernelgauge.engines.ttir.planner import EffectBuilder, Plan, Planner
-from kernelgauge.engines.ttir.records import Argument, Pointer, Reach, Resolver, Survey
 
 _SAMPLE_ELEMENTS: Final = 1 << 18  # in the widest tensor of all sampled programs together
 _SAMPLE_LIMITS: Final = (16, 2048)  # programs

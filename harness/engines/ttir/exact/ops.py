@@ -6,12 +6,12 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.exact.bits import DTYPES, BitCasts
+from kernelgauge.engines.core.bit_casts import DTYPES, BitCasts
+from kernelgauge.engines.core.numerics import F64, round_to, widen
+from kernelgauge.engines.core.sites import RoundingSite
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import F64, round_to, widen
 from kernelgauge.engines.ttir.ops.table import Function, builds
 from kernelgauge.model.errors import Unsupported
-from kernelgauge.model.rounding import RoundingSite
 
 ROUND: Final = "kg.round"
 NARROW: Final = "kg.narrow"

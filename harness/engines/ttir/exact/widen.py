@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, Final
 
-from kernelgauge.engines.ttir.exact.constants import as_written, is_short
+from kernelgauge.engines.core.constants import as_written, is_short
+from kernelgauge.engines.core.sites import Rounded, RoundingSite
 from kernelgauge.engines.ttir.exact.ops import NARROW, REFUSE, ROUND, WIDEN, at_site
 from kernelgauge.engines.ttir.exact.sums import accumulating, terms_of_sums
 from kernelgauge.engines.ttir.flow import ACCESSES, Flow
 from kernelgauge.engines.ttir.ir import Block, Module, Operation, Type, Value
 from kernelgauge.engines.ttir.ops import BUILDERS
 from kernelgauge.engines.ttir.ops.floats import FUNCTIONS
-from kernelgauge.model.rounding import Rounded, RoundingSite
 
 # 8-bit floats are missing, as in the oracle: their rounding is what an op means.
 _FORMATS: Final = {"f16": "float16", "bf16": "bfloat16", "f32": "float32"}

@@ -7,8 +7,9 @@ from typing import Final
 import ml_dtypes
 import numpy as np
 
+from kernelgauge.engines.core.numerics import BF16, F16, F32, F64, bits, round_to, widen
+from kernelgauge.engines.ttir.dtypes import FLOATS
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import BF16, F16, F32, F64, FLOATS, bits, round_to, widen
 from kernelgauge.engines.ttir.ops.floats import fused_multiply_add
 from kernelgauge.engines.ttir.ops.table import Function, builds, operand_dtype, result_dtype
 from kernelgauge.engines.ttir.ops.tensor_cores import UNITS, Unit

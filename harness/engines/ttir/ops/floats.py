@@ -5,9 +5,9 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir import numerics
+from kernelgauge.engines.core import numerics
+from kernelgauge.engines.core.numerics import BOOL, F32, F64, UNSIGNED, bits, round_to, widen
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import BOOL, F32, F64, UNSIGNED, bits, round_to, widen
 from kernelgauge.engines.ttir.ops.integers import as_signed
 from kernelgauge.engines.ttir.ops.table import (
     Function,

@@ -4,8 +4,8 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.numerics import BOOL, SIGNED, UNSIGNED, bits
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import BOOL, SIGNED, UNSIGNED, bits
 from kernelgauge.engines.ttir.ops.table import Function, builds, operand_dtype, result_dtype
 
 

@@ -8,15 +8,8 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.numerics import F32, F64, SIGNED, UNSIGNED, bits, float_to_integer
 from kernelgauge.engines.ttir.ir import Operation, markers
-from kernelgauge.engines.ttir.numerics import (
-    F32,
-    F64,
-    SIGNED,
-    UNSIGNED,
-    bits,
-    float_to_integer,
-)
 from kernelgauge.engines.ttir.ops.floats import (
     FLUSHING,
     flushing,

@@ -4,10 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from kernelgauge.engines.core.addresses import Address, retype
+from kernelgauge.engines.core.arrays import Shape, along, ramp, spread
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import dtype_of
 from kernelgauge.engines.ttir.ops.table import Function, builds, result_dtype
-from kernelgauge.engines.ttir.values import Address, Shape, along, ramp, spread
 
 
 @lru_cache(maxsize=64)
@@ -56,17 +57,6 @@ def _advance(op: Operation) -> Function:
         return Address(address.origin, offset, address.unit, lane, shape[lane])
 
     return advance
-
-
-def retype(address: Address, size: int) -> Address:
-    """The same pointers, to elements of `size` bytes."""
-    if size == address.unit:
-        return address
-    address = address.expanded(min(size, address.unit))
-    ratio = size // address.unit
-    if ratio == 1 or (address.offset % ratio).any():
-        return address
-    return Address(address.origin, address.offset // ratio, size)
 
 
 @builds("tt.bitcast", "arith.bitcast")

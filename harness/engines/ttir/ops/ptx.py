@@ -6,12 +6,13 @@ from typing import Any, Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir import numerics
+from kernelgauge.engines.core import numerics
+from kernelgauge.engines.core.arrays import common_shape, spread
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.ops.ptx_instructions import instruction, is_float, read, write
 from kernelgauge.engines.ttir.ops.reductions import one_or_all
 from kernelgauge.engines.ttir.ops.table import Function, builds, is_for_amd
-from kernelgauge.engines.ttir.values import common_shape, spread
 from kernelgauge.model.errors import Unsupported
 
 Registers = dict[str, np.ndarray]
@@ -113,7 +114,7 @@ def _inline_assembly(op: Operation) -> Function:
     if any(value.type.pointee for value in op.operands):
         raise Unsupported("inline PTX that takes a pointer is not modelled")
     # Where each register's elements lie in its value's pack: results first, as `$n` counts them.
-    dtypes = [numerics.dtype_of(value.type.element) for value in (*op.results, *op.operands)]
+    dtypes = [dtype_of(value.type.element) for value in (*op.results, *op.operands)]
     homes = [
         (at, range(first, first + _per_register(dtype, pack)))
         for at, dtype in enumerate(dtypes)

@@ -6,18 +6,9 @@ from typing import Final
 import ml_dtypes
 import numpy as np
 
-from kernelgauge.engines.ttir import numerics
-from kernelgauge.engines.ttir.numerics import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    FLOATS,
-    SIGNED,
-    UNSIGNED,
-    bits,
-    widen,
-)
+from kernelgauge.engines.core import numerics
+from kernelgauge.engines.core.numerics import BF16, F16, F32, F64, SIGNED, UNSIGNED, bits, widen
+from kernelgauge.engines.ttir.dtypes import FLOATS
 from kernelgauge.engines.ttir.ops.floats import (
     FUNCTIONS,
     PREDICATES,

@@ -5,10 +5,11 @@ from typing import Any, Final
 
 import numpy as np
 
+from kernelgauge.engines.core.arrays import common_shape, spread
+from kernelgauge.engines.core.numerics import BOOL, F32, F64, round_to, widen
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import BOOL, F32, F64, round_to, widen
 from kernelgauge.engines.ttir.ops.table import Function, builds, operand_dtype
-from kernelgauge.engines.ttir.values import common_shape, spread, spread_tile
+from kernelgauge.engines.ttir.values import spread_tile
 
 Combiner = Callable[..., Sequence[np.ndarray]]
 """A region's function of scalars, applied to whole arrays of one shape."""

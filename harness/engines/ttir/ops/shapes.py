@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from kernelgauge.engines.ttir import numerics
+from kernelgauge.engines.core import numerics
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.arrays import common_shape, ramp, spread
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.ir import Bits, Operation
 from kernelgauge.engines.ttir.ops.table import Function, builds, result_dtype
-from kernelgauge.engines.ttir.values import (
-    Address,
-    combine,
-    common_shape,
-    ramp,
-    spread,
-    spread_tile,
-)
+from kernelgauge.engines.ttir.values import combine, spread_tile
 
 
 def _scalar(literal: Bits | float, dtype: np.dtype) -> np.ndarray:
@@ -38,7 +34,7 @@ def _constant(op: Operation) -> Function:
 def _undefined(op: Operation) -> Function:
     ones = (1,) * (len(op.results[0].type.shape) + 1)
     if op.results[0].type.pointee:
-        size = numerics.dtype_of(op.results[0].type.pointee).itemsize
+        size = dtype_of(op.results[0].type.pointee).itemsize
         return lambda: Address(0, np.zeros(ones, np.int64), size)
     return lambda: np.zeros(ones, result_dtype(op))
 

@@ -5,8 +5,8 @@ from typing import Any, Final
 
 import numpy as np
 
+from kernelgauge.engines.ttir.dtypes import dtype_of
 from kernelgauge.engines.ttir.ir import Operation, markers
-from kernelgauge.engines.ttir.numerics import dtype_of
 
 Function = Callable[..., Any]
 Builder = Callable[[Operation], Function]

@@ -12,8 +12,8 @@ from typing import Final
 import ml_dtypes
 import numpy as np
 
+from kernelgauge.engines.core.numerics import F32, F64, round_to, widen
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.numerics import F32, F64, round_to, widen
 
 _NO_EXPONENT: Final = -1 << 12  # of a zero
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Final
 
+from kernelgauge.engines.core.races import Use
 from kernelgauge.engines.ttir.ir.syntax import is_tritons
-from kernelgauge.engines.ttir.races import Use
 from kernelgauge.model.findings import SourceLine
 
 Place = tuple[str, int]  # a file's name and a line

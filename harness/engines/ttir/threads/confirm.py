@@ -7,10 +7,10 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.races import Use
+from kernelgauge.engines.ttir.compiler import Compiler
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Routine
-from kernelgauge.engines.ttir.races import Use
-from kernelgauge.engines.ttir.records import Compiler
 from kernelgauge.engines.ttir.threads.barriers import BLOCK_WIDE, WARP_WIDE, Barriers, place_of
 from kernelgauge.engines.ttir.threads.executions import Execution, Meetings
 from kernelgauge.engines.ttir.threads.layouts import WARP, Blocked, Layouts

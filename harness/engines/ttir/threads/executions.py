@@ -7,9 +7,9 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.footprint import Footprint, Runs
+from kernelgauge.engines.core.footprint import Footprint, Runs
+from kernelgauge.engines.core.races import Use
 from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.races import Use
 from kernelgauge.engines.ttir.threads.pairs import use_of
 
 _ELEMENT_BITS: Final = 40

@@ -8,9 +8,9 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.arrays import Shape
+from kernelgauge.engines.core.races import Use
 from kernelgauge.engines.ttir.ir.syntax import Locations, closing, parse_dictionary, split_list
-from kernelgauge.engines.ttir.races import Use
-from kernelgauge.engines.ttir.values import Shape
 from kernelgauge.model.findings import SourceLine
 
 WARP: Final = 64

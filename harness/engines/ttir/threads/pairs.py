@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
+from kernelgauge.engines.core.races import CONFLICTS, Use
 from kernelgauge.engines.ttir.flow import ANY_MEMORY, ATOMICS, Flow
 from kernelgauge.engines.ttir.ir import Operation, Value
-from kernelgauge.engines.ttir.races import CONFLICTS, Use
 
 _STEERING = ("scf.if", "scf.for", "scf.condition", "cf.cond_br")
 

@@ -9,13 +9,13 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.bounds import Access
-from kernelgauge.engines.ttir.footprint import Runs
+from kernelgauge.engines.core.footprint import Runs
+from kernelgauge.engines.core.memory import Storage
+from kernelgauge.engines.core.numerics import bits
+from kernelgauge.engines.core.races import Use
+from kernelgauge.engines.ttir.accesses import Access
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Routine
-from kernelgauge.engines.ttir.memory import Storage
-from kernelgauge.engines.ttir.numerics import bits
-from kernelgauge.engines.ttir.races import Use
 from kernelgauge.engines.ttir.threads.confirm import Confirmer, Entries
 from kernelgauge.engines.ttir.threads.executions import Execution, meetings
 from kernelgauge.engines.ttir.threads.pairs import use_of

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Final
 
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Reach
 from kernelgauge.measure.costs.limits.rung import BareLaunch, Rung, trace_rung
 from kernelgauge.measure.costs.plan import DryRunPlan
 from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported, describe
@@ -40,8 +41,8 @@ class Ladder:
         self.rungs: dict[int, Rung] = {self.start: base}
         self.work = 0.0
         self._kernels = {launch.kernel for launch in base.launches}
-        self._surveys: dict[BareLaunch, emulator.Reach | KernelFault] = {}
-        self._covering: dict[emulator.Kernel, list[BareLaunch]] = defaultdict(list)
+        self._surveys: dict[BareLaunch, Reach | KernelFault] = {}
+        self._covering: dict[ttir.Kernel, list[BareLaunch]] = defaultdict(list)
 
     def plan_at(self, value: int) -> DryRunPlan:
         params: dict[str, Any] = {**self.plan.params, self.size: value}
@@ -87,14 +88,14 @@ class Ladder:
     def doubt(self, value: int) -> str:
         """Why a fault at that value cannot be ruled out, if it cannot."""
         for found in self._surveyed(value):
-            if isinstance(found, emulator.Reach) and found.unchecked:
+            if isinstance(found, Reach) and found.unchecked:
                 return found.unchecked[0]
         return self.rung(value).unknown
 
     def holds(self, value: int) -> bool:
         return self.rung(value).is_whole and not (self.fault(value) or self.doubt(value))
 
-    def reach(self, launch: BareLaunch) -> emulator.Reach:
+    def reach(self, launch: BareLaunch) -> Reach:
         """That of the launch itself, never that of a larger one."""
         return reach_of(self._survey(launch))
 
@@ -107,27 +108,27 @@ class Ladder:
         """Whether a launch of the same code has held, with no size smaller."""
         return any(other.covers(launch) for other in self._covering[launch.kernel])
 
-    def _surveyed(self, value: int) -> Iterator[emulator.Reach | KernelFault]:
+    def _surveyed(self, value: int) -> Iterator[Reach | KernelFault]:
         for launch in self.rung(value).launches:
             if launch in self._surveys or not self.is_covered(launch):
                 yield self._survey(launch)
 
-    def _survey(self, launch: BareLaunch) -> emulator.Reach | KernelFault:
+    def _survey(self, launch: BareLaunch) -> Reach | KernelFault:
         if launch not in self._surveys:
             self._surveys[launch] = found = survey_of(launch)
-            if isinstance(found, emulator.Reach):
+            if isinstance(found, Reach):
                 if not (found.unchecked or found.uniform_branches):
                     self._covering[launch.kernel].append(launch)
         return self._surveys[launch]
 
 
-def reach_of(found: emulator.Reach | KernelFault) -> emulator.Reach:
-    return found if isinstance(found, emulator.Reach) else emulator.Reach(1.0, 1.0)
+def reach_of(found: Reach | KernelFault) -> Reach:
+    return found if isinstance(found, Reach) else Reach(1.0, 1.0)
 
 
-def survey_of(launch: BareLaunch) -> emulator.Reach | KernelFault:
+def survey_of(launch: BareLaunch) -> Reach | KernelFault:
     try:
-        return emulator.reach(launch.kernel, launch.grid, launch.args, launch.resolve)
+        return ttir.reach(launch.kernel, launch.grid, launch.args, launch.resolve)
     except KernelFault as fault:
         if fault.kind in (Kind.OVERFLOW, Kind.GRID_LIMIT):
             return fault.with_traceback(None)
@@ -136,4 +137,4 @@ def survey_of(launch: BareLaunch) -> emulator.Reach | KernelFault:
         doubt = str(reason)
     except Exception as error:
         doubt = f"the emulator failed on {launch.kernel.name} with {describe(error)}"
-    return emulator.Reach(unchecked=(doubt,))
+    return Reach(unchecked=(doubt,))

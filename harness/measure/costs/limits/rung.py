@@ -11,7 +11,8 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.call import BACKWARD
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Argument, Grid, Pointer, Resolver
 from kernelgauge.generate.copies import tensors
 from kernelgauge.measure.costs import torch_ops
 from kernelgauge.measure.costs.plan import DryRunPlan, NeedsValues
@@ -34,10 +35,10 @@ _CHECKS: Final = (ValueError, AssertionError)
 class BareLaunch:
     """A launch without its tensors, which would otherwise count as memory in use."""
 
-    kernel: emulator.Kernel
-    grid: emulator.Grid
-    args: list[emulator.Argument]
-    resolve: emulator.Resolver
+    kernel: ttir.Kernel
+    grid: Grid
+    args: list[Argument]
+    resolve: Resolver
     configs: int
     sizes: tuple[int, ...]  # the grid, the integer arguments and the bytes of each tensor
 
@@ -60,7 +61,7 @@ class BareLaunch:
 def _bare(launch: bridge.DryLaunch) -> BareLaunch:
     sizes = list(launch.grid)
     for arg in launch.args:
-        if isinstance(arg, emulator.Pointer):
+        if isinstance(arg, Pointer):
             sizes.append(arg.buffer.nbytes)
         else:
             sizes.append(abs(arg) if isinstance(arg, int) else 0)

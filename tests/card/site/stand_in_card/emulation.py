@@ -12,14 +12,15 @@ from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.fit import require_fit
-from kernelgauge.engines import ttir as emulator
+from kernelgauge.engines import ttir
+from kernelgauge.engines.core.records import Buffer, LaunchOptions, Touched
 from kernelgauge.engines.ttir.ops import table
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import find_gpu
 
 _GPU = find_gpu("h100")
-_CORES = emulator.TensorCores(_GPU.capability, False)
+_CORES = ttir.TensorCores(_GPU.capability, False)
 # Only these faults stop a kernel on a card. The values are those of cudaError_t.
 _CODES = {Kind.OUT_OF_BOUNDS: 700, Kind.HANG: 702, Kind.DEVICE_ASSERT: 710, Kind.MISALIGNED: 716}
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
@@ -47,13 +48,13 @@ def _division(op: Any) -> Callable[..., np.ndarray]:
 
 
 @lru_cache(maxsize=512)
-def _prepare(text: str) -> emulator.Kernel:
+def _prepare(text: str) -> ttir.Kernel:
     module = binding.module_of(text)
     for function in module.functions.values():
         for op in function.walk():
             if op.name in _DIVISIONS:
                 op.attributes["card.name"], op.name = op.name, "card.division"
-    return emulator.Kernel(module, _CORES)
+    return ttir.Kernel(module, _CORES)
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,9 @@ class KernelCode:
 
     def run(self, grid: Sequence[int], arguments: list[Any], heaps: list[Heap]) -> int:
         """Return the bytes moved. Each heap is one buffer, so only an access beyond it faults."""
-        buffers = [
-            emulator.Buffer(heap.address, len(heap.data), heap.data, False) for heap in heaps
-        ]
+        buffers = [Buffer(heap.address, len(heap.data), heap.data, False) for heap in heaps]
 
-        def resolve(address: int) -> emulator.Buffer | None:
+        def resolve(address: int) -> Buffer | None:
             for buffer in buffers:
                 if 0 <= address - buffer.address < buffer.nbytes:
                     return buffer
@@ -78,8 +77,8 @@ class KernelCode:
         waived = set(Kind) - set(_CODES)
         if not self.debug:
             waived.add(Kind.DEVICE_ASSERT)
-        touched: list[emulator.Touched] = []
-        options = emulator.LaunchOptions(
+        touched: list[Touched] = []
+        options = LaunchOptions(
             audits=False,
             waived=frozenset(waived),
             multiprocessors=_GPU.multiprocessors,
@@ -88,7 +87,7 @@ class KernelCode:
         )
         try:
             kernel = _prepare(self.text)
-            emulator.launch(kernel, grid, arguments, resolve, options)
+            ttir.launch(kernel, grid, arguments, resolve, options)
         except KernelFault as fault:
             printed = str(fault) if fault.kind is Kind.DEVICE_ASSERT else ""
             raise DeviceFault(_CODES[fault.kind], printed) from None

@@ -8,10 +8,9 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.numerics import UNSIGNED
-from kernelgauge.engines.ttir.ops.pointers import retype
-from kernelgauge.engines.ttir.records import UNWRITTEN, Buffer, Pointer, Resolver
-from kernelgauge.engines.ttir.values import Address
+from kernelgauge.engines.core.addresses import Address, retype
+from kernelgauge.engines.core.numerics import UNSIGNED
+from kernelgauge.engines.core.records import UNWRITTEN, Buffer, Pointer, Resolver
 from kernelgauge.model.errors import Unsupported
 
 NOWHERE: Final = 0

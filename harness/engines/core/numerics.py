@@ -6,29 +6,19 @@ from typing import Final
 import ml_dtypes
 import numpy as np
 
-from kernelgauge.model.errors import Unsupported
-
 BOOL: Final = np.dtype(np.bool_)
 F16: Final = np.dtype(np.float16)
 BF16: Final = np.dtype(ml_dtypes.bfloat16)
 F32: Final = np.dtype(np.float32)
 F64: Final = np.dtype(np.float64)
-FLOATS: Final[dict[str, np.dtype]] = {
-    "f8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "f8E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "f8E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "f16": F16,
-    "bf16": BF16,
-    "f32": F32,
-    "f64": F64,
-}
+E4M3: Final = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2: Final = np.dtype(ml_dtypes.float8_e5m2)
+E4M3_FNUZ: Final = np.dtype(ml_dtypes.float8_e4m3fnuz)
+E5M2_FNUZ: Final = np.dtype(ml_dtypes.float8_e5m2fnuz)
 # These have no negative zero: its bits are their only NaN.
-FNUZ: Final = (FLOATS["f8E4M3FNUZ"], FLOATS["f8E5M2FNUZ"])
+FNUZ: Final = (E4M3_FNUZ, E5M2_FNUZ)
 SIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 UNSIGNED: Final[dict[int, np.dtype]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-# The IR's integers have no sign: each operation says how it reads them. They are held as signed.
-_DTYPES: Final = FLOATS | {f"i{8 * size}": dtype for size, dtype in SIGNED.items()} | {"i1": BOOL}
 
 # Below this many elements one slow numpy call beats several fast ones.
 _FEW: Final = 4096
@@ -36,12 +26,6 @@ _F16_INFINITY: Final = 0x7C00
 _F16_OVERFLOW: Final = 65520.0  # the least that rounds to infinity
 _F16_LEAST_NORMAL: Final = 2.0**-14
 _F16_LEAST_ANCHOR: Final = 0x3F000000  # 13 binades higher, as the bits of a float32
-
-
-def dtype_of(element: str) -> np.dtype:
-    if element not in _DTYPES:
-        raise Unsupported(f"the type {element} is not modelled")
-    return _DTYPES[element]
 
 
 def bits(x: np.ndarray) -> np.ndarray:

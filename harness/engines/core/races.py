@@ -13,12 +13,12 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.bounds import Access
-from kernelgauge.engines.ttir.footprint import Runs
-from kernelgauge.engines.ttir.machine import Frame, Machine
-from kernelgauge.engines.ttir.memory import Storage
-from kernelgauge.engines.ttir.numerics import bits
-from kernelgauge.engines.ttir.values import spread
+from kernelgauge.engines.core.arrays import spread
+from kernelgauge.engines.core.bounds import Access
+from kernelgauge.engines.core.footprint import Runs
+from kernelgauge.engines.core.memory import Storage
+from kernelgauge.engines.core.numerics import bits
+from kernelgauge.engines.core.state import LaunchState
 from kernelgauge.model.findings import Kind, SourceLine
 
 _MOST_DEFERRED_RUNS: Final = 1 << 19  # bounds the memory that waiting entries hold
@@ -37,6 +37,12 @@ CONFLICTS: Final = {
     Use.WRITE: (Use.WRITE, Use.READ, Use.ATOMIC),
     Use.ATOMIC: (Use.WRITE, Use.READ),
 }
+
+
+@dataclass(slots=True, eq=False)
+class _BareBatch:
+    machine: LaunchState
+    ids: np.ndarray
 
 
 @dataclass(slots=True, eq=False)
@@ -87,7 +93,7 @@ def _equal(a: np.ndarray | None, b: np.ndarray | None) -> bool:
 class Tracker:
     """The history of one storage during one launch."""
 
-    def __init__(self, storage: Storage, machine: Machine) -> None:
+    def __init__(self, storage: Storage, machine: LaunchState) -> None:
         self._storage = storage
         self._machine = machine
         self._lines: dict[Use, dict[SourceLine | None, None]] = {use: {} for use in Use}
@@ -103,10 +109,6 @@ class Tracker:
     def note(self, use: Use, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
         """Check and record an access that is about to happen. `values` is given for a write."""
         ordering = self._machine.ordering
-        # The frame's slots would keep every value of the batch alive.
-        access = Access(
-            access.op, Frame(self._machine, [], access.frame.ids), access.size, access.footprint
-        )
         entry = _LoggedAccess(use, access, runs, ordering.clock.epoch if ordering else 0)
         self._lines[use][access.op.source] = None
         if self._deferred is not None:
@@ -143,6 +145,10 @@ class Tracker:
         return not needs_privacy or entry.is_private()
 
     def _defer(self, entry: _LoggedAccess, deferred: list[_LoggedAccess]) -> None:
+        # The engine's own batch would keep all of its values alive.
+        access = entry.access
+        batch = _BareBatch(self._machine, access.frame.ids)
+        entry.access = Access(access.op, batch, access.size, access.footprint)
         deferred.append(entry)
         self._deferred_runs += len(entry.runs.starts) + _ENTRY_RUNS
         if len(deferred) > _RECENT:
@@ -244,18 +250,18 @@ class Tracker:
         if place == entry.access.place(entry.runs, run):
             other = "another program"
         lines = " or ".join(str(line.line) for line in self._lines[use] if line)
-        both_write = entry.use is Use.WRITE and use is Use.WRITE
-        why = (
-            f"which {other} {use.value}{' with another value' * both_write}"
-            f"{f' at line {lines}' * bool(lines)}, and nothing orders the two"
-        )
+        why = f"which {other} {use.value}"
+        if entry.use is Use.WRITE and use is Use.WRITE:
+            why += " with another value"
+        if lines:
+            why += f" at line {lines}"
+        why += ", and nothing orders the two"
         machine.report(entry.access.fault(Kind.RACE, entry.runs, run, grain * self._grain, why))
 
 
 def track(use: Use, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
+    """Check and record an access that is about to happen, if a race on its storage is possible."""
     storage, machine = runs.region.storage, access.frame.machine
-    if access.frame.threads is not None:
-        access.frame.threads.note(use, access, runs, values)
     if not storage.written or (machine.ordering is not None and machine.ordering.exhausted):
         return
     if storage not in machine.trackers:

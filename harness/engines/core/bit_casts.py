@@ -11,10 +11,10 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.exact.constants import is_short
-from kernelgauge.engines.ttir.numerics import BF16, F16, F32, F64, bits, round_to, widen
+from kernelgauge.engines.core.constants import is_short
+from kernelgauge.engines.core.numerics import BF16, F16, F32, F64, bits, round_to, widen
+from kernelgauge.engines.core.sites import Rounded, Rounder, RoundingSite
 from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.rounding import Rounded, Rounder, RoundingSite
 
 DTYPES: Final = {"float32": F32, "float16": F16, "bfloat16": BF16}
 _TO_FLIP: Final = 3.0  # times a rounding error, which mostly takes a value to another neighbour

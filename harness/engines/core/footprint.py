@@ -12,8 +12,9 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.memory import Memory, Region
-from kernelgauge.engines.ttir.values import Address, Shape, common_shape, spread
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.arrays import Shape, common_shape, spread
+from kernelgauge.engines.core.memory import Memory, Region
 
 # Each distinct run length is a separate copy. With more, single elements are quicker.
 _MOST_LENGTHS: Final = 6

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Final, Protocol
+from typing import Final
 
 import numpy as np
 
@@ -60,20 +60,9 @@ class Touched:
     is_atomic: bool
 
 
-class Compiler(Protocol):
-    """Compiles the launch for its GPU. That is slow, so it is asked only to confirm a suspect."""
-
-    def assembly(self) -> tuple[str, str]:
-        """The TTGIR and the PTX."""
-
-    def relies_on_hint(self, line: int) -> bool:
-        """Whether the PTX would differ without the hints on that line."""
-
-
 @dataclass(frozen=True)
 class LaunchOptions:
     audits: bool = True  # look for races, false hints and reductions that depend on their order
-    compiler: Compiler | None = None  # without one, races between threads are not looked for
     waived: frozenset[Kind] = frozenset()  # faults after which the launch goes on
     multiprocessors: int = 1
     shuffle: int | None = None  # a seed for another order of programs and of their atomics

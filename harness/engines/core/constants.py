@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ttir.numerics import F32, F64, widen
+from kernelgauge.engines.core.numerics import F32, F64, widen
 
 _FAMILIAR: Final = (
     *(math.log2(math.e), math.log(2), math.pi, 2 * math.pi, math.sqrt(2), math.sqrt(0.5)),

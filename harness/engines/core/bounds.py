@@ -4,32 +4,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgauge.engines.ttir.footprint import Footprint, Runs, footprint
-from kernelgauge.engines.ttir.ir import Operation
-from kernelgauge.engines.ttir.machine import Frame
-from kernelgauge.engines.ttir.memory import NOWHERE, Region
-from kernelgauge.engines.ttir.numerics import UNSIGNED, dtype_of
-from kernelgauge.engines.ttir.values import Address, Shape
+from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.arrays import Shape
+from kernelgauge.engines.core.footprint import Footprint, Runs, footprint
+from kernelgauge.engines.core.memory import NOWHERE, Region
+from kernelgauge.engines.core.numerics import UNSIGNED
+from kernelgauge.engines.core.state import Batch, Instruction
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind
-
-_VERBS = {"tt.load": "reads", "tt.store": "writes"}
 
 
 @dataclass(slots=True, eq=False)
 class Access:
     """One execution of a load, store or atomic by a batch."""
 
-    op: Operation
-    frame: Frame
+    op: Instruction
+    frame: Batch
     size: int  # bytes an element
     footprint: Footprint
+
+    @property
+    def verb(self) -> str:
+        """What a message says that the access does. An engine's subclass is more precise."""
+        return "accesses"
 
     def place(self, runs: Runs, run: int) -> int:
         return self.frame.ids[self.footprint.programs(runs)[run]]
 
     def fault(self, kind: Kind, runs: Runs, run: int, byte: int, why: str) -> KernelFault:
-        region, verb = runs.region, _VERBS.get(self.op.name, "atomically accesses")
+        region, verb = runs.region, self.verb
         machine, place = self.frame.machine, self.place(runs, run)
         if region.index == NOWHERE:
             what = f"{verb} address {byte % 2**64:#x}, which lies in no tensor"
@@ -39,20 +42,14 @@ class Access:
         return machine.fault(kind, self.op, place, what, region.name, offset)
 
 
-def pointee_dtype(op: Operation) -> np.dtype:
-    return dtype_of(op.operands[0].type.pointee)
+def check_bounds(
+    access: Access, address: Address, mask: np.ndarray | None, extent: Shape | None
+) -> None:
+    """Raise KernelFault if the access is out of bounds or misaligned.
 
-
-def locate(
-    op: Operation,
-    frame: Frame,
-    size: int,
-    address: Address,
-    mask: np.ndarray | None,
-    extent: Shape | None = None,
-) -> Access:
-    """Resolve an access to runs of elements. Raises KernelFault if out of bounds or misaligned."""
-    access = Access(op, frame, size, footprint(frame.machine.memory, address, mask, extent))
+    Its footprint was made of the other arguments. Afterwards it counts in whole elements.
+    """
+    size = access.size
     if address.unit != size:
         access.footprint.groups = [_aligned(access, runs) for runs in access.footprint.groups]
     faults: list[KernelFault] = []
@@ -61,21 +58,20 @@ def locate(
         if not (region.dense and region.low <= runs.low * size and runs.high * size <= region.high):
             faults += _check_each_element(access, runs)
     if faults:
-        frame.machine.report(min(faults, key=lambda fault: (fault.program or ())[::-1]))
-        return _within_storages(access, address.expanded(), mask, extent)
-    return access
+        earliest = min(faults, key=lambda fault: (fault.program or ())[::-1])
+        access.frame.machine.report(earliest)
+        _mask_stray_lanes(access, address.expanded(), mask, extent)
 
 
-def _within_storages(
+def _mask_stray_lanes(
     access: Access, address: Address, mask: np.ndarray | None, extent: Shape | None
-) -> Access:
+) -> None:
     """For a waived fault: the lanes that leave their allocation are masked off."""
     memory, ratio = access.frame.machine.memory, access.size // address.unit
-    counts = np.array([one.storage.buffer.nbytes // access.size for one in memory.regions])
+    counts = np.array([region.storage.buffer.nbytes // access.size for region in memory.regions])
     address = Address(address.origin, address.offset // ratio, access.size)
     inside = (address.offset >= 0) & (address.offset < counts[address.origin])
     access.footprint = footprint(memory, address, inside if mask is None else inside & mask, extent)
-    return access
 
 
 def _aligned(access: Access, runs: Runs) -> Runs:
