@@ -66,7 +66,7 @@ def main_loops(plan: DryRunPlan) -> list[MainLoop]:
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
         if launch.configs:  # only the matrix kernels are autotuned
-            arguments = launch.function, launch.call_args, launch.call_kwargs
+            arguments = launch.call.function, launch.call.args, launch.call.kwargs
             kernel = aot.specialize(*arguments, GPUS[plan.gpu])
             kernels[kernel.key] = launch.name, kernel
 

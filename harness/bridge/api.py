@@ -1,6 +1,6 @@
 """The names that the rest of the harness uses as `bridge.NAME`."""
 
-from kernelgauge.bridge.triton import versions  # isort: skip
+from kernelgauge.bridge import versions  # isort: skip
 
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
@@ -19,17 +19,17 @@ from kernelgauge.bridge.modes.contexts import (
     impersonate,
     session,
     stubbed,
-    ttir_text,
 )
 from kernelgauge.bridge.modes.dry import DryLaunch, DryRun, Observer
+from kernelgauge.bridge.modes.emulated import Emulation
 from kernelgauge.bridge.modes.exact import ExactRunHooks
 from kernelgauge.bridge.modes.second_gpu import on_second_fake_gpu
-from kernelgauge.bridge.modes.sessions import Emulation, Launch, Session
+from kernelgauge.bridge.modes.sessions import Launch, Session
 from kernelgauge.bridge.torch.guard_bands import Fill, GuardBands
-from kernelgauge.bridge.triton.autotune import Pick, Tuning, pinned
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
-from kernelgauge.bridge.triton.tuning_cache import Decision, inheriting
+from kernelgauge.bridge.tuning.cache import Decision, inheriting
+from kernelgauge.bridge.tuning.tuner import Pick, Tuning, pinned
 from kernelgauge.model.findings import Engine
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
@@ -74,7 +74,6 @@ __all__ = [
     "session",
     "stubbed",
     "triton_kernel_names",
-    "ttir_text",
     "unwritten",
     "versions",
 ]

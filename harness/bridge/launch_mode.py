@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from kernelgauge.bridge.triton.autotune import Tuner, Tuning
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.front_end import KernelCall
+from kernelgauge.bridge.tuning.tuner import Tuner, Tuning
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import Gpu

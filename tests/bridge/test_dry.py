@@ -89,7 +89,7 @@ def test_an_amd_gpu_and_the_configs_of_an_autotuner():
         assert torch.version.hip and torch.cuda.get_device_properties().warp_size == 64
         tuned[(1,)](torch.empty(8, device="cuda"), torch.empty(1, device="cuda"), 8)
     (launch,) = dry.launches
-    assert launch.call_kwargs["BLOCK"] == 32
+    assert launch.call.kwargs["BLOCK"] == 32
     assert [keywords["BLOCK"] for _, keywords in launch.configs] == [16, 32]
 
 

@@ -14,7 +14,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from kernelgauge import bridge
 from kernelgauge.bridge import Tuning, emulate, session, unwritten
 from kernelgauge.bridge.modes import sessions
-from kernelgauge.engines import ttir
+from kernelgauge.engines.ttir import launcher
 from kernelgauge.model.errors import KernelFault, Unsupported, UsageError
 from kernelgauge.model.findings import Kind
 
@@ -74,7 +74,7 @@ def test_a_fault_is_kept_when_the_wrapper_swallows_it():
 
 
 def test_a_failure_of_the_emulator_is_not_blamed_on_the_kernel(monkeypatch):
-    monkeypatch.setattr(ttir, "launch", lambda *args, **kwargs: [][0])
+    monkeypatch.setattr(launcher, "launch", lambda *args, **kwargs: [][0])
     with emulate(), pytest.raises(Unsupported, match="emulator failed with IndexError"):
         add_one(torch.ones(4))
 

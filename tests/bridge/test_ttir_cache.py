@@ -4,9 +4,10 @@ import runpy
 import pytest
 import torch
 import triton
+from emulated import ttir_text
 
 from kernelgauge import bridge
-from kernelgauge.bridge.triton import aot, binding, frontend
+from kernelgauge.bridge.triton import aot, binding, lowering
 
 KERNEL = """
 import types
@@ -27,8 +28,8 @@ def kernel(x_ptr, n, FACTOR: tl.constexpr):
 def lowered(monkeypatch, tmp_path):
     """The kernels that went through the front end, with a cache that starts empty."""
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
-    calls, real = [], frontend.lower
-    monkeypatch.setattr(frontend, "lower", lambda *args: calls.append(args) or real(*args))
+    calls, real = [], lowering.lower
+    monkeypatch.setattr(lowering, "lower", lambda *args: calls.append(args) or real(*args))
     return calls
 
 
@@ -37,7 +38,7 @@ def text_of(tmp_path):
     def text(n=2, factor=3, name="k.py", dtype="float32", scale=2, extra="1", **options):
         (tmp_path / name).write_text(KERNEL.format(dtype=dtype, scale=scale, extra=extra))
         kernel = runpy.run_path(str(tmp_path / name))["kernel"]
-        return bridge.ttir_text(kernel, torch.zeros(1), n, factor, **options)
+        return ttir_text(kernel, torch.zeros(1), n, factor, **options)
 
     return text
 
@@ -164,8 +165,8 @@ def configured(lowered, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("way", EDITS)
 def test_an_edit_that_no_repr_shows_is_compiled(configured, way):
-    assert "2.000000e+01" in bridge.ttir_text(*configured(way, 20))
-    assert "3.000000e+01" in bridge.ttir_text(*configured(way, 30))
+    assert "2.000000e+01" in ttir_text(*configured(way, 20))
+    assert "3.000000e+01" in ttir_text(*configured(way, 30))
 
 
 @pytest.mark.slow
@@ -186,7 +187,7 @@ def test_a_kernel_that_makes_a_bare_named_tuple_is_still_cached(configured, lowe
     record = "class Pair(typing.NamedTuple):\n    scale: int\nCONFIG = 0", "Pair(VALUE).scale"
     monkeypatch.setitem(EDITS, "record", record)
     for _ in range(2):
-        bridge.ttir_text(*configured("record", 20))
+        ttir_text(*configured("record", 20))
     assert len(lowered) == 1
 
 

@@ -4,9 +4,12 @@ import numpy as np
 import torch
 
 from kernelgauge import bridge
+from kernelgauge.bridge.triton import binding
+from kernelgauge.bridge.triton.launch import TritonCall
 from kernelgauge.engines import ttir
 from kernelgauge.engines.core.records import UNWRITTEN, Buffer, Pointer
 from kernelgauge.engines.ttir import ir
+from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 ELEMENTS = {
     torch.bool: "i1",
@@ -44,7 +47,7 @@ def unwritten(*shape, dtype=torch.float32):
 def prepare(function, *args, **constants):
     """The kernel and its arguments. No integer may be 1, which Triton makes a constant."""
     stand_ins = [torch.empty(1, dtype=arg.dtype) if torch.is_tensor(arg) else arg for arg in args]
-    kernel = ttir.Kernel(ir.parse(bridge.ttir_text(function, *stand_ins, **constants)))
+    kernel = ttir.Kernel(ir.parse(ttir_text(function, *stand_ins, **constants)))
     named = zip(function.arg_names, args, strict=False)
     return kernel, [pointer(name, arg) if torch.is_tensor(arg) else arg for name, arg in named]
 
@@ -135,3 +138,10 @@ def assert_same_bits(actual, expected):
 def flushed(x):
     """With the subnormals of float32 as zeros, as the PTX has them for some functions."""
     return x.where(~(x.abs() < torch.finfo(x.dtype).tiny), x * 0) if x.dtype == torch.float32 else x
+
+
+def ttir_text(function, /, *args, **kwargs):
+    """The generic-form TTIR that a launch of a `@triton.jit` function would run."""
+    with bridge.impersonate():
+        call = TritonCall(function, None, args, kwargs, warmup=True)
+        return binding.bind(call, find_gpu(DEFAULT_GPU))[1].lowered.text

@@ -11,19 +11,18 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
-import triton
 
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode
-from kernelgauge.bridge.modes.autograd_thread import engine_patches
-from kernelgauge.bridge.modes.launch_hooks import launch_hooks
+from kernelgauge.bridge.torch.autograd_thread import engine_patches
 from kernelgauge.bridge.torch.dispatch.tracing import dynamo_is_loaded
 from kernelgauge.bridge.torch.fake_cuda import autocast, cuda_api, factories, tensor_api, torch_api
 from kernelgauge.bridge.torch.fake_cuda.aten import CudaOnlyOps
 from kernelgauge.bridge.torch.fake_cuda.collectives import collective_patches
 from kernelgauge.bridge.torch.fake_cuda.custom_ops import CudaKernels
-from kernelgauge.bridge.torch.fake_cuda.driver import Driver
 from kernelgauge.bridge.torch.fake_cuda.patching import Patches, Switch
 from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
+from kernelgauge.bridge.triton.driver import driver_patches
+from kernelgauge.bridge.triton.hooks import launch_hooks
 
 S = TypeVar("S", bound=LaunchMode)
 
@@ -81,7 +80,7 @@ class _PatchGroups:
     def __init__(self) -> None:
         hooks = launch_hooks(_suspended)
         self.always = Patches([*hooks, COMPLETE_KEY, *factories.allocating_methods()])
-        self.driver = Patches([(triton.runtime.driver, "_active", Driver())])
+        self.driver = Patches(driver_patches())
         self.autograd_thread = Patches(engine_patches())
         self.addresses = Patches(tensor_api.address_watch())
         self.factories_alone = Patches(torch_api.real_torch_patches())

@@ -5,34 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction
 
+from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.sessions import Session
-from kernelgauge.bridge.triton import binding
-from kernelgauge.bridge.triton.autotune import Pick, Tuner, Tuning, label_of, signature_of
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.tuning.tuner import Pick, Tuning, label_of
+from kernelgauge.bridge.tuning.warm import WarmTuner
 from kernelgauge.engines.core.records import Grid
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
-
-_real_run = JITFunction.run
-_real_autotuned_run = Autotuner.run
-
-
-class _WarmTuner(Tuner):
-    """Leaves each autotuner to its own cache, however that was filled."""
-
-    def __init__(self) -> None:
-        super().__init__(Tuning())
-        self.running: list[tuple[Any, tuple[Any, ...]]] = []  # each with its launch's signature
-
-    def run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.running.append((autotuner, signature_of(autotuner, args, kwargs)))
-        try:
-            return _real_autotuned_run(autotuner, *args, **kwargs)
-        finally:
-            self.running.pop()
 
 
 class AsTunedSession(Session):
@@ -40,26 +20,18 @@ class AsTunedSession(Session):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(find_gpu(DEFAULT_GPU), False, device, Tuning())
-        self.tuner = self._warm = _WarmTuner()
+        self.tuner = self._warm = WarmTuner()
         self.picks: list[Pick] = []
 
     def launch(self, call: KernelCall) -> Any:
-        keywords = {
-            name: value for name, value in call.kwargs.items() if not hasattr(value, "shape")
-        }
-        pick = Pick(call.function.fn, keywords)
-        for autotuner, signature in self._warm.running:
-            if autotuner.base_fn is pick.function:  # A hook may launch other kernels.
-                pick = replace(pick, config=autotuner.best_config, signature=signature)
+        pick = self._warm.pick_for(call.function, call.kwargs)
 
-        def grid(named: dict[str, Any]) -> Grid:
-            launch = self._describe(call, named, binding.grid_of(call.grid, named))
+        def record(grid: Grid, constants: dict[str, Any]) -> None:
             config = label_of(pick.config) if pick.config else None
-            self.launches.append(replace(launch, config=config))
+            self.launches.append(replace(self._describe(call, grid, constants), config=config))
             self.picks.append(pick)
-            return launch.grid
 
-        return _real_run(call.function, *call.args, grid=grid, warmup=call.warmup, **call.kwargs)
+        return call.run_on_gpu(record, with_assertions=False)
 
 
 def as_tuned(device: torch.device) -> AbstractContextManager[AsTunedSession]:

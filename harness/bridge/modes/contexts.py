@@ -12,14 +12,14 @@ import torch
 from kernelgauge.bridge.launch_mode import CPU, META, STACK, cuda_is_faked
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.dry import DryRun, Observer, Stubbed
+from kernelgauge.bridge.modes.emulated import EmulatedSession, Emulation
 from kernelgauge.bridge.modes.exact import ExactRunHooks, ExactSession
 from kernelgauge.bridge.modes.mirror import MirroredSession
 from kernelgauge.bridge.modes.mixed import MixedTensors
-from kernelgauge.bridge.modes.sessions import EmulatedSession, Emulation, NativeSession, Session
+from kernelgauge.bridge.modes.native import NativeSession
+from kernelgauge.bridge.modes.sessions import Session
 from kernelgauge.bridge.torch.fake_cuda.cuda_api import CUDA_MODULE
-from kernelgauge.bridge.triton import binding
-from kernelgauge.bridge.triton.autotune import Tuning
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.tuning.tuner import Tuning
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 from kernelgauge.model.options import waivers
 
@@ -122,10 +122,3 @@ def stubbed(
     """Launches bind and specialise, then do nothing. Users' "cuda" tensors go to `device`."""
     device = torch.device(device)
     return activate(Stubbed(find_gpu(gpu), device.type != "cuda", device, _FIRST_CONFIG))
-
-
-def ttir_text(function: Any, /, *args: Any, **kwargs: Any) -> str:
-    """The generic-form TTIR that a launch of a `@triton.jit` function would run."""
-    with impersonate():
-        call = KernelCall(function, None, args, kwargs, warmup=True)
-        return binding.bind(call, find_gpu(DEFAULT_GPU))[1].lowered.text

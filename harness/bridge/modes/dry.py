@@ -2,22 +2,19 @@
 
 import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-from triton.runtime.jit import compute_cache_key
 
 from kernelgauge.bridge import memory
+from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.launch_mode import CPU, META, STACK, LaunchMode
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.torch.fake_cuda import placement
-from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
-from kernelgauge.bridge.triton import binding
-from kernelgauge.bridge.triton.autotune import Tuning, label_of
-from kernelgauge.bridge.triton.binding import KernelCall
-from kernelgauge.engines import ttir
+from kernelgauge.bridge.tuning.tuner import Tuning, label_of
+from kernelgauge.engines.core.engine import Code, Engine
 from kernelgauge.engines.core.records import Argument, Buffer, Grid, Pointer, Resolver
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.gpus import Gpu
@@ -33,26 +30,27 @@ _ADDRESS_STEP = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class DryLaunch:
+    """A launch that did not run. Its `engine` can survey its `kernel`."""
+
     name: str
     gpu: Gpu
+    engine: Engine[Any]
     grid: Grid
-    args: list[Argument]  # for `ttir.survey`, as is `resolve`
+    args: list[Argument]
     resolve: Resolver
-    function: Any  # the JITFunction, with what it was called with, config included
-    call_args: tuple[Any, ...]
-    call_kwargs: dict[str, Any]
+    call: KernelCall  # its keywords include the autotuner's config
     config: str | None
     configs: tuple[tuple[str, dict[str, Any]], ...]  # label and keywords of those left by pruning
     specialization: str  # a GPU compiles once for each value of this
 
     @property
-    def kernel(self) -> ttir.Kernel:
-        """Lowered on demand, inside the dry run or after it."""
-        call = KernelCall(self.function, self.grid, self.call_args, self.call_kwargs, warmup=True)
+    def kernel(self) -> Code:
+        """The code is compiled on demand, inside the dry run or after it."""
+        call = replace(self.call, warmup=True)
         if STACK and isinstance(STACK[-1], DryRun) and STACK[-1].gpu is self.gpu:
-            return binding.bind(call, self.gpu)[1].kernel
+            return call.compile(self.gpu).code
         with activate(Stubbed(self.gpu, False, META, Tuning())):  # a kernel may ask for its target
-            return binding.bind(call, self.gpu)[1].kernel
+            return call.compile(self.gpu).code
 
 
 class Observer(Protocol):
@@ -151,18 +149,17 @@ class DryRun(LaunchMode):
                 keep(self._describe(call))
         except (KernelFault, Unsupported) as problem:
             self.fail(problem)
-        return CompiledStandIn(call)
+        return call.uncompiled_result()
 
     def _describe(self, call: KernelCall) -> DryLaunch:
-        name, choice = call.function.__name__, self.tuner.choice
+        name, choice = call.name, self.tuner.choice
         candidates = choice.candidates if choice else ()
         if len(candidates) > 1:
-            binding.bind(call, self.gpu)  # a config that fails a static assertion is passed over
+            call.compile(self.gpu)  # a config that fails a static assertion is passed over
         real: dict[int, torch.UntypedStorage] = {}
         buffers: dict[torch.UntypedStorage, Buffer] = {}
 
-        def pointer(argument: str, value: Any) -> Argument:
-            tensor = getattr(value, "base", value)
+        def pointer(argument: str, tensor: Any) -> Argument:
             storage = memory.storage_of(tensor) if isinstance(tensor, torch.Tensor) else None
             if storage is None:
                 raise Unsupported(f"{argument} of {name} is not a plain tensor")
@@ -174,19 +171,19 @@ class DryRun(LaunchMode):
                     real[placed.address] = storage
             return memory.view_of(argument, tensor, buffers[storage])
 
-        named, specialization, options = binding.bind_exactly(call, self.gpu)
+        bound = call.bind(self.gpu)
+        grid = bound.grid()
         launch = DryLaunch(
             name=name,
             gpu=self.gpu,
-            grid=binding.grid_of(call.grid, named),
-            args=binding.flatten((kind for kind, _ in specialization), named, pointer),
+            engine=bound.engine,
+            grid=grid,
+            args=bound.arguments(pointer),
             resolve=self._resolve,
-            function=call.function,
-            call_args=call.args,
-            call_kwargs=call.kwargs,
+            call=replace(call, grid=grid),
             config=label_of(choice.config) if choice else None,
             configs=tuple((label_of(config), config.all_kwargs()) for config in candidates),
-            specialization=compute_cache_key({}, specialization, options),
+            specialization=bound.variant(),
         )
         if real:
             self.stale.update(real[at] for at in _written_addresses(launch) if at in real)
@@ -202,15 +199,8 @@ def _written_addresses(launch: DryLaunch) -> list[int]:
 
 
 class Stubbed(LaunchMode):
-    """A launch does the work that Triton does on the host for a compiled kernel, and no more."""
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._keys: dict[Any, str] = {}
+    """A launch does the work that it would do on the host for a compiled kernel, and no more."""
 
     def launch(self, call: KernelCall) -> Any:
-        named, specialization, options = binding.bind_exactly(call, self.gpu)
-        compute_cache_key(self._keys, specialization, options)
-        if callable(call.grid):
-            call.grid(named)
-        return CompiledStandIn(call)
+        call.do_host_work(self.gpu)
+        return call.uncompiled_result()

@@ -2,26 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, Final
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 import torch
 
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.modes.sessions import EmulatedSession, Launch, PointerArguments
-from kernelgauge.bridge.triton import binding
-from kernelgauge.bridge.triton.assembly import LaunchCompiler
-from kernelgauge.engines import ttir
+from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
+from kernelgauge.bridge.modes.emulated import EmulatedSession, PointerArguments
+from kernelgauge.bridge.modes.sessions import Launch
 from kernelgauge.engines.core.bit_casts import BitCasts
+from kernelgauge.engines.core.engine import failures_as_unsupported
 from kernelgauge.engines.core.records import Buffer, LaunchOptions, Touched
 from kernelgauge.engines.core.sites import RoundingSite
-from kernelgauge.engines.ttir import exact
 from kernelgauge.model.findings import Kind
-from kernelgauge.model.gpus import GridLimits
-
-_WIDENED_KERNELS: Final = 512
 
 
 @dataclass
@@ -36,15 +31,6 @@ class ExactRunHooks:
     addressed: WeakSet[torch.UntypedStorage] = field(default_factory=WeakSet)
     took_address: bool = False
     sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
-
-
-@lru_cache(_WIDENED_KERNELS)
-def _widened(
-    text: str, with_sites: bool, limits: GridLimits
-) -> tuple[ttir.Kernel, frozenset[RoundingSite]]:
-    module = binding.module_of(text)
-    sites = exact.widen_module(module, with_sites=with_sites)
-    return ttir.Kernel(module, grid_limits=limits), sites
 
 
 class ExactSession(EmulatedSession):
@@ -68,29 +54,23 @@ class ExactSession(EmulatedSession):
 
         return replace(memory.buffer_of(storage), fresh=False, shadow=shadow)
 
-    def _emulate(
-        self,
-        call: binding.KernelCall,
-        named: dict[str, Any],
-        specialization: binding.Specialization,
-        compiler: LaunchCompiler,
-    ) -> None:
-        hooks, rounder = self._hooks, self._hooks.casts.rounder
-        launch = self._describe(call, named, binding.grid_of(call.grid, named))
-        args = binding.flatten(specialization.types, named, PointerArguments(self._buffer))
+    def _run(self, call: KernelCall, compiled: CompiledLaunch) -> None:
+        hooks, grid = self._hooks, compiled.grid()
+        launch = self._describe(call, grid, compiled.constants())
+        args = compiled.arguments(PointerArguments(self._buffer))
         writes: list[Touched] | None = None
         if hooks.writes is not None:
-            hooks.writes.append((launch, writes := []))
-        with binding.emulator_errors_as_unsupported(), exact.running_with(hooks.casts):
-            text, limits = specialization.lowered.text, specialization.grid_limits
-            kernel, sites = _widened(text, rounder is not None, limits)
-            resolve = memory.AddressResolver(self._buffer)
-            options = LaunchOptions(
-                audits=False,
-                waived=hooks.waived,
-                multiprocessors=self.gpu.multiprocessors,
-                writes=writes,
+            writes = []
+            hooks.writes.append((launch, writes))
+        resolve = memory.AddressResolver(self._buffer)
+        options = LaunchOptions(
+            audits=False,
+            waived=hooks.waived,
+            multiprocessors=self.gpu.multiprocessors,
+            writes=writes,
+        )
+        with failures_as_unsupported():
+            hooks.sites |= compiled.engine.run_exactly(
+                compiled.code, grid, args, resolve, options, hooks.casts
             )
-            ttir.launch(kernel, launch.grid, args, resolve, options)
-        hooks.sites |= sites
         self.launches.append(launch)

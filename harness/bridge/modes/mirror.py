@@ -12,12 +12,13 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.bridge import memory
+from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.launch_mode import CPU
 from kernelgauge.bridge.modes.activation import activate
-from kernelgauge.bridge.modes.sessions import EmulatedSession, Emulation, Launch, NativeSession
-from kernelgauge.bridge.triton import binding
-from kernelgauge.bridge.triton.autotune import Tuning
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.modes.emulated import EmulatedSession, Emulation
+from kernelgauge.bridge.modes.native import NativeSession
+from kernelgauge.bridge.modes.sessions import Launch
+from kernelgauge.bridge.tuning.tuner import Tuning
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Kind
 
@@ -89,7 +90,7 @@ class MirroredSession(NativeSession):
                 on_host = _on_the_host(call)
                 with activate(session):
                     # A table of addresses points into the GPU's memory, which the copies lack.
-                    if "tt.int_to_ptr" in binding.bind(on_host, self.gpu)[1].lowered.text:
+                    if on_host.compile(self.gpu).code.makes_pointers:
                         return None
                     session.launch(on_host)
         except KernelFault as fault:

@@ -7,14 +7,12 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.bridge import memory
+from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.launch_mode import LaunchMode
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
 from kernelgauge.bridge.torch.dispatch.operators import flat
-from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
-from kernelgauge.bridge.triton import binding
-from kernelgauge.bridge.triton.autotune import Tuning
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.tuning.tuner import Tuning
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 # What `torch.empty` holds. It is finite, so that zero times it is zero, and no result by chance.
@@ -46,19 +44,17 @@ class Skipping(LaunchMode):
 
     def launch(self, call: KernelCall) -> Any:
         if call.warmup:
-            return CompiledStandIn(call)
+            return call.uncompiled_result()
         self.launches += 1
         if self.launches > self._most_launches:
             raise TooManyLaunches
-        named, specialization = binding.bind(call, self.gpu)
-        args: list[Any] = binding.flatten(specialization.types, named, lambda _, value: value)
-        for at in specialization.kernel.writes:
-            tensor = args[at]
-            if not isinstance(tensor, torch.Tensor):
-                tensor = getattr(tensor, "base", None)  # `triton.reinterpret` wraps a tensor
-            if tensor is not None and (storage := memory.storage_of(tensor)) is not None:
-                self.unwritten.add(storage)
-        return CompiledStandIn(call, specialization)
+        compiled = call.compile(self.gpu)
+        args: list[Any] = compiled.arguments(lambda _, tensor: tensor)
+        for at in compiled.code.writes:
+            if isinstance(args[at], torch.Tensor):
+                if (storage := memory.storage_of(args[at])) is not None:
+                    self.unwritten.add(storage)
+        return compiled.result()
 
     def holds_unwritten(self, tensors: list[torch.Tensor]) -> bool:
         return any(memory.storage_of(tensor) in self.unwritten for tensor in tensors)

@@ -10,16 +10,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from triton import knobs
 
 from kernelgauge.bridge import memory
+from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.mirror import map_arguments
-from kernelgauge.bridge.modes.sessions import NativeSession
+from kernelgauge.bridge.modes.native import NativeSession
 from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
 from kernelgauge.bridge.torch.dispatch.operators import flat, has_python_body, is_custom, run_body
-from kernelgauge.bridge.triton.autotune import Tuning
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.triton.announcements import around_launches
+from kernelgauge.bridge.tuning.tuner import Tuning
 from kernelgauge.model.gpus import find_gpu
 
 
@@ -151,12 +151,8 @@ def watching_launches(
 
     Triton's hooks also announce the launches of a compiled kernel that a library has kept.
     """
-    hooks = knobs.runtime
-    hooks.launch_enter_hook.add(writers.compare_all)
-    hooks.launch_exit_hook.add(writers.remember_all)
-    try:
-        with activate(_WatchedSession(writers, find_gpu(gpu), False, device, tuning)):
-            yield
-    finally:
-        hooks.launch_enter_hook.remove(writers.compare_all)
-        hooks.launch_exit_hook.remove(writers.remember_all)
+    with (
+        around_launches(writers.compare_all, writers.remember_all),
+        activate(_WatchedSession(writers, find_gpu(gpu), False, device, tuning)),
+    ):
+        yield

@@ -1,6 +1,3 @@
-"""Triton's front end, binder, autotuner and compiler, through their private interfaces."""
+"""Triton's front end: it intercepts launches, binds them, and compiles them to TTIR and beyond."""
 
-from kernelgauge.bridge.triton import versions
-
-# This comes before any module here imports a name that an unknown Triton may lack.
-versions.require_known_triton()
+import kernelgauge.bridge.versions  # noqa: F401 (it refuses an unknown Triton with a clear error)

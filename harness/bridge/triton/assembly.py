@@ -12,9 +12,10 @@ from triton._C.libtriton import amd, ir, nvidia
 from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager
 
+from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.triton import aot
 from kernelgauge.bridge.triton.annotations import without_hints_on
-from kernelgauge.bridge.triton.binding import KernelCall, backend_of
+from kernelgauge.bridge.triton.binding import backend_of
 from kernelgauge.bridge.triton.child import in_child
 from kernelgauge.bridge.triton.ttir_cache import digest, toolchain
 from kernelgauge.model.errors import KernelFault

@@ -1,12 +1,11 @@
 """Bind a launch's arguments with Triton's own binder, and find the kernel that they select."""
 
-import contextlib
 import copy
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,31 +15,18 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
 
-from kernelgauge.bridge.triton.frontend import Lowered
+from kernelgauge.bridge.front_end import KernelCall, PointerMaker
+from kernelgauge.bridge.triton.lowering import Lowered
 from kernelgauge.bridge.triton.ttir_cache import lower_cached
-from kernelgauge.engines import ttir
 from kernelgauge.engines.core.records import Argument, Grid
-from kernelgauge.engines.ttir import ir
-from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.gpus import CUDA_GRID, THREADS_PER_BLOCK, Gpu, GridLimits
+from kernelgauge.engines.ttir import Kernel
+from kernelgauge.engines.ttir.engine import load
+from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.gpus import THREADS_PER_BLOCK, Gpu, GridLimits
 
-# A check meets a few hundred specialisations of an op; a prepared kernel takes up to a megabyte.
-_PREPARED_KERNELS = 512
 _HOOK_TAKES_TARGET = "target" in inspect.signature(JITFunction._call_hook).parameters
 
-PointerMaker = Callable[[str, Any], Argument]  # from an argument's name and its tensor
 Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
-
-
-@dataclass(frozen=True)
-class KernelCall:
-    """One `function[grid](*args, **kwargs)`, below any autotuner and heuristics."""
-
-    function: Any
-    grid: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    warmup: bool  # compile only
 
 
 @dataclass(frozen=True)
@@ -54,15 +40,8 @@ class Specialization:
     grid_limits: GridLimits
 
     @property
-    def kernel(self) -> ttir.Kernel:
-        return self.kernel_on(None)
-
-    def kernel_on(self, cores: ttir.TensorCores | None) -> ttir.Kernel:
-        """Most kernels have no product that `cores` would take over, and are prepared once."""
-        with emulator_errors_as_unsupported():
-            plain = _prepare(self.lowered.text, None, self.grid_limits)
-            differs = cores is not None and any(map(cores.computes, plain.dots))
-            return _prepare(self.lowered.text, cores, self.grid_limits) if differs else plain
+    def kernel(self) -> Kernel:
+        return load(self.lowered.text, self.grid_limits)
 
 
 @dataclass(frozen=True)
@@ -73,31 +52,10 @@ class _Binders:
     coarse: Binder
     known: dict[Any, Specialization] = field(default_factory=dict)
     fits: dict[Any, set[Gpu]] = field(default_factory=dict)  # by the same keys; outlives `forget`
+    cache_keys: dict[Any, str] = field(default_factory=dict)  # as Triton keeps for each launch
 
 
 _binders: WeakKeyDictionary[Any, dict[str, _Binders]] = WeakKeyDictionary()
-
-
-@contextlib.contextmanager
-def emulator_errors_as_unsupported() -> Iterator[None]:
-    """Turn an internal error into Unsupported, so that it is not reported as a kernel's fault."""
-    try:
-        yield
-    except (KernelFault, Unsupported):
-        raise
-    except Exception as error:
-        raise Unsupported(f"the emulator failed with {type(error).__name__}: {error}") from error
-
-
-@lru_cache(_PREPARED_KERNELS)
-def _prepare(text: str, cores: ttir.TensorCores | None, limits: GridLimits) -> ttir.Kernel:
-    is_original = cores is None and limits == CUDA_GRID
-    return ttir.Kernel(ir.parse(text) if is_original else module_of(text), cores, limits)
-
-
-def module_of(text: str) -> ir.Module:
-    """A copy for the caller to rewrite."""
-    return _prepare(text, None, CUDA_GRID).flow.module.copy()
 
 
 def target_of(gpu: Gpu) -> GPUTarget:
@@ -126,6 +84,15 @@ def _binders_of(function: Any, gpu: Gpu) -> _Binders:
 def bind_exactly(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], list[tuple[Any, Any]], Any]:
     """The arguments by name, and the specialisation and options that a GPU would compile for."""
     return _binders_of(call.function, gpu).exact(*call.args, **call.kwargs)
+
+
+def do_host_work(call: KernelCall, gpu: Gpu) -> None:
+    """What Triton does on the host to launch a kernel that it has compiled."""
+    binders = _binders_of(call.function, gpu)
+    named, specialization, options = binders.exact(*call.args, **call.kwargs)
+    compute_cache_key(binders.cache_keys, specialization, options)
+    if callable(call.grid):
+        call.grid(named)
 
 
 def bind(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:

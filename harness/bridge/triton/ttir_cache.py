@@ -12,10 +12,10 @@ import triton
 from triton._C import libtriton
 from triton.runtime.cache import get_cache_manager
 
-from kernelgauge.bridge.triton import annotations, frontend
+from kernelgauge.bridge.triton import annotations, lowering
 from kernelgauge.bridge.triton.child import COMPILE_LIMIT_S
 from kernelgauge.bridge.triton.description import describe
-from kernelgauge.bridge.triton.frontend import SCHEDULING_OPTIONS, Lowered
+from kernelgauge.bridge.triton.lowering import SCHEDULING_OPTIONS, Lowered
 from kernelgauge.model.gpus import Gpu
 from kernelgauge.model.pauses import own_work
 
@@ -23,7 +23,7 @@ _FILE_NAME = "kernelgauge-ttir.json"
 
 
 def lower_cached(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
-    """`frontend.lower`, from disk if it has been done before and the kernel can be described."""
+    """`lowering.lower`, from disk if it has been done before and the kernel can be described."""
     if (description := describe(source)) is None:
         return _lower(source, backend, options, gpu)
     settings = vars(options)
@@ -41,7 +41,7 @@ def lower_cached(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
 
 def _lower(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
     with own_work(COMPILE_LIMIT_S):
-        return frontend.lower(source, backend, options, gpu)
+        return lowering.lower(source, backend, options, gpu)
 
 
 def _read(key: str) -> Lowered | None:
@@ -63,5 +63,5 @@ def toolchain() -> str:
     Triton's own key hashes its whole library, which takes a second in every process.
     """
     library = Path(libtriton.__file__).stat()
-    ours = [Path(str(module.__file__)).read_bytes() for module in (frontend, annotations)]
+    ours = [Path(str(module.__file__)).read_bytes() for module in (lowering, annotations)]
     return digest(triton.__version__, triton.__file__, library.st_size, library.st_mtime_ns, ours)

@@ -1,4 +1,4 @@
-"""What goes into the emulator and what comes out."""
+"""What goes into an engine and what comes out."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -65,6 +65,8 @@ class LaunchOptions:
     audits: bool = True  # look for races, false hints and reductions that depend on their order
     waived: frozenset[Kind] = frozenset()  # faults after which the launch goes on
     multiprocessors: int = 1
+    exact_dot: bool = False  # every matrix product has the card's own bits
+    ideal_dot: bool = False  # none has, not even those of fp8
     shuffle: int | None = None  # a seed for another order of programs and of their atomics
     writes: list[Touched] | None = None  # each is filled, if it is a list
     reads: list[Touched] | None = None
@@ -72,11 +74,18 @@ class LaunchOptions:
 
 @dataclass(frozen=True)
 class LaunchStats:
+    """What an engine established in one launch. Each fact is false until the engine sets it."""
+
     lines_reached: frozenset[SourceLine]
     notes: tuple[str, ...] = ()  # checks that were off, as sentences
     waived: tuple[KernelFault, ...] = ()  # the first of each kind at each line
+    bounds_checked: bool = False
     races_checked: bool = False  # to the launch's end
-    race_gaps: tuple[str, ...] = ()  # suspects that could not be examined, as sentences
+    gaps: tuple[str, ...] = ()  # what ran and could not be checked, as sentences
+    race_gaps: tuple[str, ...] = ()  # likewise, and of no concern if races are waived
+    call_lines: frozenset[SourceLine] = frozenset()  # of calls whose bodies are in `Code.lines`
+    modelled_dots: frozenset[SourceLine] = frozenset()  # that ran with the card's own accumulation
+    atomics: frozenset[SourceLine] = frozenset()  # that ran
 
 
 @dataclass(frozen=True)

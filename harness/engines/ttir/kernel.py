@@ -63,8 +63,25 @@ class Kernel:
         return lines_of([*computing, *self.flow.accesses])
 
     @cached_property
+    def makes_pointers(self) -> bool:
+        return any(op.name == "tt.int_to_ptr" for op in self.flow.operations)
+
+    @cached_property
+    def outline(self) -> tuple[object, ...]:
+        """The kernel without its constants and tile sizes, which may follow a size."""
+        return tuple(
+            (op.name, op.source, *(value.type.element for value in op.results))
+            for op in self.flow.operations
+            if op.name != "arith.constant"
+        )
+
+    @cached_property
     def pairs(self) -> Pairs:
         return Pairs(self.flow)
+
+    def copy_of_module(self) -> Module:
+        """The kernel's IR, for the caller to rewrite."""
+        return self.flow.module.copy()
 
     def plan(self, memory: Memory) -> Plan:
         """The plan for a launch on `memory`, which splits int32 sums if all tensors are small.

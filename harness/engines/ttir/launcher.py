@@ -79,8 +79,17 @@ def launch(
             "went back to elements after more accesses than the emulator can compare."
         )
     reached = frozenset().union(*(routine.lines for routine in machine.reached))
-    waived = tuple(machine.waived.values())
-    return LaunchStats(reached, tuple(notes), waived, options.audits and not gave_up, tuple(gaps))
+    return LaunchStats(
+        lines_reached=reached,
+        notes=tuple(notes),
+        waived=tuple(machine.waived.values()),
+        bounds_checked=True,
+        races_checked=options.audits and not gave_up,
+        race_gaps=tuple(gaps),
+        call_lines=kernel.call_lines,
+        modelled_dots=kernel.modelled_dots & reached,
+        atomics=kernel.atomics & reached,
+    )
 
 
 def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> None:

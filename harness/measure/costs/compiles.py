@@ -53,9 +53,9 @@ def _neighbours(plan: DryRunPlan, most: int) -> Iterator[tuple[str, DryRunPlan]]
 
 
 def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
-    named = dict(zip(launch.function.arg_names, launch.call_args, strict=False))
-    named |= launch.call_kwargs
-    names = (param.name for param in launch.function.params if param.is_constexpr)
+    named = dict(zip(launch.call.function.arg_names, launch.call.args, strict=False))
+    named |= launch.call.kwargs
+    names = (param.name for param in launch.call.function.params if param.is_constexpr)
     return {name: repr(named[name]) for name in names if name in named}
 
 

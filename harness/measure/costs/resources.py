@@ -46,7 +46,7 @@ def _launches(plan: DryRunPlan) -> tuple[list[_Launch], bool]:
     found, target = [], GPUS[plan.gpu]
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
-        kernel = aot.specialize(launch.function, launch.call_args, launch.call_kwargs, target)
+        kernel = aot.specialize(launch.call.function, launch.call.args, launch.call.kwargs, target)
         found.append(_Launch(phase, launch.name, kernel, launch.config, len(launch.configs)))
 
     tracer = Tracer(plan, on_launch)

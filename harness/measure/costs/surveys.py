@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 
 from kernelgauge import bridge
-from kernelgauge.engines import ttir
 from kernelgauge.engines.core.records import Argument, Pointer, Survey
 from kernelgauge.model.errors import KernelFault, Unsupported, describe
 
@@ -32,7 +31,9 @@ class Surveyor:
         key = (launch.kernel, launch.grid, *(_cache_key(one, first_seen) for one in launch.args))
         if key not in self._known:
             try:
-                found = ttir.survey(launch.kernel, launch.grid, launch.args, launch.resolve)
+                found = launch.engine.survey(
+                    launch.kernel, launch.grid, launch.args, launch.resolve
+                )
             except (KernelFault, Unsupported):
                 raise
             except Exception as error:

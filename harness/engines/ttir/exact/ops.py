@@ -18,32 +18,34 @@ NARROW: Final = "kg.narrow"
 WIDEN: Final = "kg.widen"
 REFUSE: Final = "kg.refuse"
 
-_runs: list[BitCasts] = []
 
+class CurrentRun:
+    """Leads the operations of one widened kernel, which is cached, to the run that launches it."""
 
-@contextlib.contextmanager
-def running_with(casts: BitCasts) -> Iterator[None]:
-    """For launches of widened kernels. One that has sites needs `casts` to have a rounder."""
-    _runs.append(casts)
-    try:
-        yield
-    finally:
-        _runs.pop()
+    casts: BitCasts  # set during a launch
 
+    @contextlib.contextmanager
+    def using(self, casts: BitCasts) -> Iterator[None]:
+        """A kernel that was widened with sites needs `casts` to have a rounder."""
+        self.casts = casts
+        try:
+            yield
+        finally:
+            del self.casts
 
-def at_site(site: RoundingSite) -> Function:
-    return lambda x: _runs[-1].at_site(site, x)
+    def at_site(self, site: RoundingSite) -> Function:
+        return lambda x: self.casts.at_site(site, x)
 
 
 @builds(ROUND)
 def _round(op: Operation) -> Function:
-    return at_site(op.attributes["site"])
+    return op.attributes["run"].at_site(op.attributes["site"])
 
 
 @builds(NARROW)
 def _narrow(op: Operation) -> Function:
     """For an operation that needs a float in its own type. If `strict`, no bit may be lost."""
-    format_ = op.attributes["site"].format
+    run, format_ = op.attributes["run"], op.attributes["site"].format
 
     def strictly(x: np.ndarray) -> np.ndarray:
         short = round_to(x, DTYPES[format_])
@@ -53,19 +55,20 @@ def _narrow(op: Operation) -> Function:
 
     if op.attributes["strict"]:
         return strictly
-    return lambda x: _runs[-1].narrowed(x, format_, op.source)
+    return lambda x: run.casts.narrowed(x, format_, op.source)
 
 
 @builds(WIDEN)
 def _widen(op: Operation) -> Function:
     """For a float that was made of bits. The further operands are those that gave the bits."""
-    format_, may_round = op.attributes["site"].format, op.attributes["may_round"]
+    run, format_ = op.attributes["run"], op.attributes["site"].format
+    may_round = op.attributes["may_round"]
 
     if op.attributes["computes"]:
-        return lambda made: _runs[-1].kept(widen(made).astype(F64), format_, op.source)
+        return lambda made: run.casts.kept(widen(made).astype(F64), format_, op.source)
 
     def widened(made: np.ndarray, *origins: np.ndarray) -> np.ndarray:
-        casts = _runs[-1]
+        casts = run.casts
         casts.has_lost_bits |= may_round
         return casts.widened(widen(made).astype(F64), format_, origins, op.source)
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from kernelgauge.engines.core.constants import as_written, is_short
 from kernelgauge.engines.core.sites import Rounded, RoundingSite
-from kernelgauge.engines.ttir.exact.ops import NARROW, REFUSE, ROUND, WIDEN, at_site
+from kernelgauge.engines.ttir.exact.ops import NARROW, REFUSE, ROUND, WIDEN, CurrentRun
 from kernelgauge.engines.ttir.exact.sums import accumulating, terms_of_sums
 from kernelgauge.engines.ttir.flow import ACCESSES, Flow
 from kernelgauge.engines.ttir.ir import Block, Module, Operation, Type, Value
@@ -33,13 +33,13 @@ _TF32: Final = 0  # of Triton's InputPrecision
 _FLOAT_ADD, _INTEGER_EXTREMA = 5, range(6, 10)  # of its RMWOp
 
 
-def widen_module(module: Module, *, with_sites: bool) -> frozenset[RoundingSite]:
+def widen_module(module: Module, run: CurrentRun, *, with_sites: bool) -> frozenset[RoundingSite]:
     """Rewrite `module` in place, and return where it rounded.
 
     `with_sites` puts an operation at each of those places, which hands the value to a `Rounder`.
     What has no float64 form becomes an operation that raises Unsupported if it is reached.
     """
-    widener = _Widener(Flow(module), with_sites)
+    widener = _Widener(Flow(module), run, with_sites)
     for function in module.functions.values():
         for owner in [function, *function.walk()]:
             for block in (block for region in owner.regions for block in region):
@@ -51,7 +51,8 @@ def widen_module(module: Module, *, with_sites: bool) -> frozenset[RoundingSite]
 class _Widener:
     """All types stay as they were until `retype`, so that `rewrite` can read them."""
 
-    def __init__(self, flow: Flow, with_sites: bool) -> None:
+    def __init__(self, flow: Flow, run: CurrentRun, with_sites: bool) -> None:
+        self._run = run
         self._with_sites = with_sites
         self.sites: set[RoundingSite] = set()
         self._native: set[Value] = set()
@@ -78,6 +79,9 @@ class _Widener:
                 operations.append(_operation(ROUND, block.arguments[at], argument, None, site=site))
         for op in block.operations:
             operations += self._rewritten(op)
+        for op in operations:
+            if op.name in (ROUND, NARROW, WIDEN):
+                op.attributes["run"] = self._run
         block.operations = operations
 
     def _rewritten(self, op: Operation) -> list[Operation]:
@@ -137,7 +141,7 @@ class _Widener:
         if pointee in _FORMATS and op.attributes.get("atomic_rmw_op") == _FLOAT_ADD:
             rounded = Rounded.RESULT if pointee == "f32" else Rounded.ACCUMULATOR
             site = self._site(op, _FORMATS[pointee], rounded)
-            op.attributes["rounds_sum"] = at_site(site) if self._with_sites else None
+            op.attributes["rounds_sum"] = self._run.at_site(site) if self._with_sites else None
 
     def _product_operands(self, op: Operation) -> list[Operation]:
         added = []

@@ -135,7 +135,7 @@ class Climb:
         for other in ladder.rung(high).launches:
             if other.covers(launch) and ladder.is_covered(other):
                 return True
-            if other.covers(launch) or other.code == launch.code:
+            if other.covers(launch) or other.kernel.outline == launch.kernel.outline:
                 ours, theirs = ladder.reach(launch), ladder.reach(other)
                 is_larger = other.covers(launch) or theirs.share >= ours.share
                 if is_larger and theirs.uniform_branches >= ours.uniform_branches:

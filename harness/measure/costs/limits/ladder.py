@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Final
 
-from kernelgauge.engines import ttir
+from kernelgauge.engines.core.engine import Code
 from kernelgauge.engines.core.records import Reach
 from kernelgauge.measure.costs.limits.rung import BareLaunch, Rung, trace_rung
 from kernelgauge.measure.costs.plan import DryRunPlan
@@ -42,7 +42,7 @@ class Ladder:
         self.work = 0.0
         self._kernels = {launch.kernel for launch in base.launches}
         self._surveys: dict[BareLaunch, Reach | KernelFault] = {}
-        self._covering: dict[ttir.Kernel, list[BareLaunch]] = defaultdict(list)
+        self._covering: dict[Code, list[BareLaunch]] = defaultdict(list)
 
     def plan_at(self, value: int) -> DryRunPlan:
         params: dict[str, Any] = {**self.plan.params, self.size: value}
@@ -128,7 +128,7 @@ def reach_of(found: Reach | KernelFault) -> Reach:
 
 def survey_of(launch: BareLaunch) -> Reach | KernelFault:
     try:
-        return ttir.reach(launch.kernel, launch.grid, launch.args, launch.resolve)
+        return launch.engine.reach(launch.kernel, launch.grid, launch.args, launch.resolve)
     except KernelFault as fault:
         if fault.kind in (Kind.OVERFLOW, Kind.GRID_LIMIT):
             return fault.with_traceback(None)

@@ -4,14 +4,13 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Final
 
 import torch
 
 from kernelgauge import bridge
 from kernelgauge.call import BACKWARD
-from kernelgauge.engines import ttir
+from kernelgauge.engines.core.engine import Code, Engine
 from kernelgauge.engines.core.records import Argument, Grid, Pointer, Resolver
 from kernelgauge.generate.copies import tensors
 from kernelgauge.measure.costs import torch_ops
@@ -35,21 +34,13 @@ _CHECKS: Final = (ValueError, AssertionError)
 class BareLaunch:
     """A launch without its tensors, which would otherwise count as memory in use."""
 
-    kernel: ttir.Kernel
+    engine: Engine[Any]
+    kernel: Code
     grid: Grid
     args: list[Argument]
     resolve: Resolver
     configs: int
     sizes: tuple[int, ...]  # the grid, the integer arguments and the bytes of each tensor
-
-    @cached_property
-    def code(self) -> tuple[object, ...]:
-        """The kernel without its constants and tile sizes, which may follow a size."""
-        return tuple(
-            (op.name, op.source, *(value.type.element for value in op.results))
-            for op in self.kernel.flow.operations
-            if op.name != "arith.constant"
-        )
 
     def covers(self, other: "BareLaunch") -> bool:
         """Whether it runs the same kernel as `other`, with no size smaller."""
@@ -66,7 +57,9 @@ def _bare(launch: bridge.DryLaunch) -> BareLaunch:
         else:
             sizes.append(abs(arg) if isinstance(arg, int) else 0)
     configs = len(launch.configs)
-    return BareLaunch(launch.kernel, launch.grid, launch.args, launch.resolve, configs, (*sizes,))
+    return BareLaunch(
+        launch.engine, launch.kernel, launch.grid, launch.args, launch.resolve, configs, (*sizes,)
+    )
 
 
 @dataclass

@@ -69,10 +69,12 @@ def _fails_sooner(other: Ladder, first: Ladder, limit: SizeLimit) -> bool:
     for value in sorted(first.rungs, reverse=True):
         if value >= (limit.stops_at or math.inf) or first.fault(value):
             continue
-        launches = [each for each in _autotuned(first.rung(value)) if each.code not in tried]
+        launches = [
+            each for each in _autotuned(first.rung(value)) if each.kernel.outline not in tried
+        ]
         is_new = any((each.kernel.name, each.configs) not in at_start for each in launches)
         if launches and (is_new or first.autotuned_share(value) * _NEARER > 1):
-            tried.update(launch.code for launch in launches)
+            tried.update(launch.kernel.outline for launch in launches)
             if other.fault(value):
                 return True
     return False

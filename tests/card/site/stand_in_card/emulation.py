@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from triton import knobs
 
-from kernelgauge.bridge.torch.fake_cuda.driver import CompiledStandIn
 from kernelgauge.bridge.triton import binding
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.fit import require_fit
+from kernelgauge.bridge.triton.launch import TritonCall
+from kernelgauge.bridge.triton.stand_in import CompiledStandIn
 from kernelgauge.engines import ttir
 from kernelgauge.engines.core.records import Buffer, LaunchOptions, Touched
+from kernelgauge.engines.ttir.engine import load
 from kernelgauge.engines.ttir.ops import table
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
-from kernelgauge.model.gpus import find_gpu
+from kernelgauge.model.gpus import CUDA_GRID, find_gpu
 
 _GPU = find_gpu("h100")
 _CORES = ttir.TensorCores(_GPU.capability, False)
@@ -49,7 +51,7 @@ def _division(op: Any) -> Callable[..., np.ndarray]:
 
 @lru_cache(maxsize=512)
 def _prepare(text: str) -> ttir.Kernel:
-    module = binding.module_of(text)
+    module = load(text, CUDA_GRID).copy_of_module()
     for function in module.functions.values():
         for op in function.walk():
             if op.name in _DIVISIONS:
@@ -99,7 +101,7 @@ class KernelCode:
 
 class EmulatedKernel(CompiledStandIn):
     def __init__(self, function: Any, args: Any, kwargs: dict[str, Any], warmup: bool) -> None:
-        call = binding.KernelCall(function, None, args, kwargs, warmup)
+        call = TritonCall(function, None, args, kwargs, warmup)
         try:
             self.named, specialization = binding.bind(call, _GPU)
             compiler = LaunchCompiler(call, _GPU, specialization.lowered.text)

@@ -9,8 +9,8 @@ from typing import Any
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from kernelgauge.bridge.triton import tuning_cache
-from kernelgauge.bridge.triton.tuning_cache import Cached, Decision
+from kernelgauge.bridge.tuning import cache
+from kernelgauge.bridge.tuning.cache import Cached, Decision
 
 # Triton's autotuner passes over a config that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -80,7 +80,7 @@ class Tuner:
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
         self.choice: Choice | None = None  # set while an autotuner's launch is under way
-        self.cache = dict(tuning_cache.inherited())
+        self.cache = dict(cache.inherited())
         self.decisions: list[Decision] = []
         self._found: dict[Any, dict[str, Any]] = {}
         self._labels: dict[Any, tuple[str, ...]] = {}
@@ -160,7 +160,7 @@ class Tuner:
                 continue
             arguments = {}
             if self._records(autotuner):
-                arguments = tuning_cache.outlines(autotuner, kwargs)
+                arguments = cache.outlines(autotuner, kwargs)
                 self._record(autotuner, kwargs, config, candidates, order[:at])
             self.cache[autotuner, key] = Cached(config, candidates, arguments)
             return compiled
@@ -182,7 +182,7 @@ class Tuner:
             raise
         finally:
             if self._records(autotuner):
-                offered = tuning_cache.pruned_for(autotuner, kwargs)
+                offered = cache.pruned_for(autotuner, kwargs)
                 self._record(autotuner, kwargs, config, offered, unfit, cached)
 
     def _run_with(
@@ -216,16 +216,16 @@ class Tuner:
         labels = tuple(map(label_of, offered)) if is_pruned else self._labels[autotuner]
         label, key_lacks = label_of(config), None
         if cached and (unfit or label not in labels):
-            key_lacks = tuning_cache.lacking_from_key(autotuner, kwargs, cached)
+            key_lacks = cache.lacking_from_key(autotuner, kwargs, cached)
         decision = Decision(
             kernel=autotuner.base_fn.__name__,
-            key=tuple(repr(tuning_cache.outline(value)) for value in values),
+            key=tuple(repr(cache.outline(value)) for value in values),
             dtypes=dtypes,
             config=label,
             offered=labels,
             unfit=frozenset(map(label_of, unfit)),
             is_cold=cached is None,
-            prunes_by_key=not is_pruned or tuning_cache.prunes_by_key(autotuner, kwargs, offered),
+            prunes_by_key=not is_pruned or cache.prunes_by_key(autotuner, kwargs, offered),
             key_lacks=key_lacks,
         )
         if decision not in self.decisions:

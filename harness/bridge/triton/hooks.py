@@ -13,10 +13,10 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable, JITFunction
 
 from kernelgauge.bridge.launch_mode import STACK, current
-from kernelgauge.bridge.modes.torch_launches import is_part_of_an_operator
 from kernelgauge.bridge.torch.dispatch.tracing import untraced
 from kernelgauge.bridge.torch.fake_cuda.patching import Patch, without_overrides
-from kernelgauge.bridge.triton.binding import KernelCall
+from kernelgauge.bridge.triton.launch import TritonCall
+from kernelgauge.bridge.triton.torch_launches import is_part_of_an_operator
 from kernelgauge.model.errors import UsageError
 
 _INTERPRETER_SET = (
@@ -40,7 +40,7 @@ def _routes(suspend: _Suspend) -> list[Patch]:
     @untraced
     def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if STACK and not is_part_of_an_operator(function):
-            return STACK[-1].launch(KernelCall(function, grid, args, kwargs, warmup))
+            return STACK[-1].launch(TritonCall(function, grid, args, kwargs, warmup))
         with suspend():
             return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
 

@@ -18,3 +18,7 @@ def require_known_triton() -> None:
             f"Triton {version} is installed, and this kernelgauge works with Triton {oldest} to "
             f"{newest}: install one of those, or a kernelgauge that knows this one"
         )
+
+
+# The packages that use Triton import this first, before any name that an unknown one may lack.
+require_known_triton()

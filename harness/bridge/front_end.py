@@ -1,0 +1,104 @@
+"""What a front end hands to a launch mode.
+
+A front end intercepts the launches of one language, and passes each to the innermost mode as a
+`KernelCall`. The mode takes the call only as far as it needs: it binds it, compiles it, has the
+engine run it, or lets it through to a GPU. So no mode knows a language or an engine.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgauge.engines.core.engine import Code, Engine
+from kernelgauge.engines.core.records import Argument, Grid
+from kernelgauge.model.gpus import Gpu
+
+PointerMaker = Callable[[str, Any], Argument]
+"""Takes an argument's name, and its tensor or another object that has a `data_ptr()`."""
+
+LaunchListener = Callable[[Grid, dict[str, Any]], None]
+"""Takes the grid and the compile-time constants of a launch that is about to reach a GPU."""
+
+
+class BoundLaunch(ABC):
+    """A call whose arguments have been matched with the kernel's parameters, for one card."""
+
+    engine: Engine[Any]  # the one that reads this front end's code
+
+    @abstractmethod
+    def grid(self) -> Grid: ...
+
+    @abstractmethod
+    def arguments(self, pointer: PointerMaker) -> list[Argument]:
+        """One value for each parameter of the compiled code."""
+
+
+class UncompiledLaunch(BoundLaunch):
+    @abstractmethod
+    def variant(self) -> str:
+        """A GPU compiles the kernel once for each value of this."""
+
+
+class CompiledLaunch(BoundLaunch):
+    @property
+    @abstractmethod
+    def code(self) -> Code: ...
+
+    def constants(self) -> dict[str, Any]:
+        """The arguments that are compiled in, by name."""
+        return {}
+
+    def integers(self) -> dict[str, int]:
+        """The integers among the arguments, by name."""
+        return {}
+
+    @abstractmethod
+    def require_fit(self) -> None:
+        """Raise what the card would raise for a kernel that is too large or does not compile."""
+
+    @abstractmethod
+    def allocate_scratch(self, grid: Grid) -> None:
+        """Ask the user's allocator for the memory that a launch on the card would ask for."""
+
+    @abstractmethod
+    def result(self) -> Any:
+        """What the intercepted call returns."""
+
+
+@dataclass(frozen=True)
+class KernelCall(ABC):
+    """One launch as the user's code wrote it, below any autotuner.
+
+    A subclass adds no field, since modes make calls anew to replay them or to swap their tensors.
+    """
+
+    function: Any  # the front end's own object for the kernel
+    grid: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    warmup: bool  # compile only
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def bind(self, gpu: Gpu) -> UncompiledLaunch:
+        """This is quick, and compiles nothing."""
+
+    @abstractmethod
+    def compile(self, gpu: Gpu) -> CompiledLaunch:
+        """Bind the call and make the code for its engine. Raises what it would raise on `gpu`."""
+
+    @abstractmethod
+    def do_host_work(self, gpu: Gpu) -> None:
+        """Do what a launch of a compiled kernel does on the host, so that it can be timed."""
+
+    @abstractmethod
+    def uncompiled_result(self) -> Any:
+        """What the intercepted call returns if nothing was compiled for it."""
+
+    @abstractmethod
+    def run_on_gpu(self, listener: LaunchListener, *, with_assertions: bool) -> Any:
+        """Make the real launch. `with_assertions` compiles the kernel's own assertions in."""
