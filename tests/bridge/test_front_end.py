@@ -131,9 +131,11 @@ def test_a_graph_replays_it():
 
 def test_an_exact_run_that_the_engine_lacks_is_unsupported():
     hooks = bridge.ExactRunHooks(None, BitCasts())
-    with bridge.exact_session("h100", bridge.Tuning(), hooks):
-        with pytest.raises(Unsupported, match="scatter has no exact run"):
-            scatter(torch.zeros(4))
+    with (
+        bridge.exact_session("h100", bridge.Tuning(), hooks),
+        pytest.raises(Unsupported, match="scatter has no exact run"),
+    ):
+        scatter(torch.zeros(4))
 
 
 def test_a_dry_run_records_it_and_has_no_survey():

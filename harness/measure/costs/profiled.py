@@ -32,7 +32,9 @@ class _Profiler:
         def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
             self.configs = max(self.configs, len(launch.configs))
             if 0 not in launch.grid and pick < max(len(launch.configs), 1):
-                bound = aot.specialize(launch.function, launch.call_args, launch.call_kwargs, gpu)
+                bound = aot.specialize(
+                    launch.call.function, launch.call.args, launch.call.kwargs, gpu
+                )
                 surveyed[phase, launch.name].append((bound, self._survey(launch)))
 
         Tracer(replace(self._plan, pick=pick), on_launch).trace(warm=True)
