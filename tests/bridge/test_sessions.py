@@ -13,7 +13,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernelgauge import bridge
 from kernelgauge.bridge import Tuning, emulate, session, unwritten
-from kernelgauge.bridge.modes import sessions
 from kernelgauge.engines.ttir import launcher
 from kernelgauge.model.errors import KernelFault, Unsupported, UsageError
 from kernelgauge.model.findings import Kind
@@ -228,7 +227,7 @@ def test_a_native_session_passes_launches_to_triton(monkeypatch):
     def run(function, *args, grid, warmup, **kwargs):
         grids.append(grid({**dict(zip(function.arg_names, args, strict=False)), **kwargs}))
 
-    monkeypatch.setattr(sessions, "_real_run", run)
+    monkeypatch.setattr("kernelgauge.bridge.triton.launch._real_run", run)
     with emulate(), session("cuda", tuning=Tuning(pick=1)) as s:
         assert not torch.ones(1).is_cuda
         tuned_sum(16, 32)[1](torch.ones(100))

@@ -20,7 +20,7 @@ from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import SourceLine
 
 
-class Code(Protocol):
+class Code(Hashable, Protocol):
     """One compiled kernel. Launches of the same kernel get the same object."""
 
     name: str
