@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgauge.cli import bench, check, common, report
+from kernelgauge.cli import check, common, report
 from kernelgauge.cli.common import console
+from kernelgauge.cli.options import Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.workers.git import Repository, try_git
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from kernelgauge.tools.bisect.criteria import FailsBundle
 
 
-def _settings(options: dict[str, Any]) -> CheckSettings:
-    """With no import of the user's code, whose tree may not be at either end."""
+def _settings(options: Options) -> CheckSettings:
+    """The check's settings, found without importing the user's code, which may be at any commit."""
     from kernelgauge.check.settings import CheckSettings
     from kernelgauge.model.declare import parse_dtypes
     from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
@@ -56,7 +57,9 @@ def _of_bundle(path: Path, settings: CheckSettings) -> FailsBundle:
     return FailsBundle(path.absolute(), ref, gpu, settings)
 
 
+@takes("device", "examples", "seed", "dtype", "gpu", "workload", "jobs", "timeout")
 def command(
+    *,
     target: Annotated[
         str, typer.Argument(metavar="TARGET|BUNDLE", help="Ops, as for `check`, or a failing case.")
     ],
@@ -64,17 +67,10 @@ def command(
     bad: Annotated[str, typer.Option(metavar="REV", help="A later one, where it is not.")] = "HEAD",
     metric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Go by this cost or time, such as bytes_read."),
+        typer.Option(metavar="NAME", help="Bisect on this cost or time, such as bytes_read."),
     ] = None,
     threshold: report.Threshold = None,
-    device: common.Device = None,
-    examples: check.Examples = None,
-    seed: check.Seed = None,
-    dtype: common.Dtypes = None,
-    gpu: check.Gpu = None,
-    workload: bench.Workloads = None,
-    jobs: common.Jobs = None,
-    timeout: common.Timeout = None,
+    given: Options,
 ) -> None:
     """Find the commit where an op, a bundle or a cost went bad. Your tree is not touched."""
     from kernelgauge.reports.store.metrics import METRICS
@@ -84,58 +80,49 @@ def command(
     from kernelgauge.workers.checkout import Checkout, worktree_at
     from kernelgauge.workers.scratch import scratch_folder
 
-    options = common.with_defaults(
-        device=device,
-        examples=examples,
-        seed=seed,
-        dtype=dtype,
-        gpu=gpu,
-        jobs=jobs,
-        timeout=timeout,
-    )
+    options = with_defaults(given)
     place = Path(target.partition("::")[0])
     is_bundle = place.suffix == ".kgb" or (place.is_file() and place.suffix != ".py")
     metrics = [*TIME_METRICS.values(), *METRICS]
     if metric is not None and (is_bundle or metric not in metrics):
         raise UsageError(f"--metric goes with a TARGET, and is one of {', '.join(metrics)}")
     least_change, settings = report.parse_threshold(threshold), _settings(options)
-    replays = _of_bundle(place, settings) if is_bundle else None
-    place = Path(replays.ref.file) if replays else place
-    repository = Repository.around(*([] if replays and replays.ref.module else [place]))
+    fails_bundle = _of_bundle(place, settings) if is_bundle else None
+    place = Path(fails_bundle.ref.file) if fails_bundle else place
+    repository = Repository.around(*([] if fails_bundle and fails_bundle.ref.module else [place]))
     first, last = repository.commit(good, "--good"), repository.commit(bad, "--bad")
     if (
         first == last
         or try_git(repository.root, "merge-base", "--is-ancestor", first, last).returncode
     ):
         raise UsageError(f"--good {good} must be an earlier commit of the history of --bad {bad}")
-    measuring = [f"--device={settings.device}", f"--jobs={settings.jobs}"]
-    measuring += [f"--dtype={one}" for one in settings.dtypes or ()]
-    measuring += [f"--workload={one}" for one in workload or ()]
-    interrupted: list[bool] = []
+    bench_options = [f"--device={settings.device}", f"--jobs={settings.jobs}"]
+    bench_options += [f"--dtype={dtype}" for dtype in settings.dtypes or ()]
+    bench_options += [f"--workload={workload}" for workload in options.get("workload", ())]
     with (
-        check.until_interrupted(interrupted),
+        check.until_interrupted() as interruption,
         worktree_at(repository, first) as folder,
         scratch_folder() as scratch,
     ):
         checkout = Checkout(repository, folder)
         there = checkout.counterpart(place) if place.is_file() else checkout.folder_for(place)
         if place.exists() and not (there and there.exists()):
-            console.print(f"--good has no {place}, so today's is used where a commit lacks it.")
+            console.print(f"--good has no {place}, so today's is used for commits without it.")
             checkout = replace(checkout, borrows=True)
         bisection = Bisection(checkout, first, last, console.print)
-        costs = CostsMore(target, metric, least_change, measuring, scratch)
+        costs = CostsMore(target, metric, least_change, bench_options, scratch)
         checks = FailsCheck(target, replace(settings, bundles=scratch))
         try:
             culprits = bisection.run(
-                costs if metric else replays or checks, good_first=bool(metric)
+                costs if metric else fails_bundle or checks, good_first=bool(metric)
             )
         except NothingWentBad:
-            if metric or replays:
+            if metric or fails_bundle:
                 raise
             console.print(f"The check passes at {bad}, so its costs are compared.")
             culprits = bisection.run(costs, good_first=True)
         named = [f"{commit} {bisection.title(commit).partition(' ')[2]}" for commit in culprits]
-    if interrupted:
+    if interruption.happened:
         raise typer.Exit(ExitCode.INTERRUPTED)
     if len(named) > 1:
         console.print(

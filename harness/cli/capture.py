@@ -13,6 +13,7 @@ import typer
 
 from kernelgauge.cli import check, common
 from kernelgauge.cli.common import console
+from kernelgauge.cli.options import Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     from kernelgauge.tools.capture.jobs import CaptureJob
     from kernelgauge.tools.capture.seen import SeenLaunch
 
-_TRIED: Final = 20  # cases of each dtype
-_WHERE_IT_RUNS: Final = "It must run in a Python that has kernelgauge, and keep PYTHONPATH."
+_TRIAL_CASES: Final = 20  # cases of each dtype
+_WHERE_IT_RUNS: Final = "It must run in a Python that has kernelgauge, and inherit PYTHONPATH."
 
 
 def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
@@ -40,7 +41,7 @@ def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
     console.print("Name one with --kernel, and give --reference and --out.")
 
 
-def _drafted(job: CaptureJob) -> Draft:
+def _make_draft(job: CaptureJob) -> Draft:
     from kernelgauge.tools.capture.draft import Draft
     from kernelgauge.tools.capture.jobs import write_draft
     from kernelgauge.workers import pool
@@ -50,27 +51,28 @@ def _drafted(job: CaptureJob) -> Draft:
     outcome = pool.run_one(write_draft, job, on_progress=lambda _, message: sent.append(message))
     if not isinstance(outcome, Lost):
         return outcome
-    if not (untried := [one for one in sent if isinstance(one, Draft)]):
+    if not (untried := [message for message in sent if isinstance(message, Draft)]):
         raise UsageError(outcome.message)
     untried[0].edits.append(f"it could not be fitted to the op: {outcome.message}")
     return untried[0]
 
 
-def _try(draft: Draft, out: Path, options: dict[str, Any]) -> ExitCode:
+def _show_and_check(draft: Draft, out: Path, options: Options) -> ExitCode:
     from kernelgauge.check.wording import shorten
     from kernelgauge.reports.store.files import is_stream
 
     marked = {name.rstrip("="): " ".join(said) for name, said in draft.remarks.items()}
-    marked |= {one.name: one.remark for one in draft.params.values() if one.remark}
-    console.print(f"\nWrote {out}." + " These are marked in it:" * bool(marked), style="bold")
+    marked |= {param.name: param.remark for param in draft.params.values() if param.remark}
+    heading = f"Wrote {out}. These are marked in it:" if marked else f"Wrote {out}."
+    console.print(f"\n{heading}", style="bold")
     for about, sentence in marked.items():
         console.print(shorten(f"  {about}: {sentence}"))
     for edit in draft.edits:
         console.print(shorten(f"To edit: {edit}"), style="yellow")
     if draft.edits or is_stream(out):
         return ExitCode.UNCHECKED
-    console.print(f"\nTrying it on {_TRIED} cases of each dtype:")
-    trial = {"targets": [str(out.absolute())], "examples": _TRIED, "dtype": None}
+    console.print(f"\nTrying it on {_TRIAL_CASES} cases of each dtype:")
+    trial = {"targets": [str(out.absolute())], "examples": _TRIAL_CASES, "dtype": None}
     _, code = check.run_checks(*check.prepare(options | trial))
     advice = {
         ExitCode.OK: "Read it, then run the whole search",
@@ -79,10 +81,12 @@ def _try(draft: Draft, out: Path, options: dict[str, Any]) -> ExitCode:
     }
     advice_here = advice.get(code, "Edit it as the message says, then run")
     console.print(f"{advice_here}: kernelgauge check {shlex.quote(str(out))}")
+    # capture has done its job even if the kernel fails, and has not if the draft is faulty.
     by_code = {ExitCode.FAILED: ExitCode.OK, ExitCode.ERROR: ExitCode.UNCHECKED}
     return by_code.get(code, code)
 
 
+@takes("device", "gpu")
 def command(
     words: Annotated[
         list[str], typer.Argument(metavar="-- COMMAND...", help="Tests, a script, or any command.")
@@ -101,8 +105,8 @@ def command(
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Use the calls even if the command fails.")
     ] = False,
-    device: common.Device = None,
-    gpu: check.Gpu = None,
+    *,
+    given: Options,
 ) -> None:
     """Run a command, record its calls of a kernel's function, and write a declaration."""
     from kernelgauge.reports.store.files import is_stream, write_atomically
@@ -117,8 +121,8 @@ def command(
 
     if len({kernel is None, reference is None, out is None}) > 1:
         raise UsageError("give --kernel, --reference and --out together, or none to list functions")
-    given = {"--kernel": kernel, "--reference": reference}
-    named = [None if text is None else Named.parse(text, option) for option, text in given.items()]
+    texts = {"--kernel": kernel, "--reference": reference}
+    named = [None if text is None else Named.parse(text, option) for option, text in texts.items()]
     common.require_writable(out)
     if out and not is_stream(out):
         if out.suffix != ".py":
@@ -128,7 +132,7 @@ def command(
             advice = f"name it {out.stem}_ops.py, say"
             raise UsageError(f"{out} would hide the module {out.stem}, which it imports: {advice}")
     destination = Destination(out, force=force) if out else None
-    options = common.with_defaults(device=device, gpu=gpu)
+    options = with_defaults(given)
     find_gpu(card := options.get("gpu", DEFAULT_GPU))
     import_as_on(card)
     job = CaptureJob(named[0], named[1], options.get("device"), card, command=shlex.join(words))
@@ -137,19 +141,20 @@ def command(
     aliases, where, sources = resolved
     if destination:
         destination.refuse_if_among(sources | named_in(words))
-    kept, sources = record(words, aliases, card if where == "cpu" else None, keep_going)
+    recorded, sources = record(words, aliases, card if where == "cpu" else None, keep_going)
     if destination is None:
-        return _list_launchers(kept)
-    if not (calls := [one for one in kept if not isinstance(one, str)]):
-        if kept:
-            raise UsageError(f"the calls of {kernel} could not be recorded: {kept[0]}")
+        return _list_launchers(recorded)
+    # A call that could not be recorded is a string, which says why.
+    if not (calls := [call for call in recorded if not isinstance(call, str)]):
+        if recorded:
+            raise UsageError(f"the calls of {kernel} could not be recorded: {recorded[0]}")
         hint = "Without --kernel, capture lists the functions that it does call."
         raise UsageError(f"the command made no call of {kernel}. {_WHERE_IT_RUNS} {hint}")
-    draft = _drafted(replace(job, calls=calls, device=where))
+    draft = _make_draft(replace(job, calls=calls, device=where))
     out = destination.path
     if obstacle := destination.obstacle(sources):
         out = destination.beside()
         said = f"{destination.path} {obstacle}, and is left as it is."
         console.print(f"\n{said} The declaration goes to {out}.", style="yellow")
     write_atomically(out, draft.text())
-    raise typer.Exit(_try(draft, out, options))
+    raise typer.Exit(_show_and_check(draft, out, options))

@@ -6,20 +6,13 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from kernelgauge.cli.common import console
 from kernelgauge.workers.git import Repository
 
 if TYPE_CHECKING:
     from kernelgauge.workers.catalog import Catalog
-
-Changed = Annotated[
-    str | None,
-    typer.Option(metavar="REV", help="Skip the ops that the change since REV cannot reach."),
-]
 
 
 @dataclass(frozen=True)
@@ -30,14 +23,14 @@ class Change:
 
     @classmethod
     def since(cls, revision: str | None, targets: Sequence[str] | None) -> Change | None:
-        """Refuses a bad revision at once, before the slow imports."""
+        """The change since a revision. A bad one is refused here, before the slow imports."""
         if revision is None:
             return None
-        repository = Repository.around(*(one.partition("::")[0] for one in targets or ()))
+        repository = Repository.around(*(target.partition("::")[0] for target in targets or ()))
         return cls(repository, revision, repository.commit(revision, "--changed"))
 
-    def marking(self, catalog: Catalog) -> Catalog:
-        """With the ops that this change cannot reach marked so."""
+    def mark_unreached(self, catalog: Catalog) -> Catalog:
+        """The catalog, with a mark on each op that this change cannot reach."""
         from kernelgauge.tools.changed.selection import select
 
         selection = select(catalog.refs, self.repository, self.commit, catalog.device)
@@ -49,13 +42,14 @@ class Change:
             console.print(f"  {remark}")
         why = f"the change since {self.revision} cannot reach it"
         ops = [
-            replace(op, unreached=why * (op.ref.label in selection.unreached)) for op in catalog.ops
+            replace(op, unreached=why) if op.ref.label in selection.unreached else op
+            for op in catalog.ops
         ]
         return replace(catalog, ops=ops)
 
 
 def versions_changed(history: Path) -> tuple[str, ...]:
-    """Since the last run of a history, whose figures those of a skipped op would stand for."""
+    """The versions that differ from a history's last run, whose figures skipped ops reuse."""
     from kernelgauge.bench.record import empty_run
     from kernelgauge.reports.store.errors import ReportError
     from kernelgauge.reports.store.runfile import read_run

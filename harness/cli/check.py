@@ -9,20 +9,21 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
 from kernelgauge.cli import common, outputs
-from kernelgauge.cli.changed import Change, Changed
+from kernelgauge.cli.changed import Change
 from kernelgauge.cli.common import console
-from kernelgauge.cli.machines import Machines, Ray, machines_for
+from kernelgauge.cli.machines import Machines, machines_for
+from kernelgauge.cli.options import CHECK_OPTIONS, Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, find_gpu
+from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
 if TYPE_CHECKING:
     from kernelgauge.check.results import OpResult
@@ -32,48 +33,9 @@ if TYPE_CHECKING:
 _MOST_SKIPS_SHOWN = 12
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "skipped": "dim"}
 
-Examples = Annotated[
-    int | None,
-    typer.Option(
-        min=1, metavar="N", help="Cases for each op and dtype. Default: 54 to 200, by cost."
-    ),
-]
-Seed = Annotated[
-    int | None, typer.Option(metavar="N", help="The same seed gives the same cases. Default: 0.")
-]
-TimeBudget = Annotated[
-    float | None,
-    typer.Option(min=0, metavar="SECONDS", help="Stop searching after about this long, in all."),
-]
-AllowUnchecked = Annotated[
-    bool | None,
-    typer.Option("--allow-unchecked", help="Exit 0, not 3, if something could not be checked."),
-]
-Sanitize = Annotated[
-    bool | None,
-    typer.Option("--sanitize", help="Also run a few cases under compute-sanitizer."),
-]
-Strict = Annotated[bool | None, typer.Option("--strict", help="Make each warning a finding.")]
-Json = Annotated[
-    Path | None, typer.Option("--json", metavar="FILE", help="Write the results as JSON.")
-]
-Bundles = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Where failing cases go. Default: .kernelgauge/bundles."),
-]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")]
-Gpu = Annotated[
-    str | None,
-    typer.Option(
-        metavar="|".join(GPUS), help=f"The GPU that a CPU passes for. Default: {DEFAULT_GPU}."
-    ),
-]
 
-
-def prepare(
-    options: dict[str, Any], machines: Machines | None = None
-) -> tuple[Catalog, CheckSettings]:
-    """Find the ops of this shard, and settle the options."""
+def prepare(options: Options, machines: Machines | None = None) -> tuple[Catalog, CheckSettings]:
+    """Find the ops of this shard, and turn the options into settings."""
     from kernelgauge.check.settings import CheckSettings
     from kernelgauge.workers.modules import import_as_on
 
@@ -96,17 +58,23 @@ def prepare(
         jobs=options.get("jobs") or max(machines.cores, catalog.cards),
     )
     catalog = replace(catalog, ops=common.take_shard(catalog.ops, options.get("shard")))
-    return change.marking(catalog) if change else catalog, settings
+    return change.mark_unreached(catalog) if change else catalog, settings
+
+
+@dataclass
+class Interruption:
+    happened: bool = False
 
 
 @contextlib.contextmanager
-def until_interrupted(interrupted: list[bool]) -> Iterator[None]:
-    """A CI job that is cancelled gets SIGTERM, which counts as Ctrl-C."""
+def until_interrupted() -> Iterator[Interruption]:
+    """End the block early on Ctrl-C, or on the SIGTERM that a cancelled CI job gets."""
+    interruption = Interruption()
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        yield interruption
     except KeyboardInterrupt:
-        interrupted.append(True)
+        interruption.happened = True
     finally:
         signal.signal(signal.SIGTERM, before)
 
@@ -128,7 +96,6 @@ def run_checks(
     check, started = CheckRun(catalog.ops, settings), time.monotonic()
     broken = list(map(result_of_broken, catalog.broken))
     shown: list[OpResult] = []
-    interrupted: list[bool] = []
     unreached = {op.ref.label for op in catalog.ops if op.unreached}
 
     def show(result: OpResult) -> None:
@@ -138,19 +105,22 @@ def run_checks(
 
     for result in broken:
         show(result)
-    with until_interrupted(interrupted), common.progress_bar("checking", len(check.parts)) as bar:
+    with (
+        until_interrupted() as interruption,
+        common.progress_bar("checking", len(check.parts)) as bar,
+    ):
         check.run(bar.update, show, run_jobs=machines.run_jobs if machines else None)
     results = [*broken, *check.results]
     for result in results[len(shown) :]:
         show(result)
     counts = Counter(result.status for result in results)
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common()) or "no ops"
-    ending = "interrupted after" if interrupted else "in"
+    ending = "interrupted after" if interruption.happened else "in"
     console.print(f"\n{summary} {ending} {time.monotonic() - started:.0f} s (seed {settings.seed})")
-    return results, ExitCode.INTERRUPTED if interrupted else exit_code(results)
+    return results, ExitCode.INTERRUPTED if interruption.happened else exit_code(results)
 
 
-def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
+def write_results(results: Sequence[OpResult], options: Options) -> None:
     from kernelgauge.check.junit import to_junit
     from kernelgauge.check.results import to_json
     from kernelgauge.reports.store.files import write_atomically
@@ -163,7 +133,7 @@ def write_results(results: Sequence[OpResult], options: dict[str, Any]) -> None:
 
 
 def _declare_kernelbench(problem: Path, solution: Path, bundles: Path | None) -> Path:
-    """In a file beside the bundles, so that `repro` finds it."""
+    """Declare the op in a file beside the bundles, where `repro` will find it."""
     from kernelgauge.check.settings import CheckSettings
     from kernelgauge.reports.store.files import write_atomically
 
@@ -176,58 +146,21 @@ def _declare_kernelbench(problem: Path, solution: Path, bundles: Path | None) ->
     return file
 
 
+@takes(*CHECK_OPTIONS)
 def command(
-    targets: common.Targets = None,
-    device: common.Device = None,
-    examples: Examples = None,
-    seed: Seed = None,
-    dtype: common.Dtypes = None,
-    time_budget: TimeBudget = None,
-    jobs: common.Jobs = None,
-    shard: common.Shard = None,
-    json_file: Json = None,
-    junit: Junit = None,
-    allow_unchecked: AllowUnchecked = None,
-    gpu: Gpu = None,
-    timeout: common.Timeout = None,
-    bundles: Bundles = None,
-    changed: Changed = None,
-    memory_cap: common.MemoryCap = None,
-    sanitize: Sanitize = None,
-    strict: Strict = None,
-    ray: Ray = None,
+    given: Options,
     kernelbench: Annotated[
         tuple[Path, Path] | None,
         typer.Option(metavar="PROBLEM.py SOLUTION.py", help="Check a ModelNew against its Model."),
     ] = None,
 ) -> None:
     """Search each op for a case where its kernel is wrong."""
-    options = common.with_defaults(
-        targets=targets,
-        device=device,
-        examples=examples,
-        seed=seed,
-        dtype=dtype,
-        time_budget=time_budget,
-        jobs=jobs,
-        shard=shard,
-        json=json_file,
-        junit=junit,
-        allow_unchecked=allow_unchecked,
-        gpu=gpu,
-        timeout=timeout,
-        bundles=bundles,
-        changed=changed,
-        memory_cap=memory_cap,
-        sanitize=sanitize,
-        strict=strict,
-        ray=ray,
-    )
+    options = with_defaults(given)
     outputs.require_outputs(
         (options.get("json"), outputs.RESULTS), (options.get("junit"), outputs.JUNIT)
     )
     if kernelbench:
-        if targets or changed:
+        if "targets" in given or "changed" in given:
             raise UsageError("--kernelbench takes two files, and no TARGET or --changed")
         options["targets"] = [str(_declare_kernelbench(*kernelbench, options.get("bundles")))]
     with machines_for(options) as machines:

@@ -8,15 +8,12 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TypeVar
 
-import typer
 from rich.console import Console
 
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.project import project_defaults
 from kernelgauge.reports.store.files import is_stream
-from kernelgauge.workers.devices import hide_cards
 
 T = TypeVar("T")
 
@@ -24,56 +21,7 @@ T = TypeVar("T")
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
-Targets = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[TARGET]...",
-        help="A file, a folder, a module, FILE::op or a bundled op. None: the bundled suites.",
-        show_default=False,
-    ),
-]
-Device = Annotated[
-    str | None,
-    typer.Option(metavar="auto|cpu|cuda", help="Where kernels run. auto: a GPU if there is one."),
-]
-Dtypes = Annotated[
-    list[str] | None,
-    typer.Option("--dtype", metavar="DTYPE", help="Only this dtype. May be repeated."),
-]
-Shard = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of the ops, from 1.")
-]
-Jobs = Annotated[
-    int | None,
-    typer.Option("--jobs", "-j", min=1, help="Worker processes. Default: one per core."),
-]
-MemoryCap = Annotated[
-    float | None,
-    typer.Option(
-        min=0,
-        max=1 << 20,
-        metavar="GIB",
-        help="The most memory for judging the values at a workload. Larger ones are sliced.",
-    ),
-]
-Timeout = Annotated[
-    float | None,
-    typer.Option(min=1, metavar="SECONDS", help="A call that takes longer hangs. Default: 120."),
-]
-
 _LOG_EVERY_S = 10.0  # between progress lines where there is no terminal to redraw
-
-
-def with_defaults(**given: Any) -> dict[str, Any]:
-    """The options that were given, over those in pyproject.toml.
-
-    `--device cpu` takes effect here: from now on, users' modules are imported as with no GPU.
-    """
-    stated = {name: value for name, value in given.items() if value not in (None, [])}
-    options = project_defaults(Path.cwd()) | stated
-    if options.get("device") == "cpu":
-        hide_cards()
-    return options
 
 
 def typed_path(path: Path) -> str:
@@ -87,13 +35,13 @@ def cores() -> int:
 
 
 def require_writable(*files: Path | None) -> None:
-    """Before the work, so that a mistyped path does not lose it."""
+    """Call this before the work starts, so that a mistyped path does not lose the results."""
     for file in filter(None, files):
         if file.is_dir():
             raise UsageError(f"cannot write {file}: it is a folder, so name a file in it")
         if is_stream(file):
             continue
-        folder = next(one for one in Path(os.path.realpath(file)).parents if one.exists())
+        folder = next(parent for parent in Path(os.path.realpath(file)).parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise UsageError(f"cannot write {file}: {folder} is not a writable folder")
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 Grid = Sequence[Sequence[float | None]]
 
-# Up to which multiple of the allowance, and how a cell then looks.
+# A cell gets the mark and the style of the first multiple of the allowance that it is within.
 _CELLS = ((1.0, ".", "dim"), (10.0, "o", "yellow"), (math.inf, "X", "red"))
 _NOT_FINITE = ("!", "bold magenta")
 LEGEND = ". within the allowance   o up to 10 times it   X beyond   ! NaN or infinity"
@@ -25,7 +25,7 @@ def text_rows(grid: Grid) -> Iterator[Text]:
 
 
 def picture(grid: Grid, shape: Sequence[int], title: str, suffix: str) -> bytes:
-    """`shape` is the result's: its leading dimensions make the rows."""
+    """An image file's bytes. `shape` is the result's, whose leading dimensions make the rows."""
     import numpy as np
     from matplotlib import colormaps
     from matplotlib.colors import LogNorm

@@ -4,8 +4,8 @@ from typing import Any
 
 import typer
 
-from kernelgauge.cli import common
 from kernelgauge.cli.common import console, errors
+from kernelgauge.cli.options import Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.op import dtype_name
 from kernelgauge.model.options import Size
@@ -18,13 +18,14 @@ def _range(spec: Any) -> str:
     return "|".join(map(repr, spec)) if isinstance(spec, tuple) else repr(spec)
 
 
-def command(targets: common.Targets = None) -> None:
+@takes("targets")
+def command(given: Options) -> None:
     """Show the ops that the targets declare."""
     from kernelgauge.check.wording import shorten
     from kernelgauge.workers.modules import load
     from kernelgauge.workers.targets import find_ops
 
-    refs, broken = find_ops(common.with_defaults(targets=targets).get("targets"))
+    refs, broken = find_ops(with_defaults(given).get("targets"))
     for ref in refs:
         op = load(ref)
         console.print(ref.label, style="bold", end="  ")

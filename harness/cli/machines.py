@@ -5,24 +5,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from kernelgauge.cli import common
+from kernelgauge.reports.store.metrics import plural
 
 if TYPE_CHECKING:
     from kernelgauge.reports.store.schema import Run
     from kernelgauge.workers.catalog import Catalog
     from kernelgauge.workers.fleet.dispatch import Fleet
     from kernelgauge.workers.pool import RunJobs
-
-Ray = Annotated[
-    str | None,
-    typer.Option(
-        "--ray", metavar="ADDRESS", help="Run on a Ray cluster. `local` starts one on this machine."
-    ),
-]
 
 
 def _warn(sentence: str) -> None:
@@ -58,13 +50,13 @@ class Machines:
         )
 
     def checkers(self, catalog: Catalog) -> int:
-        """The workers that can check in `bench`, which keeps to one card of this machine."""
+        """How many workers can check values for `bench`, which uses one card of this machine."""
         if self._fleet or not catalog.cards:
             return catalog.workers(self.cores)
         return min(self.cores, catalog.most_workers // catalog.cards)
 
-    def signing(self, run: Run) -> Run:
-        """The run, as one of the machines that measured it."""
+    def with_hardware(self, run: Run) -> Run:
+        """The run, with the hardware and the versions of the fleet's nodes, if they measured it."""
         if self._fleet is None:
             return run
         node = self._fleet.nodes[0]
@@ -84,6 +76,5 @@ def machines_for(options: Mapping[str, Any]) -> Iterator[Machines]:
 
     with connected(options["ray"]) as ray:
         fleet = Fleet(ray, options.get("device"), _warn)
-        count = len(fleet.nodes)
-        common.errors.print(f"On {count} node{'s' * (count > 1)}: {fleet.nodes[0].kind}")
+        common.errors.print(f"On {plural(len(fleet.nodes), 'node')}: {fleet.nodes[0].kind}")
         yield Machines(fleet)

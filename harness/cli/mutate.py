@@ -11,75 +11,76 @@ import typer
 
 from kernelgauge.cli import check, common, outputs
 from kernelgauge.cli.common import console
+from kernelgauge.cli.options import Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 
 if TYPE_CHECKING:
     from kernelgauge.model.op import OpRef
+    from kernelgauge.tools.mutate.results import MutationResult
 
-_MOST: Final = 100
+_DEFAULT_MUTANTS: Final = 100
 
 
+def _share_done(result: MutationResult, most: int) -> float:
+    if not result.problem:
+        return 1.0
+    total = max(result.mutants + result.untried, 1)
+    return result.mutants / min(most or total, total)
+
+
+@takes("targets", "json", "examples", "seed", "dtype", "gpu", "jobs", "shard")
 def command(
-    targets: common.Targets = None,
-    json_file: check.Json = None,
+    given: Options,
     most: Annotated[
         int, typer.Option("--mutants", min=0, metavar="N", help="The most for each op. 0: all.")
-    ] = _MOST,
+    ] = _DEFAULT_MUTANTS,
     fail_under: Annotated[
         float,
         typer.Option(min=0, max=100, metavar="PERCENT", help="Exit 1 if an op kills fewer."),
     ] = 0,
-    examples: check.Examples = None,
-    seed: check.Seed = None,
-    dtype: common.Dtypes = None,
-    gpu: check.Gpu = None,
-    jobs: common.Jobs = None,
-    shard: common.Shard = None,
 ) -> None:
     """Plant small faults in each op's Triton kernels, and list those that `check` would miss."""
     from kernelgauge.reports.store.files import write_atomically
     from kernelgauge.tools.mutate.results import MutationResult, mutation_json
     from kernelgauge.tools.mutate.scheduler import mutate
 
-    options = common.with_defaults(
-        targets=targets,
-        examples=examples,
-        seed=seed,
-        dtype=dtype,
-        gpu=gpu,
-        jobs=jobs,
-        shard=shard,
-        device="cpu",
-    )
+    options = with_defaults(given | {"device": "cpu"})
+    json_file = given.get("json")
     outputs.require_outputs((json_file, outputs.RESULTS))
     catalog, settings = check.prepare(options)
-    started, interrupted = time.monotonic(), list[bool]()
+    started = time.monotonic()
+    # Each op's result says that it was interrupted until its real result replaces it.
     stopped: dict[str, Any] = {"problem": "interrupted", "exit_code": ExitCode.INTERRUPTED}
     results = {ref.label: MutationResult(ref.name, ref.label, **stopped) for ref in catalog.refs}
     for module in catalog.broken:
         console.print(f"error: {module}", style="red")
 
-    def hear(ref: OpRef, so_far: MutationResult | None) -> None:
+    def on_progress(ref: OpRef, so_far: MutationResult | None) -> None:
         if so_far:
             results[ref.label] = replace(so_far, **stopped)
-        done = (
-            one.mutants / min(most or 10**6, one.mutants + one.untried or 1) if one.problem else 1
-            for one in results.values()
-        )
-        bar.update(sum(done), ref.label)
+        bar.update(sum(_share_done(result, most) for result in results.values()), ref.label)
 
-    with check.until_interrupted(interrupted), common.progress_bar("mutating", len(results)) as bar:
-        for result in mutate(catalog.ops, replace(settings, time_budget=None), most, hear):
+    with (
+        check.until_interrupted() as interruption,
+        common.progress_bar("mutating", len(results)) as bar,
+    ):
+        for result in mutate(catalog.ops, replace(settings, time_budget=None), most, on_progress):
             results[result.label] = result
             first, *rest = result.lines()
             console.print(first, style="bold")
-            console.print("\n".join(rest), end="\n" * bool(rest))
+            for line in rest:
+                console.print(line)
     ordered = list(results.values())
-    killed, mutants = sum(one.killed for one in ordered), sum(one.mutants for one in ordered)
-    ending = f"{'interrupted after' if interrupted else 'in'} {time.monotonic() - started:.0f} s"
+    killed = sum(result.killed for result in ordered)
+    mutants = sum(result.mutants for result in ordered)
+    elapsed = f"{time.monotonic() - started:.0f} s"
+    ending = f"interrupted after {elapsed}" if interruption.happened else f"in {elapsed}"
     console.print(f"\n{killed} of {mutants} mutants killed {ending} (seed {settings.seed})")
     if json_file:
         write_atomically(json_file, json.dumps(mutation_json(ordered), indent=2) + "\n")
-    codes = [one.exit_code for one in ordered] + [ExitCode.ERROR] * bool(catalog.broken)
-    codes += [ExitCode.FAILED for one in ordered if 100 * one.killed < fail_under * one.mutants]
+    codes = [result.exit_code for result in ordered]
+    if catalog.broken:
+        codes.append(ExitCode.ERROR)
+    if any(100 * result.killed < fail_under * result.mutants for result in ordered):
+        codes.append(ExitCode.FAILED)
     raise typer.Exit(ExitCode.worst(codes))

@@ -17,9 +17,9 @@ _SAMPLE_BYTES: Final = 1 << 16
 @dataclass(frozen=True)
 class Output:
     name: str  # as a message calls it
-    mark: bytes  # a pattern that every earlier output of this kind matches
+    pattern: bytes  # every earlier output of this kind matches it
     is_python: bool = False
-    suffixes: tuple[str, ...] = ()  # a file that is named so is no source, unless it holds data
+    suffixes: tuple[str, ...] = ()  # a file with one of these may be replaced, unless it holds data
 
 
 RESULTS: Final = Output(
@@ -44,7 +44,7 @@ _REPORT: Final = {
 }
 
 
-def _both_ends(file: Path) -> bytes:
+def _start_and_end(file: Path) -> bytes:
     with file.open("rb") as stream:
         start = stream.read(_SAMPLE_BYTES)
         stream.seek(max(len(start), file.stat().st_size - _SAMPLE_BYTES))
@@ -64,11 +64,11 @@ def _require_replaceable(file: Path, output: Output) -> None:
     real = Path(os.path.realpath(file))
     if is_stream(file) or not real.exists():
         return
-    content = _both_ends(real)
+    content = _start_and_end(real)
     is_python = ".py" in (file.suffix, real.suffix)
     if not content and not is_python:  # as `mktemp` makes one; an empty `__init__.py` is source
         return
-    if re.search(output.mark, content, re.DOTALL) and (output.is_python or not is_python):
+    if re.search(output.pattern, content, re.DOTALL) and (output.is_python or not is_python):
         return
     if real.suffix in output.suffixes and not is_python and not _holds_data(real):
         return

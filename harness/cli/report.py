@@ -134,13 +134,13 @@ def show(outcome: Outcome, out: Path | None, invocation: Invocation) -> ExitCode
 
 
 def say(text: str, style: str = "") -> None:
-    """A log that cannot hold an arrow must not turn a verdict into a crash."""
+    """Print a line, escaping what the log's encoding cannot hold, such as an arrow in ASCII."""
     fitted = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
     console.print(fitted, style=style)
 
 
 def parse_threshold(text: str | None) -> float | None:
-    """As a fraction. A bare 0.05 could mean 5% or 0.05%, so it is refused."""
+    """The threshold as a fraction. A bare 0.05 could mean 5% or 0.05%, so it is refused."""
     if text is None:
         return None
     try:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from kernelgauge.cli import common, errormap, outputs
+from kernelgauge.cli import errormap, outputs
 from kernelgauge.cli.common import console
+from kernelgauge.cli.options import Options, takes
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import SourceLine
@@ -25,13 +26,17 @@ _PICTURES = (".png", ".svg", ".pdf")
 _PICTURE_CELLS = (512, 1024)
 
 
-def _recorded(bundle: Bundle) -> Failure:
+def _recorded_failure(bundle: Bundle) -> Failure:
     from kernelgauge.judge.diagnosis import explain
     from kernelgauge.model.status import Failure
     from kernelgauge.trial.failures import circumstances
 
     case, seen = bundle.sample.case, bundle.seen
-    configs = {name: one for name, one in bundle.configs.items() if name not in bundle.any_config}
+    configs = {
+        kernel: config
+        for kernel, config in bundle.configs.items()
+        if kernel not in bundle.any_config
+    }
     return Failure(
         bundle.finding,
         dtype_name(case.dtype),
@@ -48,8 +53,8 @@ def _show(failure: Failure) -> None:
     for line in failure_lines(failure):
         console.print(f"  {line}")
     if sum(map(len, failure.error_map)) > 1:
-        for at, row in enumerate(errormap.text_rows(failure.error_map)):
-            console.print(Text(f"    {'' if at else 'map':<8} ") + row)
+        for index, row in enumerate(errormap.text_rows(failure.error_map)):
+            console.print(Text(f"    {'' if index else 'map':<8} ") + row)
         console.print(f"{'':<12} {errormap.LEGEND}", style="dim")
 
 
@@ -78,7 +83,7 @@ def _show_verdict(result: Replay, recorded: Failure, where: str) -> None:
         same = (first.finding.message, first.worst) == (recorded.finding.message, recorded.worst)
         ending = ", in the same way." if same else ":"
         console.print(f"It still fails {where}{ending}", style="bold red")
-        for failure in result.failures[same:]:
+        for failure in result.failures[1:] if same else result.failures:
             _show(failure)
         for verdict, labels in result.nearby.items():
             if labels:
@@ -95,9 +100,10 @@ def _show_verdict(result: Replay, recorded: Failure, where: str) -> None:
         console.print(f"  known {failure.finding.kind}: {failure.known}")
 
 
+@takes("device", "timeout")
 def command(
     path: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file that `check` wrote.")],
-    device: common.Device = None,
+    given: Options,
     target: Annotated[
         str | None,
         typer.Option(metavar="FILE[::op]", help="Where the op is declared now, if it has moved."),
@@ -117,7 +123,6 @@ def command(
         typer.Option("--print", metavar="FILE:LINE", help="Print the floats that a line computes."),
     ] = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Open a debugger on the case.")] = False,
-    timeout: common.Timeout = None,
 ) -> None:
     """Replay a failing case against today's code. Exits 1 if it still fails."""
     from kernelgauge.repro.bundle_header import read_manifest
@@ -139,10 +144,10 @@ def command(
     from kernelgauge.workers.devices import hide_cards
 
     bundle = read_bundle(path)
-    platforms = replay.platforms_for(bundle, device)
+    platforms = replay.platforms_for(bundle, given.get("device"))
     if not platforms[-1].is_hardware:
         hide_cards()
-    recorded = _recorded(bundle)
+    recorded = _recorded_failure(bundle)
     console.print(_origin(bundle), style="bold")
     _show(recorded)
     if picture:
@@ -163,7 +168,9 @@ def command(
             raise UsageError(f"--export would overwrite {script}, which declares the op")
         write_atomically(script, to_script(op, bundle))
         console.print(f"Script: {script}")
-    platforms = [each for each in platforms if each.device.type in (op.devices or ("cpu", "cuda"))]
+    platforms = [
+        platform for platform in platforms if not op.devices or platform.device.type in op.devices
+    ]
     if not platforms:
         devices = " or ".join(op.devices or ())
         console.print(f"It could not be checked: the op runs on {devices} only")
@@ -172,7 +179,7 @@ def command(
     codes: list[ExitCode] = []
     for platform in platforms:
         job = replay.ReplayJob(path, ref, platform, SourceLine(file, int(number)) if line else None)
-        result = replay.replay(job, timeout or CheckSettings.timeout)
+        result = replay.replay(job, given.get("timeout", CheckSettings.timeout))
         if ExitCode.FAILED in codes and result.status is Status.PASSED:
             console.print("The GPU does not show it.")
         else:

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from kernelgauge.cli import bench, check, common, outputs, report
-from kernelgauge.cli.changed import Change, Changed, versions_changed
+from kernelgauge.cli.changed import Change, versions_changed
 from kernelgauge.cli.common import console
-from kernelgauge.cli.machines import Ray, machines_for
+from kernelgauge.cli.machines import machines_for
+from kernelgauge.cli.options import BENCH_OPTIONS, CHECK_OPTIONS, Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 
 _HISTORY = Path(".kernelgauge/history")
@@ -18,71 +19,25 @@ _OUT = Path(".kernelgauge/report")
 _SEEDS = 1_000_000_000
 
 
+@takes(*CHECK_OPTIONS, *BENCH_OPTIONS)
 def command(
-    targets: common.Targets = None,
+    *,
     history: Annotated[
         Path | None, typer.Option(metavar="DIR", help=f"The run files. Default: {_HISTORY}.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help=f"The report and bundles. Default: {_OUT}.")
     ] = None,
-    device: common.Device = None,
-    examples: check.Examples = None,
-    seed: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="The same seed gives the same cases. Default: a new one."),
-    ] = None,
-    dtype: common.Dtypes = None,
-    time_budget: check.TimeBudget = None,
-    jobs: common.Jobs = None,
-    shard: common.Shard = None,
-    json_file: check.Json = None,
-    junit: check.Junit = None,
-    allow_unchecked: check.AllowUnchecked = None,
-    gpu: check.Gpu = None,
-    timeout: common.Timeout = None,
-    bundles: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where failing cases go. Default: OUT/bundles."),
-    ] = None,
-    workload: bench.Workloads = None,
-    arch: bench.Architectures = None,
-    processes: bench.Processes = None,
+    given: Options,
     threshold: report.Threshold = None,
-    changed: Changed = None,
-    memory_cap: common.MemoryCap = None,
-    sanitize: check.Sanitize = None,
-    strict: check.Strict = None,
-    ray: Ray = None,
 ) -> None:
     """Check, benchmark, add the run to a history, and report on that."""
     from kernelgauge.check.records import open_findings, with_checks
     from kernelgauge.reports.store.runfile import record
 
-    options = common.with_defaults(
-        targets=targets,
-        history=history,
-        out=out,
-        device=device,
-        examples=examples,
-        seed=seed,
-        dtype=dtype,
-        time_budget=time_budget,
-        jobs=jobs,
-        shard=shard,
-        json=json_file,
-        junit=junit,
-        allow_unchecked=allow_unchecked,
-        gpu=gpu,
-        timeout=timeout,
-        bundles=bundles,
-        changed=changed,
-        memory_cap=memory_cap,
-        sanitize=sanitize,
-        strict=strict,
-        ray=ray,
-    )
-    folder, report_folder = options.get("history", _HISTORY), options.get("out", _OUT)
+    options = with_defaults(given)
+    folder = history or options.get("history", _HISTORY)
+    report_folder = out or options.get("out", _OUT)
     options.setdefault("bundles", report_folder / "bundles")
     least_change = report.parse_threshold(threshold)
     common.require_writable(folder / "run.json")
@@ -91,9 +46,10 @@ def command(
         (options.get("json"), outputs.RESULTS),
         (options.get("junit"), outputs.JUNIT),
     )
-    architectures = bench.parse_architectures(arch)
-    if Change.since(changed, options.get("targets")) and (news := versions_changed(folder)):
-        console.print(f"Every op runs, since the history's last run differs in {', '.join(news)}.")
+    options["arch"] = bench.parse_architectures(options.get("arch"))
+    change = Change.since(options.get("changed"), options.get("targets"))
+    if change and (versions := ", ".join(versions_changed(folder))):
+        console.print(f"Every op runs, since the history's last run differs in {versions}.")
         del options["changed"]
     options.setdefault("seed", secrets.randbelow(_SEEDS))
     console.print(f"Seed {options['seed']}: `--seed {options['seed']}` draws these cases again.")
@@ -101,22 +57,22 @@ def command(
         catalog, settings = check.prepare(options, machines)
         labels = {ref.label for ref in catalog.refs}
         settings = replace(settings, open_findings=open_findings(folder, labels))
-        results, checked = check.run_checks(catalog, settings, machines)
+        results, check_code = check.run_checks(catalog, settings, machines)
         check.write_results(results, options)
         console.print()
 
         from kernelgauge.bench.record import empty_run
         from kernelgauge.bench.scheduler import exit_code
 
-        if checked is ExitCode.INTERRUPTED:
-            run = machines.signing(empty_run(None))
+        if check_code is ExitCode.INTERRUPTED:
+            run = machines.with_hardware(empty_run(None))
         else:  # the modules that cannot be imported are among the checks already
             catalog = replace(catalog, broken=())
-            run = bench.measure(catalog, workload, architectures, processes, options, machines)
-    measured = exit_code(run, needs_figures=False)
-    run = replace(with_checks(run, results), shard=shard or "", seed=settings.seed)
+            run = bench.measure(catalog, options, machines)
+    bench_code = exit_code(run, needs_figures=False)
+    run = replace(with_checks(run, results), shard=options.get("shard", ""), seed=settings.seed)
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")
-    recorded_code = ExitCode.worst([checked, measured])
+    recorded_code = ExitCode.worst([check_code, bench_code])
     code = report.publish(folder, report_folder, least_change, None, run, recorded_code)
     raise typer.Exit(ExitCode.worst([code], allow_unchecked=options.get("allow_unchecked", False)))

@@ -1,4 +1,4 @@
-"""The benchmarks of `kg.op` declarations, as pytest-benchmark tests of `bench`'s samples."""
+"""The benchmarks of `kg.op` declarations, as pytest-benchmark tests that `bench` measures."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from kernelgauge.bench.plan import BenchSettings, Cell
     from kernelgauge.reports.store.schema import Run
 
-# Any of these asks for benchmarks. A plain run of the tests has none, and stays quick.
-_ASKING = ("only", "enable", "json", "save", "autosave", "compare", "histogram")
+# Benchmarks are collected only with one of these `--benchmark-` options, so plain runs stay quick.
+_BENCHMARK_OPTIONS = ("only", "enable", "json", "save", "autosave", "compare", "histogram")
 _RUNS = pytest.StashKey[dict[OpRef, "Run"]]()
 
 
@@ -30,12 +30,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def _is_asked(config: pytest.Config) -> bool:
+def _wants_benchmarks(config: pytest.Config) -> bool:
     def given(name: str) -> bool:
         return bool(config.getoption(f"benchmark_{name}", None))
 
     refused = given("skip") or (given("disable") and not given("enable"))
-    return any(map(given, _ASKING)) and not refused
+    return any(map(given, _BENCHMARK_OPTIONS)) and not refused
 
 
 def _settings(config: pytest.Config) -> BenchSettings:
@@ -68,7 +68,7 @@ def _run_of(cell: Cell, session: pytest.Session) -> Run:
     runs = session.stash.setdefault(_RUNS, {})
     if cell.ref not in runs:
         cells = (item.cell for item in session.items if isinstance(item, _BenchmarkTest))
-        selected = list(dict.fromkeys(one for one in cells if one.ref == cell.ref))
+        selected = list(dict.fromkeys(other for other in cells if other.ref == cell.ref))
         runs[cell.ref] = bench_cells(selected, _settings(session.config))
         if any(note.kind == INTERRUPTED for note in runs[cell.ref].notes):
             raise KeyboardInterrupt
@@ -82,9 +82,9 @@ def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
         run = _run_of(cell, request.session)
         notes = [note for note in run.notes if (note.op, note.workload, note.dtype) == cell.key]
         timings = [
-            one
-            for one in run.timings
-            if (one.op, one.workload, one.dtype, one.phase, one.subject)
+            timing
+            for timing in run.timings
+            if (timing.op, timing.workload, timing.dtype, timing.phase, timing.subject)
             == (*cell.key, phase, subject)
         ]
         if not timings:
@@ -93,8 +93,10 @@ def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
                 pytest.fail("\n".join(problems), pytrace=False)
             reasons = [note.message for note in notes if note.kind in (subject, "known")] + problems
             absent = "without a GPU, only the host time of a Triton op is measured"
-            pytest.skip(next(iter(reasons), absent if subject != "kernel" else "no such pass"))
-        timing = next((one for one in timings if one.clock != "host"), timings[0])
+            pytest.skip(
+                next(iter(reasons), absent if subject != "kernel" else "the op has no such pass")
+            )
+        timing = min(timings, key=lambda timing: timing.clock == "host")  # host time comes last
         samples = [seconds for process in timing.samples for seconds in process]
         benchmark.group = f"{benchmark.group} ({timing.clock} time)"
         benchmark.extra_info["kernelgauge"] = {
@@ -148,7 +150,7 @@ def pytest_pycollect_makeitem(
 ) -> list[pytest.Item] | None:
     if name != DECLARED or not isinstance(collector, pytest.Module):
         return None
-    if not _is_asked(collector.config):
+    if not _wants_benchmarks(collector.config):
         return None
     from kernelgauge.workers.modules import ops_of
 

@@ -86,7 +86,7 @@ def _gpu_of(config: pytest.Config) -> str:
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    """Import a file of declarations as the CLI does. A test file may skip by what it sees."""
+    """Import declarations with a GPU faked, as the CLI does. Test files see the real machine."""
     path = collector.path
     if not isinstance(collector, pytest.Module) or _named_like_a_test(path, collector.config):
         return (yield)
@@ -103,15 +103,16 @@ def pytest_make_collect_report(
 
 
 def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
-    """Those of `kernelgauge check`, for one test. Also whether an op may go unchecked."""
+    """The settings of `kernelgauge check` for one test, and whether its op may go unchecked."""
     config = request.config
     names = ("device", "gpu", "examples", "seed", "sanitize", "strict", "allow_unchecked")
     given = {name: config.getoption(f"kg_{name}") for name in names}
-    options = project_defaults(config.rootpath) | {k: v for k, v in given.items() if v is not None}
+    options = project_defaults(config.rootpath)
+    options |= {name: value for name, value in given.items() if value is not None}
     if "gpu" in options:
         options["gpu"] = _gpu_of(config)
     if "time_budget" in options:
-        options["time_budget"] /= sum(isinstance(one, _OpTest) for one in request.session.items)
+        options["time_budget"] /= sum(isinstance(item, _OpTest) for item in request.session.items)
     if warning := _fallback_warning(options.get("device")):
         request.node.warn(pytest.PytestWarning(warning))
     dtypes = parse_dtypes(options.get("dtype"))
@@ -124,7 +125,7 @@ def _settings(request: pytest.FixtureRequest) -> tuple[CheckSettings, bool]:
 
 
 def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[..., None]:
-    """`op` has just the test's own dtype. That which `is_first` probes the guarantees."""
+    """The test of an op in its one dtype. The test of its first dtype also probes guarantees."""
 
     def test(request: pytest.FixtureRequest) -> None:
         try:
@@ -135,7 +136,7 @@ def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[.
             pytest.skip(f"`dtype` in pyproject.toml leaves out {op.dtypes[0]}")
         modules.adopt(collector.obj, collector.path)
         debugging = any(request.config.getoption(name, False) for name in ("usepdb", "trace"))
-        engines = 2 if settings.device == "cuda" else 1  # They search side by side.
+        engines = 2 if settings.device == "cuda" else 1  # The GPU and the emulator run at once.
         settings = replace(settings, leads=is_first, arch=arch_of(settings.device), jobs=engines)
         check = CheckRun([op], settings)
         start = Start.like_this_process()
@@ -168,7 +169,7 @@ class _OpTest(pytest.Function):
 def pytest_pycollect_makeitem(
     collector: pytest.Module | pytest.Class, name: str, obj: object
 ) -> Generator[None, Any, Any]:
-    """A wrapper, so that the benchmarks' hook can make items of the same declarations."""
+    """This is a wrapper, so that the benchmarks' hook sees the same declarations."""
     others = yield
     if name != DECLARED or not isinstance(collector, pytest.Module):
         return others

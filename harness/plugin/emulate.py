@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--kg-gpu",
         metavar="NAME",
-        help=f"the GPU that a CPU passes for: {', '.join(GPUS)} (default: {DEFAULT_GPU})",
+        help=f"the GPU to emulate: {', '.join(GPUS)} (default: {DEFAULT_GPU})",
     )
     group.addoption(
         "--kg-waive",
@@ -45,7 +45,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """For a plugin that was loaded too late for the hook above, as from a conftest."""
+    """Start here if the plugin was loaded too late for the hook above, as from a conftest."""
     if config.getoption("kg_emulate") and not config.pluginmanager.has_plugin(_Emulation.NAME):
         _start(config, config.getoption("kg_gpu"), config.getoption("kg_waive"))
 
@@ -55,7 +55,9 @@ def _start(config: pytest.Config, asked: str | None, waive: list[str]) -> None:
     try:
         from kernelgauge import bridge
 
-        waived = waivers(dict(one.partition("=")[::2] for one in waive))
+        waived = waivers(
+            {kind: reason for kind, _, reason in (text.partition("=") for text in waive)}
+        )
         stack.enter_context(
             bridge.emulate(gpu, waive={str(kind): why for kind, why in waived.items()})
         )
@@ -79,7 +81,7 @@ class _Emulation:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        """A session for each test, so that autotuners start cold whatever the order of tests."""
+        """Each test gets its own session, so that autotuners start cold in any order of tests."""
         from kernelgauge import bridge
 
         emulation = bridge.Emulation(host_apart=True, waived=self.waived)

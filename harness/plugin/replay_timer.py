@@ -1,6 +1,6 @@
 """Feed pytest-benchmark samples that were measured elsewhere.
 
-It cannot interleave subjects or read a device's clock, so it is given a timer that tells them.
+It cannot interleave subjects or read a device's clock, so it gets a timer that replays the samples.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ import pytest
 
 
 class ReplayTimer:
-    """Starts each round at zero, and ends it at the next sample."""
+    """A timer that starts each round at zero, and ends it at the next sample."""
 
     def __init__(self) -> None:
         self._samples: Iterator[float] = iter(())
