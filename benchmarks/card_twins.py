@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, replace
 import torch
 from first_run import script
 
-from kernelgauge.check.cases import CaseRunner
+from kernelgauge.check.cases.runner import CaseRunner
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.generate.build import build_workload

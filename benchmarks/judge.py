@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from kernel_targets import FORWARD_ONLY
 
-from kernelgauge.check import shrink
+from kernelgauge.check.failures import shrink
 from kernelgauge.check.search import Search
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.cli.common import cores

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kernelgauge.bridge import launch_mode
-from kernelgauge.check.approximation import with_advice
+from kernelgauge.check.failures.approximation import with_advice
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.check.wording import failure_lines
 from kernelgauge.generate.build import build_sample
@@ -40,7 +40,7 @@ from kernelgauge.workers.isolation import Lost
 _Assertion = tuple[Op, torch.dtype, Platform]
 
 
-class _BluntCase(Unsupported):
+class _InconclusiveInputs(Unsupported):
     """These inputs cannot earn a pass, though other inputs of the same op may."""
 
 
@@ -62,7 +62,7 @@ def assert_matches(
     inputs = private_copy(dict(inputs))
     given = list(tensors(inputs).values())
     floats = [tensor.dtype for tensor in given if tensor.dtype in WIDER and not tensor.is_complex()]
-    dtype = min(floats, key=lambda one: one.itemsize, default=torch.float32)
+    dtype = min(floats, key=lambda found: found.itemsize, default=torch.float32)
     on_gpu = next((tensor.device for tensor in given if tensor.is_cuda), None)
     options = {"name": getattr(kernel, "__name__", "kernel"), **op_options}
     declared = op(kernel=kernel, reference=reference, **options)(FixedInputs(inputs))
@@ -84,7 +84,7 @@ def assert_matches(
         error = _judge(assertion)
     if isinstance(error, Lost):
         raise (DeclarationError if error.kind is Kind.EXCEPTION else Unsupported)(error.message)
-    if isinstance(error, _BluntCase):
+    if isinstance(error, _InconclusiveInputs):
         hypothesis = sys.modules.get("hypothesis")
         if hypothesis and hypothesis.currently_in_test_context():
             hypothesis.reject()  # its other examples earn the pass, and it fails if there are none
@@ -94,7 +94,7 @@ def assert_matches(
 
 
 def _emulated_gpu(declared: Op) -> str:
-    """That of a surrounding `kg.emulate`, unless the op is for others only."""
+    """The GPU of a surrounding `kg.emulate`, unless the op is only for other GPUs."""
     if launch_mode.cuda_is_faked():
         name = name_of(launch_mode.current().gpu)
         if name in declared.gpus or not declared.gpus:
@@ -111,11 +111,11 @@ def _applies(rule: Known, inputs: Mapping[str, Any]) -> bool:
 
 
 def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException | None:
-    """What to raise, if anything."""
+    """Return the error to raise, if any."""
     declared, dtype, platform = assertion
-    ledger, beside, reproduced = Ledger(declared), Ledger(declared), set[Known]()
+    ledger, emulator_ledger, reproduced = Ledger(declared), Ledger(declared), set[Known]()
     with platform.host(declared):
-        for trial in _trials(ledger, beside, dtype, platform):
+        for trial in _trials(ledger, emulator_ledger, dtype, platform):
             verdict = triage(declared, trial)
             if verdict.new:
                 [failure] = with_advice(
@@ -132,10 +132,10 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
         return AssertionError(f"the known fault no longer shows: {stale[0]}")
     does_work = not (ledger.rejected or _is_an_edge_case(declared))
     claim = Claim(dtype, guarantees=declared.guarantees, does_work=does_work)
-    if not (sentences := left_open(claim, ledger, beside)):
+    if not (sentences := left_open(claim, ledger, emulator_ledger)):
         return None
     is_for_any_input = ledger.gaps or ledger.unguarded or ledger.evidence.obstacles
-    return (Unsupported if is_for_any_input else _BluntCase)("\n".join(sentences))
+    return (Unsupported if is_for_any_input else _InconclusiveInputs)("\n".join(sentences))
 
 
 def _is_an_edge_case(declared: Op) -> bool:
@@ -149,9 +149,9 @@ def _is_an_edge_case(declared: Op) -> bool:
 
 
 def _trials(
-    ledger: Ledger, beside: Ledger, dtype: torch.dtype, platform: Platform
+    ledger: Ledger, emulator_ledger: Ledger, dtype: torch.dtype, platform: Platform
 ) -> Iterator[Trial]:
-    """One for each autotune config and each guarantee. On a GPU the emulator's follows each."""
+    """A trial for each autotune config and guarantee. On a GPU, an emulated one follows each."""
     declared, config, configs, elements = ledger.op, 0, 1, 0
     while config < configs and not ledger.gaps:
         case = Case({}, dtype, config=config, first_call=config == 0)
@@ -163,7 +163,7 @@ def _trials(
         if platform.is_hardware and not trial.kernel.crashed:
             elements = trial.reference.elements
             second = second_opinion(declared, sample, platform, elements, caught=caught)
-            beside.add_case(second)
+            emulator_ledger.add_case(second)
             yield second
         configs = max([configs, *(len(launch.candidates) for launch in trial.kernel.launches)])
         config += 1
@@ -176,5 +176,7 @@ def _trials(
         # The fake GPU's second device must not share the op's caches with a real one.
         had_two_gpus = guarantee is Guarantee.ANY_DEVICE and not trial.guarantee_untested
         if platform.is_hardware and not (trial.kernel.crashed or had_two_gpus):
-            beside.add_guarantee(second := second_opinion(declared, sample, platform, elements))
+            emulator_ledger.add_guarantee(
+                second := second_opinion(declared, sample, platform, elements)
+            )
             yield second

@@ -34,13 +34,13 @@ class ConstexprBranch:
     def __str__(self) -> str:
         return f"{self.first}-{self.last}" if self.last > self.first else str(self.first)
 
-    def holds(self, other: "ConstexprBranch") -> bool:
+    def contains(self, other: "ConstexprBranch") -> bool:
         is_inside = self.first <= other.first and other.last <= self.last
         return self.file == other.file and is_inside and str(self) != str(other)
 
 
 def outermost(branches: Collection[ConstexprBranch]) -> list[ConstexprBranch]:
-    return sorted(each for each in branches if not any(outer.holds(each) for outer in branches))
+    return sorted(each for each in branches if not any(outer.contains(each) for outer in branches))
 
 
 def _functions(file: str) -> list[ast.FunctionDef]:
@@ -81,7 +81,7 @@ def _negated(test: ast.expr) -> ast.expr:
 
 
 def without_code(compiled: Collection[SourceLine]) -> set[ConstexprBranch]:
-    """Those of which the IR has no line, in the functions that have some `compiled` lines."""
+    """The branches that left no line in the IR, in functions that have some `compiled` lines."""
     found = set()
     for file in {line.file for line in compiled}:
         numbers = {line.line for line in compiled if line.file == file}
@@ -94,7 +94,9 @@ def without_code(compiled: Collection[SourceLine]) -> set[ConstexprBranch]:
             if numbers.isdisjoint(own):
                 continue
             for node in ast.walk(function):
-                for _, nodes, branch in _sides(file, node) if isinstance(node, ast.If) else ():
+                if not isinstance(node, ast.If):
+                    continue
+                for _, nodes, branch in _sides(file, node):
                     if branch.lines and numbers.isdisjoint(_span(nodes)):
                         found.add(branch)
     return found

@@ -25,22 +25,22 @@ def to_junit(results: Sequence[OpResult], *, allow_unchecked: bool) -> str:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="kernelgauge")
     for result in results:
-        for one in [replace(result, parts=[part]) for part in result.parts] or [result]:
-            name = one.label + "".join(f"[{part.dtype}]" for part in one.parts)
-            seconds = f"{sum(part.seconds for part in one.parts):.3f}"
+        for single in [replace(result, parts=[part]) for part in result.parts] or [result]:
+            name = single.label + "".join(f"[{part.dtype}]" for part in single.parts)
+            seconds = f"{sum(part.seconds for part in single.parts):.3f}"
             case = ElementTree.SubElement(
                 suite,
                 "testcase",
                 name=name,
-                classname=Path(one.file).stem,
-                file=one.file,
+                classname=Path(single.file).stem,
+                file=single.file,
                 time=seconds,
             )
-            body = ElementTree.SubElement(case, tags.get(one.status, "system-out"))
-            body.text = report(one)
-            if one.status in tags:
-                body.set("type", one.status)
-                body.set("message", next(iter(detail_lines(one)), one.skipped))
+            body = ElementTree.SubElement(case, tags.get(single.status, "system-out"))
+            body.text = report(single)
+            if single.status in tags:
+                body.set("type", single.status)
+                body.set("message", next(iter(detail_lines(single)), single.skipped))
     suite.set("tests", str(len(suite)))
     for tag, counter in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
         suite.set(counter, str(len(suite.findall(f"*/{tag}"))))

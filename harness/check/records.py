@@ -58,7 +58,7 @@ def _checks(result: OpResult) -> list[schema.CheckRecord]:
             unchecked=tuple(map(shorten, filter(None, [part.error, *part.unchecked]))),
             findings=tuple(map(_finding, [*part.failures, *part.known])),
             warnings=tuple(map(_finding, part.warnings)),
-            cleared=tuple(part.cleared),
+            cleared=tuple(part.replay.cleared),
         )
         for part in result.parts
     ] or [replace(whole, unchecked=(result.skipped or shorten(result.import_error),))]
@@ -71,11 +71,14 @@ def limit_record(op: str, limit: SizeLimit) -> schema.LimitRecord:
 
 def _sources(result: OpResult) -> Iterator[schema.Source]:
     """A search that ended at a failure does not say which lines are never reached."""
-    guilty = {one.finding.source for one in (*result.failures, *result.known)}
-    lines = set(filter(None, guilty)).union(*(part.lines for part in result.parts))
+    blamed = {failure.finding.source for failure in (*result.failures, *result.known)}
+    lines = set(filter(None, blamed)).union(*(part.code.lines for part in result.parts))
     unreached = [] if result.failures else result.lines_never_reached
-    for file in sorted({one.file for one in lines}):
-        text, wanted = linecache.getlines(file), {one.line for one in lines if one.file == file}
+    for file in sorted({source.file for source in lines}):
+        text, wanted = (
+            linecache.getlines(file),
+            {source.line for source in lines if source.file == file},
+        )
         try:
             nodes = list(ast.walk(ast.parse("".join(text))))
         except SyntaxError:  # it was edited during the run
@@ -86,7 +89,7 @@ def _sources(result: OpResult) -> Iterator[schema.Source]:
             if isinstance(node, ast.FunctionDef)
         ]
         innermost = (min((s for s in spans if at in s), key=len, default=None) for at in wanted)
-        for span in sorted(set(filter(None, innermost)), key=lambda one: one.start):
+        for span in sorted(set(filter(None, innermost)), key=lambda found: found.start):
             yield schema.Source(
                 op=result.label,
                 file=shorten(file),
@@ -128,7 +131,7 @@ def open_findings(history: Path, ops: Collection[str]) -> tuple[tuple[str, str],
 
 
 def with_checks(run: schema.Run, results: Sequence[OpResult]) -> schema.Run:
-    """No time is kept for an op in a dtype that it is wrong in."""
+    """No time is kept for a dtype in which the op failed."""
     checks = [check for result in results for check in _checks(result)]
     wrong = {(check.op, check.dtype) for check in checks if check.status == Status.FAILED}
     timings = tuple(timing for timing in run.timings if (timing.op, timing.dtype) not in wrong)

@@ -1,11 +1,20 @@
 """What a check found. Plain records: they travel from workers, and need no torch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any, Final
 
 from kernelgauge.check.branches import ConstexprBranch, outermost, without_code
+from kernelgauge.check.summaries import (
+    CaseSummary,
+    CodeCoverage,
+    ConfigCoverage,
+    LimitSummary,
+    OpenObligations,
+    ReplaySummary,
+    WorkloadSummary,
+)
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.limits import SizeLimit
@@ -25,55 +34,50 @@ class Review(Enum):
     RUNS_NATIVE_CODE = "the case runs code that the emulator left out"
 
 
-@dataclass
-class OutputCoverage:
-    """How sharply one result, mutated input or gradient was judged."""
-
-    cases: int = 0  # in which it had elements
-    judged: int = 0  # those in which it was not wholly set aside
-    exact: int = 0  # those in which an exact run judged it
-    sharpness: float | None = None  # the least relative error that would have failed
-
-
-@dataclass
+@dataclass(frozen=True)
 class DtypeResult:
+    """What one search found, or what a GPU's and the emulator's found together."""
+
     dtype: str
-    mode: str = "native"  # "emulated" once a launch was, or "hardware"
-    cases: int = 0
-    emulated_cases: int = 0  # beside those, if they ran on a GPU
-    margin: float = 0.0  # the largest error / allowance among the results that passed
-    failures: list[Failure] = field(default_factory=list)
-    known: list[Failure] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)  # one sentence for each open obligation
-    # These three tell how the open obligations merge with those of the other engine's search.
-    for_either_engine: dict[str, list[str]] = field(default_factory=dict)
-    gaps: list[str] = field(default_factory=list)  # what this engine cannot run
-    is_unfinished: bool = False  # time, memory or the user ended it
-    reproduced: set[str] = field(default_factory=set)  # the reasons of known faults that showed
-    notes: list[str] = field(default_factory=list)
-    warnings: list[Failure] = field(default_factory=list)  # they change no status
+    gpu: str = ""  # This is set for the second and later of an op's `gpus`.
+
+    # These decide the status.
     error: str | None = None
-    outputs: dict[str, OutputCoverage] = field(default_factory=dict)
-    lines: set[SourceLine] = field(default_factory=set)
-    call_lines: set[SourceLine] = field(default_factory=set)  # compiled too, and inlined away
-    lines_reached: set[SourceLine] = field(default_factory=set)
-    # A branch has True if some launch selected it.
-    branches: dict[ConstexprBranch, bool] = field(default_factory=dict)
-    configs: set[str] = field(default_factory=set)
-    configs_reached: set[str] = field(default_factory=set)
-    guarantees: dict[str, bool] = field(default_factory=dict)  # whether each that was tried held
-    gpu: str = ""  # set for an op's further `gpus`
-    workloads: int = 0  # those that the dry run covered
-    workloads_judged: int = 0  # those whose values were
-    workloads_sliced: list[SlicedWorkload] = field(default_factory=list)  # among those
-    workloads_left: list[tuple[str, str]] = field(default_factory=list)  # the others, and why
-    limits: list[SizeLimit] = field(default_factory=list)
-    unchecked_limits: list[str] = field(default_factory=list)  # among `unchecked`
-    replayed: int = 0  # earlier failures, which ran before the search
-    cleared: list[str] = field(default_factory=list)  # the recipes of open findings that now pass
-    fails_again: bool = False  # in one of those
-    lost_process: bool = False  # it failed by a crash or a timeout
+    failures: Sequence[Failure] = ()
+    obligations: OpenObligations = field(default_factory=OpenObligations)
+    known: Sequence[Failure] = ()
+
+    warnings: Sequence[Failure] = ()
+    notes: Sequence[str] = ()
+    reproduced: frozenset[str] = frozenset()  # the reasons of the known faults that showed
+    lost_process: bool = False  # It failed by a crash or a timeout.
     seconds: float = 0.0
+
+    # These say what was covered.
+    replay: ReplaySummary = field(default_factory=ReplaySummary)
+    searched: CaseSummary = field(default_factory=CaseSummary)
+    code: CodeCoverage = field(default_factory=CodeCoverage)
+    configs: ConfigCoverage = field(default_factory=ConfigCoverage)
+    guarantees: Mapping[str, bool] = field(default_factory=dict)  # whether each tested one held
+    workloads: WorkloadSummary = field(default_factory=WorkloadSummary)
+    limits: LimitSummary = field(default_factory=LimitSummary)
+
+    @property
+    def cases(self) -> int:
+        return self.searched.count
+
+    @property
+    def mode(self) -> str:
+        return self.searched.mode
+
+    @property
+    def margin(self) -> float:
+        return self.searched.margin
+
+    @property
+    def unchecked(self) -> list[str]:
+        """One sentence for each open obligation."""
+        return list(self.obligations.sentences)
 
     @property
     def label(self) -> str:
@@ -81,8 +85,9 @@ class DtypeResult:
 
     @property
     def sharpness(self) -> float | None:
-        """That of the output which was judged least sharply."""
-        return max(filter(None, (one.sharpness for one in self.outputs.values())), default=None)
+        """The sharpness of the output that was judged least sharply."""
+        outputs = self.searched.outputs.values()
+        return max((output.sharpness for output in outputs if output.sharpness), default=None)
 
     @property
     def status(self) -> Status:
@@ -91,7 +96,7 @@ class DtypeResult:
         )
 
 
-def _once(groups: Iterable[Iterable[str]]) -> list[str]:
+def _distinct(groups: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(item for group in groups for item in group))
 
 
@@ -117,7 +122,7 @@ class OpResult:
 
     @property
     def emulated_cases(self) -> int:
-        return sum(part.emulated_cases for part in self.parts)
+        return sum(part.searched.also_emulated for part in self.parts)
 
     @property
     def margin(self) -> float:
@@ -139,19 +144,19 @@ class OpResult:
     @property
     def errors(self) -> list[str]:
         errors = [self.import_error, *(part.error for part in self.parts)]
-        return _once([error] for error in errors if error)
+        return _distinct([error] for error in errors if error)
 
     @property
     def unchecked(self) -> list[str]:
-        return _once(part.unchecked for part in self.parts)
+        return _distinct(part.unchecked for part in self.parts)
 
     @property
     def notes(self) -> list[str]:
-        return _once(part.notes for part in self.parts)
+        return _distinct(part.notes for part in self.parts)
 
     @property
     def warnings(self) -> list[Failure]:
-        """The first for each kind and line. Those that have a bundle are one to a question."""
+        """The first warning of each kind and line. Those with different bundles all stay."""
         first: dict[object, Failure] = {}
         for warning in (warning for part in self.parts for warning in part.warnings):
             first.setdefault(
@@ -161,48 +166,51 @@ class OpResult:
 
     @property
     def workloads_judged(self) -> int:
-        return sum(part.workloads_judged for part in self.parts)
+        return sum(part.workloads.judged for part in self.parts)
 
     @property
     def workloads_sliced(self) -> list[SlicedWorkload]:
-        return [workload for part in self.parts for workload in part.workloads_sliced]
+        return [workload for part in self.parts for workload in part.workloads.sliced]
 
     @property
-    def workloads_left(self) -> list[tuple[str, str]]:
-        return list(dict.fromkeys(one for part in self.parts for one in part.workloads_left))
+    def workloads_not_judged(self) -> list[tuple[str, str]]:
+        left = (workload for part in self.parts for workload in part.workloads.not_judged)
+        return list(dict.fromkeys(left))
 
     @property
     def limits(self) -> list[SizeLimit]:
-        return [limit for part in self.parts for limit in part.limits]
+        return [limit for part in self.parts for limit in part.limits.found]
 
     @property
     def guarantees(self) -> dict[str, bool]:
         """Whether each held wherever it was tried, declared or not."""
         tried = [part.guarantees for part in self.parts]
-        return {name: all(one.get(name, True) for one in tried) for name in _once(tried)}
+        return {name: all(held.get(name, True) for held in tried) for name in _distinct(tried)}
 
     @property
     def _without_code(self) -> set[ConstexprBranch]:
-        compiled = {line for part in self.parts for line in (*part.lines, *part.call_lines)}
+        compiled = {
+            line for part in self.parts for line in (*part.code.lines, *part.code.call_lines)
+        }
         return without_code(compiled)
 
     @property
     def branches_never_compiled(self) -> list[ConstexprBranch]:
-        decided = {branch for part in self.parts for branch in part.branches}
-        selected = {each for part in self.parts for each, was in part.branches.items() if was}
+        decided = {branch for part in self.parts for branch in part.code.branches}
+        selected = {each for part in self.parts for each, was in part.code.branches.items() if was}
         return outermost((decided | self._without_code) - selected)
 
     @property
     def lines_never_reached(self) -> list[SourceLine]:
-        lines = {line for part in self.parts for line in part.lines}
+        lines = {line for part in self.parts for line in part.code.lines}
         lines |= {SourceLine(each.file, line) for each in self._without_code for line in each.lines}
-        lines -= {line for part in self.parts for line in part.lines_reached}
+        lines -= {line for part in self.parts for line in part.code.lines_reached}
         return sorted(lines, key=lambda line: (line.file, line.line))
 
     @property
     def configs_never_reached(self) -> list[str]:
-        configs = {config for part in self.parts for config in part.configs}
-        return sorted(configs - {config for part in self.parts for config in part.configs_reached})
+        configs = {config for part in self.parts for config in part.configs.declared}
+        return sorted(configs - {config for part in self.parts for config in part.configs.reached})
 
 
 def exit_code(results: Sequence[OpResult], *, allow_unchecked: bool = False) -> ExitCode:
@@ -236,7 +244,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "file": result.file,
             "status": str(result.status),
             "findings": [_failure_json(failure) for failure in result.failures],
-            "known": [_failure_json(one) | {"reason": one.known} for one in result.known],
+            "known": [_failure_json(known) | {"reason": known.known} for known in result.known],
             "warnings": [_failure_json(warning) for warning in result.warnings],
             "errors": result.errors,
             "unchecked": result.unchecked,
@@ -250,11 +258,11 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
             "mode": result.mode,
             "cases": result.cases,
             "emulated_cases": result.emulated_cases,
-            "replayed": sum(part.replayed for part in result.parts),
+            "replayed": sum(part.replay.count for part in result.parts),
             "workloads_judged": result.workloads_judged,
             "workloads_in_slices": [asdict(workload) for workload in result.workloads_sliced],
             "workloads_not_judged": [
-                {"case": case, "reason": reason} for case, reason in result.workloads_left
+                {"case": case, "reason": reason} for case, reason in result.workloads_not_judged
             ],
             "limits": [limit.as_json() for limit in result.limits],
             "margin": result.margin,
@@ -269,7 +277,9 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
                     "status": str(part.status),
                     "cases": part.cases,
                     "margin": part.margin,
-                    "outputs": {name: asdict(one) for name, one in part.outputs.items()},
+                    "outputs": {
+                        name: asdict(output) for name, output in part.searched.outputs.items()
+                    },
                 }
                 for part in result.parts
             },

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgauge.check.job import CheckJob, CheckTask, Heartbeat, work
-from kernelgauge.check.parts import Searches
-from kernelgauge.check.planning import parts_of, why_skipped
+from kernelgauge.check.jobs.job import CheckJob, CheckTask, Heartbeat, work
+from kernelgauge.check.jobs.parts import Searches
+from kernelgauge.check.jobs.planning import parts_of, why_skipped
 from kernelgauge.check.results import DtypeResult, OpResult
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.model.op import OpRef

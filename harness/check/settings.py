@@ -12,16 +12,16 @@ from kernelgauge.model.gpus import DEFAULT_GPU
 class CheckSettings:
     device: str = "cpu"
     cards: int = 0  # the real GPUs that workers are spread over
-    most_on_cards: int = 0  # the workers that their memory allows, or 0 for any number
-    is_paired: bool = False  # the other engine searches this op and dtype too
-    gpu: str = DEFAULT_GPU  # the one that a CPU passes for
-    only_that_gpu: bool = False  # it was asked for, so an op's other `gpus` are left out
-    arch: str = ""  # of the real GPUs
-    leads: bool = True  # the op's first search, which tests declared guarantees hardest
-    probes: bool = True  # if it leads, it also tries those that are not declared
-    goes_on: bool = True  # past a finding, to others that have another cause
-    strict: bool = False  # warnings are findings
-    workloads: bool = True  # the values at the workloads are judged, and owed
+    most_on_cards: int = 0  # the workers that fit in those GPUs' memory, or 0 for any number
+    is_paired: bool = False  # Both a GPU and the emulator search this op and dtype.
+    gpu: str = DEFAULT_GPU  # the GPU that the emulator impersonates
+    only_that_gpu: bool = False  # The user named it, so an op's other `gpus` are left out.
+    arch: str = ""  # the architecture of the real GPUs
+    is_first_search: bool = True  # An op's first search tests its guarantees most thoroughly.
+    probes: bool = True  # The first search also tries what the op does not declare.
+    goes_on: bool = True  # After a failure, look for others that have another cause.
+    strict: bool = False  # Warnings count as findings.
+    workloads: bool = True  # A pass needs the values at the workloads to be judged.
     examples: int | None = None  # for each dtype; None: as many as the op's cost allows
     seed: int = 0
     dtypes: tuple[str, ...] | None = None

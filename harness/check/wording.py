@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelgauge.check.results import OpResult
@@ -20,9 +20,13 @@ _MOST_SPANS = 4
 
 
 def shorten(text: str) -> str:
-    """Paths below the working directory, from there."""
+    """Make the paths below the working directory relative to it."""
     here = str(Path.cwd())
     return text.replace(here + os.sep, "") if len(here) > 1 else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _labelled(label: str, text: str) -> list[str]:
@@ -37,10 +41,16 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
         also = f" (fails in {' and '.join(also_in)} too)" if also_in else ""
         case = ", ".join(filter(None, [failure.case, failure.dtype]))
         lines += _labelled("  case", case + also)
-    lines += _labelled("  with", "\n".join(failure.circumstances)) if failure.circumstances else []
-    lines += _labelled("  found", failure.found) if failure.found else []
-    lines += _labelled("  worst", "\n".join(failure.worst)) if failure.worst else []
-    return lines + (_labelled("  repro", failure.repro) if failure.repro else [])
+    details = {
+        "  with": "\n".join(failure.circumstances),
+        "  found": failure.found,
+        "  worst": "\n".join(failure.worst),
+        "  repro": failure.repro,
+    }
+    for label, text in details.items():
+        if text:
+            lines += _labelled(label, text)
+    return lines
 
 
 def line_ranges(lines: Sequence[SourceLine], most_spans: int | None = None) -> Iterator[str]:
@@ -61,55 +71,65 @@ def headline(result: OpResult) -> str:
     dtypes = ", ".join(part.label for part in result.parts if part.cases)
     on_gpu = sum(part.cases for part in result.parts if part.mode == "hardware")
     count = on_gpu or result.cases
-    text = f"{count} case{'s' * (count != 1)} {_WHERE[result.mode]}"
+    text = f"{counted(count, 'case')} {_WHERE[result.mode]}"
     if emulated := result.cases - count + result.emulated_cases:
         text += f" and {emulated} emulated"
     text += f" ({dtypes})"
-    if workloads := sum(part.workloads for part in result.parts):
-        text += f", {workloads} dry run{'s' * (workloads != 1)}"
+    if dry_runs := sum(part.workloads.dry_runs for part in result.parts):
+        text += f", {counted(dry_runs, 'dry run')}"
     sliced = len(result.workloads_sliced)
     for count, how in ((result.workloads_judged - sliced, "in full"), (sliced, "in slices")):
         if count:
-            text += f", {count} workload{'s' * (count != 1)} {how}"
+            text += f", {counted(count, 'workload')} {how}"
     return f"{text}; largest error {result.margin:.0%} of the allowance"
 
 
 def _sharpness_lines(result: OpResult) -> list[str]:
-    """Outputs that were judged alike share a line, which has the bluntest of their dtypes."""
-    groups: dict[tuple[float, bool], list[str]] = {}
-    for name in sorted({name for part in result.parts for name in part.outputs}):
-        found = [part.outputs[name] for part in result.parts if name in part.outputs]
-        if sharpness := max(one.sharpness or 0 for one in found):
-            judged = sum(one.judged for one in found) / sum(one.cases for one in found)
-            share = f" (judged in {math.floor(100 * judged)}% of its cases)" * (judged < 1)
+    """The smallest error that each output's check would catch, in its least sensitive dtype."""
+    groups: dict[tuple[float, bool], list[str]] = {}  # Outputs with the same answer share a line.
+    by_dtype = [part.searched.outputs for part in result.parts]
+    for name in sorted({name for outputs in by_dtype for name in outputs}):
+        found = [outputs[name] for outputs in by_dtype if name in outputs]
+        if sharpness := max(output.sharpness or 0 for output in found):
+            judged = sum(output.judged for output in found) / sum(output.cases for output in found)
+            share = f" (judged in {math.floor(100 * judged)}% of its cases)" if judged < 1 else ""
             power = 10.0 ** math.ceil(math.log10(sharpness))
-            groups.setdefault((power, all(one.exact for one in found)), []).append(name + share)
-    return [
-        f"a relative error of {power:g}, {'in float64' if exact else 'as it is'}: "
-        + ", ".join(names[:_MOST_LISTED])
-        + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
-        for (power, exact), names in sorted(groups.items())
-    ]
-
-
-def _listed(names: Iterable[str]) -> list[str]:
-    return list(filter(None, [", ".join(names)]))
+            is_exact = all(output.exact for output in found)
+            groups.setdefault((power, is_exact), []).append(name + share)
+    lines = []
+    for (power, is_exact), names in sorted(groups.items()):
+        precision = "in float64" if is_exact else "in its own dtype"
+        lines.append(
+            f"a relative error of {power:g}, {precision}: {_in_brief(names, _MOST_LISTED)}"
+        )
+    return lines
 
 
 def _replayed(result: OpResult) -> list[str]:
-    count = sum(part.replayed for part in result.parts)
-    ran = f"{count} earlier failure{'s' * (count != 1)} first"
-    if any(part.fails_again for part in result.parts):
-        return [f"{ran}: this one is not mended"]
-    return [f"{ran}, with no new finding there"] * bool(count)
+    count = sum(part.replay.count for part in result.parts)
+    if not count:
+        return []
+    if not any(part.replay.fails_again for part in result.parts):
+        outcome = "no new finding"
+    elif count == 1:
+        outcome = "it still fails"
+    else:
+        outcome = "at least one still fails"
+    return [f"{counted(count, 'earlier failure')}: {outcome}"]
 
 
-def _lacks(result: OpResult) -> list[str]:
-    """JSON has them all. Where inputs that are not finite have a warning, that says more."""
-    lacking = [Guarantee(name) for name, holds in result.guarantees.items() if not holds]
+def _guarantees(result: OpResult) -> list[str]:
+    """The declared ones that hold, and those that do not hold. The JSON has all that were tried."""
+    lines = []
+    if verified := [name for name in result.promised if result.guarantees.get(name)]:
+        lines.append(f"verified: {', '.join(verified)}")
+    # The warning about inputs that are not finite says more than a line here would.
     warned = {warning.finding.subject for warning in result.warnings}
-    shown = (name for name in lacking if name in result.promised or name not in SELDOM_HELD)
-    return [f"{name}: {CONSEQUENCES[name]}" for name in shown if name not in warned]
+    for name, holds in result.guarantees.items():
+        is_worth_saying = name in result.promised or name not in SELDOM_HELD
+        if not holds and is_worth_saying and name not in warned:
+            lines.append(f"{name} does not hold: {CONSEQUENCES[Guarantee(name)]}")
+    return lines
 
 
 def _warning_text(warning: Failure) -> str:
@@ -147,14 +167,24 @@ def _code_not_run(result: OpResult) -> list[str]:
     return texts
 
 
-def _cuts(result: OpResult) -> list[str]:
+def _not_run(result: OpResult) -> list[str]:
+    if not result.cases:
+        return []
+    configs = result.configs_never_reached
+    lines = [*_code_not_run(result), *(f"config {config}" for config in configs[:_MOST_LISTED])]
+    if len(configs) > _MOST_LISTED:
+        lines.append(f"and {len(configs) - _MOST_LISTED} more")
+    return lines
+
+
+def _partly_judged(result: OpResult) -> list[str]:
     """The sizes of workloads that were judged only in part, since the memory cap allows no more."""
     cuts = (cut for workload in result.workloads_sliced for cut in workload.cuts)
-    return [f"a workload's values were judged with {cut}" for cut in dict.fromkeys(cuts)]
+    return [f"its values were judged only with {cut}" for cut in dict.fromkeys(cuts)]
 
 
 def _limits(result: OpResult) -> list[str]:
-    """The tightest fault, and the size of which least is known. JSON has them all."""
+    """The nearest limit that was found, and the nearest that is unknown. The JSON has them all."""
     faulty, unknown = tightest(result.limits, *FAULTY), tightest(result.limits, LimitKind.UNKNOWN)
     if faulty and unknown and faulty.factor <= unknown.factor:
         unknown = None
@@ -185,22 +215,14 @@ def detail_lines(result: OpResult) -> list[str]:
         "tolerance": result.tolerances,
     }
     if result.status not in (Status.ERROR, Status.FAILED):
-        configs = result.configs_never_reached
-        more = [f"and {len(configs) - _MOST_LISTED} more"] * (len(configs) > _MOST_LISTED)
         sections |= {
             "unchecked": result.unchecked,
             "warning": list(map(_warning_text, result.warnings)),
             "catches": _sharpness_lines(result),
-            "keeps": _listed(name for name in result.promised if result.guarantees.get(name)),
-            "lacks": _lacks(result),
+            "guarantee": _guarantees(result),
             "limit": _limits(result),
-            "not run": [
-                *_code_not_run(result),
-                *(f"config {config}" for config in configs[:_MOST_LISTED]),
-                *more,
-            ]
-            * bool(result.cases),
-            "cut": _cuts(result),
+            "not run": _not_run(result),
+            "workload": _partly_judged(result),
             "note": result.notes,
         }
     for label, items in sections.items():

@@ -137,7 +137,9 @@ def _test(op: OpSummary, collector: pytest.Module, is_first: bool) -> Callable[.
         modules.adopt(collector.obj, collector.path)
         debugging = any(request.config.getoption(name, False) for name in ("usepdb", "trace"))
         engines = 2 if settings.device == "cuda" else 1  # The GPU and the emulator run at once.
-        settings = replace(settings, leads=is_first, arch=arch_of(settings.device), jobs=engines)
+        settings = replace(
+            settings, is_first_search=is_first, arch=arch_of(settings.device), jobs=engines
+        )
         check = CheckRun([op], settings)
         start = Start.like_this_process()
         is_test_file = _named_like_a_test(collector.path, request.config)

@@ -14,9 +14,9 @@ _AT_ONCE = (
     "triton.experimental.gluon.nvidia.hopper",
     "torch.fx.experimental.symbolic_shapes",
     "kernelgauge.workers.catalog",
-    "kernelgauge.check.job",
+    "kernelgauge.check.jobs.job",
     "kernelgauge.check.search",
-    "kernelgauge.check.on_a_gpu",
+    "kernelgauge.check.jobs.on_a_gpu",
 )
 # The first operator on a meta tensor imports Dynamo, which takes as long as torch itself. A check
 # that fails never gets to its dry run, so these wait for SIGUSR1. The pool sends that before it

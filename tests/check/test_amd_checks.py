@@ -8,7 +8,7 @@ import kernelgauge as kg
 from kernelgauge.bench.costs import count_costs
 from kernelgauge.bench.plan import BenchSettings
 from kernelgauge.bench.planning import plan_op
-from kernelgauge.check.planning import parts_of
+from kernelgauge.check.jobs.planning import parts_of
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.generate.sizes import edges
 from kernelgauge.model.op import OpRef
@@ -26,7 +26,7 @@ BRIEFLY = {"gpu": "mi300x", "examples": 12, "probes": False, "workloads": False,
 
 @pytest.mark.parametrize("name", ["triple", "quantise_e4m3", "quantise_e5m2", "product"])
 def test_broken_fails_and_fixed_passes(name, monkeypatch):
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 2)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 2)
     assert kinds(search(load(f"{OPS}::{name}_broken"), **BRIEFLY)) == ["mismatch"]
     assert search(load(f"{OPS}::{name}_fixed"), **BRIEFLY).status == "passed"
 

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from kernelgauge.check.planning import parts_of
+from kernelgauge.check.jobs.planning import parts_of
 from kernelgauge.check.results import DtypeResult
 from kernelgauge.check.settings import CheckSettings
+from kernelgauge.check.summaries import CaseSummary, LimitSummary, OpenObligations
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import OpRef
 from kernelgauge.model.status import Failure
 from kernelgauge.workers.catalog import OpSummary
 
 pytestmark = pytest.mark.gpu
-PASSED = DtypeResult("float32", cases=4)
+PASSED = DtypeResult("float32", searched=CaseSummary(count=4))
 
 
 def failed(*kinds):
@@ -42,12 +43,13 @@ def test_a_pass_on_the_gpu_is_no_pass_until_the_emulator_has_ended():
 
 
 def test_a_headroom_that_the_emulator_cannot_vouch_for_stays_unchecked():
-    emulated = replace(PASSED, unchecked=["not known"], unchecked_limits=["not known"])
+    limits = LimitSummary(unchecked=["not known"])
+    emulated = replace(PASSED, obligations=OpenObligations(["not known"]), limits=limits)
     assert settle(PASSED, emulated)[0].unchecked == ["not known"]
 
 
 def test_the_gpu_searches_again_with_mirrors_if_the_emulator_could_run_no_case():
-    emulated = replace(PASSED, cases=0, gaps=["it is a Gluon kernel"])
+    emulated = DtypeResult("float32", obligations=OpenObligations(gaps=["it is a Gluon kernel"]))
     _, [job] = settle(PASSED, emulated)
     assert (job.cards, job.settings.is_paired) == (1, False)
     result, further = settle(failed((Kind.MISMATCH, "result")), emulated)

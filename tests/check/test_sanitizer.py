@@ -13,9 +13,9 @@ from checking import cli, load, write_ops
 from triton.compiler.compiler import CompiledKernel
 
 from kernelgauge import bridge
-from kernelgauge.check import sanitize
-from kernelgauge.check.cases import CaseRunner
-from kernelgauge.check.sanitizer_log import read_log
+from kernelgauge.check.cases.runner import CaseRunner
+from kernelgauge.check.phases import sanitize
+from kernelgauge.check.phases.sanitizer_log import read_log
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.repro.bundle import read_bundle, write_bundle
 from kernelgauge.repro.script import to_script

@@ -9,7 +9,7 @@ from locations import EXAMPLES
 from projects import edit
 
 import kernelgauge as kg
-from kernelgauge.check import budget
+from kernelgauge.check.cases import budget
 from kernelgauge.check.search import Search
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.generate.schedule import SPECS

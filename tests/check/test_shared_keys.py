@@ -13,7 +13,8 @@ from checking import load, search
 from locations import FAULTS
 
 import kernelgauge as kg
-from kernelgauge.check.shared_keys import SharedKeys
+from kernelgauge.check.cases.budget import Budget
+from kernelgauge.check.phases.shared_keys import SharedKeys
 from kernelgauge.repro.bundle import read_bundle
 from kernelgauge.repro.replay import rerun
 from kernelgauge.repro.script import to_script
@@ -92,7 +93,7 @@ FAULTY = {
 
 @pytest.mark.parametrize("name", FAULTY)
 def test_each_way_to_tell_calls_apart(name, monkeypatch):
-    monkeypatch.setattr("kernelgauge.check.shrink._BISECTIONS", 0)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._BISECTIONS", 0)
     lacking, options = FAULTY[name]
     key = ["bucket" if lacking == "n" else "n"]
     settings = QUICK | {"examples": 24 if name == "layout" else 10}
@@ -107,6 +108,20 @@ def test_a_config_that_is_pruned_only_for_speed_is_no_finding():
         search(doubling(["n"], rule=lambda n, WHOLE, **_: n <= 16 and WHOLE), **QUICK).status
         == "passed"
     )
+
+
+def test_a_time_budget_that_ends_this_search_leaves_the_op_unchecked(monkeypatch):
+    op = doubling(["n"], rule=lambda n, WHOLE, **_: n <= 16 and WHOLE)
+    all_trials = SharedKeys.trials
+
+    def trials_after_the_deadline(shared_keys):
+        monkeypatch.setattr(Budget, "_share_of_time", lambda budget: 1.0)
+        return all_trials(shared_keys)
+
+    monkeypatch.setattr(SharedKeys, "trials", trials_after_the_deadline)
+    result = search(op, **QUICK)
+    assert (result.status, result.cases) == ("unchecked", QUICK["examples"])
+    assert result.unchecked == ["the time budget cut the search for shared autotune keys short"]
 
 
 def test_a_call_that_is_refused_leaves_no_config():
@@ -152,7 +167,7 @@ def test_the_finding_shrinks_and_replays(device):
     with platform.host(broken):
         assert rerun(broken, bundle, platform).findings[0].kind == "mismatch"
         assert not rerun(fixed, bundle, platform).findings
-    assert search(broken, device=device, **QUICK).fails_again
+    assert search(broken, device=device, **QUICK).replay.fails_again
 
     script = to_script(broken, bundle)
     Path("broken.py").write_text(script)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from checking import kinds, write_ops
 
-from kernelgauge.check import budget
+from kernelgauge.check.cases import budget
 from kernelgauge.check.scheduler import CheckRun
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.workers import cores, modules, pool, targets

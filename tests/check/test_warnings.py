@@ -10,7 +10,7 @@ import triton.language as tl
 from checking import cli, declare, search, write_ops
 
 import kernelgauge as kg
-from kernelgauge.check.beyond import integers_near
+from kernelgauge.check.phases.beyond import integers_near
 
 
 @triton.jit

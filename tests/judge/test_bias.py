@@ -22,7 +22,7 @@ def no_exact_run(monkeypatch):
         raise NoExactRun("the test forbids it")
 
     monkeypatch.setattr(ExactRuns, "first", refuse)
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 0)
 
 
 def rows(make, rows, cols):

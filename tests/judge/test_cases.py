@@ -27,7 +27,7 @@ CAUSES = {
 
 @pytest.fixture(autouse=True)
 def brief_shrinking(monkeypatch):
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 4)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 4)
 
 
 @pytest.mark.parametrize("name", CAUSES)

@@ -60,7 +60,7 @@ def closed_gates():
 def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, monkeypatch):
     with kg.emulate():
         op = make_op()
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 0)
     assert search(op, dtype, examples=40).status == "passed"
     monkeypatch.setattr("kernelgauge.judge.result_sizes.ResultSizes.usual", lambda *_: 0.0)
     assert search(op, dtype, examples=100).status == "failed"

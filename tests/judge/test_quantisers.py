@@ -23,7 +23,7 @@ def refuse(*_):
 
 @pytest.fixture(params=["with an exact run", "with none"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 0)
     if request.param == "with none":
         monkeypatch.setattr(ExactRuns, "first", refuse)
 

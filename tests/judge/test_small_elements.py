@@ -89,7 +89,7 @@ def test_a_narrow_sum_that_torch_keeps_in_memory(monkeypatch):
             params={"n": [48]},
         )
 
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 0)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 0)
     assert (
         "accumulates in bfloat16" in search(op(BF16), BF16, examples=1).failures[0].finding.message
     )

@@ -12,7 +12,7 @@ from checking import declare
 from host_kernels import add_one
 
 import kernelgauge as kg
-from kernelgauge.check.cases import CaseRunner
+from kernelgauge.check.cases.runner import CaseRunner
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case

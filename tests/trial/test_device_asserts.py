@@ -108,7 +108,7 @@ def test_shrinking_skips_a_case_on_which_the_reference_asserts():
 
 def test_a_replay_that_ends_the_context_costs_only_the_undeclared_guarantee():
     result, restarts = in_a_worker(search_with_no_checks, ("probe", True))
-    assert (result.status, result.workloads_judged, restarts) == ("passed", 1, 1)
+    assert (result.status, result.workloads.judged, restarts) == ("passed", 1, 1)
     assert result.guarantees["cuda_graph"] is False
 
 

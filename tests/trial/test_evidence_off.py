@@ -16,7 +16,7 @@ import sys
 import torch._dynamo  # once, and not in the worker of each op
 import triton
 import triton.language as tl
-from kernelgauge.check import cases
+from kernelgauge.check.cases.runner import CaseRunner
 from kernelgauge.trial import guarantees, planting, records
 from kernelgauge.trial.calls import kernel_run
 from kernelgauge.trial.workloads import values as workload_values
@@ -41,8 +41,8 @@ switch(records.CallRecord, "expected_names", "comparisons", lambda r: r.op,
 switch(Derivatives, "fault", "derivatives", lambda d: d._op, lambda *_: None)
 switch(guarantees.deterministic, "test", "guarantee_trials", lambda p: p.op, lambda *_: None)
 switch(workload_values.WorkloadValues, "trials", "workload_values", lambda w: w._op, lambda *_: [])
-switch(cases.CaseRunner, "dry_runs", "dry_runs", lambda c: c._op, lambda *_: [])
-switch(cases.CaseRunner, "trials", "search", lambda c: c._op, lambda real, c: [next(real(c))])
+switch(CaseRunner, "dry_runs", "dry_runs", lambda c: c.op, lambda *_: [])
+switch(CaseRunner, "trials", "search", lambda c: c.op, lambda real, c: [next(real(c))])
 
 @triton.jit
 def _double(x_ptr, out_ptr, n):

@@ -29,7 +29,7 @@ def test_an_undeclared_guarantee_is_listed_and_no_finding(in_tmp):
     )
     code, output = cli("check", "ops.py", "--examples", 5, "--json", "out.json")
     assert code == 0
-    assert "keeps      deterministic\n  lacks      cuda_graph: a call cannot be" in output
+    assert "guarantee  verified: deterministic\n  guarantee  cuda_graph does not hold: a" in output
     [op] = json.loads((in_tmp / "out.json").read_text())["ops"]
     assert op["guarantees"]["cuda_graph"] == {"declared": False, "holds": False}
     assert op["guarantees"]["deterministic"] == {"declared": True, "holds": True}

@@ -37,7 +37,7 @@ TWINS = {file.stem: f"{file}::" for file in sorted(INPUTS.glob("hardware/*.py"))
 
 @pytest.fixture(autouse=True)
 def brief_shrinking(monkeypatch):
-    monkeypatch.setattr("kernelgauge.check.shrink._MOST_TRIALS", 4)
+    monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 4)
 
 
 @pytest.mark.parametrize("name", TWINS)

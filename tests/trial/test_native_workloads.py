@@ -28,7 +28,7 @@ def at_large(kernel, reference=scaled):
 
 
 def test_every_gradient_is_judged_there_and_the_bundle_replays(in_tmp):
-    assert search(at_large(lambda x, gain: gain * x)).workloads_judged == 1
+    assert search(at_large(lambda x, gain: gain * x)).workloads.judged == 1
     result = search(at_large(slips_when_large))
     assert [(one.finding.subject, one.case) for one in result.failures] == [
         ("gain.grad", f"n={LARGE}")
@@ -38,7 +38,7 @@ def test_every_gradient_is_judged_there_and_the_bundle_replays(in_tmp):
 def test_what_does_not_fit_is_cut_and_never_built(in_tmp):
     sizes = set()
     result = search(at_large(lambda x, gain: sizes.add(len(x)) or x * gain), memory_cap=0.01)
-    assert result.workloads_sliced[0].cuts == (f"n up to {max(sizes):,} of {LARGE:,}",)
+    assert result.workloads.sliced[0].cuts == (f"n up to {max(sizes):,} of {LARGE:,}",)
     assert max(sizes) == LARGE // 16
 
 
@@ -49,7 +49,7 @@ def test_the_cap_holds_where_the_size_cannot_be_foreseen(in_tmp):
         return x * gain
 
     result = search(at_large(scaled, hungry), memory_cap=0.2)
-    assert result.workloads_sliced[0].slices == (f"n={LARGE // 2}",)
+    assert result.workloads.sliced[0].slices == (f"n={LARGE // 2}",)
     assert torch.empty(1 << 30).numel()  # the limit is lifted
 
 

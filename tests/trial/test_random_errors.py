@@ -114,7 +114,7 @@ def declared(spoil):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_kernel_passes_with_no_error(dtype):
     result = search(declared(lambda output, values, x: values), dtype, examples=None, probes=False)
-    assert (result.status, len(result.workloads_sliced)) == ("passed", 1), result
+    assert (result.status, len(result.workloads.sliced)) == ("passed", 1), result
 
 
 @pytest.mark.parametrize("seed", range(len(OUTPUTS) * len(CONDITIONS)))

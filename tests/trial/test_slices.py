@@ -54,7 +54,7 @@ def launch(x, slips=False, wide=False):
 
 
 def test_each_size_is_judged_at_the_workloads_value():
-    [sliced] = checked(launch).workloads_sliced
+    [sliced] = checked(launch).workloads.sliced
     assert (sliced.slices, sliced.cuts) == (("rows=8192, cols=16", "rows=16, cols=4096"), ())
 
 
@@ -75,7 +75,7 @@ def test_code_that_takes_two_large_sizes_gets_a_slice_of_its_own():
 )
 def test_code_that_no_slice_can_run_is_unchecked(kernel):
     result = checked(kernel)
-    assert (result.status, result.workloads_judged) == ("unchecked", 0)
+    assert (result.status, result.workloads.judged) == ("unchecked", 0)
     assert "no slice within the memory cap of 0.25 GiB runs " in result.unchecked[0]
 
 
@@ -84,7 +84,7 @@ def test_wider_indices_are_left_to_the_dry_run():
 
 
 def test_a_size_is_cut_only_as_the_cap_demands_and_the_pass_says_so():
-    [sliced] = checked(launch, memory_cap=0.01, workloads=[{"cols": 1 << 24}]).workloads_sliced
+    [sliced] = checked(launch, memory_cap=0.01, workloads=[{"cols": 1 << 24}]).workloads.sliced
     assert sliced.cuts == ("cols up to 32,768 of 16,777,216",)
 
 
@@ -101,7 +101,7 @@ def test_a_slice_that_the_op_refuses_is_tried_with_larger_other_sizes():
         return launch(x)
 
     result = checked(picky)
-    assert result.workloads_sliced[0].slices[0] == "rows=8192, cols=128", result
+    assert result.workloads.sliced[0].slices[0] == "rows=8192, cols=128", result
 
 
 @pytest.mark.parametrize("cap", [0.25, 0.01])
@@ -128,7 +128,7 @@ def test_a_dry_run_leaves_nothing_in_the_caches_that_a_slice_reads():
         return torch.ones(cols, device="cuda")
 
     result = checked(lambda x: launch(x * ones(x.shape[1])), lambda x: x * ones(x.shape[1]) * 2)
-    assert (result.failures, result.workloads_judged) == ([], 1), result
+    assert (result.failures, result.workloads.judged) == ([], 1), result
 
 
 def test_a_builder_that_needs_values_is_sliced_by_trial():

@@ -17,4 +17,4 @@ def test_the_fixed_twin_passes_at_its_workloads(file, in_tmp):
     op = load(f"{shutil.copy(file, in_tmp / f'own_{file.name}')}::fixed")
     options = {"examples": 2, "probes": False, "gpu": op.default_gpu, "memory_cap": 0.25}
     result = search(op, op.dtypes[0], **options)
-    assert (result.failures, result.workloads_judged) == ([], len(op.workloads)), result
+    assert (result.failures, result.workloads.judged) == ([], len(op.workloads)), result

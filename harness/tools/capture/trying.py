@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
-from kernelgauge.check.budget import work_of
+from kernelgauge.check.cases.budget import work_of
 from kernelgauge.generate.build import build_sample
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.judgement import Effort

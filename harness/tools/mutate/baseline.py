@@ -59,7 +59,9 @@ class Baseline:
         self.parts: list[DtypeResult] = []
         by_dtype = []
         for at, dtype in enumerate(op.dtypes):
-            own = replace(settings, leads=not at, probes=False, goes_on=False, workloads=False)
+            own = replace(
+                settings, is_first_search=not at, probes=False, goes_on=False, workloads=False
+            )
             self.parts.append(Search(op, dtype, own, lambda _: beat(), self._add).run())
             by_dtype.append(self.cases)
             self.cases = []

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge import bridge
-from kernelgauge.check.cases import CaseRunner
+from kernelgauge.check.cases.runner import CaseRunner
 from kernelgauge.check.results import OpResult
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.check.wording import detail_lines

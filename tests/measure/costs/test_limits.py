@@ -10,7 +10,8 @@ import triton.language as tl
 from checking import kinds, search
 
 import kernelgauge as kg
-from kernelgauge.check import stale, wording
+from kernelgauge.check import wording
+from kernelgauge.check.phases import stale
 from kernelgauge.check.results import OpResult, to_json
 from kernelgauge.measure.costs.limits.sizes import find_limits, sizes_of
 from kernelgauge.measure.costs.plan import DryRunPlan
@@ -184,7 +185,7 @@ def test_a_limit_that_is_unknown_within_the_headroom_is_no_pass(headroom, status
         return double(x * x.max().item() if len(x) > 32 else x, wide=True)
 
     result = search(declare(reading_values, 16, cols=4, headroom=headroom), examples=2)
-    assert (result.status, result.unchecked) == (status, result.unchecked_limits)
+    assert (result.status, result.unchecked) == (status, list(result.limits.unchecked))
 
 
 def test_a_builder_cannot_fill_the_hosts_memory():
@@ -237,7 +238,7 @@ def test_a_dtype_of_the_same_width_is_grown_only_if_it_takes_another_path():
 def test_a_finding_has_a_bundle_that_passes_once_the_op_is_mended(kind, rows, broken, in_tmp):
     result = check(declare(broken, rows))
     assert kinds(result) == [kind]
-    [failure], [limit] = result.failures, result.limits
+    [failure], [limit] = result.failures, result.limits.found
     assert (failure.finding.source, failure.recipe) == (limit.source, "")
     bundle, platform = read_bundle(Path(failure.bundle)), Platform(torch.device("cpu"))
     assert rerun(declare(broken, rows), bundle, platform).findings[0].kind == kind

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from kernelgauge.check.budget import FEWEST_CASES
+from kernelgauge.check.cases.budget import FEWEST_CASES
 from kernelgauge.model.findings import Cause, Finding, Kind
 from kernelgauge.model.op import Op
 from kernelgauge.trial.records import Trial
@@ -44,7 +44,7 @@ class Sighting:
 
 
 class Causes:
-    """Those that have been reported, and the budget for finding more.
+    """The causes that have been reported, and the budget for finding more.
 
     The calls go on past a reported fault that would not stop a GPU, such as a stray read. What
     else is wrong in such a call may merely follow from that fault, so it is held back. It counts in
@@ -56,7 +56,9 @@ class Causes:
         self._reported: list[Sighting] = []
         self._cases_left = FEWEST_CASES
         self._held_back: tuple[Sighting, Finding] | None = None  # with the fault that came before
-        self._free = self._unharmed = self._harmed = 0  # numbers of cases
+        self._cases_without_fault = 0  # They had values, and did not show a reported fault.
+        self._cases_with_fault_alone = 0
+        self._cases_with_fault_and_more = 0
 
     @property
     def is_spent(self) -> bool:
@@ -75,7 +77,7 @@ class Causes:
         return not any(map(sighting.has_the_cause_of, self._reported))
 
     def add(self, sighting: Sighting) -> bool:
-        """Whether it has a new cause, and is to be reported."""
+        """Record the sighting if its cause is new and there is room. Return whether it was."""
         if is_reported := self.is_new(sighting) and not self.is_full:
             self._reported.append(sighting)
         return is_reported
@@ -88,7 +90,7 @@ class Causes:
         sightings = [Sighting(trial, finding) for finding in triage(self._op, trial).new]
         return list(filter(self.is_new, sightings))
 
-    def sure_in(self, trial: Trial) -> list[Sighting]:
+    def independent_in(self, trial: Trial) -> list[Sighting]:
         """The trial's findings that have a new cause, and that follow from no reported one."""
         if self._waived_fault(trial) is None:
             return self.new_in(trial)
@@ -96,18 +98,21 @@ class Causes:
         return [each for each in faults if each.finding.source is not None]
 
     def spend(self, trial: Trial, *, is_costly: bool) -> None:
-        """For each of the search's cases after its first finding."""
+        """Call this for each of the search's cases after its first failure."""
         cost = _COST_OF_WRONG_VALUES if trial.outputs.mismatches else 1
         self._cases_left -= cost * (_COST_OF_A_COSTLY_OP if is_costly else 1)
         if (fault := self._waived_fault(trial)) is None:
-            self._free += bool(trial.outputs.values) and not trial.outputs.is_empty
+            if trial.outputs.values and not trial.outputs.is_empty:
+                self._cases_without_fault += 1
         elif others := [each for each in self.new_in(trial) if each.finding.kind not in SILENT]:
-            self._harmed += 1
+            self._cases_with_fault_and_more += 1
             self._held_back = self._held_back or (others[0], fault)
         else:
-            self._unharmed += 1
+            self._cases_with_fault_alone += 1
 
     def held_back(self) -> tuple[Sighting, Finding] | None:
-        if self._free and self._harmed > self._unharmed:
+        """The finding that was held back and the fault before it, if it counts in the end."""
+        mostly_follows = self._cases_with_fault_and_more > self._cases_with_fault_alone
+        if self._cases_without_fault and mostly_follows:
             return None
         return self._held_back

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
-from kernelgauge.check import merging
-from kernelgauge.check.job import CheckJob, CheckTask
+from kernelgauge.check.jobs import merging
+from kernelgauge.check.jobs.job import CheckJob, CheckTask
 from kernelgauge.check.results import DtypeResult, Review
 from kernelgauge.model.findings import Engine, Kind
 from kernelgauge.model.status import Failure
@@ -20,6 +20,11 @@ def _with_bundles(failures: Iterable[Failure]) -> Iterator[tuple[Failure, bytes]
     for failure in failures:
         if failure.bundle and Path(failure.bundle).is_file():
             yield failure, Path(failure.bundle).read_bytes()
+
+
+def _unfinished(result: DtypeResult, sentences: list[str]) -> DtypeResult:
+    obligations = replace(result.obligations, sentences=sentences, is_unfinished=True)
+    return replace(result, obligations=obligations)
 
 
 class Searches:
@@ -50,18 +55,18 @@ class Searches:
             return self.done[job]
         result = self.so_far.get(job, job.empty_result())
         sentence = f"{result.label} was not finished {why_unfinished}"
-        return replace(result, unchecked=[*result.unchecked, sentence], is_unfinished=True)
+        return _unfinished(result, [*result.unchecked, sentence])
 
     def _after_loss(self, job: CheckJob, lost: Lost) -> DtypeResult:
-        """For a loss that the job could not turn into a finding by starting again."""
+        """The result of a job whose worker died, where starting again gave no finding."""
         result = replace(self.so_far.get(job, job.empty_result()), lost_process=True)
         if lost.kind is Kind.EXCEPTION:
             return replace(result, error=lost.message)
         if lost.out_of_memory:
-            return replace(result, unchecked=[f"out of memory: {lost.message}"], is_unfinished=True)
+            return _unfinished(result, [f"out of memory: {lost.message}"])
         if lost.key is None:
             message = f"outside the kernel, in the builder, reference or dry run: {lost.reason}"
-            return replace(result, unchecked=[message], is_unfinished=True)
+            return _unfinished(result, [message])
         engine = Engine.GPU if job.cards else Engine.EMULATOR
         failure = Failure(lost.finding, job.dtype, engine=engine, lost_process=True)
         return replace(result, failures=[*result.failures, failure])
@@ -72,7 +77,7 @@ class BothEngines(Searches):
 
     1. A scout on the GPU looks for native code, which must not be given host addresses.
     2. With none, all the searches run side by side.
-    3. The GPU reviews each failure of the emulator's that its own search has not met.
+    3. The GPU reviews each failure of the emulator's that its own search has not found.
     4. If the op turns out not to suit the emulator, the GPU searches alone, and the emulator
        mirrors its Triton launches.
     """
@@ -89,7 +94,7 @@ class BothEngines(Searches):
 
     def jobs_after(self, job: CheckJob, outcome: Any) -> list[CheckJob]:
         if job.task is CheckTask.SCOUT:
-            return self._alone(_NATIVE_CODE) if outcome is True else self.searches
+            return self._on_the_gpu_alone(_NATIVE_CODE) if outcome is True else self.searches
         if job.task is CheckTask.REVIEW:
             reviews = [] if isinstance(outcome, Lost) else outcome
             return self._after_review(dict(zip(dict(job.failures), reviews, strict=False)))
@@ -99,9 +104,9 @@ class BothEngines(Searches):
             return []
         card, emulated = self.done[self._card], self.done[self._emulated]
         if emulated.error and not card.error:
-            return self._alone(f"with no GPU, {emulated.error}")
-        if emulated.gaps and not (emulated.cases or emulated.failures):
-            return self._alone(emulated.gaps[0])
+            return self._on_the_gpu_alone(f"with no GPU, {emulated.error}")
+        if emulated.obligations.gaps and not (emulated.cases or emulated.failures):
+            return self._on_the_gpu_alone(emulated.obligations.gaps[0])
         if failures := tuple(_with_bundles(merging.needing_review(card, emulated))):
             return [replace(self._card, task=CheckTask.REVIEW, failures=failures)]
         return self._after_review({})
@@ -116,9 +121,11 @@ class BothEngines(Searches):
         self.done[self._emulated] = replace(emulated, failures=standing)
         if not (overruled or native) or any(each.bundle for each in standing):
             return []
-        return self._alone(_NATIVE_CODE if native else "the emulator disagrees with the GPU")
+        return self._on_the_gpu_alone(
+            _NATIVE_CODE if native else "the emulator disagrees with the GPU"
+        )
 
-    def _alone(self, reason: str) -> list[CheckJob]:
+    def _on_the_gpu_alone(self, reason: str) -> list[CheckJob]:
         self._not_emulated, self.searches = reason, [self._card]
         if self._card in self.done and self.done[self._card].failures:
             return []

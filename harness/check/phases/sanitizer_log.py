@@ -29,7 +29,10 @@ _LONGEST_LINE: Final = 200  # a C++ kernel's name can fill a page
 def _reports(log: str) -> Iterator[list[str]]:
     """Each begins with a line that is not indented. The host's backtrace is left out."""
     report: list[str] = []
-    for line in (one.removeprefix(_PREFIX) for one in log.splitlines() if one.startswith(_PREFIX)):
+    for printed in log.splitlines():
+        if not printed.startswith(_PREFIX):
+            continue
+        line = printed.removeprefix(_PREFIX)
         if not line.startswith("  ") and report:
             yield report
             report = []

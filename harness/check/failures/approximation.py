@@ -16,7 +16,7 @@ from kernelgauge.trial.triage import triage
 
 # Above the last of these an error of 10% might pass, which would leave the op unchecked.
 _VALUES: Final = (1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
-_SHARPER: Final = "If the kernel approximates on purpose, write the same formula in the reference"
+_ADVICE: Final = "If the kernel approximates on purpose, write the same formula in the reference"
 
 
 def _approximating(op: Op, value: float) -> Op:
@@ -41,7 +41,7 @@ def _tried_value(op: Op, least: float, trials_of: Callable[[Op], Iterable[Trial]
             if not _has_wrong_values(changed, trials_of(changed)):
                 # The next value leaves room for other seeds, dtypes and workloads.
                 return values[min(at + 1, len(values) - 1)]
-        except UsageError:  # the next check will report it, once this finding is mended
+        except UsageError:  # The next check will report it, once this finding is fixed.
             break
     return None
 
@@ -52,9 +52,9 @@ def with_advice(
     """`trials_of` judges a changed op as the caller has judged `op`."""
     if not (least := max((failure.finding.approximates for failure in failures), default=0)):
         return list(failures)
-    advice = f"{_SHARPER}."
+    advice = f"{_ADVICE}."
     if value := _tried_value(op, least, trials_of):
-        advice = f"{_SHARPER}, or else declare kg.tol(approximates={value:g})."
+        advice = f"{_ADVICE}, or else declare kg.tol(approximates={value:g})."
     advised = []
     for failure in failures:
         finding = failure.finding

@@ -39,21 +39,22 @@ class Budget:
     def __init__(self, settings: CheckSettings) -> None:
         self._settings = settings
         self._started = time.monotonic()
-        self.drawn = 0  # the cases so far, but for the declaration's own
-        self.cut_short = False  # by the time budget
+        self.drawn = 0  # the cases so far, not counting the declaration's own `cases`
+        self.cut_short = False  # The time budget ended the search.
         self._configs = self._checked = self._unchecked = 0
         self._work = 0.0
 
     def spend(self, trial: Trial, *, drawn: bool) -> None:
-        self.drawn += drawn
-        self._unchecked += bool(trial.unchecked)
-        self._checked += not trial.unchecked
-        self._configs = max(
-            [self._configs, *(len(launch.configs) for launch in trial.kernel.launches)]
-        )
-        self._work += work_of(
-            trial.reference.operators, trial.reference.elements, len(trial.kernel.launches)
-        )
+        if drawn:
+            self.drawn += 1
+        if trial.unchecked:
+            self._unchecked += 1
+        else:
+            self._checked += 1
+        launches = trial.kernel.launches
+        for launch in launches:
+            self._configs = max(self._configs, len(launch.configs))
+        self._work += work_of(trial.reference.operators, trial.reference.elements, len(launches))
 
     @property
     def work_per_case(self) -> float:
@@ -65,20 +66,20 @@ class Budget:
         return self.work_per_case * FEWEST_CASES > _WORK
 
     @property
-    def _sure_cases(self) -> int:
+    def _fewest_cases(self) -> int:
         """The drawn cases that run whatever they cost, unless one fails or time runs out."""
         if self._settings.examples is not None:
             return self._settings.examples
         return max(FEWEST_CASES, self._configs * _CASES_PER_CONFIG)
 
     @property
-    def cases_surely_left(self) -> int:
-        return self._sure_cases - self.drawn
+    def fewest_cases_left(self) -> int:
+        return self._fewest_cases - self.drawn
 
     @property
     def cases_ahead(self) -> int:
         """How many cases may be drawn before the first of them has run."""
-        if self.work_per_case * self._sure_cases <= _WORK:
+        if self.work_per_case * self._fewest_cases <= _WORK:
             return 1
         return min(_AHEAD_PER_CASE * self.drawn, _MOST_AHEAD)
 
@@ -101,7 +102,7 @@ class Budget:
     def _share_of_cases(self) -> float:
         if self.has_given_up:
             return 1.0
-        share = self.drawn / self._sure_cases
+        share = self.drawn / self._fewest_cases
         if self._settings.examples is not None:
             return share
         return min(share, max(self.drawn / MOST_CASES, self._work / _WORK))
@@ -117,9 +118,10 @@ class Budget:
 class GuaranteeBudget:
     """Only a case that can put the guarantee to the test counts."""
 
-    def __init__(self, search: Budget, *, leads: bool) -> None:
+    def __init__(self, search: Budget, *, is_first_search: bool) -> None:
         allowed = _GUARANTEE_SHARE * _WORK / max(search.work_per_case, 1e-9)
-        allowed = min(max(allowed, _FEWEST_GUARANTEE_CASES if leads else 1), MOST_GUARANTEE_CASES)
+        fewest = _FEWEST_GUARANTEE_CASES if is_first_search else 1
+        allowed = min(max(allowed, fewest), MOST_GUARANTEE_CASES)
         self._left = 1 if search.cut_short else int(allowed)
 
     def spend(self, trial: Trial) -> None:

@@ -1,7 +1,7 @@
 """What a worker process does for `check`. The parent imports this, and does without torch."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Final
 
@@ -30,7 +30,7 @@ class CheckJob:
     is_further_gpu: bool = False
     task: CheckTask = CheckTask.SEARCH
     cards: int = 0  # the real GPUs that its worker sees
-    # Those to review, each with the content of its bundle, since the GPU may be another machine's.
+    # The failures to review, each with its bundle's bytes, since the GPU may be on another machine.
     failures: tuple[tuple[Failure, bytes], ...] = ()
 
     def empty_result(self) -> DtypeResult:
@@ -47,7 +47,7 @@ class Heartbeat:
 
 
 def work(job: CheckJob, emit: pool.Emit) -> DtypeResult | list[Review] | bool:
-    from kernelgauge.check import on_a_gpu
+    from kernelgauge.check.jobs import on_a_gpu
 
     import_as_on(job.settings.gpu)
     match job.task:
@@ -64,21 +64,21 @@ def work(job: CheckJob, emit: pool.Emit) -> DtypeResult | list[Review] | bool:
 def _search(job: CheckJob, emit: pool.Emit) -> DtypeResult:
     from kernelgauge.check.search import Progress, Search
 
-    sent = (0.0, 0)
+    gpu = job.empty_result().gpu
+    sent_at, failures_sent = 0.0, 0
 
     def report(progress: Progress) -> None:
-        nonlocal sent
-        due = time.monotonic() - sent[0] > _SNAPSHOT_EVERY_S or len(run.result.failures) != sent[1]
-        if due:
-            sent = (time.monotonic(), len(run.result.failures))
-        emit(Heartbeat(progress.share, progress.shrinking, run.result if due else None))
+        nonlocal sent_at, failures_sent
+        so_far = None
+        if time.monotonic() - sent_at > _SNAPSHOT_EVERY_S or search.failure_count != failures_sent:
+            sent_at, failures_sent = time.monotonic(), search.failure_count
+            so_far = replace(search.result_so_far(), gpu=gpu)
+        emit(Heartbeat(progress.share, progress.shrinking, so_far))
 
     op, dtype = load(job.ref), parse_dtype(job.dtype)
-    shares = job.settings.jobs > 1 and pool.Start.like_this_process() is pool.Start.FORK
-    run = Search(op, dtype, job.settings, report, ref=job.ref, shares=shares)
-    run.result.gpu = job.empty_result().gpu
-    result = run.run()
-    run.advise()
+    can_fork = job.settings.jobs > 1 and pool.Start.like_this_process() is pool.Start.FORK
+    search = Search(op, dtype, job.settings, report, ref=job.ref, uses_idle_cores=can_fork)
+    result = replace(search.advised(search.run()), gpu=gpu)
     if cores.why_alone() and not result.failures:
-        result.notes.append(cores.why_alone())
+        result = replace(result, notes=[*result.notes, cores.why_alone()])
     return result

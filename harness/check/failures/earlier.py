@@ -27,6 +27,7 @@ _NEWEST: Final = 8
 
 
 def _case_today(op: Op, case: Case, strategies: Mapping[str, str]) -> Case | None:
+    """The stored case with today's params, or None if the declaration no longer allows it."""
     if case.params.keys() != op.params.keys():
         return None
     params = revive_params(op, case.params)
@@ -44,7 +45,7 @@ def _case_today(op: Op, case: Case, strategies: Mapping[str, str]) -> Case | Non
             return None
         changes = {name: earlier.params[name] for name in case.tuned_by.params}
         case = replace(case, tuned_by=replace(earlier, params=changes))
-    upstream = (replace(one, layout=PLAIN.layout) for one in case.upstream)
+    upstream = (replace(spec, layout=PLAIN.layout) for spec in case.upstream)
     return replace(
         case, params=params, upstream=tuple(upstream) if op.contiguous_upstream else case.upstream
     )
@@ -85,7 +86,7 @@ def earlier_failures(
 def recipe_of(op: Op, trial: Trial) -> str:
     """The trial's case as JSON, which a history keeps. Empty if a param is a tensor.
 
-    Nor has a grown workload any: every check finds the limits anew, whatever its seed.
+    It is also empty for a grown workload, since every check finds the limits anew.
     """
     if is_grown(op, trial):
         return ""
@@ -102,8 +103,8 @@ class OpenFindings:
     """The findings that a history holds for an op. Each is fixed once its own case has passed."""
 
     def __init__(self, op: Op, dtype: torch.dtype, recipes: Iterable[str]) -> None:
-        self.cases: list[Case] = []  # those within the ranges. The others come up by themselves
-        self.cleared: list[str] = []  # recipes
+        self.cases: list[Case] = []  # those within the ranges; workloads run anyway
+        self.cleared: list[str] = []  # the recipes of those that have now passed
         self._recipes: dict[tuple[str, bool], list[str]] = {}
         for recipe in recipes:
             with contextlib.suppress(UsageError, KeyError, TypeError, ValueError, IndexError):

@@ -1,8 +1,8 @@
 """Share a search's cases among forks of its worker, when the pool has cores to lend.
 
-The search takes the trials in their order, whoever ran them. A fork's trial stands only if it has
-nothing new to report. The worker runs any other case again, so each finding, crash and bundle is
-its own. While forks are busy, the worker only waits for them.
+The search takes the trials in their order, whoever ran them. A fork's trial is used only if it has
+nothing new to report. The worker runs any other case again, so each finding, crash and bundle comes
+from the worker itself. While forks are busy, the worker only waits for them.
 """
 
 import pickle
@@ -29,8 +29,8 @@ _FEWEST_TO_FORK_FOR: Final = 4  # cases that are waiting
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
-    """A case, with all that its trial is told of earlier ones."""
+class CaseOrder:
+    """A case to run, with all that its trial needs to know about earlier cases."""
 
     case: Case
     so_far: Evidence
@@ -83,7 +83,9 @@ def _unpacked(packed: bytes, case: Case) -> Trial:
     return replace(light, sample=Sample(case, steps), kernel=replace(light.kernel, error=error))
 
 
-def _answer(run: Callable[[Order], Trial], inherited: dict[int, Any], order: Order) -> bytes | None:
+def _answer(
+    run: Callable[[CaseOrder], Trial], inherited: dict[int, Any], order: CaseOrder
+) -> bytes | None:
     params = dict(order.case.params)
     for name, value in params.items():
         if isinstance(value, _Inherited):
@@ -99,17 +101,19 @@ def _answer(run: Callable[[Order], Trial], inherited: dict[int, Any], order: Ord
 class _Lane:
     """One fork, and the order that it is working on."""
 
-    def __init__(self, run: Callable[[Order], Trial], values: list[Any], stall_s: float) -> None:
+    def __init__(
+        self, run: Callable[[CaseOrder], Trial], values: list[Any], stall_s: float
+    ) -> None:
         """The fork can be given cases whose params are integers or among `values`."""
         self._inherited = {id(value): value for value in values}
         self.fork = Fork(partial(_answer, run, self._inherited), stall_s)
-        self.order: Order | None = None
+        self.order: CaseOrder | None = None
 
-    def can_take(self, order: Order) -> bool:
+    def can_take(self, order: CaseOrder) -> bool:
         values = order.case.params.values()
         return all(type(value) is int or id(value) in self._inherited for value in values)
 
-    def take(self, order: Order) -> None:
+    def take(self, order: CaseOrder) -> None:
         params = {
             name: value if type(value) is int else _Inherited(id(value))
             for name, value in order.case.params.items()
@@ -118,18 +122,18 @@ class _Lane:
         self.fork.ask(replace(order, case=replace(order.case, params=params)))
 
 
-class Sharing:
+class ForkedCases:
     def __init__(
-        self, op: Op, run: Callable[[Order], Trial], beat: Callable[[], None], stall_s: float
+        self, op: Op, run: Callable[[CaseOrder], Trial], beat: Callable[[], None], stall_s: float
     ) -> None:
         """`run` runs an order in the process that calls it."""
         self._op, self._run, self._beat, self._stall_s = op, run, beat, stall_s
         self._lanes: list[_Lane] = []
-        self._answers: dict[Order, _Answer] = {}
-        self._doubted: set[Order] = set()  # those whose answer did not stand when it came
-        self._shown: set[Known] = set()  # the known faults that the worker itself has seen
+        self._answers: dict[CaseOrder, _Answer] = {}
+        self._to_run_again: set[CaseOrder] = set()  # those whose answer was not usable
+        self._known_seen: set[Known] = set()  # the known faults that the worker itself has seen
 
-    def first_of(self, waiting: Sequence[Order]) -> Trial:
+    def first_of(self, waiting: Sequence[CaseOrder]) -> Trial:
         """The trial of the first order. Forks may start on the others meanwhile."""
         order = waiting[0]
         if self._lanes or (len(waiting) >= _FEWEST_TO_FORK_FOR and cores.borrow()):
@@ -140,8 +144,8 @@ class Sharing:
         if order not in self._answers:
             return self._run_here(order)
         answer = self._answers.pop(order)
-        self._doubted.discard(order)
-        if isinstance(answer, Trial) and self._stands(order, answer):
+        self._to_run_again.discard(order)
+        if isinstance(answer, Trial) and self._is_usable(order, answer):
             return answer
         self._stop_forks()
         trial = self._run_here(order)
@@ -157,18 +161,18 @@ class Sharing:
         self._stop_forks()
         cores.give_back()
 
-    def _run_here(self, order: Order) -> Trial:
+    def _run_here(self, order: CaseOrder) -> Trial:
         trial = self._run(order)
         verdict = triage(self._op, trial)
-        self._shown.update(verdict.known)
+        self._known_seen.update(verdict.known)
         if verdict.new:  # Shrinking takes one core.
             self.close()
         return trial
 
-    def _stands(self, order: Order, trial: Trial) -> bool:
-        """The first trial to show a known fault, or a launch, has the search do more with it."""
+    def _is_usable(self, order: CaseOrder, trial: Trial) -> bool:
+        """The search needs the tensors of a failure, and of the first known fault or launch."""
         verdict = triage(self._op, trial)
-        if verdict.new or trial.out_of_memory or not self._shown.issuperset(verdict.known):
+        if verdict.new or trial.out_of_memory or not self._known_seen.issuperset(verdict.known):
             return False
         return order.expects_launch or not trial.kernel.forward_launches
 
@@ -176,23 +180,23 @@ class Sharing:
         verdict = triage(self._op, trial)
         return {finding.kind for finding in verdict.new}, set(verdict.known)
 
-    def _hand_out(self, waiting: Sequence[Order]) -> None:
+    def _hand_out(self, waiting: Sequence[CaseOrder]) -> None:
         busy = {lane.order for lane in self._lanes if lane.order}
         free = 1 + cores.borrow() - len(busy)
         for order in waiting:
-            if free <= 0 or order in self._doubted:  # The search may well end at that one.
+            if free <= 0 or order in self._to_run_again:  # The search may well end at that one.
                 return
             if order not in busy and order not in self._answers:
                 self._lane_for(order, waiting).take(order)
                 free -= 1
 
-    def _lane_for(self, order: Order, waiting: Sequence[Order]) -> _Lane:
+    def _lane_for(self, order: CaseOrder, waiting: Sequence[CaseOrder]) -> _Lane:
         for lane in list(self._lanes):
             if lane.order is None:
                 if lane.can_take(order):
                     return lane
                 self._stop(lane)  # A strategy has drawn a param since it was forked.
-        values = [value for one in waiting for value in one.case.params.values()]
+        values = [value for pending in waiting for value in pending.case.params.values()]
         for spec in self._op.params.values():
             if isinstance(spec, tuple):
                 values += spec
@@ -212,8 +216,8 @@ class Sharing:
             elif answer is not None:
                 answer = _unpacked(answer, order.case)
             self._answers[order] = answer
-            if not (isinstance(answer, Trial) and self._stands(order, answer)):
-                self._doubted.add(order)
+            if not (isinstance(answer, Trial) and self._is_usable(order, answer)):
+                self._to_run_again.add(order)
 
     def _stop(self, lane: _Lane) -> None:
         self._lanes.remove(lane)

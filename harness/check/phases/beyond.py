@@ -3,12 +3,15 @@
 A kernel may refuse such a case. It gets a warning if it is silently wrong or leaves its memory.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from kernelgauge.check.cases import CaseRunner
+from kernelgauge.check.cases.runner import CaseRunner
+from kernelgauge.check.coverage import Coverage
+from kernelgauge.check.failures.log import FindingLog
 from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
 from kernelgauge.model.errors import DeclarationError
@@ -24,11 +27,11 @@ _NONFINITE: Final = Guarantee.NONFINITE_INPUTS
 # That guarantee's cases: -inf, NaN and inf in the first tensor, and then in the second and third.
 _NONFINITE_CASES: Final = (0, 1, 3, 4, 5, 8, 9, 7, 11)
 _LARGEST_SIZE: Final = 1 << 20  # a larger choice is a seed or a sentinel
-_CASES_OF_A_COSTLY_OP: Final = 3  # for each question
+_CASES_OF_A_COSTLY_OP: Final = 3  # for each departure
 
 
 @dataclass(frozen=True)
-class Question:
+class Departure:
     """One way of leaving the declaration. It gives one warning at most."""
 
     cases: Sequence[Case]
@@ -58,7 +61,7 @@ def integers_near(choices: Sequence[Any]) -> list[int]:
 
 
 def _with_other_choices(op: Op, case: Case, turn: int) -> Case:
-    """Each case of a question takes the next of each param's choices, where `where` allows."""
+    """Each case of a departure takes the next of each param's choices, where `where` allows."""
     params = dict(case.params)
     for name, spec in op.params.items():
         if isinstance(spec, tuple) and holds(op.where, params | {name: spec[turn % len(spec)]}):
@@ -66,22 +69,24 @@ def _with_other_choices(op: Op, case: Case, turn: int) -> Case:
     return replace(case, params=params, first_call=False)
 
 
-def questions(op: Op, openers: Sequence[Case]) -> Iterator[Question]:
-    """The `openers` are a small case and a ragged one."""
-    bases = list(reversed(openers))
+def departures(op: Op, opening_cases: Sequence[Case]) -> Iterator[Departure]:
+    """The `opening_cases` are a small case and a ragged one."""
+    bases = list(reversed(opening_cases))
     if _NONFINITE not in op.guarantees:
         turns = enumerate(_NONFINITE_CASES)
-        yield Question(
+        yield Departure(
             [case_for(_NONFINITE, op, _with_other_choices(op, bases[0], n), at) for n, at in turns]
         )
     for name, spec in op.params.items():
+        if not isinstance(spec, tuple):
+            continue
         cases: list[Case] = []
-        for turn, value in enumerate(integers_near(spec) if isinstance(spec, tuple) else ()):
+        for turn, value in enumerate(integers_near(spec)):
             varied = (_with_other_choices(op, base, turn) for base in bases)
             tried = (replace(base, params={**base.params, name: value}) for base in varied)
             cases += itertools.islice((case for case in tried if _is_allowed(op, case)), 1)
         if cases:
-            yield Question(cases, name)
+            yield Departure(cases, name)
 
 
 def _is_allowed(op: Op, case: Case) -> bool:
@@ -91,10 +96,10 @@ def _is_allowed(op: Op, case: Case) -> bool:
         return False
 
 
-def answers(question: Question, runner: CaseRunner) -> Iterator[Trial]:
+def trials_of(departure: Departure, runner: CaseRunner) -> Iterator[Trial]:
     """The trials that could be judged, with only those findings that a warning is given for."""
     judged = 0
-    for case in question.cases:
+    for case in departure.cases:
         try:
             trial = runner.run(case, Effort.SURE)
         except DeclarationError:  # The builder or the reference refuses it.
@@ -107,3 +112,19 @@ def answers(question: Question, runner: CaseRunner) -> Iterator[Trial]:
             judged += 1
         if runner.budget.is_costly and judged >= _CASES_OF_A_COSTLY_OP:
             return
+
+
+def look_beyond(runner: CaseRunner, log: FindingLog, coverage: Coverage) -> None:
+    """Add to the log at most one warning for each way of leaving the declaration."""
+    if not runner.tries_undeclared:
+        return
+    for departure in departures(runner.op, runner.opening_cases):
+        with contextlib.suppress(DeclarationError):  # A `when` may not be ready for the case.
+            for trial in trials_of(departure, runner):
+                coverage.add_guarantee(trial)
+                if new := log.new_warnings(trial):
+                    warning, case = log.reporter.warning(trial, new[0].kind)
+                    finding = departure.explaining(warning.finding, case)
+                    log.warnings.append(replace(warning, finding=finding))
+                if trial.findings:
+                    break

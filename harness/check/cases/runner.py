@@ -11,9 +11,9 @@ from typing import Any, Final
 import torch
 
 from kernelgauge.call import differentiable
-from kernelgauge.check.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
+from kernelgauge.check.cases.budget import MOST_GUARANTEE_CASES, Budget, GuaranteeBudget, work_of
+from kernelgauge.check.cases.forks import CaseOrder, ForkedCases
 from kernelgauge.check.settings import CheckSettings
-from kernelgauge.check.sharing import Order, Sharing
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.judge.evidence import Evidence
 from kernelgauge.judge.judgement import Effort
@@ -40,8 +40,8 @@ _PINNED_VARIATIONS: Final = 3  # beside the plain run of each `cases` entry
 _LARGE_CASE: Final = 0.6  # units of work; such a case runs once
 _SANITIZED_CASES: Final = 8
 _CASES_FOR_SHARPNESS: Final = 4
-_BLUNT: Final = 1e-3
-_ABOUT_BITS: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
+_SHARP_ENOUGH: Final = 1e-3  # a relative error; a coarser sharpness is measured again
+_BITWISE_GUARANTEES: Final = (Guarantee.DETERMINISTIC, Guarantee.BATCH_INVARIANT)
 
 
 class CaseRunner:
@@ -53,48 +53,65 @@ class CaseRunner:
         beat: Callable[[], None],
         ref: OpRef | None = None,
         *,
-        shares: bool = False,
+        uses_idle_cores: bool = False,
     ) -> None:
         """`beat` is called before each trial, to show that the process is alive.
 
-        If it `shares`, those of its `trials` that have nothing new to report may lack tensors.
+        With `uses_idle_cores`, a trial that has nothing new to report may come with no tensors.
         """
-        self._op, self._dtype, self._settings, self._beat = op, dtype, settings, beat
+        self.op, self.dtype, self.settings, self.beat = op, dtype, settings, beat
         platform = Platform(torch.device(settings.device), settings.gpu)
         self.platform = platform.emulating(mirrors=platform.is_hardware and not settings.is_paired)
         self.budget = Budget(settings)
         self._memory = SearchMemory()
-        self.expects_launch = False
-        self.effort = Effort.SURE  # of the cases that it runs by itself
+        self.expects_launch = False  # Some case has launched a Triton kernel, so each must.
+        self.effort = Effort.SURE  # how carefully `trials` judges its cases
         self._schedule = Schedule(op, dtype, settings.seed)
         self._drawn: list[Case] = []
-        self._ref = ref
+        self.ref = ref
         self.ledger = Ledger(op)
         self._with_values: list[Case] = []
         # By kernel and autotune config: a case that could pick it, and from how many configs.
         self._candidates: dict[tuple[str, str], tuple[Case, int]] = {}
         self._configs_run: set[tuple[str, str]] = set()
         self._last_work = 0.0
-        self._sharing = Sharing(op, self._fill, beat, settings.timeout) if shares else None
+        self._forks: ForkedCases | None = None
+        if uses_idle_cores:
+            self._forks = ForkedCases(op, self._run_order, beat, settings.timeout)
+
+    @property
+    def other_dtypes(self) -> list[torch.dtype]:
+        return [dtype for dtype in self.op.dtypes if dtype != self.dtype]
+
+    @property
+    def tries_undeclared(self) -> bool:
+        """Whether this search also tries what the op has not claimed.
+
+        Beside a GPU the emulator does that, since a try that goes wrong costs it no CUDA context.
+        """
+        settings = self.settings
+        if settings.is_beside_the_emulator or self.ledger.gaps or self.budget.cut_short:
+            return False
+        return settings.is_first_search and settings.probes
 
     @cached_property
-    def openers(self) -> list[Case]:
+    def opening_cases(self) -> list[Case]:
         """A small case and a ragged one."""
-        return list(itertools.islice(Schedule(self._op, self._dtype, self._settings.seed), 2))
+        return list(itertools.islice(Schedule(self.op, self.dtype, self.settings.seed), 2))
 
     def run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
         """The `options` are those of `run_trial`."""
-        self._beat()
+        self.beat()
         return self._run(source, effort, expects_launch=self.expects_launch, **options)
 
-    def go_on_past(self, waived: Mapping[Kind, str]) -> None:
-        """After a finding. Later ones come with their lines, by which they are told from it."""
-        if self._sharing:  # Its forks know nothing of this.
-            self._sharing.close()
-        self._sharing, self.effort = None, Effort.DIAGNOSED
+    def continue_past(self, waived: Mapping[Kind, str]) -> None:
+        """Call this after a failure. Later ones are diagnosed, so that lines tell them apart."""
+        if self._forks:  # The forks would not see the changes below.
+            self._forks.close()
+        self._forks, self.effort = None, Effort.DIAGNOSED
         self.platform = self.platform.emulating(waived=waived)
 
-    def _fill(self, order: Order) -> Trial:
+    def _run_order(self, order: CaseOrder) -> Trial:
         """This may run in a fork, so it reads nothing that changes during the search."""
         return self._run(
             order.case,
@@ -105,7 +122,7 @@ class CaseRunner:
         )
 
     def _run(self, source: Case | Sample, effort: Effort, **options: Any) -> Trial:
-        op, device = self._op, self.platform.device
+        op, device = self.op, self.platform.device
         case = source if isinstance(source, Case) else source.case
 
         def build_and_judge() -> Trial:
@@ -121,7 +138,7 @@ class CaseRunner:
         return taking_turns(device, case, build_and_judge)
 
     def trials(self) -> Iterator[tuple[Trial, bool]]:
-        """The declaration's `cases`, then drawn ones. Each says if it can be built again."""
+        """The declaration's `cases`, then drawn ones. Each comes with whether it can shrink."""
         for source in self._pinned():
             trial = self.run(source, self.effort, caught=self.ledger.evidence.caught)
             self._count(source, trial, drawn=False)
@@ -130,18 +147,18 @@ class CaseRunner:
             for trial in self._drawn_trials():
                 yield trial, True
         finally:
-            if self._sharing:
-                self._sharing.close()
+            if self._forks:
+                self._forks.close()
         self.ledger.search_is_complete = not self.budget.cut_short
 
     def _drawn_trials(self) -> Iterator[Trial]:
-        """The schedule's, and then what chance has left out: values, sizes and autotune configs."""
+        """The scheduled cases, then the values, sizes and autotune configs that those missed."""
         budget = self.budget
         scheduled = iter(self._schedule)
         for case, trial in self._in_turn(scheduled, budget.is_spent, self._scheduled_ahead):
             self._drawn.append(case)
             yield trial
-        if self._settings.examples is not None or budget.cut_short or budget.has_given_up:
+        if self.settings.examples is not None or budget.cut_short or budget.has_given_up:
             return
         completing = self._schedule.completing(self._drawn, list(self._with_values))
         for _, trial in self._in_turn(completing, budget.is_out_of_time, self._ahead):
@@ -151,27 +168,31 @@ class CaseRunner:
             yield trial
 
     def _ahead(self) -> int:
-        """The opening cases go one by one, since each teaches much and may have to run again."""
+        """How many cases to draw ahead. The first few go singly, since later ones build on them."""
         return 1 if self.budget.drawn < _CASES_FOR_SHARPNESS else self.budget.cases_ahead
 
     def _scheduled_ahead(self) -> int:
-        return max(min(self._ahead(), self.budget.cases_surely_left), 1)
+        return max(min(self._ahead(), self.budget.fewest_cases_left), 1)
 
     def _in_turn(
         self, cases: Iterator[Case], is_over: Callable[[], bool], ahead: Callable[[], int]
     ) -> Iterator[tuple[Case, Trial]]:
-        """Keep `ahead()` cases drawn. What each is told does not depend on where it runs."""
-        waiting: deque[Order] = deque()
+        """Run the cases in order, with `ahead()` of them drawn so that forks can start on them."""
+        waiting: deque[CaseOrder] = deque()
         while True:
             if waiting and waiting[0].expects_launch != self.expects_launch:
-                waiting = deque(replace(one, expects_launch=self.expects_launch) for one in waiting)
+                waiting = deque(
+                    replace(order, expects_launch=self.expects_launch) for order in waiting
+                )
             for case in itertools.islice(cases, max(ahead() - len(waiting), 0)):
                 caught = self.ledger.evidence.caught
-                waiting.append(Order(case, self._so_far(), caught, self.expects_launch))
+                waiting.append(
+                    CaseOrder(case, self._evidence_so_far(), caught, self.expects_launch)
+                )
             if not waiting or is_over():
                 return
-            self._beat()
-            trial = self._sharing.first_of(waiting) if self._sharing else self._fill(waiting[0])
+            self.beat()
+            trial = self._forks.first_of(waiting) if self._forks else self._run_order(waiting[0])
             case = waiting.popleft().case
             self._count(case, trial, drawn=True)
             yield case, trial
@@ -185,17 +206,19 @@ class CaseRunner:
                     yield replace(case, config=pick)
 
     def guarantee_trials(self, *, early: bool) -> Iterator[Trial]:
-        """Those of the declared guarantees. An `early` one needs a process with no past."""
-        op, leads = self._op, self._settings.leads
+        """Test the declared guarantees. An `early` trial must be the op's first in its process."""
+        op, is_first_search = self.op, self.settings.is_first_search
         for guarantee in op.guarantees:
             cases: Iterable[tuple[int, Case]] = enumerate(self._drawn_for_guarantees())
-            if guarantee is Guarantee.CUDA_GRAPH and leads:
+            if guarantee is Guarantee.CUDA_GRAPH and is_first_search:
                 cases = itertools.islice(cases, 1) if early else itertools.islice(cases, 1, None)
             elif early:
                 continue
-            elif not leads:  # a case with several programs if it is about bits, or else the least
-                cases = enumerate(self._drawn_for_guarantees(guarantee in _ABOUT_BITS), 1)
-            budget = GuaranteeBudget(self.budget, leads=leads)
+            elif not is_first_search:
+                # It may get one case only. A bitwise guarantee needs one with several programs.
+                larger_first = guarantee in _BITWISE_GUARANTEES
+                cases = enumerate(self._drawn_for_guarantees(larger_first), 1)
+            budget = GuaranteeBudget(self.budget, is_first_search=is_first_search)
             for index, case in cases:
                 trial = self.run(case_for(guarantee, op, case, index), Effort.SURE)
                 self.ledger.add_guarantee(trial)
@@ -206,65 +229,67 @@ class CaseRunner:
 
     def for_sanitizer(self) -> list[Case]:
         """A small case, a ragged one, and the next ones that the seed draws."""
-        cases = Schedule(self._op, self._dtype, self._settings.seed)
+        cases = Schedule(self.op, self.dtype, self.settings.seed)
         return list(itertools.islice(cases, _SANITIZED_CASES))
 
     def _drawn_for_guarantees(self, larger_first: bool = False) -> Iterator[Case]:
         """A small case, a ragged one, and then some of those that the search has run."""
-        yield from reversed(self.openers) if larger_first else self.openers
+        yield from reversed(self.opening_cases) if larger_first else self.opening_cases
         step = max(len(self._drawn) // MOST_GUARANTEE_CASES, 1)
-        yield from self._drawn[len(self.openers) + 1 :: step]
+        yield from self._drawn[len(self.opening_cases) + 1 :: step]
 
     def probes(self) -> Iterator[Trial]:
         """One or two cheap cases for each guarantee that is not declared."""
         for guarantee in BY_NAME_ALONE:
             # The module `beyond` tries inputs that are not finite.
-            if guarantee in (*self._op.guarantees, Guarantee.NONFINITE_INPUTS):
+            if guarantee in (*self.op.guarantees, Guarantee.NONFINITE_INPUTS):
                 continue
-            for case in self.openers:
-                trial = self.run(case_for(guarantee, self._op, case, 0), Effort.HASTY)
+            for case in self.opening_cases:
+                trial = self.run(case_for(guarantee, self.op, case, 0), Effort.HASTY)
                 yield trial
                 if trial.findings or (not trial.guarantee_untested and self.budget.is_costly):
                     break
 
     def dry_runs(self) -> Iterator[Trial]:
-        """After `trials`, since only a Triton kernel can be run without its data."""
+        """Call this after `trials`, which show whether the kernel can run without its data."""
         if not self.ledger.allows_dry_run:
             return
-        for case in workload_cases(self._op, self._dtype):
-            self._beat()
-            trial = dry_run(self._op, case, self.platform.gpu)
+        for case in workload_cases(self.op, self.dtype):
+            self.beat()
+            trial = dry_run(self.op, case, self.platform.gpu)
             self.ledger.add_dry_run(trial)
             yield trial
 
     def size_limits(self) -> SizeLimits:
-        """After `trials`, as for `dry_runs`. Beside a GPU, the emulator's search finds them."""
-        op, settings = self._op, self._settings
+        """Call this after `trials`. Beside a GPU, the emulator's search finds the limits."""
+        op, settings = self.op, self.settings
         if settings.is_beside_the_emulator or not (
             self.ledger.allows_dry_run and settings.workloads
         ):
             return SizeLimits()
-        if not (op.workloads or (settings.leads and settings.probes)):
+        if not (op.workloads or (settings.is_first_search and settings.probes)):
             return SizeLimits()
-        self._beat()
-        before = itertools.takewhile(lambda dtype: dtype != self._dtype, op.dtypes)
+        self.beat()
+        before = itertools.takewhile(lambda dtype: dtype != self.dtype, op.dtypes)
         asked = settings.dtypes or tuple(map(dtype_name, op.dtypes))
         earlier = [dtype for dtype in before if dtype_name(dtype) in asked]
-        return size_limits(op, self._ref, self._dtype, self.platform.gpu, earlier)
+        return size_limits(op, self.ref, self.dtype, self.platform.gpu, earlier)
 
     def workloads(self) -> Iterator[WorkloadValues]:
-        """After `trials`, which tell whether the kernel is emulated and the reference deep."""
-        for case in workload_cases(self._op, self._dtype, dry=False):
-            self._beat()
-            cap = self._settings.memory_cap
-            yield WorkloadValues(self.ledger, self._ref, case, self.platform, cap)
+        """Call this after `trials`, which show what judging a workload will cost."""
+        for case in workload_cases(self.op, self.dtype, dry=False):
+            self.beat()
+            cap = self.settings.memory_cap
+            yield WorkloadValues(self.ledger, self.ref, case, self.platform, cap)
 
-    def _so_far(self) -> Evidence:
+    def _evidence_so_far(self) -> Evidence:
         # Sharpness is measured once, which costs least on the small case that is drawn first.
         # But a result may cancel there, as a norm's gradient does in a row of two.
         so_far = self.ledger.evidence
         if self.budget.drawn < _CASES_FOR_SHARPNESS:
-            sharp = {name: share for name, share in so_far.sharpness.items() if share < _BLUNT}
+            sharp = {
+                name: share for name, share in so_far.sharpness.items() if share < _SHARP_ENOUGH
+            }
             return replace(so_far, sharpness=sharp)
         return so_far
 
@@ -286,7 +311,7 @@ class CaseRunner:
                 self._configs_run.add((launch.kernel, launch.config))
 
     def _pinned(self) -> Iterator[Case | Sample]:
-        op, dtype, device = self._op, self._dtype, self.platform.device
+        op, dtype, device = self.op, self.dtype, self.platform.device
         for entry in op.cases:
             if isinstance(entry, Path):
                 bundle = read_bundle(entry, device)
@@ -296,6 +321,6 @@ class CaseRunner:
                 continue
             params = dict(entry)
             if "dtype" in op.params or parse_dtype(params.pop("dtype", dtype)) == dtype:
-                yield Case(params, dtype, self._settings.seed % (1 << 32))
+                yield Case(params, dtype, self.settings.seed % (1 << 32))
                 if self._last_work < _LARGE_CASE:
                     yield from (self._schedule.vary(at, params) for at in range(_PINNED_VARIATIONS))

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from kernelgauge.check.job import CheckJob
-from kernelgauge.check.parts import BothEngines, Searches
+from kernelgauge.check.jobs.job import CheckJob
+from kernelgauge.check.jobs.parts import BothEngines, Searches
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.model.gpus import GPUS, most_like
 from kernelgauge.model.guarantees import Guarantee
@@ -24,7 +24,7 @@ def _real_gpu(op: OpSummary, settings: CheckSettings) -> str | None:
 
 
 def _emulated_gpus(op: OpSummary, settings: CheckSettings, real: str | None) -> list[str]:
-    """Those that a CPU passes for. The `real` one comes first."""
+    """The GPUs that the emulator impersonates. The `real` one comes first."""
     if not _runs_on(op, "cpu"):
         return []
     if op.gpus:
@@ -48,7 +48,7 @@ def why_skipped(op: OpSummary, settings: CheckSettings) -> str:
 
 
 def parts_of(op: OpSummary, settings: CheckSettings) -> list[Searches]:
-    """One for each dtype. An op that the GPU is not for is emulated, as it is with no GPU."""
+    """The searches of each dtype. An op that is not for the machine's GPU is only emulated."""
     if why_skipped(op, settings):
         return []
     open_findings = tuple(item for item in settings.open_findings if item[0] == op.ref.label)
@@ -59,14 +59,14 @@ def parts_of(op: OpSummary, settings: CheckSettings) -> list[Searches]:
     for dtype in op.dtypes:
         if settings.dtypes is not None and dtype not in settings.dtypes:
             continue
-        own = replace(settings, leads=settings.leads and not parts)
+        own = replace(settings, is_first_search=settings.is_first_search and not parts)
         emulated: list[CheckJob] = []
         for gpu in gpus:
             choices = replace(
                 own,
                 device="cpu",
                 gpu=gpu,
-                leads=own.leads and not emulated,
+                is_first_search=own.is_first_search and not emulated,
                 is_paired=real is not None,
                 sanitize=own.sanitize and real is None,
             )

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
-from kernelgauge.check.results import DtypeResult, OutputCoverage, Review
+from kernelgauge.check.results import DtypeResult, Review
+from kernelgauge.check.summaries import CaseSummary, OpenObligations, ReplaySummary, WorkloadSummary
 from kernelgauge.model.findings import Engine, Kind
 from kernelgauge.model.status import Failure
 
@@ -15,15 +16,15 @@ _BY_REVIEW: Final = {
 }
 
 
-def _what(failure: Failure) -> tuple[Kind, str]:
+def _kind_and_subject(failure: Failure) -> tuple[Kind, str]:
     return failure.finding.kind, failure.finding.subject
 
 
 def _are_alike(on_card: Failure, emulated: Failure) -> bool:
-    """A guard band shows a stray access without the argument's name, as the emulator has it."""
+    """Stray accesses always match, since a guard band cannot name the kernel's argument."""
     if on_card.finding.kind is emulated.finding.kind is Kind.OUT_OF_BOUNDS:
         return True
-    return _what(on_card) == _what(emulated)
+    return _kind_and_subject(on_card) == _kind_and_subject(emulated)
 
 
 def _is_on_the_card(emulated: Failure, card: DtypeResult) -> bool:
@@ -31,7 +32,7 @@ def _is_on_the_card(emulated: Failure, card: DtypeResult) -> bool:
 
 
 def needing_review(card: DtypeResult, emulated: DtypeResult) -> list[Failure]:
-    """The emulator's failures that the GPU's own search has not borne out."""
+    """The emulator's failures that the GPU's own search has not confirmed."""
     return [failure for failure in emulated.failures if not _is_on_the_card(failure, card)]
 
 
@@ -59,49 +60,70 @@ def without_reproduced(result: DtypeResult, others: Sequence[DtypeResult]) -> Dt
 def merged(
     card: DtypeResult, emulated: DtypeResult, reviews: Mapping[Failure, Review]
 ) -> DtypeResult:
-    """The GPU's own obligations stand, but for those that either engine may meet."""
-    met = [topic for topic in card.for_either_engine if emulated.for_either_engine.get(topic) == []]
-    met_by_emulator = {sentence for topic in met for sentence in card.for_either_engine[topic]}
-    unchecked = [sentence for sentence in card.unchecked if sentence not in met_by_emulator]
+    """The result is the GPU's, with what only the emulator can tell added to it."""
     notes = [*card.notes, *emulated.notes]
-    if emulated.is_unfinished:
-        unchecked += [f"in the emulator, {sentence}" for sentence in emulated.unchecked]
-    else:
-        unchecked += emulated.unchecked_limits  # The GPU does not look for those.
-        notes += [
-            f"the GPU alone ran some cases: {gap}" for gap in emulated.gaps if gap not in card.gaps
-        ]
-    left = [
-        (label, reasons) for label, reasons in card.workloads_left if f"workload {label}" not in met
-    ]
+    if not emulated.obligations.is_unfinished:
+        for gap in emulated.obligations.gaps:
+            if gap not in card.obligations.gaps:
+                notes.append(f"the GPU alone ran some cases: {gap}")
     known = {failure.known: failure for failure in [*card.known, *emulated.known]}
-    names = {**card.guarantees, **emulated.guarantees}
+    guarantees = {
+        name: card.guarantees.get(name, True) and emulated.guarantees.get(name, True)
+        for name in (*card.guarantees, *emulated.guarantees)
+    }
     return replace(
         card,
-        emulated_cases=emulated.cases,
-        margin=max(card.margin, emulated.margin),
         failures=_failures(card, emulated, reviews),
+        obligations=_obligations(card, emulated),
         known=list(known.values()),
-        unchecked=unchecked,
-        workloads_left=left,
-        workloads_judged=card.workloads_judged + len(card.workloads_left) - len(left),
-        notes=list(dict.fromkeys(notes)),
         warnings=[*card.warnings, *emulated.warnings],
-        outputs=_outputs(card, emulated),
-        lines=emulated.lines,
-        limits=emulated.limits,
-        branches=emulated.branches,
-        call_lines=emulated.call_lines,
-        lines_reached=emulated.lines_reached,
-        guarantees={
-            name: card.guarantees.get(name, True) and emulated.guarantees.get(name, True)
-            for name in names
-        },
-        replayed=card.replayed + emulated.replayed,
-        cleared=[each for each in card.cleared if emulated.gaps or each in emulated.cleared],
-        fails_again=card.fails_again or emulated.fails_again,
+        notes=list(dict.fromkeys(notes)),
         lost_process=card.lost_process or emulated.lost_process,
         seconds=card.seconds + emulated.seconds,
+        replay=_replay(card, emulated),
+        searched=_searched(card.searched, emulated.searched),
+        code=emulated.code,
+        guarantees=guarantees,
+        workloads=_workloads(card, emulated),
+        limits=emulated.limits,
+    )
+
+
+def _met_by_the_emulator(card: DtypeResult, emulated: DtypeResult) -> list[str]:
+    """The topics of the GPU's obligations for which the emulator has enough evidence."""
+    in_the_emulator = emulated.obligations.by_topic
+    return [topic for topic in card.obligations.by_topic if in_the_emulator.get(topic) == []]
+
+
+def _obligations(card: DtypeResult, emulated: DtypeResult) -> OpenObligations:
+    """The GPU's obligations stay open, except for those that the emulator may meet and has met."""
+    met: set[str] = set()
+    for topic in _met_by_the_emulator(card, emulated):
+        met.update(card.obligations.by_topic[topic])
+    sentences = [sentence for sentence in card.unchecked if sentence not in met]
+    if emulated.obligations.is_unfinished:
+        sentences += [f"in the emulator, {sentence}" for sentence in emulated.unchecked]
+    else:
+        sentences += emulated.limits.unchecked  # The GPU does not look for size limits.
+    return replace(card.obligations, sentences=sentences)
+
+
+def _workloads(card: DtypeResult, emulated: DtypeResult) -> WorkloadSummary:
+    met, on_card = _met_by_the_emulator(card, emulated), card.workloads
+    left = [(label, why) for label, why in on_card.not_judged if f"workload {label}" not in met]
+    judged = on_card.judged + len(on_card.not_judged) - len(left)
+    return replace(on_card, judged=judged, not_judged=left)
+
+
+def _replay(card: DtypeResult, emulated: DtypeResult) -> ReplaySummary:
+    """A finding is cleared once both engines pass its case, or the emulator cannot run it."""
+    cleared = card.replay.cleared
+    if not emulated.obligations.gaps:
+        cleared = [recipe for recipe in cleared if recipe in emulated.replay.cleared]
+    return ReplaySummary(
+        count=card.replay.count + emulated.replay.count,
+        fails_again=card.replay.fails_again or emulated.replay.fails_again,
+        cleared=cleared,
     )
 
 
@@ -133,7 +155,12 @@ def _failures(
     return failures
 
 
-def _outputs(card: DtypeResult, emulated: DtypeResult) -> dict[str, OutputCoverage]:
-    """Each output as the exact run judged it, or else as the GPU's cases did."""
+def _searched(card: CaseSummary, emulated: CaseSummary) -> CaseSummary:
+    """Each output is described as the exact run judged it, or else as the GPU's cases did."""
     exact = {name: coverage for name, coverage in emulated.outputs.items() if coverage.exact}
-    return {**emulated.outputs, **card.outputs, **exact}
+    return replace(
+        card,
+        also_emulated=emulated.count,
+        margin=max(card.margin, emulated.margin),
+        outputs={**emulated.outputs, **card.outputs, **exact},
+    )

@@ -1,8 +1,8 @@
 """Run cases with the autotune configs that other calls could have left for them.
 
 Calls that agree in an autotuner's key share the config of whichever came first. That matters only
-where they could not choose the same configs: a pruner reads what the key lacks, or a config does
-not compile for one of them. If no launches of the search differ in that way, nothing more is run.
+where they could not choose the same configs: a pruner reads an argument outside the key, or a
+config does not compile for one of them. If no launches differ in that way, nothing more is run.
 """
 
 import math
@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from kernelgauge import bridge
+from kernelgauge.check.cases.runner import CaseRunner
+from kernelgauge.check.failures.log import FindingLog
 from kernelgauge.generate.values import FAN_IN_SCALED
 from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.errors import DeclarationError
@@ -27,7 +29,9 @@ _MOST_MISSES: Final = 4  # cases that exclude the same configs, and for which no
 _CHANGES_OF_KEY: Final = 6  # after which a param that has never kept the key is left alone
 _IDLE_CHANGES: Final = 4  # after which one that has never mattered is varied only with others
 _MOST_VALUES: Final = 8
-_MODELS: Final = 3  # calls that offer a wanted config, from which all free params are taken at once
+_MOST_DONORS: Final = (
+    3  # calls that offer a wanted config, from which all free params are taken at once
+)
 _BLOCKS: Final = (1024, 256, 128, 64, 32, 16)
 
 _Kernel = tuple[str, tuple[str, ...]]  # its name and the dtypes of its tensors
@@ -36,6 +40,8 @@ _CIRCUMSTANCES: Final = ""  # in place of a param's name: the layouts, values an
 
 @dataclass(frozen=True, eq=False)
 class _Call:
+    """One decision of an autotuner, and the case in which it was made."""
+
     case: Case
     decision: bridge.Decision
     slice_of: str
@@ -74,7 +80,7 @@ class SharedKeys:
         self._varied: dict[str, Sequence[bridge.Decision]] = {}  # by the case's text
 
     def note(self, trial: Trial) -> None:
-        """Show this every trial, those of `trials` too."""
+        """Call this with every trial of the search, including those that `trials` yields."""
         case = trial.sample.case
         if (
             case.guarantee
@@ -106,16 +112,19 @@ class SharedKeys:
         while queues := {group: calls for group, calls in queues.items() if calls}:
             for group, calls in queues.items():
                 call = calls.pop(0)
-                wanted = {config for config in group[1] if self._is_owed(call.kernel, config)}
+                wanted = {
+                    config for config in group[1] if self._has_tries_left(call.kernel, config)
+                }
                 if misses[group] < _MOST_MISSES and wanted - self._choosers(call).keys():
-                    yield from self._aim(call, wanted)
-                    misses[group] += bool(wanted - self._choosers(call).keys())
+                    yield from self._find_choosers(call, wanted)
+                    if wanted - self._choosers(call).keys():
+                        misses[group] += 1
                 for config, chooser in self._choosers(call).items():
                     if config in wanted:
                         self._tries[call.kernel, config] += 1
                         yield from self._with_config_of(chooser, config, call)
 
-    def _is_owed(self, kernel: _Kernel, config: str) -> bool:
+    def _has_tries_left(self, kernel: _Kernel, config: str) -> bool:
         most = _TRIES_PER_CONFIG if self._tries.total() < _MOST_TRIES else 1
         return self._tries[kernel, config] < most
 
@@ -174,7 +183,7 @@ class SharedKeys:
         yield trial
         return trial
 
-    def _aim(self, call: _Call, wanted: set[str]) -> Iterator[Trial]:
+    def _find_choosers(self, call: _Call, wanted: set[str]) -> Iterator[Trial]:
         """Vary the case, until each wanted config is offered to some call with its key."""
         for names, case, slice_of in self._variations(call, wanted):
             if not (wanted - self._choosers(call).keys()) or len(self._varied) >= _MOST_VARIATIONS:
@@ -187,11 +196,12 @@ class SharedKeys:
                 effects = self._effects[call.kernel, names[0]]
                 ours = [each for each in decisions if (each.kernel, each.dtypes) == call.kernel]
                 sharing = [each for each in ours if each.key == call.decision.key]
-                effects.kept_key += bool(sharing)
-                effects.changed_key += not sharing
-                effects.changed_configs += any(
-                    each.offered != call.decision.offered for each in sharing
-                )
+                if sharing:
+                    effects.kept_key += 1
+                else:
+                    effects.changed_key += 1
+                if any(each.offered != call.decision.offered for each in sharing):
+                    effects.changed_configs += 1
 
     def _may_run(self, case: Case) -> bool:
         """A size of a workload's may be taken only into a case no larger than one that has run."""
@@ -203,9 +213,12 @@ class SharedKeys:
         return self._volume(case) <= max(self._volume(call.case) for call in calls)
 
     def _variations(self, call: _Call, wanted: set[str]) -> Iterator[tuple[list[str], Case, str]]:
-        """Each with the params that it changes, and the workload that it takes any from."""
+        """Yield the params that are changed, the varied case, and the workload that it slices.
+
+        A donor is a call that was offered a wanted config. The variations copy params from it.
+        """
         case, kernel = call.case, call.kernel
-        models = [
+        donors = [
             other
             for other in self._calls[kernel]
             if other.decision.is_cold and wanted.intersection(other.decision.offered)
@@ -214,30 +227,34 @@ class SharedKeys:
         names.sort(key=lambda name: -self._effects[kernel, name].changed_configs)
         for name in names:
             effects = self._effects[kernel, name]
-            for model in self._unlike_in(name, case, models):
+            for donor in self._unlike_in(name, case, donors):
                 if effects.is_worth_a_try:
-                    yield [name], _taking([name], case, model.case), call.slice_of or model.slice_of
+                    yield [name], _taking([name], case, donor.case), call.slice_of or donor.slice_of
             # The key may hold a size only roughly, as its next power of two.
-            for size in self._near(name, case) if effects.changed_key else ():
+            if not effects.changed_key:
+                continue
+            for size in self._near(name, case):
                 if effects.is_worth_a_try and (effects.kept_key or self._is_next(name, case, size)):
                     yield [name], replace(case, params={**case.params, name: size}), call.slice_of
         free = [name for name in names if not self._effects[kernel, name].changed_key]
-        step = max(len(models) // _MODELS, 1)
-        for model in models[::step][:_MODELS] if len(free) > 1 else ():
-            yield free, _taking(free, case, model.case), call.slice_of or model.slice_of
+        if len(free) <= 1:
+            return
+        step = max(len(donors) // _MOST_DONORS, 1)
+        for donor in donors[::step][:_MOST_DONORS]:
+            yield free, _taking(free, case, donor.case), call.slice_of or donor.slice_of
 
-    def _unlike_in(self, name: str, case: Case, models: list[_Call]) -> list[_Call]:
-        """Some of the models, each with another value of that param than the case and the rest."""
+    def _unlike_in(self, name: str, case: Case, donors: list[_Call]) -> list[_Call]:
+        """Some of the donors, each with another value of that param than the case and the rest."""
         if name == _CIRCUMSTANCES:
-            return models[:1] + models[-1:]
+            return donors[:1] + donors[-1:]
         by_value: dict[str, _Call] = {}
-        for model in models:
-            by_value.setdefault(repr(model.case.params[name]), model)
+        for donor in donors:
+            by_value.setdefault(repr(donor.case.params[name]), donor)
         by_value.pop(repr(case.params[name]), None)
         unlike = list(by_value.values())
         if name not in self._sizes:
             return unlike[:_MOST_VALUES]
-        unlike.sort(key=lambda model: model.case.params[name])
+        unlike.sort(key=lambda donor: donor.case.params[name])
         return unlike[:1] + unlike[-1:]
 
     def _is_next(self, name: str, case: Case, size: int) -> bool:
@@ -254,8 +271,19 @@ class SharedKeys:
         return [size for size in dict.fromkeys(sizes) if size in spec and size not in (0, now)]
 
 
+def check_shared_keys(runner: CaseRunner, log: FindingLog, shared_keys: SharedKeys) -> None:
+    for trial in shared_keys.trials():
+        if log.record(trial, shrink=not trial.slice_of):
+            return
+        if trial.unchecked and trial.borrowed and not trial.slice_of:
+            runner.ledger.add_gap(f"a cached autotune config was not judged: {trial.unchecked}")
+        if runner.budget.is_out_of_time():
+            runner.ledger.add_gap("the time budget cut the search for shared autotune keys short")
+            return
+
+
 def _choosable(calls: list[_Call]) -> set[str]:
-    """A config that was unfit wherever it was tried is no call's to choose."""
+    """The configs that were offered to some call, less those that were unfit wherever tried."""
     decisions = [call.decision for call in calls if call.decision.is_cold]
     offered = {config for decision in decisions for config in decision.offered}
     unfit = {config for decision in decisions for config in decision.unfit}
@@ -274,9 +302,9 @@ def _distance(case: Case, other: Case) -> tuple[int, bool]:
     return len(_changes(case, other)), case.seed != other.seed
 
 
-def _taking(names: list[str], case: Case, model: Case) -> Case:
-    taken = {name: model.params[name] for name in names if name != _CIRCUMSTANCES}
-    return replace(model if _CIRCUMSTANCES in names else case, params={**case.params, **taken})
+def _taking(names: list[str], case: Case, donor: Case) -> Case:
+    taken = {name: donor.params[name] for name in names if name != _CIRCUMSTANCES}
+    return replace(donor if _CIRCUMSTANCES in names else case, params={**case.params, **taken})
 
 
 def _with_normal_values(case: Case) -> Case:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge import bridge
-from kernelgauge.check.cases import CaseRunner
-from kernelgauge.check.sanitizer_log import read_log
+from kernelgauge.check.cases.runner import CaseRunner
+from kernelgauge.check.failures.log import FindingLog
+from kernelgauge.check.phases.sanitizer_log import read_log
 from kernelgauge.check.settings import CheckSettings
 from kernelgauge.generate.build import build_sample
 from kernelgauge.judge.judgement import Effort
@@ -31,7 +32,7 @@ from kernelgauge.workers.modules import load
 from kernelgauge.workers.scratch import scratch_folder
 
 _LIMIT_S: Final = 600.0
-_MAIN: Final = "from kernelgauge.check.sanitize import main; main()"
+_MAIN: Final = "from kernelgauge.check.phases.sanitize import main; main()"
 _REQUEST_FILE: Final = "request"
 _KERNELS_FILE: Final = "triton-kernels"
 
@@ -122,7 +123,7 @@ class _Sanitizer:
 def sanitized_trials(
     ref: OpRef, op: Op, runner: CaseRunner, settings: CheckSettings
 ) -> Iterator[Trial]:
-    """All cases run in one process. Only after a report are they run one by one, to find whose."""
+    """All cases run in one process. Only after a report are they run singly, to find the case."""
     cases: list[Case] = runner.for_sanitizer()
     indices = [at for at, case in enumerate(cases) if not required_rejection(op, case.params)]
     nothing, dtype = Sample(cases[0], []), dtype_name(cases[0].dtype)
@@ -148,3 +149,20 @@ def sanitized_trials(
     else:
         note = f"{SANITIZER} ran {len(indices)} cases of each dtype: {', '.join(sanitizer.TOOLS)}"
         yield Trial(nothing, notes=(note,))
+
+
+def run_sanitizer(runner: CaseRunner, log: FindingLog) -> list[str]:
+    """Return the notes for the result, which say what the sanitizer ran."""
+    notes: list[str] = []
+    if not (runner.settings.sanitize and runner.ref):
+        return notes
+    if bridge.Engine.EMULATOR in runner.ledger.engines:
+        runner.ledger.add_gap("--sanitize needs a GPU, and its kernels ran in the emulator")
+        return notes
+    for trial in sanitized_trials(runner.ref, runner.op, runner, runner.settings):
+        if trial.unchecked:
+            runner.ledger.add_gap(trial.unchecked)
+        notes += trial.notes
+        if log.record(trial, shrink=False, diagnose=False):
+            break
+    return notes

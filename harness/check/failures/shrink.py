@@ -1,6 +1,6 @@
 """Make a failing case small and plain, so that what is left of it explains the failure.
 
-Hypothesis shrinks the params that are strategies, and the rest goes by the moves here.
+Hypothesis shrinks the params that are strategies, and this module shrinks everything else.
 """
 
 import contextlib
@@ -15,9 +15,10 @@ from kernelgauge.model.op import Op
 from kernelgauge.model.options import Size, holds
 
 _MOST_TRIALS: Final = 200
-_TRIALS_IN_BRIEF: Final = 30  # for a warning, and for each cause after the first
+_MOST_TRIALS_BRIEFLY: Final = 30  # for a warning, and for each cause after the first
 _MOST_SECONDS: Final = 30.0
 _BISECTIONS: Final = 8
+_MOST_CHOICES: Final = 8  # of a param's listed values, from the first
 
 
 def _plainer_specs(count: int) -> Iterator[Callable[..., Any]]:
@@ -31,9 +32,9 @@ def _plainer_specs(count: int) -> Iterator[Callable[..., Any]]:
 
 
 class Shrinker:
-    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool], in_brief: bool) -> None:
+    def __init__(self, op: Op, case: Case, fails: Callable[[Case], bool], briefly: bool) -> None:
         self._op, self._fails = op, fails
-        self._most_trials = _TRIALS_IN_BRIEF if in_brief else _MOST_TRIALS
+        self._most_trials = _MOST_TRIALS_BRIEFLY if briefly else _MOST_TRIALS
         self.case = case
         self._tried = {repr(case): True}
         self._deadline = time.monotonic() + _MOST_SECONDS
@@ -78,23 +79,23 @@ class Shrinker:
                     self._try_with(name, edit(getattr(self.case, name)))
 
     def _earlier_call(self) -> None:
-        """The call that tunes becomes plain, and as like the failing one as it may be."""
+        """Make the call that fills the autotuner's cache plain, and as like this one as can be."""
         if (earlier := self.case.tuned_by) is None or self._try_with("tuned_by", None):
             return
 
-        def keeps(candidate: Case) -> bool:
+        def still_fails(candidate: Case) -> bool:
             nonlocal earlier
             if is_kept := self._try_with("tuned_by", candidate):
                 earlier = candidate
             return is_kept
 
-        keeps(Case(earlier.params, earlier.dtype, earlier.seed, config=earlier.config))
+        still_fails(Case(earlier.params, earlier.dtype, earlier.seed, config=earlier.config))
         for name, value in earlier.params.items():
             others = {key: kept for key, kept in earlier.params.items() if key != name}
             spec = self._op.params[name]
-            if not keeps(replace(earlier, params=others)) and isinstance(spec, Size):
+            if not still_fails(replace(earlier, params=others)) and isinstance(spec, Size):
                 for smaller in [size for size in edges(spec) if size < value]:
-                    if keeps(replace(earlier, params={**others, name: smaller})):
+                    if still_fails(replace(earlier, params={**others, name: smaller})):
                         break
 
     def _params(self) -> None:
@@ -107,7 +108,9 @@ class Shrinker:
             if isinstance(spec, Size):
                 self._size(name, spec)
             elif isinstance(spec, tuple):
-                any(one is now or self._try_params(**{name: one}) for one in spec[:8])
+                for choice in spec[:_MOST_CHOICES]:
+                    if choice is now or self._try_params(**{name: choice}):
+                        break
             else:
                 self._drawn(name, spec)
 
@@ -130,8 +133,9 @@ class Shrinker:
             if self._try_params(**{name: smaller}):
                 break
             passed = smaller
-        for _ in range(_BISECTIONS if passed is not None else 0):
-            assert passed is not None
+        if passed is None:
+            return
+        for _ in range(_BISECTIONS):
             gap = (self.case.params[name] - passed) // spec.multiple_of
             middle = passed + gap // 2 * spec.multiple_of
             if gap < 2:

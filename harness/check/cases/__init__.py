@@ -1,0 +1,1 @@
+"""Which cases a search runs, how many, and in which process."""

@@ -1,0 +1,1 @@
+"""The worker jobs that check one op in one dtype, and how their results become one."""
