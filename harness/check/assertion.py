@@ -44,6 +44,12 @@ class _InconclusiveInputs(Unsupported):
     """These inputs cannot earn a pass, though other inputs of the same op may."""
 
 
+class _StaleKnown(AssertionError):
+    """Exported scripts ignore it, by its `kind`. Older scripts go by its message's first words."""
+
+    kind = Kind.STALE_KNOWN
+
+
 def assert_matches(
     kernel: Callable[..., Any],
     reference: Callable[..., Any] | None,
@@ -129,7 +135,7 @@ def _judge(assertion: _Assertion, _: pool.Emit | None = None) -> BaseException |
             reproduced.update(verdict.known)
     stale = [rule.reason for rule in declared.known if rule not in reproduced]
     if stale and not ledger.gaps:
-        return AssertionError(f"the known fault no longer shows: {stale[0]}")
+        return _StaleKnown(f"the known fault no longer shows: {stale[0]}")
     does_work = not (ledger.rejected or _is_an_edge_case(declared))
     claim = Claim(dtype, guarantees=declared.guarantees, does_work=does_work)
     if not (sentences := left_open(claim, ledger, emulator_ledger)):

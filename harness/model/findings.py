@@ -80,6 +80,11 @@ class Finding:
     source: SourceLine | None = None
     step: int | None = None  # the first bad step of an op with several
     cause: Cause | None = None  # of a mismatch or a gradient, where an exact run could tell
-    needs_sanitizer: bool = False  # no run without that program shows it
+    sanitizer_tool: str = ""  # the tool of `compute-sanitizer` that made it, such as "memcheck"
     # The relative size of a difference in logic that may be an approximation. It is never stored.
     approximates: float = field(default=0.0, compare=False)
+
+    @property
+    def needs_sanitizer(self) -> bool:
+        """Whether only a run under `compute-sanitizer` shows it."""
+        return bool(self.sanitizer_tool)

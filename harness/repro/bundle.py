@@ -18,6 +18,7 @@ import torch
 import kernelgauge
 from kernelgauge.generate.build import build_earlier, build_sample
 from kernelgauge.judge.comparison import Comparison
+from kernelgauge.model import sanitizer
 from kernelgauge.model.case import BUNDLE_SUFFIX, Sample, TensorSpec
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.findings import SANITIZER, Cause, Finding, Kind, SourceLine
@@ -55,20 +56,20 @@ class Bundle:
     relative_file: str  # the same, from that run's working directory
     module: str
     finding: Finding
-    sample: Sample  # with no steps, if it was found by the dry run at a workload's size
+    sample: Sample  # It has no steps if a dry run found the failure.
     seen: Comparison | None  # the result that was wrong
     blocks: frozenset[int]
     configs: Mapping[str, str]  # the autotune config that each kernel ran with
     any_config: frozenset[str]  # the kernels whose config the failure does not need
     environment: Mapping[str, str]
     strategies: Mapping[str, str]  # see `strategies_of`
-    needs_bands: bool = False
-    needs_card: bool = False  # a GPU found it, and the emulator is not known to show it
+    needs_bands: bool = False  # Only guard bands show the failure.
+    needs_card: bool = False  # A GPU found it, and the emulator is not known to show it.
     borrowed: tuple[str, ...] = ()  # see `borrowed_configs`
 
     @property
     def device(self) -> str:
-        """That of the engine which found it. A dry run is the emulator's, on any machine."""
+        """The device on which the failure was found. A dry run is always on the CPU."""
         return self.environment["device"] if self.sample.steps else "cpu"
 
 
@@ -99,7 +100,7 @@ def stem_of(op: Op, dtype: torch.dtype) -> str:
 
 
 def strategies_of(op: Op) -> dict[str, str]:
-    """A strategy cannot say whether it gives some value, so only its text shows that it changed."""
+    """The text of each param that is a Hypothesis strategy, to tell later if it has changed."""
     specs = op.params.items()
     return {k: without_addresses(repr(v)) for k, v in specs if not isinstance(v, Size | tuple)}
 
@@ -123,6 +124,7 @@ def write_bundle(
             "step": finding.step,
             "cause": finding.cause,
             "needs_sanitizer": finding.needs_sanitizer,
+            "sanitizer_tool": finding.sanitizer_tool,
         },
         "case": encode.case(op, sample.case),
         "steps": [encode(inputs) for inputs in sample.steps],
@@ -161,7 +163,7 @@ def write_bundle(
 
 
 def read_bundle(path: Path, device: torch.device | None = None) -> Bundle:
-    """Runs no code of the bundle's choosing. Raises UsageError for any other file."""
+    """Reading runs no code from the bundle. A file that is no bundle raises UsageError."""
     manifest = read_manifest(path)
     with damage_refused(path):
         memories = safetensors.torch.load(path.read_bytes())
@@ -170,6 +172,22 @@ def read_bundle(path: Path, device: torch.device | None = None) -> Bundle:
         if _checksum(memories) != manifest["checksum"]:
             raise ValueError("its tensors do not match their checksum")
         return _decode(manifest, memories, device or torch.device("cpu"))
+
+
+def _sanitizer_tool(finding: Mapping[str, Any]) -> str:
+    if "sanitizer_tool" in finding:
+        tool = finding["sanitizer_tool"]
+        if tool not in ("", *sanitizer.TOOLS):
+            raise ValueError(f"{tool!r} is no tool of {SANITIZER}")
+        return tool
+    # Older bundles name the tool only in their message, and the oldest have neither key.
+    message = str(finding["message"])
+    if not finding.get("needs_sanitizer", message.startswith(SANITIZER)):
+        return ""
+    for tool in sanitizer.TOOLS:
+        if message.startswith(f"{SANITIZER}'s {tool}"):
+            return tool
+    return sanitizer.MEMORY_TOOL
 
 
 def _decode(
@@ -195,8 +213,7 @@ def _decode(
             found["source"] and SourceLine(*found["source"]),
             found["step"],
             cause,
-            # The first bundles have no such key, and name the program in the message.
-            bool(found.get("needs_sanitizer", str(found["message"]).startswith(SANITIZER))),
+            _sanitizer_tool(found),
         ),
         sample=Sample(
             decode.case(manifest["case"]),

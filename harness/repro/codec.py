@@ -97,7 +97,9 @@ class Encoder:
         params = {name: self(value) for name, value in case.params.items()}
         for name, value in params.items():
             if isinstance(value, dict) and "opaque" in value and isinstance(op.params[name], tuple):
-                matches = (at for at, one in enumerate(op.params[name]) if one is case.params[name])
+                matches = (
+                    at for at, choice in enumerate(op.params[name]) if choice is case.params[name]
+                )
                 value["choice"] = next(matches, None)
         return {name: getattr(case, name) for name in (*_INTEGERS, *_FLAGS)} | {
             "params": params,
@@ -203,7 +205,7 @@ def revive_params(op: Op, params: Mapping[str, Any]) -> dict[str, Any]:
         options = spec if isinstance(spec, tuple) else draw(spec, _SEARCHED_FOR_A_PARAM, 0)
         with contextlib.suppress(AttributeError, IndexError, TypeError):
             options = [options[value.choice], *options]
-        return next((one for one in options if _label(one) == _label(value)), value)
+        return next((option for option in options if _label(option) == _label(value)), value)
 
     return {name: revive(name, value) for name, value in params.items()}
 

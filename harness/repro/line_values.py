@@ -1,4 +1,4 @@
-"""The floats that one source line computes on a sample: as the kernel is, and in float64."""
+"""The floats that one source line computes on a sample, in their own dtype and in float64."""
 
 from pathlib import Path
 from typing import Final
@@ -33,7 +33,8 @@ def values_at(op: Op, sample: Sample, platform: Platform, line: SourceLine) -> l
             x = rounded(site, x) if rounds else x
             at = site.source
             if at and at.line == line.line and Path(at.file).parts[-len(tail) :] == tail:
-                found.extend([(site, x.copy())] * (site.rounded is not Rounded.CONSTANT))
+                if site.rounded is not Rounded.CONSTANT:
+                    found.append((site, x.copy()))
             return x
 
         try:
@@ -44,12 +45,12 @@ def values_at(op: Op, sample: Sample, platform: Platform, line: SourceLine) -> l
 
     stops: list[str] = []
     pairs = list(zip(record(rounds=True), record(rounds=False), strict=False))
-    said = [f"{line} computes {len(pairs)} floats or tiles. A tile's first axis is the programs."]
+    lines = [f"{line} computes {len(pairs)} floats or tiles. A tile's first axis is the programs."]
     for index, ((site, short), (_, wide)) in enumerate(pairs[:_MOST_VALUES], 1):
-        said.append(f"  {index}. {site.rounded.value}, shape {short.shape}")
+        lines.append(f"  {index}. {site.rounded.value}, shape {short.shape}")
         for label, values in ((site.format, short), ("float64", wide)):
             prefix = f"    {label:<9}"
-            said.append(
+            lines.append(
                 prefix + np.array2string(values, max_line_width=100, prefix=prefix, threshold=32)
             )
-    return said + stops[:1]
+    return lines + stops[:1]

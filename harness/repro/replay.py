@@ -37,7 +37,7 @@ from kernelgauge.workers.devices import require_device_name, resolve_device
 from kernelgauge.workers.modules import load
 
 _NEARBY_S: Final = 20.0
-_SAME_SHARE: Final = 0.1  # of the GPU's error, by which the same wrong value may differ from it
+_SAME_SHARE: Final = 0.1  # Two wrong values are the same within this share of the GPU's error.
 
 
 class ReplayJob(NamedTuple):
@@ -62,7 +62,7 @@ class Replay:
 
 
 def platforms_for(bundle: Bundle, device: str | None) -> list[Platform]:
-    """Where to replay: on the engine that found it, if that is at hand, and where `device` asks."""
+    """Replay on the engine that found the failure, if it is available, and also on `device`."""
     require_device_name(device)
     devices = [resolve_device(device)] if bundle.device == "cuda" else ["cpu"]
     if device == "cuda" and bundle.device == "cpu":
@@ -120,7 +120,7 @@ def _run(
 
 
 def left_open_by(op: Op, bundle: Bundle, trial: Trial, platform: Platform) -> list[str]:
-    """A replay that passes claims that the bundle's own case is right, where it was wrong."""
+    """The obligations that a replay leaves open. It claims only that what was wrong is right."""
     ledger, case = Ledger(op), trial.sample.case
     claim = Claim(case.dtype, cases=False)
     if not bundle.sample.steps:
@@ -171,7 +171,7 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
     verdicts: dict[str, list[str]] = {"passes": [], "fails": []}
     if has_opaque(dict(case.params)) or set(case.params) != set(op.params):
         return verdicts
-    if case.guarantee and case.second_call:  # what the largest call grew is still there
+    if case.guarantee and case.second_call:  # Buffers that the largest call grew are still large.
         return verdicts
     deadline = time.monotonic() + _NEARBY_S
     for label, other in _neighbours(op, case, bundle.blocks):
@@ -192,13 +192,13 @@ def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str,
     return verdicts
 
 
-def _beside_the_gpu(bundle: Bundle, trial: Trial) -> str:
+def _compared_with_the_gpu(bundle: Bundle, trial: Trial) -> str:
     """Whether the emulator shows what a GPU did, and so can be used to study it."""
     seen = bundle.seen
     assert seen is not None
     ours = trial.outputs.comparisons.get(seen.name)
     if ours is None or ours.actual.shape != seen.actual.shape:
-        return f"The emulator gave no {seen.name} to set beside the GPU's."
+        return f"The emulator gave no {seen.name} to compare with the GPU's."
     near = seen.allowed + _SAME_SHARE * distance(seen.actual, seen.expected).nan_to_num(0, 0)
     if (distance(ours.actual, seen.actual) <= near)[seen.wrong].all():
         return "The emulator gives the same wrong values as the GPU did."
@@ -213,11 +213,11 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
     with platform.host(op):
         trial = rerun(op, bundle, platform.emulating(exact_dot=from_a_gpu))
         verdict = triage(op, trial)
-        remarks = (
-            values_at(op, trial.sample, platform, line) if line and not trial.kernel.crashed else []
-        )
+        remarks = []
+        if line and not trial.kernel.crashed:
+            remarks = values_at(op, trial.sample, platform, line)
         if bundle.seen and from_a_gpu:
-            remarks.append(_beside_the_gpu(bundle, trial))
+            remarks.append(_compared_with_the_gpu(bundle, trial))
         sentences = [] if verdict.new else left_open_by(op, bundle, trial, platform)
         unchecked = "; ".join(sentences) or None
         result = Replay(
@@ -228,12 +228,12 @@ def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
         )
         if not (nearby and verdict.new and bundle.sample.steps) or trial.kernel.crashed:
             return result
-        emit(result)  # the verdict stands, whatever the nearby cases do to this process
+        emit(result)  # Send the verdict now, since a nearby case may crash this process.
         return replace(result, nearby=_nearby(op, bundle, trial.sample.case, platform))
 
 
 def replay(job: ReplayJob, timeout: float) -> Replay:
-    """In a worker, since today's kernel may crash or hang whatever the bundle's finding was."""
+    """Replay in a worker, since today's kernel may crash or hang, whatever the finding was."""
     sent: list[object] = []
     outcome = pool.run_one(
         _replay,
@@ -245,7 +245,7 @@ def replay(job: ReplayJob, timeout: float) -> Replay:
     )
     if not isinstance(outcome, isolation.Lost):
         return outcome
-    if verdicts := [one for one in sent if isinstance(one, Replay)]:
+    if verdicts := [message for message in sent if isinstance(message, Replay)]:
         return verdicts[0]
     if outcome.kind is Kind.EXCEPTION:
         raise UsageError(outcome.message)

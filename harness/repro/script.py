@@ -64,25 +64,22 @@ def _source(node: Any) -> str:
 
 
 def _allowed(seen: Comparison) -> torch.Tensor:
-    """What the judge let pass for another reason than its distance, the script does too."""
+    """The allowances. An element that the judge excused has an infinite one."""
     near = distance(seen.actual, seen.expected) <= seen.allowed
     return torch.where(near | seen.wrong, seen.allowed, torch.inf)
 
 
 def _waived(op: Op, finding: Finding) -> dict[str, str]:
-    """The op's known faults of other kinds, which would stop the emulator short of this one."""
+    """The op's known faults of other kinds, at which the emulator would stop before this one."""
     rules = [rule for rule in op.known if rule.kind in WAIVABLE and rule.kind is not finding.kind]
     return {str(rule.kind): rule.reason for rule in rules}
 
 
 def _sanitizer_for(finding: Finding) -> dict[str, Any] | None:
-    """How the script is to run itself under the tool that made this finding."""
+    """What the script needs to run itself under the sanitizer that made this finding."""
     if not finding.needs_sanitizer:
         return None
-    named = (
-        tool for tool in sanitizer.TOOLS if finding.message.startswith(f"{SANITIZER}'s {tool}")
-    )
-    tool = next(named, sanitizer.MEMORY_TOOL)
+    tool = finding.sanitizer_tool
     return {
         "program": SANITIZER,
         "options": sanitizer.options_for(tool),

@@ -76,7 +76,7 @@ def read_log(log: str, tool: str, triton_kernels: Collection[str] = ()) -> Readi
         else:
             source = SourceLine(at[1], int(at[2])) if (at := _PLACE.search(text)) else None
             message = f"{SANITIZER}'s {tool}: {' '.join(map(_shortened, report))}"
-            finding = Finding(kind, message, source=source, needs_sanitizer=True)
+            finding = Finding(kind, message, source=source, sanitizer_tool=tool)
             found.setdefault((kind, source), finding)
     return Reading(
         list(found.values()),

@@ -164,7 +164,8 @@ class SharedKeys:
             case = replace(case, tuned_by=replace(chooser.case, params=changes, config=pick))
         # Zeros or tiny values could hide a wrong result. But the key may depend on the values.
         plainer = _with_normal_values(case)
-        for attempt in [plainer] if plainer is case else [plainer, case]:
+        attempts = [plainer] if plainer is case else [plainer, case]
+        for attempt in attempts:
             trial = yield from self._trial(attempt, call.slice_of)
             if trial and trial.borrowed:
                 return
