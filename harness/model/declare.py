@@ -92,10 +92,12 @@ def op(
                 dtypes=precisions,
                 mutates=_all_of("mutates", mutates, str),
                 steps=steps,
-                workloads=tuple(_workload(one, space, precisions) for one in _several(workloads)),
+                workloads=tuple(
+                    _workload(entry, space, precisions) for entry in _several(workloads)
+                ),
                 baselines=_dict("baselines", baselines),
                 clobbers=_all_of("clobbers", clobbers, str),
-                cases=tuple(_pinned(one, space, file) for one in _several(cases)),
+                cases=tuple(_pinned(entry, space, file) for entry in _several(cases)),
                 where=where,
                 select=select,
                 properties=_several(properties),
@@ -104,11 +106,15 @@ def op(
                 rejects=_all_of("rejects", rejects, Rejects),
                 devices=None if devices is None else _all_of("devices", devices, str),
                 guarantees=tuple(dict.fromkeys(map(guarantee_of, promises))),
-                batches=tuple(one for one in promises if isinstance(one, BatchInvariant)),
+                batches=tuple(
+                    promise for promise in promises if isinstance(promise, BatchInvariant)
+                ),
                 gpus=cards,
                 contiguous_upstream=bool(contiguous_upstream),
                 must_launch=bool(must_launch),
-                dry_runs=tuple(_workload(one, space, precisions[:1]) for one in _several(dry_runs)),
+                dry_runs=tuple(
+                    _workload(entry, space, precisions[:1]) for entry in _several(dry_runs)
+                ),
                 headroom=headroom,
             )
             _validate(declared)
@@ -239,12 +245,12 @@ def _pinned(case: Any, space: Mapping[str, Any], file: Path) -> Mapping[str, Any
 def _tolerances(given: Any) -> dict[str, Tolerance]:
     by_name = {"": given} if isinstance(given, Tolerance) else given or {}
     if not isinstance(by_name, Mapping) or not all(
-        isinstance(one, Tolerance) for one in by_name.values()
+        isinstance(given, Tolerance) for given in by_name.values()
     ):
         raise DeclarationError(
             f"`tolerance` must be kg.tol(...), or a dict of them by result name, not {given!r}"
         )
-    return {str(name): one for name, one in by_name.items()}
+    return {str(name): given for name, given in by_name.items()}
 
 
 def _validate(op: Op) -> None:
@@ -252,9 +258,9 @@ def _validate(op: Op) -> None:
     functions = [
         ("the builder", op.builder),
         ("`kernel`", op.kernel),
-        *((f"`{name}`", one) for name, one in optional.items() if one is not None),
-        *((f"baseline `{name}`", one) for name, one in op.baselines.items()),
-        *(("each of `properties`", one) for one in op.properties),
+        *((f"`{name}`", function) for name, function in optional.items() if function is not None),
+        *((f"baseline `{name}`", function) for name, function in op.baselines.items()),
+        *(("each of `properties`", function) for function in op.properties),
     ]
     for role, function in functions:
         if not callable(function):

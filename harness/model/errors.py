@@ -66,7 +66,7 @@ class Unsupported(Exception):
 
 
 class NoMemory(Unsupported):
-    """The machine lacks the memory for a case, which says nothing of the kernel."""
+    """The machine has too little memory for a case, which says nothing of the kernel."""
 
 
 class ContextLost(Unsupported):
@@ -74,7 +74,7 @@ class ContextLost(Unsupported):
 
 
 class NoSuchDevice(Unsupported, RuntimeError):
-    """The code asks for a GPU that the machine lacks. It may catch that as CUDA's own error."""
+    """The code asks for a GPU that is not there. It may catch that as CUDA's own error."""
 
 
 def finding_of(fault: KernelFault) -> Finding:

@@ -20,7 +20,9 @@ class Guarantee(StrEnum):
     FINITE_RESULTS = "finite_results"
 
 
-BY_NAME_ALONE = tuple(one for one in Guarantee if one is not Guarantee.BATCH_INVARIANT)
+BY_NAME_ALONE = tuple(
+    guarantee for guarantee in Guarantee if guarantee is not Guarantee.BATCH_INVARIANT
+)
 
 # What it means for a caller if one does not hold.
 CONSEQUENCES = {
@@ -34,7 +36,7 @@ CONSEQUENCES = {
     Guarantee.NONFINITE_INPUTS: "it is silently wrong on inputs that hold an infinity or NaN",
     Guarantee.FINITE_RESULTS: "finite inputs can give NaN",
 }
-# Nearly every Triton kernel lacks these, since they take a device guard and `once_differentiable`.
+# Few Triton kernels give these, since they take a device guard and `once_differentiable`.
 SELDOM_HELD = (Guarantee.ANY_DEVICE, Guarantee.DOUBLE_BACKWARD)
 
 

@@ -82,7 +82,7 @@ def holds(predicate: Predicate | None, params: Mapping[str, Any]) -> bool:
     if predicate is None:
         return True
     accepted = inspect.signature(predicate).parameters
-    if not any(one.kind is one.VAR_KEYWORD for one in accepted.values()):
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         params = {name: value for name, value in params.items() if name in accepted}
     try:
         return bool(predicate(**params))
@@ -145,7 +145,9 @@ def rejects(
 ) -> Rejects:
     """Require the kernel to raise `error` in the cases where `when(**params)` holds."""
     errors = error if isinstance(error, tuple) else (error,)
-    if not all(isinstance(one, type) and issubclass(one, BaseException) for one in errors):
+    if not all(
+        isinstance(exception, type) and issubclass(exception, BaseException) for exception in errors
+    ):
         raise DeclarationError(f"kg.rejects: {error!r} is not an exception class")
     if not callable(when):
         raise DeclarationError("kg.rejects: when must be a function of the params")

@@ -56,8 +56,12 @@ def project_defaults(start: Path) -> dict[str, Any]:
     for key in defaults.keys() & _PATHS:
         defaults[key] = file.parent / defaults[key]
     if "targets" in defaults:
-        beside = ((file.parent / one.partition("::")[0], one) for one in defaults["targets"])
-        defaults["targets"] = [str(file.parent / one) if at.exists() else one for at, one in beside]
+        beside = (
+            (file.parent / target.partition("::")[0], target) for target in defaults["targets"]
+        )
+        defaults["targets"] = [
+            str(file.parent / target) if at.exists() else target for at, target in beside
+        ]
     return defaults
 
 

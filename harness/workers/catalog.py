@@ -65,7 +65,7 @@ class Catalog:
 
     @property
     def refs(self) -> list[OpRef]:
-        """Of the ops that are to run."""
+        """The ops that are to run."""
         return [op.ref for op in self.ops if not op.unreached]
 
 

@@ -76,7 +76,7 @@ class _Redirect(MetaPathFinder):
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (one.find_spec(name, path, target) for one in later)), None)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec is None or not spec.has_location or not spec.origin or is_harness(name):
             return spec
         if Path(spec.origin).is_relative_to(self._checkout.folder):
@@ -98,7 +98,7 @@ def _redirect(setting: str) -> None:
     checkout = Checkout(Repository(Path(root)), Path(folder), borrows)
     # Cached bytecode misses a checkout of a file of the same size within the same second.
     sys.dont_write_bytecode = True
-    sys.path[:0] = map(str, filter(None, (checkout.folder_for(Path(one)) for one in sys.path)))
+    sys.path[:0] = map(str, filter(None, (checkout.folder_for(Path(entry)) for entry in sys.path)))
     sys.meta_path.insert(0, _Redirect(checkout))
 
 

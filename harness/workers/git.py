@@ -15,7 +15,7 @@ _SUBMODULE_MODE = "160000 "
 
 
 def try_git(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
-    """With no hooks, in English, and with no lock that is not needed."""
+    """Run git with no hooks, in English, and with no lock that is not needed."""
     environment = {name: value for name, value in os.environ.items() if name not in _LOCAL}
     try:
         return subprocess.run(
@@ -43,8 +43,8 @@ class Repository:
 
     @classmethod
     def around(cls, *places: str | Path) -> "Repository":
-        """That of the first of these paths which exists, or else of the working directory."""
-        path = next((Path(one) for one in places if Path(one).exists()), Path.cwd()).resolve()
+        """The repository of the first of these paths that exists, or of the working directory."""
+        path = next((Path(place) for place in places if Path(place).exists()), Path.cwd()).resolve()
         folder = path if path.is_dir() else path.parent
         done = try_git(folder, "rev-parse", "--show-toplevel")
         if done.returncode:
@@ -59,7 +59,7 @@ class Repository:
         )
         if done.returncode:
             shallow = git(self.root, "rev-parse", "--is-shallow-repository") == "true"
-            hint = ". The clone is shallow, so fetch that commit first" * shallow
+            hint = ". The clone is shallow, so fetch that commit first" if shallow else ""
             raise UsageError(f"{option}: {self.root} has no revision named {revision}{hint}")
         return done.stdout.strip()
 
@@ -68,7 +68,9 @@ class Repository:
         return [Path(line.partition(" ")[2]) for line in lines if line.startswith("worktree ")]
 
     def _paths(self, command: str, *arguments: str) -> list[Path]:
-        return [Path(one) for one in git(self.root, command, "-z", *arguments).split("\0") if one]
+        return [
+            Path(name) for name in git(self.root, command, "-z", *arguments).split("\0") if name
+        ]
 
     def changed_since(self, commit: str) -> list[Path]:
         """The tracked files that differ in the working tree, whatever a submodule's `ignore`."""
@@ -81,7 +83,7 @@ class Repository:
 
     @cached_property
     def _submodules(self) -> dict[Path, "Repository"]:
-        """Those that are checked out."""
+        """The submodules that are checked out."""
         submodules = {}
         for entry in git(self.root, "ls-files", "-z", "--stage").split("\0"):
             folder = Path(entry.partition("\t")[2])
@@ -91,7 +93,7 @@ class Repository:
 
     @cached_property
     def tracked(self) -> frozenset[Path]:
-        """With the files of submodules."""
+        """The tracked files, including those of submodules."""
         paths = set(self._paths("ls-files"))
         for folder, submodule in self._submodules.items():
             paths.update(folder / path for path in submodule.tracked)

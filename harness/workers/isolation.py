@@ -32,11 +32,13 @@ class Lost:
 
     @property
     def reason(self) -> str:
-        return self.message + " (--timeout sets the limit)" * (self.kind is Kind.HANG)
+        if self.kind is Kind.HANG:
+            return f"{self.message} (--timeout sets the limit)"
+        return self.message
 
     @property
     def finding(self) -> Finding:
-        """For a loss under the guard of a kernel's call."""
+        """The finding for a worker that was lost while it called a kernel."""
         verbs = {Kind.HANG: "did not return", Kind.DEVICE_ASSERT: "failed an assertion"}
         verb = verbs.get(self.kind, "crashed")
         return Finding(self.kind, f"the kernel {verb}: {self.reason}")
@@ -76,7 +78,7 @@ def connect(send: Callable[[Any], None], losses: Mapping[str, Lost]) -> None:
 
 
 def cost_of(losses: Mapping[str, Lost]) -> int:
-    return sum(_CRASHES_PER_HANG if one.kind is Kind.HANG else 1 for one in losses.values())
+    return sum(_CRASHES_PER_HANG if lost.kind is Kind.HANG else 1 for lost in losses.values())
 
 
 def loss_at(key: str) -> Lost | None:

@@ -49,7 +49,7 @@ def spare_on_card(device: torch.device) -> int:
 
 
 def _cap_at(extra: int) -> tuple[int, int]:
-    """Gives the limits that held before."""
+    """Return the limits that held before."""
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     wanted = _kilobytes("/proc/self/status", "VmData") + extra
     if soft == resource.RLIM_INFINITY or wanted < soft:

@@ -180,7 +180,7 @@ def adopt(module: ModuleType, file: Path) -> None:
 
 
 def sources() -> Sources:
-    """Of all that has been imported."""
+    """The source files of all that has been imported."""
     return loaded_sources(_roots)
 
 
@@ -188,7 +188,9 @@ def ops_of(module: ModuleType, *, imported: bool = False) -> list[Op]:
     """The ops that `module` declares, and on request those that it imports."""
     ops = list(vars(module).get(DECLARED, ()))
     if imported:
-        ops += [one for one in vars(module).values() if isinstance(one, Op) and one not in ops]
+        ops += [
+            value for value in vars(module).values() if isinstance(value, Op) and value not in ops
+        ]
     for name, count in Counter(op.name for op in ops).items():
         if count > 1:
             problem = f"{count} ops are named {name}; give each a `name=` of its own"

@@ -50,7 +50,7 @@ class Start(Enum):
 
     @classmethod
     def like_this_process(cls) -> "Start":
-        """A fork, but for a machine with a GPU: CUDA does not survive one."""
+        """A fork, unless the machine has a GPU, since CUDA does not survive a fork."""
         return cls.SERVER if count_gpus() else cls.FORK
 
 
@@ -111,7 +111,7 @@ def _serve(
         faulthandler.disable()  # pytest's would print a traceback for a crash that is reported
         sys.modules["torch"].set_num_threads(1)  # the parent's OpenMP threads are not here
     isolation.connect(pipe.send, losses)
-    # A job that starts again must make its calls in the one order that leads back to its loss.
+    # A job that starts again must make its calls in the same order, to meet its loss again.
     cores.connect(pipe.send, None if losses or why_alone else grants, why_alone)
     result = _attempt(work, job, pipe.send)
     # A loss that the job did not get back to must not be forgotten.

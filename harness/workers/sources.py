@@ -29,7 +29,7 @@ def _is_installed(root: Path) -> bool:
     """Whether a folder is Python's own, or one that pip installs into."""
     if root == Path(sysconfig.get_path("stdlib")).resolve() or root.name == "site-packages":
         return True
-    return root in (Path(one).resolve() for one in sys.path) and any(root.glob("*.dist-info"))
+    return root in (Path(entry).resolve() for entry in sys.path) and any(root.glob("*.dist-info"))
 
 
 def loaded_sources(own_roots: Collection[Path]) -> Sources:
@@ -50,7 +50,7 @@ def loaded_sources(own_roots: Collection[Path]) -> Sources:
     here = Path.cwd()
     if here not in (Path.home(), *Path.home().parents):
         folders |= {here for path in modules if path.is_relative_to(here)}
-    outermost = (one for one in folders if folders.isdisjoint(one.parents))
+    outermost = (folder for folder in folders if folders.isdisjoint(folder.parents))
     return Sources(
         tuple(sorted(outermost)), frozenset(modules), tuple(sorted(import_path - set(own_roots)))
     )

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 import torch
-from checking import declare, kinds, load, search
+from checking import declare, double, kinds, load, search
 from hypothesis import strategies as st
 from locations import FAULTS
 from torch.utils._python_dispatch import _get_current_dispatch_mode
@@ -13,10 +13,6 @@ import kernelgauge as kg
 from kernelgauge.judge.oracle.mode import Oracle
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
-
-
-def double(x):
-    return x * 2
 
 
 def off_from(size):

@@ -109,7 +109,7 @@ def total(make):
 
 def test_reports_become_findings_with_their_lines():
     found = read_log(STRAY * 2 + OTHERS, "memcheck").findings
-    assert [(one.kind, str(one.source)) for one in found] == [
+    assert [(finding.kind, str(finding.source)) for finding in found] == [
         ("out_of_bounds", "/src/scale.cu:17"),
         ("misaligned", "/src/moe.py:175"),
         ("race", "sum.cu:9"),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from checking import cli, declare, search, write_ops
+from checking import cli, declare, double, search, write_ops
 from locations import EXAMPLES
 from projects import edit
 
@@ -19,10 +19,6 @@ from kernelgauge.generate.values import VALUES
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
 QUICKSTART = EXAMPLES / "quickstart.py"
-
-
-def double(x):
-    return x * 2
 
 
 def matrix(make, rows, cols, **_):

@@ -84,7 +84,9 @@ def check(op, jobs, on_progress=lambda *_: None, **settings):
     run = CheckRun([op], CheckSettings(jobs=jobs, probes=False, bundles=bundles, **settings))
     run.run(on_progress, start=pool.Start.FORK)
     [part] = run.results[0].parts
-    failures = [replace(one, bundle=Path(one.bundle or "").name) for one in part.failures]
+    failures = [
+        replace(failure, bundle=Path(failure.bundle or "").name) for failure in part.failures
+    ]
     lines = [line.split(" ", 1) for line in Path("log").read_text().splitlines()]
     forks = {pid for pid, _ in lines} - {"0"}
     return replace(part, seconds=0, failures=failures), sorted(case for _, case in lines), forks

@@ -20,6 +20,10 @@ def vector(make, n):
     return {"x": make.tensor(n)}
 
 
+def double(x):
+    return x * 2
+
+
 def declare(kernel, reference=None, builder=vector, **options):
     options.setdefault("params", {"n": kg.size(0, 40)})
     return kg.op(kernel=kernel, reference=reference, **options)(builder)

@@ -54,6 +54,15 @@ def kernelgauge(folder, *arguments, path=None):
     return done.returncode, done.stderr + done.stdout
 
 
+def captured_declaration(folder, module, name, reference, verdict):
+    """Run `module` as a script under `capture`, and return the declaration of its `name`."""
+    options = ["--kernel", f"{module}:{name}", "--reference", f"{module}:{reference}"]
+    command = [sys.executable, f"{module}.py"]
+    code, output = kernelgauge(folder, "capture", *options, "--out", "ops.py", "--", *command)
+    assert (code, f"{verdict} {name}" in output) == (0, True), output
+    return (folder / "ops.py").read_text()
+
+
 def ops_in(file):
     return {op["name"]: op for op in json.loads(Path(file).read_text())["ops"]}
 

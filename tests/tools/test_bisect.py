@@ -40,9 +40,9 @@ def commits(tmp_path):
 def run(folder, *arguments):
     """The library is installed from the user's tree, which must stay as it is."""
     state = [["status", "--porcelain"], ["worktree", "list"], ["for-each-ref"], ["diff"]]
-    before = [git(folder, *one) for one in state]
+    before = [git(folder, *command) for command in state]
     code, output = kernelgauge(folder, *arguments, path=folder / "src")
-    assert [git(folder, *one) for one in state] == before
+    assert [git(folder, *command) for command in state] == before
     return code, output
 
 

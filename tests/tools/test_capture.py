@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from projects import TRITON, kernelgauge, write
+from projects import TRITON, captured_declaration, kernelgauge, write
 
 LIBRARY = (
     TRITON
@@ -70,7 +70,7 @@ def test_sizes_and_layouts_that_the_op_refuses_are_narrowed_and_marked(tmp_path)
     assert (code, "PASSED whole_blocks" in output) == (0, True), output
     text = (tmp_path / "ops.py").read_text()
     assert "multiple_of=64),  # Narrowed" in text and "contiguous=True" in text
-    assert "# Not checked: its further results" in text
+    assert "# Not checked: the results that only the kernel returns" in text
 
 
 SHAPES = (
@@ -143,11 +143,7 @@ if __name__ == "__main__":
 
 def declaration_of(folder, name, reference, verdict="PASSED"):
     write(folder, {"shapes.py": SHAPES})
-    code, output = capture(
-        folder, f"shapes:{name}", sys.executable, "shapes.py", reference=f"shapes:{reference}"
-    )
-    assert (code, f"{verdict} {name}" in output) == (0, True), output
-    return (folder / "ops.py").read_text()
+    return captured_declaration(folder, "shapes", name, reference, verdict)
 
 
 @pytest.mark.slow
@@ -313,4 +309,4 @@ def test_complex_inputs_a_backward_pass_that_refuses_strides_and_a_wrapper_that_
         "torch.view_as_complex(make.tensor(turns_n, 2, " in text
         and "contiguous_upstream=True" in text
     )
-    assert "# No workloads, so this is not checked: overflow" in text
+    assert "# No workloads, since their dry run is incomplete: overflow" in text

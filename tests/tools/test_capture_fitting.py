@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checking import kinds, search
+from checking import double, kinds, search
 
 from kernelgauge.tools.capture.functions import Named
 from kernelgauge.tools.capture.jobs import CaptureJob, write_draft
@@ -33,10 +33,6 @@ def calls_with(*shapes_of_calls):
         {name: torch.randn(shape) for name, shape in zip("xyz", shapes, strict=False)}
         for shapes in shapes_of_calls
     ]
-
-
-def double(x):
-    return x * 2
 
 
 def first_row_only(x):

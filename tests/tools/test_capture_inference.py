@@ -17,7 +17,7 @@ from kernelgauge.trial.platform import Platform
 
 def drafted(*calls, related=()):
     torch.manual_seed(0)
-    seen = alike([{name: summarise(one)() for name, one in call.items()} for call in calls])
+    seen = alike([{name: summarise(value)() for name, value in call.items()} for call in calls])
     draft = Draft("op", "", [], len(seen), "abs", "abs")
     Inference(draft, seen, Guesses(related=related)).run()
     return draft, {name: "".join(map(str, parts)) for name, parts in draft.inputs.items()}
@@ -150,7 +150,7 @@ def test_a_references_parameter_takes_the_input_with_a_like_name():
 def test_what_cannot_be_generalised_is_marked_and_text_stays_text():
     texts = ['it\'s "quoted"\nprint(1)', "plain"]
     draft, _ = drafted(
-        *({"x": torch.ones(9), "mode": one, "layer": torch.nn.ReLU()} for one in texts)
+        *({"x": torch.ones(9), "mode": text, "layer": torch.nn.ReLU()} for text in texts)
     )
     draft.origin = "a command\nraise SystemExit"
     exec(text := draft.text(), scope := {"__name__": "__main__"})
@@ -225,5 +225,5 @@ def test_slots_that_repeat_only_a_zero_are_distinct_if_the_op_writes():
     later = {"cache": summarise(cache), "slots": summarise(slots)}
     cache += 1
     draft = Draft("op", "", [], 1, "abs", "abs")
-    Inference(draft, [{name: one() for name, one in later.items()}]).run()
+    Inference(draft, [{name: finish() for name, finish in later.items()}]).run()
     assert draft.inputs["slots"][0] == "make.indices(slots_n, rows, padding=0)"

@@ -1,9 +1,7 @@
 """`capture` on ops whose inputs follow rules: it keeps to the rule, and still finds the fault."""
 
-import sys
-
 import pytest
-from projects import TRITON, kernelgauge, write
+from projects import TRITON, captured_declaration, write
 
 pytestmark = pytest.mark.slow
 
@@ -56,11 +54,11 @@ def peaks_with_no_tail(x, offsets):
     return launch_peaks(x, offsets, 8)
 
 def plain_peaks(x, offsets):
-    return torch.stack([one.max() for one in x.split(offsets.diff().tolist())])
+    return torch.stack([part.max() for part in x.split(offsets.diff().tolist())])
 
 def padded_peaks(x, offsets):
     parts = x.split(offsets.diff().tolist())
-    return torch.stack([torch.cat([one, x.new_full([1], -torch.inf)]).max() for one in parts])
+    return torch.stack([torch.cat([part, x.new_full([1], -torch.inf)]).max() for part in parts])
 
 @triton.jit
 def _copy(x_ptr, y_ptr, n, stride):
@@ -148,10 +146,7 @@ if __name__ == "__main__":
 
 def declaration_of(folder, name, reference, verdict):
     write(folder, {"rules.py": RULES})
-    options = ["--kernel", f"rules:{name}", "--reference", f"rules:{reference}", "--out", "ops.py"]
-    code, output = kernelgauge(folder, "capture", *options, "--", sys.executable, "rules.py")
-    assert (code, f"{verdict} {name}" in output) == (0, True), output
-    return (folder / "ops.py").read_text()
+    return captured_declaration(folder, "rules", name, reference, verdict)
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def test_a_skipped_op_is_not_missing_and_its_finding_stands(project, tmp_path):
     assert statuses == {"first": "skipped", "second": "skipped", "third": "passed"}
     report = json.loads((project / ".kernelgauge/report/report.json").read_text())
     assert (code, report["counts"]["missing"]) == (1, 0), output
-    assert [one["op"] for one in report["findings"]] == ["second"]
+    assert [finding["op"] for finding in report["findings"]] == ["second"]
     code, output = run("compare", *sorted((tmp_path / "history").glob("*.json")))
     assert (code, "missing" in output, "2 ops skipped" in output) == (0, False, True), output
 

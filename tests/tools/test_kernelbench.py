@@ -176,7 +176,9 @@ def test_sizes_come_down_as_far_as_the_model_allows(in_tmp):
     ranges = scaling.ranges()
     assert scaling.own == {"batch": 128, "dim": 64, "height": 512}
     assert (ranges["dim"].multiple_of, ranges["height"].low, ranges["batch"].low) == (8, 11, 1)
-    assert torch.Size(one.high for one in ranges.values()).numel() * ranges["height"].high < 1 << 21
+    assert (
+        torch.Size(size.high for size in ranges.values()).numel() * ranges["height"].high < 1 << 21
+    )
 
 
 def test_the_command_keeps_the_problems_sizes_for_the_dry_run_and_repro_replays(in_tmp):

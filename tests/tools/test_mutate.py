@@ -79,12 +79,12 @@ def shared(make):
 
 def test_every_sort_of_fault_is_planted_and_no_line_moves():
     mutants = list(mutants_of(SOURCE))
-    assert {one.fault for one in mutants} == set(Planted)
-    assert len({one.text for one in mutants} - {SOURCE}) == len(mutants)
+    assert {mutant.fault for mutant in mutants} == set(Planted)
+    assert len({mutant.text for mutant in mutants} - {SOURCE}) == len(mutants)
     for mutant in mutants:
-        starts = [one.lineno for one in ast.parse(mutant.text).body[0].body]
+        starts = [statement.lineno for statement in ast.parse(mutant.text).body[0].body]
         assert starts == [2, 3, 5, 6]
-    assert not any("arange(1" in one.text or "sum(é, (1))" in one.text for one in mutants)
+    assert not any("arange(1" in mutant.text or "sum(é, (1))" in mutant.text for mutant in mutants)
 
 
 @pytest.mark.slow
@@ -92,10 +92,10 @@ def test_a_declaration_that_never_needs_a_second_program_is_told_so(tmp_path):
     write(tmp_path, {"ops.py": (text := elementwise("double", "x * 2") + DECLARE)})
     code, output = kernelgauge(tmp_path, "mutate", "ops.py", "--json", "m.json", "--fail-under=85")
     narrow, wide = ops_in(tmp_path / "m.json").values()
-    [missed] = [one for one in narrow["survivors"] if "* BLOCK ->" in one["change"]]
+    [missed] = [survivor for survivor in narrow["survivors"] if "* BLOCK ->" in survivor["change"]]
     assert missed["source"] == f"{tmp_path}/ops.py:8"
     assert "one program along axis 0" in missed["hint"] in output
-    assert not any("program_id" in one["change"] for one in wide["survivors"])
+    assert not any("program_id" in survivor["change"] for survivor in wide["survivors"])
     assert wide["mutants"] - wide["killed"] == len(wide["survivors"]) < 2 < wide["killed"]
     assert code == 1
     assert narrow.keys() >= (sample := ops_in(SAMPLE)["softmax"]).keys()
@@ -108,9 +108,9 @@ def test_an_option_that_is_never_varied_a_failing_op_and_one_with_no_kernel(tmp_
     write(tmp_path, {"ops.py": TRITON + OPTIONAL})
     code, output = kernelgauge(tmp_path, "mutate", "ops.py", "--json", "m.json", "--examples=4")
     ops = ops_in(tmp_path / "m.json")
-    hints = {one["change"]: one["hint"] for one in ops["plain"]["survivors"]}
+    hints = {survivor["change"]: survivor["hint"] for survivor in ops["plain"]["survivors"]}
     assert "never varies negate" in hints["operator swapped: -x -> x"]
-    assert "its check is failed as it is" in ops["wrong"]["problem"] in output
+    assert "its check does not pass (failed)" in ops["wrong"]["problem"] in output
     assert "launches no Triton kernel" in ops["no_triton"]["problem"]
     assert code == 1
 

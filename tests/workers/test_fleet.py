@@ -109,7 +109,7 @@ def test_unlike_nodes_get_no_jobs(project, monkeypatch):
             cluster.shutdown()
     assert code == 0 and "A100" in output and "are unlike the rest" in output, output
     timings = json.loads((project / "run.json").read_text())["timings"]
-    assert [one["subject"] for one in timings] == ["kernel", "reference"]
+    assert [timing["subject"] for timing in timings] == ["kernel", "reference"]
 
 
 def test_a_timing_job_has_its_card_or_its_node_to_itself():

@@ -39,7 +39,8 @@ class Bisection:
 
     def _tell(self, verdict: str, commit: str, why: str = "") -> None:
         why = why.replace(f"{self._checkout.folder}/", "").partition("\n")[0]
-        self._say(f"{verdict:<5} {self.title(commit)}" + f" ({why})" * bool(why))
+        line = f"{verdict:<5} {self.title(commit)}"
+        self._say(f"{line} ({why})" if why else line)
 
     def run(self, criterion: Criterion, *, good_first: bool = False) -> list[str]:
         """The first bad commit; or, beside commits that were skipped, all that may be it."""
@@ -81,7 +82,7 @@ class Bisection:
 
 
 def _all_right(seen: Observation, keys: frozenset[str]) -> bool:
-    """Or all that were measured: a kernel's series goes when the kernel is renamed."""
+    """Whether all keys that were measured are right. A renamed kernel loses its series."""
     return bool(keys & seen.right) and keys.isdisjoint(seen.wrong)
 
 

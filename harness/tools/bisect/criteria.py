@@ -25,17 +25,17 @@ _STOPPED: Final = frozenset({Kind.EXCEPTION, Kind.COMPILE, Kind.CRASH, Kind.HANG
 
 @dataclass(frozen=True)
 class Observation:
-    """Of one commit. The keys are ops, or the series of a cost."""
+    """What is right and wrong at one commit. The keys are ops, or the series of a cost."""
 
     wrong: Mapping[str, str] = field(default_factory=dict)  # with what is wrong, as a clause
     right: frozenset[str] = frozenset()
     stopped: frozenset[str] = frozenset()  # those of `wrong` that never gave a result
-    obstacle: str = ""  # why some are neither
+    obstacle: str = ""  # why some keys could not be judged
 
 
 class Criterion(Protocol):
     def observe(self, checkout: Checkout, keys: frozenset[str] | None) -> Observation:
-        """Of the commit that is checked out. With `keys`, others may be left out."""
+        """Observe the commit that is checked out. If `keys` are given, others may be left out."""
 
 
 def _target_in(checkout: Checkout, target: str) -> str:
@@ -51,7 +51,9 @@ def _target_in(checkout: Checkout, target: str) -> str:
 
 
 def _of_failures(failures: Mapping[str, Sequence[Failure]], **rest: Any) -> Observation:
-    kinds = {key: {one.finding.kind for one in found} for key, found in failures.items() if found}
+    kinds = {
+        key: {failure.finding.kind for failure in found} for key, found in failures.items() if found
+    }
     wrong = {key: ", ".join(sorted(found)) for key, found in kinds.items()}
     stopped = frozenset(key for key, found in kinds.items() if found <= _STOPPED)
     return Observation(wrong, stopped=stopped, **rest)
@@ -75,11 +77,13 @@ class FailsCheck:
             check.run()
         results = check.results
         reasons = [*map(str, catalog.broken)]
-        reasons += [why for one in results for why in (*one.errors, *one.unchecked, one.skipped)]
+        reasons += [
+            why for result in results for why in (*result.errors, *result.unchecked, result.skipped)
+        ]
         return _of_failures(
-            {one.label: one.failures for one in results},
+            {result.label: result.failures for result in results},
             right=frozenset(
-                one.label for one in results if one.status in (Status.PASSED, Status.KNOWN)
+                result.label for result in results if result.status in (Status.PASSED, Status.KNOWN)
             ),
             obstacle=next(filter(None, reasons), "the op is not declared"),
         )

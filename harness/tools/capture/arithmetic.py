@@ -13,7 +13,7 @@ from kernelgauge.tools.capture.trying import Trying
 
 _CALLS_TRIED: Final = 2  # each with another value of the size
 _LEAST_TRIED: Final = 2  # A size of 1 is broadcast, so it tells nothing.
-_MOST_WORK: Final = 4.0  # of a search's units, for any call but the least
+_MOST_WORK: Final = 4.0  # in units of `work_of`, for any call but the smallest
 
 
 def _form(extent: Extent) -> tuple[int, Extent]:

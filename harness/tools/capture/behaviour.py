@@ -8,7 +8,7 @@ import torch
 from kernelgauge.generate.copies import same_bits, tensors
 from kernelgauge.model.case import Case
 from kernelgauge.model.tree import is_under
-from kernelgauge.tools.capture.calling import taking
+from kernelgauge.tools.capture.calling import indexed
 from kernelgauge.tools.capture.trying import Trying
 from kernelgauge.trial.workloads.dry_runs import dry_run
 from kernelgauge.workers import isolation
@@ -24,13 +24,13 @@ def match_results(trying: Trying) -> None:
     if not actual or not isinstance(actual.result, tuple | list) or expected.result is None:
         return
     if isinstance(expected.result, torch.Tensor):
-        draft.kernel = taking(draft.kernel, "0")
+        draft.kernel = indexed(draft.kernel, "0")
     elif isinstance(expected.result, tuple | list) and len(actual.result) > count:
-        draft.kernel = taking(draft.kernel, f":{count}")
+        draft.kernel = indexed(draft.kernel, f":{count}")
     else:
         return
     if len(actual.result) > count:
-        draft.remark("kernel=", "Not checked: its further results, which the reference lacks.")
+        draft.remark("kernel=", "Not checked: the results that only the kernel returns.")
 
 
 def _is_written(trying: Trying, argument: str) -> bool:
@@ -53,8 +53,11 @@ def settle_writes(trying: Trying) -> None:
         scratch = []
     draft.mutates = [name for name in draft.mutates if name not in scratch]
     if scratch:
-        said = "The kernel overwrites inputs that the reference leaves alone. If that is meant, add"
-        draft.remark("mutates=", f"{said} clobbers={scratch}.")
+        draft.remark(
+            "mutates=",
+            "The kernel overwrites inputs that the reference leaves alone. "
+            f"If that is intended, add clobbers={scratch}.",
+        )
 
 
 def settle_workloads(trying: Trying) -> None:
@@ -70,4 +73,6 @@ def settle_workloads(trying: Trying) -> None:
     reasons = [trial.unchecked for trial in trials if trial.unchecked]
     if reasons and not any(trial.findings for trial in trials):
         draft.workloads = []
-        draft.remark("workloads=", f"No workloads, so this is not checked: {reasons[0]}.")
+        draft.remark(
+            "workloads=", f"No workloads, since their dry run is incomplete: {reasons[0]}."
+        )

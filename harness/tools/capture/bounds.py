@@ -14,7 +14,7 @@ from kernelgauge.tools.capture.trying import Trying
 _SIZES_TRIED: Final = 3  # for one tensor
 _GROWTH: Final = 4
 _DRAWS: Final = 4
-_MOST_WORK: Final = 4.0  # of a search's units
+_MOST_WORK: Final = 4.0  # in units of `work_of`
 
 
 def _raises_when_larger(trying: Trying, path: str) -> bool:

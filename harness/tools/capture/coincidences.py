@@ -42,7 +42,7 @@ def _ignored_by_reference(trying: Trying) -> set[str]:
 
 
 def _batches(draft: Draft) -> Iterator[Axes]:
-    """If the first tensor's first size was always 1: those that may move with it."""
+    """If the first tensor's first size was always 1, guess which axes are the same batch."""
     ones = [path for path, shape in draft.shapes.items() if shape[:1] == [Extent()]]
     ranks = {path: len(shape) for path, shape in draft.shapes.items()}
     if ones and ones[0] == next(iter(ranks)):
@@ -65,7 +65,7 @@ def _has_square(axes: dict[str, list[Axis]]) -> bool:
 
 
 def _splits(axes: dict[str, list[Axis]]) -> Iterator[Axes]:
-    """Ways to part some of these axes from the first, with at most one axis of each tensor."""
+    """Ways to give some of these axes a new param, with at most one axis of each tensor."""
     first = next(iter(axes.values()))[0]
     options: list[list[Axis | None]] = []
     for own in axes.values():
@@ -85,8 +85,8 @@ def _old_names(old: Draft, new: Draft) -> dict[str, str]:
     return dict(names for now, was in pairs for names in zip(now.names, was.names, strict=False))
 
 
-def _takes(trying: Trying, draft: Draft, axes: Axes) -> bool:
-    """Whether the op raises nothing when the new param of these axes parts from the old one.
+def _accepts_split(trying: Trying, draft: Draft, axes: Axes) -> bool:
+    """Whether the op still runs when the new param of these axes differs from the old one.
 
     Two cases are tried, since the sizes of one may be equal or 1, and then broadcast by chance.
     """
@@ -120,14 +120,14 @@ def separable(trying: Trying, infer: Infer, known: Guesses) -> list[Axes]:
     apart = []
     for guesses in alternatives:
         for guess in guesses:
-            if _takes(trying, infer(replace(known, apart=[*known.apart, guess])), guess):
+            if _accepts_split(trying, infer(replace(known, apart=[*known.apart, guess])), guess):
                 apart.append(guess)
                 break
     return apart
 
 
 def mark_pinned(draft: Draft) -> None:
-    """Say which batch of one, and which squares, the op has turned out to need."""
+    """Note in the draft where the op needs a batch of one, or sizes that are equal."""
     pinned = ["a first size of 1"] if any(_batches(draft)) else []
     for name in draft.params:
         if _has_square(_axes_by_tensor(draft, name)):

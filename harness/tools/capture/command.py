@@ -32,7 +32,7 @@ if importlib.util.find_spec("kernelgauge"):
 def record(
     command: Sequence[str], aliases: Sequence[Named], gpu: str | None, may_fail: bool
 ) -> tuple[list[Any], set[str]]:
-    """All that the recorders kept, and the files that ran. The command's output is left alone."""
+    """Return the records, and the files that ran. The command's output is left alone."""
     with scratch_folder() as scratch:
         folder = str(scratch)
         text = _SITECUSTOMIZE.format(folder=folder, aliases=list(map(astuple, aliases)), gpu=gpu)
@@ -51,7 +51,8 @@ def record(
             if code < 0
             else f"failed with exit code {code}"
         )
-        has_records = any(not isinstance(one, str) for one in kept)
-        hint = ". --keep-going uses what was recorded all the same" * has_records
+        hint = ""
+        if any(not isinstance(record, str) for record in kept):
+            hint = ". Pass --keep-going to use the calls that were recorded anyway"
         raise UsageError(f"the command {ending}: {shlex.join(command)}{hint}")
     return kept, sources

@@ -1,4 +1,4 @@
-"""A declaration in the making, and its text."""
+"""A draft of a declaration, and the Python text that it becomes."""
 
 import keyword
 import math
@@ -23,23 +23,28 @@ class Extent:
     names: tuple[str, ...] = ()
     factor: int = 1
     offset: int = 0
-    flag: str = ""  # a param without which it is 1, as in a tensor that is broadcast
+    flag: str = ""  # If this param is false the size is 1, as in a tensor that is broadcast.
     divisor: int = 1
 
     def __str__(self) -> str:
         if not self.names:
             return str(self.factor + self.offset)
-        product = " * ".join([str(self.factor)] * (self.factor != 1) + list(self.names))
+        text = " * ".join(self.names)
+        if self.factor != 1:
+            text = f"{self.factor} * {text}"
         if self.divisor > 1:
-            product = f"({product} + {self.divisor - 1}) // {self.divisor}"
-        text = product + (f" {'+-'[self.offset < 0]} {abs(self.offset)}" if self.offset else "")
+            text = f"({text} + {self.divisor - 1}) // {self.divisor}"
+        if self.offset > 0:
+            text += f" + {self.offset}"
+        elif self.offset < 0:
+            text += f" - {-self.offset}"
         return f"{text} if {self.flag} else 1" if self.flag else text
 
     def as_factor(self) -> str:
         return f"({self})" if self.offset or self.flag or self.divisor > 1 else str(self)
 
     def at(self, params: Mapping[str, int]) -> int:
-        """With its flag set."""
+        """The size at these params, taking the flag to be true."""
         product = self.factor * math.prod(params[name] for name in self.names)
         return -(-product // self.divisor) + self.offset
 
@@ -50,36 +55,36 @@ class Extent:
 @dataclass
 class Param:
     name: str
-    seen: list[Any]  # in each call: a size, the code of a choice, or None if it had no part
+    seen: list[Any]  # for each call: a size, the code of a choice, or None if the call had none
     is_size: bool = False
-    size: Size | None = None  # without one, it takes `listed` or else the values that were seen
+    size: Size | None = None  # With no range, it takes `listed`, or else the values that were seen.
     listed: list[int] = field(default_factory=list)
     remark: str = ""
 
     @property
     def values(self) -> list[Any]:
-        found = list(dict.fromkeys(one for one in self.seen if one is not None))
+        found = list(dict.fromkeys(value for value in self.seen if value is not None))
         return sorted(found) if self.is_size else found
 
     @property
     def is_number(self) -> bool:
-        """A positive integer, in all calls."""
+        """Whether it was a positive integer in all calls."""
         return all(str(value).isdigit() and int(value) for value in self.values)
 
     def in_call(self, call: int) -> Any:
         return self.values[0] if self.seen[call] is None else self.seen[call]
 
     def pin(self, call: int, remark: str) -> None:
-        """To its value in this call."""
+        """Fix the param at the value that it had in this call."""
         self.seen, self.size, self.remark = [self.in_call(call)] * len(self.seen), None, remark
 
     def leave_out(self, code: str, remark: str) -> None:
-        self.seen, self.remark = [None if one == code else one for one in self.seen], remark
+        self.seen, self.remark = [None if value == code else value for value in self.seen], remark
 
     def __str__(self) -> str:
         if (size := self.size) is None:
             return f"[{', '.join(map(str, self.listed or self.values))}]"
-        step = f", multiple_of={size.multiple_of}" * (size.multiple_of > 1)
+        step = f", multiple_of={size.multiple_of}" if size.multiple_of > 1 else ""
         return f"kg.size({size.low}, {size.high}{step})"
 
 
@@ -90,7 +95,7 @@ class Made:
     path: str
     arguments: list[str]  # of `make.tensor`
     contiguous: str = "True"
-    before: str = ""  # a call that takes it, and needs it contiguous
+    before: str = ""  # the start of a call around it, which needs it contiguous
     after: str = ""
 
     @property
@@ -98,46 +103,50 @@ class Made:
         return self.path.partition("[")[0]
 
     def __str__(self) -> str:
-        layout = [f"contiguous={self.contiguous}"] * (self.contiguous != "False")
-        return f"{self.before}make.tensor({', '.join([*self.arguments, *layout])}){self.after}"
+        arguments = list(self.arguments)
+        if self.contiguous != "False":
+            arguments.append(f"contiguous={self.contiguous}")
+        return f"{self.before}make.tensor({', '.join(arguments)}){self.after}"
 
 
 class Integers(NamedTuple):
     """The integer tensors that are small enough to list."""
 
-    cuts: tuple[str, ...] = ()  # paths of those that cut a size into segments
-    loose: tuple[str, ...] = ()  # and of the rest
-    counts: tuple[int, ...] = ()  # of their elements, in each call
+    cuts: tuple[str, ...] = ()  # the paths of those that cut a size into segments
+    loose: tuple[str, ...] = ()  # the paths of the others
+    counts: tuple[int, ...] = ()  # how many elements they have together, in each call
 
 
 @dataclass
 class Draft:
     name: str
-    origin: str  # a sentence
+    origin: str  # the file's first comment, which says where the calls came from
     imports: list[str]
     calls: int
     kernel: str = ""
     reference: str = ""
     params: dict[str, Param] = field(default_factory=dict)
     shapes: dict[str, list[Extent]] = field(default_factory=dict)  # by path
-    bounds: dict[str, Extent] = field(default_factory=dict)  # of indices, by path
+    bounds: dict[str, Extent] = field(
+        default_factory=dict
+    )  # by path, the size that indices stay below
     scalars: list[Extent] = field(default_factory=list)  # inputs that follow from the sizes
-    variables: dict[str, str] = field(default_factory=dict)  # the builder's, with their code
+    variables: dict[str, str] = field(default_factory=dict)  # the builder's locals, and their code
     inputs: dict[str, list[str | Made]] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)  # by input, or option of `kg.op`
     edits: list[str] = field(default_factory=list)  # what a person must do before it runs
-    dtypes: list[str] = field(default_factory=list)  # the case's, in each call
+    dtypes: list[str] = field(default_factory=list)  # the case's dtype in each call
     gpus: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
-    tied: list[str] = field(default_factory=list)  # params that combine only as they were seen to
+    tied: list[str] = field(default_factory=list)  # params limited to the combinations seen
     mutates: list[str] = field(default_factory=list)
     contiguous_upstream: bool = False
     cases: list[dict[str, Any]] = field(default_factory=list)
-    workloads: list[int] = field(default_factory=list)  # calls
+    workloads: list[int] = field(default_factory=list)  # the calls to use, by index
     integers: Integers = field(default_factory=Integers)
 
     def free_name(self, wanted: Sequence[str]) -> str:
-        """The first of these that is free."""
+        """The first of these names that is not taken, or else the last with a number."""
         taken = {
             *_RESERVED,
             *keyword.kwlist,
@@ -146,10 +155,11 @@ class Draft:
             *re.findall(r"\w+", " ".join(self.imports)),
         }
         names = [
-            re.sub(r"[\W_]+", "_", one, flags=re.ASCII).strip("_").lower() or "n" for one in wanted
+            re.sub(r"[\W_]+", "_", word, flags=re.ASCII).strip("_").lower() or "n"
+            for word in wanted
         ]
         names += [f"{names[-1]}_{at}" for at in range(2, len(taken))]
-        return next(one for one in names if one not in taken and one.isidentifier())
+        return next(name for name in names if name not in taken and name.isidentifier())
 
     def add_param(self, wanted: Sequence[str], seen: list[Any], *, is_size: bool = False) -> Param:
         name = self.free_name(wanted)
@@ -159,7 +169,7 @@ class Draft:
         """Code for whichever of these a case has. Choices that always go together share a param."""
         if len(values := set(codes) - {None}) <= 1:
             return str(next(iter(values), None))
-        same = (one for one in self.params.values() if one.seen == list(codes))
+        same = (param for param in self.params.values() if param.seen == list(codes))
         return (next(same, None) or self.add_param(names, list(codes))).name
 
     def remark(self, about: str, sentence: str) -> None:
@@ -168,11 +178,11 @@ class Draft:
 
     def lists(self) -> list[Param]:
         """The params that are lists of several values that were seen."""
-        return [one for one in self.params.values() if one.size is None and one.values[1:]]
+        return [param for param in self.params.values() if param.size is None and param.values[1:]]
 
     def tie(self, params: Sequence[Param], otherwise: str) -> bool:
-        """Let these combine only as they were seen to. False if that changes nothing."""
-        tied = [one.name for one in self.lists() if one in params or one.name in self.tied]
+        """Limit these params to the combinations seen. Return False if that changes nothing."""
+        tied = [param.name for param in self.lists() if param in params or param.name in self.tied]
         if len(tied) < 2 or tied == self.tied:
             return False
         self.tied = tied
@@ -180,21 +190,21 @@ class Draft:
         return True
 
     def axes_of(self, name: str) -> list[Axis]:
-        """Those whose sizes depend on this param."""
+        """The axes whose sizes depend on this param."""
         axes = []
         for path, shape in self.shapes.items():
             axes += [(path, at) for at, extent in enumerate(shape) if name in extent.names]
         return axes
 
     def axes_naming(self, extent: Extent) -> tuple[Axis, ...]:
-        """The first axis of each of its params. Unlike their names, these hold in other drafts."""
+        """The first axis of each of its params. Unlike names, axes are the same in all drafts."""
         return tuple(axis for name in extent.names for axis in self.axes_of(name)[:1])
 
     def params_of(self, call: int) -> dict[str, Any]:
         return {name: param.in_call(call) for name, param in self.params.items()}
 
     def size_of(self, call: int) -> int:
-        return sum(one.in_call(call) for one in self.params.values() if one.is_size)
+        return sum(param.in_call(call) for param in self.params.values() if param.is_size)
 
     def _where(self) -> str:
         conditions = list(dict.fromkeys(self.conditions))
@@ -217,13 +227,14 @@ class Draft:
             "kernel": self.kernel,
             "reference": self.reference,
             "params": [
-                f'"{one.name}": {one},' + _beside(one.remark) for one in self.params.values()
+                f'"{param.name}": {param},' + _trailing_comment(param.remark)
+                for param in self.params.values()
             ],
             "where": self._where(),
             "dtypes": str(list(dict.fromkeys(self.dtypes)) or ["float32"]),
             "gpus": str(self.gpus or ""),
             "mutates": str(self.mutates or ""),
-            "contiguous_upstream": "True" * self.contiguous_upstream,
+            "contiguous_upstream": "True" if self.contiguous_upstream else "",
             "cases": list(map(_entry, self.cases)),
             "workloads": list(dict.fromkeys(map(_entry, workloads))),
         }
@@ -253,13 +264,13 @@ class Draft:
         uses_torch = any(
             "torch." in line.partition("  # ")[0] for line in code if "#" not in line[:9]
         )
-        imports = dict.fromkeys([*["import torch"] * uses_torch, *self.imports])
+        imports = dict.fromkeys(["import torch", *self.imports] if uses_torch else self.imports)
         header = [*_comments([self.origin], 0), *imports, "", "import kernelgauge as kg", "", ""]
         return "\n".join([*header, *map(_with_double_quotes, code)]) + "\n"
 
 
 def _with_double_quotes(line: str) -> str:
-    """Only where the line has plain words in quotes, and no other quote."""
+    """Change single quotes to double ones, if all of the line's strings are plain words."""
     changed = re.sub(r"'(\w*)'", r'"\1"', line)
     return line if re.search("['\"]", re.sub(r"""(['"])\w*\1""", "", line)) else changed
 
@@ -269,13 +280,13 @@ def _entry(params: Mapping[str, Any]) -> str:
 
 
 def _printable(sentence: str) -> str:
-    return "".join(one if one.isprintable() else " " for one in sentence)
+    return "".join(char if char.isprintable() else " " for char in sentence)
 
 
-def _beside(sentence: str) -> str:
+def _trailing_comment(sentence: str) -> str:
     return f"  # {_printable(sentence)}" if sentence else ""
 
 
 def _comments(sentences: Sequence[str], indent: int) -> list[str]:
-    wrapped = (textwrap.wrap(_printable(one), _WIDTH - indent - 2) for one in sentences)
+    wrapped = (textwrap.wrap(_printable(sentence), _WIDTH - indent - 2) for sentence in sentences)
     return [f"# {line}" for lines in wrapped for line in lines]

@@ -15,7 +15,7 @@ from kernelgauge.tools.capture.trying import Params, Trying
 
 _DRAWN: Final = 60  # cases of the wide declaration
 _MOST_JUDGED: Final = 16
-_MOST_WORK: Final = 1.0  # of a search's units, for one case
+_MOST_WORK: Final = 1.0  # in units of `work_of`, for one case
 
 
 def _is_declared(op: Op, params: Params) -> bool:
@@ -37,8 +37,11 @@ def keep_excluded_fault(trying: Trying, wide: Op) -> None:
             continue
         if finding := trying.silent_finding(Case(params, trying.dtype)):
             trying.add_case(params)
-            said = "The first lies outside the params, but raises nothing and has a finding"
-            trying.draft.remark("cases=", f"{said}: {finding.kind}.")
+            trying.draft.remark(
+                "cases=",
+                "The first case lies outside the params. The op accepts it, and fails there with "
+                f"a finding of kind {finding.kind}.",
+            )
             return
         judged.append(params)
         if len(judged) == _MOST_JUDGED:

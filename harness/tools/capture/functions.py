@@ -49,25 +49,28 @@ class Named:
 
 
 def is_apply(function: Callable[..., Any]) -> bool:
-    """Whether it is that of an autograd Function, which takes no keywords."""
+    """Whether it is the `apply` of an autograd Function, which takes no keywords."""
     owner = getattr(function, "__self__", None)
     return isinstance(owner, type) and hasattr(owner, "setup_context")
 
 
 def signature_of(function: Any) -> inspect.Signature | None:
-    """None for native code."""
+    """The signature by which it is called, or None for native code."""
     with contextlib.suppress(TypeError, ValueError):
         if not is_apply(function):
             inner = getattr(function, "forward", None) or getattr(function, "_init_fn", function)
             return inspect.signature(inner)
         owner = function.__self__
-        has_context = "setup_context" not in vars(owner)
-        parameters = list(inspect.signature(owner.forward).parameters.values())[has_context:]
+        parameters = list(inspect.signature(owner.forward).parameters.values())
+        if "setup_context" not in vars(owner):  # The first parameter is `ctx`.
+            parameters = parameters[1:]
         plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Signature(
             [
-                one.replace(kind=one.POSITIONAL_ONLY) if one.kind is plain else one
-                for one in parameters
+                parameter.replace(kind=parameter.POSITIONAL_ONLY)
+                if parameter.kind is plain
+                else parameter
+                for parameter in parameters
             ]
         )
     return None
@@ -84,7 +87,7 @@ def words_for_sizes(function: Any) -> dict[str, list[str]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign) and isinstance(names := node.targets[0], ast.Tuple):
             if shape := re.fullmatch(r"(\w+)\.(shape|size\(\))", ast.unparse(node.value)):
-                found = [getattr(one, "id", "").strip("_") for one in names.elts]
+                found = [getattr(target, "id", "").strip("_") for target in names.elts]
                 words.setdefault(shape[1], found)
     return words
 
@@ -94,6 +97,10 @@ def by_name(
 ) -> dict[str, Any]:
     """Arguments that have no name of their own are `arg0`, `arg1` and so on."""
     parameters = signature.parameters.values() if signature else ()
-    names = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    names = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
     names += [f"arg{at}" for at in range(len(names), len(args))]
     return dict(zip(names, args, strict=False)) | kwargs

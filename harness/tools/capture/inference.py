@@ -1,4 +1,4 @@
-"""From the calls that were seen to a draft that covers them, and more."""
+"""Infer from the recorded calls a draft that covers them, and sizes around them."""
 
 import math
 from collections import Counter
@@ -31,12 +31,13 @@ class Guesses:
     """What only trying the op can tell."""
 
     apart: Sequence[Collection[Axis]] = ()  # each set of axes gets a param of its own
-    related: tuple[Axis, ...] = ()  # these may follow from other sizes by arithmetic
-    wrong_bounds: tuple[tuple[str, tuple[Axis, ...]], ...] = ()  # indices, and a size's axes
-    no_empty: bool = False  # segments
-    call: int | None = None  # the one to start from
-    recorded: tuple[str, ...] = ()  # paths of integer tensors that stay as in that call
-    tied: tuple[str, ...] = ()  # params that must then stay so too
+    related: tuple[Axis, ...] = ()  # axes whose size may follow from others by arithmetic
+    # Each is the path of some indices, and the axes of a size that proved not to be their bound.
+    wrong_bounds: tuple[tuple[str, tuple[Axis, ...]], ...] = ()
+    no_empty: bool = False  # The op refuses an empty segment.
+    call: int | None = None  # the call to start from
+    recorded: tuple[str, ...] = ()  # the paths of integer tensors that stay as in that call
+    tied: tuple[str, ...] = ()  # the params that must then stay as in that call too
 
 
 Infer = Callable[[Guesses], Draft]
@@ -54,24 +55,29 @@ def alike(calls: Sequence[SeenCall]) -> list[SeenCall]:
     chosen: dict[str, object] = {}
     accepted = set()
     for form, _ in Counter(forms).most_common():
-        if all(one is None or chosen.get(name) in (None, one) for name, one in form):
-            chosen |= {name: one for name, one in form if one is not None}
+        if all(kind is None or chosen.get(name) in (None, kind) for name, kind in form):
+            chosen |= {name: kind for name, kind in form if kind is not None}
             accepted.add(form)
     return [call for call, form in zip(calls, forms, strict=True) if form in accepted]
 
 
 def _items(path: str, column: Column) -> Iterator[tuple[str, str, Column]]:
-    """Of a group: the code before each item, its path and its column."""
+    """For each item of a list, dict or dataclass: the code before it, its path and its column."""
     for at, (key, _) in enumerate(next(filter(None, column)).items):
-        yield key, f"{path}[{key.strip('=: ') or at}]", [one and one.items[at][1] for one in column]
+        yield (
+            key,
+            f"{path}[{key.strip('=: ') or at}]",
+            [group and group.items[at][1] for group in column],
+        )
 
 
 def _tensors(path: str, column: Column) -> Iterator[tuple[str, Column]]:
     first = next(filter(None, column), None)
     if isinstance(first, SeenTensor):
         yield path, column
-    for _, inner, items in _items(path, column) if isinstance(first, SeenGroup) else ():
-        yield from _tensors(inner, items)
+    elif isinstance(first, SeenGroup):
+        for _, inner, items in _items(path, column):
+            yield from _tensors(inner, items)
 
 
 class Inference:
@@ -87,39 +93,45 @@ class Inference:
         self._guesses = guesses = guesses or Guesses()
         self._apart = {axis: at + 1 for at, axes in enumerate(guesses.apart) for axis in axes}
         self._columns = {name: [call[name] for call in calls] for name in calls[0]}
-        self._tensors = dict(one for item in self._columns.items() for one in _tensors(*item))
+        self._tensors = dict(pair for item in self._columns.items() for pair in _tensors(*item))
         self._segments = Segments(
-            {path: one for path, one in self._tensors.items() if path not in guesses.recorded},
+            {
+                path: column
+                for path, column in self._tensors.items()
+                if path not in guesses.recorded
+            },
             guesses.no_empty,
         )
         self._integers = {
-            name: tuple(getattr(one, "integer", 0) for one in column)
+            name: tuple(getattr(value, "integer", 0) for value in column)
             for name, column in self._columns.items()
         }
         dimensions = {
             path: list(self._dimensions_of(path, column, is_first=not at))
             for at, (path, column) in enumerate(self._tensors.items())
         }
-        everywhere = [one for dims in dimensions.values() for one in dims]
+        everywhere = [dimension for dims in dimensions.values() for dimension in dims]
         self._extents = Extents(draft, everywhere, self._integers)
         draft.shapes = {
-            path: [self._extents.of[one] for one in dims] for path, dims in dimensions.items()
+            path: [self._extents.of[dimension] for dimension in dims]
+            for path, dims in dimensions.items()
         }
 
     def _dimensions_of(self, path: str, column: Column, is_first: bool) -> Iterator[Dimension]:
         rank, offsets = len(next(filter(None, column)).shape), self._segments.are_offsets(path)
         usual = _DIMENSIONS.get(rank) or [f"dim{at}" for at in range(rank)]
         cuts = path in self._segments
-        theirs = () if cuts else self._words.get(path, ())
+        wrappers_names = () if cuts else self._words.get(path, ())
         for at, word in enumerate(("segments",) if cuts else usual):
-            seen = tuple(one and one.shape[at] for one in column)
-            is_telling = len(set(seen)) > 1 or (seen[0] or 0) >= _LEAST_SIZE
+            seen = tuple(tensor and tensor.shape[at] for tensor in column)
+            is_distinctive = len(set(seen)) > 1 or (seen[0] or 0) >= _LEAST_SIZE
             given = [
                 name
                 for name, values in self._integers.items()
-                if is_telling and values == seen and not self._segments.with_longest(name, seen)
+                if is_distinctive and values == seen and not self._segments.with_longest(name, seen)
             ]
-            given += [theirs[at]] if len(theirs) == rank and theirs[at] else []
+            if len(wrappers_names) == rank and wrappers_names[at]:
+                given.append(wrappers_names[at])
             own = word if is_first or cuts else f"{path.partition('[')[0]}_{word}"
             yield Dimension(
                 (next(iter(given), ""), own, f"{path}_{word}"),
@@ -135,13 +147,19 @@ class Inference:
         draft, tensors = self._draft, self._tensors
         self._extents.set_ranges(list(draft.shapes.values()))
         leading = [
-            c for c in tensors.values() if all(one and one.dtype in _CASE_DTYPES for one in c)
+            c
+            for c in tensors.values()
+            if all(tensor and tensor.dtype in _CASE_DTYPES for tensor in c)
         ]
         # The case's dtype is that of the first tensor whose dtype varies, or is narrow.
-        leading.sort(key=lambda c: (len({one.dtype for one in c}) == 1, c[0].dtype == "float32"))
-        draft.dtypes = [one.dtype for one in leading[0]] if leading else []
+        leading.sort(
+            key=lambda c: (len({tensor.dtype for tensor in c}) == 1, c[0].dtype == "float32")
+        )
+        draft.dtypes = [tensor.dtype for tensor in leading[0]] if leading else []
         changed = (
-            path for path, column in tensors.items() if any(one and one.changed for one in column)
+            path
+            for path, column in tensors.items()
+            if any(tensor and tensor.changed for tensor in column)
         )
         draft.mutates = list(dict.fromkeys(path.partition("[")[0] for path in changed))
         draft.inputs = {name: self._code(name, column) for name, column in self._columns.items()}
@@ -157,9 +175,9 @@ class Inference:
 
     def _small_integers(self) -> Integers:
         listed = {
-            path: [len(one.integers) if one else 0 for one in column]
+            path: [len(tensor.integers) if tensor else 0 for tensor in column]
             for path, column in self._tensors.items()
-            if any(one and one.integers for one in column)
+            if any(tensor and tensor.integers for tensor in column)
         }
         return Integers(
             tuple(path for path in listed if path in self._segments),
@@ -168,7 +186,7 @@ class Inference:
         )
 
     def _recorded(self, path: str) -> SeenTensor | None:
-        """The tensor as it must stay."""
+        """The recorded tensor, if the draft must list its values."""
         call = self._guesses.call
         seen = None if call is None else self._tensors[path][call]
         return seen if path in self._guesses.recorded and seen and seen.integers else None
@@ -181,16 +199,19 @@ class Inference:
         for name in (*sizes, *guesses.tied):
             draft.params[name].pin(guesses.call, f"Pinned with {', '.join(paths)}")
         for path in paths:
-            said = "Pinned to one call: with generated integers the op raises."
-            draft.remark(path.partition("[")[0], f"{said} Make them by their rule to check more.")
+            draft.remark(
+                path.partition("[")[0],
+                "Pinned to one call: the op raises on random integers. "
+                "To check more cases, generate valid ones here.",
+            )
         draft.workloads = [guesses.call]
 
     def _code(self, path: str, column: Column, present: Column | None = None) -> list[str | Made]:
         """`present` is the column of the group that it is an item of."""
         first = next(filter(None, column), None)
         absent = [
-            one is None and bool(at)
-            for one, at in zip(column, present or [1] * len(column), strict=True)
+            seen is None and bool(at)
+            for seen, at in zip(column, present or [1] * len(column), strict=True)
         ]
         if isinstance(first, SeenTensor):
             parts = self._tensor(path, column)
@@ -198,7 +219,8 @@ class Inference:
             parts = self._group(path, column, first)
         else:
             values = [
-                SeenValue("None") if gone else one for one, gone in zip(column, absent, strict=True)
+                SeenValue("None") if gone else seen
+                for seen, gone in zip(column, absent, strict=True)
             ]
             return [self._value(path, values)]
         if any(absent):
@@ -214,15 +236,14 @@ class Inference:
         texts = {key + "".join(map(str, parts)) for key, parts in items}
         if first.opening == "[" and len(items) > 1 and len(texts) == 1:
             return ["[", *items[0][1], f" for _ in range({len(items)})]"]
-        joined = [
-            part
-            for at, (key, parts) in enumerate(items)
-            for part in (", " * bool(at) + key, *parts)
-        ]
+        joined: list[str | Made] = []
+        for key, parts in items:
+            joined += [f", {key}" if joined else key, *parts]
         return [first.opening, *joined, first.closing]
 
     def _import(self, module: str) -> None:
-        self._draft.imports += [f"import {module}"] * (module not in ("", "torch"))
+        if module not in ("", "torch"):
+            self._draft.imports.append(f"import {module}")
 
     def _dtype(self, path: str, codes: Sequence[str | None]) -> str:
         pairs = [
@@ -233,47 +254,49 @@ class Inference:
         name = path if path.endswith("dtype") else f"{path}_dtype"
         if len({own for code, own in pairs if code == own}) < 2:
             return self._draft.choice([name], codes)
-        # It is the case's, or else another, as a cache's is unless it is quantised.
+        # It is the case's dtype in some calls and another in the rest, as for a quantised cache.
         others = ["None" if code == own else code for code, own in pairs]
         return f"{self._draft.choice([name], others)} or make.dtype"
 
     def _value(self, path: str, column: Sequence[SeenValue | None]) -> str:
         draft, argument, seen = self._draft, path.partition("[")[0], list(filter(None, column))
-        for one in seen:
-            self._import(one.module)
-        if unknown := next((one.unknown for one in seen if one.unknown), None):
+        for value in seen:
+            self._import(value.module)
+        if unknown := next((value.unknown for value in seen if value.unknown), None):
             draft.remark(argument, f"EDIT: make a {unknown} here.")
             draft.edits.append(f"{path} is a {unknown}, which the builder must make")
             return "None"
         codes, integers = (
-            [one.code if one else None for one in column],
-            [one.integer for one in seen],
+            [value.code if value else None for value in column],
+            [value.integer for value in seen],
         )
-        if seen and all(one.module == "torch" for one in seen):
+        if seen and all(value.module == "torch" for value in seen):
             return self._dtype(path, codes)
         if (
             seen
             and None not in integers
             and (len(set(integers)) > 1 or (integers[0] or 0) >= _LEAST_SIZE)
         ):
-            numbers = tuple(one.integer if one else None for one in column)
+            numbers = tuple(value.integer if value else None for value in column)
             if longest := self._segments.longest(path, numbers, draft, self._extents):
                 return longest
             if extent := self._extents.of_integer(numbers):
                 draft.scalars.append(extent)
                 return str(extent)
         if len(values := list(dict.fromkeys(codes))) > _MOST_CHOICES and all(
-            _is_number(one) for one in values
+            _is_number(code) for code in values
         ):
             kept = values[:: math.ceil(len(values) / _MOST_CHOICES)]
-            codes = [one if one in kept else None for one in codes]
+            codes = [code if code in kept else None for code in codes]
         return self._draft.choice([path], codes)
 
     def _tensor(self, path: str, column: Column) -> list[str | Made]:
         draft, shape = self._draft, self._draft.shapes[path]
-        dtype = self._dtype(path, [one and f"torch.{one.dtype}" for one in column])
-        on_gpu = any(one and not one.on_host for other in self._tensors.values() for one in other)
-        moved = ".cpu()" * (on_gpu and all(one.on_host for one in column if one))
+        dtype = self._dtype(path, [tensor and f"torch.{tensor.dtype}" for tensor in column])
+        on_gpu = any(
+            tensor and not tensor.on_host for other in self._tensors.values() for tensor in other
+        )
+        moved = ".cpu()" if on_gpu and all(seen.on_host for seen in column if seen) else ""
         if kept := self._recorded(path):
             return [recorded_tensor(kept, dtype), moved]
         if mask := mask_tensor(draft, path, column, shape, dtype):
@@ -284,7 +307,7 @@ class Inference:
                 moved,
             ]
         if cuts := self._segments.tensor(path, draft, self._extents):
-            return [cuts + f".to({dtype})" * (dtype != "torch.int64"), moved]
+            return [cuts if dtype == "torch.int64" else f"{cuts}.to({dtype})", moved]
         sizes = [
             size
             for size in self._extents.candidates(products=True)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kernelgauge.check.wording import counted
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, has_another_maker
 from kernelgauge.tools.capture.calling import call_kernel, call_reference
@@ -44,7 +45,7 @@ def _function(named: Named, option: str) -> Any:
         raise UsageError(f"{option}: {named.module} has no {named.name}{hint}") from None
     if isinstance(found, type) and hasattr(found, "setup_context"):
         raise UsageError(f"{option}: {named.name} is an autograd Function, so name {named}.apply")
-    is_kernel = any(one.__name__ == "KernelInterface" for one in type(found).__mro__)
+    is_kernel = any(base.__name__ == "KernelInterface" for base in type(found).__mro__)
     if isinstance(found, type) or not callable(found) or is_kernel:
         what = "a Triton kernel" if is_kernel else "not a function"
         raise UsageError(f"{option}: {named} is {what}: name a function that takes the tensors")
@@ -60,7 +61,7 @@ def resolve(job: CaptureJob, _: pool.Emit) -> tuple[list[Named], str, set[str]]:
 
 
 def _completed(calls: Sequence[SeenCall], signature: Any) -> list[SeenCall]:
-    """Each with all the arguments that any has, in the signature's order."""
+    """Give each call all the arguments that any call has, in the signature's order."""
     from kernelgauge.tools.capture.summary import summarise
 
     parameters = signature.parameters if signature else {}
@@ -73,7 +74,7 @@ def _completed(calls: Sequence[SeenCall], signature: Any) -> list[SeenCall]:
 
 
 def _imported(named: Named, alias: str) -> tuple[str, str]:
-    """The statement, and the code for the function."""
+    """The import statement, and the code that then names the function."""
     first, dot, rest = named.name.partition(".")
     return f"from {named.module} import {first} as {alias}", alias + dot + rest
 
@@ -94,21 +95,22 @@ def _refined(draft: Draft, infer: Infer, job: CaptureJob, emit: pool.Emit) -> Dr
 def write_draft(job: CaptureJob, emit: pool.Emit) -> Draft:
     assert job.kernel and job.reference
     signature = signature_of(kernel := _function(job.kernel, "--kernel"))
-    launching = [one for one in job.calls if not isinstance(one, IdleCall)] or job.calls
+    launching = [call for call in job.calls if not isinstance(call, IdleCall)] or job.calls
     calls = alike(_completed(launching, signature))
     last = job.kernel.name.removesuffix("Function.apply").removesuffix(".apply").rpartition(".")[2]
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower().strip("_")
-    name += "_op" * (keyword.iskeyword(name) or not name.isidentifier())
+    if keyword.iskeyword(name) or not name.isidentifier():
+        name += "_op"
     imports, code = zip(
         _imported(job.kernel, f"{name}_kernel"),
         _imported(job.reference, f"{name}_reference"),
         strict=True,
     )
-    origin = f"From {len(calls)} call{'s' * (len(calls) > 1)} of {job.kernel} by: {job.command}"
+    origin = f"From {counted(len(calls), 'call')} of {job.kernel} by: {job.command}"
     draft, inputs = Draft(name, origin, list(imports), len(calls)), list(calls[0])
     if has_another_maker([job.gpu], than=DEFAULT_GPU):  # The default card may refuse its launches.
         draft.gpus = [job.gpu]
-        draft.remark("gpus=", "The card that it was captured on. Add the others that it is for.")
+        draft.remark("gpus=", "The calls were captured on this GPU. Add any others it supports.")
     if idle := len(job.calls) - len(launching):
         draft.remark("params=", f"Not covered: {idle} of the calls, which launched no kernel.")
     if others := len(launching) - len(calls):

@@ -25,7 +25,7 @@ def _is_silently_wrong(trying: Trying, cases: Sequence[Case]) -> bool:
 
 
 def _narrow(trying: Trying, tensor: Made, step: str, cases: Sequence[Case]) -> bool:
-    """Take this step if the op raises in one of the cases, unless that hides a fault."""
+    """Set `contiguous` to `step` if the op raises in some case, unless that hides a fault."""
     trying.declare()
     if not any(map(trying.refusal_of, cases)):
         return False
@@ -76,15 +76,15 @@ def _cases_refused_by_layout(trying: Trying, first: Case) -> Iterator[Case]:
 
 
 def _narrow_upstream(trying: Trying, case: Case) -> None:
-    """This too is narrowed only if the op raises, and if no fault is hidden by it."""
+    """Make upstream gradients contiguous if the op raises otherwise, unless that hides a fault."""
     trying.declare()
     cases = [replace(case, upstream=specs) for specs in _STRIDED]
     if not any(map(trying.refusal_of, cases)):
         return
     if _is_silently_wrong(trying, [case]) or not _is_silently_wrong(trying, cases):
         trying.draft.contiguous_upstream = True
-        said = "Narrowed: the op raises with a strided upstream gradient."
-        trying.draft.remark("contiguous_upstream=", said)
+        remark = "Narrowed: the op raises with a strided upstream gradient."
+        trying.draft.remark("contiguous_upstream=", remark)
 
 
 def free_layouts(trying: Trying) -> None:

@@ -25,12 +25,15 @@ _DTYPE_PROBES: Final = 8
 _MOST_NARROWINGS: Final = 30
 _LONG_CASES: Final = 2
 _QUOTED: Final = 90  # characters of an error
-_MOST_WORK: Final = 1.0  # of a search's units, with every size at the top of its range
+_MOST_WORK: Final = 1.0  # in units of `work_of`, with every size at the top of its range
 _LEAST_TOP: Final = 16
 
 
 def _is_costly(trying: Trying, tops: dict[str, int]) -> bool:
-    """If the reference refuses all tops at once, each size in turn goes as high as it accepts."""
+    """Whether the reference is too slow with each size at the top of its range.
+
+    If it raises there, the sizes are raised one at a time, as far as it accepts them.
+    """
     if (answer := trying.costs_more(trying.seen | tops, _MOST_WORK)) is not None:
         return answer
     params = trying.seen
@@ -45,11 +48,11 @@ def _is_costly(trying: Trying, tops: dict[str, int]) -> bool:
 
 
 def _lower_tops(trying: Trying) -> None:
-    """Small inputs can be costly, as for all pairs of rows or a loop over them.
+    """Lower the ranges where even small inputs are costly, as for all pairs of rows.
 
-    All ranges are halved until the largest case is cheap, and then each gets back what it can.
+    All ranges are halved until the largest case is cheap. Each is then doubled while it stays so.
     """
-    sizes = {name: one.size for name, one in trying.draft.params.items() if one.size}
+    sizes = {name: param.size for name, param in trying.draft.params.items() if param.size}
 
     def halved(name: str, times: int) -> Size:
         size = sizes[name]
@@ -68,7 +71,7 @@ def _lower_tops(trying: Trying) -> None:
         trying.draft.params[name].size = halved(name, halvings[name])
 
 
-def _blamed(trying: Trying, refused: Params) -> tuple[str, Params]:
+def _param_to_blame(trying: Trying, refused: Params) -> tuple[str, Params]:
     """Go from a call that was seen to a refused case, a param at a time, the largest first.
 
     Returns the param whose change the op first refuses, and the case at that point.
@@ -79,7 +82,7 @@ def _blamed(trying: Trying, refused: Params) -> tuple[str, Params]:
 
     now, left = dict(trying.seen), sorted(refused, key=size, reverse=True)
     while True:
-        allowed = (one for one in left if holds(trying.op.where, now | {one: refused[one]}))
+        allowed = (name for name in left if holds(trying.op.where, now | {name: refused[name]}))
         name = next(allowed, left[0])
         left.remove(name)
         now[name] = refused[name]
@@ -87,131 +90,150 @@ def _blamed(trying: Trying, refused: Params) -> tuple[str, Params]:
             return name, now
 
 
-def _below_limit(param: Param, refused: int, takes: Callable[[int], bool]) -> Size | None:
-    """Its range up to the most that the op takes, if a round size above this one is refused too."""
+def _below_limit(param: Param, refused: int, accepts: Callable[[int], bool]) -> Size | None:
+    """If the op has an upper limit on this size, the range up to that limit."""
     assert param.size is not None
     size, most = param.size, max(param.values[-1], 1)
     beyond = most << ((refused - 1) // most).bit_length()
-    if refused <= most or takes(beyond):
+    if refused <= most or accepts(beyond):
         return None
-    while 2 * most < refused and takes(2 * most):
+    while 2 * most < refused and accepts(2 * most):
         most *= 2
     above = range(most + size.multiple_of, refused, size.multiple_of)
-    taken = bisect.bisect(above, False, key=lambda one: not takes(one))
+    taken = bisect.bisect(above, False, key=lambda size: not accepts(size))
     return replace(size, high=most + taken * size.multiple_of)
 
 
-def _powers_of_two(param: Param, seen: int, takes: Callable[[int], bool]) -> list[int]:
-    """Those that it takes, if it takes nothing between them, as where it is the size of a tile."""
+def _powers_of_two(param: Param, seen: int, accepts: Callable[[int], bool]) -> list[int]:
+    """The powers of two that the op accepts, if it accepts no other size, as for a tile."""
     assert param.size is not None
-    between = [3 * seen // 4] * (seen >= 4) + [3 * seen]
-    if any(one.bit_count() != 1 for one in param.values) or any(map(takes, between)):
+    between = [3 * seen // 4, 3 * seen] if seen >= 4 else [3 * seen]
+    if any(value.bit_count() != 1 for value in param.values) or any(map(accepts, between)):
         return []
     powers = (1 << at for at in range(max(param.size.high, seen).bit_length()))
-    return sorted({*filter(takes, powers), *param.values})
+    return sorted({*filter(accepts, powers), *param.values})
 
 
 def _narrow_size(trying: Trying, param: Param, refused: int, why: str) -> None:
-    def takes(value: int) -> bool:
+    def accepts(value: int) -> bool:
         return not trying.refusal(trying.seen | {param.name: value})
 
-    if lower := _below_limit(param, refused, takes):
+    if lower := _below_limit(param, refused, accepts):
         param.size = lower
     else:
-        param.listed = _powers_of_two(param, trying.seen[param.name], takes)
+        param.listed = _powers_of_two(param, trying.seen[param.name], accepts)
         param.size = None if param.listed else narrower(param, refused)
     param.remark = f"{'Narrowed' if param.size or param.listed else 'Pinned'}: {why}"
 
 
-def _narrow_around(trying: Trying, refused: Params, blamed: str, said: str) -> bool:
-    """For a choice that the other params do not suit. False if nothing is left to narrow."""
+def _narrow_around(trying: Trying, refused: Params, blamed: str, refusal: str) -> bool:
+    """Narrow the params that do not suit the `blamed` choice. Return False if none is left."""
     draft = trying.draft
-    sizes = [one for one in draft.params.values() if one.size]
+    sizes = [param for param in draft.params.values() if param.size]
     lists = draft.lists()
-    for one in (draft.params[blamed], *draft.params.values()):
-        if one.listed and refused[one.name] not in one.values:  # tried at one call, and no other
-            one.listed.remove(refused[one.name])
+    for param in (draft.params[blamed], *draft.params.values()):
+        # A listed value that no call had was tried with only one call's other params.
+        if param.listed and refused[param.name] not in param.values:
+            param.listed.remove(refused[param.name])
             return True
 
-    def cures(param: Param) -> bool:
+    def avoids_refusal(param: Param) -> bool:
         values = map(trying.value_of, param.values)
         others = [trying.seen[param.name]] if param.size else values
-        return any(not trying.refusal(refused | {param.name: one}) for one in others)
+        return any(not trying.refusal(refused | {param.name: value}) for value in others)
 
-    moved = [one for one in sizes if refused[one.name] != trying.seen[one.name]]
-    culprits = list(itertools.islice(filter(cures, moved), 1))
-    fewest_first = filter(cures, lists), (one for one in lists if one.is_number), lists
-    if not culprits and any(draft.tie(list(some), said) for some in fewest_first):
+    moved = [param for param in sizes if refused[param.name] != trying.seen[param.name]]
+    culprits = list(itertools.islice(filter(avoids_refusal, moved), 1))
+    fewest_first = (
+        filter(avoids_refusal, lists),
+        (param for param in lists if param.is_number),
+        lists,
+    )
+    if not culprits and any(draft.tie(list(some), refusal) for some in fewest_first):
         return True
-    for one in culprits or moved or sizes:
-        _narrow_size(trying, one, refused[one.name], f"with {blamed}={refused[blamed]!r}, {said}")
+    for param in culprits or moved or sizes:
+        _narrow_size(
+            trying, param, refused[param.name], f"with {blamed}={refused[blamed]!r}, {refusal}"
+        )
     return bool(sizes)
 
 
-def _least_cases(trying: Trying, small: Params) -> list[Params]:
+def _smallest_cases(trying: Trying, small: Params) -> list[Params]:
     """The lower end of each range, and those of each pair: rules are most often broken there."""
-    lows = [(name, one.size.low) for name, one in trying.draft.params.items() if one.size]
+    lows = [(name, param.size.low) for name, param in trying.draft.params.items() if param.size]
     cases = (small | dict(pair) for pair in itertools.combinations_with_replacement(lows, 2))
-    return [one for one in cases if holds(trying.op.where, one)]
+    return [case for case in cases if holds(trying.op.where, case)]
 
 
 def _add_dtype(trying: Trying) -> bool:
-    """One that refuses other sizes, as where rows must fill 16 bytes. False if there is none."""
-    for dtype in (one for one in trying.op.dtypes if one not in trying.refusing):
-        refusals = (trying.refusal_in(dtype, one) for one in trying.accepted[:_DTYPE_PROBES])
+    """Add a dtype in which the op refuses other sizes, as where rows must fill 16 bytes.
+
+    Return False if there is no such dtype.
+    """
+    for dtype in (dtype for dtype in trying.op.dtypes if dtype not in trying.refusing):
+        refusals = (trying.refusal_in(dtype, params) for params in trying.accepted[:_DTYPE_PROBES])
         if not trying.refusal_in(dtype, trying.seen) and any(refusals):
             trying.refusing.append(dtype)
             return True
     return False
 
 
-def _pin_to_calls(trying: Trying, said: str) -> None:
-    for param in (one for one in trying.draft.params.values() if one.size or one.listed):
-        param.size, param.listed, param.remark = None, [], f"Pinned: {said}"
-    trying.draft.tie(trying.draft.lists(), said)
+def _pin_to_calls(trying: Trying, refusal: str) -> None:
+    for param in (param for param in trying.draft.params.values() if param.size or param.listed):
+        param.size, param.listed, param.remark = None, [], f"Pinned: {refusal}"
+    trying.draft.tie(trying.draft.lists(), refusal)
     trying.accepted = []
     trying.declare()
 
 
 def narrow_params(trying: Trying) -> None:
-    draft, said = trying.draft, ""
+    draft, refusal = trying.draft, ""
     for _ in range(_MOST_NARROWINGS):
         trying.declare()
         _lower_tops(trying)
         trying.declare()
         cases = [
-            dict(one.params)
-            for one in itertools.islice(Schedule(trying.op, trying.dtype, 0), _PROBES)
+            dict(case.params)
+            for case in itertools.islice(Schedule(trying.op, trying.dtype, 0), _PROBES)
         ]
-        cases += _least_cases(trying, cases[0])
-        trying.accepted = list(itertools.takewhile(lambda one: not trying.refusal(one), cases))
+        cases += _smallest_cases(trying, cases[0])
+        trying.accepted = list(itertools.takewhile(lambda case: not trying.refusal(case), cases))
         if len(trying.accepted) == len(cases):
             if _add_dtype(trying):
                 continue
             return
-        name, refused = _blamed(trying, cases[len(trying.accepted)])
-        said = textwrap.shorten(trying.refusal(refused) or "", _QUOTED, placeholder=" ...")
+        name, refused = _param_to_blame(trying, cases[len(trying.accepted)])
+        refusal = textwrap.shorten(trying.refusal(refused) or "", _QUOTED, placeholder=" ...")
         if condition := relation(trying, refused, name):
             weaker = condition.replace(" < ", " <= ")
-            draft.conditions = [*(one for one in draft.conditions if one != weaker), condition]
-            draft.remark("where=", f"Narrowed: unless {condition}, {said}")
+            draft.conditions = [
+                *(earlier for earlier in draft.conditions if earlier != weaker),
+                condition,
+            ]
+            draft.remark("where=", f"Narrowed: unless {condition}, {refusal}")
         elif draft.params[name].size:
-            _narrow_size(trying, draft.params[name], refused[name], f"at {refused[name]}, {said}")
-        elif not _narrow_around(trying, refused, name, said):
+            _narrow_size(
+                trying, draft.params[name], refused[name], f"at {refused[name]}, {refusal}"
+            )
+        elif not _narrow_around(trying, refused, name, refusal):
             return
-    _pin_to_calls(trying, said)
+    _pin_to_calls(trying, refusal)
 
 
 def _elements(trying: Trying, params: Params) -> int:
     inputs = build_workload(trying.op, params, trying.dtype, "meta")
-    return max((one.numel() for one in tensors(inputs).values()), default=0)
+    return max((tensor.numel() for tensor in tensors(inputs).values()), default=0)
 
 
 def add_long_cases(trying: Trying) -> None:
-    """For a size whose range had to end below what was seen: one case a step beyond that."""
+    """If a size's range had to end below the largest seen, add one case just beyond that."""
     draft, small = trying.draft, (trying.accepted or [trying.seen])[0]
-    short = [one for one in draft.params.values() if one.size and one.size.high <= one.values[-1]]
-    for param in sorted(short, key=lambda one: one.values[-1], reverse=True)[:_LONG_CASES]:
+    short = [
+        param
+        for param in draft.params.values()
+        if param.size and param.size.high <= param.values[-1]
+    ]
+    for param in sorted(short, key=lambda param: param.values[-1], reverse=True)[:_LONG_CASES]:
         assert param.size is not None
         case = small | {param.name: param.values[-1] + param.size.multiple_of}
         if (

@@ -7,22 +7,27 @@ from kernelgauge.tools.capture.draft import Draft
 from kernelgauge.tools.capture.inference import Guesses, Infer
 from kernelgauge.tools.capture.trying import Params, Trying
 
-_LITTLE_WORK: Final = 0.01  # of a search's units: options are checked before the work starts
+_LITTLE_WORK: Final = 0.01  # in units of `work_of`; a reference checks its options first
 
 
 def _refused(trying: Trying) -> Iterator[tuple[str, str]]:
-    """Params and their values. Where a call has integers, generated ones may be the cause."""
+    """Each param and value that the reference refuses.
+
+    Calls with integer tensors are left out, since the generated integers could be the cause.
+    """
     draft = trying.draft
 
     def raises(params: Params) -> bool:
         return trying.costs_more(params, _LITTLE_WORK) is None
 
-    for param in (one for one in draft.lists() if not one.is_size):
+    for param in (listed for listed in draft.lists() if not listed.is_size):
         for code in param.values:
-            call = min((at for at, one in enumerate(param.seen) if one == code), key=draft.size_of)
+            call = min(
+                (at for at, value in enumerate(param.seen) if value == code), key=draft.size_of
+            )
             params = dict(trying.case_of(call).params)
             if not any(draft.integers.counts[call : call + 1]) and raises(params):
-                others = (params | {param.name: trying.value_of(one)} for one in param.values)
+                others = (params | {param.name: trying.value_of(value)} for value in param.values)
                 if not all(map(raises, others)):
                     yield param.name, code
 
@@ -33,7 +38,7 @@ def without_refused_options(trying: Trying, infer: Infer) -> Infer:
     def inferred(guesses: Guesses) -> Draft:
         draft = infer(guesses)
         for name, code in refused:
-            codes = ", ".join(one for own, one in refused if own == name)
+            codes = ", ".join(value for own, value in refused if own == name)
             if (param := draft.params[name]).values[1:]:
                 param.leave_out(code, f"Narrowed: the reference raises with {codes}")
         return draft

@@ -1,7 +1,7 @@
 """Integers that follow a rule which was not inferred, as a page table and its lengths do.
 
 If the op raises on generated integers, and not on those of a call at the same sizes, the draft
-keeps the call's and says so. A wrong result on generated integers stays a finding.
+lists the call's and says so. A wrong result on generated integers stays a finding.
 """
 
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from kernelgauge.tools.capture.inference import Guesses, Infer
 from kernelgauge.tools.capture.trying import Trying
 
 _KERNEL_DRAWS: Final = 4
-_REFERENCE_DRAWS: Final = 30  # that the reference must take, or a search would end in an error
-# Of a search's units, for the call that every case will be like.
+_REFERENCE_DRAWS: Final = 30  # The reference must accept all, or a search would end in an error.
+# These are in units of `work_of`, for the call that every case will be like.
 _LITTLE_WORK: Final = 0.1
 _MOST_WORK: Final = 4.0
 _CALLS_TRIED: Final = 4
@@ -32,7 +32,7 @@ def _raises(trying: Trying, infer: Infer, guesses: Guesses) -> bool:
 
 
 def _call_to_keep(trying: Trying) -> int | None:
-    """Of those that are cheap, the one with the most integers."""
+    """Among the calls that are cheap to run, the one with the most integers."""
     counts = trying.draft.integers.counts
     calls = sorted((at for at, count in enumerate(counts) if count), key=lambda at: -counts[at])
     least = min(calls, key=trying.draft.size_of, default=None)
@@ -45,7 +45,7 @@ def _call_to_keep(trying: Trying) -> int | None:
 
 
 def settle_integers(trying: Trying, infer: Infer, known: Guesses) -> Guesses:
-    """What the draft should be inferred with, for the op to take its integers."""
+    """The guesses under which the op accepts the draft's integer tensors."""
     call = _call_to_keep(trying)
     if call is None or not _raises(trying, infer, replace(known, call=call)):
         return known
@@ -73,7 +73,7 @@ def _other_values(probe: Trying, param: Param) -> Iterator[object]:
 
 
 def tied_params(probe: Trying) -> tuple[str, ...]:
-    """Those at whose other values the op raises on the recorded integers."""
+    """The params that must stay as in the call, since the op raises when they change."""
     tied = []
     for name, param in probe.draft.params.items():
         cases = (probe.seen | {name: value} for value in _other_values(probe, param))

@@ -17,7 +17,7 @@ from kernelgauge.tools.capture.functions import by_name, signature_of
 from kernelgauge.tools.capture.seen import IdleCall, SeenLaunch, keep
 from kernelgauge.tools.capture.sources import SourceLog
 
-# Summing up a call waits for the GPU, so a training run is slowed at its start alone.
+# Summarising a call waits for the GPU. With these limits, only the start of a long run is slowed.
 _CALLS_OF_A_FORM: Final = 3
 _MOST_CALLS: Final = 1000
 _TESTS: Final = re.compile(r"(^|[.:])_?test_|_test:")
@@ -57,7 +57,7 @@ class Recorder:
         finally:
             self._thread.inside = False
         if finish:
-            call = {name: one() for name, one in finish.items()}
+            call = {name: summary() for name, summary in finish.items()}
             is_idle = _launches[threading.get_ident()] == before
             keep(self._folder, IdleCall(call) if is_idle else call)
             self._sources.update()  # The process may never exit in good order.
@@ -82,7 +82,7 @@ class Recorder:
 
 
 def _callers(frame: FrameType | None) -> tuple[str, ...]:
-    """Those of the library that launches. None for a backward pass, which nobody calls."""
+    """The launching library's functions on the stack. A backward pass has none to offer."""
     found: list[str] = []
     while frame is not None:
         module, code = str(frame.f_globals.get("__name__")), frame.f_code
@@ -102,7 +102,7 @@ def _callers(frame: FrameType | None) -> tuple[str, ...]:
 
 
 def watch_launches(jit: Any, folder: Path | None) -> None:
-    """Count them, and with a `folder` keep who makes them. `jit` is Triton's module."""
+    """Count launches, and with a `folder` record who makes them. `jit` is Triton's module."""
     subscript, seen = jit.KernelInterface.__getitem__, set[SeenLaunch]()
 
     def watched(kernel: Any, grid: Any) -> Any:

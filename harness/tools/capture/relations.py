@@ -20,22 +20,22 @@ def _excess(order: Order, params: Params) -> int:
 
 
 def _numbers(draft: Draft) -> list[dict[str, int]]:
-    """In each call, the params that are positive integers in all."""
-    params = [one for one in draft.params.values() if one.is_number]
-    return [{one.name: int(one.in_call(at)) for one in params} for at in range(draft.calls)]
+    """For each call, the values of the params that are positive integers in all calls."""
+    params = [param for param in draft.params.values() if param.is_number]
+    return [{param.name: int(param.in_call(at)) for param in params} for at in range(draft.calls)]
 
 
 def _divisions(trying: Trying, refused: Params) -> Iterator[str]:
-    """As heads in groups need."""
+    """Conditions that one param divides another, as for heads in groups."""
     calls = _numbers(trying.draft)
     for whole, part in itertools.permutations(calls[0], 2):
         always = all(call[whole] % call[part] == 0 for call in calls)
         if always and (rest := -refused[whole] % refused[part]):
-            # A change to either must cure it, since round sizes divide each other by chance.
-            cures = refused | {part: 1}, refused | {whole: refused[whole] + rest}
-            # And a larger size that is no multiple must not, or it only had to be large enough.
+            # The op must accept a change to either, since round sizes divide each other by chance.
+            dividing = refused | {part: 1}, refused | {whole: refused[whole] + rest}
+            # It must still refuse a larger size that is no multiple, or that just had to be larger.
             beyond = refused | {whole: refused[whole] + rest + 1}
-            if not any(map(trying.refusal, cures)) and trying.refusal(beyond):
+            if not any(map(trying.refusal, dividing)) and trying.refusal(beyond):
                 yield f"{whole} % {part} == 0"
 
 
@@ -45,19 +45,22 @@ def _nearest_first(param: Param, now: int, most: int) -> list[int]:
     else:
         step = param.size.multiple_of
         values = list(range(param.size.low, max(param.size.high, most) + step + 1, step))
-    return sorted(values, key=lambda one: abs(one - now))
+    return sorted(values, key=lambda value: abs(value - now))
 
 
 def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
-    """As a part of a row needs. A change to the other side must cure it, and only across it."""
+    """Conditions that one size is below another, as for a part of a row.
+
+    The op must accept some case that meets the condition, and refuse all tried ones that break it.
+    """
     draft, calls = trying.draft, _numbers(trying.draft)
-    sizes = [*(one for shape in draft.shapes.values() for one in shape), *draft.scalars]
+    sizes = [*(extent for shape in draft.shapes.values() for extent in shape), *draft.scalars]
     extents = dict.fromkeys(
         [Extent((name,), factor) for factor in (1, 2) for name in calls[0]]  # as for pairs
         + [
-            one
-            for one in sizes
-            if len(one.names) == 1 and one.names[0] in calls[0] and not one.flag
+            size
+            for size in sizes
+            if len(size.names) == 1 and size.names[0] in calls[0] and not size.flag
         ]
     )
     orders = [
@@ -70,23 +73,27 @@ def _orders(trying: Trying, refused: Params, blamed: str) -> Iterator[str]:
         and _excess((less, gap, more), refused) > 0
         and all(_excess((less, gap, more), call) <= 0 for call in calls)
     ]
-    for order in sorted(orders, key=lambda one: _excess(one, refused)):  # the weakest first
+    for order in sorted(
+        orders, key=lambda candidate: _excess(candidate, refused)
+    ):  # the weakest first
         less, gap, more = order
         [other] = {*less.names, *more.names} - {blamed}
         values = _nearest_first(draft.params[other], refused[other], less.at(refused))
         cases = [refused | {other: value} for value in values]
-        meeting = [one for one in cases if _excess(order, one) <= 0][:_TRIED]
-        breaking = [one for one in cases if _excess(order, one) > 0][:_TRIED]
+        meeting = [case for case in cases if _excess(order, case) <= 0][:_TRIED]
+        breaking = [case for case in cases if _excess(order, case) > 0][:_TRIED]
         # And once at a call that was seen, since the least sizes break other rules as well.
         [name], seen = more.names, trying.seen
-        lower = (seen | {name: one} for one in _nearest_first(draft.params[name], seen[name], 0))
-        breaking += itertools.islice((one for one in lower if _excess(order, one) > 0), 1)
+        lower = (
+            seen | {name: value} for value in _nearest_first(draft.params[name], seen[name], 0)
+        )
+        breaking += itertools.islice((case for case in lower if _excess(order, case) > 0), 1)
         if not all(map(trying.refusal, meeting)) and all(map(trying.refusal, breaking)):
             yield f"{less} {_SIGNS[gap]} {more}"
 
 
 def relation(trying: Trying, refused: Params, blamed: str) -> str | None:
-    """Code for a condition that this case breaks. It is accepted with another value of `blamed`."""
+    """The code for a condition that this case breaks. Another value of `blamed` is accepted."""
     return next(
         itertools.chain(_divisions(trying, refused), _orders(trying, refused, blamed)), None
     )

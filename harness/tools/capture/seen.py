@@ -56,7 +56,7 @@ SeenCall = Mapping[str, Seen]  # by parameter
 
 
 class IdleCall(dict[str, Seen]):
-    """One that launched no Triton kernel, as when it asks for another backend."""
+    """A call that launched no Triton kernel, as when it asks for another backend."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class SeenLaunch:
 
 
 def keep(folder: Path, record: SeenCall | SeenLaunch | str) -> None:
-    """At once, since the process may never exit in good order. A string is a problem."""
+    """Write the record at once, since the process may be killed. A string describes a problem."""
     with (folder / f"{os.getpid()}.seen").open("ab") as stream:
         stream.write(pickle.dumps(record))
 

@@ -29,37 +29,42 @@ class Cuts:
 def _cuts_as(form: str, column: Column) -> Cuts | None:
     """The cuts that these integers are, if they have this form in every call."""
 
-    def facts(one: SeenTensor) -> tuple[int, int, int] | None:
-        if one.is_float or len(one.shape) != 1 or one.padding is not None or one.low < 0:
+    def facts(tensor: SeenTensor) -> tuple[int, int, int] | None:
+        if (
+            tensor.is_float
+            or len(tensor.shape) != 1
+            or tensor.padding is not None
+            or tensor.low < 0
+        ):
             return None
-        [count], low, high = one.shape, int(one.low), int(one.high)
-        is_range = one.is_distinct and high < count
-        if is_range or not count or one.dtype == "bool":
+        [count], low, high = tensor.shape, int(tensor.low), int(tensor.high)
+        is_range = tensor.is_distinct and high < count
+        if is_range or not count or tensor.dtype == "bool":
             return None
         if form == LENGTHS:
-            return count, one.total, high
-        if one.is_sorted and form == OFFSETS and low == 0 and count > 1:
-            return count - 1, high, one.longest_step
-        if one.is_sorted and form == ENDS and (low < high or count == 1):
-            return count, high, max(low, one.longest_step)
+            return count, tensor.total, high
+        if tensor.is_sorted and form == OFFSETS and low == 0 and count > 1:
+            return count - 1, high, tensor.longest_step
+        if tensor.is_sorted and form == ENDS and (low < high or count == 1):
+            return count, high, max(low, tensor.longest_step)
         return None
 
-    found = [facts(one) if one else (None, None, None) for one in column]
+    found = [facts(tensor) if tensor else (None, None, None) for tensor in column]
     return None if None in found else Cuts(*zip(*filter(None, found), strict=True))
 
 
 def _are_starts(column: Column, cuts: Cuts) -> bool:
-    def are(one: SeenTensor, count: int | None, total: int | None, longest: int | None) -> bool:
-        is_rising = not one.is_float and one.is_sorted and one.low == 0
-        last = (total or 0) - one.high
-        return is_rising and one.shape == (count,) and max(last, one.longest_step) == longest
+    def are(tensor: SeenTensor, count: int | None, total: int | None, longest: int | None) -> bool:
+        is_rising = not tensor.is_float and tensor.is_sorted and tensor.low == 0
+        last = (total or 0) - tensor.high
+        return is_rising and tensor.shape == (count,) and max(last, tensor.longest_step) == longest
 
     calls = zip(column, cuts.counts, cuts.totals, cuts.longest, strict=True)
-    return all(are(one, *facts) for one, *facts in calls if one)
+    return all(are(tensor, *facts) for tensor, *facts in calls if tensor)
 
 
 def _agree(first: Numbers, second: Numbers) -> bool:
-    return all(one in (None, other) for one, other in zip(first, second, strict=True))
+    return all(number in (None, other) for number, other in zip(first, second, strict=True))
 
 
 class Segments:
@@ -70,30 +75,35 @@ class Segments:
         for form in (OFFSETS, LENGTHS, ENDS):
             self._forms = dict(self._having(form)) | self._forms
         for cuts, form in list(self._forms.values()):
-            starts = (path for path, one in tensors.items() if _are_starts(one, cuts))
+            starts = (path for path, column in tensors.items() if _are_starts(column, cuts))
             self._forms |= {path: (cuts, STARTS) for path in starts if form == LENGTHS}
 
     def _packed_sizes(self) -> Iterator[Numbers]:
-        """Those that segments are packed along: a tensor's first, or its second after a 1."""
+        """The sizes that segments may be packed along: a tensor's first, or the one after a 1."""
         for at, column in enumerate(self._tensors.values()):
-            shapes = [one.shape for one in column if one]
-            if len(shapes[0]) > (at > 0):  # any later vector is taken for a weight
-                axis = len(shapes[0]) > 1 and all(shape[0] == 1 for shape in shapes)
-                yield tuple(one.shape[axis] if one else None for one in column)
+            shapes = [tensor.shape for tensor in column if tensor]
+            least_rank = 1 if at == 0 else 2  # A vector after the first tensor is a weight.
+            if len(shapes[0]) >= least_rank:
+                is_batch_of_one = len(shapes[0]) > 1 and all(shape[0] == 1 for shape in shapes)
+                axis = 1 if is_batch_of_one else 0
+                yield tuple(tensor.shape[axis] if tensor else None for tensor in column)
 
     def _having(self, form: str) -> Iterator[tuple[str, tuple[Cuts, str]]]:
-        """Offsets that pass their own count are evident, since sorted ids seldom do.
+        """The tensors that hold cuts in this form, by path.
 
-        All else needs a total that is a size, and several segments.
+        Rising integers that exceed their own count are offsets, since sorted ids seldom do that.
+        Anything else needs several segments, and a total that is the size of some tensor.
         """
         for path, column in self._tensors.items():
             if (cuts := _cuts_as(form, column)) is None:
                 continue
-            is_packed = any((one or 0) >= _LEAST_TOTAL for one in cuts.totals) and any(
+            is_packed = any((total or 0) >= _LEAST_TOTAL for total in cuts.totals) and any(
                 _agree(cuts.totals, size) for size in self._packed_sizes()
             )
-            is_evident = form == OFFSETS and all(one.high >= one.shape[0] for one in column if one)
-            if is_evident or (is_packed and any((one or 0) > 1 for one in cuts.counts)):
+            is_evident = form == OFFSETS and all(
+                tensor.high >= tensor.shape[0] for tensor in column if tensor
+            )
+            if is_evident or (is_packed and any((count or 0) > 1 for count in cuts.counts)):
                 yield path, (cuts, form)
 
     def __contains__(self, path: str) -> bool:
@@ -107,7 +117,9 @@ class Segments:
             return None
         if cuts not in self._names:
             path = next(path for path, (own, _) in self._forms.items() if own == cuts)
-            count = draft.shapes[path][0].plus(-self.are_offsets(path))
+            count = draft.shapes[path][0]
+            if self.are_offsets(path):
+                count = count.plus(-1)
             self._names[cuts] = name = draft.free_name(["offsets", f"{path}_offsets"])
             draft.variables[name] = f"make.offsets({count}, {total})"
             if self._no_empty:
@@ -116,18 +128,21 @@ class Segments:
                     f"make.offsets({count}, {spare}) + torch.arange({count.plus(1)})"
                 )
                 draft.conditions.append(f"{count} <= {total}")
-                draft.remark(path.partition("[")[0], "Narrowed: it refuses an empty segment.")
+                draft.remark(path.partition("[")[0], "Narrowed: the op raises on an empty segment.")
         return template.format(self._names[cuts])
 
     def tensor(self, path: str, draft: Draft, extents: Extents) -> str | None:
-        """Code for it in int64, if it is a form of some cuts."""
+        """The code for this tensor in int64, if it holds cuts in some form."""
         if path not in self._forms:
             return None
         cuts, form = self._forms[path]
         return self._code(form, cuts, draft, extents)
 
     def with_longest(self, path: str, seen: Numbers) -> Cuts | None:
-        """Those whose longest length an integer input is. A head's size may be so by chance."""
+        """The cuts whose longest length this integer input is.
+
+        Its name must have "max" in it, since a head's size could be that length by chance.
+        """
         same = (cuts for cuts, _ in self._forms.values() if _agree(seen, cuts.longest))
         return next(same, None) if "max" in path.lower() else None
 

@@ -27,7 +27,7 @@ class _AfterImport(MetaPathFinder):
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :] if name in self._hooks else []
-        spec = next(filter(None, (one.find_spec(name, path, target) for one in later)), None)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
             execute = spec.loader.exec_module
 
@@ -40,7 +40,7 @@ class _AfterImport(MetaPathFinder):
 
 
 def _stand_in(names: Sequence[str], folder: Path, sources: SourceLog, module: ModuleType) -> bool:
-    """Whether the module has any of these names."""
+    """Put a recorder under each of these names. Return whether the module has any of them."""
     for name in names:
         *path, last = name.split(".")
         with contextlib.suppress(AttributeError):
@@ -64,7 +64,7 @@ def _watch_script(stand_in: Callable[[ModuleType], bool]) -> None:
 
 
 def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> None:
-    """With a `gpu`, the process is told that it has that one. With no `aliases`, launches count."""
+    """Emulate `gpu`, if given. Record the calls of the `aliases`, or with none, all launches."""
     if gpu:
         from kernelgauge import bridge
 
@@ -72,7 +72,7 @@ def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> N
         _never_closed.enter_context(bridge.emulate(gpu, waive=waived))
     sources = SourceLog(Path(folder))
     atexit.register(sources.update)
-    names = [Named(*one) for one in aliases]
+    names = [Named(*alias) for alias in aliases]
     hooks: dict[str, Callable[[ModuleType], Any]] = {
         module: functools.partial(
             _stand_in, [n.name for n in names if n.module == module], Path(folder), sources
@@ -83,6 +83,6 @@ def start(folder: str, aliases: Sequence[tuple[str, str]], gpu: str | None) -> N
     sys.meta_path.insert(0, _AfterImport(hooks | {"triton.runtime.jit": watch}))
     for module in hooks:
         as_run = (module, module.rpartition(".")[2] + ".py")
-        script = next((one for one in sys.orig_argv[1:] if not one.startswith("-")), "")
+        script = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
         if Path(script).name in as_run:
             _watch_script(hooks[module])

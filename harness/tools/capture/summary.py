@@ -1,4 +1,4 @@
-"""Sum up an argument of a call. No data is kept but that of small integer tensors."""
+"""Summarise an argument of a call. Only small integer tensors have their data recorded."""
 
 import dataclasses
 import enum
@@ -16,8 +16,8 @@ from kernelgauge.tools.capture.seen import Seen, SeenGroup, SeenTensor, SeenValu
 
 _MOST_SORTED: Final = 1 << 22  # integers; more than these are data, not indices
 _MOST_KEPT: Final = 1024  # integers, for a declaration to list
-_LEAST_ROWS: Final = 4  # for a norm or a sum of 1 to be no chance
-_NEAR_ONE: Final = 0.01  # as bfloat16 rounds
+_LEAST_ROWS: Final = 4  # With fewer, norms or sums of 1 could be chance.
+_NEAR_ONE: Final = 0.01  # This allows for the rounding of bfloat16.
 
 
 def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
@@ -41,8 +41,11 @@ def _of_integers(flat: torch.Tensor) -> dict[str, Any]:
 def _row_rule(values: torch.Tensor) -> str:
     if values.dim() < 2 or values.shape[-1] < 2 or values.numel() < _LEAST_ROWS * values.shape[-1]:
         return ""
-    measures = {"unit": values.norm(dim=-1), "sum": values.sum(-1) * (values.min() >= 0)}
-    return next((rule for rule, one in measures.items() if (one - 1).abs().max() < _NEAR_ONE), "")
+    if (values.norm(dim=-1) - 1).abs().max() < _NEAR_ONE:
+        return "unit"
+    if values.min() >= 0 and (values.sum(-1) - 1).abs().max() < _NEAR_ONE:
+        return "sum"
+    return ""
 
 
 def _matrix_rule(values: torch.Tensor) -> str:
@@ -51,7 +54,7 @@ def _matrix_rule(values: torch.Tensor) -> str:
     above, below = bool(values.triu(1).any()), bool(values.tril(-1).any())
     if above == below:
         is_symmetric = above and values.min() < values.max() and torch.equal(values, values.mT)
-        return "symmetric" * bool(is_symmetric)
+        return "symmetric" if is_symmetric else ""
     strictly = "" if values.diagonal(0, -2, -1).any() else "strictly "
     return strictly + ("upper" if above else "lower")
 
@@ -112,7 +115,7 @@ def _of_value(value: Any) -> SeenValue:
 
 
 def summarise(value: Any) -> Callable[[], Seen]:
-    """Call this before the call, and what it returns after it: that tells which tensors changed."""
+    """Call this before the kernel, and its result afterwards, to learn which tensors changed."""
     if isinstance(value, torch.Tensor) and value.layout == torch.strided:
         seen, before = _of_tensor(value), value.detach().clone()
         return lambda: dataclasses.replace(seen, changed=not same_bits(value, before))
@@ -124,12 +127,15 @@ def summarise(value: Any) -> Callable[[], Seen]:
         group = SeenGroup(f"{kind.code}(", ")", (), kind.module)
         items = [(f"{name}=", getattr(value, name)) for name in names]
     elif isinstance(value, dict) and all(type(key) in (str, int) for key in value):
-        group, items = SeenGroup("{", "}", ()), [(f"{key!r}: ", one) for key, one in value.items()]
+        group, items = (
+            SeenGroup("{", "}", ()),
+            [(f"{key!r}: ", item) for key, item in value.items()],
+        )
     elif isinstance(value, list | tuple):
         ends = "[]" if isinstance(value, list) else ("(", ",)" if len(value) == 1 else ")")
-        group, items = SeenGroup(ends[0], ends[1], ()), [("", one) for one in value]
+        group, items = SeenGroup(ends[0], ends[1], ()), [("", item) for item in value]
     else:
         plain = None if value is None else _of_value(value)
         return lambda: plain
-    later = [(key, summarise(one)) for key, one in items]
-    return lambda: dataclasses.replace(group, items=tuple((key, one()) for key, one in later))
+    later = [(key, summarise(item)) for key, item in items]
+    return lambda: dataclasses.replace(group, items=tuple((key, finish()) for key, finish in later))

@@ -30,7 +30,7 @@ Params = dict[str, Any]
 
 
 class _TooCostly(BaseException):
-    """No handler of the user's may swallow it."""
+    """It is no `Exception`, so that no handler of the user's swallows it."""
 
 
 class _Meter(DispatchMode):
@@ -40,7 +40,7 @@ class _Meter(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self._left -= work_of(1, sum(one.numel() for one in tensors(result).values()), 0)
+        self._left -= work_of(1, sum(tensor.numel() for tensor in tensors(result).values()), 0)
         if self._left < 0:
             raise _TooCostly
         return result
@@ -50,7 +50,7 @@ class Trying:
     def __init__(
         self, draft: Draft, platform: Platform, beat: Callable[[], None], call: int | None = None
     ) -> None:
-        """It starts from this call, or else from the least."""
+        """Tries start from the params of this call, or else from those of the smallest call."""
         self.draft, self.platform, self._beat = draft, platform, beat
         self.scope: dict[str, Any] = {"__name__": "__main__", "torch": torch}
         self.declare()
@@ -82,8 +82,8 @@ class Trying:
         self.op: Op = self.scope[self.draft.name]
 
     def refusal(self, params: Params) -> str | None:
-        """Who raises what at these params, as a clause. Nothing else counts as a refusal."""
-        return next(filter(None, (self.refusal_in(one, params) for one in self.refusing)), None)
+        """A refusal is an exception. Say who raises what at these params, or return None."""
+        return next(filter(None, (self.refusal_in(dtype, params) for dtype in self.refusing)), None)
 
     def refusal_in(self, dtype: torch.dtype, params: Params) -> str | None:
         if (key := repr(case := Case(params, dtype))) not in self._refusals:
@@ -122,7 +122,7 @@ class Trying:
         return build_sample(self.op, case, self.platform.device)
 
     def kernel(self, case: Case, sample: Sample) -> Outputs | None:
-        """None if it has a fault there, which is for the check to find."""
+        """The kernel's outputs, or None if it has a fault here, which the check will report."""
         if isolation.loss_at(key := repr(case)):
             return None
         try:
@@ -158,21 +158,25 @@ class Trying:
         return (Case(params, self.dtype) for params in (*self.accepted[:2], self.seen))
 
     def showing(self, case: Case, argument: str) -> Case:
-        """This case, or one with another flag set, where an input is neither None nor broadcast."""
+        """This case, or one with another flag set, so that the input is not None or broadcast."""
 
-        def elements(one: Case) -> int:
-            inputs = tensors(self.sample(one).steps[0])
+        def elements(candidate: Case) -> int:
+            inputs = tensors(self.sample(candidate).steps[0])
             return sum(item.numel() for path, item in inputs.items() if is_under(path, argument))
 
         unset = (name for name, value in case.params.items() if value is False)
         flagged = ({**case.params, name: True} for name in unset)
-        allowed = (one for one in flagged if holds(self.op.where, one) and not self.refusal(one))
-        cases = (replace(case, params=one) for one in allowed)
-        fuller = (one for one in cases if elements(one) > elements(case))
+        allowed = (
+            params
+            for params in flagged
+            if holds(self.op.where, params) and not self.refusal(params)
+        )
+        cases = (replace(case, params=params) for params in allowed)
+        fuller = (other for other in cases if elements(other) > elements(case))
         return next(fuller, case)
 
     def costs_more(self, params: Params, most: float) -> bool | None:
-        """Whether the reference does more work, at which it is stopped. None if it raises."""
+        """Whether the reference does more than `most` work. None if it raises before that."""
         try:
             self.reference(self.sample(Case(params, self.dtype)), _Meter(most))
         except _TooCostly:

@@ -42,7 +42,7 @@ def near_accesses(
 ) -> Path | None:
     """Data in a top-level folder where an op has looked for other data, as by a computed name.
 
-    If its code can read files and no case did, there is no telling where, so all data counts.
+    If its code can read files and no case did, the place is unknown, so all data counts.
     """
     tops = set()
     for access in accesses:

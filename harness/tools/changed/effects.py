@@ -38,7 +38,7 @@ def _reached(effect: ast.stmt, module: ModuleType, owner: Ownership) -> Iterator
     """A function that is called only for its effects, or what is put into another library."""
     match effect:
         case ast.Expr(value=ast.Call(func=function, args=args)):
-            if all(isinstance(one, ast.Constant) for one in args):
+            if all(isinstance(argument, ast.Constant) for argument in args):
                 yield _value(function, module)
         case ast.Assign(targets=[ast.Attribute(value=target)], value=value):
             root = vars(module).get(ast.unparse(target).partition(".")[0])
@@ -48,9 +48,11 @@ def _reached(effect: ast.stmt, module: ModuleType, owner: Ownership) -> Iterator
 
 
 def loaded_modules(owner: Ownership) -> dict[Path, ModuleType]:
-    modules = [one for one in list(sys.modules.values()) if isinstance(one, ModuleType)]
-    files = ((str(vars(one).get("__file__")), one) for one in modules if owner.owns(one))
-    return {Path(file): one for file, one in files if file.endswith(".py")}
+    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    files = (
+        (str(vars(module).get("__file__")), module) for module in modules if owner.owns(module)
+    )
+    return {Path(file): module for file, module in files if file.endswith(".py")}
 
 
 def import_effects(owner: Ownership, ops: Collection[Op], environment: dict[str, str]) -> str:

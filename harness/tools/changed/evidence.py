@@ -57,7 +57,7 @@ def _jobs(
 
 
 def gather(refs: Sequence[OpRef], checkout: Checkout, device: str) -> dict[str, Sides]:
-    """By label."""
+    """The keys of the result are the ops' labels."""
     cards = count_gpus() if refs else 0
     if cards:  # CUDA does not survive a fork, so no import is shared
         workers = 2

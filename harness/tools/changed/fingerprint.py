@@ -95,7 +95,7 @@ class Fingerprints:
                     yield name, value
 
     def _parts(self, value: Any) -> Iterator[Any]:
-        if any(value is one for one in (*_DYNAMIC, *_LOADERS)):
+        if any(value is function for function in (*_DYNAMIC, *_LOADERS)):
             raise InDoubt(f"it finds code through {getattr(value, '__name__', 'sys.modules')}")
         if is_operator(value):
             if (definition := custom_definition(value)) is None:
@@ -107,7 +107,7 @@ class Fingerprints:
             return
         match value:
             case Op():
-                fields = (one.name for one in dataclasses.fields(value))
+                fields = (field.name for field in dataclasses.fields(value))
                 yield from (getattr(value, name) for name in fields if name not in _PLACES)
             case ModuleType():
                 yield _defined_in(value) if self._owner.owns(value) else value.__name__
@@ -136,7 +136,7 @@ class Fingerprints:
             case PurePath():
                 yield str(value)
             case set() | frozenset():
-                yield sorted(value, key=lambda one: without_addresses(repr(one)))
+                yield sorted(value, key=lambda item: without_addresses(repr(item)))
             case dict() if "__builtins__" in value:  # a module's globals, kept by some wrapper
                 yield sys.modules.get(str(value.get("__name__")))
             case dict():
@@ -146,7 +146,9 @@ class Fingerprints:
                 yield from (value.__qualname__, value.__self__)
             case _:
                 getattr(value, "__dict__", None)  # gives the attributes their names, for `gc`
-                held = [one for one in gc.get_referents(value) if one is not type(value)]
+                held = [
+                    referent for referent in gc.get_referents(value) if referent is not type(value)
+                ]
                 yield from (type(value), held)
                 if not held or isinstance(value, str | int | float):
                     yield without_addresses(repr(value))
@@ -165,7 +167,9 @@ class Fingerprints:
         else:  # another library's wrapper may hold a function of ours
             held = closure_of(function).values()
             yield from (function.__code__.co_filename, function.__code__.co_qualname)
-            yield from (one for one in held if not any(one is other for other in _DYNAMIC))
+            yield from (
+                referent for referent in held if not any(referent is other for other in _DYNAMIC)
+            )
 
 
 def _defined_in(owner: Any) -> list[tuple[str, Any]]:

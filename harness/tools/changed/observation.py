@@ -62,7 +62,7 @@ def _observe(job: ObservationJob, files: AccessRecorder, ref: OpRef, emit: pool.
 
 
 def observe(job: ObservationJob, emit: pool.Emit) -> dict[str, Observed | Lost]:
-    """By label."""
+    """The keys of the result are the ops' labels."""
     refs = job.refs
     if job.is_base:
         refs = [job.checkout.counterpart_of(ref) for ref in refs]

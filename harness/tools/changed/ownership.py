@@ -48,7 +48,7 @@ class Ownership:
         return self.is_ours(file, str(scope.get("__name__")))
 
     def would_own(self, name: str) -> bool:
-        """Of a module that need not have been imported."""
+        """Whether the module of this name is the project's. It need not have been imported."""
         top = ".".join(name.split(".")[: 2 if name.startswith("kernelgauge.") else 1])
         spec = None if top in sys.modules else importlib.util.find_spec(top)
         if spec is None:

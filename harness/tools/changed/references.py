@@ -29,7 +29,7 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def attribute_of(value: Any, names: Sequence[str]) -> Any:
-    """As far as the names lead through modules, so that `lib.norm` is not all of `lib`."""
+    """Follow attributes through modules, so that `lib.norm` does not count as all of `lib`."""
     for name in names:
         if not isinstance(value, ModuleType):
             break
@@ -51,19 +51,25 @@ def _imported(
     except ImportError as error:  # an optional dependency
         yield f"{name}: {type(error).__name__}"
         return
-    yield from [getattr(module, one, None) for one in names] if names else [module]
+    yield from [getattr(module, attribute, None) for attribute in names] if names else [module]
 
 
 def references(function: FunctionType, is_ours: Callable[[str], bool]) -> Iterator[Any]:
     """`is_ours` says which modules, by name, are worth importing."""
     closure, scope = closure_of(function), vars(builtins) | function.__globals__
     for code in code_objects(function.__code__):
-        steps = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
+        steps = [
+            instruction
+            for instruction in dis.get_instructions(code)
+            if instruction.opname != "EXTENDED_ARG"
+        ]
         for at, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
                 level, names = steps[at - 2].argval, steps[at - 1].argval
                 yield from _imported(function, step.argval, level, names, is_ours)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME") or step.opname.endswith("_DEREF"):
-                chain = itertools.takewhile(lambda one: one.opname in _ATTRIBUTES, steps[at + 1 :])
+                chain = itertools.takewhile(
+                    lambda instruction: instruction.opname in _ATTRIBUTES, steps[at + 1 :]
+                )
                 value = (closure if step.opname.endswith("_DEREF") else scope).get(step.argval)
-                yield attribute_of(value, [one.argval for one in chain])
+                yield attribute_of(value, [instruction.argval for instruction in chain])

@@ -37,17 +37,18 @@ class Selection:
 
 
 def _harness_files(repository: Repository) -> Iterator[Path | None]:
-    """There are some where kernelgauge itself is the project."""
+    """The harness's own files in the repository, for when kernelgauge itself is the project."""
     package = Path(kernelgauge.__file__).parent
     for entry in package.iterdir():
         if is_harness(f"kernelgauge.{entry.stem}"):
-            for file in entry.rglob("*.py") if entry.is_dir() else [entry]:
+            files = entry.rglob("*.py") if entry.is_dir() else [entry]
+            for file in files:
                 yield repository.origin_of(file)
 
 
 def _reaching_all(repository: Repository, changed: Sequence[Path]) -> Path | None:
     harness = set(_harness_files(repository))
-    for path in (*changed, *(one for one in repository.untracked if one.name in _SETTINGS)):
+    for path in (*changed, *(file for file in repository.untracked if file.name in _SETTINGS)):
         if path.name in _SETTINGS or path in harness or data.is_data(path):
             return path
     return None

@@ -17,8 +17,8 @@ from kernelgauge.workers.modules import import_file
 
 
 def _has_native_code(module: ModuleType) -> bool:
-    modules = (one for one in vars(module).values() if isinstance(one, ModuleType))
-    built = any(str(getattr(one, "__file__", "")).endswith(".so") for one in modules)
+    modules = (value for value in vars(module).values() if isinstance(value, ModuleType))
+    built = any(str(getattr(imported, "__file__", "")).endswith(".so") for imported in modules)
     return built and "cpp_extension" in Path(str(module.__file__)).read_text(errors="replace")
 
 

@@ -36,7 +36,7 @@ class _WiderValues(TorchFunctionMode):
 def _is_finite(model: torch.nn.Module, inputs: list[Any]) -> bool:
     with contextlib.suppress(Exception):  # as a loss does, when it is given no probabilities
         results = tensors(copy.deepcopy(model)(*copy.deepcopy(inputs))).values()
-        return all(one.isfinite().all() for one in results)
+        return all(tensor.isfinite().all() for tensor in results)
     return False
 
 
@@ -44,7 +44,7 @@ def _is_finite(model: torch.nn.Module, inputs: list[Any]) -> bool:
 def build_case(
     make: Make, problem: Mapping[str, Any], solution: Callable[..., torch.nn.Module]
 ) -> dict[str, Any]:
-    """`problem` has its globals."""
+    """`problem` holds the globals of the problem's file."""
     is_dry, seed = make.device.type == "meta", int(torch.randint(1 << 31, ()))
 
     def build(kind: Callable[..., torch.nn.Module], from_seed: int) -> torch.nn.Module:
@@ -61,14 +61,15 @@ def build_case(
         model, new, own = model.to(make.device), new.to(make.device), problem["get_inputs"]()
     model.requires_grad_(False)
     new.requires_grad_(False)
-    for bounds in () if is_dry else _RANGES:
+    ranges = () if is_dry else _RANGES
+    for bounds in ranges:
         with _WiderValues(make, bounds):
             wider = problem["get_inputs"]()
-        if _is_finite(model, wider := map_tensors(lambda _, one: one.to(make.device), wider)):
+        if _is_finite(model, wider := map_tensors(lambda _, tensor: tensor.to(make.device), wider)):
             own = wider
             break
     return {
         "model": model,
         "solution": new,
-        "inputs": map_tensors(lambda _, one: one.to(make.device), list(own)),
+        "inputs": map_tensors(lambda _, tensor: tensor.to(make.device), list(own)),
     }

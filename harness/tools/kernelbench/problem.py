@@ -22,7 +22,7 @@ class _Numbers(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         parts = (ast.Constant, ast.BinOp, ast.operator)
         if not (
-            isinstance(node, ast.expr) and all(isinstance(one, parts) for one in ast.walk(node))
+            isinstance(node, ast.expr) and all(isinstance(part, parts) for part in ast.walk(node))
         ):
             return self.generic_visit(node)
         value = eval(compile(ast.Expression(node), "<size>", "eval"))
@@ -63,7 +63,7 @@ class ProblemFile:
                 raise DeclarationError(f"{file} is no KernelBench problem: it has no {name}")
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, Any]:
-        """Its globals."""
+        """Run the file, and return its globals."""
         names = {
             "__name__": "problem",
             "__file__": str(self._file),

@@ -24,7 +24,7 @@ class _Shapes(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.seen += [one.shape for one in tensors(result).values()]
+        self.seen += [tensor.shape for tensor in tensors(result).values()]
         return result
 
 
@@ -35,7 +35,7 @@ class _Run:
 
     @property
     def elements(self) -> int:
-        return max((one.numel() for one in self.shapes), default=0)
+        return max((shape.numel() for shape in self.shapes), default=0)
 
 
 class Scaling:
@@ -87,12 +87,14 @@ class Scaling:
         while (elements := self._at(tops).elements) > _MOST_ELEMENTS:
             names = sorted((name for name in tops if tops[name] > _LEAST_TOP), key=tops.__getitem__)
             halved = (tops | {name: (tops[name] + 1) // 2} for name in reversed(names))
-            total = sum(one.numel() for one in self._at(tops).shapes if one.numel() == elements)
+            total = sum(
+                shape.numel() for shape in self._at(tops).shapes if shape.numel() == elements
+            )
             helps = (
-                one
-                for one in halved
-                if self.accepts(**one)
-                and sum(s.numel() for s in self._at(one).shapes if s.numel() >= elements) < total
+                sizes
+                for sizes in halved
+                if self.accepts(**sizes)
+                and sum(s.numel() for s in self._at(sizes).shapes if s.numel() >= elements) < total
             )
             if (smaller := next(helps, None)) is None:
                 break
@@ -101,7 +103,7 @@ class Scaling:
 
     def _range(self, name: str, tops: Mapping[str, int]) -> Size:
         top = tops[name]
-        steps = (one for one in range(1, top) if top % one == 0)
-        step = next((one for one in steps if self.accepts(**{**tops, name: top + one})), top)
-        lows = (one for one in range(step, top, step) if self.accepts(**{**tops, name: one}))
+        steps = (divisor for divisor in range(1, top) if top % divisor == 0)
+        step = next((more for more in steps if self.accepts(**{**tops, name: top + more})), top)
+        lows = (size for size in range(step, top, step) if self.accepts(**{**tops, name: size}))
         return Size(next(lows, top), top, step)

@@ -1,4 +1,4 @@
-"""The check of an op as it is: the cases that it runs, and what each of them reaches."""
+"""Check an op with no mutation, and record its cases and the lines that each one reaches."""
 
 import contextlib
 import hashlib
@@ -24,7 +24,7 @@ from kernelgauge.trial.triage import triage
 
 @dataclass(frozen=True)
 class Passed:
-    """A case that the kernel as it is gets right."""
+    """A case that the unmutated kernel gets right."""
 
     source: Case | Sample
     reached: frozenset[SourceLine] | None  # None if not known, as for a guarantee's runs
@@ -60,7 +60,7 @@ class Baseline:
         by_dtype = []
         for at, dtype in enumerate(op.dtypes):
             own = replace(
-                settings, is_first_search=not at, probes=False, goes_on=False, workloads=False
+                settings, is_first_search=at == 0, probes=False, goes_on=False, workloads=False
             )
             self.parts.append(Search(op, dtype, own, lambda _: beat(), self._add).run())
             by_dtype.append(self.cases)
@@ -93,21 +93,22 @@ class Baseline:
             self.compiled |= launch.lines
             grid = {f"num_programs({axis})": count for axis, count in enumerate(launch.grid)}
             self._launches[launch.lines].add(tuple((launch.integers | grid).items()))
-        for name, value in sample.steps[0].items() if sample.steps else ():
+        inputs = sample.steps[0] if sample.steps else {}
+        for name, value in inputs.items():
             is_option = isinstance(value, bool | str | None)
             self._options[name].add(repr(value) if is_option else "given")
 
     def integers_at(self, lines: frozenset[SourceLine]) -> list[dict[str, int]]:
         """The integer arguments and the grid of each launch that has any of these lines."""
         found = (seen for own, seen in self._launches.items() if not own.isdisjoint(lines))
-        return [dict(one) for seen in found for one in seen]
+        return [dict(integers) for seen in found for integers in seen]
 
     def unvaried_options(self) -> list[str]:
         """The flags, modes and optional inputs of the op's function that have one value only."""
         defaults = {}
         with contextlib.suppress(TypeError, ValueError):  # native code has no signature
             parameters = inspect.signature(self.op.kernel).parameters
-            defaults = {name: one.default for name, one in parameters.items()}
+            defaults = {name: parameter.default for name, parameter in parameters.items()}
         optional = {
             k for k, v in defaults.items() if isinstance(v, bool | str | torch.dtype | None)
         }

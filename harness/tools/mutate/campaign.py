@@ -1,4 +1,4 @@
-"""Check one op as it is, and then run the same cases against each mutant of its kernels.
+"""Check one op unchanged, and then run the same cases against each mutant of its kernels.
 
 Each mutant has a fork of its own, so it finds the other kernels compiled, and may crash.
 """
@@ -63,15 +63,17 @@ class Placed:
 
 class Campaign:
     def __init__(self, op: Op, settings: CheckSettings, scratch: Path, emit: pool.Emit) -> None:
-        """`emit` hears the result so far."""
+        """`emit` is given the result so far."""
         self._op, self._settings, self._scratch, self._emit = op, settings, scratch, emit
         self._baseline = Baseline(op, settings, lambda: emit(None))
         self._options = self._baseline.unvaried_options()
-        self._killers: list[int] = []  # of the baseline's cases, the latest first
+        self._killers: list[int] = []  # the cases that have killed a mutant, the latest first
         sources = bridge.jit_sources(self._baseline.compiled)
         self._mutants = [
             Placed(mutant, same)
-            for _, group in itertools.groupby(sources, lambda one: (one.file, one.first_line))
+            for _, group in itertools.groupby(
+                sources, lambda source: (source.file, source.first_line)
+            )
             if (same := tuple(group))
             for mutant in mutants_of(same[0].text)
         ]
@@ -81,11 +83,11 @@ class Campaign:
         check = OpResult(result.name, result.label, "", self._baseline.parts)
         if check.status.exit_code is not ExitCode.OK:
             details = "".join(f"\n  {line}" for line in detail_lines(check))
-            result.problem = f"not mutated, since its check is {check.status} as it is{details}"
+            result.problem = f"not mutated, since its check does not pass ({check.status}){details}"
             result.exit_code = check.status.exit_code
             return result
         fates: dict[int, Fate] = {}
-        slowest = max((one.seconds for one in self._baseline.cases), default=0)
+        slowest = max((case.seconds for case in self._baseline.cases), default=0)
         for index, outcome in pool.run_jobs(
             self._attempt,
             range(len(self._mutants)),
@@ -118,19 +120,25 @@ class Campaign:
                 break
             placed, fate = self._mutants[index], fates[index]
             result.untried -= 1
-            result.killed += fate is Fate.KILLED
-            result.left_out += fate is Fate.LEFT_OUT
+            if fate is Fate.KILLED:
+                result.killed += 1
+            if fate is Fate.LEFT_OUT:
+                result.left_out += 1
             if fate is Fate.NEVER_COMPILED and (branch := self._uncompiled_branch(placed)):
                 dead |= placed.lines(branch.lines)
             if fate in (Fate.SURVIVED, Fate.UNREACHED):
                 result.survivors.append(self._survivor(placed, fate))
-        result.survivors.sort(key=lambda one: (one.source.file, one.source.line, one.change))
-        result.never_compiled = sorted(dead, key=lambda one: (one.file, one.line))
+        result.survivors.sort(
+            key=lambda survivor: (survivor.source.file, survivor.source.line, survivor.change)
+        )
+        result.never_compiled = sorted(dead, key=lambda line: (line.file, line.line))
 
     def _uncompiled_branch(self, placed: Placed) -> Branch | None:
-        """The outermost, since its condition is the one that keeps the cases out."""
+        """The outermost branch around the mutant that no case compiled."""
         compiled, branches = self._baseline.compiled, placed.mutant.branches
-        return next((one for one in branches if compiled.isdisjoint(placed.lines(one.lines))), None)
+        return next(
+            (branch for branch in branches if compiled.isdisjoint(placed.lines(branch.lines))), None
+        )
 
     def _survivor(self, placed: Placed, fate: Fate) -> Survivor:
         if fate is Fate.UNREACHED:
@@ -141,12 +149,12 @@ class Campaign:
         return Survivor(placed.source, placed.mutant.change, hint)
 
     def _attempt(self, index: int, emit: pool.Emit) -> tuple[Fate, int | None]:
-        """In a fork. Also gives the case that killed the mutant."""
+        """This runs in a fork. It returns the mutant's fate, and the case that killed it."""
         placed, baseline = self._mutants[index], self._baseline
         mutant, lines = placed.mutant, placed.lines(placed.mutant.statement)
         if (lost := isolation.pending()) and isolation.loss_at(lost.key or ""):
             return Fate.KILLED, None
-        runner, alone = (
+        runner, unjudged = (
             CaseRunner(op, op.dtypes[0], self._settings, partial(emit, None))
             for op in (self._op, self._op.unjudged)
         )
@@ -167,14 +175,14 @@ class Campaign:
             elif baseline.reached.isdisjoint(lines):
                 return Fate.UNREACHED, None
             for at in self._order(lines):
-                if self._fails(baseline.cases[at], runner, alone):
+                if self._fails(baseline.cases[at], runner, unjudged):
                     return Fate.KILLED, at
         return Fate.SURVIVED, None
 
-    def _fails(self, case: Passed, runner: CaseRunner, alone: CaseRunner) -> bool:
-        """The reference and the judge cost most, and the bits that passed before need neither."""
+    def _fails(self, case: Passed, runner: CaseRunner, unjudged: CaseRunner) -> bool:
+        """Outputs that equal the baseline's bit for bit skip the reference and the judge."""
         if case.bits:
-            trial = alone.run(case.source, Effort.HASTY)
+            trial = unjudged.run(case.source, Effort.HASTY)
             if not (trial.findings or trial.unchecked) and bits_of(trial) == case.bits:
                 return False
         if case.is_dry and isinstance(case.source, Case):
@@ -186,7 +194,7 @@ class Campaign:
 
     def _order(self, lines: frozenset[SourceLine]) -> Iterator[int]:
         cases = self._baseline.cases
-        slow = _SLOW_SHARE * sum(one.seconds for one in cases)
+        slow = _SLOW_SHARE * sum(case.seconds for case in cases)
         order = dict.fromkeys([*self._killers, *range(len(cases))])
         for at in sorted(order, key=lambda at: cases[at].seconds > slow):
             if (reached := cases[at].reached) is None or not reached.isdisjoint(lines):

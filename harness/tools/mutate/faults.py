@@ -70,7 +70,7 @@ def _with(node: ast.AST, **fields: object) -> ast.AST:
 def _of_call(node: ast.Call) -> Iterator[Variant]:
     name, args = called(node), node.args
     if name in _MASK_POSITIONS:
-        kept = [one for one in node.keywords if one.arg not in _MASKING]
+        kept = [keyword for keyword in node.keywords if keyword.arg not in _MASKING]
         yield Planted.MASK, _with(node, args=args[: _MASK_POSITIONS[name]], keywords=kept)
     if name == "where" and len(args) == 3:  # the side that is no fill value
         yield Planted.MASK, args[2] if isinstance(args[1], ast.Constant) else args[1]

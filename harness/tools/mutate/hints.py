@@ -1,4 +1,4 @@
-"""Say what a declaration may lack, given a mutant that survived it."""
+"""Say what may be missing from a declaration, given a mutant that survived it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -35,9 +35,11 @@ def for_survivor(mutant: Mutant, launches: Sequence[Mapping[str, int]]) -> str:
         if values(f"num_programs({found[1]})") == {1}:
             return f"Every launch has one program along axis {found[1]}: try larger sizes."
     if mutant.fault is Planted.STRIDE and launches:
-        if all(one.get(mutant.before, 0) == one.get(mutant.after, 1) for one in launches):
+        if all(launch.get(mutant.before, 0) == launch.get(mutant.after, 1) for launch in launches):
             return f"`{mutant.before}` and `{mutant.after}` are equal in every case."
     hint = _GENERAL.get(mutant.fault, _OTHERWISE)
     constant = {name: seen for name in sorted(mutant.names) if len(seen := values(name)) == 1}
-    facts = [f"`{name}` is always {one}" for name, [one] in constant.items() if one is not None]
+    facts = [
+        f"`{name}` is always {value}" for name, [value] in constant.items() if value is not None
+    ]
     return f"{hint} Here {' and '.join(facts)}." if facts else hint

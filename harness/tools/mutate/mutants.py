@@ -70,8 +70,12 @@ def _children(node: ast.AST) -> Iterator[ast.AST]:
             fixed = _STRUCTURAL.get(called(node), slice(0)) if owner else slice(0)
             left_out = node.args if is_method and fixed != slice(0) else node.args[fixed]
             yield node.func
-            yield from (one for one in node.args if one not in left_out)
-            yield from (one.value for one in node.keywords if one.arg not in _STRUCTURAL_KEYWORDS)
+            yield from (argument for argument in node.args if argument not in left_out)
+            yield from (
+                keyword.value
+                for keyword in node.keywords
+                if keyword.arg not in _STRUCTURAL_KEYWORDS
+            )
         case ast.Subscript():
             yield node.value
         case ast.AnnAssign():
@@ -92,13 +96,13 @@ def _replaced(text: str, node: ast.AST, new: str) -> str:
 
 
 def _compares_numbers(test: ast.AST) -> bool:
-    return any(isinstance(one, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for one in ast.walk(test))
+    return any(isinstance(part, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for part in ast.walk(test))
 
 
 def mutants_of(text: str) -> Iterator[Mutant]:
     [function] = ast.parse(text).body
     assert isinstance(function, ast.FunctionDef)
-    strides = [one.arg for one in function.args.args if "stride" in one.arg.lower()]
+    strides = [argument.arg for argument in function.args.args if "stride" in argument.arg.lower()]
 
     def visit(node: ast.AST, statement: range, branches: tuple[Branch, ...]) -> Iterator[Mutant]:
         if isinstance(node, ast.stmt):
@@ -106,7 +110,7 @@ def mutants_of(text: str) -> Iterator[Mutant]:
             statement = _lines(node, header)
         for fault, variant in variants(node, strides):
             before, after = ast.unparse(node), ast.unparse(variant)
-            names = frozenset(one.id for one in ast.walk(node) if isinstance(one, ast.Name))
+            names = frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
             line, edited = vars(node)["lineno"] - 1, _replaced(text, node, after)
             if before != after:
                 yield Mutant(fault, line, before, after, statement, branches, names, edited)

@@ -40,9 +40,9 @@ class MutationResult:
             yield f"{self.label}: {self.killed} of {self.mutants} mutants killed ({share}%)"
         if self.problem:
             yield f"{self.label}: {self.problem}"
-        for one in self.survivors:
-            yield shorten(f"  survived   {one.source}: {one.change}")
-            yield f"             {one.hint}"
+        for survivor in self.survivors:
+            yield shorten(f"  survived   {survivor.source}: {survivor.change}")
+            yield f"             {survivor.hint}"
         for span in line_ranges(self.never_compiled):
             yield shorten(
                 f"  not run    lines {span}, which no case compiles: no mutant there counts"
@@ -61,8 +61,8 @@ def mutation_json(results: Sequence[MutationResult]) -> dict[str, Any]:
             "mutants": result.mutants,
             "killed": result.killed,
             "survivors": [
-                {"source": str(one.source), "change": one.change, "hint": one.hint}
-                for one in result.survivors
+                {"source": str(survivor.source), "change": survivor.change, "hint": survivor.hint}
+                for survivor in result.survivors
             ],
             "left_out": result.left_out,
             "untried": result.untried,

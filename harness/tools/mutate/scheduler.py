@@ -28,7 +28,11 @@ def _mutate(job: MutationJob, emit: pool.Emit) -> MutationResult:
 
     import_as_on(job.settings.gpu)
     op, settings, result = load(job.ref), job.settings, MutationResult(job.ref.name, job.ref.label)
-    wanted = [one for one in op.dtypes if dtype_name(one) in (settings.dtypes or [dtype_name(one)])]
+    wanted = [
+        dtype
+        for dtype in op.dtypes
+        if dtype_name(dtype) in (settings.dtypes or [dtype_name(dtype)])
+    ]
     if not wanted or (op.devices is not None and "cpu" not in op.devices):
         return replace(result, problem="skipped: it does not run on a CPU in these dtypes")
     if op.gpus and settings.gpu not in op.gpus:
@@ -46,7 +50,7 @@ def mutate(
     most: int | None,
     on_progress: Callable[[OpRef, MutationResult | None], None],
 ) -> Iterator[MutationResult]:
-    """As they finish. The ops share the workers, or else one op's mutants do."""
+    """Yield results as they finish. Workers that no op needs go to the ops' mutants."""
     at_once = min(settings.jobs, max(len(ops), 1))
 
     def hear(job: MutationJob, message: object) -> None:

@@ -31,7 +31,7 @@ def _import_ray() -> Any:
 
 @contextlib.contextmanager
 def on_loopback() -> Iterator[Any]:
-    """Gives Ray. Nodes that are started inside listen on 127.0.0.1, and contact nobody."""
+    """Yield the `ray` module. Nodes started inside listen on 127.0.0.1, and contact nobody."""
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     settings["RAY_worker_niceness"] = "0"  # by default any other process would starve the jobs
     with mock.patch.dict(os.environ, settings):
@@ -57,7 +57,7 @@ def _require_reachable(address: str) -> None:
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """Gives Ray."""
+    """Yield the `ray` module."""
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     with contextlib.ExitStack() as stack:
         if address == LOCAL:
@@ -83,7 +83,7 @@ def on_nodes(ids: list[str]) -> dict[str, Any]:
 def survey(ray: Any, device: str | None) -> tuple[str, list[FleetNode]]:
     """The device, and the nodes that have it."""
     require_device_name(device)
-    offers = {one["NodeID"]: one["Resources"] for one in ray.nodes() if one["Alive"]}
+    offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     offers = {id_: has for id_, has in offers.items() if has.get("CPU", 0) >= 1}
     with_cards = {id_: has for id_, has in offers.items() if has.get("GPU", 0) >= 1}
     on_cards = device == "cuda" or (device != "cpu" and bool(with_cards))
@@ -104,7 +104,11 @@ def survey(ray: Any, device: str | None) -> tuple[str, list[FleetNode]]:
             raise UsageError(f"--ray: node {id_[:8]} cannot run kernelgauge: {last}") from None
         if isinstance(node, Lost):
             raise UsageError(f"--ray: on node {id_[:8]}: {node.message}")
-        named = (one.removeprefix(_ACCELERATOR) for one in has if one.startswith(_ACCELERATOR))
+        named = (
+            resource.removeprefix(_ACCELERATOR)
+            for resource in has
+            if resource.startswith(_ACCELERATOR)
+        )
         cores, cards = int(has["CPU"]), int(has["GPU"]) if on_cards else 0
         nodes.append(replace(node, id=id_, cores=cores, cards=cards, accelerator=next(named, "")))
     return device, nodes

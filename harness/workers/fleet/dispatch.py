@@ -28,9 +28,9 @@ class Fleet:
         self._ray, self._warn = ray, warn
         self.device, nodes = cluster.survey(ray, device)
         self.nodes, remarks = survey.choose(nodes)
-        self.cards = sum(one.cards for one in self.nodes)
+        self.cards = sum(node.cards for node in self.nodes)
         self.workers = sum(
-            min(one.cores, one.cards * one.workers_per_card or one.cores) for one in self.nodes
+            min(node.cores, node.cards * node.workers_per_card or node.cores) for node in self.nodes
         )
         for remark in remarks:
             warn(remark)
@@ -47,8 +47,8 @@ class Fleet:
         return {"num_cpus": 1, "num_gpus": 1 if alone else share}
 
     def _has_nodes(self) -> bool:
-        alive = {one["NodeID"] for one in self._ray.nodes() if one["Alive"]}
-        return any(one.id in alive for one in self.nodes)
+        alive = {node["NodeID"] for node in self._ray.nodes() if node["Alive"]}
+        return any(node.id in alive for node in self.nodes)
 
     def _keep(self, ended: node.Ended) -> None:
         for name, content in ended.bundles.items():
@@ -86,7 +86,7 @@ class Fleet:
             task = ray.remote(node.serve).options(
                 max_retries=0,
                 **self._resources(on_card, alone),
-                **cluster.on_nodes([one.id for one in self.nodes]),
+                **cluster.on_nodes([node.id for node in self.nodes]),
             )
             own = options if on_card or not cards_of else {**options, "cards_of": _no_card}
             running[task.remote(self._shipment, work, job, own)] = job

@@ -70,7 +70,7 @@ def _batches(work: Callable[..., Any], job: Any, options: Mapping[str, Any]) -> 
     def run() -> None:
         try:
             result = pool.run_one(
-                work, job, on_progress=lambda _, one: messages.put(one), **options
+                work, job, on_progress=lambda _, message: messages.put(message), **options
             )
         except Exception as error:
             result = Lost(Kind.EXCEPTION, describe(error))
@@ -106,6 +106,6 @@ def serve(
             batch = _with_paths(sent, homeward)
             if isinstance(batch[-1], Ended):
                 files = Path(scratch).iterdir()
-                new = (one for one in files if one.stat().st_mtime >= len(shipment.bundles))
-                batch[-1] = Ended(batch[-1].result, {one.name: one.read_bytes() for one in new})
+                new = (file for file in files if file.stat().st_mtime >= len(shipment.bundles))
+                batch[-1] = Ended(batch[-1].result, {file.name: file.read_bytes() for file in new})
             yield batch

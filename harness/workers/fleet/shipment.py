@@ -62,7 +62,7 @@ def pack(sources: Sources, bundle_folder: Path) -> Shipment:
     digest = hashlib.sha256()
     for file in sorted(files):
         digest.update(bytes(file) + hashlib.sha256(files[file]).digest())
-    earlier = sorted(bundle_folder.glob(f"*{BUNDLE_SUFFIX}"), key=lambda one: one.stat().st_mtime)
+    earlier = sorted(bundle_folder.glob(f"*{BUNDLE_SUFFIX}"), key=lambda file: file.stat().st_mtime)
     return Shipment(
         sources,
         files,
@@ -74,12 +74,12 @@ def pack(sources: Sources, bundle_folder: Path) -> Shipment:
             if name.startswith(_VARIABLES) and not name.endswith(_OF_THE_MACHINE)
         },
         bundle_folder,
-        {one.name: one.read_bytes() for one in earlier if one.stat().st_size <= _LARGEST_FILE},
+        {file.name: file.read_bytes() for file in earlier if file.stat().st_size <= _LARGEST_FILE},
     )
 
 
 def unpack(shipment: Shipment) -> Path:
-    """Gives the folder that stands for `/`. The workers of a node share it."""
+    """Return the folder that stands for `/`. The workers of a node share it."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
     mirror = cache / "kernelgauge" / "fleet" / shipment.digest
     if not mirror.exists():

@@ -72,7 +72,7 @@ def choose(nodes: Sequence[FleetNode]) -> tuple[list[FleetNode], list[str]]:
             f"--ray: {other.machine.host} has another kernelgauge than this machine. Install the "
             "same one on every node"
         )
-    by_kind = itertools.groupby(sorted(nodes, key=lambda one: one.kind), lambda one: one.kind)
+    by_kind = itertools.groupby(sorted(nodes, key=lambda node: node.kind), lambda node: node.kind)
     groups = [list(group) for _, group in by_kind]
     chosen = max(groups, key=lambda group: sum(node.cards or node.cores for node in group))
     return chosen, [
