@@ -111,7 +111,9 @@ def test_a_config_that_is_pruned_only_for_speed_is_no_finding():
 
 
 def test_a_time_budget_that_ends_this_search_leaves_the_op_unchecked(monkeypatch):
-    op = doubling(["n"], rule=lambda n, WHOLE, **_: n <= 16 and WHOLE)
+    params = {"n": kg.size(1, 16), "whole": [False, True]}  # Both configs are right up to 16.
+    op = doubling(["n"], rule=lambda WHOLE, **_: not WHOLE, params=params)
+    assert search(op, **QUICK).status == "passed"
     all_trials = SharedKeys.trials
 
     def trials_after_the_deadline(shared_keys):
