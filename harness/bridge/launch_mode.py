@@ -1,4 +1,4 @@
-"""A launch mode decides how Triton launches and tensor allocations are handled.
+"""A launch mode decides how kernel launches and tensor allocations are handled.
 
 Launch modes nest, and the innermost one applies.
 """
@@ -72,7 +72,7 @@ class LaunchMode:
             self.notes.append(sentence)
 
     def report(self, fault: KernelFault) -> None:
-        """For a fault after which the work can go on. Raises it, unless its kind is waived."""
+        """Raise a fault that the work could survive, or record it if its kind is waived."""
         if fault.kind not in self.waived:
             self.fail(fault)
         self.waived_faults.setdefault(str(fault), fault)

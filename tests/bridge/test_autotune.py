@@ -100,7 +100,9 @@ def test_a_librarys_own_autotuner_is_steered_too():
     class Homemade(triton.runtime.Autotuner):
         def run(self, *args, **kwargs):
             self.nargs = dict(zip(self.arg_names, args, strict=False))
-            timings = {one: self._bench(*args, config=one, **kwargs) for one in self.configs}
+            timings = {
+                config: self._bench(*args, config=config, **kwargs) for config in self.configs
+            }
             self.cache["best"] = min(timings, key=timings.get)
             return self.fn.run(*args, **kwargs, **self.cache["best"].all_kwargs())
 
@@ -108,7 +110,10 @@ def test_a_librarys_own_autotuner_is_steered_too():
     tuned = Homemade(accumulate_kernel, accumulate_kernel.arg_names, configs, [], None, None)
     with session("cpu", tuning=Tuning(pick=1, first_call=True)) as s:
         tuned[(1,)](ones(10), torch.zeros(()), 10)
-    assert [(one.constants["BLOCK"], one.trial) for one in s.launches] == [(64, True), (32, False)]
+    assert [(launch.constants["BLOCK"], launch.trial) for launch in s.launches] == [
+        (64, True),
+        (32, False),
+    ]
     assert tuned.cache == {}
 
 

@@ -45,10 +45,11 @@ class Banding(PassiveMode):
         result = op(*args, **kwargs)
         if not (made := flat([result])) or not all(map(_is_ordinary, made)):
             return result
-        if len({one.untyped_storage() for one in made} - set(map(storage_of, given))) < len(made):
-            return result  # a copy would part what shares memory
+        new_storages = {tensor.untyped_storage() for tensor in made} - set(map(storage_of, given))
+        if len(new_storages) < len(made):
+            return result  # Copies of tensors that share memory would no longer share it.
         if isinstance(result, list | tuple):
-            return type(result)([self._moved(one, about.name) for one in result])
+            return type(result)([self._moved(item, about.name) for item in result])
         return self._moved(result, about.name)
 
     def _resized(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
@@ -72,10 +73,9 @@ class Banding(PassiveMode):
 
     def _can_enter(self, given: list[torch.Tensor]) -> bool:
         """Whether a library's operator would run its plain kernel for the bands' device."""
-        is_there = {one.device.type for one in given} - {"cpu"} == {self._bands.device.type} - {
-            "cpu"
-        }
-        return bool(given) and is_there and all(map(_is_ordinary, given))
+        accelerators = {tensor.device.type for tensor in given} - {"cpu"}
+        is_on_that_device = accelerators == {self._bands.device.type} - {"cpu"}
+        return bool(given) and is_on_that_device and all(map(_is_ordinary, given))
 
     def _moved(self, tensor: Any, maker: str) -> Any:
         if not isinstance(tensor, torch.Tensor):

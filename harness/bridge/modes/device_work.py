@@ -1,4 +1,4 @@
-"""A Triton launch as the fake GPU's runtime sees it: its tensors' devices, and what it touches."""
+"""A launch as the fake GPU's runtime sees it: its tensors' devices, and what it touches."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

@@ -24,7 +24,7 @@ from kernelgauge.model.places import users_line
 
 @dataclass(frozen=True)
 class Emulation:
-    """The choices that an emulated session leaves."""
+    """The options of an emulated session."""
 
     host_apart: bool = False  # a kernel cannot be given a tensor that was made with no device
     exact_dot: bool = False  # every product has the card's own bits
@@ -38,7 +38,7 @@ class EmulatedSession(Session):
     watches_addresses = True
 
     def __init__(self, *args: Any, emulation: Emulation | None = None, **kwargs: Any) -> None:
-        """With no `emulation` it serves a builder or a reference, and checks no host code."""
+        """With no `emulation`, it runs a builder or a reference, and checks no host code."""
         super().__init__(*args, **kwargs)
         self._emulation = emulation or Emulation()
         self.waived = self._emulation.waived
@@ -47,7 +47,7 @@ class EmulatedSession(Session):
         )
 
     def takes_bands(self) -> bool:
-        """A graph replays into the very storages that it has recorded."""
+        """No tensor may move during a capture: a graph replays into the storages it recorded."""
         return not self._graph_in_capture
 
     def was_moved(self, old: torch.Tensor, new: torch.Tensor) -> None:
@@ -153,7 +153,7 @@ class EmulatedSession(Session):
                 self.report(fault)
 
     def _resolved(self, pointers: "PointerArguments") -> memory.BufferMaker:
-        """For the storages that a kernel reaches through a table of addresses."""
+        """Make the buffers of storages that a kernel reaches through a table of addresses."""
 
         def buffer_of(storage: torch.UntypedStorage) -> Buffer:
             pointers.storages[storage.data_ptr()] = storage

@@ -21,7 +21,7 @@ from kernelgauge.model.findings import Kind
 
 @dataclass
 class ExactRunHooks:
-    """What an exact run is given, and what it leaves."""
+    """The inputs of an exact run, and the fields in which it records what happened."""
 
     shadow_of: Callable[[torch.UntypedStorage, torch.dtype], torch.Tensor]
     casts: BitCasts  # with the rounder, if the run has one

@@ -30,7 +30,7 @@ class Launch:
     races_checked: bool = False
     allows_exact_run: bool = False
     allows_dry_run: bool = False
-    lines: frozenset[SourceLine] = frozenset()  # all these are empty on a real GPU
+    lines: frozenset[SourceLine] = frozenset()  # this and those below are empty on a real GPU
     lines_reached: frozenset[SourceLine] = frozenset()
     call_lines: frozenset[SourceLine] = frozenset()  # of calls whose bodies are among the `lines`
     modelled_dots: frozenset[SourceLine] = frozenset()  # that had the card's own accumulation
@@ -48,7 +48,7 @@ class Session(LaunchMode):
         memory.mark_unwritten(tensor)
 
     def end_call(self) -> None:
-        """What follows is the harness's own work."""
+        """Called when the user's call has returned, and the harness's own work begins."""
 
     def _describe(self, call: KernelCall, grid: Grid, constants: dict[str, Any]) -> Launch:
         choice = self.tuner.choice

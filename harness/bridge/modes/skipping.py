@@ -15,13 +15,13 @@ from kernelgauge.bridge.torch.dispatch.operators import flat
 from kernelgauge.bridge.tuning.tuner import Tuning
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
 
-# What `torch.empty` holds. It is finite, so that zero times it is zero, and no result by chance.
-# Integers hold zeros, which are safe as indices.
+# `torch.empty` fills floats with this. It is finite, so that zero times it is zero, and unlikely to
+# be a right result by chance. Integers are filled with zeros, which are safe as indices.
 _BLANK: Final = 0.7317
 
 
 class TooManyLaunches(BaseException):
-    """The host loops until a kernel has written. No handler of the user's may swallow this."""
+    """The host loops, waiting for a skipped kernel. A user's `except Exception` cannot catch it."""
 
 
 class Skipping(LaunchMode):

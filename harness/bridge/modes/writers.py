@@ -38,7 +38,7 @@ class Writers(DispatchMode):
         self._met_graph = False
 
     def given(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Take the present bytes of these tensors for no work of native code."""
+        """Accept these tensors' present bytes as not written by native code."""
         for tensor in tensors:
             if (storage := _storage_on_gpu(tensor)) is not None:
                 self._remember(storage)
@@ -67,7 +67,7 @@ class Writers(DispatchMode):
             self._remember(storage)
 
     def _can_read(self) -> bool:
-        """A read would spoil a graph's capture, and its replays are writes that nothing sees."""
+        """False once a graph is captured: a read would spoil that, and replays write unseen."""
         self._met_graph = self._met_graph or torch.cuda.is_current_stream_capturing()
         if not self._met_graph:
             torch.cuda.synchronize()  # The work may be on any stream.

@@ -17,12 +17,12 @@ import torch
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 
-MADE: Final = "a tensor made by"  # how the name of one that the wrapper allocates begins
+MADE: Final = "a tensor made by"  # this begins the name of a tensor that the wrapper allocated
 _ALIGNMENT: Final = 512  # of CUDA's allocator, and a multiple of the CPU's
 # A band holds a whole unmasked block beside a small tensor, and some rows beside a large one.
 _LEAST_BYTES: Final = 8 << 10
 _MOST_BYTES: Final = 256 << 10
-_MOST_HELD: Final = 64 << 20  # for tensors that are gone, before their bands are checked and freed
+_MOST_HELD: Final = 64 << 20  # bytes of dead tensors to hold before checking and freeing them
 _PATTERNS: Final = 31  # neighbours differ, so that a copy from one band to another shows
 _WORDS: Final = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -85,8 +85,10 @@ class Banded:
             gap, side = int(after[0]), f"past the end of {name}"
         else:
             gap, side = self.bands.shape[1] - 1 - int(before[-1]), f"before the start of {name}"
-        message = f"the kernel wrote {count:,} element{'s' * (count > 1)} {side}"
-        message += f", after a gap of {gap:,}" * bool(gap)
+        elements = "elements" if count > 1 else "element"
+        message = f"the kernel wrote {count:,} {elements} {side}"
+        if gap:
+            message += f", after a gap of {gap:,}"
         subject = name.removeprefix("input ")
         return KernelFault(Kind.OUT_OF_BOUNDS, message, self.source, argument=subject)
 
@@ -96,14 +98,14 @@ class GuardBands:
         """`fill_of` is given the number of each tensor, in the order in which they get bands."""
         self.device, self._fill_of = device, fill_of
         self.names: list[str] = []  # by that number
-        self.left_one_out = False  # a tensor was made while none could be moved
+        self.left_one_out = False  # some tensor has no bands, as during a graph's capture
         self._banded: list[Banded] = []
         self._bytes = 0
 
     def copy(
         self, tensor: torch.Tensor, name: str, source: SourceLine | None = None
     ) -> torch.UntypedStorage | None:
-        """A copy of all of the tensor's storage, between bands. None if it can have none."""
+        """A copy of all of the tensor's storage, between bands. None if it cannot have bands."""
         old = tensor.untyped_storage()
         size, dtype = old.nbytes(), tensor.dtype.to_real()
         if not size or size % dtype.itemsize or tensor.device.type != self.device.type:
@@ -128,7 +130,9 @@ class GuardBands:
     def _release(self) -> None:
         if self.device.type == "cuda":  # another stream may still use them
             torch.cuda.synchronize()
-        self._banded = [one for one in self._banded if one.storage() is not None or one.is_hit()]
+        self._banded = [
+            banded for banded in self._banded if banded.storage() is not None or banded.is_hit()
+        ]
         self._bytes = 0
 
     def fault(self, outputs: Mapping[torch.UntypedStorage, str]) -> KernelFault | None:

@@ -47,7 +47,7 @@ def _stop_lowering(passes: Any, *options: Any) -> NoReturn:
 
 
 def _run_stages(kernel: aot.BoundKernel, last: Stage, unhinted: int | None) -> dict[str, Any]:
-    """In a child process, whose patches end with it."""
+    """Run the compiler's stages up to `last`. It patches Triton, so call it in a child process."""
     backend, options, context = backend_of(kernel.target), kernel.options, ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -94,7 +94,7 @@ def _instructions(assembly: str) -> list[str]:
 
 
 class LaunchCompiler:
-    """`ttir` is the launch's, and stands for the kernel's code in the cache's key."""
+    """Compiles one launch. Its `ttir` stands for the kernel's code in the cache's key."""
 
     def __init__(self, call: KernelCall, gpu: Gpu, ttir: str) -> None:
         self._call, self._gpu, self._ttir = call, gpu, ttir
@@ -105,7 +105,7 @@ class LaunchCompiler:
 
     @cached_property
     def _all_aligned(self) -> aot.BoundKernel:
-        """With every pointer and integer a multiple of 16, so that most loads are buffered."""
+        """The variant whose pointers and integers are multiples of 16: it buffers most loads."""
         kernel, source = self._as_launched, self._as_launched.source
         attributes = dict(source.attrs)
         for at, kind in enumerate(source.signature.values()):
@@ -119,9 +119,9 @@ class LaunchCompiler:
     def output(
         self, last: Stage, *, aligned: bool = False, unhinted: int | None = None
     ) -> dict[str, Any]:
-        """Has an "error" if the kernel does not compile."""
+        """The compiler's output up to `last`, with an "error" if the kernel does not compile."""
         kernel = self._all_aligned if aligned else self._as_launched
-        attributes = sorted(one for one in kernel.source.attrs.items() if one[1])
+        attributes = sorted((path, hints) for path, hints in kernel.source.attrs.items() if hints)
         key = digest(
             _FORMAT, toolchain(), self._ttir, attributes, kernel.options.hash(), last, unhinted
         )

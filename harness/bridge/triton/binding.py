@@ -136,7 +136,8 @@ def _specialize(
     if options.num_warps * gpu.warp_size > THREADS_PER_BLOCK:
         raise OutOfResources(options.num_warps * gpu.warp_size, THREADS_PER_BLOCK, "threads")
     key = compute_cache_key({}, specialization, extra)
-    event = [key, signature, *[backend.target] * _HOOK_TAKES_TARGET, 0, constants, options]
+    target = [backend.target] if _HOOK_TAKES_TARGET else []
+    event = [key, signature, *target, 0, constants, options]
     function._call_hook(knobs.runtime.jit_cache_hook, *event, [attributes], call.warmup)
     source = ASTSource(function, signature, constants)
     lowered = lower_cached(source, backend, options, gpu)
@@ -148,16 +149,16 @@ def _specialize(
 
 
 def specializations() -> Iterator[tuple[Any, Specialization]]:
-    """All that this process has bound, each with its function."""
+    """Every specialisation that this process has bound, each with its function."""
     for function, by_target in _binders.items():
         for binders in by_target.values():
-            yield from ((function, one) for one in binders.known.values())
+            yield from ((function, known) for known in binders.known.values())
 
 
 def forget(stale: Iterable[Specialization]) -> None:
-    """They are compiled again when they are next launched."""
+    """Drop these specialisations, so that their next launches compile them again."""
     gone = set(map(id, stale))
-    for binders in (one for by_target in _binders.values() for one in by_target.values()):
+    for binders in (binders for by_target in _binders.values() for binders in by_target.values()):
         for key in [key for key, known in binders.known.items() if id(known) in gone]:
             del binders.known[key]
 
@@ -171,7 +172,9 @@ def with_assertions(call: KernelCall) -> dict[str, Any]:
 
 def grid_of(grid: Any, named: dict[str, Any]) -> Grid:
     sizes = grid(named) if callable(grid) else grid
-    x, y, z = (operator.index(sizes[at]) if at < max(len(sizes), 1) else 1 for at in range(3))
+    x = operator.index(sizes[0])
+    y = operator.index(sizes[1]) if len(sizes) > 1 else 1
+    z = operator.index(sizes[2]) if len(sizes) > 2 else 1
     return x, y, z
 
 

@@ -51,7 +51,7 @@ class Description:
 
 
 def describe(source: Any) -> Description | None:
-    """That of an `ASTSource`, or None if no text can stand for it."""
+    """The description of an `ASTSource`, or None if no text can stand for it."""
     writer = _Writer()
     try:
         writer.add([source.fn, source.constants])

@@ -38,13 +38,13 @@ class JitSource:
 def jit_sources(lines: Collection[SourceLine]) -> list[JitSource]:
     """The kernels and device functions that have any of these lines."""
     found = []
-    for function in (one for one in gc.get_objects() if issubclass(type(one), JITFunction)):
+    for function in (item for item in gc.get_objects() if issubclass(type(item), JITFunction)):
         file = function.fn.__code__.co_filename
         decorators = len(function.raw_src) - len(function.src.splitlines())
         source = JitSource(function.src, file, function.starting_line_number + decorators, function)
         if not source.lines.isdisjoint(lines):
             found.append(source)
-    return sorted(found, key=lambda one: (one.file, one.first_line))
+    return sorted(found, key=lambda source: (source.file, source.first_line))
 
 
 def _live_code(flow: Flow) -> list[object]:
@@ -55,25 +55,31 @@ def _live_code(flow: Flow) -> list[object]:
         if op.name in _EFFECTS or not (op.results or op.name.startswith("scf."))
     }
     live = flow.upstream(
-        [*(one for op in effects for one in op.operands), *steering(flow.operations)]
+        [*(value for op in effects for value in op.operands), *steering(flow.operations)]
     )
     numbers: dict[ir.Value, int] = {}
     code: list[object] = []
     for op in flow.operations:
         values = [*op.operands, *op.results]
         if op.name.startswith("scf."):  # a loop may carry a live value into a place that is dead
-            arguments = (one for region in op.regions if region for one in region[0].arguments)
-            made = (one for one in (*arguments, *op.results) if one in live)
-            values = [*steering([op]), *(v for one in made for v in (one, *flow.sources(one)))]
+            arguments = [value for region in op.regions if region for value in region[0].arguments]
+            values = list(steering([op]))
+            for value in (*arguments, *op.results):
+                if value in live:
+                    values += [value, *flow.sources(value)]
         elif op not in effects and live.isdisjoint(op.results):
             continue
-        used = [(numbers.setdefault(one, len(numbers)), one.type) for one in values if one in live]
+        used = [
+            (numbers.setdefault(value, len(numbers)), value.type)
+            for value in values
+            if value in live
+        ]
         code.append((op.name, repr(op.attributes), used))
     return code
 
 
 class SourceEdit:
-    """Lasts as long as the process, which should be a fork that is made for it."""
+    """An edit that cannot be undone, so make it in a fork."""
 
     def __init__(self, sources: Collection[JitSource], text: str, cache: Path) -> None:
         """`sources` are one piece of code, of which a factory may have made several functions.
@@ -83,11 +89,11 @@ class SourceEdit:
         knobs.cache.dir = str(cache)
         lines = frozenset().union(*(source.lines for source in sources))
         self._affected = [
-            (function, one)
-            for function, one in binding.specializations()
-            if not lines.isdisjoint(one.kernel.lines)
+            (function, known)
+            for function, known in binding.specializations()
+            if not lines.isdisjoint(known.kernel.lines)
         ]
-        binding.forget(one for _, one in self._affected)
+        binding.forget(known for _, known in self._affected)
         for source in sources:
             key = source.function.cache_key
             source.function._unsafe_update_src(text)
@@ -98,10 +104,14 @@ class SourceEdit:
 
         Raises what Triton raises if the edited kernel does not compile.
         """
-        with_lines = [one for one in self._affected if not lines.isdisjoint(one[1].kernel.lines)]
+        with_lines = [
+            (function, known)
+            for function, known in self._affected
+            if not lines.isdisjoint(known.kernel.lines)
+        ]
         pool = with_lines or self._affected
         sample: list[tuple[Any, Specialization]] = pool[:: len(pool) // _COMPARED + 1]
-        sample += {one.kernel.lines: (function, one) for function, one in with_lines}.values()
+        sample += {known.kernel.lines: (function, known) for function, known in with_lines}.values()
         for function, before in sample:
             source = ASTSource(function, *before.arguments)
             after = lower_cached(source, binding.backend_of(gpu), before.options, gpu)

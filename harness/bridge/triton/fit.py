@@ -60,21 +60,25 @@ def _buffers(flow: Flow, stages: int, uses_descriptors: bool) -> Iterator[int]:
         split = op.attributes.get("inputPrecision") in _SPLIT_IN_TWO
         for value in op.operands[:2]:
             made = _unmoved(value).op
-            yield _bytes(value) * (2 if split else not (made and made.name == "tt.load"))
+            if split:
+                yield 2 * _bytes(value)
+            elif not (made and made.name == "tt.load"):  # A loaded tile was counted above.
+                yield _bytes(value)
 
 
 def _scratch(ops: Iterable[Operation]) -> int:
     """The largest tensor that may pass through shared memory, on its way to another layout."""
-    moving = (op for op in ops if op.name in _SHUFFLING or op.name in _LAYING_OUT)
-    tensors = ((op, one) for op in moving for one in (*op.operands, *op.results))
-    return max(
-        (_bytes(one) for op, one in tensors if op.name in _SHUFFLING or one.type.shape[1:]),
-        default=0,
-    )
+    largest = 0
+    for op in ops:
+        for value in (*op.operands, *op.results):
+            is_matrix = len(value.type.shape) > 1
+            if op.name in _SHUFFLING or (op.name in _LAYING_OUT and is_matrix):
+                largest = max(largest, _bytes(value))
+    return largest
 
 
 def most_shared_memory(flow: Flow, stages: int, uses_descriptors: bool) -> int:
-    """An upper bound. The buffers of a lone product's loop are free again when its result moves."""
+    """An upper bound in bytes. With one product in a loop, its buffers are freed after the loop."""
     buffers = sum(_buffers(flow, stages, uses_descriptors))
     products = [op for op in flow.operations if op.name in _PRODUCTS]
     if len(products) != 1 or products[0] not in flow.repeated:
@@ -93,16 +97,17 @@ def _is_card_specific(op: Operation, gpu: Gpu) -> bool:
     return gpu.is_amd and any(value.type.element.startswith("f8") for value in values)
 
 
-def _doubt(specialization: Specialization, gpu: Gpu) -> Stage | None:
-    """How far the kernel must be compiled to be sure of it."""
+def _stage_to_compile(specialization: Specialization, gpu: Gpu) -> Stage | None:
+    """How far the kernel must be compiled to know that it fits. None if it surely does."""
     flow, stages = specialization.kernel.flow, specialization.options.num_stages
     ops = flow.operations
     if any(_is_card_specific(op, gpu) for op in ops):
         return Stage.BINARY
     most = most_shared_memory(flow, stages, specialization.lowered.uses_descriptors)
     sums = sum(op.results[0].type.size for op in ops if op.name in _PRODUCTS)
-    in_tensor_memory = gpu.capability >= _FIRST_CAPABILITY_WITH_TENSOR_MEMORY
-    columns = 4 * sums // _TENSOR_MEMORY_ROWS * in_tensor_memory  # two stages, and an operand
+    columns = 0
+    if gpu.capability >= _FIRST_CAPABILITY_WITH_TENSOR_MEMORY:
+        columns = 4 * sums // _TENSOR_MEMORY_ROWS  # two stages, and an operand
     # A tile of just the card's size, as 64 KiB often is, leaves no room for a reduction's scratch.
     return Stage.MEMORY if most >= gpu.shared_per_block or columns > TENSOR_MEMORY_COLUMNS else None
 
@@ -123,9 +128,11 @@ def require_fit(specialization: Specialization, compiler: LaunchCompiler, gpu: G
     """
     if gpu in specialization.fits:
         return
-    stage = _doubt(specialization, gpu)
-    output = stage and compiler.output(stage, aligned=True)
-    if not (stage and output and ("error" in output or _excess(output, gpu))):
-        specialization.fits.add(gpu)
-    elif error := _excess(compiler.require(stage), gpu):
-        raise error
+    stage = _stage_to_compile(specialization, gpu)
+    if stage is not None:
+        aligned = compiler.output(stage, aligned=True)
+        if "error" in aligned or _excess(aligned, gpu):
+            if error := _excess(compiler.require(stage), gpu):
+                raise error
+            return
+    specialization.fits.add(gpu)

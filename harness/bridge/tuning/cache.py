@@ -21,7 +21,7 @@ Cache = Mapping[tuple[Any, Any], Cached]  # by autotuner and key
 
 @dataclass(frozen=True)
 class Decision:
-    """How an autotuner with several configs came by the one for a launch. Configs are labels."""
+    """How an autotuner with several configs chose the one for a launch. Configs are labels."""
 
     kernel: str
     key: tuple[str, ...]  # the values of its `key` arguments
@@ -114,7 +114,7 @@ class _Sealed:
 
 
 def prunes_by_key(autotuner: Any, kwargs: Mapping[str, Any], offered: Sequence[Any]) -> bool:
-    """Whether pruning leaves those configs with the key alone to go by."""
+    """Whether the pruner still offers those configs when it can see only the key."""
     uses: list[str] = []
     named = {**autotuner.nargs, **kwargs}
     hidden = named.keys() - set(autotuner.keys)

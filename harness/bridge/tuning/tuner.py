@@ -234,9 +234,10 @@ class Tuner:
     def _pinned_config(
         self, autotuner: Any, signature: tuple[Any, ...], candidates: tuple[Any, ...]
     ) -> Any:
-        """The same launch gets its pick even if pruning would drop that, as a cache would do.
+        """The config that a launch is pinned to.
 
-        A launch of other sizes gets the pick of the same turn, unless pruning rules that out.
+        A launch with a pick's signature gets that pick even if pruning would drop it, as from a
+        cache. The n-th launch of other sizes gets the n-th pick, unless pruning rules that out.
         """
         picks = [pick for pick in _pinned if pick.config and pick.function is autotuner.base_fn]
         turn = self._launches[autotuner]

@@ -17,7 +17,7 @@ from kernelgauge.engines.core.sites import Rounded, Rounder, RoundingSite
 from kernelgauge.model.findings import SourceLine
 
 DTYPES: Final = {"float32": F32, "float16": F16, "bfloat16": BF16}
-_TO_FLIP: Final = 3.0  # times a rounding error, which mostly takes a value to another neighbour
+_TO_FLIP: Final = 3.0  # so many rounding errors usually move a value to another neighbour
 _TF32_LOST_BITS: Final = 0x1FFF
 # Two steps, since a float is rounded once to give its bits, and they may be rounded again.
 _RELATIVE_REACH: Final = {"float16": 2.0**-9, "bfloat16": 2.0**-6, "float32": 2.0**-6}
@@ -44,7 +44,7 @@ class BitCasts:
     """The bit casts of one run, and what they have done to its floats."""
 
     rounder: Rounder | None = None
-    is_literal: bool = False  # a float that is made of bits is meant as it is, however near it lies
+    is_literal: bool = False  # never take a float that was made of bits for a rounding
     has_lost_bits: bool = False  # a float was rounded to give its bits
     has_restored: bool = False  # a float that came back was taken for a rounding
     keeps_narrow_rounding: bool = False  # a rounding coarser than float32 stays in the run

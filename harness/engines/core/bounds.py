@@ -66,7 +66,7 @@ def check_bounds(
 def _mask_stray_lanes(
     access: Access, address: Address, mask: np.ndarray | None, extent: Shape | None
 ) -> None:
-    """For a waived fault: the lanes that leave their allocation are masked off."""
+    """After a waived fault, mask off the lanes that leave their allocation."""
     memory, ratio = access.frame.machine.memory, access.size // address.unit
     counts = np.array([region.storage.buffer.nbytes // access.size for region in memory.regions])
     address = Address(address.origin, address.offset // ratio, access.size)
@@ -80,7 +80,7 @@ def _aligned(access: Access, runs: Runs) -> Runs:
     if rest.any():
         run, start = runs.first(rest[:, None] != 0)
         kind = Kind.OUT_OF_BOUNDS if runs.region.index == NOWHERE else Kind.MISALIGNED
-        why = f"at an address that is no multiple of {access.size} bytes"
+        why = f"at an address that is not a multiple of {access.size} bytes"
         raise access.fault(kind, runs, run, start * unit, why)
     return Runs(runs.region, starts, runs.length, runs.rows)
 

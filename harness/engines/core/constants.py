@@ -11,12 +11,12 @@ _FAMILIAR: Final = (
     *(math.log2(math.e), math.log(2), math.pi, 2 * math.pi, math.sqrt(2), math.sqrt(0.5)),
     *(math.sqrt(2 / math.pi), 1 / math.sqrt(2 * math.pi), 2 / math.sqrt(math.pi)),
 )
-_BY_FLOAT32: Final = {float(np.float32(one)): one for one in _FAMILIAR}
+_BY_FLOAT32: Final = {float(np.float32(value)): value for value in _FAMILIAR}
 _SHORT_BITS: Final = 4
 
 
 def is_short(values: np.ndarray) -> bool:
-    """Whether they were surely meant as they are: small integers, or a few significant bits."""
+    """Whether the values are surely unrounded: small integers, or of few significant bits."""
     values = widen(values).astype(F64)
     values = values[np.isfinite(values)]
     small_integer = (values == np.rint(values)) & (np.abs(values) < 256)
@@ -24,9 +24,10 @@ def is_short(values: np.ndarray) -> bool:
 
 
 def as_written(values: np.ndarray) -> np.ndarray:
-    """In float64. A wrong guess is within the constant's rounding, which the judge allows for.
+    """Guess the float64 values that the author wrote.
 
-    A right one brings the exact run so close to the oracle that no perturbed run is needed.
+    A wrong guess is within the constant's rounding, which the judge allows for. A right one brings
+    the exact run so close to the oracle that no perturbed run is needed.
     """
     wide = widen(values).astype(F64)
     if values.size > 1 or values.dtype != F32 or not np.isfinite(wide).all():

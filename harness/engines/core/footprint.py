@@ -48,7 +48,7 @@ class Runs:
         return np.ndarray(count, _blob(self.length * size), data, 0, (size,))
 
     def gather(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """A copy with one row for each run."""
+        """Copy the runs out of `data`, one to a row."""
         if self.length == 1:
             return np.ndarray(data.nbytes // dtype.itemsize, dtype, data).take(self.starts)[:, None]
         return self._windows(data, dtype.itemsize)[self.starts].view(dtype).reshape(-1, self.length)
@@ -68,7 +68,7 @@ class Runs:
         return self._disjoint
 
     def elements(self) -> np.ndarray:
-        """In an array like `gather`'s."""
+        """The index of every element, in an array shaped like `gather`'s."""
         return self.starts[:, None] + np.arange(self.length)
 
     def _test_disjoint(self) -> bool:

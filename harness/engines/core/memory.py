@@ -91,7 +91,10 @@ class Region:
             return False
         if size not in self._stale:
             regions = self.storage.regions
-            low, high = min(one.low for one in regions), max(one.high for one in regions)
+            low, high = (
+                min(region.low for region in regions),
+                max(region.high for region in regions),
+            )
             words = as_elements(self.storage.data, UNSIGNED[size])[low // size : high // size]
             pattern = unwritten_pattern(size)
             self._stale[size] = any(
@@ -151,7 +154,10 @@ class Memory:
         found = self._resolve(address) if self._resolve and address else None
         if found is None:
             buffers = (storage.buffer for storage in self._storages.values())
-            found = next((one for one in buffers if 0 <= address - one.address < one.nbytes), None)
+            found = next(
+                (buffer for buffer in buffers if 0 <= address - buffer.address < buffer.nbytes),
+                None,
+            )
         if found is None:
             return self.regions[NOWHERE]
         if isinstance(found, Buffer):

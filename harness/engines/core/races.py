@@ -91,7 +91,7 @@ def _equal(a: np.ndarray | None, b: np.ndarray | None) -> bool:
 
 
 class Tracker:
-    """The history of one storage during one launch."""
+    """Records the accesses to one storage during one launch, and checks each new one."""
 
     def __init__(self, storage: Storage, machine: LaunchState) -> None:
         self._storage = storage

@@ -52,7 +52,7 @@ class LaunchState:
         return KernelFault(kind, message, op.source, program, argument, offset)
 
     def report(self, fault: KernelFault) -> None:
-        """For a fault after which the launch can go on. Raises it, unless its kind is waived."""
+        """Raise a fault that the launch could survive, or record it if its kind is waived."""
         if fault.kind not in self.options.waived:
             raise fault
         self.waived.setdefault((fault.kind, fault.source), fault)

@@ -85,13 +85,15 @@ class Flow:
                 yield from self.inside(self.callee(op))
 
     def ways(self, branch: Operation) -> list[list[Operation]]:
-        """What runs only if the condition of a branch or a `while` holds, and only if it fails."""
+        """The operations on each side of a branch or a `while`: where it holds, and where not."""
         if branch.name == "scf.while":
             return [branch.regions[1][0].operations, []]
         if branch.regions:
             return [region[0].operations if region else [] for region in branch.regions]
         regions = (region for op in (self.entry, *self.operations) for region in op.regions)
-        home = next(one for one in regions if any(branch in block.operations for block in one))
+        home = next(
+            region for region in regions if any(branch in block.operations for block in region)
+        )
         blocks, reach = {block.label: block for block in home}, []
         for label in branch.successors:
             labels = [label]
@@ -157,7 +159,7 @@ class Flow:
     def upstream(
         self, values: Iterable[Value], through: Callable[[Value], bool] = lambda value: True
     ) -> set[Value]:
-        """`values` and all they depend on, by way of those that pass `through`."""
+        """`values` and all that they depend on, following only values that `through` accepts."""
         found = set(values)
         waiting = list(found)
         while waiting:
@@ -173,11 +175,9 @@ class Flow:
         pointers = self.upstream(
             (op.operands[0] for op in accesses), lambda value: bool(value.type.pointee)
         )
-        wild = any(one.op and one.op.name == "tt.int_to_ptr" for one in pointers)
-        return frozenset(
-            [at for at, one in enumerate(self.parameters) if wild or one in pointers]
-            + [ANY_MEMORY] * wild
-        )
+        if any(value.op and value.op.name == "tt.int_to_ptr" for value in pointers):
+            return frozenset([*range(len(self.parameters)), ANY_MEMORY])
+        return frozenset(at for at, value in enumerate(self.parameters) if value in pointers)
 
     @cached_property
     def repeated(self) -> frozenset[Operation]:
@@ -186,7 +186,7 @@ class Flow:
         return frozenset(op for loop in loops for op in self.inside(loop))
 
     def orders(self, atomic: Operation) -> tuple[bool, bool]:
-        """Whether an atomic acquires, and whether it releases. In a kernel with a fence, both."""
+        """Whether an atomic acquires, and whether it releases. With a fence, each does both."""
         semantic = atomic.attributes["sem"]
         if any(is_fence(op) for op in self.operations):
             return True, True
@@ -214,7 +214,7 @@ class Flow:
         of a loop that has no store of its own.
         """
         body = set(self.inside(loop))
-        carried = {one for region in loop.regions for one in region[0].arguments}
+        carried = {value for region in loop.regions for value in region[0].arguments}
         deciding = self.upstream(loop.regions[0][0].operations[-1].operands[:1])
         written = self.pointed_to(op for op in self.accesses if op.name in WRITES)
         return {

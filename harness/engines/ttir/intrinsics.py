@@ -117,9 +117,10 @@ def _print(op: Operation, planner: Planner) -> Effect:
         operands, lines = [texts(frame, at) for at in range(len(sources))], []
         for row, place in enumerate(frame.ids):
             head = f"pid {machine.program(place)}"
-            lines += [] if operands else [f"{head}{prefix}\n"]
+            if not operands:
+                lines.append(f"{head}{prefix}\n")
             for at, text in enumerate(operands):
-                label = f"(operand {at}) " * (len(operands) > 1)
+                label = f"(operand {at}) " if len(operands) > 1 else ""
                 lines += [
                     f"{head} idx ({', '.join(map(str, index))}){prefix}{label}{item}\n"
                     for index, item in np.ndenumerate(text[row])

@@ -76,7 +76,7 @@ def launch(
         gave_up = True
         gaps.append(
             f"Races between threads were not ruled out in a launch of {kernel.name}: a program "
-            "went back to elements after more accesses than the emulator can compare."
+            "accessed the same elements again after more accesses than the emulator can track."
         )
     reached = frozenset().union(*(routine.lines for routine in machine.reached))
     return LaunchStats(
@@ -99,7 +99,7 @@ def _run_batches(machine: Machine, start: Start, programs: int, size: int) -> No
 
 
 def _most_resident(options: LaunchOptions) -> int:
-    """The programs that the card, or a larger one, holds at once. The rest of a grid waits."""
+    """How many programs this card, or a larger one, holds at once. The rest of a grid waits."""
     multiprocessors = max(options.multiprocessors, *gpus.MULTIPROCESSOR_COUNTS)
     return gpus.PROGRAMS_PER_MULTIPROCESSOR * multiprocessors
 

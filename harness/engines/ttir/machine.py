@@ -126,7 +126,7 @@ class Machine(LaunchState):
         apply_marked(step, slots)
 
     def mark_code(self, op: Operation, region: int) -> int:
-        """What to mark the values with that `op` made and that cannot be trusted."""
+        """The mark for values from `op` that cannot be trusted."""
         self.marking = True
         return self.mark_origins.setdefault((op, region), len(self.mark_origins) + 1) << MARK_SHIFT
 

@@ -105,12 +105,12 @@ class Planner:
     def captured(self, op: Operation) -> tuple[int, ...]:
         """The slots that the regions of `op` read from outside, constants aside."""
         inner = list(op.walk())
-        local = {value for one in inner for value in one.results}
-        for one in (op, *inner):
+        local = {value for nested in inner for value in nested.results}
+        for nested in (op, *inner):
             local.update(
-                value for region in one.regions for block in region for value in block.arguments
+                value for region in nested.regions for block in region for value in block.arguments
             )
-        used = {value for one in inner for value in self._reads[one]} - local
+        used = {value for nested in inner for value in self._reads[nested]} - local
         return tuple(at for at in set(self.slots_of(used)) if self.slots[at] is None)
 
     def _operands(self, op: Operation) -> list[Value]:
@@ -197,7 +197,9 @@ class Planner:
             steps.append(Step(op, function, reads, self.slots_of(op.results)))
         if steps:
             segments.append(_segment(steps, None))
-        inner = [one for op in ops if op.name in WITH_COMBINER for one in self.flow.inside(op)]
+        inner = [
+            nested for op in ops if op.name in WITH_COMBINER for nested in self.flow.inside(op)
+        ]
         return Routine(
             arguments,
             tuple(segments),

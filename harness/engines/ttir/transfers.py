@@ -18,11 +18,11 @@ from kernelgauge.engines.ttir.machine import Effect, Frame
 from kernelgauge.engines.ttir.planner import EffectBuilder, Planner
 from kernelgauge.engines.ttir.values import Marked, unmark, with_mark
 
-_SOUND = np.zeros(1, np.int64)
+_UNMARKED = np.zeros(1, np.int64)
 
 
 class Site:
-    """What is fixed about one load, store or atomic."""
+    """The facts about one load, store or atomic that are the same in every execution."""
 
     def __init__(self, op: Operation, planner: Planner) -> None:
         self.op = op
@@ -52,31 +52,35 @@ class Site:
         return storage.shadow(self.pointee) if self.shadowed else storage.data
 
     def wrote(self, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
-        """Call this after writing to `memory`. It keeps a buffer and its shadow alike."""
+        """Call this after writing to `memory`, to bring the buffer and its shadow in step."""
         storage = runs.region.storage
         if self.shadowed:
             values = runs.gather(self.memory(runs), F64) if values is None else values
             runs.scatter(storage.data, values.astype(self.pointee))
         elif self.op.attributes.get("refreshes_shadow"):
             runs.scatter(storage.shadow(F32), runs.gather(storage.data, F32).astype(F64))
-        self._list(access, runs, access.frame.machine.options.writes)
+        self._log(access, runs, access.frame.machine.options.writes)
 
-    def _list(self, access: Access, runs: Runs, log: list[Touched] | None) -> None:
+    def _log(self, access: Access, runs: Runs, log: list[Touched] | None) -> None:
         if log is not None:
             programs = access.frame.ids[access.footprint.programs(runs)]
-            place = self.op.source, runs.region.storage.buffer.address
-            log.append(
-                Touched(
-                    *place, runs.starts, runs.length, programs, self.size, self.op.name in ATOMICS
-                )
+            touched = Touched(
+                source=self.op.source,
+                address=runs.region.storage.buffer.address,
+                starts=runs.starts,
+                length=runs.length,
+                programs=programs,
+                itemsize=self.size,
+                is_atomic=self.op.name in ATOMICS,
             )
+            log.append(touched)
 
     def fetch(self, access: Access, fill: np.ndarray) -> Any:
         """The tensor that the access reads, marked where nobody wrote it."""
         pieces, stale = [], False
         for runs in access.footprint.groups:
             pieces.append(runs.gather(self.memory(runs), self.dtype))
-            self._list(access, runs, access.frame.machine.options.reads)
+            self._log(access, runs, access.frame.machine.options.reads)
             stale = stale or (self.sees_unwritten and runs.region.may_be_unwritten(self.size))
         value = access.footprint.tensor(pieces, fill)
         return with_mark(value, self._marks(access, pieces)) if stale else value
@@ -90,7 +94,7 @@ class Site:
             code = machine.mark_code(self.op, runs.region.index)
             offsets = runs.elements() * self.size
             marks.append((code + offsets) * (stale & runs.region.storage.buffer.fresh))
-        return access.footprint.tensor(marks, _SOUND)
+        return access.footprint.tensor(marks, _UNMARKED)
 
 
 def signal_addresses(access: Access) -> list[int]:

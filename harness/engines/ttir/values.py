@@ -46,20 +46,20 @@ def combine(arrange: Callable[..., np.ndarray], *values: Any, keep_lane: bool = 
     if type(first) is not Address:
         return arrange(*values)
     layout = (first.lane, first.unit)
-    if not keep_lane or any((one.lane, one.unit) != layout for one in values):
-        unit = min(one.unit for one in values)
-        values = tuple(one.expanded(unit) for one in values)
+    if not keep_lane or any((value.lane, value.unit) != layout for value in values):
+        unit = min(value.unit for value in values)
+        values = tuple(value.expanded(unit) for value in values)
         first = values[0]
     origin = first.origin
-    if any(type(one.origin) is not int or one.origin != origin for one in values):
+    if any(type(value.origin) is not int or value.origin != origin for value in values):
         ones = (1,) * first.offset.ndim
         origin = arrange(
             *(
-                np.full(ones, one.origin) if type(one.origin) is int else one.origin
-                for one in values
+                np.full(ones, value.origin) if type(value.origin) is int else value.origin
+                for value in values
             )
         )
-    offset = arrange(*(one.offset for one in values))
+    offset = arrange(*(value.offset for value in values))
     return Address(origin, offset, first.unit, first.lane, first.width)
 
 
@@ -91,5 +91,5 @@ def merge(rows: Sequence[np.ndarray], parts: Sequence[Any], size: int) -> Any:
     merged = combine(interleave, *values, keep_lane=True)
     if all(mark is None for mark in marks):
         return merged
-    sound = np.zeros((1,) * rank(merged), np.int64)
-    return Marked(merged, interleave(*(sound if mark is None else mark for mark in marks)))
+    unmarked = np.zeros((1,) * rank(merged), np.int64)
+    return Marked(merged, interleave(*(unmarked if mark is None else mark for mark in marks)))

@@ -38,14 +38,14 @@ def loop_facts(op: Operation, planner: Planner) -> LoopFacts:
     before, flow = op.regions[0][0], planner.flow
     body = list(flow.inside(op))
     upstream = flow.upstream(before.operations[-1].operands[:1])
-    deciding = [one for one in body if not upstream.isdisjoint(one.results)]
-    compares = [one for one in deciding if one.name in ("arith.cmpi", "arith.cmpf")]
+    deciding = [inner for inner in body if not upstream.isdisjoint(inner.results)]
+    compares = [inner for inner in deciding if inner.name in ("arith.cmpi", "arith.cmpf")]
     return LoopFacts(
         op,
         tuple(at for at, value in enumerate(before.arguments) if value in upstream),
-        any(one in flow.accesses for one in deciding),
+        any(inner in flow.accesses for inner in deciding),
         not flow.signals.isdisjoint(deciding),
-        tuple(planner.pin(one.operands) for one in compares),
+        tuple(planner.pin(compare.operands) for compare in compares),
     )
 
 

@@ -90,8 +90,10 @@ def test_fma_rounds_once(dtype):
     actual = apply("math.fma", a, b, c)
     assert actual[:512].count_nonzero() > 400
     sides = (actual.nextafter(actual + side) for side in (-math.inf, math.inf))
-    for x, y, z, *near in zip(*(one.tolist() for one in (a, b, c, actual, *sides)), strict=True):
-        errors = [abs(Fraction(x) * Fraction(y) + Fraction(z) - Fraction(one)) for one in near]
+    for x, y, z, *near in zip(
+        *(tensor.tolist() for tensor in (a, b, c, actual, *sides)), strict=True
+    ):
+        errors = [abs(Fraction(x) * Fraction(y) + Fraction(z) - Fraction(value)) for value in near]
         assert errors[0] == min(errors)
 
 
@@ -101,7 +103,14 @@ def test_float_comparisons(dtype):
     unordered = a.isnan() | b.isnan()
     ordered = [a == b, a > b, a >= b, a < b, a <= b, (a != b) & ~unordered]
     never = torch.zeros_like(unordered)
-    table = [never, *ordered, ~unordered, *(one | unordered for one in ordered), unordered, ~never]
+    table = [
+        never,
+        *ordered,
+        ~unordered,
+        *(result | unordered for result in ordered),
+        unordered,
+        ~never,
+    ]
     for predicate, expected in enumerate(table):
         actual = apply("arith.cmpf", a, b, attributes=f"predicate = {predicate}", dtype=torch.bool)
         assert actual.equal(expected), predicate

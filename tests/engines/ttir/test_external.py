@@ -66,7 +66,7 @@ def test_directed_rounding_brackets_the_exact_result(name):
     )
     down, up, inward = (call(f"f{name}_{mode}", a, b) for mode in ("rd", "ru", "rz"))
     method = getattr(Fraction, "__truediv__" if name == "div" else f"__{name}__")
-    for x, y, low, high in zip(*(one.tolist() for one in (a, b, down, up)), strict=True):
+    for x, y, low, high in zip(*(tensor.tolist() for tensor in (a, b, down, up)), strict=True):
         assert low <= method(Fraction(x), Fraction(y)) <= high
     assert down.nextafter(up).equal(up)
     assert inward.equal(down.where(down >= 0, up))
@@ -111,10 +111,10 @@ def test_functions_of_mixed_types():
 def test_integer_functions():
     x = samples(torch.int32, 0, 512)
     digits = [f"{value % 2**32:032b}" for value in x.tolist()]
-    assert call("popc", x).tolist() == [one.count("1") for one in digits]
-    assert call("clz", x).tolist() == [32 - len(one.lstrip("0")) for one in digits]
-    assert call("ffs", x).tolist() == [one[::-1].find("1") + 1 for one in digits]
-    assert (call("brev", x).long() % 2**32).tolist() == [int(one[::-1], 2) for one in digits]
+    assert call("popc", x).tolist() == [word.count("1") for word in digits]
+    assert call("clz", x).tolist() == [32 - len(word.lstrip("0")) for word in digits]
+    assert call("ffs", x).tolist() == [word[::-1].find("1") + 1 for word in digits]
+    assert (call("brev", x).long() % 2**32).tolist() == [int(word[::-1], 2) for word in digits]
     assert call("mulhi", x, x.flip(0)).equal((x.long() * x.flip(0) >> 32).int())
     halves = torch.tensor([-2.5, -0.5, 0.5, 1.5])
     assert call("float2int_rn", halves, dtype=torch.int32).tolist() == [-2, 0, 0, 2]
@@ -131,7 +131,7 @@ def test_only_the_documented_part_of_libdevice_is_missing():
             BUILDERS[op.name](op)
         except Unsupported:
             missing.add(symbol)
-    assert {one for one in missing if not re.fullmatch(r"__nv_(d\w+|fmaf?)_r[duz]", one)} == {
+    assert {name for name in missing if not re.fullmatch(r"__nv_(d\w+|fmaf?)_r[duz]", name)} == {
         "__nv_rcp64h"
     }
 

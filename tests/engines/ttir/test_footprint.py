@@ -42,7 +42,7 @@ def test_values_and_bounds_match_plain_indexing():
         x = torch.arange(128, dtype=torch.int32).view(4, 32)[:, : random.choice([32, 32, 24])]
         stray = live & ~np.isin(offsets, x.numpy())
         out = torch.zeros(programs, 2, 64, dtype=torch.int32)
-        args = [pointer("", one) for one in (x, torch.from_numpy(limits), out)]
+        args = [pointer("", tensor) for tensor in (x, torch.from_numpy(limits), out)]
         args += [shift, *strides, skew]
         verdicts.append(stray.any())
         if stray.any():

@@ -63,7 +63,10 @@ def interpret(script):
             uses[cell].add((program, kind))
             cells[cell] = (cells[cell], value, cells[cell] + value)[kind]
     racy = any(
-        p != q and (a != b or a == WRITE) for one in uses.values() for p, a in one for q, b in one
+        p != q and (a != b or a == WRITE)
+        for users in uses.values()
+        for p, a in users
+        for q, b in users
     )
     return racy, cells, seen
 
@@ -78,15 +81,15 @@ def test_verdicts_and_values_match_an_elementwise_model(batch_elements, recent, 
     for _ in range(80):
         script = random_script(random)
         racy, *expected = interpret(script)
-        cells, seen = (torch.zeros(one.shape, dtype=torch.int32) for one in expected)
-        args = [pointer("", one) for one in (torch.from_numpy(script), cells, seen)]
+        cells, seen = (torch.zeros(array.shape, dtype=torch.int32) for array in expected)
+        args = [pointer("", tensor) for tensor in (torch.from_numpy(script), cells, seen)]
         verdicts.append(racy)
         if racy:
             with pytest.raises(KernelFault, match="nothing orders the two"):
                 ttir.launch(kernel, script.shape[:1], [*args, script.shape[1]])
         else:
             ttir.launch(kernel, script.shape[:1], [*args, script.shape[1]])
-            assert [cells.tolist(), seen.tolist()] == [one.tolist() for one in expected]
+            assert [cells.tolist(), seen.tolist()] == [array.tolist() for array in expected]
     assert 15 < sum(verdicts) < 65
 
 

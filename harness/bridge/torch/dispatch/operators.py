@@ -81,7 +81,7 @@ def decomposition(func: Any) -> Callable[..., Any] | None:
 
 
 def is_operator(value: Any) -> bool:
-    """Whether it is reached through `torch.ops`, or is a library's definition of such a one."""
+    """Whether `value` is an operator of `torch.ops`, or a library's definition of one."""
     kinds = (torch._ops.OpOverloadPacket, torch._ops.OpOverload, torch._ops._OpNamespace)
     return isinstance(value, (*kinds, torch._ops._Ops, torch.library.CustomOpDef))
 

@@ -17,7 +17,7 @@ def dynamo_is_loaded() -> bool:
 
 @contextlib.contextmanager
 def without_recompile_limit() -> Iterator[None]:
-    """A search's many shapes would pass the limit, after which the function runs eagerly."""
+    """Lift Dynamo's limit. A search's many shapes would pass it, and then run eagerly."""
     if not dynamo_is_loaded():
         yield
         return

@@ -42,13 +42,13 @@ def _properties(device: Any = None) -> Any:
 
 
 def gcn_arch_name(gpu: gpus.Gpu) -> str:
-    """ROCm appends the target's features, so code that compares it with "gfx942" is mistaken."""
+    """The name with its features appended, as in ROCm, so that it does not equal "gfx942"."""
     return f"{gpu.arch}:sramecc+:xnack-" if gpu.is_amd else gpu.name
 
 
 @functools.cache
 def _properties_of(gpu: gpus.Gpu) -> Any:
-    """A named tuple, which Dynamo takes as a constant."""
+    """The card's properties as a named tuple, which Dynamo takes as a constant."""
     without_opt_in = gpu.shared_per_block if gpu.is_amd else gpus.STATIC_SHARED_PER_BLOCK
     fields = {
         "name": gpu.name,

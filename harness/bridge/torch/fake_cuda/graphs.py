@@ -14,7 +14,7 @@ from kernelgauge.model.errors import Unsupported
 def _runtime() -> Runtime:
     runtime = current_runtime()
     if runtime is None:  # a replay that did nothing could pass a test
-        current().fail(Unsupported("CUDA graphs are emulated only where a kernel runs as it is"))
+        current().fail(Unsupported("CUDA graphs are emulated only in a kernel's ordinary run"))
     return runtime
 
 

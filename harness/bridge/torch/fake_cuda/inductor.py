@@ -63,7 +63,7 @@ def _launch(autotuner: Any, *args: Any, stream: Any = None, **ignored: Any) -> N
     function, config = autotuner.fn, autotuner.configs[0]
     args, grid = autotuner._interpret_args_grid(args, config)
     given = dict(
-        zip((one.name for one in function.params if not one.is_constexpr), args, strict=True)
+        zip((param.name for param in function.params if not param.is_constexpr), args, strict=True)
     )
     constants = autotuner.triton_meta["constants"] | config.kwargs
     options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
@@ -75,7 +75,7 @@ def _launch(autotuner: Any, *args: Any, stream: Any = None, **ignored: Any) -> N
 
 @functools.cache
 def _emulate_kernels() -> None:
-    """For good, since a graph's backward is compiled when it is first needed.
+    """Patch Inductor permanently, since a graph's backward is compiled when it is first needed.
 
     Nothing changes for a kernel that was generated for a real GPU, or outside fake CUDA.
     """

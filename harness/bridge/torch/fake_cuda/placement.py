@@ -49,7 +49,7 @@ def host_is_apart() -> bool:
 
 
 def settle(tensor: torch.Tensor, place: Place) -> torch.Tensor:
-    """From here on, what is computed from the tensor must get its place too."""
+    """Give the tensor a place, and start to pass that on to whatever is computed from it."""
     runtime = current_runtime()
     if runtime and (place is Place.SECOND_GPU or (place.is_host and runtime.keeps_host_apart)):
         runtime.watch()
@@ -74,5 +74,5 @@ def apparent_device(tensor: torch.Tensor) -> torch.device:
 
 
 def names_host(device: Any, role: Role) -> bool:
-    """Torch's own modules see the real device, and so also pass the CPU's for the GPU's."""
+    """Whether `device` means the host. Torch's own modules also pass the CPU to mean the GPU."""
     return device == "cpu" or (device == CPU and role is Role.USER and host_is_apart())

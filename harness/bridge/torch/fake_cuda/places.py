@@ -13,7 +13,7 @@ class Place(Enum):
     SECOND_GPU = "cuda:1"
     HOST = "the host"  # from `.cpu()`
     # Made with no device. Where host memory is not kept apart, it passes for being on the GPU.
-    UNPLACED = "the host, for want of a device"
+    UNPLACED = "the host, since it was made with no `device=`"
     PINNED = "pinned host memory"  # likewise, but a kernel can reach it
 
     @property

@@ -35,12 +35,12 @@ _INDEXING: Final = ("index", "index_put", "_index_put_impl")
 
 
 def current_runtime() -> "Runtime | None":
-    """None where only a reference, a builder, an exact run or a dry run is under way."""
+    """The innermost mode's runtime. A reference, a builder, an exact run or a dry run has none."""
     return getattr(STACK[-1], "runtime", None) if STACK else None
 
 
 def _user_modes() -> list[Any]:
-    """Torch keeps the modes that trace and fake apart from these, and always innermost."""
+    """The active dispatch modes, except torch's own tracing ones, which always stay innermost."""
     stack = _python_dispatch._get_current_dispatch_mode_stack()
     return [mode for mode in stack if not hasattr(mode, "_mode_key")]
 
@@ -86,7 +86,7 @@ class Runtime:
     def host_waits(
         self, what: str, until: Clock | None = None, *, everything: bool = False
     ) -> None:
-        """For the current stream, unless `until` or `everything` says otherwise."""
+        """Note that the host waits: for the current stream, the clock `until`, or `everything`."""
         if self.recording is not None:
             raise RuntimeError(
                 f"CUDA error: operation not permitted when stream is capturing: {what}"
@@ -125,7 +125,7 @@ class Runtime:
         with self._running():
             result = op(*args, **kwargs)
         known = _storages(given)
-        made = [one for one in flat([result]) if storage_of(one) not in known]
+        made = [tensor for tensor in flat([result]) if storage_of(tensor) not in known]
         for tensor in made:
             put(tensor, place)
         if on_gpu:
@@ -133,10 +133,12 @@ class Runtime:
         return result
 
     def _place_of_result(self, name: str, given: list[torch.Tensor]) -> Place:
-        """A factory that the user calls is given its place afterwards."""
+        """Where an operator's result lies. A factory that the user calls corrects this later."""
         places = {place_of(tensor) for tensor in given}
         if places.issuperset(ON_GPUS) and self.device_count > 1 and name != "copy":
-            if users_line() and any(one.dim() and place_of(one) is Place.GPU for one in given):
+            if users_line() and any(
+                tensor.dim() and place_of(tensor) is Place.GPU for tensor in given
+            ):
                 raise RuntimeError(
                     "Expected all tensors to be on the same device, but found at least two "
                     "devices, cuda:0 and cuda:1!"
@@ -201,7 +203,7 @@ def _storages(tensors: list[torch.Tensor]) -> set[torch.UntypedStorage]:
 def _reads_on_host(op: Any, args: Sequence[Any]) -> bool:
     if operator(op).name in _INDEXING:  # by a mask, whose count decides a shape
         is_fill = len(args) > 2 and args[2].numel() == 1
-        return not is_fill and any(one.dtype == torch.bool for one in flat([args[1]]))
+        return not is_fill and any(index.dtype == torch.bool for index in flat([args[1]]))
     return not _READS_ON_HOST.isdisjoint(op.tags)
 
 

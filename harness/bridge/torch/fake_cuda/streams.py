@@ -36,7 +36,7 @@ class Event:
             self._clock = self._timeline.now((stream or current_stream()).stream_id)
 
     def _reached(self) -> Clock:
-        """An event of an earlier call says nothing of this one's work."""
+        """The clock at which the event was recorded, unless that was in an earlier call."""
         runtime = current_runtime()
         return self._clock if runtime and runtime.timeline is self._timeline else {}
 
@@ -48,7 +48,7 @@ class Event:
         host_waits("Event.synchronize()", self._reached())
 
     def query(self) -> bool:
-        """The work is always done, and whoever is told so may rely on it."""
+        """Emulated work is always done. The caller may rely on that, so this counts as a wait."""
         if runtime := current_runtime():
             runtime.host_waits("query()", self._reached())
         return True

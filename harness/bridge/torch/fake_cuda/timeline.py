@@ -61,7 +61,7 @@ def _join(clock: Clock, other: Clock) -> None:
 
 class Timeline:
     def __init__(self, first: int, is_idle: bool) -> None:
-        """Memory that is met with no history may still be being written on the `first` stream."""
+        """Unless `is_idle`, the `first` stream may still be writing any memory with no history."""
         self._first = first
         self._clocks: defaultdict[int, Clock] = defaultdict(dict, {first: {first: 1}})
         self._host: Clock = {first: 1} if is_idle else {}
@@ -76,8 +76,9 @@ class Timeline:
         _join(self._clocks[stream], until)
 
     def wait_on_host(self, until: Clock | None) -> None:
-        """With no clock, for all streams."""
-        for clock in self._clocks.values() if until is None else [until]:
+        """The host waits until that clock, or for all streams if it is None."""
+        clocks = self._clocks.values() if until is None else [until]
+        for clock in clocks:
             _join(self._host, clock)
 
     def allocated(self, storages: Iterable[torch.UntypedStorage]) -> None:

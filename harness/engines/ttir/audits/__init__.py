@@ -6,7 +6,7 @@ from kernelgauge.engines.ttir.planner import EffectBuilder
 
 EFFECTS: dict[str, EffectBuilder] = {"llvm.intr.assume": hints.assumption}
 
-# Hints come last, since they are not held to the elements that another audit has marked.
+# Hints are checked last, so that they can skip the elements that another audit has marked.
 _AUDITS = (
     (division.may_divide_by_zero, division.audit),
     (reduce_order.has_own_combiner, reduce_order.audit),

@@ -46,13 +46,13 @@ def has_hints(op: Operation) -> bool:
 
 
 def _per_axis(op: Operation, name: str, limits: Sequence[int]) -> list[int]:
-    """The compiler uses only the power of two in each."""
+    """A hint's value on each axis, cut to its power of two, which is all the compiler uses."""
     given = np.broadcast_to(op.attributes.get(name, 1), len(limits)).tolist()
     return [min(max(n & -n, 1), limit) for n, limit in zip(given, limits, strict=True)]
 
 
 def _real_lanes(op: Operation) -> Value | None:
-    """The mask of a value whose other lanes are padding, of which a hint says nothing."""
+    """The mask that tells a value's real lanes from padding, to which no hint applies."""
     if op.name == "arith.select" and op.operands[0].type.shape:
         other = op.operands[2].op
         return op.operands[0] if other and other.name in ("arith.constant", "tt.splat") else None
@@ -77,16 +77,17 @@ class _Lanes:
         return wrong & self.real & _firsts(self.real, axis, group)
 
     def indivisible(self, divisors: Sequence[int], contiguous: Sequence[int]) -> np.ndarray:
-        """A divisor is for the first of each contiguous group alone."""
-        leads, applying = self.real, []
+        """The lanes that break `multiple_of`, which speaks only of the first in each group."""
+        is_first, applying = self.real, []
         for axis, (divisor, group) in enumerate(zip(divisors, contiguous, strict=True), 1):
             length = self.values.shape[axis]
             if group == 1:
                 while group < length and not self.breaks(axis, 2 * group, self.unit).any():
                     group *= 2
-            leads = leads & along(np.arange(length) % group == 0, axis, self.values.ndim)
-            applying += [divisor] * (group > 1)
-        return leads & (self.values % min(applying or divisors) != 0)
+            is_first = is_first & along(np.arange(length) % group == 0, axis, self.values.ndim)
+            if group > 1:
+                applying.append(divisor)
+        return is_first & (self.values % min(applying or divisors) != 0)
 
 
 def audit(op: Operation, planner: Planner) -> Effect:

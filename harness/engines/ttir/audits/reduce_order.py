@@ -22,7 +22,7 @@ _ON_BITS: Final = ("bitcast", "inline_asm", "extern_elementwise", "truncf", "fp_
 
 
 def has_own_combiner(op: Operation) -> bool:
-    """Those of Triton's library are right, and take their source line from the reduction."""
+    """Whether the user wrote the combiner. Triton's own have the line of the reduction."""
     return op.name == "tt.reduce" and any(
         inner.source not in (None, op.source) for inner in op.walk()
     )

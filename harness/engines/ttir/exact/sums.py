@@ -14,11 +14,11 @@ _ADDING: Final = frozenset({"arith.addf", "arith.subf", "math.fma", "tt.dot"})
 
 
 def terms_of_sums(flow: Flow) -> set[Value]:
-    """As they were before any widening or change of shape."""
+    """The values that `tl.sum` adds up, as they were before any widening or reshaping."""
     reductions = (op for op in flow.operations if op.name == "tt.reduce")
-    sums = (op for op in reductions if any(one.name == "arith.addf" for one in op.walk()))
+    sums = (op for op in reductions if any(inner.name == "arith.addf" for inner in op.walk()))
     return flow.upstream(
-        (one for op in sums for one in op.operands),
+        (term for op in sums for term in op.operands),
         lambda value: value.op is not None and value.op.name in ("tt.reshape", "arith.extf"),
     )
 

@@ -66,7 +66,10 @@ class _Widener:
         for function in module.functions.values():
             for op in [function, *function.walk()]:
                 blocks = (block for region in op.regions for block in region)
-                for value in (*op.results, *(one for block in blocks for one in block.arguments)):
+                for value in (
+                    *op.results,
+                    *(argument for block in blocks for argument in block.arguments),
+                ):
                     if value.type.element in _FORMATS and value not in self._native:
                         value.type = _widened(value.type)
 
@@ -87,7 +90,7 @@ class _Widener:
     def _rewritten(self, op: Operation) -> list[Operation]:
         before: list[Operation] = []
         after: list[Operation] = []
-        floats = [one for one in (*op.operands, *op.results) if one.type.element in _FORMATS]
+        floats = [value for value in (*op.operands, *op.results) if value.type.element in _FORMATS]
         if op.name == "arith.constant" and floats:
             return [op, *self._constant(op)]
         if op.name in ACCESSES:
@@ -206,7 +209,7 @@ class _Widener:
         return found
 
     def _in_float32(self, op: Operation) -> tuple[list[Operation], list[Operation]]:
-        """What goes before and after PTX that does float32 arithmetic."""
+        """The operations to put before and after PTX that does float32 arithmetic."""
         after = []
         for at, result in enumerate(op.results):
             if result.type.element in _FORMATS:

@@ -1,4 +1,4 @@
-"""What the front end adds to a kernel's IR, for facts that Triton's own lowering would lose."""
+"""What `bridge.triton` adds to a kernel's IR, for facts that Triton's lowering would lose."""
 
 from typing import Final
 

@@ -96,13 +96,14 @@ class Module:
         raise ParseError("the IR has no public function")
 
     def copy(self) -> Module:
-        """One that may be rewritten, for less than it takes to parse again."""
+        """A copy that may be rewritten. Copying is quicker than parsing the text again."""
         copies: dict[Value, Value] = {}
 
         def values(old: list[Value]) -> list[Value]:
-            return [
-                copies.get(one) or copies.setdefault(one, Value(one.name, one.type)) for one in old
-            ]
+            for value in old:
+                if value not in copies:
+                    copies[value] = Value(value.name, value.type)
+            return [copies[value] for value in old]
 
         def block(old: Block) -> Block:
             return Block(old.label, values(old.arguments), list(map(operation, old.operations)))

@@ -65,7 +65,7 @@ def _result_types(text: str) -> tuple[Type, ...]:
 
 @lru_cache(maxsize=4096)
 def _properties(text: str) -> tuple[dict[str, Any], int]:
-    """Those that `text` starts with, and where they end."""
+    """The properties that `text` starts with, and the index at which they end."""
     end = closing(text, 0)
     return parse_dictionary(text[1 : end - 1]), end
 

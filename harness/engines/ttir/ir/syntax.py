@@ -130,7 +130,7 @@ class Locations:
         return next(iter(self.frames(location)), None)
 
     def frames(self, location: str) -> tuple[SourceLine, ...]:
-        """The innermost first, as a call site is written."""
+        """The source lines of a location, with the innermost frame first."""
         if location not in self._resolved:
             self._resolved[location] = ()  # ends a cycle of aliases
             found: list[SourceLine] = []
@@ -145,7 +145,7 @@ class Locations:
 
 @lru_cache(maxsize=16384)
 def _frames(location: str) -> tuple[str | SourceLine, ...]:
-    """Its aliases, and its lines outside Triton's own library."""
+    """The aliases that a location refers to, and its lines outside Triton's own library."""
     return tuple(
         alias or SourceLine(unquote(literal), int(line))
         for alias, literal, line in _FRAME.findall(location)

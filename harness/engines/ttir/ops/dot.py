@@ -27,7 +27,7 @@ _E2M1: Final = 4
 
 
 def _filled(x: np.ndarray, axis: int) -> int:
-    """How far along `axis` anything but zeros goes, in whole instructions."""
+    """How far the nonzero elements reach along `axis`, rounded up to whole instructions."""
     x = bits(x).swapaxes(axis, -1)
     if x.item(x.shape[-1] - 1):
         return x.shape[-1]
@@ -36,7 +36,7 @@ def _filled(x: np.ndarray, axis: int) -> int:
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A search's matrices are small, so most of a large tile is the zeros that masks left."""
+    """Multiply only the filled corner: in a small case, most of a large tile is masked zeros."""
     height, width = a.shape[-2], b.shape[-1]
     if height * width >= _LARGE_TILE:
         rows, columns = _filled(a, -2), _filled(b, -1)

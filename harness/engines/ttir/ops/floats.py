@@ -77,7 +77,7 @@ def round_half_away(x: np.ndarray) -> np.ndarray:
 
 
 def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """As in the PTX, whose quotient is rounded: far from exact once that is large."""
+    """Compute it as the PTX does, from a rounded quotient, so it is inexact for a large one."""
     return np.where(np.isinf(b), a, fused_multiply_add(-np.trunc(a / b), b, a))
 
 

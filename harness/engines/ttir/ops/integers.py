@@ -80,7 +80,7 @@ def _truncate(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _both(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A tile's mask stays a row or a column, where the other side keeps all or nothing."""
+    """Bitwise and. A mask stays a row or a column if the other operand keeps all or nothing."""
     if a.shape != b.shape:
         for x, other in ((a, b), (b, a)):
             if (kept := np.count_nonzero(x)) in (0, x.size):

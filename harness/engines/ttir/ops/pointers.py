@@ -19,10 +19,12 @@ def _counting(shape: Shape, axis: int, dtype: np.dtype) -> bytes:
 def _consecutive_axis(term: np.ndarray, offset: np.ndarray) -> tuple[int, np.ndarray | None]:
     """An axis along which `term` counts up by one and `offset` is constant, or 0.
 
-    With it comes what is left of `term` without that count: None for nothing.
+    The second result is `term` less that count, or None if nothing is left of it.
     """
+    if term.itemsize < 4:  # A narrow integer may wrap as it counts.
+        return 0, term
     stride = 1
-    for axis in range(term.ndim - 1, 0, -1) if term.itemsize >= 4 else ():  # a narrow one may wrap
+    for axis in range(term.ndim - 1, 0, -1):
         width = term.shape[axis]
         if width > 1 and offset.shape[axis] == 1 and term.item(stride) - term.item(0) == 1:
             steps = ramp(width)

@@ -152,7 +152,7 @@ def _arithmetic(name: str, options: list[str], dtype: np.dtype) -> Function | No
 
 def _conversion(options: list[str], target: str, source: np.dtype) -> Function | None:
     dtype, chosen = TYPES[target], set(options)
-    whole = next((_TO_WHOLE[one] for one in options if one in _TO_WHOLE), None)
+    whole = next((_TO_WHOLE[option] for option in options if option in _TO_WHOLE), None)
     if target == "tf32":
         half = {"rna": 0x1000, "rz": 0}.get(".".join(options))
         if half is None:
@@ -178,8 +178,8 @@ def instruction(opcode: str) -> tuple[Function, np.dtype] | None:
     """What an opcode computes from registers, and the type of its constants. None if unknown."""
     name, *options = opcode.split(".")
     spelled = [options.pop() for _ in range(min(len(options), 2 if name == "cvt" else 1))][::-1]
-    types = [one.removesuffix("x2") for one in spelled]
-    if not types or not all(one in TYPES for one in types):
+    types = [name.removesuffix("x2") for name in spelled]
+    if not types or not all(name in TYPES for name in types):
         return None
     dtype = TYPES[types[-1]]
     function: Function | None

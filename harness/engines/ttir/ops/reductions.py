@@ -65,14 +65,14 @@ def _fold(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
 
 
 def in_a_tree(combiner: Combiner, xs: Sequence[np.ndarray], axis: int) -> list[np.ndarray]:
-    """Neighbours first, each with the one to its right."""
+    """Combine neighbours first, each element with the one to its right."""
     while xs[0].shape[axis] > 1:
         xs = combiner(*_cut(xs, axis, slice(0, None, 2)), *_cut(xs, axis, slice(1, None, 2)))
     return _cut(xs, axis, 0)
 
 
 def in_a_butterfly(combiner: Combiner, xs: Sequence[np.ndarray], axis: int) -> list[np.ndarray]:
-    """As the last lane of a warp sees it: the farthest first, each with the one to its left."""
+    """Combine as a warp's last lane does: the farthest first, each with the one to its left."""
     while half := xs[0].shape[axis] // 2:
         xs = combiner(*_cut(xs, axis, slice(half, None)), *_cut(xs, axis, slice(half)))
     return _cut(xs, axis, 0)

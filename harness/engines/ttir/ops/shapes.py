@@ -25,7 +25,7 @@ def _constant(op: Operation) -> Function:
     if isinstance(literal, bytes):
         value = np.frombuffer(literal, dtype)
     else:
-        value = np.concatenate([_scalar(one, dtype) for one in np.array(literal, object).flat])
+        value = np.concatenate([_scalar(item, dtype) for item in np.array(literal, object).flat])
     value = value.reshape((1, *shape) if value.size > 1 else (1,) * (len(shape) + 1))
     return lambda: value
 

@@ -1,6 +1,6 @@
 """Races between the threads of one program.
 
-The emulator runs a program as one, so `watch` only finds suspects: one element touched twice, with
-no explicit barrier between. The compiled kernel then says which threads those are (`layouts`), and
-whether the compiler's own barriers order them (`barriers`).
+The emulator runs all of a program's threads together, so `watch` only finds suspects: one element
+touched twice, with no explicit barrier between. The compiled kernel then says which threads those
+are (`layouts`), and whether the compiler's own barriers order them (`barriers`).
 """

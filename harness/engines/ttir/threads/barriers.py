@@ -87,7 +87,8 @@ class Barriers:
                 frames = [(own.get(file, ""), number), *_CALLER.findall(line)]
                 users = [(name, int(at)) for name, at in frames if name in own.values()]
                 outer = (match[2] or "0 0").split()
-                users += [(own[outer[0]], int(outer[1]))] if outer[0] in own else []
+                if outer[0] in own:
+                    users.append((own[outer[0]], int(outer[1])))
                 place = callers[match[1]] = users[0] if users else callers.get(match[2])
             elif match := label.match(line):
                 self._labels[match[1]] = len(self._code)
@@ -99,7 +100,7 @@ class Barriers:
                 self._code += [_Instruction(kind, place) for kind in found]
 
     def places(self, barriers: tuple[str, ...]) -> set[Place | None]:
-        return {one.place for one in self._code if one.kind in barriers}
+        return {instruction.place for instruction in self._code if instruction.kind in barriers}
 
     def may_follow(
         self,
@@ -107,17 +108,24 @@ class Barriers:
         second: tuple[Use, Place | None],
         barriers: tuple[str, ...],
     ) -> bool:
-        """Whether some path leads from the first access to the second past no such barrier."""
-        waiting = [at + 1 for at, one in enumerate(self._code) if (one.kind, one.place) == first]
+        """Whether some path leads from the first access to the second without such a barrier."""
+        waiting = [
+            at + 1
+            for at, instruction in enumerate(self._code)
+            if (instruction.kind, instruction.place) == first
+        ]
         seen: set[int] = set()
         while waiting:
             if (at := waiting.pop()) in seen or at == len(self._code):
                 continue
             seen.add(at)
-            one = self._code[at]
-            if (one.kind, one.place) == second:
+            instruction = self._code[at]
+            if (instruction.kind, instruction.place) == second:
                 return True
-            if one.kind not in barriers:
-                waiting += [at + 1] * one.falls_through
-                waiting += [self._labels[one.target]] if one.target else []
+            if instruction.kind in barriers:
+                continue
+            if instruction.falls_through:
+                waiting.append(at + 1)
+            if instruction.target:
+                waiting.append(self._labels[instruction.target])
         return False

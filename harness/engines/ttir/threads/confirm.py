@@ -51,7 +51,7 @@ class _Fences:
         self._needed: dict[Routine, int] = {}
 
     def _entries_needed(self, routine: Routine) -> int:
-        """After how many entries into a block one of its barriers has surely run; 0 for never."""
+        """How often a block must be entered before one of its barriers has run; 0 for never."""
         if routine not in self._needed:
             flow, position = self._pairs.flow, self._pairs.position
             inside = {inner for op in routine.operations for inner in (op, *flow.inside(op))}
@@ -63,7 +63,7 @@ class _Fences:
         return self._needed[routine]
 
     def passed(self, since: int, entries: Entries, programs: int) -> np.ndarray:
-        """Which programs have surely met one. The PTX alone cannot tell how often a loop ran."""
+        """Which programs have surely met a barrier. The PTX cannot tell how often a loop ran."""
         passed = np.full(programs, self._on_every_path)
         if self._on_every_path:
             return passed
@@ -77,7 +77,7 @@ class _Fences:
 
 
 class Confirmer:
-    """For one launch."""
+    """Confirms or dismisses the suspected races of one launch."""
 
     def __init__(self, pairs: Pairs, compiler: Compiler) -> None:
         self.pairs, self._compiler = pairs, compiler
@@ -94,7 +94,7 @@ class Confirmer:
         return "_compiled" in vars(self)
 
     def is_safe_in_place(self, first: Execution, second: Execution) -> bool:
-        """Whether the two cannot race if each lane meets only itself."""
+        """Whether two executions cannot race, given that each lane touches the same element."""
         key = (first.op, second.op, first.is_broadcast, second.is_broadcast)
         if key not in self._safe_in_place:
             lanes = np.arange(first.op.operands[0].type.size)
@@ -120,7 +120,7 @@ class Confirmer:
     def racing(
         self, first: Execution, second: Execution, met: Meetings, entries: Entries, programs: int
     ) -> int | None:
-        """The index of a meeting that is a race."""
+        """The index of a pair of lanes in `met` that races, or None if none does."""
         distances = self._unsafe_distances(first, second, met, programs)
         for distance in (_OTHER_WARP, _SAME_WARP):
             if (races := distances == distance).any():

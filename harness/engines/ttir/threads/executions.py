@@ -28,7 +28,7 @@ class _LaneSet:
 
     @cached_property
     def distinct(self) -> "_LaneSet":
-        """Only the first of a program's lanes that share an element."""
+        """These lanes, keeping only the first where several of one program share an element."""
         is_first = np.append(True, self.keys[1:] != self.keys[:-1])
         return self if is_first.all() else self[is_first]
 
@@ -104,7 +104,7 @@ class Meetings:
 
 
 def _lanes_against(ours: Execution, theirs: Execution) -> _LaneSet:
-    """Beside a masked store, a load's repeated lanes are as a rule padding that was clamped."""
+    """The lanes to compare. Beside a masked store, a load's repeats are usually clamped padding."""
     if use_of(ours.op) is Use.READ and ours.lanes.distinct is not ours.lanes:
         return ours.lanes if theirs.fills_its_tensor else ours.lanes.distinct
     return ours.lanes.distinct
@@ -121,7 +121,7 @@ def _matches(few: np.ndarray, many: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def meetings(
     before: Execution, now: Execution, suspect: np.ndarray, is_open: np.ndarray
 ) -> Meetings:
-    """Only at the `suspect` cells of `now`, and in the programs that `is_open` flags."""
+    """The lanes that meet at the `suspect` cells of `now`, in the programs that `is_open` flags."""
     first, second = _lanes_against(before, now), _lanes_against(now, before)
     if len(first.keys) < len(second.keys):
         in_first, in_second = _matches(first.keys, second.keys)

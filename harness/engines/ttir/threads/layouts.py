@@ -94,5 +94,5 @@ class Layouts:
         return replace(parent, sliced=(fields["dim"], *parent.sliced))
 
     def of(self, use: Use, source: SourceLine | None, shape: Shape) -> list[Layout]:
-        """Several, if the line has several such accesses. None for a tensor descriptor's."""
+        """The layout of each such access on the line. A tensor descriptor's access has none."""
         return self._found.get((use, source, shape), [])

@@ -30,7 +30,7 @@ class Pairs:
         if parameters not in self._earlier:
             reach = parameters | {ANY_MEMORY}
             ops = [op for op, targets in self._targets.items() if targets & reach]
-            found = {op: [one for one in ops if self._could_race(one, op)] for op in ops}
+            found = {op: [other for other in ops if self._could_race(other, op)] for op in ops}
             self._earlier[parameters] = {op: others for op, others in found.items() if others}
         return self._earlier[parameters]
 
@@ -50,8 +50,8 @@ class Pairs:
     def is_update(self, load: Operation, store: Operation) -> bool:
         """Whether a store to the very places of a load must wait for that load.
 
-        So it must if it needs the loaded values. A scalar that every thread loads and one stores is
-        as a rule safe too.
+        It must if it needs the loaded values. A scalar that every thread loads and one thread
+        stores is usually safe too.
         """
         if (
             use_of(load) is not Use.READ
@@ -65,15 +65,18 @@ class Pairs:
     @cached_property
     def _users(self) -> dict[Value, list[Value]]:
         users = defaultdict(list)
-        for value in self.flow.upstream(one for op in self.flow.operations for one in op.operands):
+        for value in self.flow.upstream(
+            operand for op in self.flow.operations for operand in op.operands
+        ):
             for source in self.flow.sources(value):
                 users[source].append(value)
         return users
 
     def _downstream(self, value: Value) -> Iterable[Value]:
         found, seen = [value], {value}
-        for one in found:
-            found += (fresh := set(self._users[one]) - seen)
+        for reached in found:  # The list grows as it is walked.
+            fresh = set(self._users[reached]) - seen
+            found += fresh
             seen |= fresh
         return found
 

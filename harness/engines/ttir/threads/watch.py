@@ -26,12 +26,13 @@ _MOST_BYTES: Final = 1 << 28
 _BYTES_PER_EXECUTION: Final = 1024
 _BYTES_PER_RUN: Final = 16
 _MOST_SORTED_LANES: Final = 1 << 22  # of the executions that keep theirs for the next look
-# Looks at executions that later ones hide, for each execution. More would take quadratic time.
+# The budget, for each execution, of looks at earlier ones whose entries in the shadow it replaced.
+# More would take quadratic time.
 _HIDDEN_LOOKS: Final = 64
 
 
 class ThreadWatch:
-    """For one batch, whose programs are consecutive."""
+    """Finds suspected races in one batch, whose programs are consecutive."""
 
     def __init__(self, confirmer: Confirmer, ids: np.ndarray) -> None:
         self._confirmer, self._first, self._programs = confirmer, ids[0], len(ids)
@@ -71,7 +72,7 @@ class ThreadWatch:
             self._record(use, now, access.size)
 
     def _only_updates(self, latest: Execution, now: Execution) -> bool:
-        """The most common suspect by far is told without the shadow: a tile updated in place."""
+        """Dismiss a tile that is updated in place, the commonest suspect, without the shadow."""
         return (
             not latest.hides
             and self._confirmer.pairs.is_update(latest.op, now.op)
@@ -87,7 +88,7 @@ class ThreadWatch:
             shadow = np.zeros(key[0].buffer.nbytes // size, np.uint16)
         low, high = self._extents.get(key, (runs.high, runs.low))
         self._extents[key] = min(low, runs.low), max(high, runs.high)
-        # A store has been checked against those that it hides.
+        # A store has already been checked against the executions whose entries it replaces.
         if use is not Use.WRITE and key in self._latest and low < runs.high and runs.low < high:
             now.hides = self._hidden_by(now, runs.gather(shadow, shadow.dtype))
         if self._count >> 8 * shadow.itemsize:
