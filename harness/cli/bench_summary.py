@@ -97,7 +97,9 @@ def _time_rows(timings: Sequence[Timing]) -> list[list[str]]:
 def _print_cards(costs: Sequence[Cost]) -> None:
     """Each pass's floor on each card, and the share of that card which its launches fill."""
     compiled = {cost.target for cost in costs if cost.metric == "fill"}
-    floors = [cost for cost in costs if cost.metric == FLOOR]
+    floors = [
+        cost for card in GPUS for cost in costs if (cost.metric, cost.target) == (FLOOR, card)
+    ]
     floors = [cost for cost in floors if GPUS[cost.target].arch in compiled] or floors
     fills = {(c.dtype, c.phase, c.target): c.value for c in costs if c.metric == "fill"}
     rows = []
@@ -109,7 +111,11 @@ def _print_cards(costs: Sequence[Cost]) -> None:
                 text += f", {format_value(fill, 'fill')}"
             rows[-1].append(text)
     cards = dict.fromkeys(floor.target for floor in floors)
-    _table(["floor, fill" if fills else "floor", "pass", *cards], rows, labels=2)
+    _table(
+        ["dtype", "pass", *(f"{card} floor" + (", fill" if fills else "") for card in cards)],
+        rows,
+        labels=2,
+    )
 
 
 def _print_workload(costs: Sequence[Cost], timings: Sequence[Timing]) -> None:

@@ -19,6 +19,19 @@ _OUT = Path(".kernelgauge/report")
 _SEEDS = 1_000_000_000
 
 
+def _selection(given: Options) -> str:
+    """What the command line narrows the run to. An edit of pyproject.toml is no such choice."""
+    targets = {Path(target) for target in given.get("targets", ())}
+    if len(targets) > 1:  # As from `ops/*.py`, whose files come and go.
+        targets = {target.parent if target.is_file() else target for target in targets}
+    words = sorted(map(str, targets))
+    for name in ("dtype", "workload", "arch"):
+        words += sorted(f"--{name}={value}" for value in given.get(name, ()))
+    if "gpu" in given:
+        words.append(f"--gpu={given['gpu']}")
+    return " ".join(words)
+
+
 @takes(*CHECK_OPTIONS, *BENCH_OPTIONS)
 def command(
     *,
@@ -35,7 +48,7 @@ def command(
     from kernelgauge.check.records import open_findings, with_checks
     from kernelgauge.reports.store.runfile import record
 
-    options = with_defaults(given)
+    options, selection = with_defaults(given), _selection(given)
     folder = history or options.get("history", _HISTORY)
     report_folder = out or options.get("out", _OUT)
     options.setdefault("bundles", report_folder / "bundles")
@@ -71,6 +84,7 @@ def command(
             run = bench.measure(catalog, options, machines)
     bench_code = exit_code(run, needs_figures=False)
     run = replace(with_checks(run, results), shard=options.get("shard", ""), seed=settings.seed)
+    run = replace(run, selection=selection)
     with report.as_usage_error():
         console.print(f"\nRecorded {record(run, folder)}\n")
     recorded_code = ExitCode.worst([check_code, bench_code])

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from run_files import cli, cost, night_run, timing
 
+from kernelgauge.cli.run import _selection
 from kernelgauge.reports.store.runfile import record
 from kernelgauge.reports.verdicts.assess import assess_folder, compare_runs
 
@@ -132,3 +133,12 @@ def test_a_run_with_no_costs_left_has_lost_them(in_tmp):
     fallback = (timing("norm", 1, clock="wall", workload="n=8"),)
     record(night_run(1, timings=fallback, versions=versions), "history")
     assert assess_folder(Path("history")).exit_code == 3
+
+
+def test_a_glob_stays_one_selection_as_its_files_come_and_go(in_tmp):
+    for name in "abc":
+        Path(f"{name}.py").touch()
+    both = _selection({"targets": ["a.py", "b.py"]})
+    assert both == _selection({"targets": ["./a.py", "c.py"], "seed": 1})
+    assert both != _selection({"targets": ["a.py"]})
+    assert both != _selection({"targets": ["a.py", "b.py"], "dtype": ["bf16"]})
