@@ -216,6 +216,21 @@ def test_bad_options_are_refused_before_any_work(options, message):
     assert message in str(error)
 
 
+@pytest.mark.parametrize(("name", "floor"), [("NVIDIA H100 80GB HBM3", 1e-3), ("H100 PCIe", None)])
+def test_a_device_time_is_set_against_the_floor_of_its_own_card(capsys, name, floor):
+    cell = Cell(OpRef("a", "a.py"), 0, "n=1", torch.bfloat16, swept=False)
+    floors = {"a100": 2e-3, "h100": 1e-3}
+    costs = [
+        Cost(**cell.place(), metric="floor_time", target=card, value=seconds)
+        for card, seconds in floors.items()
+    ]
+    sampled = [Sampled(cell, "forward", "kernel", "device", Measured((3e-3,) * 3))]
+    timings, _ = timings_of(sampled, costs, Card(name, None))
+    assert timings[0].floor == floor
+    print_summary(replace(empty_run(None), timings=tuple(timings), costs=tuple(costs)))
+    assert ("3.00x" in capsys.readouterr().out) == (floor is not None)
+
+
 def test_device_times_get_rates_and_a_flag_below_the_roofline(capsys):
     cell = Cell(OpRef("a", "a.py"), 0, "n=1", torch.bfloat16, swept=False)
     costs = [

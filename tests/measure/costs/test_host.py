@@ -2,6 +2,8 @@ import time
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from scaling import by_metric, plan_for, scale
 
 from kernelgauge.measure.costs.compiles import count_compiles, nearby
@@ -106,3 +108,24 @@ def test_nearby_sizes_keep_to_the_domain():
     assert all(one % 8 == 0 and 2048 < one < 4096 for one in nearby(4096, size(8, 64, 8)))
     assert nearby(64, (64, 80, None, True)) == [80]
     assert nearby(1, size(1, 4)) == [2, 3]
+
+
+@triton.jit
+def _store_constant(out_ptr, VALUE: tl.constexpr):
+    tl.store(out_ptr, VALUE)
+
+
+@pytest.mark.parametrize(
+    ("constant", "grows"),
+    [
+        (lambda cols: cols, 1),
+        (lambda cols: triton.cdiv(cols, 64), 1),
+        (lambda cols: 1 / cols, 1),
+        (lambda cols: cols % 256 == 0, 0),
+        (lambda cols: cols & -cols, 0),
+    ],
+)
+def test_compiles_grow_only_where_a_constexpr_follows_a_size(constant, grows):
+    plan = plan_for(lambda x, weight: _store_constant[(1,)](x, constant(x.shape[1])))
+    figures = by_metric(count_compiles(plan))
+    assert (figures["compiles"].value > 1, figures["compile_growth"].value) == (True, grows)

@@ -2,6 +2,8 @@ import functools
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from scaling import COLS, TENSOR, build, by_metric, plan_for, scale
 
 from kernelgauge.measure.costs.traffic import measure_traffic
@@ -175,3 +177,22 @@ def test_a_tensor_on_the_host_is_read_with_no_sync():
 
     found = costs(lambda x, weight, step: ((step + 1).item(), scale(x, weight)), with_step)
     assert (found["host_syncs"].value, found["launches"].value) == (0, 1)
+
+
+@triton.jit
+def _ragged(x_ptr, out_ptr, PERIOD: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, BLOCK)
+    live = tl.arange(0, BLOCK) < tl.where(tl.program_id(0) % PERIOD == 0, 1024, 1)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, mask=live), mask=live)
+
+
+@pytest.mark.parametrize("block", [1024, 8192])
+@pytest.mark.parametrize("period", [1, 2, 3, 5, 8])
+def test_an_estimate_lies_within_its_error(period, block):
+    def wrapper(x, weight):
+        _ragged[(len(x),)](x, torch.empty_like(x), period, block)
+
+    figure = by_metric(measure_traffic(plan_for(wrapper)).figures)["bytes_requested"]
+    full = len(range(0, 4096, period))
+    assert abs(figure.value - 8 * (1024 * full + 4096 - full)) <= figure.error
+    assert (figure.error == 0) == (period == 1)
