@@ -184,27 +184,35 @@ def _next_steps(
 
 def _unchecked_entries(outcome: Outcome, invocation: Invocation) -> Iterator[Entry]:
     """The first thing that was not checked, and what to do about it."""
-    first = outcome.unchecked[0]
-    count = len(outcome.unchecked)
+    first, count = outcome.unchecked[0], len(outcome.unchecked)
     label = "not checked" if count == 1 else f"not checked (1 of {count:,})"
-    reruns = [
+    rerun = _rerun_for(outcome, first)
+    yield Entry(label, first, commands=(rerun,) if rerun else ())
+    lost = [row.series.op for row in outcome.rows if words.is_lost(row)]
+    if outcome.unread:
+        yield Entry("next", "Repair the unreadable run file, or remove it and measure again.")
+    elif lost:
+        command = commands.accept(outcome, invocation, lost[0])
+        yield Entry("if a series was dropped on purpose", "", commands=(command,))
+    elif invocation.recorded and invocation.exit_code(outcome) is ExitCode.UNCHECKED:
+        yield Entry("hint", "With --allow-unchecked, this does not fail the run.")
+    elif not rerun:
+        yield Entry("next", "Measure what is missing, on the same hardware, and repeat this.")
+
+
+def _rerun_for(outcome: Outcome, sentence: str) -> str:
+    """The check or the benchmark of the op that an unchecked sentence begins with, if any."""
+    suspects = [
         ("check", checked.check.op)
         for checked in outcome.checks
         if checked.check.status in ("unchecked", "error")
     ]
     for run in outcome.latest:
-        reruns += [("bench", note.op) for note in run.notes if words.is_unmeasured(note)]
-    own = [
-        commands.rerun(command, outcome.latest, op)
-        for command, op in reruns
-        if first.startswith((f"{op}:", f"{op} ·"))
-    ]
-    yield Entry(label, first, commands=tuple(filter(None, own[:1])))
-    if lost := [row.series.op for row in outcome.rows if words.is_lost(row)]:
-        command = commands.accept(outcome, invocation, lost[0])
-        yield Entry("if a series was dropped on purpose", "", commands=(command,))
-    elif invocation.recorded and invocation.exit_code(outcome) is ExitCode.UNCHECKED:
-        yield Entry("hint", "With --allow-unchecked, this does not fail the run.")
+        suspects += [("bench", note.op) for note in run.notes if words.is_unmeasured(note)]
+    for command, op in suspects:
+        if sentence.startswith((f"{op}:", f"{op} ·")):
+            return commands.rerun(command, outcome.latest, op)
+    return ""
 
 
 def _the_rest(outcome: Outcome, items: Sequence[Item]) -> Iterator[Entry]:

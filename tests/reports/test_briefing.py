@@ -120,6 +120,27 @@ def test_the_suggested_command_accepts_the_regression(in_tmp, command, op):
     assert cli(*arguments).exit_code == 0
 
 
+@pytest.mark.parametrize("command", ["report", "compare"])
+def test_the_suggested_command_accepts_a_lost_series(in_tmp, command):
+    both = (cost("launches", 1), cost("launches", 1, phase="backward"))
+    files = [record(night_run(night, costs=both[: 2 - night]), Path("h")) for night in range(2)]
+    arguments = [command, *(files if command == "compare" else ["h"])]
+    result = cli(*arguments)
+    suggested = [line for line in result.output.splitlines() if "--reason" in line][-1]
+    assert result.exit_code == 3
+    cli(*shlex.split(suggested)[1:])
+    assert cli(*arguments).exit_code == 0
+
+
+def test_an_unreadable_last_run_says_what_to_do(in_tmp):
+    for night in range(2):
+        file = record(night_run(night, costs=(cost("launches", 1),)), Path("h"))
+    file.write_bytes(file.read_bytes()[:-40])
+    ending = cli("report", "h").output.rpartition("\n\n")[2]
+    assert "Repair the unreadable run file" in ending
+    assert "not everything was checked" in ending.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     ("code", "status", "headline", "step"),
     [

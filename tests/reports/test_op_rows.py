@@ -70,13 +70,13 @@ def test_floors_and_the_worst_of_each_kernels_figures(tmp_path):
         )
     ]
     costs += [
-        cost("floor_time", seconds, workload="rows=8", target=card, worse="neither", detail="bytes")
+        cost("floor_time", seconds, workload="rows=8", target=card, worse="neither", detail="memory")
         for card, seconds in (("h100", 4e-4), ("a100", 7e-4))
     ]
     timings = (timing("norm", 1e-3, workload="rows=8", floor=4e-4),)
     row, inside = row_and_inside(outcome_of(tmp_path, costs=tuple(costs), timings=timings))
     assert "1 ms 2.5x its floor" in row
-    assert "h100 a100 forward · rows=8 400 µs bytes 700 µs bytes" in inside
+    assert "h100 a100 forward · rows=8 400 µs bound by memory 700 µs bound by memory" in inside
     assert "_norm sm_90 40 25% 1 8 M" in inside
 
 
