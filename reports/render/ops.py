@@ -27,7 +27,7 @@ VERDICTS = (
     *("failed", "regressed", "unchecked", "inconclusive", "advisory", "improved", "fixed"),
     *("accepted", "known", "missing", "passed", "unchanged", "new", "skipped"),
 )
-# The figures of a compiled kernel, with their columns' headings.
+# The figures that depend on the target, with their columns' headings.
 KERNEL_FIGURES = {
     "registers": "Registers",
     "shared_memory": "Shared memory",
@@ -42,7 +42,7 @@ _FILE_AND_LINE = re.compile(r"([^\s:(]+\.py):(\d+)")
 
 @dataclass(frozen=True)
 class KernelView:
-    """One kernel, as it was compiled for one target."""
+    """One kernel, or with no name the whole call, as it was compiled for one target."""
 
     kernel: str
     target: str

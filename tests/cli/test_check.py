@@ -189,3 +189,18 @@ def test_run_checks_benchmarks_records_and_reports(in_tmp):
     assert {c["op"]: c["status"] for c in run["checks"]} == {"broken": "failed", "fixed": "passed"}
     assert {timing["op"] for timing in run["timings"]} == {"fixed"}
     assert "kernelgauge repro o/bundles/broken-float32" in (in_tmp / "o/index.html").read_text()
+
+
+def test_run_ends_with_an_error_that_its_history_only_calls_unchecked(in_tmp):
+    write_ops(in_tmp / "ops.py", "import no_such_thing")
+    code, output = cli("run", "ops.py", "--arch=none")
+    ending = output.rpartition("\n\n")[2].splitlines()
+    assert (code, ending[-1].startswith("Error: ")) == (2, True)
+    assert "no_such_thing" in ending[0]
+    assert ending[1].split()[:3] == ["kernelgauge", "check", "ops.py"]
+
+
+@pytest.mark.parametrize(("metric", "is_known"), [("device_time", True), ("speed", False)])
+def test_bisect_takes_the_times_that_a_report_names(in_tmp, metric, is_known):
+    _, output = cli("bisect", write_ops(in_tmp / "ops.py", OPS), "--good=a", f"--metric={metric}")
+    assert ("not in a git repository" in output, "is one of" in output) == (is_known, not is_known)

@@ -70,7 +70,9 @@ def test_floors_and_the_worst_of_each_kernels_figures(tmp_path):
         )
     ]
     costs += [
-        cost("floor_time", seconds, workload="rows=8", target=card, worse="neither", detail="memory")
+        cost(
+            "floor_time", seconds, workload="rows=8", target=card, worse="neither", detail="memory"
+        )
         for card, seconds in (("h100", 4e-4), ("a100", 7e-4))
     ]
     timings = (timing("norm", 1e-3, workload="rows=8", floor=4e-4),)
