@@ -51,6 +51,7 @@ def test_the_sample_of_version_1_opens_whole_and_replays():
         (lambda: (1 << 40).to_bytes(8, "little") + b"{}", "too large"),
         (lambda: edited(lambda m: None, version="2"), "version 2, from a newer"),
         (lambda: edited(lambda m: m.pop("case")), "'case' is missing"),
+        (lambda: edited(lambda m: m["finding"].update(sanitizer_tool="other")), "is no tool of"),
         (lambda: edited(lambda m: m["views"][0].update(offset=99)), "reaches past its memory"),
         (lambda: edited(lambda m: m["views"][0].update(dtype="load")), "not a dtype"),
         (
@@ -63,6 +64,21 @@ def test_any_other_file_is_refused_with_its_cause(content, cause, tmp_path):
     (tmp_path / "b.kgb").write_bytes(content())
     with pytest.raises(UsageError, match=cause):
         read_bundle(tmp_path / "b.kgb")
+
+
+@pytest.mark.parametrize(
+    ("stored", "tool"),
+    [
+        ({}, ""),
+        ({"sanitizer_tool": "synccheck", "message": "in other words"}, "synccheck"),
+        ({"needs_sanitizer": True, "message": "compute-sanitizer's racecheck: ..."}, "racecheck"),
+        ({"message": "compute-sanitizer's memcheck: ..."}, "memcheck"),
+    ],
+)
+def test_the_sanitizers_tool_is_read_from_bundles_with_and_without_its_key(stored, tool, tmp_path):
+    (tmp_path / "b.kgb").write_bytes(edited(lambda manifest: manifest["finding"].update(stored)))
+    finding = read_bundle(tmp_path / "b.kgb").finding
+    assert (finding.sanitizer_tool, finding.needs_sanitizer) == (tool, bool(tool))
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
