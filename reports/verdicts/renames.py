@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from kernelgauge.reports.store.history import Night
@@ -17,6 +18,7 @@ from kernelgauge.reports.store.series import Series
 
 # Two workloads are different work if the sizes of their tensors differ by more than this share.
 _SAME_SIZE = 0.1
+_OP_AND_WORKLOAD = itemgetter(0, 1)  # of a series. A year of runs has millions, so speed matters.
 
 
 class Workload(NamedTuple):
@@ -105,7 +107,7 @@ def _renames_by_night(nights: Sequence[Night]) -> Iterator[dict[Workload, Worklo
         names: dict[tuple[str, ...], None] = {}
         for lane, figures in night.figures.items():
             if lane.family != "checks":
-                names |= {key[:2]: None for key in figures}
+                names |= dict.fromkeys(map(_OP_AND_WORKLOAD, figures))
         present = dict.fromkeys(map(Workload._make, names), night)
         added, skipped = [name for name in present if name not in last_seen], night.unreached
         gone = {
