@@ -38,7 +38,7 @@ class EmulatedTwin:
         op, on_gpu = self._op, self._on_gpu
         try:
             host = HostSample(op, on_gpu.sample, self._platform, on_gpu.oracle.elements)
-            runs = runs_for(op, host.platform, self._key)
+            runs = runs_for(host.op, host.platform, self._key)
             with host.entered():
                 expectation = runs.reference(host.sample)
                 steps, launches = fresh_run(op, expectation.sample, host.platform)
