@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kernelgauge.model.options import UPSTREAM, baseline, known, rejects, size, tol
     from kernelgauge.tools.kernelbench.declaration import kernelbench
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "UPSTREAM",
