@@ -78,7 +78,7 @@ def cases(
     space = st.fixed_dictionaries({name: _param(spec) for name, spec in op.params.items()})
 
     def is_valid(params: dict[str, Any]) -> bool:
-        return holds(op.where, params) and not any(holds(one.when, params) for one in op.rejects)
+        return holds(op.where, params) and not any(holds(rule.when, params) for rule in op.rejects)
 
     def inputs(case: Case) -> dict[str, Any]:
         with platform.host(op):

@@ -30,7 +30,7 @@ _NARROW_SLACK: Final = 0.25
 
 
 def measure_accuracy(op: Op, cell: Cell, params: Mapping[str, Any], device: str) -> list[Cost]:
-    """As multiples of the error of rounding the exact result once."""
+    """Measure each output's RMS error, as a multiple of that of rounding the exact result once."""
     platform = Platform(torch.device(device), op.default_gpu)
     case = Case(params, cell.dtype, specs=(TensorSpec(FAN_IN_SCALED),))
     with platform.host(op):
@@ -38,11 +38,13 @@ def measure_accuracy(op: Op, cell: Cell, params: Mapping[str, Any], device: str)
             op, build_sample(op, case, platform.device), platform, effort=Effort.HASTY
         )
     costs: dict[str, Cost] = {}
-    for name, one in trial.outputs.comparisons.items():
-        is_as_it_is = one.margin <= 1 and one.dtype in WIDER
-        if not is_as_it_is or one.expected.count_nonzero() < _FEWEST_ELEMENTS:
+    for name, comparison in trial.outputs.comparisons.items():
+        is_passing_float = comparison.margin <= 1 and comparison.dtype in WIDER
+        if not is_passing_float or comparison.expected.count_nonzero() < _FEWEST_ELEMENTS:
             continue
-        error = rms(distance(one.actual, one.expected)) / rms(least_error(one.expected, one.dtype))
+        least = rms(least_error(comparison.expected, comparison.dtype))
+        error = rms(distance(comparison.actual, comparison.expected)) / least
+        slack_share = _SLACK.get(min(comparison.dtype.itemsize, 4), _NARROW_SLACK)
         if family(name) not in costs or error > costs[family(name)].value:
             costs[family(name)] = Cost(
                 op=cell.ref.label,
@@ -53,8 +55,6 @@ def measure_accuracy(op: Op, cell: Cell, params: Mapping[str, Any], device: str)
                 target=torch.cuda.get_device_name() if device == "cuda" else "cpu",
                 metric=ACCURACY,
                 value=round(error, 2),
-                slack=round(
-                    max(error, 1) * _SLACK.get(min(one.dtype.itemsize, 4), _NARROW_SLACK), 2
-                ),
+                slack=round(max(error, 1) * slack_share, 2),
             )
     return list(costs.values())

@@ -41,12 +41,12 @@ def variants_of(launches: Iterable[bridge.Launch]) -> frozenset[Variant]:
 
 @dataclass(frozen=True)
 class CallSketch:
-    """One call on the inputs that are timed, forward and backward."""
+    """A summary of one call on the timed inputs, forward and backward."""
 
     inputs: Mapping[str, Sketch]
     outputs: Mapping[str, Sketch]
     variants: frozenset[Variant] = frozenset()
-    erratic: frozenset[str] = frozenset()  # see `varying_in`
+    erratic: frozenset[str] = frozenset()  # the outputs that change from call to call
 
     @property
     def has_backward(self) -> bool:
@@ -60,7 +60,7 @@ class CallSketch:
         }
 
     def has_inputs_of(self, other: "CallSketch") -> bool:
-        """A builder may draw numbers from a generator that no seed reaches."""
+        """Whether both calls had the same inputs. A builder may use an unseeded generator."""
         return self.inputs.keys() == other.inputs.keys() and all(
             sketch.distance(other.inputs[name]) <= max(sketch.rounding, _SAME_VALUES)
             for name, sketch in self.inputs.items()
@@ -75,7 +75,7 @@ class CallSketch:
         )
 
     def varying_in(self, repeat: "CallSketch") -> frozenset[str]:
-        """The outputs that follow a state or chance, and so tell nothing of a much later call."""
+        """The outputs that differ in a repeat, and so cannot be compared with a later call's."""
         return frozenset(
             name
             for name, distance in self._distances(repeat).items()
@@ -94,10 +94,10 @@ class CallSketch:
 
 @dataclass(frozen=True)
 class Approval:
-    """Of one subject at one workload."""
+    """The calls of one subject at one workload that have been judged correct."""
 
     trials: frozenset[frozenset[Variant]]  # the launches of each call whose values were judged
-    checked: CallSketch | None  # made where it was checked, under each autotuner's first config
+    checked: CallSketch | None  # a call in the checking process, with each first autotune config
     timed: tuple[CallSketch, ...] = ()  # calls of earlier timing processes, which were judged there
 
     def with_trials(self, trials: Iterable[frozenset[Variant]]) -> "Approval":
@@ -120,7 +120,8 @@ class Approval:
         judged = [item for trial in self.trials for item in trial if item.kernel == variant.kernel]
         if variant.config:
             return variant in judged
-        # Constants may follow the sizes, so a slice need only share those that were chosen anew.
+        # Constexprs may depend on the sizes, which are smaller in a slice. So a judged launch needs
+        # to match only the constexprs that differ from those of the checked call.
         usual = self.checked.variants if self.checked else frozenset()
         if variant in usual:
             return True

@@ -36,12 +36,14 @@ def time_callable(
     kwargs: Mapping[str, Any],
     setup: Callable[[], object],
 ) -> tuple[Any, TimedCallable | None]:
-    """The first call's result, and the times unless it is emulated.
+    """Return the first call's result and the times, which are None for an emulated call.
 
-    Tensors that it overwrites are restored before each run, and end as one call leaves them.
+    Tensors that the function overwrites are restored before each run, and end as one call leaves
+    them.
     """
-    given = [one for one in tensors((args, kwargs)).values() if one.layout == torch.strided]
-    memories = {one.untyped_storage(): raw_bytes(one) for one in given}
+    arguments = tensors((args, kwargs)).values()
+    given = [tensor for tensor in arguments if tensor.layout == torch.strided]
+    memories = {tensor.untyped_storage(): raw_bytes(tensor) for tensor in given}
     before = [(memory, memory.clone()) for memory in memories.values()]
     card = _card_of(given)
     # The first call runs the autotuners, which time kernels too.
@@ -63,14 +65,15 @@ def time_callable(
         flags = [NO_GRAPH] if compiles_nothing(trial) else []
         return flags if recomputes(trial, given) else [*flags, CACHED_OUTPUT]
 
-    trials = {"kernel": (trial := TimedCall(partial(function, *args, **kwargs), prepare))}
+    trial = TimedCall(partial(function, *args, **kwargs), prepare)
+    trials = {"kernel": trial}
     seen = [*given, *tensors(result).values()]
     if not seen and torch.cuda.is_initialized():
         card = torch.device("cuda", torch.cuda.current_device())
     if card := card or _card_of(seen):
         with torch.cuda.device(card), card_alone() as turn:
-            device, is_anew = cuda_clock(), partial(recomputes, given=given)
-            [measured] = measure_on_device(trials, device, Rule(), is_anew).values()
+            device, is_recomputed = cuda_clock(), partial(recomputes, given=given)
+            [measured] = measure_on_device(trials, device, Rule(), is_recomputed).values()
             flags = own_flags()
         timed, flags = TimedCallable(device.name, device.card, measured), [*flags, *turn.flags]
     else:

@@ -1,4 +1,4 @@
-"""Have the card alone while it is timed, and notice when another process uses it all the same."""
+"""Lock the card while a call is timed, and detect other processes that use it anyway."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ def _clock_of(index: int) -> CudaClock:
 
 
 def cuda_clock() -> CudaClock:
-    """The current device's. It times its own cache flush at first, so call this in a turn."""
+    """The current device's clock. Call this under `card_alone`: a new clock times its own flush."""
     return _clock_of(torch.cuda.current_device())
 
 

@@ -1,4 +1,4 @@
-"""Hold the call that was timed to those that were judged.
+"""Confirm that the call that was timed matches a call that was judged correct.
 
 A timing process leaves the choice of configs to the real autotuners, and the fastest config may be
 one that skips work. So the process makes one more call, and looks at its launches and its outputs.
@@ -54,7 +54,7 @@ def confirm(
         how = f"as it was tuned ({'; '.join(configs)})" if configs else "in the timing process"
         reason = f"it is wrong {how}: {finding.message}"
         return _refuse(cell, subject, FINDING, reason, finding.kind, emit)
-    # A subject whose comparisons are blunt on the card was approved only with the emulator's word.
+    # If the card's comparisons miss planted errors, the emulator has already approved the subject.
     unchecked = [] if spot.is_blunt else spot.unchecked
     if doubts := unchecked or _doubts(approval, call, is_sliced=spot.is_sliced):
         reason = f"the timed call could not be checked: {doubts[0]}"

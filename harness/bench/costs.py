@@ -31,7 +31,7 @@ def _publish(cell: Cell, figures: Iterable[Figure], emit: Emit) -> None:
 
 
 def _found_faulty(op: Op, cell: Cell, findings: Iterable[Finding], emit: Emit) -> None:
-    """Known or not, a fault at this size leaves nothing to time."""
+    """Report a fault at the workload's size. The cell is not timed, even if the fault is known."""
     note_findings(op, cell, findings, emit)
     emit(Verified(cell, subjects=(), launched=True))
 
@@ -75,7 +75,7 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
 
 
 def _publish_limits(op: Op, cell: Cell, emit: Emit) -> None:
-    """They are recorded for `compare`. Whether one is too low is for `check` to say."""
+    """Record the op's size limits for `compare`. Only `check` decides whether one is too low."""
     workload = dataclasses.replace(op.workloads[cell.index], dtypes=(cell.dtype,))
     alone = dataclasses.replace(op, workloads=(workload,), dtypes=(cell.dtype,))
     for limit in size_limits(alone, None, cell.dtype, op.default_gpu).limits:

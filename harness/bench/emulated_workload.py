@@ -1,4 +1,4 @@
-"""Beside a card, judge a workload in the emulator too, in a worker that sees no card.
+"""On a machine with a GPU, judge a workload in the emulator too, in a worker that sees no GPU.
 
 A race, a stray access or a small error of logic may show only at a workload's sizes, and only to
 the emulator. `bench` finds those on a machine with no card, so it must not time them on one with.
@@ -24,7 +24,7 @@ from kernelgauge.trial.platform import Platform
 from kernelgauge.workers import device_lock, modules, pool
 from kernelgauge.workers.isolation import Lost
 
-# The card has just run this workload, and would have shown these.
+# The card has just run this workload, and would have shown a real finding of these kinds.
 _OVERRULED: Final = SHOWN_BY_ANY_GPU | {Kind.HANG}
 _MOST_GIB: Final = 1.0  # the emulator's own cap, since the card's would take it hours
 
@@ -62,7 +62,7 @@ def _judge(question: _Question, _: Emit) -> tuple[list[Finding], Case | None] | 
 def emulators_findings(
     op: Op, on_card: Ledger, cell: Cell, platform: Platform, cap_gib: float | None
 ) -> list[Finding] | None:
-    """At a workload where the card has found nothing. None if the emulator cannot judge it."""
+    """Emulate a workload in which the card found nothing. Return None if that is not possible."""
     if op.devices is not None and "cpu" not in op.devices:
         return None
     cap = min(cap_gib or _MOST_GIB, _MOST_GIB)
@@ -76,7 +76,7 @@ def emulators_findings(
         return []
     if any(finding.kind in _OVERRULED for finding in findings):
         return None
-    # Native code that finds no card may do nothing, and say nothing of it.
+    # Native code may silently do nothing without a GPU, which would explain the findings.
     case = replace(case, params={**cell.case(op).params, **case.params})
     with device_lock.shared(platform.device):
         writers = watched(op, [build_sample(op, case, platform.device)], platform)

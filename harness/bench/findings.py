@@ -22,12 +22,12 @@ def note_known(cell: Cell, known: Mapping[Known, Finding], emit: Emit) -> None:
 def note_findings(
     op: Op, cell: Cell, findings: Iterable[Finding], emit: Emit, *, prefix: str = "", arch: str = ""
 ) -> bool:
-    """Whether any of the findings at the cell's workload is new."""
+    """Emit a note for each finding at the cell's workload, and return whether any is new."""
     verdict = triage_at(op, cell, findings)
     note_known(cell, verdict.known, emit)
     for finding in verdict.new:
-        kind = (
-            " ".join(filter(None, [finding.kind, finding.subject, arch])) if arch else finding.kind
-        )
+        kind: str = finding.kind
+        if arch:
+            kind = " ".join(filter(None, [finding.kind, finding.subject, arch]))
         emit(cell.note(FINDING, prefix + finding.message, kind))
     return bool(verdict.new)

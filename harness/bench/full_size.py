@@ -21,13 +21,13 @@ _PATIENCE_S: Final = 600.0
 
 
 def call_in_full(op: Op, cell: Cell, subject: str, platform: Platform) -> CallSketch | str:
-    """Its sketch, or why there is none. Each autotuner takes its first config."""
+    """Return the call's sketch, or why there is none. Each autotuner takes its first config."""
     key = f"{cell.key} {subject} in full"
     if lost := isolation.loss_at(key):
         return lost.message
     with device_lock.shared(platform.device):
         outcome = _attempt(op, cell, subject, platform, key)
-    if outcome == _OUT_OF_MEMORY and platform.is_hardware:  # A neighbour may have taken it.
+    if outcome == _OUT_OF_MEMORY and platform.is_hardware:  # Retry with the card to itself.
         gc.collect()
         with device_lock.exclusive(platform.device):
             return _attempt(op, cell, subject, platform, key)

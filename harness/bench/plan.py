@@ -28,14 +28,14 @@ class BenchSettings:
     device: str = "cpu"
     dtypes: tuple[torch.dtype, ...] | None = None
     workloads: tuple[str, ...] = ()  # keep those whose params, as printed, contain any of these
-    targets: tuple[str, ...] = DEFAULT_TARGETS  # to compile for
+    targets: tuple[str, ...] = DEFAULT_TARGETS  # the architectures to compile for
     gpu: str = ""  # if one is named, each op is measured as if it were for that card alone
     sweeps: bool = True  # count compiles and fit the host's growth
-    processes: int = 5  # that each time is measured in
-    jobs: int = 1  # workers for whatever is not disturbed by its neighbours
+    processes: int = 5  # each time is measured in this many processes
+    jobs: int = 1  # workers for the tasks that can run in parallel
     checkers: int = 0  # workers that check on one card; 0 means `jobs`
     memory_cap: float | None = None  # see `CheckSettings`
-    card: str = ""  # that all device times must come from, once one has been measured
+    card: str = ""  # the card that all device times must come from, once it is known
     rule: Rule = field(default_factory=Rule)
 
 
@@ -47,8 +47,8 @@ class Cell:
     index: int  # among the op's workloads
     workload: str
     dtype: torch.dtype
-    swept: bool  # over other sizes; a workload's first dtype stands for all
-    gpus: tuple[str, ...] = ()  # the op's, or the one that was asked for
+    swept: bool  # whether other sizes are tried too, which only a workload's first dtype gets
+    gpus: tuple[str, ...] = ()  # the op's GPUs, or the one that the user named
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -66,13 +66,13 @@ class Cell:
 
 @dataclass(frozen=True)
 class Verified:
-    """Which of a cell's subjects may be timed. A later one of these replaces an earlier one."""
+    """Which of a cell's subjects may be timed. A later message replaces an earlier one."""
 
     cell: Cell
     subjects: tuple[str, ...]
     launched: bool  # the kernel is a Triton one
     products: int = 0  # see `Ledger`
-    # On a card, what the timed call of each subject whose values were judged is held to.
+    # By subject, on a GPU: the judged calls that its timed call must match.
     approvals: Mapping[str, Approval] = field(default_factory=dict)
 
 
@@ -107,7 +107,8 @@ def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:
         label = without_addresses(format_params(workload.params))
         if settings.workloads and not any(_mentions(label, text) for text in settings.workloads):
             continue
-        dtypes = [one for one in workload.dtypes if one in (settings.dtypes or workload.dtypes)]
+        wanted = settings.dtypes or workload.dtypes
+        dtypes = [dtype for dtype in workload.dtypes if dtype in wanted]
         for dtype in dtypes:
             cell = Cell(
                 ref,
@@ -122,7 +123,7 @@ def cells_of(ref: OpRef, op: Op, settings: BenchSettings) -> list[Cell]:
 
 
 def _mentions(label: str, text: str) -> bool:
-    """Each of the comma-separated parts, whole: `rows=16` does not pick `rows=16384`."""
+    """Whether the label has each comma-separated part whole: `rows=16` is not in `rows=16384`."""
     plain = re.sub(r"[\s'\"]", "", label)
     parts = re.sub(r"[\s'\"]", "", text).split(",")
     return all(re.search(rf"(?<!\w){re.escape(part)}(?!\w)", plain) for part in parts)

@@ -1,4 +1,4 @@
-"""What `bench` must know of an op's declaration. A worker imports it, and `bench` itself never."""
+"""Read ops' declarations in a worker, so that the main process never imports the user's code."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Final
@@ -39,7 +39,8 @@ def _plan(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[list[Cell], l
     for ref in refs:
         found, reason = plan_op(ref, load(ref), settings)
         cells += found
-        notes += [reason] if reason else []
+        if reason:
+            notes.append(reason)
     return cells, notes
 
 
@@ -69,5 +70,5 @@ def plan(refs: Sequence[OpRef], settings: BenchSettings) -> tuple[list[Cell], li
 
 
 def notes_of_loss(cell: Cell, lost: Lost, settings: BenchSettings) -> list[Note]:
-    """For a worker that was lost in a kernel, which the op may declare as known."""
+    """The notes for a worker that crashed or hung in a kernel. A `kg.known` may cover that."""
     return _in_a_worker(settings.device, _triaged, cell, lost.finding)

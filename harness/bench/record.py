@@ -36,9 +36,10 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def empty_run(card: Card | None, files: Sequence[str] = ()) -> Run:
-    """The commit is that of the repository which tracks the ops, or else of the current folder."""
-    folders = [Path(file).parent for file in files[:1] if _git(Path(file).parent, "ls-files", file)]
-    folder = next(iter(folders), Path.cwd())
+    """A run with no figures, at the commit of the ops' repository or else of the current folder."""
+    folder = Path.cwd()
+    if files and _git(Path(files[0]).parent, "ls-files", files[0]):
+        folder = Path(files[0]).parent
     machine, versions = describe_machine(), installed_versions()
     if card is not None:
         machine = replace(
@@ -72,7 +73,7 @@ def _by_pass(costs: Sequence[Cost]) -> dict[_Pass, dict[str, Cost]]:
 
 
 def _floors(costs: Sequence[Cost], card: Card | None) -> dict[_Pass, float]:
-    """Those of the card that took the times. Another model of it has another data sheet."""
+    """Each pass's floor on the card that took the times, if that exact model is in `GPUS`."""
     return {
         (cost.op, cost.workload, cost.dtype, cost.phase): cost.value
         for cost in costs
@@ -94,35 +95,37 @@ def _with_rates(timing: Timing, costs: Mapping[str, Cost], roofline: Roofline | 
     # A baseline that is not compared may do other work than the kernel.
     if roofline is None or not timing.compared:
         return timing
-    impossible = roofline.is_impossible(work, seconds)
-    return replace(
-        timing,
-        roofline_share=roofline.share(work, timing.dtype, seconds),
-        flags=(*timing.flags, *([BELOW_ROOFLINE] if impossible else [])),
-    )
+    if roofline.is_impossible(work, seconds):
+        timing = replace(timing, flags=(*timing.flags, BELOW_ROOFLINE))
+    return replace(timing, roofline_share=roofline.share(work, timing.dtype, seconds))
 
 
 def timings_of(
     sampled: Sequence[Sampled], costs: Sequence[Cost], card: Card | None
 ) -> tuple[list[Timing], list[Note]]:
     series: defaultdict[tuple[object, ...], list[Sampled]] = defaultdict(list)
-    for one in sampled:
-        series[one.cell, one.phase, one.subject, one.clock].append(one)
+    for message in sampled:
+        series[message.cell, message.phase, message.subject, message.clock].append(message)
     by_pass, floors = _by_pass(costs), _floors(costs, card)
     timings, notes = [], []
-    for first, *others in series.values():
-        processes = [one.measured for one in (first, *others)]
-        peaks = [one.peak_memory for one in processes if one.peak_memory is not None]
+    for messages in series.values():
+        first = messages[0]
+        processes = [message.measured for message in messages]
+        peaks = [process.peak_memory for process in processes if process.peak_memory is not None]
         timing = Timing(
             **first.cell.place(),
             phase=first.phase,
             subject=first.subject,
             clock=first.clock,
             # Digits beyond these are noise, and would double the size of a history.
-            samples=tuple(tuple(float(f"{s:.4g}") for s in one.seconds) for one in processes),
-            yardstick=tuple(one.yardstick for one in processes if one.yardstick is not None),
+            samples=tuple(
+                tuple(float(f"{s:.4g}") for s in process.seconds) for process in processes
+            ),
+            yardstick=tuple(
+                process.yardstick for process in processes if process.yardstick is not None
+            ),
             peak_memory=max(peaks, default=None),
-            flags=tuple(dict.fromkeys(flag for one in processes for flag in one.flags)),
+            flags=tuple(dict.fromkeys(flag for process in processes for flag in process.flags)),
             compared=first.compared,
         )
         key = (timing.op, timing.workload, timing.dtype, timing.phase)
@@ -132,9 +135,9 @@ def timings_of(
                 timing = replace(timing, floor=floors.get(key))
         timings.append(timing)
         if not first.compared:
-            message = f"{first.subject} was not compared: its values differ on purpose"
-            notes.append(first.cell.note(INFO, message, NOT_COMPARED))
-        if any(one.graphed for one in processes):
-            message = f"{first.subject} was timed as a CUDA graph in the {first.phase} pass"
-            notes.append(first.cell.note(INFO, message, "cuda_graph"))
+            text = f"{first.subject} was not compared: its values differ on purpose"
+            notes.append(first.cell.note(INFO, text, NOT_COMPARED))
+        if any(process.graphed for process in processes):
+            text = f"{first.subject} was timed as a CUDA graph in the {first.phase} pass"
+            notes.append(first.cell.note(INFO, text, "cuda_graph"))
     return timings, notes

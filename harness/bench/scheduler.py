@@ -38,7 +38,7 @@ OnProgress = Callable[[float, str], None]  # the share that is done, and what is
 
 INTERRUPTED = "interrupted"
 
-# Beyond the limit on one compilation, which is the longest that a healthy worker is silent.
+# A healthy worker is silent for at most one compilation. This is longer than that one's timeout.
 _STALL_S = 400.0
 _CPU_RUN_STALL_S = 90.0
 # Where the progress bar stands as each step ends.
@@ -71,7 +71,8 @@ class _Bench:
         self._step(jobs, workers=settings.jobs)
 
         # The dry run may have found a fault that only this size shows.
-        right = [self._verdicts[one.cell] for one in verdicts if self._verdicts[one.cell].subjects]
+        verdicts = [self._verdicts[verdict.cell] for verdict in verdicts]
+        right = [verdict for verdict in verdicts if verdict.subjects]
         dry_run = {(c.op, c.workload, c.dtype) for c in self.costs if not c.target}
         hosts = [v.cell for v in right if v.cell.key in dry_run]
         self._step(self._jobs(Task.HOST, hosts) * settings.processes, workers=settings.jobs)
@@ -79,7 +80,7 @@ class _Bench:
         runnable = [verdict.cell for verdict in right if on_gpu or not verdict.launched]
         if on_gpu and runnable:
             self._measure_card()
-        # Round by round, so that a slow minute falls on one process of many series.
+        # The ops take turns, so a slow minute hits one process of many series and not all of one.
         self._step(self._jobs(Task.RUN, runnable) * settings.processes, workers=1)
 
     @property
@@ -141,15 +142,17 @@ class _Bench:
                 case Restarted():
                     done -= finished.pop(id(job), 0)
                     repeated = set(map(id, results.pop(id(job), [])))
-                    self.costs = [one for one in self.costs if id(one) not in repeated]
-                    self.sampled = [one for one in self.sampled if id(one) not in repeated]
+                    self.costs = [cost for cost in self.costs if id(cost) not in repeated]
+                    self.sampled = [item for item in self.sampled if id(item) not in repeated]
                 case Verified():
                     self._verdicts[message.cell] = message
                 case Reviewed():
                     self._review(message)
                 case Finished(cell, failed):
-                    done, finished[id(job)] = done + 1, finished[id(job)] + 1
-                    self._failed |= {(job.task, cell)} if failed else set()
+                    done += 1
+                    finished[id(job)] += 1
+                    if failed:
+                        self._failed.add((job.task, cell))
                 case _:
                     self._on_progress(start + (end - start) * done / total, f"{doing}: {message}")
 
@@ -174,10 +177,11 @@ class _Bench:
                 if isinstance(result, Lost):
                     first, *rest = job.cells[min(finished[id(job)], len(job.cells) - 1) :]
                     jobs += self._after_loss(replace(job, cells=(first,)), result)
-                    jobs += [replace(job, cells=tuple(rest))] if rest else []
+                    if rest:
+                        jobs.append(replace(job, cells=tuple(rest)))
 
     def _is_wanted(self, job: BenchJob, later: list[BenchJob]) -> bool:
-        """A job that earlier processes have made out of date is put back in its new form.
+        """Whether the job should run as planned. If it is out of date, a new one goes on `later`.
 
         A cell whose timing failed is not tried again, and no config is judged twice.
         """
@@ -208,7 +212,7 @@ class _Bench:
             return [replace(job, cells=(replace(verdict, subjects=(KERNEL,)),))]
         self._failed.add((job.task, cell))
         is_in_a_kernel = lost.key is not None and not lost.out_of_memory
-        if job.task == Task.VERIFY and is_in_a_kernel:  # and it was not met again
+        if job.task == Task.VERIFY and is_in_a_kernel:
             self.notes += notes_of_loss(cell, lost, settings)
             return []
         task = f"{job.task} for {job.target}" if job.target else job.task
@@ -226,7 +230,10 @@ def bench(
 ) -> Run:
     """After Ctrl-C, the run holds what was measured so far, and a note that says so."""
     cells, notes = plan(refs, settings)
-    notes += [Note(level=ERROR, message=one.message, kind="import", op=one.label) for one in broken]
+    notes += [
+        Note(level=ERROR, message=module.message, kind="import", op=module.label)
+        for module in broken
+    ]
     return bench_cells(cells, settings, on_progress, notes, fleet)
 
 
@@ -250,7 +257,9 @@ def bench_cells(
 
     return replace(
         empty_run(state.card, [cell.ref.file for cell in cells]),
-        timings=tuple(sorted(timings, key=lambda one: order[one.op, one.workload, one.dtype])),
+        timings=tuple(
+            sorted(timings, key=lambda timing: order[timing.op, timing.workload, timing.dtype])
+        ),
         costs=tuple(sorted(state.costs, key=lambda cost: (position(cost), cost.target))),
         limits=tuple(sorted(state.limits.values(), key=lambda limit: limit.op)),
         notes=tuple(sorted(dict.fromkeys([*notes, *state.notes, *remarks]), key=position)),

@@ -33,7 +33,7 @@ class Sketch:
         return math.prod(self.shape)
 
     def distance(self, other: "Sketch") -> float:
-        """In the worst piece, as a share of that piece's norm or of a typical one's."""
+        """The largest difference in any piece, as a share of its norm or of the mean norm."""
         if (self.shape, self.projections.shape) != (other.shape, other.projections.shape):
             return math.inf
         norms = np.maximum(self.norms, other.norms)
@@ -49,7 +49,7 @@ def _vectors() -> np.ndarray:
 
 
 def sketch_of(tensor: torch.Tensor) -> Sketch:
-    """NaN and infinities count as zeros."""
+    """Sketch a tensor, counting NaN and infinities as zeros."""
     dense = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
     flat = (dense.dequantize() if dense.is_quantized else dense).flatten()
     rows = [np.zeros((0, _PROJECTIONS + 1))]
@@ -65,7 +65,7 @@ def sketch_of(tensor: torch.Tensor) -> Sketch:
 
 
 def _rounding(dtype: torch.dtype) -> float:
-    """Floats of a byte or less are codes, which are held to their values as integers are."""
+    """The relative size of one rounding. Integers and floats of a byte or less must be exact."""
     if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1:
         return max(torch.finfo(dtype).eps, _LEAST_ROUNDING)
     return 0.0

@@ -39,23 +39,23 @@ _MOST_DRAWN: Final = 200
 @dataclass
 class SpotCheck:
     ledger: Ledger
-    findings: list[Finding] = field(default_factory=list)  # the new ones
+    findings: list[Finding] = field(default_factory=list)  # those that no `kg.known` covers
     failing: Case | None = None  # the case that showed them
     known: dict[Known, Finding] = field(default_factory=dict)
     unchecked: list[str] = field(default_factory=list)
     returned: bool = False  # some case ran to its end
     trials: set[frozenset[Variant]] = field(default_factory=set)  # the launches of each case
     is_sliced: bool = False
-    is_blunt: bool = False  # the workload ran, and is unchecked since its comparisons do not bite
+    is_blunt: bool = False  # the workload ran, but its comparisons missed the planted errors
 
     @property
     def launched(self) -> bool:
-        """Whether it launched a Triton kernel."""
+        """Whether the op launched a Triton kernel."""
         return bool(self.ledger.engines)
 
     @property
     def reasons(self) -> list[str]:
-        """Why it may not be timed."""
+        """The reasons why the op must not be timed."""
         return [*(finding.message for finding in self.findings), *self.unchecked]
 
 
@@ -68,7 +68,7 @@ class _BaselineValues(WorkloadValues):
 
 
 def platform_of(op: Op, device: str) -> Platform:
-    """Beside a real card, the emulator passes for one like it."""
+    """On a machine with a GPU, the emulator models the supported card that is most like it."""
     gpu = most_like(arch_of(device)) if device == "cuda" else op.default_gpu
     return Platform(torch.device(device), gpu)
 
@@ -111,7 +111,7 @@ def on_small_cases(
 def at_workload(
     op: Op, ledger: Ledger, cell: Cell, platform: Platform, cap_gib: float | None
 ) -> SpotCheck:
-    """Judge the ledger's op at a workload of `op`, for which it may stand in."""
+    """Judge the ledger's op, which is `op` or one of its baselines, at a workload of `op`."""
     case = cell.case(op)
     judge = WorkloadValues if ledger.op.kernel is op.kernel else _BaselineValues
     values = judge(ledger, cell.ref, case, platform, cap_gib, planned_as=op)

@@ -61,7 +61,7 @@ def is_compared(op: Op, subject: str) -> bool:
 
 
 def as_op(op: Op, subject: str, *, has_backward: bool = True) -> Op:
-    """The op by which a subject is judged. A baseline owes the values, and none of the promises."""
+    """The op by which a subject is judged. A baseline needs right values, but no guarantees."""
     if subject == KERNEL:
         return replace(op)
     return replace(
@@ -115,19 +115,26 @@ class Subjects:
         restores: bool = True,
         beat: Callable[[], object] = lambda: None,
     ) -> None:
-        """`beat` is called before each run. A baseline need not keep to `clobbers`."""
+        """`beat` is called before each run, to show that the worker is alive."""
         self._op, self.passes = op, Passes(op, inputs)
         self._beat = beat
         self._clobbers_upstream = restores and bool(UPSTREAM in op.clobbers or op.baselines)
         self._pristine: dict[torch.UntypedStorage, tuple[torch.Tensor, torch.Tensor]] = {}
-        exposed = tensors(self.passes.inputs) if op.baselines else self.passes.written
-        for one in exposed.values() if restores else ():
-            self._remember(one)
+        if restores:
+            # A baseline may overwrite any input, and not only those in `clobbers`.
+            exposed = tensors(self.passes.inputs) if op.baselines else self.passes.written
+            for tensor in exposed.values():
+                self._remember(tensor)
 
     def _remember(self, tensor: torch.Tensor) -> None:
         if tensor.layout == torch.strided and tensor.untyped_storage() not in self._pristine:
             memory = raw_bytes(tensor)
             self._pristine[tensor.untyped_storage()] = memory, memory.clone()
+
+    def _remember_upstream(self, gradients: list[torch.Tensor]) -> None:
+        if self._clobbers_upstream:
+            for gradient in gradients:
+                self._remember(gradient)
 
     def _restore(self) -> None:
         self._beat()
@@ -158,8 +165,7 @@ class Subjects:
             call.forward(function)
             if (roots := self.passes.roots(call)) is not None:
                 ready.append(functools.partial(call.backward, *roots))
-                for one in roots.upstream if self._clobbers_upstream else ():
-                    self._remember(one)
+                self._remember_upstream(roots.upstream)
 
         if self.passes.leaves:
             prepare()
@@ -183,8 +189,7 @@ class Subjects:
                 result = op.select(result, call.arguments | intact)
             outputs = _sketches(result_leaves(result, inputs) | mutated(op, call.arguments))
             if backward and (roots := self.passes.roots(call)) is not None:
-                for upstream in roots.upstream if self._clobbers_upstream else ():
-                    self._remember(upstream)
+                self._remember_upstream(roots.upstream)
                 grads = zip(call.leaves, call.backward(*roots), strict=True)
                 outputs |= _sketches({path + GRAD: grad for path, grad in grads})
         return CallSketch(given, outputs)
@@ -196,16 +201,16 @@ class Subjects:
         return recomputes(trial, self._given())
 
     def ignoring_new_values(self, trials: Mapping[str, TimedCall]) -> set[str]:
-        """Those whose result stays put when the inputs change in place, while another result moves.
+        """The subjects whose result ignores an in-place change of inputs that moves another's.
 
         The inputs stay changed.
         """
         before = {name: self._fingerprint(trial) for name, trial in trials.items()}
         self._restore()
-        for one in dict.fromkeys(tensors(self.passes.inputs).values()):
-            wide = one.is_floating_point() and one.element_size() > 1
-            if wide and one.layout == torch.strided and one.is_contiguous():
-                one.data.copy_(one.data.roll(1)).mul_(0.5)
+        for tensor in dict.fromkeys(tensors(self.passes.inputs).values()):
+            wide = tensor.is_floating_point() and tensor.element_size() > 1
+            if wide and tensor.layout == torch.strided and tensor.is_contiguous():
+                tensor.data.copy_(tensor.data.roll(1)).mul_(0.5)
         for memory, pristine in self._pristine.values():
             pristine.copy_(memory)
         after = {name: self._fingerprint(trial) for name, trial in trials.items()}

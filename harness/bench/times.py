@@ -66,7 +66,7 @@ class _Timer:
     clock: str
     try_out: Callable[[TimedCall], object]  # compiles and vets a trial
     measure: Measure
-    # Is given each subject that was measured, and whether its backward pass was too.
+    # This is called with each subject that was measured, and whether its backward pass was too.
     observe: Callable[[str, bool], None] = lambda subject, backward: None
 
 
@@ -92,7 +92,7 @@ def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
     def measure_in_dry_run(plan: DryRunPlan) -> dict[str, Measured]:
         with Tracer(plan).dry_run() as passes:
             found = measure(passes.inputs)
-        return {phase: replace(one, flags=(THROUGH_DRY_RUN,)) for phase, one in found.items()}
+        return {phase: replace(times, flags=(THROUGH_DRY_RUN,)) for phase, times in found.items()}
 
     plan = dry_run_plan(op, cell)
     with Tracer(plan).dry_run() as built:
@@ -100,10 +100,10 @@ def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
     try:
         with bridge.stubbed(plan.gpu):
             measured = measure(inputs)
-    except (RuntimeError, IndexError, TypeError, Unsupported):  # values, or real beside meta
+    except (RuntimeError, IndexError, TypeError, Unsupported):  # it cannot run on meta tensors
         measured = plan.guessing(measure_in_dry_run)
-    for phase, one in measured.items():
-        emit(Sampled(cell, phase, KERNEL, clock.name, one))
+    for phase, times in measured.items():
+        emit(Sampled(cell, phase, KERNEL, clock.name, times))
 
 
 def time_wall(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) -> None:
@@ -148,7 +148,8 @@ def time_device(op: Op, verdict: Verified, settings: BenchSettings, emit: Emit) 
 def _time_on_the_card(
     op: Op, verdict: Verified, settings: BenchSettings, emit: Emit
 ) -> tuple[list[Sampled], dict[str, LastCall]]:
-    if (clock := cuda_clock()).card != (card := settings.card):
+    clock, card = cuda_clock(), settings.card
+    if clock.card != card:
         raise Unsupported(f"its card is a {clock.card}, and this run's times are from a {card}")
     device, subjects = torch.device("cuda"), _subjects(op, verdict.cell, "cuda", emit)
     observed = {}
@@ -212,7 +213,7 @@ def _try_subject(
                     trials[phase][name] = trial
             return True
         except Exception as error:
-            if any(one.is_cuda for one in tensors(subjects.passes.inputs).values()):
+            if any(tensor.is_cuda for tensor in tensors(subjects.passes.inputs).values()):
                 Platform(torch.device("cuda")).context_lost(error)
             if name != KERNEL:
                 emit(_not_timed(cell, name, phase, error))
@@ -268,7 +269,7 @@ def _time_passes(
 def _flags(
     cell: Cell, subjects: Subjects, forward: Mapping[str, TimedCall], emit: Emit
 ) -> Mapping[str, list[str]]:
-    """By subject. This changes the inputs, so it comes last."""
+    """The reasons to doubt each subject's time. This changes the inputs, so it must run last."""
     flags = defaultdict(list)
     try:
         for name, trial in forward.items():

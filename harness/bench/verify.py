@@ -63,16 +63,19 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
         if device == "cpu" and not spot.launched and (message := _lack_of_memory(op, cell)):
             return emit(cell.note(UNCHECKED, message, "memory"))
         ledger = replace(small.ledger, workloads={}, engines=set(small.ledger.engines))
-        spot = at_workload(op, ledger, cell, platform := platform_of(op, device), cap)
+        platform = platform_of(op, device)
+        spot = at_workload(op, ledger, cell, platform, cap)
         note_known(cell, spot.known, emit)
         if platform.is_hardware and (spot.is_blunt or not spot.reasons):
             emit("emulating the workload")
             if (findings := emulators_findings(op, ledger, cell, platform, cap)) is not None:
                 spot.findings, spot.unchecked = findings, []
 
-    for finding in spot.findings[:1]:
+    if spot.findings:
+        finding = spot.findings[0]
         emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))
-    for reason in spot.unchecked[:1]:
+    if spot.unchecked:
+        reason = spot.unchecked[0]
         emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
     if spot.reasons or not spot.returned:
         return emit(Verified(cell, (), spot.launched))
@@ -89,7 +92,7 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
 def _with_rivals(
     op: Op, cell: Cell, kernel: SpotCheck, settings: BenchSettings, emit: Emit
 ) -> Verified:
-    """A baseline that is wrong, or cannot run here, says nothing against the op."""
+    """Check the baselines. One that is wrong or cannot run is left out, and the op still passes."""
     device, products = settings.device, kernel.ledger.products
     platform = platform_of(op, device)
     in_full = functools.cache(lambda subject: call_in_full(op, cell, subject, platform))
@@ -113,7 +116,7 @@ def _with_rivals(
             judged[subject] = spot = judge(subject)
             if spot.launched and device == "cpu":
                 reasons = [NEEDS_A_GPU]
-            elif not (spot.is_blunt and kernel.is_blunt):  # That would be the reference's doing.
+            elif not (spot.is_blunt and kernel.is_blunt):  # If both are, the reference is why.
                 reasons = spot.reasons
         if reasons:
             emit(cell.note(INFO, f"{subject} was not timed: {reasons[0]}", subject))
@@ -135,7 +138,7 @@ def _misshapen(op: Op, baseline: CallSketch | str, kernel: CallSketch | str) -> 
         return [baseline]
     if isinstance(kernel, str):
         return [f"the kernel gave no shapes to hold it to: {kernel}"]
-    # Autograd holds gradients to their shapes.
+    # Autograd itself checks the shapes of gradients.
     theirs, ours = (
         {name: list(item.shape) for name, item in call.outputs.items() if not name.endswith(GRAD)}
         for call in (baseline, kernel)
@@ -154,7 +157,7 @@ def _misshapen(op: Op, baseline: CallSketch | str, kernel: CallSketch | str) -> 
 
 
 def _lack_of_memory(op: Op, cell: Cell) -> str | None:
-    """For a kernel that is to be timed on a CPU, at the workload's full size."""
+    """A message if the workload at its full size is too large to time on this machine's CPU."""
     size = size_of_inputs(dry_run_plan(op, cell))
     if size is None or _PEAK_OVER_INPUTS * size.input_bytes <= memory_budget():
         return None

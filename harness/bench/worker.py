@@ -40,7 +40,7 @@ class Finished:
 
 
 def work(job: BenchJob, emit: Emit) -> None:
-    """An error that might have spoilt the process ends it, and `bench` starts another."""
+    """Run the job's task on each cell. After an unexpected error, `bench` starts a new worker."""
     on_card = job.settings.device == "cuda" and job.task in (Task.VERIFY, Task.RUN)
     if not on_card:
         hide_cards()  # so that costs are the same on any machine
@@ -55,7 +55,7 @@ def work(job: BenchJob, emit: Emit) -> None:
             emit(verdict.cell.note(INFO, f"skipped: it is for {' or '.join(op.gpus)} only"))
             emit(Finished(verdict.cell))
         return
-    if not on_card and job.task != Task.COMPILE:  # a starved compiler would blame the kernel
+    if not on_card and job.task != Task.COMPILE:  # a cap could cause false compile errors
         cap_memory()
     for verdict in job.cells:
         cell = verdict.cell

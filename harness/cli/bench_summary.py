@@ -32,10 +32,12 @@ def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> None:
-    """Plain columns, which a narrow log neither wraps nor cuts. Empty ones are left out."""
+    """Print plain columns, which a narrow log neither wraps nor cuts. Empty ones are left out."""
+    if not rows:
+        return
     kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
     widths = {at: max(len(row[at]) for row in (header, *rows)) for at in kept}
-    for row in (header, *rows) if rows else ():
+    for row in (header, *rows):
         cells = (f"{row[at]:{'<' if at < labels else '>'}{widths[at]}}" for at in kept)
         console.print(f"  {'  '.join(cells)}".rstrip(), style="dim" if row is header else None)
 
@@ -48,12 +50,17 @@ def _time(timing: Timing) -> str:
     return format_value(_seconds(timing), "wall_time") + ("?" if timing.flags else "")
 
 
+def _figure(value: float, metric: str, is_estimate: bool) -> str:
+    text = format_value(value, metric)
+    return f"~{text}" if is_estimate else text
+
+
 def _cost_row(costs: Sequence[Cost], host: Sequence[Timing]) -> list[str]:
     found = {cost.metric: cost for cost in costs}
 
     def shown(metric: str) -> str:
         cost = found.get(metric)
-        return "~" * cost.estimate + format_value(cost.value, metric) if cost else ""
+        return _figure(cost.value, metric, cost.estimate) if cost else ""
 
     moved = [found[metric] for metric in ("bytes_read", "bytes_written") if metric in found]
     total, least = sum(cost.value for cost in moved), sum(cost.least or 0 for cost in moved)
@@ -62,7 +69,7 @@ def _cost_row(costs: Sequence[Cost], host: Sequence[Timing]) -> list[str]:
         first.dtype,
         first.phase,
         shown("launches"),
-        "~" * moved[0].estimate + format_value(total, "bytes_read") if moved else "",
+        _figure(total, "bytes_read", moved[0].estimate) if moved else "",
         f"{total / least:.2f}x" if least else "",
         *map(shown, ("flops", "peak_allocation", "host_syncs", "compiles")),
         next((_time(t) for t in host if (t.dtype, t.phase) == (first.dtype, first.phase)), ""),
@@ -71,24 +78,25 @@ def _cost_row(costs: Sequence[Cost], host: Sequence[Timing]) -> list[str]:
 
 def _time_rows(timings: Sequence[Timing]) -> list[list[str]]:
     rows = []
-    for same_pass in _grouped(timings, lambda one: (one.dtype, one.phase)).values():
-        kernel = next((_seconds(one) for one in same_pass if one.subject == KERNEL), 0.0)
-        for one in same_pass:
-            medians = [median(samples) for samples in one.samples]
-            spread = (max(medians) - min(medians)) / 2 / (_seconds(one) or 1)
+    for same_pass in _grouped(timings, lambda timing: (timing.dtype, timing.phase)).values():
+        kernel = next((_seconds(timing) for timing in same_pass if timing.subject == KERNEL), 0.0)
+        for timing in same_pass:
+            medians = [median(samples) for samples in timing.samples]
+            spread = (max(medians) - min(medians)) / 2 / (_seconds(timing) or 1)
+            is_rival = timing.subject != KERNEL
             rows.append(
                 [
-                    one.dtype,
-                    one.phase,
-                    one.subject if one.compared else f"{one.subject} (not compared)",
-                    _time(one),
+                    timing.dtype,
+                    timing.phase,
+                    timing.subject if timing.compared else f"{timing.subject} (not compared)",
+                    _time(timing),
                     f"±{spread:.1%}" if len(medians) > 1 else "",
-                    f"{_seconds(one) / kernel:.2f}x" if kernel and one.subject != KERNEL else "",
-                    f"{one.gb_per_s:,.0f}" if one.gb_per_s else "",
-                    f"{one.tflops:,.1f}" if one.tflops else "",
-                    f"{_seconds(one) / one.floor:.2f}x" if one.floor else "",
-                    f"{one.roofline_share:.0%}" if one.roofline_share else "",
-                    format_value(one.peak_memory, "peak_allocation"),
+                    f"{_seconds(timing) / kernel:.2f}x" if kernel and is_rival else "",
+                    f"{timing.gb_per_s:,.0f}" if timing.gb_per_s else "",
+                    f"{timing.tflops:,.1f}" if timing.tflops else "",
+                    f"{_seconds(timing) / timing.floor:.2f}x" if timing.floor else "",
+                    f"{timing.roofline_share:.0%}" if timing.roofline_share else "",
+                    format_value(timing.peak_memory, "peak_allocation"),
                 ]
             )
     return rows
@@ -106,7 +114,7 @@ def _print_cards(costs: Sequence[Cost]) -> None:
     for (dtype, phase), own in _grouped(floors, lambda cost: (cost.dtype, cost.phase)).items():
         rows.append([dtype, phase])
         for floor in own:
-            text = ("~" if floor.estimate else "") + format_value(floor.value, FLOOR)
+            text = _figure(floor.value, FLOOR, floor.estimate)
             if fill := fills.get((dtype, phase, GPUS[floor.target].arch)):
                 text += f", {format_value(fill, 'fill')}"
             rows[-1].append(text)
@@ -175,13 +183,13 @@ def _print_notes(run: Run) -> None:
     flagged = [
         Note(
             level="flagged",
-            message=f"the {one.phase} {one.clock} time of {one.subject}: {flag}",
-            op=one.op,
-            workload=one.workload,
-            dtype=one.dtype,
+            message=f"the {timing.phase} {timing.clock} time of {timing.subject}: {flag}",
+            op=timing.op,
+            workload=timing.workload,
+            dtype=timing.dtype,
         )
-        for one in run.timings
-        for flag in one.flags
+        for timing in run.timings
+        for flag in timing.flags
     ]
     rank = ["info", "flagged", "unchecked", "finding", "error"]
     notes = sorted([*run.notes, *flagged], key=lambda note: rank.index(note.level))
@@ -214,7 +222,8 @@ def print_summary(run: Run) -> None:
     dry_run = any(not cost.target for cost in run.costs)
     kinds = ["costs from a dry run"] if dry_run else []
     kinds += [text.format(gpu=run.machine.gpu) for name, text in _CLOCKS.items() if name in clocks]
-    sentences = [f"{plural(len(ops), 'op')} measured" + f": {', '.join(kinds)}" * bool(kinds)]
+    measured = f"{plural(len(ops), 'op')} measured"
+    sentences = [f"{measured}: {', '.join(kinds)}" if kinds else measured]
     if dry_run and not run.machine.gpu:
         sentences.append("No GPU was used, so there is no device time")
     if any(cost.estimate for cost in run.costs):

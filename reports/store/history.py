@@ -142,7 +142,9 @@ class Digester:
         if costs := self._cost_series(run):
             figures[Lane("costs", run.machine.gpu)] = costs
         unreached = run.unreached
-        for check in (check for check in run.checks if check.op not in unreached):
+        for check in run.checks:
+            if check.op in unreached:
+                continue
             key = self._key(check_key(check))
             findings = tuple(replace(finding, error_map=()) for finding in check.findings)
             figures[Lane("checks", run.machine.gpu)][key] = replace(check, findings=findings)
@@ -258,7 +260,7 @@ def _separate_hosts(files: list[Digest]) -> None:
 
 
 def _night_of(file: Digest, nights: list[Night]) -> Night:
-    """A file joins a night of the same commit that has measured none of its series."""
+    """The night that a file joins: one of its commit that has none of its series, or a new one."""
     for night in reversed(nights):
         if file.run.time - night.run.time > NIGHT:
             break

@@ -92,4 +92,4 @@ def format_change(change: float | None) -> str:
 
 
 def plural(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}{ending}"

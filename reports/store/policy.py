@@ -31,7 +31,7 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Policy:
-    folder: Path = Path(FOLDER)  # of the waivers
+    folder: Path = Path(FOLDER)  # where the waivers are kept
     targets: tuple[str, ...] = ()  # the architectures of the team's cards; none means all
     rules: tuple[tuple[str, str, Rule], ...] = ()  # op, metric, rule. The last that matches counts
     waivers: tuple[Waiver, ...] = ()
@@ -55,13 +55,13 @@ class Policy:
 
 
 def names_op(pattern: str, op: str) -> bool:
-    """Brackets are literal: pytest puts them in the names of its tests."""
+    """Whether a glob pattern matches the op. Brackets are literal, as pytest's names have them."""
     pattern = pattern.replace("[", "[[]")
     return fnmatchcase(op, pattern) or fnmatchcase(op.rpartition("::")[2], pattern)
 
 
 def read_policy(start: Path) -> Policy:
-    """From the nearest pyproject.toml at or above `start`."""
+    """Read the policy from the nearest pyproject.toml at or above `start`."""
     file = project_file(start)
     try:
         table = msgspec.convert(project_table(file).get("gate", {}), _Table)

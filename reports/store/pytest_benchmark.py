@@ -112,8 +112,8 @@ def _samples(stats: _Stats) -> tuple[float, ...]:
 
 
 def _fingerprint(document: _Document) -> bytes:
-    """The same for a run that was both saved and written with --benchmark-json."""
-    results = [(one.fullname, one.name, one.stats.median) for one in document.benchmarks]
+    """Identify a run, alike in its saved file and in its --benchmark-json file."""
+    results = [(test.fullname, test.name, test.stats.median) for test in document.benchmarks]
     return repr((document.machine_info.get("node"), results)).encode()
 
 

@@ -71,7 +71,7 @@ class Cost:
     least: float | None = None  # the best possible value, where that is known
     parts: Mapping[str, float] = field(default_factory=dict)  # shares, by kernel or torch op
     detail: str = ""  # where the figure comes from, as a clause; shown when it gets worse
-    config_count: int = 0  # those of a kernel that fit; 0 in files that judged only the first
+    config_count: int = 0  # how many configs fit; 0 in files that judged only the first
     configs: Mapping[str, float] = field(default_factory=dict)  # each one's figure, if they differ
 
 
@@ -115,9 +115,9 @@ class CheckRecord:
     cases: int = 0
     margin: float | None = None  # the largest error / allowance; over 1 fails
     sharpness: float | None = None  # a relative error of this size would fail in every output
-    tolerances: tuple[str, ...] = ()  # those the declaration loosened, with their reasons
-    guarantees: tuple[str, ...] = ()  # those that it declares, and that held
-    lacks: tuple[str, ...] = ()  # those that did not hold, declared or not
+    tolerances: tuple[str, ...] = ()  # what the declaration loosened, with its reasons
+    guarantees: tuple[str, ...] = ()  # the declared guarantees that held
+    lacks: tuple[str, ...] = ()  # the guarantees that did not hold, declared or not
     unchecked: tuple[str, ...] = ()  # what was not covered, or why the op was skipped
     findings: tuple[FindingRecord, ...] = ()
     warnings: tuple[FindingRecord, ...] = ()  # they change no status
@@ -131,7 +131,7 @@ class LimitRecord:
     op: str
     size: str  # the param that grew
     start: int = 1  # its declared value
-    others: str = ""  # the params that kept theirs, as text
+    others: str = ""  # the other params, as text
     dtype: str = ""
     gpu: str = ""
     kind: str  # "overflow" or "grid_limit"; with no fault, "memory", "refused" or "unknown"
@@ -172,7 +172,7 @@ class Run:
     shard: str = ""  # "I/N"
     # What the command line of `run` narrowed it to. Only a run with the same one can lose a series.
     selection: str = ""
-    seed: int | None = None  # of its checks
+    seed: int | None = None  # the seed of the checks
     machine: MachineRecord = field(default_factory=MachineRecord)
     versions: Mapping[str, str] = field(default_factory=dict)  # python, torch, triton, driver...
     timings: tuple[Timing, ...] = ()

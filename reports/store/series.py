@@ -58,7 +58,7 @@ def process_medians(timing: Timing) -> list[float]:
 
 
 def process_times(timing: Timing) -> list[float]:
-    """What verdicts go by: on a CPU's clock each process's fastest sample, since load only adds."""
+    """Each process's time for verdicts: on a CPU its fastest sample, since load only adds time."""
     if timing.clock == "device":
         return process_medians(timing)
     times = []

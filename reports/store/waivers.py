@@ -27,11 +27,11 @@ _Reason = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 @dataclass(frozen=True)
 class Waiver:
-    """With neither a level nor a run, it says that the series is no longer measured."""
+    """An intended change. With no level and no run, it marks the series as no longer measured."""
 
     series: str  # its name
     reason: str
-    hardware: str = ""  # A cost's level holds on any.
+    hardware: str = ""  # for a time; a cost's level holds on any hardware
     level: float | None = None  # the worst figure that the series may have
     run_time: datetime | None = None  # the run whose figure, or lack of one, is meant
 
@@ -43,7 +43,7 @@ class _LevelFile:
     reason: _Reason
     levels: dict[str, float]  # by the name of a series
     removed: tuple[str, ...] = ()  # the names of series that are no longer measured
-    hardware: str = ""  # that its times are of
+    hardware: str = ""  # where the times among the levels were taken
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def read_accepted(folder: Path, skipped: list[str]) -> list[Waiver]:
 def write_committed(
     folder: Path, reason: str, hardware: str, levels: Mapping[Series, float | None]
 ) -> Path:
-    """For the series of one op. A level of None marks a series that is no longer measured."""
+    """Write a waiver for one op's series. A level of None marks one that is no longer measured."""
     op = next(iter(levels)).op
     stem = re.sub(r"\W+", "_", op, flags=re.ASCII).strip("_")[:60] or "op"
     file = _LevelFile(

@@ -174,17 +174,18 @@ def assess_folder(
         }
         _judge_lane(draft, lane, nights, full[id(nights[-1])], rules, moved)
     for gpu in dict.fromkeys(night.run.machine.gpu for night in current):
-        _judge_notes(draft, gpu, [one for one in history.nights if one.run.machine.gpu == gpu])
+        on_this_gpu = [night for night in history.nights if night.run.machine.gpu == gpu]
+        _judge_notes(draft, gpu, on_this_gpu)
     newest = {night.run.machine.gpu: night for night in current}
     for night in current:
         runs = full[id(night)]
         stale = night is not newest[night.run.machine.gpu]
         for run in runs:
-            checks_count = lanes.get(Lane("checks", run.machine.gpu), [None])[-1] is night
-            draft.unchecked += _gaps(
-                replace(run, notes=() if stale else run.notes, checks=run.checks * checks_count)
-            )
-            draft.notes += [] if stale else _remarks(run)
+            has_last_checks = lanes.get(Lane("checks", run.machine.gpu), [None])[-1] is night
+            checks = run.checks if has_last_checks else ()
+            draft.unchecked += _gaps(replace(run, notes=() if stale else run.notes, checks=checks))
+            if not stale:
+                draft.notes += _remarks(run)
         if night.absent_shards and not stale:
             sentence = f"the last run lacks shard {', '.join(night.absent_shards)}"
             (draft.notes if shards_pending else draft.unchecked).append(sentence)
@@ -260,7 +261,10 @@ def _judge_lane(
             figures.append(figure)
     present = {key: tracks[key] for key in nights[-1].figures.get(lane, ())}
     skipped = nights[-1].unreached
-    for night in reversed(nights[:-1] if skipped else ()):  # back to where each last ran
+    # An op that `--changed` skipped keeps the figures of the last night on which it ran.
+    for night in reversed(nights[:-1]):
+        if not skipped:
+            break
         present |= {key: tracks[key] for key in night.figures.get(lane, ()) if key.op in skipped}
         skipped &= night.unreached
     recent = {id(night.run) for night in nights[-RECENT:]}
@@ -284,7 +288,7 @@ def _judge_lane(
             draft.problems += correctness.judge_findings(
                 key.op, lane.hardware, runs, states, cleared
             )
-            margins = [one.margin for one in checks if one.margin is not None]
+            margins = [check.margin for check in checks if check.margin is not None]
             creep = correctness.creep_of(checks)
             draft.checks.append(Checked(checks[-1], lane.hardware, creep, margins))
     else:
@@ -297,13 +301,15 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
     """Findings of the benchmarks, such as a kernel that does not compile for a target."""
     notes = [[note for file in night.files for note in file.run.notes] for night in nights]
     ops = dict.fromkeys(note.op for some in notes for note in some if note.level == "finding")
+    if not ops:
+        return
     measured = [
         {key.op for lane, keys in night.figures.items() if lane.family != "checks" for key in keys}
-        for night in (nights if ops else ())
+        for night in nights
     ]
     # An op that fails its check is not timed either. That must not be reported as a second finding.
-    told = {(one.op, one.hardware, one.state, one.finding.kind) for one in draft.problems}
-    unreached = [night.unreached for night in (nights if ops else ())]
+    reported = {(old.op, old.hardware, old.state, old.finding.kind) for old in draft.problems}
+    unreached = [night.unreached for night in nights]
     for op in ops:
         ran = [at for at, skipped in enumerate(unreached) if op not in skipped]
         states = {at: correctness.findings_in([n for n in notes[at] if n.op == op]) for at in ran}
@@ -313,7 +319,7 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
             for problem in correctness.judge_findings(
                 op, gpu, [nights[at].run for at in ran], known
             )
-            if (op, gpu, problem.state, problem.finding.kind) not in told
+            if (op, gpu, problem.state, problem.finding.kind) not in reported
         ]
 
 
@@ -352,7 +358,11 @@ def _unless_waived(row: Row, base: Run, new: Run, rules: _Rules) -> Row:
 
 
 def _timings(run: Run, clock: str) -> dict[Series, Timing]:
-    return {series_of(one): one for one in run.timings if one.clock == clock and process_times(one)}
+    return {
+        series_of(timing): timing
+        for timing in run.timings
+        if timing.clock == clock and process_times(timing)
+    }
 
 
 def _gaps(run: Run) -> Iterator[str]:

@@ -46,7 +46,7 @@ def _meaning(old: Cost, new: Cost, grown: list[str], before: Mapping[str, float]
 
 
 def _shares(parts: Mapping[str, float]) -> dict[str, float]:
-    """Without line numbers, which shift with any edit above them."""
+    """Sum the parts by name, without line numbers, which shift with any edit above them."""
     shares: dict[str, float] = defaultdict(float)
     for name, value in parts.items():
         shares[re.sub(r":\d+$", "", name)] += value

@@ -96,7 +96,8 @@ class _Series:
         if (low, high) not in self._summaries:
             centre = noise.median(self.values[low:high])
             offsets = self.values[low:high] - centre
-            outliers = max(int(OUTLIER_SHARE * len(offsets)), len(offsets) >= SHORTEST_ROBUST)
+            fewest = 1 if len(offsets) >= SHORTEST_ROBUST else 0
+            outliers = max(int(OUTLIER_SHARE * len(offsets)), fewest)
             kept = np.sort(np.abs(offsets))[-1 - outliers]
             limit = max(shapes.OUTLIER_Z * self.rough, kept)
             offsets = np.clip(offsets, -limit, limit)
@@ -182,6 +183,10 @@ class _Criteria:
         return max(doubts)
 
 
+def _insignificant_steps(series: _Series) -> list[_Step]:
+    return [step for step in series.steps() if step.p > SUSPICION_RATE]
+
+
 def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
     """Fit all the series of one clock and hardware. Each needs FEWEST_RUNS values."""
     if not logs:
@@ -194,7 +199,7 @@ def fit_levels(logs: Sequence[Floats]) -> list[Fit]:
         prior = Prior.learn(*zip(*(series.variance() for series in suite), strict=True))
         for series in suite:
             series.prior = prior
-            series.prune(lambda one: [step for step in one.steps() if step.p > SUSPICION_RATE])
+            series.prune(_insignificant_steps)
     best = [min(step.p for step in series.steps()) if series.cuts else 1.0 for series in suite]
     found = max(sum(noise.discoveries(best, FALSE_DISCOVERY_RATE)), 1)
     criteria = _Criteria(

@@ -18,18 +18,21 @@ Findings = Mapping[tuple[str, ...], FindingRecord]  # keyed by the fields that i
 
 
 def findings_of(check: CheckRecord) -> Findings | None:
-    """None if the run says nothing either way."""
+    """The check's findings, or None if it neither passed nor found anything."""
     findings = check.findings
     if check.status == "failed" and all(finding.known for finding in findings):
         findings = (*findings, FindingRecord(kind="failed", message="the check failed"))
     if not findings and check.status not in ("passed", "known"):
         return None
     if check.status == "known":
-        findings = tuple(replace(one, known=one.known or "declared") for one in findings)
-    return {
-        (one.kind, one.subject, one.dtype, one.known): replace(one, dtype=one.dtype or check.dtype)
-        for one in findings
-    }
+        findings = tuple(
+            replace(finding, known=finding.known or "declared") for finding in findings
+        )
+    by_identity: dict[tuple[str, ...], FindingRecord] = {}
+    for finding in findings:
+        identity = (finding.kind, finding.subject, finding.dtype, finding.known)
+        by_identity[identity] = replace(finding, dtype=finding.dtype or check.dtype)
+    return by_identity
 
 
 def findings_in(notes: Sequence[Note]) -> Findings:
@@ -67,13 +70,16 @@ def judge_findings(
         clean = next((i for i in reversed(range(len(known))) if identity not in known[i][1]), None)
         onset = None if clean is None else Onset.between(known[clean][0], known[clean + 1][0])
         new = len(known) == 1 or clean == len(known) - 2
-        state = "known" if finding.known else "new" if new else "standing"
+        if finding.known:
+            state = "known"
+        else:
+            state = "new" if new else "standing"
         yield Problem(op, hardware, state, finding, onset)
     if any(not finding.known for finding in last.values()):
         return  # one fault can hide another
     for index in reversed(range(max(len(known) - 1 - FIXED_FOR, 0), len(known) - 1)):
         kinds = {finding.kind for finding in last.values()}
-        if gone := [one for one in known[index][1].values() if one.kind not in kinds]:
+        if gone := [finding for finding in known[index][1].values() if finding.kind not in kinds]:
             onset = Onset.between(known[index][0], known[index + 1][0])
             for finding in gone:
                 if not finding.recipe or finding.recipe in cleared:

@@ -11,11 +11,13 @@ from kernelgauge.reports.verdicts.pairs import Thresholds
 
 
 def thresholds_of(policy: Policy, given: float | None, default: float) -> Thresholds:
-    """For times. The command line's counts first, and then the policy's."""
+    """The threshold of each time: the command line's, or else the policy's, or else the default."""
 
     def threshold(series: Series) -> float:
+        if given is not None:
+            return given
         rule = policy.rule_for(series)
-        return given if given is not None else rule if isinstance(rule, float) else default
+        return rule if isinstance(rule, float) else default
 
     return threshold
 
@@ -43,7 +45,7 @@ def apply_policy(rows: Sequence[Row], policy: Policy) -> tuple[list[Row], list[s
 
 
 def _advice(row: Row, rule: Rule | None, time: Row | None, policy: Policy) -> str:
-    """Why a regression gates nothing. Empty if it does."""
+    """Why a regression is only advisory. The text is empty if it fails the gate."""
     series = row.series
     if rule == ADVISORY:
         return "the policy makes it advisory"

@@ -25,14 +25,14 @@ YARDSTICK, REFERENCE, ALL_SERIES = "a fixed piece of work", "the reference", "al
 
 
 class Control(NamedTuple):
-    """What the change under test cannot have touched, and how far it moved all the same."""
+    """A time that the change under test cannot affect, and how far it moved anyway."""
 
     name: str
     move: float  # a difference of logs
 
 
 def threshold_for(clock: str, threshold: float, has_yardstick: bool) -> float:
-    """As a difference of logs."""
+    """The threshold for a time on this clock, as a difference of logs."""
     if clock == "host":
         threshold = max(threshold, HOST_THRESHOLD if has_yardstick else BARE_HOST_THRESHOLD)
     return math.log1p(threshold)
@@ -65,7 +65,7 @@ def machine_moved(clock: str, size: float, control: Control | None, limit: float
 def load_of(timings: Iterable[Timing]) -> float:
     """How far a busy machine moved a median from its minimum, as a log. 0 if it was not busy."""
     usable = (
-        [s for s in samples if 0 < s < math.inf] for one in timings for samples in one.samples
+        [s for s in samples if 0 < s < math.inf] for timing in timings for samples in timing.samples
     )
     gaps = [math.log(np.median(samples) / min(samples)) for samples in usable if samples]
     return max(gaps) if max(gaps) > math.log(BUSY) else 0.0
@@ -73,4 +73,8 @@ def load_of(timings: Iterable[Timing]) -> float:
 
 def reach_of(load: float, seconds: float) -> float:
     """How far that machine may move the fastest sample of a call that takes so long."""
-    return math.log(SHARED_CORE) + load * (seconds > TIME_SLICE_S) if load else 0.0
+    if not load:
+        return 0.0
+    if seconds > TIME_SLICE_S:
+        return math.log(SHARED_CORE) + load
+    return math.log(SHARED_CORE)

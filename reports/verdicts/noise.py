@@ -57,7 +57,7 @@ def rough_sigma(values: Floats) -> float:
 
 
 def median(values: Floats) -> float:
-    """As numpy's, which takes ten times as long on short arrays."""
+    """The same as `np.median`, which takes ten times as long on short arrays."""
     ordered = np.sort(values)
     return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
@@ -71,13 +71,13 @@ def inflation(series: Sequence[Floats]) -> float:
     near, far, count = 0.0, 0.0, 0
     for values in series:
         sigma = rough_sigma(values)
-        one, two = np.diff(values) / sigma, (values[2:] - values[:-2]) / sigma
+        lag1, lag2 = np.diff(values) / sigma, (values[2:] - values[:-2]) / sigma
         # Steps and outliers are left out, at five times the differences' own deviation.
-        one, two = one[np.abs(one) < 7], two[np.abs(two) < 7]
-        if len(one) and len(two):
-            near += float(np.mean(one**2)) * len(two)
-            far += float(np.sum(two**2))
-            count += len(two)
+        lag1, lag2 = lag1[np.abs(lag1) < 7], lag2[np.abs(lag2) < 7]
+        if len(lag1) and len(lag2):
+            near += float(np.mean(lag1**2)) * len(lag2)
+            far += float(np.sum(lag2**2))
+            count += len(lag2)
     if not near:
         return 1.0
     persistence = float(np.clip(far / near - 1 - 1.5 / np.sqrt(count), 0, MOST_PERSISTENCE))

@@ -15,7 +15,7 @@ RECENT = 30
 
 
 class Verdict(StrEnum):
-    """Worst first."""
+    """The verdicts on a series, worst first."""
 
     REGRESSED = "regressed"
     ADVISORY = "advisory"  # worse, but it gates nothing

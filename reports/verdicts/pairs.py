@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from kernelgauge.reports.store.metrics import plural
 from kernelgauge.reports.store.schema import KERNEL, REFERENCE, Timing
 from kernelgauge.reports.store.series import Series, process_times, yardstick_of
 from kernelgauge.reports.verdicts import machine, noise
@@ -81,8 +82,8 @@ def judge_pairs(
     spread = noise.spread_of([pair.size for pair in pairs])
     unseen = max(UNSEEN_NOISE.get(clock, UNSEEN_CPU_NOISE), spread)
     errors = {pair.key: _error(pair, prior, unseen) for pair in known}
-    p = [noise.two_sided_p(one.size / errors[one.key][0], errors[one.key][1]) for one in known]
-    found = {one.key for one in compress(known, noise.discoveries(p, FALSE_DISCOVERY_RATE))}
+    p = [noise.two_sided_p(pair.size / errors[pair.key][0], errors[pair.key][1]) for pair in known]
+    found = {pair.key for pair in compress(known, noise.discoveries(p, FALSE_DISCOVERY_RATE))}
     on_cpu = clock != "device" and bool(pairs)
     shift = machine.common_shift([pair.size for pair in pairs]) if on_cpu else None
     load = max(machine.load_of(run.values()) for run in (base, new)) if on_cpu else 0.0
@@ -109,7 +110,7 @@ def relative_interval(size: float, half: float) -> tuple[float, float]:
 def _decide(
     pair: _Pair, row: Row, limit: float, control: Control | None, established: bool, load: float
 ) -> Row:
-    """`row` is inconclusive so far."""
+    """Give `row`, which starts as inconclusive, its verdict or the reason why it has none."""
     if flags := [flag for timing in pair.timings for flag in timing.flags]:
         return replace(row, reason=f"the time is in doubt: {flags[-1]}")
     if abs(pair.size) > limit:
@@ -126,7 +127,7 @@ def _decide(
             busy = f"the machine was busy: a median was {math.exp(load):.1f} times its minimum"
             return replace(row, reason=busy, shared=True)
     if row.interval is None:
-        count = f"{pair.processes} process{'es' * (pair.processes > 1)}"
+        count = plural(pair.processes, "process", "es")
         return replace(
             row, reason=f"{count} on a side; it takes {FEWEST_PROCESSES} to know the noise"
         )
@@ -144,7 +145,7 @@ def _error(pair: _Pair, prior: Prior, unseen: float) -> tuple[float, float]:
 
 
 def _overwhelming(pair: _Pair, spread: float, load: float) -> bool:
-    """Beyond the other series' scatter and what the load could do, with the runs well apart."""
+    """Whether the change exceeds what scatter or load explains, with the samples well apart."""
     reach = machine.reach_of(load, math.exp(max(pair.before.min(), pair.after.min())))
     if abs(pair.size) < max(math.log(OVERWHELMING), 5 * spread, reach):
         return False

@@ -41,4 +41,4 @@ def speeds_of(runs: Sequence[Run]) -> list[Speed]:
     }
     for row in others.merge(kernels, on="call", suffixes=("", "_kernel")).itertuples():
         speeds[row.call].speedups[row.subject] = row.seconds / row.seconds_kernel
-    return [one for one in speeds.values() if one.speedups or one.timing.gb_per_s]
+    return [speed for speed in speeds.values() if speed.speedups or speed.timing.gb_per_s]

@@ -67,7 +67,7 @@ class _Peers:
 
     @cached_property
     def _logs(self) -> pd.DataFrame:
-        """By run, for a sample of the series."""
+        """The log times of a sample of the series, with a row for each run."""
         columns = [
             pd.Series(np.log([point.seconds for point in points]), list(map(id, runs)))
             for runs, points in self._tracks[:: 1 + len(self._tracks) // MOST_CONTROLS]
@@ -249,13 +249,15 @@ def _change(case: _Case, levels: Sequence[Level], freedom: float | None) -> Row:
 
 
 def _control(case: _Case, first: Level, last: Level) -> Control | None:
-    """With no control of its own, a series on a CPU's clock has all the others."""
+    """How far the series' control moved. On a CPU, the other series serve if it has none."""
     spans = [slice(level.start, level.stop) for level in (first, last)]
     before, after = (side[~np.isnan(side)] for side in (case.control[span] for span in spans))
     if len(before) and len(after):
         name = machine.YARDSTICK if case.clock == "host" else machine.REFERENCE
         return Control(name, noise.median(after) - noise.median(before))
-    return None if case.clock == "device" else case.peers.shift(*(case.runs[one] for one in spans))
+    if case.clock == "device":
+        return None
+    return case.peers.shift(*(case.runs[span] for span in spans))
 
 
 def _overwhelming_step(case: _Case) -> tuple[Level, ...]:

@@ -16,10 +16,10 @@ def launch_names(kernel: str, configs: tuple[str, ...]) -> set[str]:
 
 @dataclass
 class CodeRun:
-    """Each part is named as a message would name it."""
+    """The launches and lines that a call runs, named as messages name them."""
 
     launches: set[str] = field(default_factory=set)  # kernels, and each with each of its configs
-    lines: set[str] = field(default_factory=set)  # that compute floats or touch memory
+    lines: set[str] = field(default_factory=set)  # those that compute floats or touch memory
     # The wrapper was given made-up values, and may run other code on real ones.
     guessed: bool = False
 
@@ -29,7 +29,7 @@ class CodeRun:
 
 
 def code_run(plan: DryRunPlan) -> CodeRun:
-    """As far as the dry run gets."""
+    """Collect the code that the plan's call runs, up to the point where the dry run stops."""
     found = CodeRun()
 
     def on_launch(_: str, launch: bridge.DryLaunch) -> None:

@@ -42,12 +42,14 @@ def nearby(value: int, domain: Any) -> list[int]:
     smaller = [value * share // 16 // coarse * coarse for share in _SIXTEENTHS]
     larger = [value + step, value + 2 * step] if value < _ALIGNMENT * step else []
     values = dict.fromkeys([*smaller, value - step, *larger])
-    return [one for one in values if one > 0 and one != value]
+    return [other for other in values if other > 0 and other != value]
 
 
 def _neighbours(plan: DryRunPlan, most: int) -> Iterator[tuple[str, DryRunPlan]]:
     for param, value in plan.params.items():
-        others = nearby(value, plan.op.params[param]) if is_count(value) else ()
+        if not is_count(value):
+            continue
+        others = nearby(value, plan.op.params[param])
         allowed = filter(None, (plan.at(param, other) for other in others))
         yield from ((param, neighbour) for neighbour in itertools.islice(allowed, most))
 

@@ -107,10 +107,10 @@ def _name(line: SourceLine) -> str:
 
 def fit_runs(sizes: Sequence[int], profiles: Sequence[Profile]) -> Growth:
     """The steepest growth that a line keeps up over every step of the rising sizes."""
-    totals = [sum(one.runs.values()) for one in profiles]
+    totals = [sum(counted.runs.values()) for counted in profiles]
     worst = Growth(int(totals[-1] > totals[0]))
     for line, most in sorted(profiles[-1].runs.items(), key=lambda item: -item[1]):
-        counts = [one.runs.get(line, 0) for one in profiles]
+        counts = [counted.runs.get(line, 0) for counted in profiles]
         steps = range(len(sizes) - 1)
         exponent = min(_exponent(sizes[at : at + 2], counts[at : at + 2]) for at in steps)
         if most >= _LEAST_RUNS and exponent >= _SUPERLINEAR and round(exponent) > worst.power:
@@ -121,14 +121,14 @@ def fit_runs(sizes: Sequence[int], profiles: Sequence[Profile]) -> Growth:
     return worst
 
 
-def _relative_time(one: Profile, line: SourceLine) -> float:
+def _relative_time(timed: Profile, line: SourceLine) -> float:
     """A line's time, in units of the cheapest line's, which is only the tracer's overhead.
 
     That cancels the machine's speed, which can halve from one second to the next.
     """
-    unit = min(one.seconds[at] / runs for at, runs in one.runs.items() if one.seconds[at] > 0)
-    runs = one.runs.get(line, 0)
-    return max(one.seconds.get(line, 0.0) / unit - runs, runs)
+    unit = min(timed.seconds[at] / runs for at, runs in timed.runs.items() if timed.seconds[at] > 0)
+    runs = timed.runs.get(line, 0)
+    return max(timed.seconds.get(line, 0.0) / unit - runs, runs)
 
 
 def fit_seconds(sizes: Sequence[int], small: Sequence[Profile], large: Sequence[Profile]) -> Growth:
@@ -137,13 +137,13 @@ def fit_seconds(sizes: Sequence[int], small: Sequence[Profile], large: Sequence[
     The fastest large run is compared with the median small run, so noise is more likely to hide a
     loop than to invent one.
     """
-    if not all(any(one.seconds.values()) for one in (*small, *large)):
+    if not all(any(timed.seconds.values()) for timed in (*small, *large)):
         return Growth(1)
     for line in sorted(large[0].seconds, key=lambda line: -large[0].seconds[line]):
-        if min(one.seconds.get(line, 0.0) for one in large) < _LEAST_SECONDS:
+        if min(timed.seconds.get(line, 0.0) for timed in large) < _LEAST_SECONDS:
             continue
-        before = median(_relative_time(one, line) for one in small)
-        after = min(_relative_time(one, line) for one in large)
+        before = median(_relative_time(timed, line) for timed in small)
+        after = min(_relative_time(timed, line) for timed in large)
         if _exponent(sizes, (before, after)) >= _SUPERLINEAR_TIME:
             slower = f"{after / before:.0f} times as long at {sizes[1]} as at {sizes[0]}"
             return Growth(2, f"{_name(line)} takes {slower}")

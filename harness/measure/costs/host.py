@@ -21,7 +21,7 @@ _FIT_SIZE = 128
 # A sweep stops doubling here, since a dry run spends tens of microseconds a line.
 _MOST_STEPS = 20_000
 # A loop in C takes nanoseconds an item, so it shows only among thousands.
-_TIMED_SIZES = (4096, 2048)  # the first that fits in so many lines
+_TIMED_SIZES = (4096, 2048)  # the first is used that runs at most _MOST_TIMED_STEPS lines
 _MOST_TIMED_STEPS = 150_000
 _TIMED_RANGE = 16
 _MOST_PARTS = 8
@@ -31,7 +31,7 @@ Profiles = dict[str, Profile]  # by phase
 
 
 def _profiles(plan: DryRunPlan, timer: Timer | None = None, repeats: int = 1) -> list[Profiles]:
-    """The first call may fill caches, so it is left out, or outvoted by the repeats."""
+    """Profile the call. A single profile gets a warm-up, since a first call may fill caches."""
     tracer = Tracer(plan)
     with tracer.dry_run() as passes:
         if repeats == 1:
@@ -49,13 +49,13 @@ def _profiles(plan: DryRunPlan, timer: Timer | None = None, repeats: int = 1) ->
 
 
 def _steps(profiles: Profiles) -> int:
-    return sum(sum(one.runs.values()) for one in profiles.values())
+    return sum(sum(counted.runs.values()) for counted in profiles.values())
 
 
 def _try(
     plan: DryRunPlan, param: str, size: int, timer: Timer | None = None, repeats: int = 1
 ) -> list[Profiles]:
-    """Nothing, if the op does not accept the size."""
+    """Profile the call at another size. The list is empty if the op does not accept that size."""
     with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
         if (other := plan.at(param, size)) is not None:
             return _profiles(other, timer, repeats)
@@ -86,11 +86,11 @@ def _sweep(plan: DryRunPlan, param: str, here: Profiles) -> dict[int, Profiles]:
 
 def _growth(plan: DryRunPlan, param: str, here: Profiles, timer: Timer | None) -> dict[str, Growth]:
     swept = _sweep(plan, param, here)
-    phases = [phase for phase in here if all(phase in one for one in swept.values())]
+    phases = [phase for phase in here if all(phase in call for call in swept.values())]
     if len(swept) < 3:
         return {}
     sizes = list(swept)
-    fits = {phase: fit_runs(sizes, [one[phase] for one in swept.values()]) for phase in phases}
+    fits = {phase: fit_runs(sizes, [call[phase] for call in swept.values()]) for phase in phases}
 
     per_item = (_steps(swept[sizes[2]]) - _steps(swept[sizes[1]])) / (sizes[2] - sizes[1])
     is_linear = max((fit.power for fit in fits.values()), default=0) == 1
@@ -99,10 +99,13 @@ def _growth(plan: DryRunPlan, param: str, here: Profiles, timer: Timer | None) -
         ends = (top // _TIMED_RANGE, top)
         small = _try(plan, param, ends[0], timer, repeats=3)
         large = _try(plan, param, ends[1], timer, repeats=2)
-        for phase in phases if small and large else ():
-            runs = ([one[phase] for one in small], [one[phase] for one in large])
+        if not (small and large):
+            return fits
+        for phase in phases:
+            runs = ([call[phase] for call in small], [call[phase] for call in large])
             timed = fit_seconds(ends, *runs)
-            fits[phase] = timed if timed.power > 1 else fits[phase]
+            if timed.power > 1:
+                fits[phase] = timed
     return fits
 
 

@@ -24,7 +24,7 @@ class Roots(NamedTuple):
 class Passes:
     def __init__(self, op: Op, inputs: dict[str, Any]) -> None:
         self._op = op
-        self.inputs = map_tensors(lambda _, one: dress_like(one.detach(), one), inputs)
+        self.inputs = map_tensors(lambda _, tensor: dress_like(tensor.detach(), tensor), inputs)
         self.written = written_inputs(op, self.inputs)
         self.leaves = list(differentiable(self.inputs).values())
         self.upstream: dict[tuple[Any, ...], torch.Tensor] = {}  # made once, for all functions
@@ -36,7 +36,9 @@ class Passes:
     def roots(self, call: Call) -> Roots | None:
         """Where the backward pass of `call` starts, or None if it has nothing to differentiate."""
         result = call.result
-        found = {path: one for path, one in tensors(result).items() if one.grad_fn is not None}
+        found = {
+            path: tensor for path, tensor in tensors(result).items() if tensor.grad_fn is not None
+        }
         if found and self._op.select is not None:
             paths = tuple(found)
             if paths not in self._selected:
@@ -59,10 +61,12 @@ class Passes:
 
     def _reached_by_select(self, select: Callable[..., Any], result: Any) -> set[str]:
         """The results that the defined part depends on. `select` itself is never measured."""
-        cut = map_tensors(lambda _, one: one.detach().requires_grad_(one.requires_grad), result)
-        starts = {path: one for path, one in tensors(cut).items() if one.requires_grad}
+        cut = map_tensors(
+            lambda _, tensor: tensor.detach().requires_grad_(tensor.requires_grad), result
+        )
+        starts = {path: tensor for path, tensor in tensors(cut).items() if tensor.requires_grad}
         with contextlib.suppress(RuntimeError, Unsupported):  # it may need values
-            ends = [one.sum() for one in tensors(select(cut, self.inputs)).values()]
+            ends = [tensor.sum() for tensor in tensors(select(cut, self.inputs)).values()]
             grads = torch.autograd.grad(
                 list(filter(_has_grad, ends)), list(starts.values()), allow_unused=True
             )

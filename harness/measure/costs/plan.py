@@ -36,11 +36,11 @@ class DryRunPlan:
     params: Mapping[str, Any]
     dtype: torch.dtype
     gpu: str = DEFAULT_GPU
-    pick: int = 0  # of each autotuner's configs
+    pick: int = 0  # the index of the config that each autotuner takes
     guess: Guess | None = None  # with none, asking for a value ends the dry run
 
     def at(self, param: str, value: int) -> "DryRunPlan | None":
-        """With one param changed, or None if the declaration rules that out."""
+        """This plan with one param changed, or None if the declaration rules that out."""
         params = {**self.params, param: value}
         return replace(self, params=params) if holds(self.op.where, params) else None
 

@@ -16,7 +16,8 @@ from kernelgauge.model.gpus import GPUS, targets_of
 # Only this many variants of a kernel are compiled. A loop over tensors whose size is a constexpr
 # can have a thousand, and the `compiles` metric already reports that.
 MOST_VARIANTS = 12
-MOST_CONFIGS = 32  # that fit. Some libraries have hundreds, and each takes a second or two
+# Compiling stops once this many configs fit. Some libraries have hundreds, at a second or two each.
+MOST_CONFIGS = 32
 # Registers are granted eight at a time, and an unrelated edit moves the count by a few.
 _REGISTER_SLACK = 8
 
@@ -77,18 +78,19 @@ def measure_resources(
     by_pick = [launches]
 
     def all_that_fit(position: int) -> list[tuple[_Launch, aot.Build]]:
-        """Or the first config, if none does."""
+        """The builds of that launch's configs that fit, or the first build if none does."""
         default, tried = launches[position], []
         for pick in range(max(default.configs, 1)):
             if pick == len(by_pick):
                 by_pick.append(_launches(replace(plan, pick=pick))[0])
             # A config can add launches of other kernels, so count among this kernel's own.
-            ordinal = sum(one.name == default.name for one in launches[:position])
-            same_kernel = [one for one in by_pick[pick] if one.name == default.name]
+            ordinal = sum(earlier.name == default.name for earlier in launches[:position])
+            same_kernel = [other for other in by_pick[pick] if other.name == default.name]
             for launch in same_kernel[ordinal : ordinal + 1]:
                 on_compile(launch.name)
                 tried.append((launch, aot.build(launch.kernel)))
-            if len(fitting := [one for one in tried if not one[1].problem]) == MOST_CONFIGS:
+            fitting = [(launch, build) for launch, build in tried if not build.problem]
+            if len(fitting) == MOST_CONFIGS:
                 break
         return fitting or tried[:1]
 
@@ -98,12 +100,16 @@ def measure_resources(
 
     fit = TargetFit()
     for (phase, name), positions in variants.items():
-        built = [one for at in list(positions.values())[:MOST_VARIANTS] for one in all_that_fit(at)]
+        built = []
+        for position in list(positions.values())[:MOST_VARIANTS]:
+            built += all_that_fit(position)
         for launch, build in built:
             if build.problem:
-                others = f", nor does any of its {launch.configs} configs" * (launch.configs > 1)
-                fit.problems.setdefault(name, f"on {arch}, {name} {build.problem}{others}")
-        compiled = [(build.resources, one.config) for one, build in built if build.resources]
+                problem = f"on {arch}, {name} {build.problem}"
+                if launch.configs > 1:
+                    problem += f", nor does any of its {launch.configs} configs"
+                fit.problems.setdefault(name, problem)
+        compiled = [(build.resources, launch.config) for launch, build in built if build.resources]
         is_sample = len(positions) > MOST_VARIANTS or built[0][0].configs > MOST_CONFIGS
         estimate = guessed or is_sample
         if compiled:
@@ -127,10 +133,10 @@ def _figures(template: Figure, compiled: list[tuple[Resources, str | None]]) -> 
         ("store_width", "store_bits", "lower", ""),
     ):
         worst = max if worse == "higher" else min
-        resources, config = worst(compiled, key=lambda one: getattr(one[0], attribute))
+        resources, config = worst(compiled, key=lambda pair: getattr(pair[0], attribute))
         value, configs = getattr(resources, attribute), dict[str, float]()
-        for one, name in compiled:
-            own = getattr(one, attribute)
+        for used, name in compiled:
+            own = getattr(used, attribute)
             configs[name or ""] = worst(own, configs.get(name or "", own))
         if value or not metric.endswith("_width"):  # a kernel may have no such access
             clauses = [getattr(resources, says, ""), f"with {config}" if config else ""]

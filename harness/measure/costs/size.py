@@ -14,7 +14,7 @@ from kernelgauge.model.errors import KernelFault, Unsupported
 
 @dataclass(frozen=True)
 class WorkloadSize:
-    """Of the inputs, and of the reference's forward and backward pass as far as they could run."""
+    """The size of the inputs, and of the reference's two passes as far as they could run."""
 
     input_bytes: int
     input_elements: int
@@ -25,11 +25,13 @@ class WorkloadSize:
 
 
 def size_of_inputs(plan: DryRunPlan) -> WorkloadSize | None:
-    """None if the builder needs values."""
+    """Measure the inputs in a dry run. Return None if the builder needs values."""
     with contextlib.suppress(Unsupported), Tracer(plan).dry_run() as passes:
         given = tensors(passes.inputs).values()
-        elements = sum(one.numel() for one in given)
-        return WorkloadSize(sum(one.numel() * one.element_size() for one in given), elements)
+        elements = sum(tensor.numel() for tensor in given)
+        return WorkloadSize(
+            sum(tensor.numel() * tensor.element_size() for tensor in given), elements
+        )
     return None
 
 
@@ -41,14 +43,15 @@ class _CountingTracer(Tracer):
     def op(
         self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
     ) -> Any:
-        self.operators += not op.is_view
+        if not op.is_view:
+            self.operators += 1
         if self.operators > self._most:
             raise Unsupported("it has too many operators")
         return super().op(op, args, kwargs, run)
 
 
 def with_reference(plan: DryRunPlan, inputs: WorkloadSize, most_operators: int) -> WorkloadSize:
-    """The reference is stopped just beyond `most_operators`."""
+    """Add the reference's needs to `inputs`. Its dry run stops just beyond `most_operators`."""
     op = replace(plan.op, kernel=plan.op.reference or plan.op.kernel)
     tracer = _CountingTracer(replace(plan, op=op), most_operators)
     with contextlib.suppress(Unsupported, KernelFault, *bridge.COMPILE_ERRORS):
@@ -56,8 +59,8 @@ def with_reference(plan: DryRunPlan, inputs: WorkloadSize, most_operators: int) 
     passes = tracer.passes.values()
     return replace(
         inputs,
-        output_bytes=sum(sum(one.sinks.values()) for one in passes),
-        peak_bytes=sum(one.peak for one in passes),
-        flops=sum(each.dot_flops for one in passes for each in one.torch_ops),
+        output_bytes=sum(sum(traced.sinks.values()) for traced in passes),
+        peak_bytes=sum(traced.peak for traced in passes),
+        flops=sum(operator.dot_flops for traced in passes for operator in traced.torch_ops),
         operators=tracer.operators,
     )

@@ -28,7 +28,7 @@ class Surveyor:
 
     def __call__(self, launch: bridge.DryLaunch) -> Survey:
         first_seen: dict[int, int] = {}
-        key = (launch.kernel, launch.grid, *(_cache_key(one, first_seen) for one in launch.args))
+        key = (launch.kernel, launch.grid, *(_cache_key(arg, first_seen) for arg in launch.args))
         if key not in self._known:
             try:
                 found = launch.engine.survey(

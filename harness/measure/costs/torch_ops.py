@@ -55,14 +55,14 @@ def moves(
     first = flat(args[:1])
     rest = flat([*args[1:], *(value for key, value in kwargs.items() if key != "out")])
     outputs = first if name.endswith("_") else flat([result])
-    written = [(one, distinct_bytes(one)) for one in outputs]
-    read = [(one, distinct_bytes(one)) for one in dict.fromkeys([*first, *rest])]
+    written = [(tensor, distinct_bytes(tensor)) for tensor in outputs]
+    read = [(tensor, distinct_bytes(tensor)) for tensor in dict.fromkeys([*first, *rest])]
     if name in _IGNORE_VALUES or name.endswith("_like"):
         read = read[len(first) :]
     elif name in _GATHERS:
         read[0] = first[0], min(read[0][1], written[0][1])
     elif name in _SCATTERS:
-        given = max(one.numel() for one in rest) * first[0].element_size()
+        given = max(tensor.numel() for tensor in rest) * first[0].element_size()
         read[0] = written[0] = first[0], min(written[0][1], given)
     return read, [move for move in written if move[1]]
 
@@ -79,5 +79,5 @@ def flops(
         return count, count
     if {torch.Tag.pointwise, torch.Tag.reduction}.isdisjoint(op.tags) or name_of(op) == "clone":
         return 0, 0
-    floats = [one for one in flat([args, result]) if one.is_floating_point()]
-    return max((one.numel() for one in floats), default=0), 0
+    floats = [tensor for tensor in flat([args, result]) if tensor.is_floating_point()]
+    return max((tensor.numel() for tensor in floats), default=0), 0

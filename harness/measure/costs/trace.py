@@ -60,7 +60,7 @@ class Tracer:
         records: bool = False,
     ) -> None:
         self.passes: dict[str, Pass] = {}
-        self._asked = False  # for a value that the dry run does not have
+        self._asked = False  # whether the wrapper asked for a value that the dry run does not have
         self._plan, self._on_launch, self._records = plan, on_launch, records
         self._mode: Any = None
         self._phase = ""  # empty outside the passes that count
@@ -76,7 +76,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[Passes]:
-        """A dry run with the inputs built. What stops it is a kernel's fault, or Unsupported."""
+        """Enter a dry run and build the inputs. Errors that are no fault become Unsupported."""
         plan = self._plan
         with bridge.dry_run(plan.gpu, bridge.Tuning(plan.pick), self) as self._mode:
             try:
@@ -110,8 +110,11 @@ class Tracer:
             result = call.forward(op.kernel)
         roots = passes.roots(call)
         if self._records and counts:
-            found = passes.written.items()
-            mutated = [one for at, one in found if any(is_under(at, root) for root in op.mutates)]
+            mutated = [
+                tensor
+                for path, tensor in passes.written.items()
+                if any(is_under(path, root) for root in op.mutates)
+            ]
             self._bound(FORWARD, passes.inputs, (result, mutated))
         if roots is not None:
             with self._during(BACKWARD if counts else ""):
@@ -137,11 +140,11 @@ class Tracer:
             (sources, self.passes[phase].sources),
             (sinks, self.passes[phase].sinks),
         ):
-            for one in dict.fromkeys(tensors(tree).values()):
-                if size := torch_ops.distinct_bytes(one):
-                    address = self._address(one)
+            for tensor in dict.fromkeys(tensors(tree).values()):
+                if size := torch_ops.distinct_bytes(tensor):
+                    address = self._address(tensor)
                     sizes[address] = min(
-                        sizes.get(address, 0) + size, one.untyped_storage().nbytes()
+                        sizes.get(address, 0) + size, tensor.untyped_storage().nbytes()
                     )
 
     def _address(self, tensor: torch.Tensor) -> int:
@@ -206,16 +209,16 @@ class Tracer:
         result: Any,
     ) -> None:
         inputs = torch_ops.flat([*args, *kwargs.values()])
-        outputs = [one for one in torch_ops.flat([result]) if one.layout == torch.strided]
+        outputs = [tensor for tensor in torch_ops.flat([result]) if tensor.layout == torch.strided]
         on_host = bool(inputs) and all(map(self._is_on_host, inputs))
         if on_host and "device" not in kwargs:
-            self._on_host.update(one.untyped_storage() for one in outputs)
+            self._on_host.update(tensor.untyped_storage() for tensor in outputs)
             return
         if not self._phase:
             return
         name = str(op.overloadpacket)
-        old = {one.untyped_storage() for one in inputs if one.layout == torch.strided}
-        for storage in dict.fromkeys(one.untyped_storage() for one in outputs):
+        old = {tensor.untyped_storage() for tensor in inputs if tensor.layout == torch.strided}
+        for storage in dict.fromkeys(tensor.untyped_storage() for tensor in outputs):
             if storage not in old:
                 self._allocate(name, storage)
         read, written = torch_ops.moves(op, args, kwargs, result)
@@ -224,11 +227,11 @@ class Tracer:
                 TorchOp(
                     name,
                     _users_line(),
-                    [(self._address(one), size) for one, size in read if size],
-                    [(self._address(one), size) for one, size in written],
+                    [(self._address(tensor), size) for tensor, size in read if size],
+                    [(self._address(tensor), size) for tensor, size in written],
                     *torch_ops.flops(op, args, kwargs, result),
-                    operand_bits=min((8 * item.element_size() for item in inputs), default=None),
-                    makes_float64=any(one.dtype == torch.float64 for one in outputs),
+                    operand_bits=min((8 * arg.element_size() for arg in inputs), default=None),
+                    makes_float64=any(tensor.dtype == torch.float64 for tensor in outputs),
                 )
             )
 

@@ -69,7 +69,7 @@ class _Totals:
     complete: bool = True  # False if some launch could not be surveyed
 
     def add_survey(self, launch: bridge.DryLaunch, survey: Survey) -> None:
-        pointers = (one for one in launch.args if isinstance(one, Pointer))
+        pointers = (arg for arg in launch.args if isinstance(arg, Pointer))
         addresses = {pointer.name: pointer.buffer.address for pointer in pointers}
         for argument, moved in survey.traffic.items():
             for direction, verb, asked, distinct, again in (
@@ -88,7 +88,8 @@ class _Totals:
         self._note_operands(survey.dot_bits)
         self.errors[launch.name] = max(survey.error, self.errors.get(launch.name, 0))
         self.exact &= survey.exact
-        self.blind |= {launch.name} if survey.guessed else set()
+        if survey.guessed:
+            self.blind.add(launch.name)
 
     def add_torch_ops(self, traced: Pass) -> None:
         for op in traced.torch_ops:
@@ -165,13 +166,14 @@ def measure_traffic(plan: DryRunPlan) -> CallTraffic:
             figures += _volumes(phase, traced, totals[phase], guessed)
             figures += _floors(phase, traced, totals[phase], guessed, plan.op.gpus or list(GPUS))
     # Made-up values can make a correct kernel fault, so such faults are reported as unchecked.
-    unchecked += [f"bytes and FLOPs, with made-up values: {one}" for one in faults if guessed]
-    faults = [] if guessed else faults[:1]
-    return CallTraffic(figures, faults, list(dict.fromkeys(unchecked)), guessed, launched)
+    if guessed:
+        unchecked += [f"bytes and FLOPs, with made-up values: {fault}" for fault in faults]
+        faults.clear()
+    return CallTraffic(figures, faults[:1], list(dict.fromkeys(unchecked)), guessed, launched)
 
 
 def _autotuned_totals(plan: DryRunPlan, survey: Surveyor) -> dict[str, _Totals]:
-    """Of the kernels that have a config of that number. `check` reports the faults of configs."""
+    """The totals of the kernels that have the config `plan.pick`. Faults are left to `check`."""
     totals: defaultdict[str, _Totals] = defaultdict(_Totals)
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
@@ -271,7 +273,7 @@ def _volumes(phase: str, traced: Pass, totals: _Totals, guessed: bool) -> list[F
 def _floors(
     phase: str, traced: Pass, totals: _Totals, guessed: bool, cards: Sequence[str]
 ) -> list[Figure]:
-    """Products whose number was guessed are left out, so that the floor stays one."""
+    """The pass's floor on each card. Guessed FLOPs are left out, to keep it a lower bound."""
     is_rough = guessed or bool(totals.blind)
     least = totals.read.least(traced.sources) + totals.written.least(traced.sinks)
     work = Work(least, 0 if is_rough else totals.dot_flops.total(), totals.dot_bits)

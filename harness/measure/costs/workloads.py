@@ -25,7 +25,9 @@ def check_workloads(
     findings: list[Finding] = []
     unchecked: list[str] = []
     for workload in op.workloads:
-        for dtype in (dtype for dtype in workload.dtypes if dtype in dtypes):
+        for dtype in workload.dtypes:
+            if dtype not in dtypes:
+                continue
             place = f"at the workload {format_params(workload.params)} in {dtype_name(dtype)}"
             finding, reasons = check_plan(DryRunPlan(op, workload.params, dtype, gpu))
             if finding is not None:
@@ -35,7 +37,7 @@ def check_workloads(
 
 
 def picks_among(configs: int) -> range:
-    """The autotuners' picks that stand for so many configs."""
+    """The indices of up to _MOST_CONFIGS evenly spread configs, out of `configs`."""
     return range(0, configs, -(-configs // _MOST_CONFIGS) or 1)
 
 

@@ -1,4 +1,4 @@
-"""Tell a call that only seems compiled: `torch.compile` falls back to eager code in silence."""
+"""Detect a call in which `torch.compile` has silently fallen back to eager code."""
 
 import sys
 from types import FrameType

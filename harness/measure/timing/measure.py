@@ -94,8 +94,10 @@ def measure_on_device(
         device.forget()
     throttling = unusual_throttling(state)
     for name in trials:
-        flags[name] += [] if samples[name].settled else [UNSETTLED]
-        flags[name] += [f"the card was throttled: {throttling}"] if throttling else []
+        if not samples[name].settled:
+            flags[name].append(UNSETTLED)
+        if throttling:
+            flags[name].append(f"the card was throttled: {throttling}")
     return {
         name: Measured(
             samples[name].seconds,

@@ -12,11 +12,11 @@ def main_output(trial: TimedCall, given: Iterable[torch.Tensor]) -> torch.Tensor
     """The largest result of a run that is not simply memory that the run was `given`."""
     trial.prepare()
     outputs = tensors(trial.run()).values()
-    storages = {one.untyped_storage() for one in given if one.layout == torch.strided}
+    storages = {tensor.untyped_storage() for tensor in given if tensor.layout == torch.strided}
     own = [
-        one.data
-        for one in outputs
-        if one.layout == torch.strided and one.untyped_storage() not in storages
+        tensor.data
+        for tensor in outputs
+        if tensor.layout == torch.strided and tensor.untyped_storage() not in storages
     ]
     return max(own, key=torch.Tensor.numel, default=None)
 

@@ -6,8 +6,8 @@ from kernelgauge.measure.timing.clock import TimedCall
 from kernelgauge.measure.timing.measure import Measured
 
 
-def _telling(name: str, trial: TimedCall, running: list[str]) -> TimedCall:
-    """It leaves its name in `running` before each run, outside the timed region."""
+def _recording_name(name: str, trial: TimedCall, running: list[str]) -> TimedCall:
+    """Wrap the trial so that it puts its name in `running` before each run, untimed."""
 
     def prepare() -> None:
         running[:] = [name]
@@ -23,7 +23,7 @@ def measure_without_failing_rivals(
 ) -> tuple[dict[str, Measured], dict[str, BaseException]]:
     """The times, and what each rival that was left out had raised."""
     running: list[str] = []
-    left = {name: _telling(name, trial, running) for name, trial in trials.items()}
+    left = {name: _recording_name(name, trial, running) for name, trial in trials.items()}
     failed: dict[str, BaseException] = {}
     while left:
         try:
@@ -33,7 +33,8 @@ def measure_without_failing_rivals(
             if not rivals:
                 raise
             # A rival's memory may be why the kernel failed, so the kernel gets a try alone.
-            for name in [one for one in running if one in rivals] or rivals:
+            culprits = [name for name in running if name in rivals]
+            for name in culprits or rivals:
                 failed[name] = error.with_traceback(None)
                 del left[name]
     return {}, failed

@@ -41,7 +41,8 @@ class _Turns:
             return (counts[name] + 0.5) / wanted[name], rotation
 
         order = [name for name in names if not counts[name]]
-        planned_s = _BATCH_S * bool(order)
+        # A subject's cost is unknown until it has run, so first runs make a batch of their own.
+        planned_s = _BATCH_S if order else 0.0
         while planned_s < _BATCH_S and len(order) < _MOST_IN_BATCH * len(names):
             order.append(name := min(names, key=turn))
             counts[name] += 1
@@ -73,7 +74,7 @@ def sample(trials: Mapping[str, TimedCall], clock: Clock, rule: Rule) -> dict[st
 
 
 def _warm_up(trials: Mapping[str, TimedCall], clock: Clock, rule: Rule) -> set[str]:
-    """Gives the subjects that settled."""
+    """Warm up each subject, and return those whose times settled."""
     turns, going, settled = _Turns(trials, clock), list(trials), set[str]()
     while set(going) - settled:
         turns.add_batch(dict.fromkeys(going, 1))

@@ -79,7 +79,7 @@ def reading_state(uuid: str) -> Iterator[dict[str, str]]:
 
 
 def _load(uuid: str) -> int | None:
-    """In percent. None if the card does not say, as under MIG."""
+    """The card's utilisation in percent, or None if it reports none, as under MIG."""
     command = [
         "nvidia-smi",
         f"--id=GPU-{uuid.removeprefix('GPU-')}",

@@ -29,13 +29,15 @@ def _narrow_product(flow: Flow, access: Operation) -> Operation | None:
     With such a term, the product may well be a small offset inside a row.
     """
     terms = flow.upstream(
-        [access.operands[0]], lambda one: not (one.op and one.op.name in ACCESSES)
+        [access.operands[0]], lambda value: not (value.op and value.op.name in ACCESSES)
     )
     ops = [value.op for value in terms if value.op]
     products = [op for op in ops if op.name in ("arith.muli", "arith.shli")]
     loads = [op for op in ops if op.name in ACCESSES]
     is_advanced = any(value.type.pointee and not value.op for value in terms - set(flow.parameters))
-    of_data = [op for op in products if any(one.op in loads for one in flow.upstream(op.operands))]
+    of_data = [
+        op for op in products if any(value.op in loads for value in flow.upstream(op.operands))
+    ]
     if is_advanced or any(op.results[0].type.element == "i64" for op in (*products, *loads)):
         return None
     return min(of_data, key=flow.operations.index, default=None)
@@ -71,7 +73,7 @@ class CountedAccess:
             ratio = size // address.unit
             groups = access.footprint.groups
             groups[:] = [
-                Runs(one.region, one.starts // ratio, one.length, one.rows) for one in groups
+                Runs(runs.region, runs.starts // ratio, runs.length, runs.rows) for runs in groups
             ]
         weights = machine.weights_of(frame)
         for runs in access.footprint.groups:
@@ -105,7 +107,7 @@ class CountedAccess:
 
     def _require_inside(self, access: Access, runs: Runs) -> None:
         regions, size = runs.region.storage.regions, access.size
-        low, high = min(one.low for one in regions), max(one.high for one in regions)
+        low, high = min(region.low for region in regions), max(region.high for region in regions)
         if runs.low * size < low:
             run, byte = int(runs.starts.argmin()), runs.low * size
         elif runs.high * size > high:
@@ -120,7 +122,11 @@ class CountedAccess:
             (1,) * (len(result.shape) + 1), "?" if result.element == "i1" else self.dtype
         )
         value, mark = zero, np.full((1, *result.shape), UNKNOWN)
-        if is_known and self.op.name == "tt.load" and all(self._is_readable(one) for one in groups):
+        if (
+            is_known
+            and self.op.name == "tt.load"
+            and all(self._is_readable(runs) for runs in groups)
+        ):
             pieces = [runs.gather(runs.region.storage.data, self.dtype) for runs in groups]
             value, mark = access.footprint.tensor(pieces, zero.reshape(1)), 0 * zero.astype(int)
         if mask is None or not is_known:

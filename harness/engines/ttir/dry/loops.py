@@ -32,11 +32,11 @@ class SampledLoop(CountedLoop):
         super().__init__(op, planner)
         flow, block = planner.flow, op.regions[0][0]
         inner = list(flow.inside(op))
-        self._local = {value for one in inner for value in one.results}
+        self._local = {value for nested in inner for value in nested.results}
         self._local |= {
             value
-            for one in inner
-            for region in one.regions
+            for nested in inner
+            for region in nested.regions
             for part in region
             for value in part.arguments
         }
@@ -56,7 +56,7 @@ class SampledLoop(CountedLoop):
             if wanted
         )
         self.trips_differ = not self._varying.isdisjoint(flow.upstream(steering(inner)))
-        nests = any(one.name in ("scf.for", "scf.while") for one in inner)
+        nests = any(nested.name in ("scf.for", "scf.while") for nested in inner)
         self.samples = _OUTER_TRIPS if nests else _SAMPLED_TRIPS
         self.short = 2 * _OUTER_TRIPS if nests else _ALL_TRIPS
 
@@ -68,7 +68,7 @@ class SampledLoop(CountedLoop):
         if value.type.element not in FLOATS:
             return False
         inputs = self._flow.upstream([value], self._local.__contains__) & self._local
-        return any(one.op is not None and one.op.name in ACCESSES for one in inputs)
+        return any(source.op is not None and source.op.name in ACCESSES for source in inputs)
 
     def _grows_evenly(self, start: Value, value: Value) -> bool:
         while value is not start:

@@ -101,7 +101,9 @@ class SurveyMachine(Machine):
         self.passes[routine] = self.passes.get(routine, 0) + float(self.weights_of(frame).sum())
 
     def flops(self) -> tuple[int, int]:
-        counts = [np.multiply(count_flops(one), passes) for one, passes in self.passes.items()]
+        counts = [
+            np.multiply(count_flops(routine), passes) for routine, passes in self.passes.items()
+        ]
         total, products = np.sum(counts, axis=0)
         return round(total), round(products)
 

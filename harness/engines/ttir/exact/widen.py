@@ -75,11 +75,12 @@ class _Widener:
 
     def rewrite(self, block: Block, is_entry: bool) -> None:
         operations: list[Operation] = []
-        for at, argument in enumerate(block.arguments if is_entry else ()):
-            if argument.type.element in _FORMATS and self._with_sites:  # a Python float
-                block.arguments[at] = Value(argument.name, argument.type)
-                site = RoundingSite(None, _FORMATS[argument.type.element], Rounded.CAST)
-                operations.append(_operation(ROUND, block.arguments[at], argument, None, site=site))
+        if is_entry and self._with_sites:
+            for at, argument in enumerate(block.arguments):
+                if argument.type.element in _FORMATS:  # a Python float
+                    block.arguments[at] = unrounded = Value(argument.name, argument.type)
+                    site = RoundingSite(None, _FORMATS[argument.type.element], Rounded.CAST)
+                    operations.append(_operation(ROUND, unrounded, argument, None, site=site))
         for op in block.operations:
             operations += self._rewritten(op)
         for op in operations:

@@ -145,7 +145,9 @@ def _inline_assembly(op: Operation) -> Function:
         for statement in filter(None, statements):
             statement(registers)
         for number, (at, columns) in enumerate(homes):
-            for place, column in enumerate(columns if at < outputs else ()):
+            if at >= outputs:
+                continue
+            for place, column in enumerate(columns):
                 part = registers[f"${number}"] >> 8 * place * dtypes[at].itemsize
                 packs[at][:, column] = read(part, dtypes[at])
         return one_or_all([x.reshape(-1)[:size].reshape(extent) for x in packs[:outputs]])

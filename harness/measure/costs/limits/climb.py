@@ -15,11 +15,11 @@ from kernelgauge.model.gpus import GPUS
 from kernelgauge.model.limits import LimitKind, SizeLimit
 
 _LARGEST: Final = 1 << 40  # no size is grown further, though its tensors may still fit
-_LONGEST_LEAP: Final = 64  # a factor. A builder's loop over the size shows before it takes minutes
+_LONGEST_LEAP: Final = 64  # the largest factor of one step, so that a slow builder shows early
 _WIDE_GAP: Final = 4  # a factor between two values, beyond which the middle is a geometric one
-_MOST_WORK: Final = 150  # of one ladder, after which no gap between values is narrowed
+_MOST_WORK: Final = 150  # once a ladder has done this much work, no gap is narrowed further
 _MANY_OPERATORS: Final = 1_000  # with more, the doublings within the headroom are left out
-_MOST_OPERATORS: Final = 200_000  # of one dry run within the headroom
+_MOST_OPERATORS: Final = 200_000  # the limit for one dry run within the headroom
 _MOST_OPERATORS_BEYOND: Final = 10_000
 _MOST_BUILDER_S: Final = 10.0
 _NOTICEABLE_S: Final = 0.2
@@ -46,7 +46,7 @@ class Climb:
         if not ladder.rung(low).launches and not ladder.rung(low).is_whole:
             return self._limit(None)
         values = self._within_headroom()
-        for value in reversed(values):  # the larger launches spare the surveys of the smaller
+        for value in reversed(values):  # a larger launch that holds saves surveying smaller ones
             ladder.fault(value)
         if ladder.fault(low):
             return self._limit(low)
@@ -70,7 +70,7 @@ class Climb:
         return values[1:]
 
     def _can_afford(self, low: int, high: int, most_operators: int) -> bool:
-        """The host's work is taken to grow with the size, once there is much of it."""
+        """Whether a dry run at `high` is cheap enough, if the host's work goes on growing."""
         rung, factor = self._ladder.rung(low), high / low
         base = self._ladder.rung(self._ladder.start)
         grows = low == self._ladder.start or rung.operators > 1.5 * base.operators
@@ -146,7 +146,7 @@ class Climb:
         return self._ladder.reach(launch).share
 
     def _between(self, low: int, high: int, is_faulty: bool) -> int | None:
-        """Round values come first: most limits lie at one, and most wrappers accept them."""
+        """The next value to try. Round ones come first, since most limits lie at one."""
         ladder = self._ladder
         if high > _WIDE_GAP * low:
             wish = low << (high // low).bit_length() // 2
@@ -173,7 +173,8 @@ class Climb:
         for value in sorted(ladder.rungs):
             if value == faulty or ladder.fault(value) or (doubt := ladder.doubt(value)):
                 break
-            held = value if ladder.holds(value) else held
+            if ladder.holds(value):
+                held = value
             if value == self._gave_up_after:
                 doubt = _TOO_LONG
                 break

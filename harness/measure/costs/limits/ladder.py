@@ -14,14 +14,17 @@ from kernelgauge.model.errors import DeclarationError, KernelFault, Unsupported,
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.options import Size, holds
 
-_NEIGHBOURS: Final = 256  # that are tried, of a value that `where` or `rejects` rules out
+_NEIGHBOURS: Final = 256  # how many are tried near a value that `where` or `rejects` rules out
 # Work is counted in plain dry runs, so that the outcome does not depend on the machine.
 _WORK_OF_A_NEW_KERNEL: Final = 3
 _OPERATORS_PER_WORK: Final = 300
 
 
 def is_allowed(plan: DryRunPlan) -> bool:
-    """A `where` that rules out a workload is there to keep the search small, and is ignored."""
+    """Whether the declaration allows the plan's params.
+
+    A `where` that rules out a workload only serves to keep the search small, so it is ignored.
+    """
     op = plan.op
     try:
         binds = all(holds(op.where, workload.params) for workload in op.workloads)
@@ -64,7 +67,7 @@ class Ladder:
         return self._last_allowed(low, min(wish, high - 1))
 
     def _last_allowed(self, low: int, most: int) -> int | None:
-        """The edge of a `where` that caps the size."""
+        """The largest allowed value up to `most`, for a `where` that caps the size."""
         steps = range(low // self.step + 1, most // self.step + 1)
         count = bisect.bisect(
             steps, False, key=lambda n: not is_allowed(self.plan_at(n * self.step))
@@ -96,13 +99,14 @@ class Ladder:
         return self.rung(value).is_whole and not (self.fault(value) or self.doubt(value))
 
     def reach(self, launch: BareLaunch) -> Reach:
-        """That of the launch itself, never that of a larger one."""
+        """How near this launch comes to a limit. It is surveyed even if a larger one covers it."""
         return reach_of(self._survey(launch))
 
     def autotuned_share(self, value: int) -> float:
-        """How near to a limit the autotuned launches came that had to be surveyed there."""
-        launches = [each for each in self.rung(value).launches if each in self._surveys]
-        return max((self.reach(each).share for each in launches if each.configs > 1), default=0)
+        """How near to a limit the surveyed autotuned launches come at that value."""
+        surveyed = [launch for launch in self.rung(value).launches if launch in self._surveys]
+        autotuned = [launch for launch in surveyed if launch.configs > 1]
+        return max((self.reach(launch).share for launch in autotuned), default=0)
 
     def is_covered(self, launch: BareLaunch) -> bool:
         """Whether a launch of the same code has held, with no size smaller."""

@@ -67,7 +67,7 @@ class Rung:
     launches: list[BareLaunch] = field(default_factory=list)
     peak_bytes: int = 0  # the inputs, and what the forward and backward pass hold at once
     fits: bool = True
-    refusal: str = ""  # how the op loudly refused the size, as a clause
+    refusal: str = ""  # the error with which the op refused the size, as a clause
     unknown: str = ""  # why the dry run could not be followed to its end
     operators: int = 0  # torch's operators and launches, the builder's included
     builder_seconds: float = 0.0
@@ -125,7 +125,7 @@ class _RungTracer(Tracer):
 
 
 def trace_rung(plan: DryRunPlan) -> Rung:
-    """It does not raise, and surveys nothing."""
+    """Make one dry run, without surveying its launches. Errors are recorded and not raised."""
     tracer = _RungTracer(plan)
     rung = tracer.rung
     try:

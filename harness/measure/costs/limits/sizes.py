@@ -14,10 +14,11 @@ from kernelgauge.measure.costs.workloads import picks_among
 from kernelgauge.model.limits import FAULTY, LimitKind, SizeLimit
 from kernelgauge.model.options import Size
 
-# Another config is followed up a size of its own if a launch of it is this much nearer to a limit.
+# Another config gets its own climb if one of its launches is this many times nearer to a limit.
 _NEARER: Final = 1.25
 
-Shares = dict[tuple[str, str], float]  # of its limit, by autotuned kernel and by "int32" or "grid"
+# The share of a limit that is used, by autotuned kernel and by "int32" or "grid".
+Shares = dict[tuple[str, str], float]
 
 
 def _is_size(spec: Any, value: Any) -> bool:
@@ -34,7 +35,7 @@ def sizes_of(plan: DryRunPlan) -> list[str]:
 
 
 def find_limits(plan: DryRunPlan, headroom: float) -> Iterator[SizeLimit]:
-    """Up to `headroom` times each size, the values that are tried lie closer together."""
+    """Yield each size's limit. The values tried lie closer together within the headroom."""
     base = functools.cache(lambda pick: trace_rung(replace(plan, pick=pick)))
     shares = functools.cache(lambda pick: _shares(base(pick)))
     for size in sizes_of(plan):
@@ -63,7 +64,7 @@ def _is_nearer(other: Shares, first: Shares, limit: SizeLimit) -> bool:
 
 
 def _fails_sooner(other: Ladder, first: Ladder, limit: SizeLimit) -> bool:
-    """Another config is tried where the first was close to a limit, or ran other kernels."""
+    """Whether `other` fails at a value where `first` was near a limit or ran other kernels."""
     at_start = {(each.kernel.name, each.configs) for each in _autotuned(first.rung(first.start))}
     tried: set[object] = set()  # the code that has been tried at a larger value
     for value in sorted(first.rungs, reverse=True):
