@@ -45,8 +45,8 @@ def confirm(
         return True
     emit(f"judging the configs that {subject} was timed with")
     ledger = Ledger(as_op(op, subject, has_backward=call.has_backward), products=verdict.products)
-    with bridge.pinned(observed.picks):
-        spot = at_workload(op, ledger, cell, platform_of(op, settings.device), settings.memory_cap)
+    platform = replace(platform_of(op, settings.device), pinned=observed.picks)
+    spot = at_workload(op, ledger, cell, platform, settings.memory_cap)
     approval = approval.with_trials(spot.trials)
 
     if spot.findings:

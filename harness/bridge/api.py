@@ -28,8 +28,8 @@ from kernelgauge.bridge.modes.sessions import Launch, Session
 from kernelgauge.bridge.torch.guard_bands import Fill, GuardBands
 from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
-from kernelgauge.bridge.tuning.cache import Decision, inheriting
-from kernelgauge.bridge.tuning.tuner import Pick, Tuning, pinned
+from kernelgauge.bridge.tuning.cache import Cache, Decision
+from kernelgauge.bridge.tuning.tuner import Pick, Tuning
 from kernelgauge.model.findings import Engine
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
@@ -40,6 +40,7 @@ __all__ = [
     "DEFAULT_GPU",
     "GPUS",
     "Banding",
+    "Cache",
     "Decision",
     "DryLaunch",
     "DryRun",
@@ -67,10 +68,8 @@ __all__ = [
     "exact_session",
     "find_gpu",
     "impersonate",
-    "inheriting",
     "jit_sources",
     "on_second_fake_gpu",
-    "pinned",
     "session",
     "stubbed",
     "triton_kernel_names",

@@ -1,6 +1,7 @@
 """Where ops run: on a real GPU, or on a CPU that passes for one."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
@@ -21,6 +22,8 @@ class Platform:
     device: torch.device
     gpu: str = DEFAULT_GPU  # the one that a CPU passes for
     emulation: bridge.Emulation = field(default_factory=lambda: bridge.Emulation(host_apart=True))
+    pinned: Sequence[bridge.Pick] = ()  # the configs of a timed call, which every run repeats
+    inherited: bridge.Cache = field(default_factory=dict)  # the configs that an earlier call left
 
     @property
     def is_hardware(self) -> bool:
@@ -29,6 +32,12 @@ class Platform:
     def emulating(self, **choices: Any) -> "Platform":
         return replace(self, emulation=replace(self.emulation, **choices))
 
+    def tuning(
+        self, pick: int = 0, *, first_call: bool = False, records: bool = False
+    ) -> bridge.Tuning:
+        """Every run of a trial gets its tuning here, so that all of them use the same configs."""
+        return bridge.Tuning(pick, first_call, records, self.pinned, self.inherited)
+
     def gpu_for(self, op: Op) -> str | None:
         return None if op.devices == ("cpu",) else self.gpu
 
@@ -36,7 +45,7 @@ class Platform:
         """The setting in which to call any of the user's code."""
         if self.device.type == "cuda" or self.gpu_for(op) is None:
             return contextlib.nullcontext()
-        return bridge.impersonate(self.gpu)
+        return bridge.impersonate(self.gpu, self.tuning())
 
     def synchronize(self) -> None:
         if self.device.type == "cuda":

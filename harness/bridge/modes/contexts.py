@@ -25,7 +25,6 @@ from kernelgauge.model.options import waivers
 
 _FIRST_CONFIG = Tuning()
 _LENIENT = Emulation()
-COLD = Tuning(first_call=True)
 
 
 def session(
@@ -66,8 +65,11 @@ def emulate(
     restores torch and Triton.
     """
     emulation = Emulation(exact_dot=exact_dot, waived=waivers(waive or {}))
+    # If an op's own code calls this during a trial, its launches keep that trial's configs.
+    outer = STACK[-1].tuner.tuning if STACK else _FIRST_CONFIG
+    cold = outer.for_inner_mode(first_call=True)
     mode = EmulatedSession(
-        find_gpu(gpu), True, CPU, COLD, emulation=emulation, keeps_launches=False
+        find_gpu(gpu), True, CPU, cold, emulation=emulation, keeps_launches=False
     )
     with activate(mode):
         yield
@@ -100,11 +102,13 @@ def cuda_module() -> Any:
     return CUDA_MODULE if cuda_is_faked() else torch.cuda
 
 
-def impersonate(gpu: str = DEFAULT_GPU) -> AbstractContextManager[object]:
+def impersonate(
+    gpu: str = DEFAULT_GPU, tuning: Tuning = _FIRST_CONFIG
+) -> AbstractContextManager[object]:
     """Fake CUDA for imports, builders and references. Launches are not recorded."""
     if STACK and isinstance(STACK[-1], DryRun):
         return contextlib.nullcontext()
-    return activate(EmulatedSession(find_gpu(gpu), True, CPU, _FIRST_CONFIG, keeps_launches=False))
+    return activate(EmulatedSession(find_gpu(gpu), True, CPU, tuning, keeps_launches=False))
 
 
 @contextlib.contextmanager

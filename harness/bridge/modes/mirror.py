@@ -18,7 +18,6 @@ from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.emulated import EmulatedSession, Emulation
 from kernelgauge.bridge.modes.native import NativeSession
 from kernelgauge.bridge.modes.sessions import Launch
-from kernelgauge.bridge.tuning.tuner import Tuning
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Kind
 
@@ -83,8 +82,8 @@ class MirroredSession(NativeSession):
 
     def _emulated(self, call: KernelCall) -> Launch | None:
         """None if the emulator cannot run the launch. The GPU then shows whether it is at fault."""
-        emulation = Emulation(waived=self.waived)
-        session = EmulatedSession(self.gpu, False, CPU, Tuning(), emulation=emulation)
+        emulation, tuning = Emulation(waived=self.waived), self.tuner.tuning.for_inner_mode()
+        session = EmulatedSession(self.gpu, False, CPU, tuning, emulation=emulation)
         try:
             with torch._C._DisableTorchDispatch():
                 on_host = _on_the_host(call)

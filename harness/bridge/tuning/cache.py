@@ -1,8 +1,7 @@
 """What an autotuner's cache carries from one call to another that has the same key."""
 
-import contextlib
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -33,23 +32,6 @@ class Decision:
     prunes_by_key: bool  # the pruner looked at nothing that the key lacks
     # If the cached config is one that this launch could not choose: the arguments to blame.
     key_lacks: tuple[str, ...] | None = None
-
-
-_inherited: list[Cache] = []
-
-
-@contextlib.contextmanager
-def inheriting(cache: Cache) -> Iterator[None]:
-    """The launch modes inside start with this in their autotuners' caches."""
-    _inherited.append(cache)
-    try:
-        yield
-    finally:
-        _inherited.pop()
-
-
-def inherited() -> Cache:
-    return _inherited[-1] if _inherited else {}
 
 
 @dataclass(frozen=True)

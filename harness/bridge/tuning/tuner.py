@@ -1,26 +1,18 @@
 """Take over Triton's autotuner, so that the harness picks the config and timings do not."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernelgauge.bridge.tuning import cache
-from kernelgauge.bridge.tuning.cache import Cached, Decision
+from kernelgauge.bridge.tuning.cache import Cache, Cached, Decision
 
 # Triton's autotuner passes over a config that raises one of these.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-
-
-@dataclass(frozen=True)
-class Tuning:
-    pick: int = 0  # 0 to n - 1 select each autotuner's n configs (after pruning) in order
-    first_call: bool = False  # make a trial run first for each new key, as a cold autotuner does
-    records: bool = False  # keep the `Tuner.decisions`
 
 
 @dataclass(frozen=True)
@@ -43,17 +35,17 @@ class Pick:
     signature: tuple[Any, ...] = ()  # see `signature_of`
 
 
-_pinned: list[Pick] = []
+@dataclass(frozen=True)
+class Tuning:
+    pick: int = 0  # 0 to n - 1 select each autotuner's n configs (after pruning) in order
+    first_call: bool = False  # make a trial run first for each new key, as a cold autotuner does
+    records: bool = False  # keep the `Tuner.decisions`
+    pinned: Sequence[Pick] = ()  # if there are any, autotuners repeat them and offer nothing else
+    inherited: Cache = field(default_factory=dict)  # what the autotuners' caches start with
 
-
-@contextlib.contextmanager
-def pinned(picks: Sequence[Pick]) -> Iterator[None]:
-    """In the launch modes inside, autotuners repeat these picks and offer no other config."""
-    _pinned[:] = picks
-    try:
-        yield
-    finally:
-        _pinned.clear()
+    def for_inner_mode(self, *, first_call: bool = False) -> "Tuning":
+        """A launch mode inside this one keeps the pinned and inherited configs."""
+        return Tuning(first_call=first_call, pinned=self.pinned, inherited=self.inherited)
 
 
 def signature_of(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -80,7 +72,7 @@ class Tuner:
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
         self.choice: Choice | None = None  # set while an autotuner's launch is under way
-        self.cache = dict(cache.inherited())
+        self.cache = dict(tuning.inherited)
         self.decisions: list[Decision] = []
         self._found: dict[Any, dict[str, Any]] = {}
         self._labels: dict[Any, tuple[str, ...]] = {}
@@ -107,7 +99,7 @@ class Tuner:
         This steers an autotuner subclass that overrides `run` and benchmarks the configs itself.
         """
         self._take_over(autotuner)
-        for pick in _pinned:
+        for pick in self.tuning.pinned:
             is_its_own = pick.function is autotuner.base_fn
             if is_its_own and config.all_kwargs().items() <= pick.keywords.items():
                 return [0.5] * 3
@@ -128,7 +120,7 @@ class Tuner:
 
     def _run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = _tuning_key(autotuner, kwargs)
-        if not _pinned and (cached := self.cache.get((autotuner, key))):
+        if not self.tuning.pinned and (cached := self.cache.get((autotuner, key))):
             return self._run_cached(autotuner, key, cached, args, kwargs)
         cold = (autotuner, key) not in self._candidates
         if cold:
@@ -136,7 +128,7 @@ class Tuner:
             pruned = autotuner.prune_configs(kwargs) if several else autotuner.configs
             self._candidates[autotuner, key] = tuple(pruned)
         candidates = self._candidates[autotuner, key]
-        if _pinned:
+        if self.tuning.pinned:
             signature = signature_of(autotuner, args, kwargs)
             candidates = (self._pinned_config(autotuner, signature, candidates),)
         # Once `pick` has gone through all the configs, each further round offsets the autotuners
@@ -239,7 +231,8 @@ class Tuner:
         A launch with a pick's signature gets that pick even if pruning would drop it, as from a
         cache. The n-th launch of other sizes gets the n-th pick, unless pruning rules that out.
         """
-        picks = [pick for pick in _pinned if pick.config and pick.function is autotuner.base_fn]
+        pinned = self.tuning.pinned
+        picks = [pick for pick in pinned if pick.config and pick.function is autotuner.base_fn]
         turn = self._launches[autotuner]
         self._launches[autotuner] += 1
         for pick in picks:

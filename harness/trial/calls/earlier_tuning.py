@@ -1,7 +1,7 @@
 """Make the call that tunes the autotuners before a case, and say which configs the case reused."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from kernelgauge import bridge
 from kernelgauge.model.case import Sample
@@ -15,21 +15,19 @@ from kernelgauge.trial.triage import past_known_faults
 from kernelgauge.workers import isolation
 
 
-def after_earlier_tuning(
-    op: Op, sample: Sample, platform: Platform, key: str
-) -> AbstractContextManager[None]:
-    """Inside, every run starts with the caches that the case's `tuned_by` call has left.
+def after_earlier_tuning(op: Op, sample: Sample, platform: Platform, key: str) -> Platform:
+    """The platform on which every run starts with the caches that the `tuned_by` call has left.
 
     That call is really made, so that the caches hold only what the keys and pruners allow. If it
     raises, the autotuners stay cold. `key` names the case to the pool.
     """
     case = sample.case.earlier_case
     if case is None or sample.earlier is None or not holds(op.where, case.params):
-        return nullcontext()
+        return platform
     if isolation.loss_at(key):
-        return nullcontext()
+        return platform
     side = Side(op, op.kernel, Sample(case, [sample.earlier]), platform.device, draws_upstream=True)
-    tuning = bridge.Tuning(case.config, records=True)
+    tuning = platform.tuning(case.config, records=True)
     emulation = past_known_faults(op, case.params, platform).emulation
     with (
         isolation.guard(key),
@@ -42,8 +40,8 @@ def after_earlier_tuning(
             raise
         except (Exception, SystemExit) as error:
             platform.context_lost(error)
-            return nullcontext()
-    return bridge.inheriting(session.tuner.cache)
+            return platform
+    return replace(platform, inherited=session.tuner.cache)
 
 
 def borrowed_configs(trial: Trial) -> Iterator[str]:

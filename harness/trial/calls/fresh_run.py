@@ -19,7 +19,7 @@ def fresh_run(
     """
     require_context(platform.device)
     side = Side(op, op.kernel, sample, platform.device, draws_upstream=draws_upstream)
-    tuning = bridge.Tuning(sample.case.config)
+    tuning = platform.tuning(sample.case.config)
     with bridge.session(
         platform.device, platform.gpu_for(op), tuning, platform.emulation
     ) as session:

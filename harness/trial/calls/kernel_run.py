@@ -83,7 +83,7 @@ class KernelRun:
         """One session for all steps, so that an autotuner keeps its choice between them."""
         case, platform = self.sample.case, self._platform
         require_context(platform.device)
-        tuning = bridge.Tuning(pick=case.config, first_call=case.first_call, records=True)
+        tuning = platform.tuning(pick=case.config, first_call=case.first_call, records=True)
         with bridge.session(
             platform.device, platform.gpu_for(self._op), tuning, platform.emulation
         ) as self._session:

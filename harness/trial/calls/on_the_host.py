@@ -49,7 +49,7 @@ def watched(op: Op, samples: Iterable[Sample], platform: Platform) -> Writers:
 def _watch(writers: Writers, op: Op, sample: Sample, platform: Platform) -> None:
     """Call the reference and the kernel. What they raise is for a trial to report."""
     sample = replace(sample, upstream=dict(sample.upstream))
-    tuning = bridge.Tuning(sample.case.config)
+    tuning = platform.tuning(sample.case.config)
 
     def copy_upstream(_: str, grad: torch.Tensor) -> torch.Tensor:
         writers.given([copy := private_copy(grad)])
@@ -101,7 +101,8 @@ class HostSample:
         if writers.met_kept_kernel:  # The emulator would not see its launch, on host addresses.
             raise Unsupported("it launches a compiled kernel that it has kept")
         self.op, self._kept = op, list(writers.kept.values())
-        self.platform = Platform(torch.device("cpu"), on_gpu.gpu).emulating(host_apart=False)
+        emulation = bridge.Emulation(host_apart=False)
+        self.platform = replace(on_gpu, device=torch.device("cpu"), emulation=emulation)
         steps, earlier, upstream = private_copy(
             (sample.steps, sample.earlier, sample.upstream), self.platform.device
         )

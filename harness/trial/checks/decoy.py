@@ -12,7 +12,6 @@ from typing import Final
 
 import torch
 
-from kernelgauge import bridge
 from kernelgauge.bridge.modes.skipping import Reads, TooManyLaunches, skipping_launches
 from kernelgauge.bridge.torch.dispatch.value_checks import raising_as_on_a_cpu
 from kernelgauge.generate.copies import first_difference, tensors
@@ -64,7 +63,7 @@ def _skipped(
     key = without_addresses(f"{op.name} with no launches {sample.case}")
     if isolation.loss_at(key):
         return _Skipped(is_same=False)
-    device, tuning = platform.device, bridge.Tuning(sample.case.config)
+    device, tuning = platform.device, platform.tuning(sample.case.config)
     try:
         with (
             # One assert on unwritten values shows for all cases that the op reads them.

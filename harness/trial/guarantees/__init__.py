@@ -43,8 +43,8 @@ def run_sample(
     """`run_trial`, or the test of the guarantee that the case names."""
     guarantee = sample.case.guarantee
     if guarantee is None:
-        with after_earlier_tuning(op, sample, platform, key_of(op, sample)):
-            return run_trial(op, sample, platform, effort=effort, **options)
+        platform = after_earlier_tuning(op, sample, platform, key_of(op, sample))
+        return run_trial(op, sample, platform, effort=effort, **options)
     if required_rejection(op, sample.case.params):
         return Trial(sample, guarantee_untested=True)
     first_step = replace(
