@@ -12,6 +12,7 @@ pytestmark = pytest.mark.skipif(not find_spec("liger_kernel"), reason="needs lig
 OPS = ["liger_layer_norm", "liger_rms_norm", "liger_rope", "liger_swiglu"]
 
 
+@pytest.mark.long
 def test_the_examples_pass(pytestconfig, tmp_path):
     files = [pytestconfig.rootpath / "examples" / f"{op}.py" for op in OPS]
     command = ["check", *files, "--device=cpu", "--examples=5", "--seed=0", "--json=out.json"]

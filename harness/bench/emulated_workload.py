@@ -47,7 +47,7 @@ def _judge(question: _Question, _: Emit) -> tuple[list[Finding], Case | None] | 
     op, launches = modules.load(question.cell.ref), question.launches
     ledger = Ledger(op, allows_dry_run=launches, products=question.products)
     if launches:
-        ledger.engines.add(bridge.Engine.EMULATOR)
+        ledger.engines.add(bridge.EngineKind.EMULATOR)
     platform = Platform(torch.device("cpu"), question.gpu)
     spot = at_workload(op, ledger, question.cell, platform, question.cap_gib)
     if spot.failing is None:

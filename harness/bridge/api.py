@@ -30,7 +30,7 @@ from kernelgauge.bridge.triton.editing import JitSource, SourceEdit, jit_sources
 from kernelgauge.bridge.triton.kernel_names import triton_kernel_names
 from kernelgauge.bridge.tuning.cache import Cache, Decision
 from kernelgauge.bridge.tuning.tuner import Pick, Tuning
-from kernelgauge.model.findings import Engine
+from kernelgauge.model.findings import EngineKind
 from kernelgauge.model.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 
 COMPILE_ERRORS = (CompilationError, OutOfResources, PTXASError)
@@ -45,7 +45,7 @@ __all__ = [
     "DryLaunch",
     "DryRun",
     "Emulation",
-    "Engine",
+    "EngineKind",
     "ExactRunHooks",
     "Fill",
     "Gpu",

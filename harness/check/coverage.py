@@ -50,7 +50,7 @@ class Coverage:
 
     def add_engine(self, trial: Trial) -> None:
         for launch in trial.kernel.launches:
-            if launch.engine is bridge.Engine.EMULATOR and self.cases.mode == "native":
+            if launch.engine is bridge.EngineKind.EMULATOR and self.cases.mode == "native":
                 self.cases = replace(self.cases, mode=launch.engine.value)
 
     def add_code(self, trial: Trial) -> None:

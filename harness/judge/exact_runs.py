@@ -15,7 +15,7 @@ from kernelgauge.judge.oracle.outside import RoundedTable, rounded_tables
 from kernelgauge.judge.oracle.rounding import CompilingKernelOracle, KernelOracle
 from kernelgauge.judge.oracle.shadows import has_shadow
 from kernelgauge.judge.outputs import is_large
-from kernelgauge.judge.runs import ExactRun, NoExactRun, Runs
+from kernelgauge.judge.runs import ExactRun, JudgeRuns, NoExactRun
 from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import KernelFault, NoMemory, Unsupported, describe, is_out_of_memory
 
@@ -43,7 +43,7 @@ def input_floats(sample: Sample) -> list[torch.Tensor]:
 
 
 class ExactRuns:
-    def __init__(self, runs: Runs, sample: Sample, *, is_literal: bool = False) -> None:
+    def __init__(self, runs: JudgeRuns, sample: Sample, *, is_literal: bool = False) -> None:
         """With `is_literal`, no float that is made of bits is taken for a rounding."""
         self._runs, self._sample = runs, sample
         self._is_literal = is_literal

@@ -26,7 +26,7 @@ from kernelgauge.judge.planted import Plant, plant_in, plant_in_numbers
 from kernelgauge.judge.precision import accumulation
 from kernelgauge.judge.precision.check import PrecisionCheck
 from kernelgauge.judge.result_sizes import ResultSizes
-from kernelgauge.judge.runs import Expectation, NoExactRun, Runs
+from kernelgauge.judge.runs import Expectation, JudgeRuns, NoExactRun
 from kernelgauge.judge.tolerance import tolerance_of
 from kernelgauge.model.findings import Finding, Kind, SourceLine
 from kernelgauge.model.op import Op, dtype_name
@@ -75,7 +75,7 @@ class Judgement:
         self,
         op: Op,
         expectation: Expectation,
-        runs: Runs,
+        runs: JudgeRuns,
         effort: Effort,
         so_far: Evidence | None = None,
         emulated: EmulatedComparison | None = None,

@@ -9,7 +9,7 @@ import torch
 
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.numerics import as_numbers, rms
-from kernelgauge.judge.runs import Expectation, Runs
+from kernelgauge.judge.runs import Expectation, JudgeRuns
 from kernelgauge.judge.tolerance import tolerance_of
 from kernelgauge.model.case import PLAIN, Case
 from kernelgauge.model.op import Op
@@ -21,7 +21,7 @@ _MOST_PLAIN_CASES: Final = 8
 
 
 class ResultSizes:
-    def __init__(self, op: Op, expectation: Expectation, runs: Runs) -> None:
+    def __init__(self, op: Op, expectation: Expectation, runs: JudgeRuns) -> None:
         self._op, self._expectation, self._runs = op, expectation, runs
         self._plain_cases: list[Expectation] = []
 

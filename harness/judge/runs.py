@@ -66,7 +66,7 @@ BeforeForward = Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
-class Runs:
+class JudgeRuns:
     """The ways to run one op's code on one platform."""
 
     build: Callable[[Case], Sample]

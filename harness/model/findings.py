@@ -49,7 +49,7 @@ SHOWN_BY_ANY_GPU = frozenset(
 )
 
 
-class Engine(StrEnum):
+class EngineKind(StrEnum):
     """What ran a launch or made a finding. The values are those of an op's `mode` in results."""
 
     EMULATOR = "emulated"

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from kernelgauge.exit_codes import ExitCode
-from kernelgauge.model.findings import Engine, Finding
+from kernelgauge.model.findings import EngineKind, Finding
 
 
 class Status(StrEnum):
@@ -57,7 +57,7 @@ class Failure:
     bundle: str | None = None
     known: str = ""  # the reason, if the declaration expects it
     recipe: str = ""  # the case as JSON, from which a later run builds it again
-    engine: Engine = Engine.EMULATOR  # the one whose search found it
+    engine: EngineKind = EngineKind.EMULATOR  # the one whose search found it
     found: str = ""  # where two engines searched, what each says of it
     disagreement: bool = False  # the other engine could have shown it, and does not
     lost_process: bool = False  # it is a crash or a timeout

@@ -8,7 +8,7 @@ from kernelgauge.call import differentiable
 from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.diagnosis import explain
 from kernelgauge.model.case import PLAIN, Sample
-from kernelgauge.model.findings import Engine, Finding
+from kernelgauge.model.findings import EngineKind, Finding
 from kernelgauge.model.op import dtype_name, format_params
 from kernelgauge.model.status import Failure
 from kernelgauge.trial.calls.earlier_tuning import borrowed_configs
@@ -73,7 +73,7 @@ def failure_of(trial: Trial, finding: Finding, known: str = "") -> Failure:
         tuple(explain.worst_elements(mismatch)) if mismatch else (),
         explain.error_map(mismatch) if mismatch else (),
         known=known,
-        engine=Engine.GPU if trial.is_on_a_gpu else Engine.EMULATOR,
+        engine=EngineKind.GPU if trial.is_on_a_gpu else EngineKind.EMULATOR,
         disagreement=mismatch is not None and mismatch.emulator_agrees is False,
         lost_process=trial.kernel.crashed,
     )

@@ -34,7 +34,7 @@ class Ledger:
     unguarded: int = 0  # nothing would have shown a stray access
     assumed: set[Known] = field(default_factory=set)  # Cases were skipped for these known crashes.
     survived: set[Known] = field(default_factory=set)  # these applied to a case that ran to its end
-    engines: set[bridge.Engine | None] = field(default_factory=set)  # of all launches
+    engines: set[bridge.EngineKind | None] = field(default_factory=set)  # of all launches
     allows_dry_run: bool = False  # some launch does
     products: int = 0  # the most matrix products that the reference has made in one step
     search_is_complete: bool = False

@@ -15,13 +15,13 @@ _MODES = {
 
 
 @dataclass(frozen=True)
-class Coverage:
+class ReportCoverage:
     measured: tuple[str, ...]
     modelled: tuple[str, ...]
     left_out: tuple[str, ...]  # unlike the outcome's `unchecked`, these leave the exit code alone
 
 
-def coverage_of(outcome: Outcome) -> Coverage:
+def coverage_of(outcome: Outcome) -> ReportCoverage:
     ops_by_clock, ops_by_mode = defaultdict(list), defaultdict(list)
     for run in outcome.latest:
         for timing in run.timings:
@@ -51,4 +51,4 @@ def coverage_of(outcome: Outcome) -> Coverage:
             measured.append(sentence)
     if counted := [cost.op for run in outcome.latest for cost in run.costs]:
         modelled.append(f"costs counted from a dry run and the compiler: {names(counted)}")
-    return Coverage(tuple(measured), tuple(modelled), tuple(dict.fromkeys(left_out)))
+    return ReportCoverage(tuple(measured), tuple(modelled), tuple(dict.fromkeys(left_out)))

@@ -42,7 +42,7 @@ from kernelgauge.reports.verdicts.outcome import (
     version_changes,
 )
 from kernelgauge.reports.verdicts.pairs import Thresholds
-from kernelgauge.reports.verdicts.renames import Workload, follow_renames, renamed_series
+from kernelgauge.reports.verdicts.renames import WorkloadName, follow_renames, renamed_series
 from kernelgauge.reports.verdicts.waiving import Waivers
 
 REMEMBERED = timedelta(days=90)
@@ -74,7 +74,7 @@ class _Draft:
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _GateRules:
     policy: Policy
     thresholds: Thresholds
     waivers: Waivers
@@ -95,7 +95,7 @@ def compare_runs(
         digest = digester.digest(replace(run, machine=machine, shard="", selection=""), path)
         nights.append(Night([digest], dict(digest.figures)))
     renamed = follow_renames(nights)[-1]
-    rules = _Rules(policy, thresholds, Waivers(policy.waivers, renamed))
+    rules = _GateRules(policy, thresholds, Waivers(policy.waivers, renamed))
     for lane in dict.fromkeys([*nights[1].figures, *nights[0].figures]):
         if lane.family in EXACT:
             _judge_lane(draft, lane, nights, [new], rules, set())
@@ -126,7 +126,7 @@ def compare_runs(
     )
 
 
-def _rename_notes(renamed: Mapping[Workload, Workload]) -> Iterator[str]:
+def _rename_notes(renamed: Mapping[WorkloadName, WorkloadName]) -> Iterator[str]:
     for old, new in renamed.items():
         if old.op != new.op:
             yield f"{new.op} is compared with {old.op}, whose place it takes"
@@ -159,7 +159,7 @@ def assess_folder(
     accepted = read_accepted(source / ACCEPTED_FOLDER, skipped)
     renames = follow_renames(history.nights)
     renamed = {old: new for of_night in renames for old, new in of_night.items()}
-    rules = _Rules(policy, thresholds, Waivers([*policy.waivers, *accepted], renamed))
+    rules = _GateRules(policy, thresholds, Waivers([*policy.waivers, *accepted], renamed))
     unread = list(unread_last_runs(history))
     draft = _Draft(unchecked=list(unread), notes=list(_rename_notes(renames[-1])))
     lanes, current = _lanes_in_service(draft, history)
@@ -236,7 +236,7 @@ def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[
     if lane.family in EXACT or history.nights[-1].end - nights[-1].end > REMEMBERED:
         return
     draft = _Draft()
-    rules = _Rules(NO_POLICY, lambda _: trends.DEFAULT_THRESHOLD, Waivers())
+    rules = _GateRules(NO_POLICY, lambda _: trends.DEFAULT_THRESHOLD, Waivers())
     _judge_lane(draft, lane, nights, (), rules, set())
     for row in draft.rows:
         reason = f"this hardware was last seen on {nights[-1].end:%Y-%m-%d}, as {row.verdict}"
@@ -249,7 +249,7 @@ def _judge_lane(
     lane: Lane,
     nights: Sequence[Night],
     latest: Sequence[Run],
-    rules: _Rules,
+    rules: _GateRules,
     moved: set[Series],
 ) -> None:
     tracks: Tracks = defaultdict(lambda: ([], []))
@@ -324,7 +324,7 @@ def _judge_notes(draft: _Draft, gpu: str, nights: Sequence[Night]) -> None:
 
 
 def _compare_times(
-    draft: _Draft, base: Run, new: Run, rules: _Rules, renamed: dict[Workload, Workload]
+    draft: _Draft, base: Run, new: Run, rules: _GateRules, renamed: dict[WorkloadName, WorkloadName]
 ) -> None:
     for clock in dict.fromkeys(timing.clock for timing in (*new.timings, *base.timings)):
         before = {renamed_series(key, renamed): own for key, own in _timings(base, clock).items()}
@@ -349,7 +349,7 @@ def _compare_times(
                 draft.rows.append(row)
 
 
-def _unless_waived(row: Row, base: Run, new: Run, rules: _Rules) -> Row:
+def _unless_waived(row: Row, base: Run, new: Run, rules: _GateRules) -> Row:
     assert row.before is not None and row.after is not None
     times, tolerance = [row.before, row.after], rules.thresholds(row.series)
     if waived := rules.waivers.find(row, [base, new], times, tolerance):

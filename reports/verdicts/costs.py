@@ -20,23 +20,23 @@ Track = tuple[Sequence[Run], Sequence[Costs]]
 _VERDICTS = {None: Verdict.NEW, 0: Verdict.UNCHANGED, 1: Verdict.REGRESSED, -1: Verdict.IMPROVED}
 
 
-class _Step(NamedTuple):
+class _CostStep(NamedTuple):
     start: int  # the first run with this cost
     cost: Cost
 
 
 @dataclass(frozen=True)
-class _Case:
+class _CostHistory:
     """The history of one kernel's figure, or of the whole call's."""
 
     key: Series
     hardware: str
     runs: Sequence[Run]
-    steps: Sequence[_Step]
+    steps: Sequence[_CostStep]
     call: Sequence[Track]  # every series of the same op, workload, dtype and pass
     is_strict: bool  # the policy gives it a threshold, which replaces the gate's own judgement
 
-    def onset(self, step: _Step) -> Onset:
+    def onset(self, step: _CostStep) -> Onset:
         return Onset.between(self.runs[step.start - 1], self.runs[step.start])
 
     def row(self, old: Cost | None) -> Row:
@@ -76,7 +76,7 @@ def judge_costs(
         is_strict = isinstance(policy.rule_for(key), float)
         for cost in states[-1]:
             steps = _lineage(states, starts, cost)
-            case = _Case(key, hardware, runs, steps, calls[key.call], is_strict)
+            case = _CostHistory(key, hardware, runs, steps, calls[key.call], is_strict)
             row = _judge(case, waivers)
             if row.onset or len({step.cost.value for step in steps}) > 1 or key.metric == ACCURACY:
                 first = steps[0].start
@@ -84,9 +84,9 @@ def judge_costs(
             yield row
 
 
-def _lineage(states: Sequence[Costs], starts: list[int], last: Cost) -> list[_Step]:
+def _lineage(states: Sequence[Costs], starts: list[int], last: Cost) -> list[_CostStep]:
     """The costs that led to `last`, oldest first, through kernels that were renamed or split."""
-    steps, state = [_Step(starts[-1], last)], states[-1]
+    steps, state = [_CostStep(starts[-1], last)], states[-1]
     for position in reversed(range(len(starts) - 1)):
         start, cost = starts[position], steps[-1].cost
         earlier = next((old for old in states[start] if old.kernel == cost.kernel), None)
@@ -96,14 +96,14 @@ def _lineage(states: Sequence[Costs], starts: list[int], last: Cost) -> list[_St
             earlier = next(old for old, new in pair(states[start], state) if new is cost)
         if earlier is None:
             break
-        steps.append(_Step(start, earlier))
+        steps.append(_CostStep(start, earlier))
         state = states[start]
         if not any(earlier is old for old in state):  # It is the zero before a new kernel.
             break
     return steps[::-1]
 
 
-def _baseline(steps: Sequence[_Step]) -> tuple[int, int]:
+def _baseline(steps: Sequence[_CostStep]) -> tuple[int, int]:
     """The index of the step that is held to, and of the last change against it (0 if none)."""
     best, since, is_worse = 0, 0, False
     for index in range(1, len(steps)):
@@ -115,7 +115,7 @@ def _baseline(steps: Sequence[_Step]) -> tuple[int, int]:
     return best, since
 
 
-def _judge(case: _Case, waivers: Waivers) -> Row:
+def _judge(case: _CostHistory, waivers: Waivers) -> Row:
     row = _against_best(case)
     if row.verdict is not Verdict.REGRESSED:
         return row
@@ -137,7 +137,7 @@ def _judge(case: _Case, waivers: Waivers) -> Row:
     return waivers.with_limit(row if case.is_strict else _unless_harmless(case, row))
 
 
-def _against_best(case: _Case) -> Row:
+def _against_best(case: _CostHistory) -> Row:
     steps, count = case.steps, len(case.runs)
     if len(steps) == 1 and steps[0].start == count - 1:
         return replace(case.row(None), onset=case.onset(steps[0]) if count > 1 else None)
@@ -151,7 +151,7 @@ def _against_best(case: _Case) -> Row:
     return row
 
 
-def _unless_harmless(case: _Case, row: Row) -> Row:
+def _unless_harmless(case: _CostHistory, row: Row) -> Row:
     """Harmless steps can add up. The onset is then the step from which their sum has gated."""
     best, since = _baseline(case.steps)
     held, onset = case.steps[best].cost, None
@@ -164,7 +164,7 @@ def _unless_harmless(case: _Case, row: Row) -> Row:
     return replace(row, onset=onset)
 
 
-def _last_trade(case: _Case) -> Waived | None:
+def _last_trade(case: _CostHistory) -> Waived | None:
     """The last run that got worse for something that got better in the same run."""
     if case.is_strict:
         return None

@@ -49,7 +49,7 @@ _TUNING = {
 
 
 @dataclass(frozen=True)
-class Change:
+class CostChange:
     old: Cost
     new: Cost
     # These are added to the two figures before they are set in proportion.
@@ -60,8 +60,8 @@ class Change:
     def metric(self) -> str:
         return self.new.metric
 
-    def undone(self) -> "Change":
-        return Change(self.new, self.old, self.new_others, self.old_others)
+    def undone(self) -> "CostChange":
+        return CostChange(self.new, self.old, self.new_others, self.old_others)
 
     @property
     def factor(self) -> float:
@@ -107,7 +107,7 @@ Call = Sequence[tuple[Cost | None, Cost]]
 
 def harmless(old: Cost, new: Cost) -> str:
     """Why a worse figure gates nothing, whatever else changed. It is empty if the figure may."""
-    change = Change(old, new)
+    change = CostChange(old, new)
     if new.metric in _TUNING and not change.is_cliff:
         return f"tuning moves this, and it gates {_TUNING[new.metric]}"
     if new.metric == "instructions" and old.tiling != new.tiling:
@@ -144,16 +144,16 @@ def explained(old: Cost, new: Cost, call: Call) -> str:
     return f"a trade for {metric_of(after.metric).label} {figures}"
 
 
-def _in_call(old: Cost, new: Cost, call: Call) -> Change:
+def _in_call(old: Cost, new: Cost, call: Call) -> CostChange:
     """Bytes that are read or written count with the other kind, and a workspace with both."""
     moved = [(before, after) for before, after in call if before and after.metric in _MOVED]
     if new.metric == "peak_allocation":
         tensors = sum(after.least or 0 for _, after in moved)
-        return Change(old, new, tensors, tensors)
+        return CostChange(old, new, tensors, tensors)
     for before, after in moved:
         if new.metric in _MOVED and after.metric != new.metric:
-            return Change(old, new, before.value, after.value)
-    return Change(old, new)
+            return CostChange(old, new, before.value, after.value)
+    return CostChange(old, new)
 
 
 def _bounded_compiles(call: Call) -> str:
@@ -163,7 +163,7 @@ def _bounded_compiles(call: Call) -> str:
     return ""
 
 
-def _free_flops(loss: Change, call: Call) -> str:
+def _free_flops(loss: CostChange, call: Call) -> str:
     """FLOPs count an `exp` as one and masked lanes in full, so instructions outrank them."""
     for old, new in call:
         if new.metric == "dot_flops" and old and new.value > _CLEARLY_BETTER * old.value:
@@ -177,7 +177,7 @@ def _free_flops(loss: Change, call: Call) -> str:
     return ""
 
 
-def _pays_for(gain: Change, loss: Change) -> bool:
+def _pays_for(gain: CostChange, loss: CostChange) -> bool:
     if gain.metric not in _TRADED or sign_of(gain.old, gain.new) != -1 or gain.is_within_error:
         return False
     if (gain.metric, loss.metric) == ("flops", "instructions"):

@@ -21,7 +21,7 @@ _SAME_SIZE = 0.1
 _OP_AND_WORKLOAD = itemgetter(0, 1)  # of a series. A year of runs has millions, so speed matters.
 
 
-class Workload(NamedTuple):
+class WorkloadName(NamedTuple):
     op: str
     params: str  # as text, such as "rows=8, cols=512"
 
@@ -34,7 +34,7 @@ class _Evidence:
     figures: frozenset[tuple[object, ...]]
 
 
-def _evidence(workload: Workload, night: Night) -> _Evidence:
+def _evidence(workload: WorkloadName, night: Night) -> _Evidence:
     costs: list[Cost] = []
     for lane, figures in night.figures.items():
         if lane.family == "costs":
@@ -75,12 +75,12 @@ def _is_same_work(old: _Evidence, new: _Evidence, same_op: bool) -> bool:
 
 
 def _matches(
-    gone: dict[Workload, Night],
-    added: list[Workload],
+    gone: dict[WorkloadName, Night],
+    added: list[WorkloadName],
     night: Night,
     ops: set[str],
     old_ops: set[str],
-) -> Iterator[tuple[Workload, Workload]]:
+) -> Iterator[tuple[WorkloadName, WorkloadName]]:
     """Of several candidates, the one with most figures unchanged is taken for the successor."""
     new_evidence = {workload: _evidence(workload, night) for workload in added}
     candidates = []
@@ -92,23 +92,23 @@ def _matches(
             if (same_op or is_renamed) and _is_same_work(before, after, same_op):
                 kernels, figures = before.kernels & after.kernels, before.figures & after.figures
                 candidates.append(((same_op, len(kernels), len(figures)), old, new))
-    taken: set[Workload] = set()
+    taken: set[WorkloadName] = set()
     for _, old, new in sorted(candidates, key=lambda candidate: candidate[0], reverse=True):
         if old not in taken and new not in taken:
             taken |= {old, new}
             yield old, new
 
 
-def _renames_by_night(nights: Sequence[Night]) -> Iterator[dict[Workload, Workload]]:
+def _renames_by_night(nights: Sequence[Night]) -> Iterator[dict[WorkloadName, WorkloadName]]:
     """Only runs that were asked for the same ops, on the same card, are set against each other."""
-    streams: dict[tuple[str, str], dict[Workload, Night]] = defaultdict(dict)
+    streams: dict[tuple[str, str], dict[WorkloadName, Night]] = defaultdict(dict)
     for night in nights:
         last_seen = streams[night.run.machine.gpu, night.run.selection]
         names: dict[tuple[str, ...], None] = {}
         for lane, figures in night.figures.items():
             if lane.family != "checks":
                 names |= dict.fromkeys(map(_OP_AND_WORKLOAD, figures))
-        present = dict.fromkeys(map(Workload._make, names), night)
+        present = dict.fromkeys(map(WorkloadName._make, names), night)
         added, skipped = [name for name in present if name not in last_seen], night.unreached
         gone = {
             name: earlier
@@ -125,18 +125,18 @@ def _renames_by_night(nights: Sequence[Night]) -> Iterator[dict[Workload, Worklo
         yield renamed
 
 
-def renamed_series(key: Series, renamed: dict[Workload, Workload]) -> Series:
-    new = renamed.get(Workload(key.op, key.workload))
+def renamed_series(key: Series, renamed: dict[WorkloadName, WorkloadName]) -> Series:
+    new = renamed.get(WorkloadName(key.op, key.workload))
     return key._replace(op=new.op, workload=new.params) if new else key
 
 
-def follow_renames(nights: Sequence[Night]) -> list[dict[Workload, Workload]]:
+def follow_renames(nights: Sequence[Night]) -> list[dict[WorkloadName, WorkloadName]]:
     """Give the figures of earlier nights their present names.
 
     Returns, for each night, the present name of each workload that was renamed on it.
     """
     events = list(_renames_by_night(nights))
-    later: dict[str, dict[Workload, Workload]] = defaultdict(dict)  # by card
+    later: dict[str, dict[WorkloadName, WorkloadName]] = defaultdict(dict)  # by card
     for night, event in zip(reversed(nights), reversed(events), strict=True):
         renamed = later[night.run.machine.gpu]
         for lane, figures in night.figures.items():

@@ -15,7 +15,7 @@ from kernelgauge.reports.store.schema import Run
 from kernelgauge.reports.store.series import Series
 from kernelgauge.reports.store.waivers import Waiver
 from kernelgauge.reports.verdicts.outcome import Row
-from kernelgauge.reports.verdicts.renames import Workload
+from kernelgauge.reports.verdicts.renames import WorkloadName
 
 
 class Waived(NamedTuple):
@@ -37,18 +37,20 @@ def _last_within(row: Row, values: Sequence[float], level: float, tolerance: flo
 
 class Waivers:
     def __init__(
-        self, waivers: Iterable[Waiver] = (), renamed: Mapping[Workload, Workload] | None = None
+        self,
+        waivers: Iterable[Waiver] = (),
+        renamed: Mapping[WorkloadName, WorkloadName] | None = None,
     ) -> None:
         """A waiver that was written before an op was renamed still holds."""
         self._by_series: dict[str, list[Waiver]] = defaultdict(list)
         for waiver in waivers:
             self._by_series[waiver.series].append(waiver)
-        self._former: dict[Workload, list[Workload]] = defaultdict(list)
+        self._former: dict[WorkloadName, list[WorkloadName]] = defaultdict(list)
         for old, new in (renamed or {}).items():
             self._former[new].append(old)
 
     def _naming(self, series: Series) -> Iterator[Waiver]:
-        workload = Workload(series.op, series.workload)
+        workload = WorkloadName(series.op, series.workload)
         for op, params in (workload, *self._former.get(workload, ())):
             yield from self._by_series.get(series._replace(op=op, workload=params).name, ())
 

@@ -41,6 +41,7 @@ def bases(tmp_path_factory):
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.name)
+@pytest.mark.long
 def test_compare_fails_and_names_the_cause(change, bases, tmp_path):
     new = costs_file(change.applied(), change.op, tmp_path)
     result = CliRunner().invoke(app, ["compare", bases[change.op], new])
@@ -49,6 +50,7 @@ def test_compare_fails_and_names_the_cause(change, bases, tmp_path):
         assert word in " ".join(result.output.split())
 
 
+@pytest.mark.long
 def test_a_harmless_edit_changes_no_verdict(bases, tmp_path):
     source = SCRIPT["HEALTHY"].read_text().replace("_gated_norm", "_renamed")
     source = source.replace(

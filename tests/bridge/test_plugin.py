@@ -67,6 +67,7 @@ def test_a_waived_kind_is_listed_and_fails_no_test(pytester, pytestconfig):
     result.stdout.fnmatch_lines(["Waived, since it is padded: *x_ptr*test_stray)"])
 
 
+@pytest.mark.long
 def test_code_that_reaches_into_torch_and_triton(pytester, pytestconfig):
     for file in (pytestconfig.rootpath / "tests/inputs/emulator").glob("test_*.py"):
         (pytester.path / file.name).write_text(file.read_text())

@@ -303,6 +303,7 @@ def test_an_op_over_integers_is_exact():
 
 @pytest.mark.parametrize("steps", [1, 3])
 @pytest.mark.parametrize("state_has_grad", [False, True])
+@pytest.mark.long
 def test_a_state_that_takes_a_history_from_another_input_starts_each_call_afresh(
     steps, state_has_grad
 ):

@@ -23,6 +23,7 @@ def check(folder, *options):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.long
 def test_the_example_passes_and_an_overrun_of_its_own_allocation_is_named(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     code, output = check(tmp_path, "--device=cpu")
@@ -35,6 +36,7 @@ def test_the_example_passes_and_an_overrun_of_its_own_allocation_is_named(tmp_pa
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.long
 def test_its_cuda_twin_compiles(tmp_path):
     includes = [f"-I{folder}" for folder in cpp_extension.include_paths()]
     options = ["-std=c++20", "-arch=sm_90", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", *includes]

@@ -167,6 +167,7 @@ def check():
     return code, json.loads(Path("out.json").read_text())["ops"][0]
 
 
+@pytest.mark.long
 def test_a_clean_run_says_what_ran_and_a_report_fails_the_op(installed, monkeypatch):
     code, op = check()
     assert code == 0 and any("compute-sanitizer ran 8 cases" in note for note in op["notes"])

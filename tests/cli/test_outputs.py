@@ -84,6 +84,7 @@ def test_the_refusal_exits_2_before_any_check(tmp_path):
     assert (code, "FAILED" in output, (tmp_path / "ops.py").read_text()) == (2, False, OPS)
 
 
+@pytest.mark.long
 def test_every_earlier_output_may_be_replaced(tmp_path):
     write(tmp_path, {"ops.py": OPS, "results": ""})
     options = ["--examples=2", "--arch=none", "--processes=1", "--history=history", "--out=out"]

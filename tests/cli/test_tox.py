@@ -92,6 +92,7 @@ def tox(project, environment):
         ("x.contiguous().clone()", 1, "an extra copy"),
     ],
 )
+@pytest.mark.long
 def test_the_gate(project, new, code, words):
     edit(project / "src/mylib.py", "x.contiguous()", new)
     commit(project, "Change the wrapper")

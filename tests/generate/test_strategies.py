@@ -38,6 +38,7 @@ def test_a_tensor_shrinks_to_the_least_size_and_a_plain_layout():
     assert (x.shape, x.is_contiguous()) == ((1, 21), True)
 
 
+@pytest.mark.long
 def test_a_case_keeps_only_what_its_failure_needs():
     def wrong_if_strided(x, mode):
         return x + x if x.is_contiguous() or mode == "a" else x + 7

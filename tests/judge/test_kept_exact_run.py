@@ -77,7 +77,7 @@ def test_weights_that_the_kernel_has_joined_are_exact():
 def test_weights_that_differ_by_more_than_a_rounding_fail():
     ours, theirs = TABLE[:64].clone(), TABLE[:64].clone()
     ours[5] *= 1.5
-    with pytest.raises(AssertionError, match="one column"):
+    with pytest.raises(AssertionError, match="only in column 5"):
         kg.assert_matches(lambda x: x * ours, lambda x: x * theirs, {"x": normal(8, 64)})
 
 

@@ -57,6 +57,7 @@ def closed_gates():
 @pytest.mark.parametrize(
     ("make_op", "dtype"), [(saved_softmax, torch.float16), (closed_gates, torch.float32)]
 )
+@pytest.mark.long
 def test_a_gradient_that_cancels_is_held_against_its_usual_size(make_op, dtype, monkeypatch):
     with kg.emulate():
         op = make_op()

@@ -91,6 +91,7 @@ def run_rank(rank, store):
 
 
 @pytest.mark.skipif(not dist.is_gloo_available(), reason="needs torch.distributed with gloo")
+@pytest.mark.long
 def test_two_processes_each_get_the_whole_result_and_its_gradients(tmp_path):
     paths = [str(Path(__file__).parents[1] / "support"), os.environ.get("PYTHONPATH", "")]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(paths)}

@@ -25,6 +25,7 @@ def assert_identical(actual, expected):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.long
 def test_one_compiled_graph_serves_every_token_count(cuda, op):
     function, counter = getattr(kernels, op), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(function, fullgraph=True, backend=counter, dynamic=True)
@@ -84,6 +85,7 @@ def test_the_host_never_waits(op):
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op != "fp8_linear"])
+@pytest.mark.long
 def test_autocast_narrows_matrix_products_only(cuda, op):
     inputs = arguments(op)
     with torch.autocast("cuda", torch.float16):

@@ -44,6 +44,7 @@ def test_impossible_sizes_are_refused(argument, sizes):
         kernels.TransformerLayer(*sizes)
 
 
+@pytest.mark.long
 def test_a_compiled_model_learns_under_autocast(cuda):
     layer = kernels.TransformerLayer(HIDDEN, 2, norm_first=True, device="cuda")
     x, target = randn(2, 8, HIDDEN).detach(), torch.randint(HIDDEN, (2, 8), device="cuda")

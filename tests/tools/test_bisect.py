@@ -55,6 +55,7 @@ def test_an_op_and_its_bundle_lead_to_the_commit(tmp_path, commits):
         assert (code, commits["the fault"] in output.splitlines()[-1]) == (0, True), output
 
 
+@pytest.mark.long
 def test_a_cost_leads_to_the_commit_by_the_command_in_the_report(tmp_path, commits):
     for message in ("mended", "another comment"):
         git(tmp_path, "checkout", "-q", commits[message])
@@ -66,6 +67,7 @@ def test_a_cost_leads_to_the_commit_by_the_command_in_the_report(tmp_path, commi
     assert (code, commits["a copy"] in output.splitlines()[-1]) == (0, True), output
 
 
+@pytest.mark.long
 def test_commits_that_cannot_run_are_skipped_and_a_new_declaration_is_used(tmp_path):
     write(tmp_path, {"src/lib.py": elementwise("double", "x * 2")})
     good, made = commit(tmp_path, "first"), []
@@ -78,6 +80,7 @@ def test_commits_that_cannot_run_are_skipped_and_a_new_declaration_is_used(tmp_p
     assert (code, output.count("\nskip ")) == (3, 2)
 
 
+@pytest.mark.long
 def test_wrong_usage(tmp_path, tmp_path_factory, commits):
     for arguments, said in (
         (["ops.py", "--good=nowhere"], "has no revision named nowhere"),

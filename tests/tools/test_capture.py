@@ -65,6 +65,7 @@ def test_calls_at_three_round_sizes_lead_to_the_tail_bug(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_sizes_and_layouts_that_the_op_refuses_are_narrowed_and_marked(tmp_path):
     code, output = capture(tmp_path, "library:whole_blocks")
     assert (code, "PASSED whole_blocks" in output) == (0, True), output
@@ -147,6 +148,7 @@ def declaration_of(folder, name, reference, verdict="PASSED"):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_batch_of_one_and_a_square_are_freed_and_a_tile_takes_powers_of_two(tmp_path):
     text = declaration_of(tmp_path, "negate", "minus")
     assert "make.tensor(batch, tokens, width)" in text
@@ -155,12 +157,14 @@ def test_a_batch_of_one_and_a_square_are_freed_and_a_tile_takes_powers_of_two(tm
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_size_that_may_not_pass_another_keeps_its_range(tmp_path):
     text = declaration_of(tmp_path, "scale_some", "scale_some")
     assert "scales_n <= cols," in text and text.count("kg.size(1, ") == 3
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_layout_of_an_optional_input_is_tried_where_it_is_given(tmp_path):
     text = declaration_of(tmp_path, "negate_either", "minus_either")
     assert 'contiguous="rows") if with_other else None' in text
@@ -174,18 +178,21 @@ def test_a_missing_mask_below_a_stated_limit_stays_a_finding(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_size_of_one_that_goes_round_the_kernel_stays_a_finding(tmp_path):
     text = declaration_of(tmp_path, "with_shortcuts", "minus", "FAILED")
     assert '"rows": kg.size(1, 15),' in text and "contiguous" not in text
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_rule_about_a_product_is_not_taken_for_an_order(tmp_path):
     text = declaration_of(tmp_path, "whole_words", "minus")
     assert "multiple_of=" in text and "where=" not in text
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_rule_that_only_the_least_sizes_break_is_found(tmp_path):
     assert "kg.size(2, " in declaration_of(tmp_path, "not_both_one", "not_both_one")
 
@@ -204,6 +211,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_size_that_costs_its_square_stays_low_and_groups_divide_their_size(tmp_path):
     write(tmp_path, {"pairs.py": GROUPS})
     code, output = capture(
@@ -216,6 +224,7 @@ def test_a_size_that_costs_its_square_stays_low_and_groups_divide_their_size(tmp
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_projects_declarations_run_under_its_pytest_but_not_in_a_capture(tmp_path):
     declaration = "import kernelgauge as kg\nfrom library import reference\n\n"
     declaration += "@kg.op(kernel=reference, reference=reference, dtypes=['float32'])\n"
@@ -228,6 +237,7 @@ def test_a_projects_declarations_run_under_its_pytest_but_not_in_a_capture(tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_with_no_kernel_the_functions_are_listed_even_from_a_folder_named_triton(tmp_path):
     script = SCRIPT.replace("from library", "from mylib.triton.sums")
     write(tmp_path, {"mylib/triton/sums.py": LIBRARY, "drive.py": script})
@@ -251,11 +261,13 @@ def test_with_no_kernel_the_functions_are_listed_even_from_a_folder_named_triton
         ("library:row_sums", ["no-such-program"], "cannot run no-such-program"),
     ],
 )
+@pytest.mark.long
 def test_wrong_usage_writes_nothing(tmp_path, kernel, command, said):
     code, output = capture(tmp_path, kernel, *command)
     assert (code, said in output, (tmp_path / "ops.py").exists()) == (2, True, False), output
 
 
+@pytest.mark.long
 def test_a_file_that_would_hide_the_library_is_refused(tmp_path):
     options = ["--kernel", "norms.rms:f", "--reference", "plain:f", "--out", "norms.py"]
     code, output = kernelgauge(tmp_path, "capture", *options, "--", "true")
@@ -296,6 +308,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_complex_inputs_a_backward_pass_that_refuses_strides_and_a_wrapper_that_needs_values(
     tmp_path,
 ):

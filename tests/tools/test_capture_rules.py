@@ -152,12 +152,14 @@ def declaration_of(folder, name, reference, verdict):
 @pytest.mark.parametrize(
     ("name", "verdict"), [("last_rows", "PASSED"), ("last_rows_with_no_tail", "FAILED")]
 )
+@pytest.mark.long
 def test_a_page_table_stays_as_it_was_seen_and_the_other_sizes_vary(tmp_path, name, verdict):
     text = declaration_of(tmp_path, name, "plain_last_rows", verdict)
     assert "torch.tensor([3, 11, 8, 1, 12, 5])" in text and "# Pinned to one call" in text
     assert '"cols": kg.size(1, 67)' in text
 
 
+@pytest.mark.long
 def test_segments_are_not_empty_if_the_reference_refuses_that(tmp_path):
     text = declaration_of(tmp_path, "peaks", "plain_peaks", "PASSED")
     assert "make.offsets(segments, n - segments) + torch.arange(segments + 1)" in text
@@ -169,6 +171,7 @@ def test_a_lost_tail_of_a_segment_stays_a_finding(tmp_path, reference):
 
 
 @pytest.mark.parametrize("name", ["even_part", "left_padded"])
+@pytest.mark.long
 def test_a_result_that_is_too_short_or_still_padded_stays_a_finding(tmp_path, name):
     assert "multiple_of" not in declaration_of(tmp_path, name, "copied", "FAILED")
 
@@ -178,25 +181,30 @@ def test_a_lost_tail_of_a_length_stays_a_finding(tmp_path):
     assert "Pinned to one call" not in text
 
 
+@pytest.mark.long
 def test_a_rule_that_only_one_dtype_has_is_found(tmp_path):
     assert "multiple_of=2" in declaration_of(tmp_path, "in_words", "copied", "PASSED")
 
 
+@pytest.mark.long
 def test_calls_that_ask_for_another_backend_are_left_out(tmp_path):
     text = declaration_of(tmp_path, "with_backends", "copied", "PASSED")
     assert '"backend": "triton"' in text and "1 of the calls, which launched no kernel" in text
 
 
+@pytest.mark.long
 def test_a_value_of_an_option_that_the_reference_refuses_is_left_out(tmp_path):
     text = declaration_of(tmp_path, "with_option", "plain_with_option", "PASSED")
     assert '"fast": [False],  # Narrowed: the reference raises with True' in text
 
 
+@pytest.mark.long
 def test_a_power_of_two_that_suits_only_one_call_is_left_out(tmp_path):
     text = declaration_of(tmp_path, "packed", "plain_packed", "PASSED")
     assert '"n": [160, 224]' in text and '"state_n": [32]' in text
 
 
+@pytest.mark.long
 def test_room_for_pairs_is_not_taken_for_a_multiple(tmp_path):
     text = declaration_of(tmp_path, "with_pairs", "plain_with_pairs", "PASSED")
     assert "2 * angles_n <= n" in text and "%" not in text

@@ -139,6 +139,7 @@ def test_a_new_file_counts_if_the_code_may_read_it(project, monkeypatch):
     assert reached(project, monkeypatch) == NAMES
 
 
+@pytest.mark.long
 def test_a_skipped_op_is_not_missing_and_its_finding_stands(project, tmp_path):
     def run(*arguments):
         return kernelgauge(project, *arguments, path=project / "src")
@@ -160,6 +161,7 @@ def test_a_skipped_op_is_not_missing_and_its_finding_stands(project, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["check", "bench", "run"])
+@pytest.mark.long
 def test_a_bad_revision_and_a_folder_with_no_git(project, tmp_path, command):
     code, output = kernelgauge(project, command, "suites", "--changed=--nowhere")
     assert (code, "has no revision named --nowhere" in output) == (2, True)

@@ -181,6 +181,7 @@ def test_sizes_come_down_as_far_as_the_model_allows(in_tmp):
     )
 
 
+@pytest.mark.long
 def test_the_command_keeps_the_problems_sizes_for_the_dry_run_and_repro_replays(in_tmp):
     huge = problem("torch.relu(x)", sizes="batch_size = 65536\ndim = 65536")
     write(in_tmp, {"problem.py": huge, "a.py": solution("tl.maximum(x, 0)"), "b.py": solution("x")})

@@ -34,6 +34,7 @@ def test_broken_is_named_and_fixed_passes(name, in_tmp):
     assert search(load(f"{CASES / name}.py::fixed"), examples=60).status == "passed"
 
 
+@pytest.mark.long
 def test_the_command_pytest_and_an_exported_script_agree(in_tmp):
     assert cli("check", CASES, "--examples=30", "--json=out.json")[0] == 1
     ops = json.loads(Path("out.json").read_text())["ops"]

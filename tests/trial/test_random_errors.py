@@ -112,12 +112,14 @@ def declared(spoil):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.long
 def test_the_kernel_passes_with_no_error(dtype):
     result = search(declared(lambda output, values, x: values), dtype, examples=None, probes=False)
     assert (result.status, len(result.workloads.sliced)) == ("passed", 1), result
 
 
 @pytest.mark.parametrize("seed", range(len(OUTPUTS) * len(CONDITIONS)))
+@pytest.mark.long
 def test_no_error_exits_0(seed):
     fault = Fault.drawn(seed)
     examples = 3 if "workload" in fault.condition else None  # the small cases cannot show those

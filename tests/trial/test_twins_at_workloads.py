@@ -12,6 +12,7 @@ FILES = sorted([*FAULTS.glob("*.py"), *INPUTS.glob("hardware/*.py")])
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+@pytest.mark.long
 def test_the_fixed_twin_passes_at_its_workloads(file, in_tmp):
     # The op has a module of its own, since its dry run leaves tensors with no data in its caches.
     op = load(f"{shutil.copy(file, in_tmp / f'own_{file.name}')}::fixed")

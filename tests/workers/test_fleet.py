@@ -83,6 +83,7 @@ def checked(project, *options):
     return output, ops, bundles
 
 
+@pytest.mark.long
 def test_results_equal_the_local_runs_though_a_worker_is_killed(project):
     _, ops, bundles = checked(project)
     assert [op["status"] for op in ops] == ["passed", "failed", "failed"] and len(bundles) == 2
@@ -92,6 +93,7 @@ def test_results_equal_the_local_runs_though_a_worker_is_killed(project):
     assert on_the_fleet == [ops, bundles]
 
 
+@pytest.mark.long
 def test_unlike_nodes_get_no_jobs(project, monkeypatch):
     from ray.cluster_utils import Cluster
 

@@ -18,7 +18,7 @@ from kernelgauge.bridge.torch.fake_cuda.runtime import Runtime
 from kernelgauge.engines.core.engine import failures_as_unsupported
 from kernelgauge.engines.core.records import Argument, Buffer, Grid, LaunchOptions, LaunchStats
 from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.findings import Engine, Kind
+from kernelgauge.model.findings import EngineKind, Kind
 from kernelgauge.model.places import users_line
 
 
@@ -84,7 +84,7 @@ class EmulatedSession(Session):
         engine, grid, runtime = compiled.engine, compiled.grid(), self.runtime
         launch = replace(
             self._describe(call, grid, compiled.constants()),
-            engine=Engine.EMULATOR,
+            engine=EngineKind.EMULATOR,
             allows_exact_run=engine.offers_exact_run,
             allows_dry_run=engine.offers_dry_run,
         )

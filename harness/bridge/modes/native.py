@@ -11,7 +11,7 @@ from kernelgauge.bridge.launch_mode import STACK
 from kernelgauge.bridge.modes.sessions import Launch, Session
 from kernelgauge.bridge.triton.announcements import naming_launches
 from kernelgauge.engines.core.records import Grid
-from kernelgauge.model.findings import Engine
+from kernelgauge.model.findings import EngineKind
 
 
 class NativeSession(Session):
@@ -31,7 +31,9 @@ class NativeSession(Session):
         """Record the launch of a compiled kernel that a library has kept. Its grid is not known."""
         if self._is_launching or STACK[-1:] != [self]:
             return
-        launch = Launch(name, (0, 0, 0), {}, engine=Engine.GPU, is_direct=True, allows_dry_run=True)
+        launch = Launch(
+            name, (0, 0, 0), {}, engine=EngineKind.GPU, is_direct=True, allows_dry_run=True
+        )
         self.launches.append(launch)
 
     def takes_bands(self) -> bool:
@@ -42,7 +44,7 @@ class NativeSession(Session):
 
         def record(grid: Grid, constants: dict[str, Any]) -> None:
             launch = self._describe(call, grid, constants)
-            seen.append(replace(launch, engine=Engine.GPU, allows_dry_run=True))
+            seen.append(replace(launch, engine=EngineKind.GPU, allows_dry_run=True))
 
         self._is_launching = True
         try:

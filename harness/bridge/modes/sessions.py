@@ -10,7 +10,7 @@ from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.launch_mode import LaunchMode
 from kernelgauge.bridge.tuning.tuner import label_of
 from kernelgauge.engines.core.records import Grid
-from kernelgauge.model.findings import Engine, SourceLine
+from kernelgauge.model.findings import EngineKind, SourceLine
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Launch:
     configs: tuple[str, ...] = ()  # the labels of all the autotuner's configs
     trial: bool = False  # one of a cold autotuner's timing runs
     candidates: tuple[str, ...] = ()  # the labels of the configs that were left after pruning
-    engine: Engine | None = None
+    engine: EngineKind | None = None
     is_direct: bool = False  # through a `CompiledKernel` that a library has kept
     bounds_checked: bool = False  # each access was held to its tensor
     races_checked: bool = False

@@ -55,14 +55,14 @@ _PADDING = ("NOP", "s_nop", "s_code_end")
 
 
 @dataclass(frozen=True)
-class Instruction:
+class MachineInstruction:
     line: int  # the latest line of the user's before it, since Triton's library is inlined
     loop: int | None  # tells one outermost loop from another
     is_access: bool
 
 
 @dataclass(frozen=True)
-class Profile:
+class CodeProfile:
     threads: int  # of a program
     # Each of these lists holds pairs of a source line and a figure.
     outside_loops: list[tuple[int, float]]  # instructions
@@ -76,7 +76,7 @@ def _disassemble(cubin: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def read_instructions(assembly: str, dialect: Dialect) -> list[Instruction]:
+def read_instructions(assembly: str, dialect: Dialect) -> list[MachineInstruction]:
     files = {
         number: f"{folder}/{name}" if name else folder
         for number, folder, name in _FILE.findall(assembly)
@@ -109,7 +109,7 @@ def read_instructions(assembly: str, dialect: Dialect) -> list[Instruction]:
     edges += [(at, labels[target]) for at, target in branches if target in labels]
     loops = _loops(edges, len(lines))
     return [
-        Instruction(line, loop, re.match(dialect.access, opcode) is not None)
+        MachineInstruction(line, loop, re.match(dialect.access, opcode) is not None)
         for line, loop, opcode in zip(lines, loops, opcodes, strict=True)
     ]
 
@@ -126,11 +126,13 @@ def _loops(edges: list[tuple[int, int]], count: int) -> list[int | None]:
     return [component if sizes[component] > 1 else None for component in components]
 
 
-def _looped_accesses(code: list[Instruction]) -> Counter[int]:
+def _looped_accesses(code: list[MachineInstruction]) -> Counter[int]:
     return Counter(item.line for item in code if item.is_access and item.loop is not None)
 
 
-def _unrolling(code: list[Instruction], before_ptxas: list[Instruction]) -> dict[int | None, int]:
+def _unrolling(
+    code: list[MachineInstruction], before_ptxas: list[MachineInstruction]
+) -> dict[int | None, int]:
     """How many trips each loop holds. ptxas unrolls short ones, and repeats their accesses."""
     now, before = _looped_accesses(code), _looped_accesses(before_ptxas)
     copies = {}
@@ -141,7 +143,7 @@ def _unrolling(code: list[Instruction], before_ptxas: list[Instruction]) -> dict
     return copies
 
 
-def read_profile(compiled: Any) -> Profile:
+def read_profile(compiled: Any) -> CodeProfile:
     metadata = compiled.metadata
     if "ptx" in compiled.asm:
         code = read_instructions(_disassemble(cubin_of(compiled)), SASS)
@@ -153,7 +155,7 @@ def read_profile(compiled: Any) -> Profile:
     for item in code:
         counts = outside if item.loop is None else inside
         counts[item.line] = counts.get(item.line, 0) + 1 / copies.get(item.loop, 1)
-    return Profile(
+    return CodeProfile(
         threads=metadata.num_warps * metadata.target.warp_size * metadata.num_ctas,
         outside_loops=list(outside.items()),
         inside_loops=list(inside.items()),

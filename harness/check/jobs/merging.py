@@ -6,7 +6,7 @@ from typing import Final
 
 from kernelgauge.check.results import DtypeResult, Review
 from kernelgauge.check.summaries import CaseSummary, OpenObligations, ReplaySummary, WorkloadSummary
-from kernelgauge.model.findings import Engine, Kind
+from kernelgauge.model.findings import EngineKind, Kind
 from kernelgauge.model.status import Failure
 
 _BY_REVIEW: Final = {
@@ -151,7 +151,7 @@ def _failures(
             found += "; the two disagree: the emulator does not show it"
         elif emulated.failures:
             found += f"; it may follow from the emulator's {emulated.failures[0].finding.kind}"
-        failures.append(replace(failure, found=found, engine=Engine.GPU))
+        failures.append(replace(failure, found=found, engine=EngineKind.GPU))
     return failures
 
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 from kernelgauge.check.jobs import merging
 from kernelgauge.check.jobs.job import CheckJob, CheckTask
 from kernelgauge.check.results import DtypeResult, Review
-from kernelgauge.model.findings import Engine, Kind
+from kernelgauge.model.findings import EngineKind, Kind
 from kernelgauge.model.status import Failure
 from kernelgauge.workers.isolation import Lost
 
@@ -67,7 +67,7 @@ class Searches:
         if lost.key is None:
             message = f"outside the kernel, in the builder, reference or dry run: {lost.reason}"
             return _unfinished(result, [message])
-        engine = Engine.GPU if job.cards else Engine.EMULATOR
+        engine = EngineKind.GPU if job.cards else EngineKind.EMULATOR
         failure = Failure(lost.finding, job.dtype, engine=engine, lost_process=True)
         return replace(result, failures=[*result.failures, failure])
 

@@ -156,7 +156,7 @@ def run_sanitizer(runner: CaseRunner, log: FindingLog) -> list[str]:
     notes: list[str] = []
     if not (runner.settings.sanitize and runner.ref):
         return notes
-    if bridge.Engine.EMULATOR in runner.ledger.engines:
+    if bridge.EngineKind.EMULATOR in runner.ledger.engines:
         runner.ledger.add_gap("--sanitize needs a GPU, and its kernels ran in the emulator")
         return notes
     for trial in sanitized_trials(runner.ref, runner.op, runner, runner.settings):

@@ -17,7 +17,7 @@ _VERBS: Final = {"tt.load": "reads", "tt.store": "writes"}
 
 
 @dataclass(slots=True, eq=False)
-class Access(bounds.Access):
+class TileAccess(bounds.Access):
     op: Operation
     frame: Frame
 
@@ -37,14 +37,14 @@ def locate(
     address: Address,
     mask: np.ndarray | None,
     extent: Shape | None = None,
-) -> Access:
+) -> TileAccess:
     """Resolve an access to runs of elements. Raises KernelFault if out of bounds or misaligned."""
-    access = Access(op, frame, size, footprint(frame.machine.memory, address, mask, extent))
+    access = TileAccess(op, frame, size, footprint(frame.machine.memory, address, mask, extent))
     bounds.check_bounds(access, address, mask, extent)
     return access
 
 
-def track(use: races.Use, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
+def track(use: races.Use, access: TileAccess, runs: Runs, values: np.ndarray | None = None) -> None:
     """Look for races within each program and between programs. `values` is given for a store."""
     if access.frame.threads is not None:
         access.frame.threads.note(use, access, runs, values)

@@ -9,7 +9,7 @@ from kernelgauge.engines.core.footprint import Runs, piece_of
 from kernelgauge.engines.core.memory import as_elements, unwritten_pattern
 from kernelgauge.engines.core.numerics import UNSIGNED, bits
 from kernelgauge.engines.core.races import Use
-from kernelgauge.engines.ttir.accesses import Access, locate, track
+from kernelgauge.engines.ttir.accesses import TileAccess, locate, track
 from kernelgauge.engines.ttir.ir import Operation, markers
 from kernelgauge.engines.ttir.machine import Effect, Frame, Machine, Waiting
 from kernelgauge.engines.ttir.planner import EffectBuilder, Planner
@@ -103,7 +103,7 @@ def _order(machine: Machine, runs: Runs) -> np.ndarray | slice:
     return np.random.default_rng(seed).permutation(len(runs.starts) * runs.length)
 
 
-def _require_written(site: Site, access: Access, runs: Runs) -> None:
+def _require_written(site: Site, access: TileAccess, runs: Runs) -> None:
     if site.sees_unwritten and runs.region.may_be_unwritten(site.size):
         words = runs.gather(runs.region.storage.data, UNSIGNED[site.size])
         if np.count_nonzero(stale := words == unwritten_pattern(site.size)):

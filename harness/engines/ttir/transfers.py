@@ -11,7 +11,7 @@ from kernelgauge.engines.core.memory import unwritten_pattern
 from kernelgauge.engines.core.numerics import F32, F64, bits
 from kernelgauge.engines.core.races import Use
 from kernelgauge.engines.core.records import Touched
-from kernelgauge.engines.ttir.accesses import Access, locate, pointee_dtype, track
+from kernelgauge.engines.ttir.accesses import TileAccess, locate, pointee_dtype, track
 from kernelgauge.engines.ttir.flow import ATOMICS, mask_of
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Effect, Frame
@@ -51,7 +51,7 @@ class Site:
             storage.shadow(F32)  # so that it is fetched while it still mirrors the buffer
         return storage.shadow(self.pointee) if self.shadowed else storage.data
 
-    def wrote(self, access: Access, runs: Runs, values: np.ndarray | None = None) -> None:
+    def wrote(self, access: TileAccess, runs: Runs, values: np.ndarray | None = None) -> None:
         """Call this after writing to `memory`, to bring the buffer and its shadow in step."""
         storage = runs.region.storage
         if self.shadowed:
@@ -61,7 +61,7 @@ class Site:
             runs.scatter(storage.shadow(F32), runs.gather(storage.data, F32).astype(F64))
         self._log(access, runs, access.frame.machine.options.writes)
 
-    def _log(self, access: Access, runs: Runs, log: list[Touched] | None) -> None:
+    def _log(self, access: TileAccess, runs: Runs, log: list[Touched] | None) -> None:
         if log is not None:
             programs = access.frame.ids[access.footprint.programs(runs)]
             touched = Touched(
@@ -75,7 +75,7 @@ class Site:
             )
             log.append(touched)
 
-    def fetch(self, access: Access, fill: np.ndarray) -> Any:
+    def fetch(self, access: TileAccess, fill: np.ndarray) -> Any:
         """The tensor that the access reads, marked where nobody wrote it."""
         pieces, stale = [], False
         for runs in access.footprint.groups:
@@ -85,7 +85,7 @@ class Site:
         value = access.footprint.tensor(pieces, fill)
         return with_mark(value, self._marks(access, pieces)) if stale else value
 
-    def _marks(self, access: Access, pieces: Sequence[np.ndarray]) -> np.ndarray | None:
+    def _marks(self, access: TileAccess, pieces: Sequence[np.ndarray]) -> np.ndarray | None:
         found = [bits(piece) == unwritten_pattern(self.size) for piece in pieces]
         if not any(map(np.count_nonzero, found)):
             return None
@@ -97,7 +97,7 @@ class Site:
         return access.footprint.tensor(marks, _UNMARKED)
 
 
-def signal_addresses(access: Access) -> list[int]:
+def signal_addresses(access: TileAccess) -> list[int]:
     """The addresses of the access that programs may wait on."""
     return [
         runs.region.storage.buffer.address + (start + at) * access.size

@@ -12,7 +12,7 @@ from kernelgauge.judge.noise.check import noisy_run
 from kernelgauge.judge.noise.draw import GAIN
 from kernelgauge.judge.numerics import as_numbers, ulp
 from kernelgauge.judge.outputs import numbers_of
-from kernelgauge.judge.runs import Expectation, Runs
+from kernelgauge.judge.runs import Expectation, JudgeRuns
 from kernelgauge.judge.tolerance import tolerance_of
 from kernelgauge.model.case import Case
 from kernelgauge.model.declare import FixedInputs
@@ -27,7 +27,7 @@ _FEWEST_CASES: Final = 8
 
 
 class BiasCheck:
-    def __init__(self, op: Op, expectation: Expectation, runs: Runs) -> None:
+    def __init__(self, op: Op, expectation: Expectation, runs: JudgeRuns) -> None:
         self._op, self._expectation, self._runs = op, expectation, runs
 
     def failure(

@@ -50,7 +50,7 @@ class _EverySite:
         return True
 
 
-class _Writer(NamedTuple):
+class _GuiltyStore(NamedTuple):
     """The store that last wrote one element."""
 
     launch: int  # its index among the run's
@@ -212,7 +212,7 @@ class Diagnosis:
         if live.is_complex():
             return None, ""
         wanted = places.flatten()[wrong.reshape(live.numel(), -1).any(1)].numpy()
-        writers: dict[int, _Writer] = {}
+        writers: dict[int, _GuiltyStore] = {}
         launches = run.stores
         for index, launch in enumerate(launches):
             for store in launch.stores:
@@ -221,7 +221,7 @@ class Diagnosis:
                 elements = store.starts[:, None] + np.arange(store.length)
                 for row, column in zip(*np.isin(elements, wanted).nonzero(), strict=True):
                     program = int(store.programs[row])
-                    writers[elements[row, column]] = _Writer(index, store.source, program)
+                    writers[elements[row, column]] = _GuiltyStore(index, store.source, program)
         if not writers:
             return None, ""
         lines = Counter((writer.launch, writer.source) for writer in writers.values())

@@ -18,7 +18,7 @@ from kernelgauge.judge.oracle.rounders import Perturbation
 from kernelgauge.judge.oracle.rounding import RoundingOracle
 from kernelgauge.judge.oracle.shadows import WIDER
 from kernelgauge.judge.outputs import Outputs, is_large, numbers_of
-from kernelgauge.judge.runs import ExactRun, Expectation, NoExactRun, Runs
+from kernelgauge.judge.runs import ExactRun, Expectation, JudgeRuns, NoExactRun
 from kernelgauge.model.errors import DeclarationError
 
 # A result that looks lossless may have lost a tiny term to float64's rounding, as 1 + 1e-20 has.
@@ -29,7 +29,9 @@ _DEEP_REFERENCE: Final = 200  # operators. Beyond that, the kernel's runs cost l
 
 
 class LogicCheck:
-    def __init__(self, expectation: Expectation, runs: Runs, *, is_literal: bool = False) -> None:
+    def __init__(
+        self, expectation: Expectation, runs: JudgeRuns, *, is_literal: bool = False
+    ) -> None:
         """With `is_literal`, neither side's bit tricks are taken for roundings."""
         self._expectation, self._is_literal = expectation, is_literal
         self.runs = ExactRuns(runs, expectation.sample, is_literal=is_literal)

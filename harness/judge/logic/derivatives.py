@@ -19,7 +19,7 @@ from kernelgauge.judge.oracle.rounders import DEVIATIONS, Perturbation
 from kernelgauge.judge.oracle.shadows import has_shadow
 from kernelgauge.judge.outputs import Outputs
 from kernelgauge.judge.planted import Plant, plant_in_numbers
-from kernelgauge.judge.runs import NoExactRun, Runs
+from kernelgauge.judge.runs import JudgeRuns, NoExactRun
 from kernelgauge.judge.tolerance import tolerance_of
 from kernelgauge.model.case import Sample
 from kernelgauge.model.op import Op
@@ -45,7 +45,7 @@ class Slope:
 class Derivatives:
     """Judges the gradients of a sample's first step."""
 
-    def __init__(self, op: Op, sample: Sample, runs: Runs) -> None:
+    def __init__(self, op: Op, sample: Sample, runs: JudgeRuns) -> None:
         self._op, self._sample = op, replace(sample, steps=sample.steps[:1])
         self._runs = ExactRuns(runs, self._sample)
         self._forward_runs = ExactRuns(runs, replace(self._sample, upstream={}))

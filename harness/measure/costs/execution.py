@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelgauge.bridge.triton.machine_code import Profile
+from kernelgauge.bridge.triton.machine_code import CodeProfile
 from kernelgauge.engines.core.records import Survey
-from kernelgauge.measure.costs.floor import Work
+from kernelgauge.measure.costs.floor import LeastWork
 from kernelgauge.measure.costs.plan import Figure
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.gpus import Gpu
@@ -28,9 +28,9 @@ _FILL_SLACK = 0.05
 
 
 @dataclass(frozen=True)
-class CompiledLaunch:
+class ProfiledLaunch:
     survey: Survey
-    profile: Profile
+    profile: CodeProfile
     gpu: Gpu
     blocks_per_program: int  # `num_ctas`
 
@@ -38,7 +38,7 @@ class CompiledLaunch:
     def floor(self) -> float:
         traffic = self.survey.traffic.values()
         moved = sum(item.distinct_read + item.distinct_written for item in traffic)
-        return Work(moved, self.survey.dot_flops, self.survey.dot_bits).floor(self.gpu)
+        return LeastWork(moved, self.survey.dot_flops, self.survey.dot_bits).floor(self.gpu)
 
     @cached_property
     def instructions(self) -> float:
@@ -83,7 +83,7 @@ class CompiledLaunch:
 
 
 # A kernel's launches in one pass, once for each of its configs that fit.
-Configs = Sequence[Sequence[CompiledLaunch]]
+Configs = Sequence[Sequence[ProfiledLaunch]]
 
 
 def _by_number(by_line: Mapping[SourceLine, float]) -> dict[int, float]:
@@ -94,16 +94,16 @@ def _by_number(by_line: Mapping[SourceLine, float]) -> dict[int, float]:
     return numbered
 
 
-def _work(launches: Sequence[CompiledLaunch]) -> float:
+def _work(launches: Sequence[ProfiledLaunch]) -> float:
     return sum(launch.work for launch in launches)
 
 
-def _fill(launches: Sequence[CompiledLaunch]) -> float:
+def _fill(launches: Sequence[ProfiledLaunch]) -> float:
     """Each launch counts by its work, so a small one that ends a reduction hardly does."""
     return _work(launches) / sum(launch.work / launch.fill for launch in launches)
 
 
-def _instructions(launches: Sequence[CompiledLaunch]) -> float:
+def _instructions(launches: Sequence[ProfiledLaunch]) -> float:
     return sum(launch.instructions for launch in launches)
 
 

@@ -6,7 +6,7 @@ from kernelgauge.model.gpus import Gpu
 
 
 @dataclass(frozen=True)
-class Work:
+class LeastWork:
     distinct_bytes: float
     dot_flops: float = 0
     dot_bits: int | None = None  # the width of the narrowest operands

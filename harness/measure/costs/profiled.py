@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from kernelgauge import bridge
 from kernelgauge.bridge.triton import aot
-from kernelgauge.bridge.triton.machine_code import Profile, read_profile
-from kernelgauge.measure.costs.execution import CompiledLaunch, execution_figures
+from kernelgauge.bridge.triton.machine_code import CodeProfile, read_profile
+from kernelgauge.measure.costs.execution import ProfiledLaunch, execution_figures
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
 from kernelgauge.measure.costs.resources import MOST_CONFIGS, MOST_VARIANTS
 from kernelgauge.measure.costs.surveys import Surveyor
@@ -24,7 +24,7 @@ class _Profiler:
         self._survey = Surveyor()
         self.configs = 1  # the most that any kernel has
 
-    def launches(self, pick: int) -> dict[_Kernel, list[CompiledLaunch]]:
+    def launches(self, pick: int) -> dict[_Kernel, list[ProfiledLaunch]]:
         """Those of the kernels that have a config of that number, if it fits the card."""
         gpu = GPUS[self._plan.gpu]
         surveyed = defaultdict(list)
@@ -43,13 +43,13 @@ class _Profiler:
             self._on_compile(name)
             if profiles := _profiles([bound for bound, _ in launches]):
                 found[phase, name] = [
-                    CompiledLaunch(survey, profile, gpu, bound.options.num_ctas)
+                    ProfiledLaunch(survey, profile, gpu, bound.options.num_ctas)
                     for (bound, survey), profile in zip(launches, profiles, strict=True)
                 ]
         return found
 
 
-def _profiles(kernels: list[aot.BoundKernel]) -> list[Profile]:
+def _profiles(kernels: list[aot.BoundKernel]) -> list[CodeProfile]:
     """One for each launch, or none if any does not fit. The first stands for surplus variants."""
     variants = {kernel.key: kernel for kernel in kernels}
     by_key = {}
@@ -59,7 +59,7 @@ def _profiles(kernels: list[aot.BoundKernel]) -> list[Profile]:
         answer = aot.read_compiled(kernel, read_profile)
         if "error" in answer:
             raise Unsupported(f"its machine code could not be read: {answer['error']}")
-        by_key[key] = Profile(**answer)
+        by_key[key] = CodeProfile(**answer)
     return [by_key.get(kernel.key, by_key[kernels[0].key]) for kernel in kernels]
 
 
@@ -69,7 +69,7 @@ def measure_execution(
     """Raises as a dry run and a survey do."""
     plan = replace(plan, gpu=targets_of(plan.op.gpus, [arch])[arch])
     profiler = _Profiler(plan, on_compile)
-    phases: dict[str, dict[str, list[list[CompiledLaunch]]]] = defaultdict(dict)
+    phases: dict[str, dict[str, list[list[ProfiledLaunch]]]] = defaultdict(dict)
     pick = 0
     while pick < min(profiler.configs, MOST_CONFIGS):
         for (phase, name), launches in profiler.launches(pick).items():

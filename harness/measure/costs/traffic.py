@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from kernelgauge import bridge
 from kernelgauge.engines.core.records import Pointer, Survey
-from kernelgauge.measure.costs.floor import Work
+from kernelgauge.measure.costs.floor import LeastWork
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
 from kernelgauge.measure.costs.resources import MOST_CONFIGS
 from kernelgauge.measure.costs.surveys import Surveyor
@@ -276,7 +276,7 @@ def _floors(
     """The pass's floor on each card. Guessed FLOPs are left out, to keep it a lower bound."""
     is_rough = guessed or bool(totals.blind)
     least = totals.read.least(traced.sources) + totals.written.least(traced.sinks)
-    work = Work(least, 0 if is_rough else totals.dot_flops.total(), totals.dot_bits)
+    work = LeastWork(least, 0 if is_rough else totals.dot_flops.total(), totals.dot_bits)
     figures = []
     for card in cards:
         gpu = GPUS[card]

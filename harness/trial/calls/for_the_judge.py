@@ -5,7 +5,7 @@ from functools import partial
 from kernelgauge import bridge
 from kernelgauge.judge.oracle.rounding import KernelOracle
 from kernelgauge.judge.outputs import Outputs
-from kernelgauge.judge.runs import BeforeForward, ExactRun, LaunchStores, Runs
+from kernelgauge.judge.runs import BeforeForward, ExactRun, JudgeRuns, LaunchStores
 from kernelgauge.model.case import Sample
 from kernelgauge.model.op import Op
 from kernelgauge.trial.calls.fresh_run import fresh_run
@@ -16,9 +16,9 @@ from kernelgauge.trial.platform import Platform
 from kernelgauge.workers import isolation
 
 
-def runs_for(op: Op, platform: Platform, key: str) -> Runs:
+def runs_for(op: Op, platform: Platform, key: str) -> JudgeRuns:
     """`key` names the case to the pool, should the kernel take the process down."""
-    return Runs(
+    return JudgeRuns(
         build=partial(guarded_sample, op, device=platform.device),
         reference=partial(run_reference, op, device=platform.device),
         kernel=partial(_kernel_steps, op, platform, key),

@@ -73,7 +73,7 @@ class WorkloadValues:
         self._ledger, self._ref, self.case, self._platform = ledger, ref, case, platform
         self._op = op = replace(ledger.op, steps=min(ledger.op.steps, _MOST_STEPS))
         self._slicer = Slicer(op, case.params)
-        is_emulated = bridge.Engine.EMULATOR in ledger.engines
+        is_emulated = bridge.EngineKind.EMULATOR in ledger.engines
         cap = Cap.on(platform, cap_gib, is_emulated=is_emulated)
         self._cap = cap.within_free_memory(platform.device)
         self._outcomes: dict[Sizes, _Outcome] = {}

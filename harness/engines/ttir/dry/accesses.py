@@ -8,7 +8,7 @@ from kernelgauge.engines.core.addresses import Address
 from kernelgauge.engines.core.bounds import describe_miss
 from kernelgauge.engines.core.footprint import Runs, footprint
 from kernelgauge.engines.core.memory import NOWHERE
-from kernelgauge.engines.ttir.accesses import Access, pointee_dtype
+from kernelgauge.engines.ttir.accesses import TileAccess, pointee_dtype
 from kernelgauge.engines.ttir.dry.machine import (
     UNKNOWN,
     UNKNOWN_PRODUCT,
@@ -68,7 +68,7 @@ class CountedAccess:
         if doubt is not None:
             doubt = self._weigh(doubt if mask is None else doubt * mask, address, frame)
         extent = None if doubt is None else doubt.shape
-        access = Access(self.op, frame, size, footprint(machine.memory, address, mask, extent))
+        access = TileAccess(self.op, frame, size, footprint(machine.memory, address, mask, extent))
         if address.unit != size:
             ratio = size // address.unit
             groups = access.footprint.groups
@@ -105,7 +105,7 @@ class CountedAccess:
             machine.give_up_on(self.op, f"an offset into {region.name} is an int32 product of data")
         return doubt
 
-    def _require_inside(self, access: Access, runs: Runs) -> None:
+    def _require_inside(self, access: TileAccess, runs: Runs) -> None:
         regions, size = runs.region.storage.regions, access.size
         low, high = min(region.low for region in regions), max(region.high for region in regions)
         if runs.low * size < low:
@@ -116,7 +116,7 @@ class CountedAccess:
             return
         raise access.fault(Kind.OUT_OF_BOUNDS, runs, run, byte, describe_miss(runs.region, byte))
 
-    def _value(self, access: Access, mask: np.ndarray | None, is_known: bool) -> Any:
+    def _value(self, access: TileAccess, mask: np.ndarray | None, is_known: bool) -> Any:
         groups, result = access.footprint.groups, self.op.results[0].type
         zero = np.zeros(
             (1,) * (len(result.shape) + 1), "?" if result.element == "i1" else self.dtype

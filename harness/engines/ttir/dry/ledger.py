@@ -9,7 +9,7 @@ import numpy as np
 from kernelgauge.engines.core.footprint import Runs
 from kernelgauge.engines.core.memory import Region, Storage
 from kernelgauge.engines.core.records import Traffic
-from kernelgauge.engines.ttir.accesses import Access
+from kernelgauge.engines.ttir.accesses import TileAccess
 from kernelgauge.model.findings import SourceLine
 
 THROUGH_TABLES: Final = "(pointer tables)"
@@ -27,7 +27,7 @@ class TrafficLedger:
         self._requested: dict[Region, float] = defaultdict(float)
         self._spans: dict[tuple[Storage, int], list[np.ndarray]] = defaultdict(list)
 
-    def add(self, access: Access, runs: Runs, weights: np.ndarray, is_known: bool) -> None:
+    def add(self, access: TileAccess, runs: Runs, weights: np.ndarray, is_known: bool) -> None:
         """Count an access. `weights` holds how many real accesses each program's one represents."""
         nbytes, shared = runs.length * access.size, access.footprint.shape[0] == 1
         rows = access.footprint.programs(runs)

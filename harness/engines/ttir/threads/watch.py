@@ -13,7 +13,7 @@ from kernelgauge.engines.core.footprint import Runs
 from kernelgauge.engines.core.memory import Storage
 from kernelgauge.engines.core.numerics import bits
 from kernelgauge.engines.core.races import Use
-from kernelgauge.engines.ttir.accesses import Access
+from kernelgauge.engines.ttir.accesses import TileAccess
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.machine import Routine
 from kernelgauge.engines.ttir.threads.confirm import Confirmer, Entries
@@ -51,7 +51,7 @@ class ThreadWatch:
     def barrier(self, ids: np.ndarray) -> None:
         self._ordered[ids - self._first] = self._count
 
-    def note(self, use: Use, access: Access, runs: Runs, values: np.ndarray | None) -> None:
+    def note(self, use: Use, access: TileAccess, runs: Runs, values: np.ndarray | None) -> None:
         """Check and record an access that is about to happen. `values` is given for a store."""
         storage, op = runs.region.storage, access.op
         if values is not None and op.operands[0].type.shape and not runs.are_disjoint():
@@ -119,7 +119,7 @@ class ThreadWatch:
         return seen > ordered[now.footprint.programs(now.runs), None]
 
     def _check(
-        self, access: Access, now: Execution, seen: np.ndarray, values: np.ndarray | None
+        self, access: TileAccess, now: Execution, seen: np.ndarray, values: np.ndarray | None
     ) -> None:
         if not np.count_nonzero(seen):
             return
@@ -156,7 +156,12 @@ class ThreadWatch:
         return True
 
     def _look(
-        self, access: Access, before: Execution, number: int, now: Execution, suspect: np.ndarray
+        self,
+        access: TileAccess,
+        before: Execution,
+        number: int,
+        now: Execution,
+        suspect: np.ndarray,
     ) -> bool:
         """Report a race between the two. Return whether those that `before` hides could race."""
         confirmer = self._confirmer
@@ -218,7 +223,7 @@ def _distinct(numbers: np.ndarray) -> list[int]:
     return [least] if least == numbers.max() else np.unique(numbers).tolist()
 
 
-def _require_one_value(access: Access, runs: Runs, values: np.ndarray) -> None:
+def _require_one_value(access: TileAccess, runs: Runs, values: np.ndarray) -> None:
     """Lanes of one store that share an address must agree, since any of them may win."""
     keys = (runs.elements() + access.footprint.programs(runs)[:, None] * runs.high).ravel()
     order = keys.argsort(kind="stable")
