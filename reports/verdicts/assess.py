@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -244,6 +244,19 @@ def _retired(history: History, lane: Lane, nights: Sequence[Night]) -> Iterator[
             yield replace(row, verdict=Verdict.MISSING, reason=reason)
 
 
+def _tracks(nights: Sequence[Night], lane: Lane) -> Tracks:
+    """The runs and the figures of each series. Nights with the same series are taken together."""
+    tracks: Tracks = defaultdict(lambda: ([], []))
+    for keys, group in groupby(nights, key=lambda night: list(night.figures.get(lane, ()))):
+        alike = list(group)
+        runs = [night.run for night in alike]
+        columns = zip(*(night.figures.get(lane, {}).values() for night in alike), strict=True)
+        for key, figures in zip(keys, columns, strict=True):
+            tracks[key][0].extend(runs)
+            tracks[key][1].extend(figures)
+    return tracks
+
+
 def _judge_lane(
     draft: _Draft,
     lane: Lane,
@@ -252,13 +265,7 @@ def _judge_lane(
     rules: _GateRules,
     moved: set[Series],
 ) -> None:
-    tracks: Tracks = defaultdict(lambda: ([], []))
-    for night in nights:
-        run = night.run
-        for key, figure in night.figures.get(lane, {}).items():
-            runs, figures = tracks[key]
-            runs.append(run)
-            figures.append(figure)
+    tracks = _tracks(nights, lane)
     present = {key: tracks[key] for key in nights[-1].figures.get(lane, ())}
     skipped = nights[-1].unreached
     # An op that `--changed` skipped keeps the figures of the last night on which it ran.

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from itertools import chain
 from typing import NamedTuple
 
 from kernelgauge.reports.store.history import Night
@@ -18,7 +18,6 @@ from kernelgauge.reports.store.series import Series
 
 # Two workloads are different work if the sizes of their tensors differ by more than this share.
 _SAME_SIZE = 0.1
-_OP_AND_WORKLOAD = itemgetter(0, 1)  # of a series. A year of runs has millions, so speed matters.
 
 
 class WorkloadName(NamedTuple):
@@ -102,13 +101,16 @@ def _matches(
 def _renames_by_night(nights: Sequence[Night]) -> Iterator[dict[WorkloadName, WorkloadName]]:
     """Only runs that were asked for the same ops, on the same card, are set against each other."""
     streams: dict[tuple[str, str], dict[WorkloadName, Night]] = defaultdict(dict)
+    earlier_keys: list[list[Series]] = []
+    workloads: list[WorkloadName] = []
     for night in nights:
         last_seen = streams[night.run.machine.gpu, night.run.selection]
-        names: dict[tuple[str, ...], None] = {}
-        for lane, figures in night.figures.items():
-            if lane.family != "checks":
-                names |= dict.fromkeys(map(_OP_AND_WORKLOAD, figures))
-        present = dict.fromkeys(map(WorkloadName._make, names), night)
+        # Most nights have the same series as the night before, which is quick to see.
+        keys = [list(figures) for lane, figures in night.figures.items() if lane.family != "checks"]
+        if keys != earlier_keys:
+            names = dict.fromkeys(key[:2] for key in chain.from_iterable(keys))
+            workloads, earlier_keys = [WorkloadName(*name) for name in names], keys
+        present = dict.fromkeys(workloads, night)
         added, skipped = [name for name in present if name not in last_seen], night.unreached
         gone = {
             name: earlier
