@@ -1,6 +1,5 @@
 """Map the five source folders into one package. The metadata is in pyproject.toml."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,7 +8,6 @@ from setuptools import find_namespace_packages, setup
 
 BESIDE_THE_HARNESS = ("reference", "kernels", "suites", "reports")
 FOLDERS = {"kernelgauge": "harness"} | {f"kernelgauge.{name}": name for name in BESIDE_THE_HARNESS}
-VERSION = re.findall(r'__version__ = "(.+)"', Path("harness/__init__.py").read_text())[0]
 
 
 def link_into(root: Path) -> None:
@@ -28,11 +26,11 @@ def link_into(root: Path) -> None:
 
 if "editable_wheel" in sys.argv:
     link_into(Path(".editable"))
-    setup(version=VERSION, package_dir={"": ".editable"}, packages=["kernelgauge"])
+    setup(package_dir={"": ".editable"}, packages=["kernelgauge"])
 else:
     # Discovered, because a written list silently drops a new sub-package from the wheel.
     nested = [
         f"{name}.{sub}" for name, at in FOLDERS.items() for sub in find_namespace_packages(at)
     ]
     shutil.rmtree("build/lib", ignore_errors=True)  # or files that were removed stay in the wheel
-    setup(version=VERSION, package_dir=FOLDERS, packages=[*FOLDERS, *nested])
+    setup(package_dir=FOLDERS, packages=[*FOLDERS, *nested])

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 from collections import Counter
 from pathlib import Path
 
@@ -22,6 +23,12 @@ def test_every_source_file_is_installed():
         installed = Path(package.__file__).parent
         assert files
         assert [f for f in files if not (installed / f.relative_to(ROOT / folder)).exists()] == []
+
+
+def test_the_package_its_metadata_and_the_changelog_have_one_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    newest = re.findall(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[0]
+    assert kg.__version__ == project["version"] == newest
 
 
 def test_no_two_classes_share_a_name():

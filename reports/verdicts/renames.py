@@ -119,7 +119,9 @@ def _renames_by_night(nights: Sequence[Night]) -> Iterator[dict[WorkloadName, Wo
         }
         renamed = {}
         if gone and added and not night.absent_shards:
-            ops, old_ops = {name.op for name in present}, {name.op for name in last_seen}
+            old_ops = {name.op for name in last_seen}
+            # An op that was checked is still there, though a failure has left it unmeasured.
+            ops = {key.op for figures in night.figures.values() for key in figures}
             renamed = dict(_matches(gone, added, night, ops, old_ops))
         for old in renamed:
             del last_seen[old]

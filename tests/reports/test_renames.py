@@ -7,6 +7,7 @@ from run_files import cli, cost, night_run, timing
 
 from kernelgauge.cli.run import _selection
 from kernelgauge.reports.store.runfile import record
+from kernelgauge.reports.store.schema import CheckRecord
 from kernelgauge.reports.verdicts.assess import assess_folder, compare_runs
 
 
@@ -97,6 +98,13 @@ def test_of_two_successors_the_one_that_is_most_alike_is_taken(in_tmp):
 def test_an_op_that_was_already_there_takes_no_ones_place(in_tmp):
     twin = op("twin", passes=2)
     assert codes(*nights([*op("norm"), *twin], twin)) == (3, 3)
+
+
+def test_an_op_that_fails_is_not_taken_for_renamed(in_tmp):
+    record(night_run(0, costs=tuple(op("norm"))), "history")
+    failed = (CheckRecord(op="norm", status="failed"),)
+    record(night_run(1, costs=tuple(op("twin", passes=2)), checks=failed), "history")
+    assert assess_folder(Path("history")).regressions == []
 
 
 def test_a_history_is_followed_through_several_names_and_back(in_tmp):

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from triton.language import constexpr
+
 from kernelgauge import bridge
 from kernelgauge.generate.copies import tensors
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
@@ -58,7 +60,10 @@ def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
     named = dict(zip(launch.call.function.arg_names, launch.call.args, strict=False))
     named |= launch.call.kwargs
     names = (param.name for param in launch.call.function.params if param.is_constexpr)
-    return {name: repr(named[name]) for name in names if name in named}
+    constants = {name: named[name] for name in names if name in named}
+    # A caller can also make any argument a constexpr.
+    constants |= {name: arg.value for name, arg in named.items() if isinstance(arg, constexpr)}
+    return {name: repr(value) for name, value in constants.items()}
 
 
 def _is_flag_or_block(value: str) -> bool:

@@ -129,3 +129,13 @@ def test_compiles_grow_only_where_a_constexpr_follows_a_size(constant, grows):
     plan = plan_for(lambda x, weight: _store_constant[(1,)](x, constant(x.shape[1])))
     figures = by_metric(count_compiles(plan))
     assert (figures["compiles"].value > 1, figures["compile_growth"].value) == (True, grows)
+
+
+@triton.jit
+def _store(out_ptr, value):
+    tl.store(out_ptr, value)
+
+
+def test_compiles_grow_where_the_caller_makes_a_size_a_constexpr():
+    plan = plan_for(lambda x, weight: _store[(1,)](x, tl.constexpr(x.shape[1])))
+    assert by_metric(count_compiles(plan))["compile_growth"].value == 1
