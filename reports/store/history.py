@@ -3,11 +3,9 @@
 Only a digest of each file is kept, so that memory does not grow with the number of raw samples.
 """
 
-import gc
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import groupby, pairwise
@@ -16,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+from kernelgauge.collector import no_collection
 from kernelgauge.reports.store.folder import Folder
 from kernelgauge.reports.store.schema import CheckRecord, Cost, Run
 from kernelgauge.reports.store.series import (
@@ -207,7 +206,8 @@ def read_runs(
 def load_history(source: Path, branch: str | None = None, ignore: Path | None = None) -> History:
     folder = Folder(source, branch, [source / ACCEPTED_FOLDER, *filter(None, [ignore])])
     digester = Digester()
-    with _collector_paused():
+    # Digests hold no cycles, and each pass of the garbage collector would visit every figure.
+    with no_collection():
         files = [digester.digest(run, path) for path, run in folder.runs()]
     files.sort(key=lambda file: file.run.time)
     _separate_hosts(files)
@@ -230,18 +230,6 @@ def load_history(source: Path, branch: str | None = None, ignore: Path | None = 
 
 def lane_of_host(lane: Lane, host: str) -> Lane:
     return Lane(lane.family, f"{lane.hardware} ({host})")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Digests hold no cycles, and each pass of the garbage collector would visit every figure."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _separate_hosts(files: list[Digest]) -> None:

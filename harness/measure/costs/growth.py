@@ -5,7 +5,6 @@ until it is large. The cost of a single line follows one power of the param, so 
 fitted at any size.
 """
 
-import gc
 import math
 import sys
 from collections import Counter, defaultdict
@@ -16,6 +15,7 @@ from statistics import median
 from types import FrameType
 from typing import Any, TypeVar
 
+from kernelgauge.collector import no_collection
 from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.places import Owner, owner_of
 
@@ -66,15 +66,14 @@ def profile(call: Callable[[], T], timer: Callable[[], float] | None = None) -> 
     def on_call(frame: FrameType, event: str, _: object) -> Any:
         return on_line if owner_of(frame.f_code.co_filename) is Owner.USER else None
 
-    previous, collecting = sys.gettrace(), gc.isenabled()
-    gc.disable()  # a collection takes longer the more tensors there are, whichever line it hits
-    sys.settrace(on_call)
-    try:
-        result = call()
-    finally:
-        sys.settrace(previous)
-        if collecting:
-            gc.enable()
+    previous = sys.gettrace()
+    # A collection takes longer the more tensors there are, whichever line it hits.
+    with no_collection():
+        sys.settrace(on_call)
+        try:
+            result = call()
+        finally:
+            sys.settrace(previous)
 
     by_line: Counter[SourceLine] = Counter()
     functions: Counter[str] = Counter()

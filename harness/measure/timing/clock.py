@@ -1,13 +1,13 @@
 """The interface that all timing goes through, and the clocks that need no GPU."""
 
 import functools
-import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from kernelgauge.collector import no_collection
 
 # Sandboxes that count CPU time in scheduler ticks cannot time a call of microseconds.
 _COARSEST_CPU_CLOCK_S = 2e-5
@@ -35,18 +35,6 @@ class Clock(Protocol):
         ...
 
 
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Disable the garbage collector, whose pauses would be charged to an arbitrary call."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @dataclass
 class CpuClock:
     name: str
@@ -55,7 +43,7 @@ class CpuClock:
 
     def time(self, trials: Sequence[TimedCall]) -> list[float]:
         seconds = []
-        with no_collection():
+        with no_collection():  # A collection's pause would be charged to an arbitrary call.
             for trial in trials:
                 trial.prepare()
                 queued = self.queued()

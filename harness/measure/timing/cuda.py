@@ -10,7 +10,8 @@ from statistics import median
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.measure.timing.clock import TimedCall, no_collection
+from kernelgauge.collector import no_collection
+from kernelgauge.measure.timing.clock import TimedCall
 from kernelgauge.measure.timing.roofline import Roofline
 from kernelgauge.measure.timing.telemetry import reading_state
 
