@@ -6,13 +6,14 @@ from run_files import cli
 
 from kernelgauge.bench import costs
 from kernelgauge.bench.plan import BenchSettings, cells_of
+from kernelgauge.measure.costs import profiled
 from kernelgauge.reports.store.runfile import write_run
-from kernelgauge.reports.store.schema import Cost, Run
+from kernelgauge.reports.store.schema import Cost, Note, Run
 from kernelgauge.workers.modules import load
 from kernelgauge.workers.targets import discover
 
 
-def measure(name, settings, arch="sm_90"):
+def records_of(name, settings, arch="sm_90"):
     (ref,) = discover([f"{INPUTS / 'tuned_ops.py'}::{name}"])
     op, records = load(ref), []
     (cell,) = cells_of(ref, op, BenchSettings(sweeps="by_4" in settings))
@@ -22,7 +23,11 @@ def measure(name, settings, arch="sm_90"):
         patch.setattr(costs, "_publish_limits", lambda *_: None)
         costs.count_costs(op, cell, records.append)
         costs.compile_for(op, cell, arch, records.append)
-    return tuple(record for record in records if isinstance(record, Cost))
+    return records
+
+
+def measure(*arguments):
+    return tuple(record for record in records_of(*arguments) if isinstance(record, Cost))
 
 
 def value(figures, metric, target="sm_90"):
@@ -75,3 +80,21 @@ def test_the_floor_is_that_of_the_bytes_or_of_the_products():
     assert value(measure("matmul", {}), "floor_time", "a100") == pytest.approx(
         multiplied / 312e12, 1e-3
     )
+
+
+def unchecked(settings):
+    notes = [record for record in records_of("matmul", settings) if isinstance(record, Note)]
+    return " ".join(note.message for note in notes if note.level == "unchecked")
+
+
+def test_a_kernel_whose_profiled_configs_do_not_fit_is_unchecked(monkeypatch):
+    settings = {"tiles": [(64, 64, 32), ()]}
+    assert unchecked(settings) == ""
+    monkeypatch.setattr(profiled, "MOST_CONFIGS", 1)
+    assert "none of the first 1 configs of _matmul fits" in unchecked(settings)
+
+
+def test_a_loop_with_no_source_lines_is_unchecked(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
+    assert "TRITON_DISABLE_LINE_INFO" in unchecked({})

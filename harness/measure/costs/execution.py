@@ -42,7 +42,7 @@ class ProfiledLaunch:
 
     @cached_property
     def instructions(self) -> float:
-        """Over all threads. A line that the survey does not know runs once in each program."""
+        """The instructions of all threads. A line that the survey lacks runs once a program."""
         programs, profile = self.survey.programs, self.profile
         runs = _by_number(self.survey.executions)
         total = sum(count * runs.get(line, programs) for line, count in profile.inside_loops)
@@ -52,7 +52,7 @@ class ProfiledLaunch:
 
     @property
     def work(self) -> float:
-        """In seconds of the whole card."""
+        """The least seconds that the launch keeps the whole card busy."""
         return max(self.floor, self.instructions / self.gpu.issue_rate)
 
     @property

@@ -23,9 +23,10 @@ class _Profiler:
         self._plan, self._on_compile = plan, on_compile
         self._survey = Surveyor()
         self.configs = 1  # the most that any kernel has
+        self.launched: set[_Kernel] = set()
 
     def launches(self, pick: int) -> dict[_Kernel, list[ProfiledLaunch]]:
-        """Those of the kernels that have a config of that number, if it fits the card."""
+        """The launches of each kernel that has a config of that number which fits the card."""
         gpu = GPUS[self._plan.gpu]
         surveyed = defaultdict(list)
 
@@ -38,6 +39,7 @@ class _Profiler:
                 surveyed[phase, launch.name].append((bound, self._survey(launch)))
 
         Tracer(replace(self._plan, pick=pick), on_launch).trace(warm=True)
+        self.launched.update(surveyed)
         found = {}
         for (phase, name), launches in surveyed.items():
             self._on_compile(name)
@@ -50,7 +52,10 @@ class _Profiler:
 
 
 def _profiles(kernels: list[aot.BoundKernel]) -> list[CodeProfile]:
-    """One for each launch, or none if any does not fit. The first stands for surplus variants."""
+    """A profile for each launch, or none if any launch does not fit the card.
+
+    The first variant's profile stands for the variants beyond `MOST_VARIANTS`.
+    """
     variants = {kernel.key: kernel for kernel in kernels}
     by_key = {}
     for key, kernel in list(variants.items())[:MOST_VARIANTS]:
@@ -59,14 +64,16 @@ def _profiles(kernels: list[aot.BoundKernel]) -> list[CodeProfile]:
         answer = aot.read_compiled(kernel, read_profile)
         if "error" in answer:
             raise Unsupported(f"its machine code could not be read: {answer['error']}")
-        by_key[key] = CodeProfile(**answer)
+        profile = by_key[key] = CodeProfile(**answer)
+        if profile.looped_accesses and not any(line for line, _ in profile.inside_loops):
+            raise Unsupported("a loop has no source lines, as with TRITON_DISABLE_LINE_INFO")
     return [by_key.get(kernel.key, by_key[kernels[0].key]) for kernel in kernels]
 
 
 def measure_execution(
     plan: DryRunPlan, arch: str, on_compile: Callable[[str], None] = lambda name: None
 ) -> list[Figure]:
-    """Raises as a dry run and a survey do."""
+    """Measure fill, pipeline and instructions. Raises Unsupported rather than omit a kernel."""
     plan = replace(plan, gpu=targets_of(plan.op.gpus, [arch])[arch])
     profiler = _Profiler(plan, on_compile)
     phases: dict[str, dict[str, list[list[ProfiledLaunch]]]] = defaultdict(dict)
@@ -75,6 +82,9 @@ def measure_execution(
         for (phase, name), launches in profiler.launches(pick).items():
             phases[phase].setdefault(name, []).append(launches)
         pick += 1
+    for phase, name in sorted(profiler.launched):
+        if name not in phases.get(phase, ()):
+            raise Unsupported(f"none of the first {MOST_CONFIGS} configs of {name} fits")
     figures = []
     for phase, kernels in phases.items():
         figures += execution_figures(phase, GPUS[plan.gpu], kernels)
