@@ -70,12 +70,15 @@ def tox(project, environment):
     script.chmod(0o755)
     section = "testenv:gate" if environment == "gate" else "testenv"
     overrides = ["-x", "testenv.deps=", "-x", f"{section}.allowlist_externals+=kernelgauge"]
+    # Where CI is set, tox lists the installed packages with pip, which this environment lacks.
+    overrides.append("--no-list-dependencies")
     quick = ["--arch", "none", "--processes", "1"]
     done = subprocess.run(
         [sys.executable, "-m", "tox", "run", "-e", environment, *overrides, "--", *quick],
         cwd=project,
         env=os.environ
         | {
+            "CI": "true",
             "PATH": f"{script.parent}{os.pathsep}{os.environ['PATH']}",
             "VIRTUALENV_NO_SEED": "1",
         },
