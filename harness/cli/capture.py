@@ -17,6 +17,7 @@ from kernelgauge.cli.options import Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+from kernelgauge.workers.command import WHERE_IT_RUNS
 
 if TYPE_CHECKING:
     from kernelgauge.tools.capture.draft import Draft
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from kernelgauge.tools.capture.seen import SeenLaunch
 
 _TRIAL_CASES: Final = 20  # cases of each dtype
-_WHERE_IT_RUNS: Final = "It must run in a Python that has kernelgauge, and inherit PYTHONPATH."
 
 
 def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
@@ -33,7 +33,7 @@ def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
         for caller in reversed(launch.callers):
             kernels[caller][launch.kernel] = None
     if not kernels:
-        raise UsageError(f"no function of the command launched a Triton kernel. {_WHERE_IT_RUNS}")
+        raise UsageError(f"no function of the command launched a Triton kernel. {WHERE_IT_RUNS}")
     console.print("\nThese functions launched Triton kernels, each before those that it calls:")
     width = max(map(len, kernels))
     for caller, names in kernels.items():
@@ -112,10 +112,10 @@ def command(
     from kernelgauge.reports.store.files import is_stream, write_atomically
     from kernelgauge.tools.capture.command import record
     from kernelgauge.tools.capture.destination import Destination
-    from kernelgauge.tools.capture.functions import Named
     from kernelgauge.tools.capture.jobs import CaptureJob, resolve
     from kernelgauge.tools.capture.sources import named_in
     from kernelgauge.workers import pool
+    from kernelgauge.workers.command.functions import Named
     from kernelgauge.workers.isolation import Lost
     from kernelgauge.workers.modules import import_as_on
 
@@ -149,7 +149,7 @@ def command(
         if recorded:
             raise UsageError(f"the calls of {kernel} could not be recorded: {recorded[0]}")
         hint = "Without --kernel, capture lists the functions that it does call."
-        raise UsageError(f"the command made no call of {kernel}. {_WHERE_IT_RUNS} {hint}")
+        raise UsageError(f"the command made no call of {kernel}. {WHERE_IT_RUNS} {hint}")
     draft = _make_draft(replace(job, calls=calls, device=where))
     out = destination.path
     if obstacle := destination.obstacle(sources):

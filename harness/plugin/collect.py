@@ -23,9 +23,9 @@ from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu, has_another_maker
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.project import project_defaults
 from kernelgauge.model.status import Status
-from kernelgauge.tools.capture import CAPTURING
 from kernelgauge.workers import modules, targets
 from kernelgauge.workers.catalog import OpSummary
+from kernelgauge.workers.command import HOOKED
 from kernelgauge.workers.devices import arch_of, fallback_warning, resolve_device
 from kernelgauge.workers.pool import Start
 
@@ -71,7 +71,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     if parent.session.isinitpath(file_path) or _named_like_a_test(file_path, parent.config):
         return None  # pytest collects these itself
-    if CAPTURING in os.environ or not targets.may_declare_ops(file_path):
+    if HOOKED in os.environ or not targets.may_declare_ops(file_path):
         return None
     return pytest.Module.from_parent(parent, path=file_path)
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from checking import double, kinds, search
 
-from kernelgauge.tools.capture.functions import Named
 from kernelgauge.tools.capture.jobs import CaptureJob, write_draft
 from kernelgauge.tools.capture.summary import summarise
+from kernelgauge.workers.command.functions import Named
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_tmp")]
 

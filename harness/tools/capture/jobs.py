@@ -1,7 +1,6 @@
 """What workers do for `capture`, so that its own process imports none of the user's code."""
 
 import copy
-import difflib
 import keyword
 import re
 from collections.abc import Sequence
@@ -13,11 +12,12 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, has_another_maker
 from kernelgauge.tools.capture.calling import call_kernel, call_reference
 from kernelgauge.tools.capture.draft import Draft
-from kernelgauge.tools.capture.functions import Named, signature_of, words_for_sizes
 from kernelgauge.tools.capture.inference import Guesses, Infer, Inference, alike
 from kernelgauge.tools.capture.seen import IdleCall, SeenCall
+from kernelgauge.tools.capture.size_words import words_for_sizes
 from kernelgauge.tools.capture.sources import imported
 from kernelgauge.workers import pool
+from kernelgauge.workers.command.functions import Named, signature_of
 from kernelgauge.workers.devices import resolve_device
 from kernelgauge.workers.modules import import_module
 
@@ -37,19 +37,7 @@ def _function(named: Named, option: str) -> Any:
         module = import_module(named.module)
     except UsageError as error:
         raise UsageError(f"{option}: {error}") from None
-    try:
-        found = named.find(module)
-    except AttributeError:
-        close = difflib.get_close_matches(named.name, dir(module), 1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        raise UsageError(f"{option}: {named.module} has no {named.name}{hint}") from None
-    if isinstance(found, type) and hasattr(found, "setup_context"):
-        raise UsageError(f"{option}: {named.name} is an autograd Function, so name {named}.apply")
-    is_kernel = any(base.__name__ == "KernelInterface" for base in type(found).__mro__)
-    if isinstance(found, type) or not callable(found) or is_kernel:
-        what = "a Triton kernel" if is_kernel else "not a function"
-        raise UsageError(f"{option}: {named} is {what}: name a function that takes the tensors")
-    return found
+    return named.function_in(module, option)
 
 
 def resolve(job: CaptureJob, _: pool.Emit) -> tuple[list[Named], str, set[str]]:

@@ -13,9 +13,10 @@ from typing import Any, Final
 from kernelgauge.model.errors import describe
 from kernelgauge.model.places import is_users_file
 from kernelgauge.model.tree import leaves
-from kernelgauge.tools.capture.functions import by_name, signature_of
-from kernelgauge.tools.capture.seen import IdleCall, SeenLaunch, keep
+from kernelgauge.tools.capture.seen import IdleCall, SeenLaunch
 from kernelgauge.tools.capture.sources import SourceLog
+from kernelgauge.workers.command.functions import by_name, signature_of
+from kernelgauge.workers.command.records import keep
 
 # Summarising a call waits for the GPU. With these limits, only the start of a long run is slowed.
 _CALLS_OF_A_FORM: Final = 3

@@ -1,11 +1,7 @@
 """What is kept of a call. Plain records: they travel from the command's processes."""
 
-import contextlib
-import os
-import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 
@@ -63,16 +59,3 @@ class IdleCall(dict[str, Seen]):
 class SeenLaunch:
     kernel: str
     callers: tuple[str, ...]  # as MODULE:NAME, the innermost first
-
-
-def keep(folder: Path, record: SeenCall | SeenLaunch | str) -> None:
-    """Write the record at once, since the process may be killed. A string describes a problem."""
-    with (folder / f"{os.getpid()}.seen").open("ab") as stream:
-        stream.write(pickle.dumps(record))
-
-
-def kept_in(folder: Path) -> Iterator[Any]:
-    for file in sorted(folder.glob("*.seen")):
-        with file.open("rb") as stream, contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                yield pickle.load(stream)

@@ -1,12 +1,10 @@
 """The function that a MODULE:NAME names, and its parameters."""
 
-import ast
 import contextlib
+import difflib
 import functools
 import inspect
-import re
 import sys
-import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +32,25 @@ class Named:
 
     def find(self, module: Any) -> Any:
         return functools.reduce(getattr, self.name.split("."), module)
+
+    def function_in(self, module: Any, option: str) -> Any:
+        """Raises UsageError, which names the `option`, unless the module has such a function."""
+        try:
+            found = self.find(module)
+        except AttributeError:
+            close = difflib.get_close_matches(self.name, dir(module), 1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise UsageError(f"{option}: {self.module} has no {self.name}{hint}") from None
+        self.require_function(found, option)
+        return found
+
+    def require_function(self, found: Any, option: str) -> None:
+        if isinstance(found, type) and hasattr(found, "setup_context"):
+            raise UsageError(f"{option}: {self.name} is an autograd Function, so name {self}.apply")
+        is_kernel = any(base.__name__ == "KernelInterface" for base in type(found).__mro__)
+        if isinstance(found, type) or not callable(found) or is_kernel:
+            what = "a Triton kernel" if is_kernel else "not a function"
+            raise UsageError(f"{option}: {self} is {what}: name a function that takes the tensors")
 
     def aliases(self) -> list["Named"]:
         """Its names in all modules that are loaded, since callers may take it from any of them."""
@@ -74,22 +91,6 @@ def signature_of(function: Any) -> inspect.Signature | None:
             ]
         )
     return None
-
-
-def words_for_sizes(function: Any) -> dict[str, list[str]]:
-    """What it calls its tensors' dimensions, in lines such as `batch, _, width = x.shape`."""
-    inner = function.__self__.forward if is_apply(function) else function
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(inner, "_init_fn", inner))))
-    except (OSError, TypeError, SyntaxError):
-        return {}
-    words: dict[str, list[str]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign) and isinstance(names := node.targets[0], ast.Tuple):
-            if shape := re.fullmatch(r"(\w+)\.(shape|size\(\))", ast.unparse(node.value)):
-                found = [getattr(target, "id", "").strip("_") for target in names.elts]
-                words.setdefault(shape[1], found)
-    return words
 
 
 def by_name(
