@@ -5,10 +5,13 @@ A front end intercepts the launches of one language, and passes each to the inne
 engine run it, or lets it through to a GPU. So no mode knows a language or an engine.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import torch
 
 from kernelgauge.engines.core.engine import Code, Engine
 from kernelgauge.engines.core.records import Argument, Grid
@@ -102,3 +105,21 @@ class KernelCall(ABC):
     @abstractmethod
     def run_on_gpu(self, listener: LaunchListener, *, with_assertions: bool) -> Any:
         """Make the real launch. `with_assertions` compiles the kernel's own assertions in."""
+
+
+def map_arguments(change: Callable[[torch.Tensor], torch.Tensor], call: KernelCall) -> KernelCall:
+    """The call with `change` applied to each tensor, also in tuples and tensor descriptors."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return change(value)
+        if isinstance(value, tuple):
+            items = [changed(item) for item in value]
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if isinstance(getattr(value, "base", None), torch.Tensor):
+            value = copy.copy(value)
+            value.base = change(value.base)
+        return value
+
+    keywords = {name: changed(value) for name, value in call.kwargs.items()}
+    return replace(call, args=changed(call.args), kwargs=keywords)

@@ -3,12 +3,14 @@
 Launch modes nest, and the innermost one applies.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import torch
 
-from kernelgauge.bridge.front_end import KernelCall
+from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
 from kernelgauge.bridge.tuning.tuner import Tuner, Tuning
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
@@ -17,6 +19,19 @@ from kernelgauge.model.gpus import Gpu
 CPU = torch.device("cpu")
 META = torch.device("meta")
 CUDA = torch.device("cuda", 0)
+
+
+class LaunchWatcher(ABC):
+    """Sees the launches of a mode, and those of any `kg.emulate` inside it."""
+
+    @abstractmethod
+    def around(
+        self, mode: "LaunchMode", call: KernelCall, compiled: CompiledLaunch | None
+    ) -> AbstractContextManager[None]:
+        """The launch runs inside this. On a GPU, code that no engine reads has no `compiled`."""
+
+    def failed(self, kernel: str, problem: KernelFault | Unsupported) -> None:  # noqa: B027
+        """Called when a launch ends in a problem, or cannot be shown to `around`."""
 
 
 class LaunchMode:
@@ -29,6 +44,7 @@ class LaunchMode:
         self.device = device  # where tensors on that GPU really are
         self.defaults_to_gpu = False
         self.tuner = Tuner(tuning)
+        self.watcher: LaunchWatcher | None = None
         self.problem: KernelFault | Unsupported | None = None
         self.notes: list[str] = []
         self.gaps: list[str] = []  # what ran, and was not checked

@@ -13,7 +13,7 @@ from kernelgauge.engines.core.records import UNWRITTEN, Buffer, Pointer
 
 BufferMaker = Callable[[torch.UntypedStorage], Buffer]
 
-_SAME_WIDTH_INTEGER = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+SAME_WIDTH_INTEGER = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _TRACKED_INTEGERS = (torch.int32, torch.int64, torch.uint32, torch.uint64)
 
 _marked: WeakSet[torch.UntypedStorage] = WeakSet()  # filled with UNWRITTEN when they were made
@@ -43,9 +43,11 @@ def elements_of(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tens
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, 0, (count,), (1,))
 
 
-def copy_to_host(storage: torch.UntypedStorage) -> torch.UntypedStorage:
-    """What nobody wrote in a GPU's storage counts as unwritten in the copy too."""
-    copy = elements_of(storage, torch.uint8).cpu().untyped_storage()
+def copy_to_host(
+    storage: torch.UntypedStorage, low: int = 0, high: int | None = None
+) -> torch.UntypedStorage:
+    """Copy these bytes. What nobody wrote counts as unwritten in the copy too."""
+    copy = elements_of(storage, torch.uint8)[low:high].to("cpu", copy=True).untyped_storage()
     if storage in _marked:
         _marked.add(copy)
     return copy
@@ -81,7 +83,7 @@ def unwritten(tensor: torch.Tensor) -> torch.Tensor | None:
     if width == 1 or not (tensor.is_floating_point() or tensor.dtype in _TRACKED_INTEGERS):
         return None
     pattern = int.from_bytes(UNWRITTEN.to_bytes(2, "little") * (width // 2), "little")
-    mask = tensor.detach().resolve_neg().view(_SAME_WIDTH_INTEGER[width]) == pattern
+    mask = tensor.detach().resolve_neg().view(SAME_WIDTH_INTEGER[width]) == pattern
     return mask if mask.any() else None
 
 

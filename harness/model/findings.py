@@ -28,6 +28,7 @@ class Kind(StrEnum):
     OVERFLOW = "overflow"
     GRID_LIMIT = "grid_limit"
     DEVICE_ASSERT = "device_assert"
+    NON_FINITE = "non_finite"  # of a launch that `trace` watches
     HANG = "hang"
     CRASH = "crash"
     EXCEPTION = "exception"

@@ -71,6 +71,7 @@ def emulate(
     mode = EmulatedSession(
         find_gpu(gpu), True, CPU, cold, emulation=emulation, keeps_launches=False
     )
+    mode.watcher = STACK[-1].watcher if STACK else None
     with activate(mode):
         yield
     caught = mode.problem and mode.problem.__traceback__

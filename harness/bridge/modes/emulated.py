@@ -11,6 +11,7 @@ from kernelgauge.bridge import memory
 from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
 from kernelgauge.bridge.launch_mode import current
 from kernelgauge.bridge.modes.device_work import HostPointer, misplaced, uses_of
+from kernelgauge.bridge.modes.non_finite import NonFiniteWatcher
 from kernelgauge.bridge.modes.sessions import Session
 from kernelgauge.bridge.torch.fake_cuda.places import place_of, put
 from kernelgauge.bridge.torch.fake_cuda.recording import Recording
@@ -30,6 +31,7 @@ class Emulation:
     exact_dot: bool = False  # every product has the card's own bits
     ideal_dot: bool = False  # none has, not even those of fp8
     mirrors: bool = False  # on a GPU, the emulator runs each launch too
+    finds_non_finite: bool = False  # a launch that makes a NaN or an infinity is at fault
     shuffle: int | None = None  # a seed for another order of programs
     waived: Mapping[Kind, str] = field(default_factory=dict)
 
@@ -42,6 +44,8 @@ class EmulatedSession(Session):
         super().__init__(*args, **kwargs)
         self._emulation = emulation or Emulation()
         self.waived = self._emulation.waived
+        if self._emulation.finds_non_finite:
+            self.watcher = NonFiniteWatcher()
         self.runtime = (
             Runtime(self, emulation.host_apart) if emulation and self.fakes_cuda else None
         )
@@ -72,11 +76,17 @@ class EmulatedSession(Session):
             compiled = call.compile(self.gpu)
             if not call.warmup:
                 compiled.require_fit()
-                self._run(call, compiled)
+                if self.watcher is None or self._graph_in_capture:
+                    self._run(call, compiled)
+                else:
+                    with self.watcher.around(self, call, compiled):
+                        self._run(call, compiled)
         except HostPointer:  # a wrapper may catch this on a GPU too
             raise
         except (KernelFault, Unsupported) as problem:
             self.problem = self.problem or problem
+            if self.watcher:
+                self.watcher.failed(call.name, problem)
             raise
         return compiled.result()
 

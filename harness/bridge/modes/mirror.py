@@ -4,15 +4,14 @@ This serves an op that cannot be emulated as a whole, such as one that also call
 Triton kernels still get the checks of bounds and races. The values that count are the GPU's.
 """
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final
 
 import torch
 
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.front_end import KernelCall
+from kernelgauge.bridge.front_end import KernelCall, map_arguments
 from kernelgauge.bridge.launch_mode import CPU
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.modes.emulated import EmulatedSession, Emulation
@@ -22,24 +21,6 @@ from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import SHOWN_BY_ANY_GPU, Kind
 
 _MOST_BYTES: Final = 32 << 20  # of one launch's arguments, which keeps it to seconds
-
-
-def map_arguments(change: Callable[[torch.Tensor], torch.Tensor], call: KernelCall) -> KernelCall:
-    """The call with `change` applied to each tensor, also in tuples and tensor descriptors."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return change(value)
-        if isinstance(value, tuple):
-            items = [changed(item) for item in value]
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-        if isinstance(getattr(value, "base", None), torch.Tensor):
-            value = copy.copy(value)
-            value.base = change(value.base)
-        return value
-
-    keywords = {name: changed(value) for name, value in call.kwargs.items()}
-    return replace(call, args=changed(call.args), kwargs=keywords)
 
 
 class _TooLarge(Exception):

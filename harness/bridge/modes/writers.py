@@ -12,9 +12,8 @@ from weakref import WeakKeyDictionary
 import torch
 
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.front_end import KernelCall
+from kernelgauge.bridge.front_end import KernelCall, map_arguments
 from kernelgauge.bridge.modes.activation import activate
-from kernelgauge.bridge.modes.mirror import map_arguments
 from kernelgauge.bridge.modes.native import NativeSession
 from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
 from kernelgauge.bridge.torch.dispatch.operators import flat, has_python_body, is_custom, run_body

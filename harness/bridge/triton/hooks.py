@@ -73,10 +73,8 @@ def _bench(autotuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[fl
     return current().tuner.rank(autotuner, config, args, kwargs)
 
 
-def _without_disk_cache(autotuner: Any, key: Any, configs: Any, bench: Callable[[], None]) -> bool:
-    """Bypass the autotuner's disk cache, so that a real GPU never reads made-up timings."""
-    bench()
-    return False
+def _check_disk_cache(autotuner: Any, key: Any, configs: Any, bench: Callable[[], None]) -> bool:
+    return current().tuner.check_disk_cache(autotuner, key, configs, bench)
 
 
 def _interpreted_run(*args: Any, **kwargs: Any) -> None:
@@ -92,6 +90,6 @@ def launch_hooks(suspend: _Suspend) -> list[Patch]:
         (JITCallable, "cache_key", property(_cache_key)),
         (ASTSource, "make_ir", _make_ir),
         (Autotuner, "_bench", _bench),
-        (Autotuner, "check_disk_cache", _without_disk_cache),
+        (Autotuner, "check_disk_cache", _check_disk_cache),
         (InterpretedFunction, "run", _interpreted_run),
     ]

@@ -1,7 +1,7 @@
 """Take over Triton's autotuner, so that the harness picks the config and timings do not."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,6 +109,13 @@ class Tuner:
         if behind == 1 and self.tuning.first_call:
             self._try(autotuner, config, configs, args, kwargs)
         return [1.0 + behind] * 3  # three quantiles
+
+    def check_disk_cache(
+        self, autotuner: Any, key: Any, configs: Any, bench: Callable[[], None]
+    ) -> bool:
+        """Bypass the autotuner's disk cache, so that a real GPU never reads made-up timings."""
+        bench()
+        return False
 
     def run(self, autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._take_over(autotuner)

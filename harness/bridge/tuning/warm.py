@@ -1,5 +1,6 @@
 """Watch what Triton's own autotuners pick, and steer nothing."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,8 @@ from triton.runtime.autotuner import Autotuner
 from kernelgauge.bridge.tuning.tuner import Pick, Tuner, Tuning, signature_of
 
 _real_autotuned_run = Autotuner.run
+_real_bench = Autotuner._bench
+_real_check_disk_cache = Autotuner.check_disk_cache
 
 
 class WarmTuner(Tuner):
@@ -32,3 +35,27 @@ class WarmTuner(Tuner):
             if autotuner.base_fn is pick.function:  # A hook may launch other kernels.
                 pick = replace(pick, config=autotuner.best_config, signature=signature)
         return pick
+
+
+class RealTuner(WarmTuner):
+    """Lets a cold autotuner time its configs and use its disk cache too, as with no harness."""
+
+    is_timing = False
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._running)
+
+    def rank(
+        self, autotuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[float]:
+        before, self.is_timing = self.is_timing, True
+        try:
+            return _real_bench(autotuner, *args, config=config, **kwargs)
+        finally:
+            self.is_timing = before
+
+    def check_disk_cache(
+        self, autotuner: Any, key: Any, configs: Any, bench: Callable[[], None]
+    ) -> bool:
+        return _real_check_disk_cache(autotuner, key, configs, bench)

@@ -85,6 +85,22 @@ class Engine(ABC, Generic[CodeT]):
         """A quicker survey, which finds only how near the launch comes to its limits."""
         raise Unsupported(f"the engine that runs {code.name} has no dry run")
 
+    def follow_non_finite(
+        self,
+        code: CodeT,
+        grid: Grid,
+        args: Sequence[Argument],
+        resolve: Resolver,
+        options: LaunchOptions,
+        near: float,
+    ) -> bool:
+        """Raise a fault at the operation that makes a NaN or an infinity which is then stored.
+
+        Otherwise return whether the launch stores such a value that it loaded or has as a constant.
+        The programs whose place is `near` run first, since a large launch may be cut short.
+        """
+        raise Unsupported(f"the engine that runs {code.name} does not follow NaN and infinity")
+
 
 @contextlib.contextmanager
 def failures_as_unsupported() -> Iterator[None]:

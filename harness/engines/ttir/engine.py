@@ -17,7 +17,7 @@ from kernelgauge.engines.core.records import (
     Survey,
 )
 from kernelgauge.engines.core.sites import RoundingSite
-from kernelgauge.engines.ttir import dry, exact, ir, launcher
+from kernelgauge.engines.ttir import dry, exact, ir, launcher, non_finite
 from kernelgauge.engines.ttir.compiler import Compiler
 from kernelgauge.engines.ttir.kernel import Kernel
 from kernelgauge.engines.ttir.ops.tensor_cores import TensorCores
@@ -100,3 +100,14 @@ class TtirEngine(Engine[Kernel]):
 
     def reach(self, code: Kernel, grid: Grid, args: Sequence[Argument], resolve: Resolver) -> Reach:
         return dry.reach(code, grid, args, resolve)
+
+    def follow_non_finite(
+        self,
+        code: Kernel,
+        grid: Grid,
+        args: Sequence[Argument],
+        resolve: Resolver,
+        options: LaunchOptions,
+        near: float,
+    ) -> bool:
+        return non_finite.follow_non_finite(code, grid, args, resolve, options, near)

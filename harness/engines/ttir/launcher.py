@@ -58,7 +58,7 @@ def launch(
                 return plan.body(Frame(machine, plan.slots.copy(), ids, threads), arguments)
 
             if kernel.flow.signals:
-                _take_turns(machine, start, programs)
+                take_turns(machine, start, programs)
             else:
                 _run_batches(machine, start, programs, max(1, BATCH_ELEMENTS // plan.widest))
     finally:
@@ -104,7 +104,7 @@ def _most_resident(options: LaunchOptions) -> int:
     return gpus.PROGRAMS_PER_MULTIPROCESSOR * multiprocessors
 
 
-def _take_turns(machine: Machine, start: Start, programs: int) -> None:
+def take_turns(machine: Machine, start: Start, programs: int) -> None:
     """Each program runs until it ends or waits. More are started while any of them wait."""
     ordering = machine.ordering = Ordering()
     waiting: list[tuple[Waiting, VectorClock]] = []
