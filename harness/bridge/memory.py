@@ -87,6 +87,12 @@ def unwritten(tensor: torch.Tensor) -> torch.Tensor | None:
     return mask if mask.any() else None
 
 
+def track_unwritten(tensor: torch.Tensor) -> None:
+    """Let the emulator see the unwritten elements of a tensor that is a copy of another."""
+    if (storage := storage_of(tensor)) is not None and unwritten(tensor) is not None:
+        _marked.add(storage)
+
+
 def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     return Buffer(storage.data_ptr(), storage.nbytes(), bytes_of(storage), storage in _marked)
 

@@ -10,7 +10,6 @@ import torch
 
 from kernelgauge.check.cases.runner import CaseRunner
 from kernelgauge.check.coverage import Coverage
-from kernelgauge.check.failures.approximation import with_advice
 from kernelgauge.check.failures.earlier import OpenFindings
 from kernelgauge.check.failures.log import FindingLog
 from kernelgauge.check.phases import guarantees, workloads
@@ -27,6 +26,7 @@ from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Known
+from kernelgauge.trial.approximation import with_advice
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import Triage
 from kernelgauge.trial.workloads.ranges import require_ranges_fit

@@ -14,6 +14,7 @@ from kernelgauge.model.limits import FAULTY, LimitKind, tightest
 from kernelgauge.model.status import Failure, Status
 
 _WHERE = {"emulated": "emulated", "hardware": "on the GPU", "native": "on the CPU"}
+REAL_DATA = "the bundle holds your real inputs and weights: mind whom you share it with"
 _MOST_LISTED = 8
 _MOST_CONDITIONS = 4
 _MOST_SPANS = 4
@@ -45,11 +46,14 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
         "  with": "\n".join(failure.circumstances),
         "  found": failure.found,
         "  worst": "\n".join(failure.worst),
-        "  repro": failure.repro,
     }
     for label, text in details.items():
         if text:
             lines += _labelled(label, text)
+    if failure.repro:
+        lines.append(f"{'  repro':<10} {failure.repro}")
+        if failure.has_real_data:
+            lines += _labelled("  data", REAL_DATA)
     return lines
 
 

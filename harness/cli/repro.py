@@ -41,7 +41,11 @@ def _recorded_failure(bundle: Bundle) -> Failure:
         bundle.finding,
         dtype_name(case.dtype),
         format_params(case.params),
-        (*circumstances(bundle.sample, configs), *bundle.borrowed),
+        (
+            *(bundle.call.section["context"] if bundle.call else ()),
+            *circumstances(bundle.sample, configs),
+            *bundle.borrowed,
+        ),
         tuple(explain.worst_elements(seen)) if seen else (),
         explain.error_map(seen) if seen else (),
     )
@@ -63,6 +67,12 @@ def _origin(bundle: Bundle) -> str:
     place = about.get("card") or f"a CPU that emulated an {about.get('gpu', '').upper()}"
     versions = ", ".join(f"{name} {about.get(name)}" for name in ("torch", "triton"))
     return f"Op {bundle.op} failed on {place} ({versions}):"
+
+
+def _imports_of(bundle: Bundle) -> list[str]:
+    from kernelgauge.repro.calls.loading import code_named_by
+
+    return code_named_by(bundle) if bundle.call else [bundle.relative_file]
 
 
 def _draw(bundle: Bundle, file: Path) -> None:
@@ -153,28 +163,34 @@ def command(
     if picture:
         _draw(bundle, picture)
     if show:
-        console.print(f"\nA replay would import {bundle.relative_file}")
+        console.print(f"\nA replay would import {', '.join(_imports_of(bundle))}")
         return
 
-    place, _, name = (target or "").partition("::")
-    source = place or str(replay.find_source(bundle, path))
-    console.print(f"\nImporting {source}")
     modules.import_as_on(bundle.environment["gpu"])
-    bundled = not place and bundle.module.startswith(f"{targets.BUNDLED}.")
-    [ref, *_] = targets.discover([f"{bundle.module if bundled else source}::{name or bundle.op}"])
-    op = modules.load(ref)
-    if script:
-        if script.resolve() == op.file.resolve():
-            raise UsageError(f"--export would overwrite {script}, which declares the op")
-        write_atomically(script, to_script(op, bundle))
-        console.print(f"Script: {script}")
-    platforms = [
-        platform for platform in platforms if not op.devices or platform.device.type in op.devices
-    ]
-    if not platforms:
-        devices = " or ".join(op.devices or ())
-        console.print(f"It could not be checked: the op runs on {devices} only")
-        raise typer.Exit(ExitCode.UNCHECKED)
+    ref = None
+    if bundle.call and bundle.call.section["form"] != "op" and not target:
+        console.print(f"\nImporting {', '.join(_imports_of(bundle))}")
+        if script:
+            raise UsageError("--export needs a declared op: name it with --target FILE::op")
+    else:
+        place, _, name = (target or "").partition("::")
+        source = place or str(replay.find_source(bundle, path))
+        console.print(f"\nImporting {source}")
+        bundled = not place and bundle.module.startswith(f"{targets.BUNDLED}.")
+        [ref, *_] = targets.discover(
+            [f"{bundle.module if bundled else source}::{name or bundle.op}"]
+        )
+        op = modules.load(ref)
+        if script:
+            if script.resolve() == op.file.resolve():
+                raise UsageError(f"--export would overwrite {script}, which declares the op")
+            write_atomically(script, to_script(op, bundle))
+            console.print(f"Script: {script}")
+        platforms = [each for each in platforms if not op.devices or each.device.type in op.devices]
+        if not platforms:
+            devices = " or ".join(op.devices or ())
+            console.print(f"It could not be checked: the op runs on {devices} only")
+            raise typer.Exit(ExitCode.UNCHECKED)
 
     codes: list[ExitCode] = []
     for platform in platforms:
@@ -185,6 +201,6 @@ def command(
         else:
             _show_verdict(result, recorded, "on the GPU" if platform.is_hardware else "on this CPU")
         codes.append(result.status.exit_code)
-    if pdb:
+    if pdb and ref:
         replay.debug(path, ref, platforms[-1])
     raise typer.Exit(ExitCode.worst(codes))

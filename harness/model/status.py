@@ -61,11 +61,14 @@ class Failure:
     found: str = ""  # where two engines searched, what each says of it
     disagreement: bool = False  # the other engine could have shown it, and does not
     lost_process: bool = False  # it is a crash or a timeout
+    has_real_data: bool = False  # Its inputs are a user's own, so no report may hold its values.
 
     @property
     def repro(self) -> str:
         if not self.bundle:
             return ""
         path, here = Path(self.bundle), Path.cwd()
-        shown = path.relative_to(here) if path.is_relative_to(here) else path
+        # A user's own program may have left the folder in which the command will be typed.
+        is_near = path.is_relative_to(here) and not self.has_real_data
+        shown = path.relative_to(here) if is_near else path
         return f"kernelgauge repro {shlex.quote(str(shown))}"

@@ -50,6 +50,15 @@ _ENVIRONMENT: Final = ("device", "card", "gpu", "python", "torch", "triton", "ke
 
 
 @dataclass(frozen=True)
+class StoredCall:
+    """What the bundle of a real call has besides. `calls.loading` makes the call from it."""
+
+    section: Mapping[str, Any]  # the manifest's `call`
+    inputs: Any  # as JSON, since the objects among them take imports to decode
+    decode: Decoder
+
+
+@dataclass(frozen=True)
 class Bundle:
     op: str
     file: str  # where the op was declared, on the machine that found the failure
@@ -66,6 +75,7 @@ class Bundle:
     needs_bands: bool = False  # Only guard bands show the failure.
     needs_card: bool = False  # A GPU found it, and the emulator is not known to show it.
     borrowed: tuple[str, ...] = ()  # see `borrowed_configs`
+    call: StoredCall | None = None  # set if the inputs are a user's real data
 
     @property
     def device(self) -> str:
@@ -93,10 +103,14 @@ def _checksum(memories: Mapping[str, torch.Tensor]) -> int:
     return total
 
 
+def _stem(op: str, dtype: str) -> str:
+    name = re.sub(r"[^\w.]+", "_", op, flags=re.ASCII)[:60].lstrip(".")
+    return f"{name}-{dtype}"
+
+
 def stem_of(op: Op, dtype: torch.dtype) -> str:
     """How the names of an op's bundles begin."""
-    name = re.sub(r"[^\w.]+", "_", op.name, flags=re.ASCII)[:60].lstrip(".")
-    return f"{name}-{dtype_name(dtype)}"
+    return _stem(op.name, dtype_name(dtype))
 
 
 def strategies_of(op: Op) -> dict[str, str]:
@@ -108,10 +122,16 @@ def strategies_of(op: Op) -> dict[str, str]:
 def write_bundle(
     op: Op, trial: Trial, finding: Finding, platform: Platform, folder: Path, prefix: str = ""
 ) -> Path:
-    encode, sample = Encoder(), trial.sample
-    seen = trial.outputs.mismatches.get(finding)
+    encode = Encoder()
+    return write_manifest(manifest_of(op, trial, finding, platform, encode), encode, folder, prefix)
+
+
+def manifest_of(
+    op: Op, trial: Trial, finding: Finding, platform: Platform, encode: Encoder
+) -> dict[str, Any]:
+    sample, seen = trial.sample, trial.outputs.mismatches.get(finding)
     source, is_from_a_gpu = finding.source, platform.is_hardware and bool(sample.steps)
-    manifest = {
+    return {
         "op": op.name,
         "file": str(op.file),
         "relative_file": os.path.relpath(op.file),
@@ -147,17 +167,23 @@ def write_bundle(
         "borrowed": list(borrowed_configs(trial)),
         "any_config": sorted(trial.any_config),
         "environment": _environment(platform),
-        "views": encode.views,
-        "checksum": _checksum(encode.memories),
     }
+
+
+def write_manifest(manifest: Mapping[str, Any], encode: Encoder, folder: Path, prefix: str) -> Path:
+    """Write the bundle, with the tensors that `encode` has met."""
+    manifest = {**manifest, "views": encode.views, "checksum": _checksum(encode.memories)}
     text = as_at_home(json.dumps(manifest))
-    header = {"format": FORMAT, "version": str(VERSION), "manifest": text}
+    header = {
+        "format": FORMAT,
+        "version": str(VERSION if "call" in manifest else 1),
+        "manifest": text,
+    }
     content = safetensors.torch.save(encode.memories, header)
     if len(content) > MOST_BYTES or len(text) > MOST_HEADER_BYTES // 2:
         raise OSError(f"it would take {len(content) >> 20:,} MiB")
-    name = (
-        f"{prefix}{stem_of(op, sample.case.dtype)}-{zlib.crc32(text.encode()):08x}{BUNDLE_SUFFIX}"
-    )
+    stem = _stem(manifest["op"], manifest["case"]["dtype"])
+    name = f"{prefix}{stem}-{zlib.crc32(text.encode()):08x}{BUNDLE_SUFFIX}"
     write_atomically(folder / name, content)
     return folder / name
 
@@ -201,7 +227,11 @@ def _decode(
         exactly, judged = bool(seen.get("needs_exact_run")), bool(seen.get("needs_judge"))
         seen = Comparison(seen["name"], named_dtype(seen["dtype"]), *decode(seen["tensors"]))
         seen = replace(seen, cause=cause, needs_exact_run=exactly, needs_judge=judged)
+    call = None
+    if "call" in manifest:
+        call = StoredCall(dict(manifest["call"]), manifest["steps"][0], decode)
     return Bundle(
+        call=call,
         op=str(manifest["op"]),
         file=str(manifest["file"]),
         relative_file=str(manifest["relative_file"]),

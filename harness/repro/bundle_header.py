@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from kernelgauge.model.errors import UsageError
 
 FORMAT: Final = "kernelgauge-bundle"
-VERSION: Final = 1
+VERSION: Final = 2  # the newest, which only the bundles of real calls need
 MOST_BYTES: Final = 1 << 30
 MOST_HEADER_BYTES: Final = 1 << 25
 

@@ -35,7 +35,7 @@ class Opaque:
         return self.label
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     return without_addresses(repr(value))[:200]
 
 
@@ -69,8 +69,12 @@ class Encoder:
             return {"device": value.type}
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             return {"tensor": self._view(value)}
+        return self.other(value)
+
+    def other(self, value: Any) -> Any:
+        """A value that JSON cannot hold. The builder makes it again."""
         inside = {path: self(leaf) for path, leaf in leaves(value).items() if leaf is not value}
-        return {"opaque": _label(value), "contents": inside}
+        return {"opaque": label_of(value), "contents": inside}
 
     def _view(self, tensor: torch.Tensor) -> int:
         if tensor not in self._view_of:
@@ -205,7 +209,7 @@ def revive_params(op: Op, params: Mapping[str, Any]) -> dict[str, Any]:
         options = spec if isinstance(spec, tuple) else draw(spec, _SEARCHED_FOR_A_PARAM, 0)
         with contextlib.suppress(AttributeError, IndexError, TypeError):
             options = [options[value.choice], *options]
-        return next((option for option in options if _label(option) == _label(value)), value)
+        return next((option for option in options if label_of(option) == label_of(value)), value)
 
     return {name: revive(name, value) for name, value in params.items()}
 

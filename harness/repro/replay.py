@@ -1,6 +1,5 @@
 """Run a bundle against today's code."""
 
-import importlib.util
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,8 +21,11 @@ from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.model.options import Size, holds
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.repro.bundle import Bundle, read_bundle, sample_for
+from kernelgauge.repro.calls.judging import hosting, judge_call
+from kernelgauge.repro.calls.loading import stored_call
 from kernelgauge.repro.codec import has_opaque, revive_params
 from kernelgauge.repro.line_values import values_at
+from kernelgauge.repro.places import find_file
 from kernelgauge.trial.failures import failure_of
 from kernelgauge.trial.guarantees import run_sample
 from kernelgauge.trial.ledger import Ledger
@@ -32,7 +34,7 @@ from kernelgauge.trial.platform import Platform
 from kernelgauge.trial.records import Trial
 from kernelgauge.trial.triage import triage
 from kernelgauge.trial.workloads.dry_runs import dry_run
-from kernelgauge.workers import isolation, pool, targets
+from kernelgauge.workers import isolation, pool
 from kernelgauge.workers.devices import require_device_name, resolve_device
 from kernelgauge.workers.modules import load
 
@@ -42,7 +44,7 @@ _SAME_SHARE: Final = 0.1  # Two wrong values are the same within this share of t
 
 class ReplayJob(NamedTuple):
     path: Path
-    ref: OpRef
+    ref: OpRef | None  # A real call needs none, if its bundle names its code.
     platform: Platform
     line: SourceLine | None = None  # whose values to print
     nearby: bool = True  # also try the cases that differ in one thing
@@ -72,17 +74,8 @@ def platforms_for(bundle: Bundle, device: str | None) -> list[Platform]:
 
 def find_source(bundle: Bundle, path: Path) -> Path:
     """The file that declares the bundle's op, on this machine. Nothing is imported to find it."""
-    relative = Path(bundle.relative_file)
-    places = [relative, Path(bundle.file), *(at / relative for at in path.absolute().parents)]
-    package, *inner = bundle.module.split(".")
-    spec = importlib.util.find_spec(package) if package.isidentifier() and inner else None
-    if bundle.module.startswith(f"{targets.BUNDLED}."):
-        spec, inner = importlib.util.find_spec(targets.BUNDLED), inner[1:]
-    folders = spec.submodule_search_locations or () if spec else ()
-    places += [Path(folder, *inner).with_suffix(".py") for folder in folders]
-    for place in [*places, Path(relative.name), path.parent / relative.name]:
-        if place.suffix == ".py" and place.is_file():
-            return place.resolve()
+    if found := find_file(bundle.file, bundle.relative_file, bundle.module, path):
+        return found
     raise UsageError(
         f"op {bundle.op} was declared in {bundle.file}, which is not on this machine. "
         "Run this from the project's root, or name the file with --target FILE"
@@ -131,11 +124,17 @@ def left_open_by(op: Op, bundle: Bundle, trial: Trial, platform: Platform) -> li
     else:
         ledger.add_case(trial)
         claim = Claim(case.dtype, does_work=False, output=bundle.finding.subject)
-    if bundle.finding.needs_sanitizer:
-        ledger.add_gap(f"only {SANITIZER} shows this finding: run `kernelgauge check --sanitize`")
-    elif bundle.needs_card and not platform.is_hardware:
-        ledger.add_gap("a GPU found this fault, and the emulator may never show it")
+    ledger.gaps += out_of_reach(bundle, platform)
     return left_open(claim, ledger)
+
+
+def out_of_reach(bundle: Bundle, platform: Platform) -> list[str]:
+    """Why a replay on `platform` may pass though the fault is still there."""
+    if bundle.finding.needs_sanitizer:
+        return [f"only {SANITIZER} shows this finding: run `kernelgauge check --sanitize`"]
+    if bundle.needs_card and not platform.is_hardware:
+        return ["a GPU found this fault, and the emulator may never show it"]
+    return []
 
 
 def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[str, Case]]:
@@ -205,10 +204,33 @@ def _compared_with_the_gpu(bundle: Bundle, trial: Trial) -> str:
     return "The emulator does not give the wrong values that the GPU gave."
 
 
+def _replay_call(job: ReplayJob, bundle: Bundle, from_a_gpu: bool) -> Replay:
+    call = stored_call(bundle, job.path, load(job.ref) if job.ref else None)
+    platform = job.platform.emulating(host_apart=False, exact_dot=from_a_gpu)
+    verdict = judge_call(call, platform, output=bundle.finding.subject)
+    trial, remarks = verdict.trial, []
+    if job.line and not trial.kernel.crashed:
+        with hosting(call, platform):
+            remarks = values_at(call.op, trial.sample, platform, job.line)
+    if bundle.seen and from_a_gpu:
+        remarks.append(_compared_with_the_gpu(bundle, trial))
+    sentences = [] if verdict.failure else [*verdict.unchecked, *out_of_reach(bundle, platform)]
+    return Replay(
+        [verdict.failure] if verdict.failure else [],
+        [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
+        "; ".join(sentences) or None,
+        remarks,
+    )
+
+
 def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
     path, ref, platform, line, nearby = job
-    op, bundle = load(ref), read_bundle(path, platform.device)
+    bundle = read_bundle(path, platform.device)
     from_a_gpu = (bundle.device, platform.device.type) == ("cuda", "cpu")
+    if bundle.call:
+        return _replay_call(job, bundle, from_a_gpu)
+    assert ref is not None
+    op = load(ref)
     platform = platform.emulating(mirrors=platform.is_hardware)
     with platform.host(op):
         trial = rerun(op, bundle, platform.emulating(exact_dot=from_a_gpu))

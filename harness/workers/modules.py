@@ -6,10 +6,10 @@ import os
 import sys
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Final
+from typing import Any, Final
 
 from kernelgauge.model.declare import DECLARED
 from kernelgauge.model.errors import UsageError, describe
@@ -157,6 +157,17 @@ def _execute(file: Path, name: str) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    return module
+
+
+def import_part_of(file: Path, run: Callable[[dict[str, Any]], None]) -> ModuleType:
+    """A module for a script, in whose namespace `run` executes some of the statements."""
+    name = f"{file.stem}_script_{zlib.crc32(bytes(file)):08x}".replace(".", "_")
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    _prefer(file.parent)
+    with _importing(str(file)):
+        run(vars(module))
     return module
 
 

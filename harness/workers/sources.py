@@ -32,6 +32,11 @@ def _is_installed(root: Path) -> bool:
     return root in (Path(entry).resolve() for entry in sys.path) and any(root.glob("*.dist-info"))
 
 
+def is_installed(file: str) -> bool:
+    """Whether a file came with Python or with a package, and is not the user's own."""
+    return any(map(_is_installed, Path(file).resolve().parents))
+
+
 def loaded_sources(own_roots: Collection[Path]) -> Sources:
     """Call this once the ops are imported. `own_roots` go on the path wherever they are loaded."""
     folders, modules, import_path = set(), set(), set()
@@ -41,8 +46,9 @@ def loaded_sources(own_roots: Collection[Path]) -> Sources:
             continue
         if not (isinstance(file, str) and Path(file).is_absolute() and Path(file).is_file()):
             continue
-        if any(map(_is_installed, (path := Path(file).resolve()).parents)):
+        if is_installed(file):
             continue
+        path = Path(file).resolve()
         depth = min(name.count(".") + (path.stem == "__init__"), len(path.parents) - 1)
         modules.add(path)
         folders.add(path.parents[max(depth - 1, 0)])  # its package, or a lone file's neighbours

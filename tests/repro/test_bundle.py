@@ -49,7 +49,7 @@ def test_the_sample_of_version_1_opens_whole_and_replays():
         (lambda: SAMPLE.read_bytes()[:-3], "truncated"),
         (lambda: SAMPLE.read_bytes()[:-1] + b"\x55", "checksum"),
         (lambda: (1 << 40).to_bytes(8, "little") + b"{}", "too large"),
-        (lambda: edited(lambda m: None, version="2"), "version 2, from a newer"),
+        (lambda: edited(lambda m: None, version="3"), "version 3, from a newer"),
         (lambda: edited(lambda m: m.pop("case")), "'case' is missing"),
         (lambda: edited(lambda m: m["finding"].update(sanitizer_tool="other")), "is no tool of"),
         (lambda: edited(lambda m: m["views"][0].update(offset=99)), "reaches past its memory"),

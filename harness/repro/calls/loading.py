@@ -1,0 +1,83 @@
+"""Make a real call again from its bundle, with today's code."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kernelgauge.model.errors import UsageError
+from kernelgauge.model.guarantees import BatchInvariant, Guarantee
+from kernelgauge.model.op import Op
+from kernelgauge.model.options import Tolerance, known, rejects
+from kernelgauge.repro.bundle import Bundle
+from kernelgauge.repro.bundle_header import damage_refused
+from kernelgauge.repro.calls.real_call import (
+    CallForm,
+    RealCall,
+    call_of_op,
+    declared_launch,
+    declared_pair,
+)
+from kernelgauge.repro.calls.revival import NotStored, ObjectDecoder
+from kernelgauge.repro.calls.saving import FLAG_OPTIONS, PLAIN_OPTIONS
+from kernelgauge.repro.calls.signatures import fitted_inputs
+from kernelgauge.workers.modules import as_on_a_gpu
+
+
+def code_named_by(bundle: Bundle) -> list[str]:
+    """The files and installed modules that a replay would import. This imports nothing."""
+    assert bundle.call is not None
+    places = [entry for entry in bundle.call.section["objects"] if "module" in entry]
+    found = [each["module" if each["is_installed"] else "relative_file"] for each in places]
+    if bundle.call.section["form"] == CallForm.OP:
+        found.insert(0, bundle.relative_file)
+    return list(dict.fromkeys(map(str, found)))
+
+
+def stored_call(bundle: Bundle, path: Path, op: Op | None) -> RealCall:
+    """The call with its own kernel and reference, or with those of `op`."""
+    assert bundle.call is not None
+    section, sample = bundle.call.section, bundle.sample
+    with damage_refused(path), as_on_a_gpu():
+        decode = ObjectDecoder(bundle.call.decode, section, path)
+        inputs, positional = decode(bundle.call.inputs), tuple(section["positional"])
+        if op is not None:
+            call = call_of_op(op, (), fitted_inputs(op, inputs, str(path), positional))
+            guarantees = (sample.case.guarantee,) if sample.case.guarantee else ()
+            declared = replace(call.declared, steps=len(sample.steps), guarantees=guarantees)
+            call = replace(call, declared=declared)
+        else:
+            form, grid = CallForm(section["form"]), decode(section["grid"])
+            call = RealCall(form, _declared(bundle, decode, inputs), inputs, positional, grid)
+        return replace(
+            call,
+            upstream={name: grad for (step, name), grad in sample.upstream.items() if step == 1},
+            autocast=decode(section["autocast"]),
+            copies_objects=bool(section["copies_objects"]),
+            context=tuple(map(str, section["context"])),
+        )
+
+
+def _declared(bundle: Bundle, decode: ObjectDecoder, inputs: dict[str, Any]) -> Op:
+    assert bundle.call is not None
+    section = bundle.call.section
+    kernel, reference = decode(section["kernel"]), decode(section["reference"])
+    for role, function in (("kernel", kernel), ("reference", reference)):
+        if isinstance(function, NotStored):
+            raise UsageError(
+                f"the bundle has the inputs, but could not name its {role}, {function.label}. "
+                "Declare the op, and name it with --target FILE::op"
+            )
+    if section["form"] == CallForm.LAUNCH:
+        return declared_launch(kernel, inputs)
+    stored = section["options"]
+    options = {name: decode(stored[name]) for name in (*PLAIN_OPTIONS, *FLAG_OPTIONS)}
+    by_name = [name for name in stored["guarantees"] if name != Guarantee.BATCH_INVARIANT]
+    batches = [BatchInvariant(tuple(names), dim) for names, dim in stored["batches"]]
+    options |= {
+        "name": bundle.op,
+        "tolerance": {name: Tolerance(**given) for name, given in stored["tolerance"].items()},
+        "known": [known(reason, kind, output=output) for reason, kind, output in stored["known"]],
+        "rejects": [rejects(*decode(rule)) for rule in stored["rejects"]],
+        "guarantees": [*by_name, *batches],
+    }
+    return declared_pair(kernel, reference, inputs, options)
