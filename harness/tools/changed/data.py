@@ -5,19 +5,12 @@ from pathlib import Path
 from typing import Final
 
 from kernelgauge.tools.changed.accesses import FileAccess, FileUse
+from kernelgauge.workers.file_uses import is_data
 
-_PROSE: Final = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb"}
-_ABOUT_THE_PROJECT: Final = {"LICENSE", "NOTICE", "AUTHORS", "CODEOWNERS", "README", ".gitignore"}
 _READERS: Final = {
     *("open", "read_text", "read_bytes", "loadtxt", "fromfile", "load_file", "read_csv"),
     *("exists", "is_file", "isfile", "listdir", "scandir", "iterdir", "glob", "rglob"),
 }
-
-
-def is_data(path: Path) -> bool:
-    """A file that is neither Python nor prose may be a setting, a version, native code or data."""
-    is_prose = path.suffix.lower() in _PROSE or path.stem in _ABOUT_THE_PROJECT
-    return path.suffix != ".py" and not is_prose
 
 
 def beside_code(paths: Collection[Path], modules: Collection[Path]) -> Path | None:

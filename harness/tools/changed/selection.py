@@ -15,10 +15,11 @@ from kernelgauge.model.op import OpRef
 from kernelgauge.model.places import is_harness
 from kernelgauge.reports.store.waivers import FOLDER as WAIVERS
 from kernelgauge.tools.changed import data, evidence
-from kernelgauge.tools.changed.accesses import CACHES, FileUse
+from kernelgauge.tools.changed.accesses import FileUse
 from kernelgauge.tools.changed.snapshot import Snapshot, SnapshotJob, take_snapshot
 from kernelgauge.workers import pool
 from kernelgauge.workers.checkout import Checkout, worktree_at
+from kernelgauge.workers.file_uses import CACHES, is_data
 from kernelgauge.workers.git import Repository
 from kernelgauge.workers.isolation import Lost
 
@@ -49,7 +50,7 @@ def _harness_files(repository: Repository) -> Iterator[Path | None]:
 def _reaching_all(repository: Repository, changed: Sequence[Path]) -> Path | None:
     harness = set(_harness_files(repository))
     for path in (*changed, *(file for file in repository.untracked if file.name in _SETTINGS)):
-        if path.name in _SETTINGS or path in harness or data.is_data(path):
+        if path.name in _SETTINGS or path in harness or is_data(path):
             return path
     return None
 
