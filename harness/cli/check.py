@@ -24,6 +24,7 @@ from kernelgauge.cli.options import CHECK_OPTIONS, Options, takes, with_defaults
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.gpus import DEFAULT_GPU, find_gpu
+from kernelgauge.workers.devices import visible_cards_restored
 
 if TYPE_CHECKING:
     from kernelgauge.check.results import OpResult
@@ -153,16 +154,26 @@ def command(
         tuple[Path, Path] | None,
         typer.Option(metavar="PROBLEM.py SOLUTION.py", help="Check a ModelNew against its Model."),
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep running, and check again what each save reaches.")
+    ] = False,
 ) -> None:
     """Search each op for a case where its kernel is wrong."""
-    options = with_defaults(given)
+    # Under --watch each round reads pyproject.toml again, so its `device` must not stay in effect.
+    with visible_cards_restored() if watch else contextlib.nullcontext():
+        options = with_defaults(given)
     outputs.require_outputs(
         (options.get("json"), outputs.RESULTS), (options.get("junit"), outputs.JUNIT)
     )
     if kernelbench:
         if "targets" in given or "changed" in given:
             raise UsageError("--kernelbench takes two files, and no TARGET or --changed")
-        options["targets"] = [str(_declare_kernelbench(*kernelbench, options.get("bundles")))]
+        declaration = _declare_kernelbench(*kernelbench, options.get("bundles"))
+        given["targets"] = options["targets"] = [str(declaration)]
+    if watch:
+        from kernelgauge.cli.watch import keep_checking
+
+        raise typer.Exit(keep_checking(given, prepare, _show, write_results))
     with machines_for(options) as machines:
         results, code = run_checks(*prepare(options, machines), machines)
         write_results(results, options)

@@ -22,9 +22,10 @@ def _warn(sentence: str) -> None:
 
 
 class Machines:
-    def __init__(self, fleet: Fleet | None = None) -> None:
+    def __init__(self, fleet: Fleet | None = None, run_jobs: RunJobs | None = None) -> None:
+        """With no fleet, `run_jobs` may stand in for the pool's."""
         self._fleet = fleet
-        self.run_jobs: RunJobs | None = fleet.run_jobs if fleet else None
+        self.run_jobs: RunJobs | None = fleet.run_jobs if fleet else run_jobs
         self.cores = sum(node.cores for node in fleet.nodes) if fleet else common.cores()
 
     def catalog(self, options: Mapping[str, Any]) -> Catalog:
@@ -34,7 +35,7 @@ class Machines:
 
         targets, dtypes, fleet = options.get("targets"), options.get("dtype"), self._fleet
         if fleet is None:
-            catalog = read_catalog(targets, options.get("device"), dtypes)
+            catalog = read_catalog(targets, options.get("device"), dtypes, run_jobs=self.run_jobs)
             if catalog.warning:
                 _warn(catalog.warning)
             return catalog

@@ -100,8 +100,9 @@ def read_catalog(
     dtypes: Sequence[str] | None,
     *,
     with_sources: bool = False,
+    run_jobs: pool.RunJobs | None = None,
 ) -> Catalog:
-    catalog = pool.run_one(_read, (targets, device, dtypes, with_sources))
+    [(_, catalog)] = (run_jobs or pool.run_jobs)(_read, [(targets, device, dtypes, with_sources)])
     if isinstance(catalog, Lost):
         raise UsageError(catalog.message)
     return catalog

@@ -12,7 +12,7 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 from multiprocessing.connection import Connection, wait
@@ -221,7 +221,8 @@ def run_jobs(
     alone: bool = False,
     on_progress: Callable[[Job, Any], None] = lambda job, message: None,
     wanted: Callable[[Job], bool] = lambda job: True,
-) -> Iterator[tuple[Job, Result | Lost]]:
+    on_turn: Callable[[], None] = lambda: None,
+) -> Generator[tuple[Job, Result | Lost], None, None]:
     """Yield each job with its result, as they finish.
 
     `work(job, emit)` is a module-level function. A worker that is silent for `stall_s` seconds is
@@ -230,7 +231,8 @@ def run_jobs(
     `most_on_cards` workers see any. A job that is `alone` shares its device with none. One that is
     not `wanted` when its turn comes is dropped. If `jobs` is a deque, the caller may add to it
     between results. Leaving the loop kills the jobs that still run. Once no job is waiting, those
-    that run may borrow the rest of the `workers`: see `cores`.
+    that run may borrow the rest of the `workers`: see `cores`. `on_turn` is called a few
+    times a second, however silent the workers are, and may raise to end them.
     """
     waiting = jobs if isinstance(jobs, deque) else deque(jobs)
     if start is Start.HERE:
@@ -272,6 +274,7 @@ def run_jobs(
 
     try:
         while waiting or running:
+            on_turn()
             for job in list(waiting):
                 if len(running) >= workers:
                     break

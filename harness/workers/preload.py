@@ -22,6 +22,7 @@ _AT_ONCE = (
 # that fails never gets to its dry run, so these wait for SIGUSR1. The pool sends that before it
 # starts a worker, once an earlier one has needed them.
 _ON_REQUEST = ("torch._dynamo", "kernelgauge.bench.worker")
+_FOR_WATCHING = ("kernelgauge.tools.watch.last_failure", "multiprocessing.popen_fork")
 
 
 def _load(names: tuple[str, ...]) -> None:
@@ -36,6 +37,22 @@ def _load_more(*_: object) -> None:
     _load(_ON_REQUEST)
 
 
+def _load_all(*_: object) -> None:
+    """`check --watch` asks for this with SIGUSR2: it pays once, for many rounds of workers.
+
+    Nothing here may import a user's module, start a thread or use CUDA.
+    """
+    _load_more()
+    with contextlib.suppress(Exception):  # a worker that needs these meets the same error
+        from triton.runtime.cache import triton_key
+
+        from kernelgauge.bridge.triton.ttir_cache import toolchain
+
+        toolchain()
+        triton_key()  # It hashes all of Triton, before a process's first compile for a GPU.
+    _load(_FOR_WATCHING)
+
+
 interrupts.end_silently()
 
 # Workers run side by side, one a core. The libraries read these once, at import.
@@ -47,5 +64,6 @@ _load(_AT_ONCE)
 gc.enable()
 gc.set_threshold(30_000)  # parsed kernels are many small objects that stay, and need no walking
 signal.signal(signal.SIGUSR1, _load_more)
+signal.signal(signal.SIGUSR2, _load_all)
 # Taking torch apart would hold the command's output pipe open for most of a second.
 atexit.register(os._exit, 0)

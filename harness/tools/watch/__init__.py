@@ -1,0 +1,1 @@
+"""`check --watch`: check again, in warm workers, what each save reaches."""
