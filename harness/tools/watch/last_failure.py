@@ -17,7 +17,7 @@ from kernelgauge.workers.modules import import_as_on, load
 
 
 @dataclass(frozen=True)
-class ReplayJob:
+class LastFailureJob:
     search: CheckJob  # the one that found the failures
     recipes: tuple[str, ...]
 
@@ -26,7 +26,7 @@ class ReplayJob:
         return self.search.ref
 
 
-def replays_of(op: OpSummary, failed: OpResult, settings: CheckSettings) -> list[ReplayJob]:
+def replays_of(op: OpSummary, failed: OpResult, settings: CheckSettings) -> list[LastFailureJob]:
     """Each failure goes back to the dtype, the GPU and the engine that it was found with."""
     jobs = []
     for part in parts_of(op, settings):
@@ -39,7 +39,7 @@ def replays_of(op: OpSummary, failed: OpResult, settings: CheckSettings) -> list
                     if failure.recipe and (failure.engine is EngineKind.GPU) == bool(search.cards):
                         recipes.append(failure.recipe)
             if recipes:
-                jobs.append(ReplayJob(search, tuple(dict.fromkeys(recipes))))
+                jobs.append(LastFailureJob(search, tuple(dict.fromkeys(recipes))))
     return jobs
 
 
@@ -49,7 +49,7 @@ def are_all_fixed(failed: OpResult, replayed: Sequence[DtypeResult]) -> bool:
     return all(failure.recipe in cleared for failure in failed.failures)
 
 
-def replay(job: ReplayJob, emit: pool.Emit) -> DtypeResult:
+def replay(job: LastFailureJob, emit: pool.Emit) -> DtypeResult:
     from kernelgauge.check.cases.runner import CaseRunner
     from kernelgauge.check.failures.earlier import OpenFindings
     from kernelgauge.check.failures.log import FindingLog

@@ -209,7 +209,7 @@ class WatchSession:
             is_settled = label in self._results and not self._results[label].failures
             if label in self._ops and not is_settled:
                 jobs += last_failure.replays_of(self._ops[label], failed, settings)
-        left, outcomes = list(jobs), dict[last_failure.ReplayJob, DtypeResult]()
+        left, outcomes = list(jobs), dict[last_failure.LastFailureJob, DtypeResult]()
         for job, outcome in self._run_jobs(
             last_failure.replay,
             jobs,
@@ -234,7 +234,7 @@ class WatchSession:
             if not left:
                 break
 
-    def _fails_again(self, job: last_failure.ReplayJob, outcome: DtypeResult) -> None:
+    def _fails_again(self, job: last_failure.LastFailureJob, outcome: DtypeResult) -> None:
         label, op = job.ref.label, self._ops[job.ref.label]
         result = OpResult(job.ref.name, label, op.file, [outcome], op.tolerances, op.guarantees)
         if job.search.settings.is_paired and not job.search.cards:
