@@ -24,6 +24,8 @@ CUDA = torch.device("cuda", 0)
 class LaunchWatcher(ABC):
     """Sees the launches of a mode, and those of any `kg.emulate` inside it."""
 
+    reads_code = True  # If not, a launch on a GPU is not compiled for an engine as well.
+
     @abstractmethod
     def around(
         self, mode: "LaunchMode", call: KernelCall, compiled: CompiledLaunch | None

@@ -43,6 +43,14 @@ def elements_of(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tens
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, 0, (count,), (1,))
 
 
+def span_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """The bytes of its storage that a view lies between."""
+    first, width = int(tensor.storage_offset()), tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    count = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+    return first * width, (first + count) * width
+
+
 def copy_to_host(
     storage: torch.UntypedStorage, low: int = 0, high: int | None = None
 ) -> torch.UntypedStorage:

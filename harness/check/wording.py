@@ -30,7 +30,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def _labelled(label: str, text: str) -> list[str]:
+def labelled(label: str, text: str) -> list[str]:
     first, *rest = shorten(text).splitlines() or [""]
     return [f"{label:<10} {first}", *(f"{'':<10} {line}" for line in rest)]
 
@@ -41,7 +41,7 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
     if failure.case or failure.circumstances:
         also = f" (fails in {' and '.join(also_in)} too)" if also_in else ""
         case = ", ".join(filter(None, [failure.case, failure.dtype]))
-        lines += _labelled("  case", case + also)
+        lines += labelled("  case", case + also)
     details = {
         "  with": "\n".join(failure.circumstances),
         "  found": failure.found,
@@ -49,11 +49,11 @@ def failure_lines(failure: Failure, also_in: Sequence[str] = ()) -> list[str]:
     }
     for label, text in details.items():
         if text:
-            lines += _labelled(label, text)
+            lines += labelled(label, text)
     if failure.repro:
         lines.append(f"{'  repro':<10} {failure.repro}")
         if failure.has_real_data:
-            lines += _labelled("  data", REAL_DATA)
+            lines += labelled("  data", REAL_DATA)
     return lines
 
 
@@ -213,7 +213,7 @@ def detail_lines(result: OpResult) -> list[str]:
             first, [other.dtype for other in others if other.dtype != first.dtype]
         )
     for failure in {failure.known: failure for failure in reversed(result.known)}.values():
-        lines += _labelled("known", f"{failure.known} ({failure.finding.kind} at {failure.case})")
+        lines += labelled("known", f"{failure.known} ({failure.finding.kind} at {failure.case})")
     sections: dict[str, Sequence[str]] = {
         "replayed": _replayed(result),
         "tolerance": result.tolerances,
@@ -230,7 +230,7 @@ def detail_lines(result: OpResult) -> list[str]:
             "note": result.notes,
         }
     for label, items in sections.items():
-        lines += [line for item in items for line in _labelled(label, item)]
+        lines += [line for item in items for line in labelled(label, item)]
     return lines
 
 

@@ -15,7 +15,7 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.workers.devices import visible_cards_restored
 
 COMMANDS = (
-    *("capture", "check", "repro", "mutate", "bisect", "bench", "compare", "report"),
+    *("capture", "check", "trace", "repro", "mutate", "bisect", "bench", "compare", "report"),
     *("run", "list", "accept", "export"),
 )
 
@@ -27,7 +27,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _name in COMMANDS:
-    app.command(_name)(import_module(f"{__name__}.{_name}").command)
+    _module = import_module(f"{__name__}.{_name}")
+    app.command(_name, cls=getattr(_module, "COMMAND_CLASS", None))(_module.command)
 
 
 def _show_version(asked: bool) -> None:

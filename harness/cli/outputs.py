@@ -27,6 +27,9 @@ RESULTS: Final = Output(
     rb'\A\s*\{.*"format":\s*"kernelgauge-(check|mutate|run)"',
     suffixes=(".json",),
 )
+TRACE: Final = Output(
+    "the results of a trace", rb'\A\s*\{.*"format":\s*"kernelgauge-trace"', suffixes=(".json",)
+)
 JUNIT: Final = Output(
     "a JUnit report", rb"\A\s*(<\?xml[^>]*>\s*)?<testsuites?\b", suffixes=(".xml",)
 )

@@ -20,14 +20,6 @@ def unobserved() -> Iterator[None]:
         yield
 
 
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
-    """The bytes of its storage that a view lies between."""
-    first, width = int(tensor.storage_offset()), tensor.element_size()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    count = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
-    return first * width, (first + count) * width
-
-
 def _as_bits(tensor: torch.Tensor) -> torch.Tensor:
     """The elements as integers, each once even if the view is expanded."""
     if 0 in tensor.stride():
@@ -72,7 +64,7 @@ class LaunchSnapshot:
         """
         spans = defaultdict(list)
         for tensor in self.tensors.values():
-            spans[tensor.untyped_storage()].append(_span(tensor))
+            spans[tensor.untyped_storage()].append(memory.span_of(tensor))
         copies = {}
         for storage, found in spans.items():
             low = min(start for start, _ in found) // _ALIGNMENT * _ALIGNMENT

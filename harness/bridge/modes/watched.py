@@ -1,26 +1,28 @@
 """A launch mode for a user's own run on a GPU: nothing is steered, and a watcher sees launches."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
-from kernelgauge.bridge.launch_mode import STACK, LaunchMode, LaunchWatcher
+from kernelgauge.bridge.launch_mode import STACK, LaunchMode
 from kernelgauge.bridge.triton.announcements import naming_launches
 from kernelgauge.bridge.tuning.tuner import Pick, Tuning
 from kernelgauge.bridge.tuning.warm import RealTuner
 from kernelgauge.model.errors import Unsupported
-from kernelgauge.model.gpus import Gpu
+from kernelgauge.model.gpus import DEFAULT_GPU, Gpu, find_gpu
 
 
 class WatchedOnGpu(LaunchMode):
     native = True
 
-    def __init__(self, gpu: Gpu, watcher: LaunchWatcher | None) -> None:
-        super().__init__(gpu, False, torch.device("cuda"), Tuning())
+    def __init__(self, card: Callable[[], Gpu]) -> None:
+        """The `card` is asked for at the first launch, since that starts CUDA."""
+        super().__init__(find_gpu(DEFAULT_GPU), False, torch.device("cuda"), Tuning())
         self.tuner = self._real_tuner = RealTuner()
-        self.watcher = watcher
+        self._card = card
         self.picks: list[Pick] | None = None  # filled, while it is a list
         self._launching = 0
         self._listening = contextlib.ExitStack()
@@ -52,10 +54,12 @@ class WatchedOnGpu(LaunchMode):
         if torch.cuda.is_current_stream_capturing():
             self.watcher.failed(call.name, Unsupported("it runs in a CUDA graph"))
             return contextlib.nullcontext()
-        return self.watcher.around(self, call, self._compiled(call))
+        compiled = self._compiled(call) if self.watcher.reads_code else None
+        return self.watcher.around(self, call, compiled)
 
     def _compiled(self, call: KernelCall) -> CompiledLaunch | None:
         """None if no engine can read the kernel. If it is faulty, the real launch says so."""
+        self.gpu = self._card()
         try:
             compiled = call.compile(self.gpu)
             return compiled if compiled.code else None

@@ -1,0 +1,86 @@
+"""Do our own work in the middle of a user's run, so that the run cannot tell."""
+
+import contextlib
+import contextvars
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+T = TypeVar("T")
+
+
+def _torch_generators() -> list[torch.Generator]:
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *on_gpus]
+
+
+def random_state() -> list[Any]:
+    """That of Python, NumPy and torch, in a form that can be compared."""
+    with torch._C._DisableTorchDispatch():
+        of_torch = [each.get_state().numpy().tobytes() for each in _torch_generators()]
+    _, keys, *of_numpy = np.random.get_state()
+    return [random.getstate(), np.asarray(keys).tobytes(), of_numpy, of_torch]
+
+
+@contextlib.contextmanager
+def random_state_restored() -> Iterator[None]:
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    of_torch = [(generator, generator.get_state()) for generator in _torch_generators()]
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+        for generator, state in of_torch:
+            generator.set_state(state)
+
+
+class _AsideThread(threading.Thread):
+    """Torch keeps its modes by thread, so a new one has none of the run's.
+
+    Among them are autocast, `no_grad`, dispatch modes, Dynamo, and the hooks for saved tensors by
+    which a checkpoint would take our graph for a part of its own.
+    """
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        super().__init__(name="kernelgauge trace", daemon=True)
+        self._work, self._context = work, contextvars.copy_context()  # It has Triton's allocator.
+        self._card = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.result = self._context.run(self._run_work)
+        except BaseException as error:
+            self.error = error
+
+    def _run_work(self) -> Any:
+        if self._card is not None:
+            torch.cuda.set_device(self._card)
+            torch.cuda.synchronize()  # The run may have used any stream.
+        # Autograd's own thread for the GPU may be the one that is waiting for us.
+        with random_state_restored(), torch.autograd.set_multithreading_enabled(False):
+            return self._work()
+
+
+def is_aside() -> bool:
+    return isinstance(threading.current_thread(), _AsideThread)
+
+
+def run_aside(work: Callable[[], T]) -> T:
+    """Return or raise what `work` does."""
+    thread = _AsideThread(work)
+    thread.start()
+    try:
+        thread.join()
+    except KeyboardInterrupt:  # The run's handlers must not meet our launch modes.
+        thread.join()
+        raise
+    if thread.error is not None:
+        raise thread.error
+    return thread.result
