@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernelgauge.bridge import emulate
     from kernelgauge.check.assertion import assert_matches
+    from kernelgauge.check.models.assertion import assert_modules_match
     from kernelgauge.generate.make import Make
     from kernelgauge.model.declare import op
     from kernelgauge.model.errors import KernelFault, Unsupported
@@ -28,6 +29,7 @@ __all__ = [
     "Make",
     "Unsupported",
     "assert_matches",
+    "assert_modules_match",
     "baseline",
     "batch_invariant",
     "emulate",
@@ -46,6 +48,7 @@ _HOMES = {
     "Make": "generate.make",
     "Unsupported": "model.errors",
     "assert_matches": "check.assertion",
+    "assert_modules_match": "check.models.assertion",
     "baseline": "model.options",
     "batch_invariant": "model.guarantees",
     "emulate": "bridge",

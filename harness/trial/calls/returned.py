@@ -28,7 +28,7 @@ def result_leaves(result: Any, inputs: Any) -> dict[str, Any]:
 def _opened(tree: Any, path: str, closed: Collection[int]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, leaf in leaves(tree, path).items():
-        attributes = {} if id(leaf) in closed else _attributes(leaf)
+        attributes = {} if id(leaf) in closed else attributes_of(leaf)
         if attributes:
             found |= _opened(attributes, name, {*closed, id(leaf)})
         else:
@@ -36,7 +36,7 @@ def _opened(tree: Any, path: str, closed: Collection[int]) -> dict[str, Any]:
     return found
 
 
-def _attributes(leaf: Any) -> dict[str, Any]:
+def attributes_of(leaf: Any) -> dict[str, Any]:
     """Empty unless the attributes are all of the object's state."""
     if isinstance(leaf, (torch.Tensor, Number, *PLAIN_VALUES)):
         return {}

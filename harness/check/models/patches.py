@@ -1,0 +1,197 @@
+"""Undo, for the twin, the patches that were made in a class or a Python module.
+
+`modeling_llama.apply_rotary_pos_emb = fused` changes both models, which would then agree whatever
+`fused` does. The source file still has the function that was replaced, so the twin is given that.
+"""
+
+import __future__
+
+import ast
+import functools
+import inspect
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Final
+
+import torch
+from torch import nn
+
+from kernelgauge.check.models.state import ModelTree
+from kernelgauge.model.errors import Unsupported, describe
+from kernelgauge.model.places import is_harness
+
+_DEEPEST_WRAPPING: Final = 6
+
+
+@dataclass(frozen=True)
+class SharedPatch:
+    """A function that its class or Python module no longer holds."""
+
+    module: ModuleType
+    qualified_name: str  # such as `rotate` or `Norm.forward`
+    owner: type | None  # None for a global
+    replacement: Any
+
+    def __str__(self) -> str:
+        return f"{self.module.__name__}.{self.qualified_name}"
+
+    @property
+    def _name(self) -> str:
+        return self.qualified_name.rpartition(".")[2]
+
+    def put(self, function: Any) -> None:
+        setattr(self.owner or self.module, self._name, function)
+
+    @functools.cached_property
+    def original(self) -> Any:
+        """Runs the function's `def` again, and no other statement of its file."""
+        module = self.module
+        definition = _definition(module, self.qualified_name)
+        if definition is None:
+            raise Unsupported(f"{module.__file__} no longer defines {self.qualified_name}")
+        # A method that calls `super()` looks for `__class__` in the scope around it.
+        tree = ast.parse(f"def _define(__class__): return {self._name}")
+        tree.body[0].body.insert(0, definition)  # type: ignore[attr-defined]
+        flags = __future__.annotations.compiler_flag
+        made: dict[str, Any] = {}
+        try:
+            exec(compile(tree, str(module.__file__), "exec", flags), vars(module), made)
+            return made["_define"](self.owner)
+        except Exception as error:
+            raise Unsupported(
+                f"{self} is patched for the reference too, and its source does not give the "
+                f"original back: {describe(error)}. Patch the model's instances instead"
+            ) from error
+
+
+def _source(module: ModuleType) -> str:
+    return "".join(linecache.getlines(getattr(module, "__file__", None) or "", vars(module)))
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(source: str) -> ast.Module:
+    return ast.parse(source)
+
+
+def _definition(module: ModuleType, qualified_name: str) -> ast.FunctionDef | None:
+    """The last `def` of that name. One under an `if` or a `try` is a fallback, and is not taken."""
+    names = qualified_name.replace("<locals>.", "").split(".")
+    source = _source(module)
+    if not re.search(rf"\bdef {re.escape(names[-1])}\b", source):
+        return None
+    node: Any = _parsed(source)
+    for name in names:
+        found = [child for child in node.body if getattr(child, "name", None) == name]
+        if not found:
+            return None
+        node = found[-1]
+    return node if isinstance(node, ast.FunctionDef) else None
+
+
+def _wrapped(value: Any, depth: int = 0) -> Iterator[FunctionType]:
+    """The value if it is a function, and the functions that it may be a wrapper of."""
+    inner = [getattr(value, name, None) for name in ("__wrapped__", "__func__", "fget", "func")]
+    if isinstance(value, FunctionType):
+        yield value
+        for cell in value.__closure__ or ():
+            try:
+                inner.append(cell.cell_contents)
+            except ValueError:  # The variable is not yet bound.
+                continue
+    for other in inner:
+        if callable(other) and not isinstance(other, type) and depth < _DEEPEST_WRAPPING:
+            yield from _wrapped(other, depth + 1)
+
+
+def _patch_at(module: ModuleType, owner: type | None, name: str) -> SharedPatch | None:
+    value = vars(owner or module)[name]
+    qualified = f"{owner.__qualname__}.{name}" if owner else name
+    if isinstance(value, type) or is_harness(str(getattr(value, "__module__", ""))):
+        return None
+
+    def is_original(function: Any) -> bool:
+        if not isinstance(function, FunctionType) or function.__globals__ is not vars(module):
+            return False
+        return function.__code__.co_qualname == qualified
+
+    if is_original(value) or (definition := _definition(module, qualified)) is None:
+        return None
+    # A decorator may have made anything of the function, such as a kernel or a custom operator.
+    is_decorated = bool(definition.decorator_list)
+    if is_decorated and not isinstance(value, FunctionType | functools.partial):
+        return None
+    layers = list(_wrapped(value))
+    if any(map(is_original, layers)):
+        package = layers[0].__globals__.get("__name__", "").partition(".")[0]
+        is_librarys_own = "." in module.__name__ and module.__name__.startswith(f"{package}.")
+        if is_decorated or is_librarys_own or package == "torch":
+            return None
+    return SharedPatch(module, qualified, owner, value)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def shared_patches(twin: ModelTree) -> list[SharedPatch]:
+    """The patches of `torch.nn.functional`, and of whatever the twin's `forward` methods name."""
+    patches: list[SharedPatch] = []
+    seen: set[tuple[Any, str]] = set()
+
+    def visit(owner: type | ModuleType, name: str, classes: tuple[type, ...]) -> None:
+        if (owner, name) in seen or name not in vars(owner):
+            return
+        seen.add((owner, name))
+        value = vars(owner)[name]
+        module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
+        if module is None or not (callable(value) or inspect.ismethoddescriptor(value)):
+            return
+        if patch := _patch_at(module, owner if isinstance(owner, type) else None, name):
+            patches.append(patch)
+            value = patch.original
+        if module is torch.nn.functional:
+            return
+        for function in _wrapped(value):
+            home = sys.modules.get(function.__globals__.get("__name__", ""))
+            names = list(_names_in(function.__code__))
+            if home is None or home.__name__.partition(".")[0] in sys.stdlib_module_names:
+                continue
+            named = [vars(home).get(name) for name in names]
+            libraries = [
+                item for item in named if isinstance(item, ModuleType) and item is not torch
+            ]
+            for place in (*classes, home, *libraries):
+                for used in names:
+                    visit(place, used, classes)
+
+    for name in list(vars(torch.nn.functional)):
+        visit(torch.nn.functional, name, ())
+    for kind in dict.fromkeys(map(type, twin.paths)):
+        classes = tuple(base for base in kind.__mro__ if base not in (nn.Module, object))
+        for base in classes:
+            visit(base, "forward", classes)
+    return patches
+
+
+def replaced_without_source(twin: ModelTree) -> list[str]:
+    """A sentence for each class whose `forward` is another's, and cannot be had back."""
+    sentences = []
+    for kind in dict.fromkeys(map(type, twin.paths)):
+        owner = next(base for base in kind.__mro__ if "forward" in vars(base))
+        module, forward = sys.modules.get(owner.__module__), vars(owner)["forward"]
+        if owner is nn.Module or (module is not None and _source(module)):
+            continue
+        names = [function.__code__.co_qualname for function in _wrapped(forward)]
+        if names and f"{owner.__qualname__}.forward" not in names:
+            sentences.append(
+                f"{owner.__qualname__}.forward was replaced for the reference too, and the class "
+                "has no source file to take the original from. Patch the model's instances instead"
+            )
+    return sentences
