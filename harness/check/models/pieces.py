@@ -1,4 +1,4 @@
-"""Make a pair of calls into a piece: two functions of the same tensors, which the judge can take."""
+"""Make a pair of calls into a piece: two functions of the same tensors, for the judge."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator

@@ -97,11 +97,11 @@ class ModelTree:
 @contextlib.contextmanager
 def host_generators_seeded() -> Iterator[None]:
     """Seed Python's and NumPy's generators, from which a model may draw the layers to drop."""
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    python, numpy = random.getstate(), np.random.get_state()
     try:
         random.seed(0)
-        np.random.seed(0)  # noqa: NPY002
+        np.random.seed(0)
         yield
     finally:
         random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
+        np.random.set_state(numpy)
