@@ -89,7 +89,14 @@ def _definition(module: ModuleType, qualified_name: str) -> ast.FunctionDef | No
         if not found:
             return None
         node = found[-1]
-    return node if isinstance(node, ast.FunctionDef) else None
+    if not isinstance(node, ast.FunctionDef):
+        return None
+    # A library may define a function in Python, and then import a faster one in its place.
+    for later in ast.walk(_parsed(source)):
+        is_bound = isinstance(later, ast.alias) and (later.asname or later.name) == qualified_name
+        if is_bound and later.lineno > node.lineno:
+            return None
+    return node
 
 
 def _wrapped(value: Any, depth: int = 0) -> Iterator[FunctionType]:
@@ -133,6 +140,11 @@ def _patch_at(module: ModuleType, owner: type | None, name: str) -> SharedPatch 
     return SharedPatch(module, qualified, owner, value)
 
 
+def _is_pythons(module: ModuleType) -> bool:
+    package = module.__name__.partition(".")[0]
+    return package in sys.stdlib_module_names and package != "__main__"
+
+
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -151,7 +163,9 @@ def shared_patches(twin: ModelTree) -> list[SharedPatch]:
         seen.add((owner, name))
         value = vars(owner)[name]
         module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
-        if module is None or not (callable(value) or inspect.ismethoddescriptor(value)):
+        if module is None or _is_pythons(module):
+            return
+        if not (callable(value) or inspect.ismethoddescriptor(value)):
             return
         if patch := _patch_at(module, owner if isinstance(owner, type) else None, name):
             patches.append(patch)
@@ -161,7 +175,7 @@ def shared_patches(twin: ModelTree) -> list[SharedPatch]:
         for function in _wrapped(value):
             home = sys.modules.get(function.__globals__.get("__name__", ""))
             names = list(_names_in(function.__code__))
-            if home is None or home.__name__.partition(".")[0] in sys.stdlib_module_names:
+            if home is None:
                 continue
             named = [vars(home).get(name) for name in names]
             libraries = [
