@@ -51,6 +51,7 @@ struct Registers {
   Word* words = nullptr;
   WordShadows* shadows = nullptr;  // These two are null except in an exact run.
   ExactRun* exact = nullptr;
+  bool sums_as_the_card = false;  // Matrix products have an A100's own bits.
 };
 
 constexpr int kMostOperands = 24;
