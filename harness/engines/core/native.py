@@ -12,6 +12,7 @@ import math
 import os
 import platform
 import re
+import resource
 import shlex
 import shutil
 import subprocess
@@ -54,9 +55,21 @@ def cache_folder(*names: str) -> Path:
 
 
 @contextlib.contextmanager
+def building() -> Iterator[None]:
+    """A build counts neither against a kernel's timeout, nor against the cap on its memory."""
+    cap, most = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    try:
+        with own_work(math.inf):
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, most))
+
+
+@contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold the lock of `path`. Neither the wait nor the work counts against a kernel's timeout."""
-    with own_work(math.inf), path.with_name(f".{path.name}.lock").open("w") as lock:
+    """Wait for the lock of `path`, and hold it for a build."""
+    with building(), path.with_name(f".{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

@@ -111,6 +111,12 @@ def shown_to_users(module: ModuleType, name: str) -> Any:
     return attribute.stand_in if isinstance(attribute, _ModuleAttribute) else None
 
 
+def restated(module: ModuleType, name: str, stand_in: Any) -> list[Patch]:
+    """Change the stand-in that `override_attributes` has installed for an attribute, if any."""
+    attribute = vars(type(module)).get(name)
+    return [(attribute, "stand_in", stand_in)] if isinstance(attribute, _ModuleAttribute) else []
+
+
 class _TensorAttribute:
     def __init__(self, real: Any, stand_in: Any, shown_to: Role) -> None:
         self.real = real

@@ -1,0 +1,37 @@
+"""Compile a C++ source of an extension. It is not optimised: the time goes into its kernels."""
+
+import contextlib
+from pathlib import Path
+
+from kernelgauge.bridge.cuda.build.preprocessed import Section, joined
+from kernelgauge.bridge.cuda.build.tools import CompileFailure, run, write_text
+from kernelgauge.bridge.cuda.build.unit import Reader, code_alone
+from kernelgauge.engines.core.native import (
+    cache_folder,
+    compiler_identity,
+    digest_of,
+    find_compiler,
+    made_once,
+)
+
+
+def compile_cpp(reader: Reader, folder: Path) -> list[Path]:
+    unit, compiler = reader.unit, find_compiler()
+    language = "c" if unit.source.suffix == ".c" else "c++"
+    flags = [flag for flag in unit.flags if language == "c++" or not flag.startswith("-std=c++")]
+    preprocess = [*compiler, *flags, *unit.preprocessor_flags, "-E", "-x", language]
+    sections = reader.preprocess([*preprocess, str(unit.source)], folder)
+    flags = [flag for flag in flags if not flag.startswith(("-D", "-U"))]
+    preprocessed = folder / ("unit.i" if language == "c" else "unit.ii")
+
+    def compile_text(text: list[Section], draft: Path) -> None:
+        write_text(preprocessed, joined(text))
+        run([*compiler, *flags, "-w", "-c", preprocessed, "-o", draft], folder)
+
+    def make(draft: Path) -> None:
+        with contextlib.suppress(CompileFailure):
+            return compile_text(reader.trimmed(sections), draft)
+        compile_text(sections, draft)
+
+    key = digest_of(compiler_identity(*compiler), *flags, code_alone(joined(sections)))
+    return [made_once(cache_folder("cuda", "objects") / f"{key}.o", make)]
