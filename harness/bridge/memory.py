@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from kernelgauge.engines.core.records import UNWRITTEN, Buffer, Pointer
+from kernelgauge.model.op import dtype_name
 
 BufferMaker = Callable[[torch.UntypedStorage], Buffer]
 
@@ -108,7 +109,8 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
 def view_of(name: str, tensor: torch.Tensor, buffer: Buffer) -> Pointer:
     width = tensor.element_size()
     offset = int(tensor.storage_offset()) * width
-    return Pointer(name, buffer, offset, tuple(tensor.shape), tensor.stride(), width)
+    shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
+    return Pointer(name, buffer, offset, shape, tensor.stride(), width, dtype)
 
 
 def expose(tensor: torch.Tensor) -> None:

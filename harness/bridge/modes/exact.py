@@ -30,6 +30,8 @@ class ExactRunHooks:
     # The storages whose address the kernel's host code asked for.
     addressed: WeakSet[torch.UntypedStorage] = field(default_factory=WeakSet)
     took_address: bool = False
+    # The dtype for which a storage has a shadow so far, by its name. It is empty if there is none.
+    shadowed_as: Callable[[torch.UntypedStorage], str] = lambda _: ""
     sites: set[RoundingSite] = field(default_factory=set)  # of the kernels that were launched
 
 
@@ -52,7 +54,8 @@ class ExactSession(EmulatedSession):
                 values = self._hooks.shadow_of(storage, getattr(torch, dtype.type.__name__))
                 return values.numpy()
 
-        return replace(memory.buffer_of(storage), fresh=False, shadow=shadow)
+        dtype = self._hooks.shadowed_as(storage)
+        return replace(memory.buffer_of(storage), fresh=False, shadow=shadow, shadowed_as=dtype)
 
     def _run(self, call: KernelCall, compiled: CompiledLaunch) -> None:
         hooks, grid = self._hooks, compiled.grid()

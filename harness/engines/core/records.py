@@ -27,6 +27,7 @@ class Buffer:
     fresh: bool = True  # False if it cannot hold UNWRITTEN words, which saves looking for them
     # For an exact run: gives a float64 for each of its elements, when they are read as that dtype.
     shadow: Callable[[np.dtype], np.ndarray] | None = None
+    shadowed_as: str = ""  # the dtype of the floats that it is already known to hold, in that run
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class Pointer:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
     itemsize: int
+    dtype: str = ""  # torch's name for it, for code whose pointers have no types
 
 
 Argument = Pointer | int | float | bool | None

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 import numpy as np
 import torch
 
+from kernelgauge.engines.core.rounders import WatchingRounder
 from kernelgauge.engines.core.sites import Rounded, Rounder, RoundingSite
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.diagnosis.explain import common_factor
@@ -182,10 +183,12 @@ class Diagnosis:
                 finite = np.where(np.isfinite(x), x, np.copysign(_HUGE, x))
                 return np.where(wanted(short), 1.0 if wanted is np.isnan else finite, short)
 
-            run, values = self._attempt(made_finite)
+            usually = SomeRoundings(lambda _: not in_float64)
+            run, values = self._attempt(WatchingRounder(made_finite, usually))
             return run is not None and not wanted(values[lost].numpy()).all()
 
-        if self._attempt(watch)[1][lost].isfinite().all() and not in_float64:
+        _, watched = self._attempt(WatchingRounder(watch, SomeRoundings(lambda _: True)))
+        if watched[lost].isfinite().all() and not in_float64:
             return comparison
         origin = next(filter(is_origin, list(suspects)[:_MOST_SUSPECTS]), None)
         said = ["It is not finite in float64 either." if in_float64 else "It is finite in float64."]
@@ -201,7 +204,7 @@ class Diagnosis:
         return replace(comparison, cause=cause, diagnosis=" ".join(said), source=source)
 
     def _writer(self, wrong: torch.Tensor) -> tuple[SourceLine | None, str]:
-        """The store that last wrote most of the wrong elements, if a Triton kernel wrote them."""
+        """The store that last wrote most of the wrong elements, if a launch wrote them."""
         run, _ = self._attempt(None)
         live = run.steps[self._step - 1].live[self._name] if run else None
         if run is None or live is None or live.layout != torch.strided:

@@ -8,6 +8,7 @@ from typing import Final
 import torch
 
 from kernelgauge.bridge.memory import elements_of
+from kernelgauge.model.op import dtype_name
 
 WIDER: Final = {
     torch.float16: torch.float64,
@@ -68,6 +69,11 @@ class Shadows:
     def get(self, storage: torch.UntypedStorage) -> Shadow | None:
         entry = self._entries.get(id(storage))
         return entry[0] if entry is not None and entry[1]() is storage else None
+
+    def dtype_name_of(self, storage: torch.UntypedStorage) -> str:
+        """The dtype for which the storage has a shadow. It is empty if there is none."""
+        shadow = self.get(storage)
+        return dtype_name(shadow.dtype) if shadow else ""
 
     def _put(self, storage: torch.UntypedStorage, shadow: Shadow) -> None:
         key, shadows = id(storage), weakref.ref(self)

@@ -66,14 +66,8 @@ class Roundings:
         Any kernel may narrow the operands of a product. So the unavoidable roundings include
         that, even where this kernel keeps them wide.
         """
-        chosen = SomeRoundings(self, seed)
         narrow = _NARROW_FORMATS.get(self.bits) if self.sort is Sort.UNAVOIDABLE else None
-
-        def at_site(site: RoundingSite, x: np.ndarray) -> np.ndarray:
-            narrows = narrow and site.rounded is Rounded.OPERAND and site.bits > self.bits
-            return chosen(replace(site, format=str(narrow)) if narrows else site, x)
-
-        return at_site
+        return SomeRoundings(self, seed, narrow)
 
 
 def least_error(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -62,6 +62,7 @@ def _exact_run(
         oracle.memory_for_launch, oracle.casts, [] if oracle.locates else None
     )
     hooks.waived = frozenset(platform.emulation.waived)
+    hooks.shadowed_as = oracle.shadows.dtype_name_of
     tuning = platform.tuning(pick=case.config, first_call=case.first_call)
     side = Side(op, op.kernel, sample, platform.device, oracle)
     side.before_forward = before_forward

@@ -1,4 +1,4 @@
-// The roundings here are those of `SiteRounding` in `engines/core/sites.py`.
+// The roundings here are those of `engines/core/rounders.py`.
 #include "run.h"
 
 #include "../compute/lanewise.h"
