@@ -71,10 +71,10 @@ class Watch:
 
 
 @contextlib.contextmanager
-def watching(folder, *arguments, path=None):
+def watching(folder, *arguments, path=None, under=()):
     places = filter(None, [path and str(path), os.environ.get("PYTHONPATH")])
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "kernelgauge", "check", "--watch", *arguments],
+        [*under, sys.executable, "-P", "-m", "kernelgauge", "check", "--watch", *arguments],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(places)},
         stdout=subprocess.PIPE,
@@ -187,6 +187,15 @@ def test_an_op_is_unchecked_while_a_file_changes_in_every_round(tmp_path):
         text = watch.until()
         assert "seen.pt keeps changing" in text and "1 unchecked (k)" in text
         assert watch.interrupt()[0] == 3
+
+
+@pytest.mark.long
+def test_a_copy_of_the_screen_is_no_save_even_when_ctrl_c_closes_it(tmp_path):
+    write(tmp_path, {"k.py": OP.format(name="k", kernel="lambda x: x * 2")})
+    script = 'trap : INT; "$@" | cat | tee screen.txt; exit ${PIPESTATUS[0]}'
+    with watching(tmp_path, "k.py", "--examples=2", under=["bash", "-c", script, "-"]) as watch:
+        assert "changed:" not in watch.until()
+        assert watch.interrupt()[0] == 0
 
 
 @pytest.mark.gpu

@@ -33,6 +33,24 @@ def writers_of(files: Collection[Path]) -> dict[Path, Path]:
     return found
 
 
+def is_in_our_pipeline(descriptor: Path) -> bool:
+    """Whether the link is that of a process that reads this one's output, as `tee` does."""
+    process = descriptor.parents[1]
+    ours = {_pipe_at(Path("/proc/self"), 1), _pipe_at(Path("/proc/self"), 2)}
+    feeds = {_pipe_at(other, 1): _pipe_at(other, 0) for other in _processes()}
+    pipe = _pipe_at(process, 0)
+    while pipe and pipe not in ours:
+        pipe = feeds.pop(pipe, None)
+    return pipe is not None
+
+
+def _pipe_at(process: Path, number: int) -> str | None:
+    with contextlib.suppress(OSError):
+        if (name := str((process / "fd" / str(number)).readlink())).startswith("pipe:"):
+            return name
+    return None
+
+
 def kill_strays(log: Path) -> None:
     """Ninja's compilers leave the worker's process group, and would go on building old code."""
     mark = os.fsencode(f"{LOG_VARIABLE}={log}")

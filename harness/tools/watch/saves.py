@@ -99,14 +99,19 @@ class Saves:
         return self._is_in_round and self._uses.is_written(path)
 
     def _finished(self, files: set[Path]) -> set[Path]:
-        """A file is saved once nothing has it open for writing. So `| tee FILE` starts no round."""
+        """A file is saved once nothing has it open for writing. So a job's log starts no round."""
         held = self._being_written
         closed = {file for file, link in held.items() if not processes.is_writing(link, file)}
         for file in closed:
             del held[file]
         files = (files | closed) - held.keys()
-        held |= processes.writers_of({file for file in files if not is_source(file)})
-        return files - held.keys()
+        writers = processes.writers_of({file for file in files if not is_source(file)})
+        for file, link in writers.items():
+            if processes.is_in_our_pipeline(link):
+                self.outputs.add(file)
+            else:
+                held[file] = link
+        return files - writers.keys()
 
     def _sort(self, changes: dict[Path, bool], outdated: dict[Path, set[str]]) -> None:
         for path, labels in outdated.items():

@@ -138,7 +138,6 @@ class WatchSession:
                 del self._results[label]
 
     def _round(self) -> None:
-        is_first = self._settings is None
         self._saves.settle()
         self._saves.look(thoroughly=True)
         edit = self._saves.begin_round()
@@ -146,7 +145,7 @@ class WatchSession:
         for file, stamp in self._in_server.items():
             if stamp_of(file) != stamp:
                 raise UsageError(f"{file} has changed, and is imported only once: start again")
-        self._listener.began([] if is_first else sorted(edit.files))
+        self._listener.began(sorted(edit.files))
         try:
             self._find_ops()
             self._replay_last_failures()
@@ -154,8 +153,8 @@ class WatchSession:
         except _Abandoned:
             return
         except UsageError as error:
-            if is_first and not self._saves.look(thoroughly=True):
-                raise
+            if not edit.files and not self._saves.look(thoroughly=True):
+                raise  # Nothing has been saved yet, so the command itself is wrong.
             self.error, self._is_current = str(error), True
             self._ops, self._broken, self._results = {}, [], {}
         finally:
@@ -206,7 +205,9 @@ class WatchSession:
         assert settings is not None
         jobs = []
         for label, failed in reversed(self._last_failed.items()):
-            is_settled = label in self._results and not self._results[label].failures
+            # The replay of a hang that no save has reached would only hold up the other ops.
+            kept = self._results.get(label)
+            is_settled = kept and all(failure.lost_process for failure in kept.failures)
             if label in self._ops and not is_settled:
                 jobs += last_failure.replays_of(self._ops[label], failed, settings)
         left, outcomes = list(jobs), dict[last_failure.LastFailureJob, DtypeResult]()
