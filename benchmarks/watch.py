@@ -55,7 +55,12 @@ def main() -> int:
         command = [sys.executable, "-m", "kernelgauge", "check", "--watch", file.name]
         environment = os.environ | {"TRITON_CACHE_DIR": f"{folder}/.triton"}
         with subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+            command,
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         ) as watch:
             try:
                 seconds_to(watch, ["ERROR"])
@@ -64,13 +69,14 @@ def main() -> int:
                 for name, is_right, beginnings in EDITS:
                     save(file, is_right=is_right)
                     times = seconds_to(watch, beginnings)
-                    ratios.append(times[0] / imports)
                     for word, took in zip(beginnings, times, strict=True):
                         print(f"{name:<36}{word:<8}{took:5.2f} s, {took / imports:.2f} times that")
+                        if word != "PASSED":  # A full search has no such target.
+                            ratios.append(took / imports)
             finally:
                 watch.send_signal(signal.SIGTERM)
                 watch.communicate()
-    return int(max(ratios) >= 1)  # of the first answer to each edit
+    return int(max(ratios) >= 1)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,11 @@ def _with_time_for_each(ops: Sequence[OpSummary], settings: CheckSettings) -> Ch
 class CheckRun:
     """`results` has every op at all times: what is not finished is `unchecked`."""
 
-    def __init__(self, ops: Sequence[OpSummary], settings: CheckSettings) -> None:
+    def __init__(
+        self, ops: Sequence[OpSummary], settings: CheckSettings, *, fails_fast: bool = False
+    ) -> None:
+        """With `fails_fast`, an op that has failed starts no further search."""
+        self._fails_fast = fails_fast
         self._settings = settings = _with_time_for_each(ops, settings)
         self._ops = {op.ref: op for op in ops}
         self._parts = {op.ref: parts_of(op, settings) for op in ops}
@@ -128,5 +132,8 @@ class CheckRun:
             self._put_first(part, part.jobs_after(job, outcome))
             if part.has_lost_a_process:
                 self._given_up.add(job.ref)  # each further dtype might cost another timeout
+            elif self._fails_fast and part not in self._owners.values():
+                if any(result.failures for result in part.results("")):
+                    self._given_up.add(job.ref)
             report_finished()
         report_finished()

@@ -15,6 +15,14 @@ from pathlib import Path
 import pytest
 from projects import TRITON, elementwise, kernelgauge, ops_in, write
 
+from kernelgauge.check.results import DtypeResult
+from kernelgauge.check.scheduler import CheckRun
+from kernelgauge.check.settings import CheckSettings
+from kernelgauge.model.findings import Finding, Kind
+from kernelgauge.model.op import OpRef
+from kernelgauge.model.status import Failure
+from kernelgauge.workers.catalog import OpSummary
+
 pytest.importorskip("watchfiles")
 
 PATIENCE_S = 300
@@ -25,7 +33,7 @@ kg.op(name="{name}", kernel={kernel}, reference=lambda x: x * 2, dtypes=["float3
     lambda make: {{"x": make.tensor(5)}}
 )
 """
-HELPER = TRITON + "@triton.jit\ndef scaled(x):\n    return x * {}\n"
+HELPER = TRITON + "N = tl.constexpr({})\n@triton.jit\ndef scaled(x):\n    return x * N\n"
 DOUBLE = elementwise("double", "scaled(x)", "from helper import scaled\n")
 DOUBLE += OP.format(name="double", kernel="double")
 # Its kernel waits, in silence, for as long as the test asks it to.
@@ -139,6 +147,21 @@ def test_a_session_from_a_failure_to_its_fix_and_on(tmp_path):
         save(project / "pyproject.toml", "[tool.kernelgauge]\nseed = 1")
         assert "it still fails" in watch.until()
         assert watch.interrupt() == (1, "\nStopped: 1 failed (double)\n")
+
+
+def test_an_op_that_has_failed_starts_no_further_search():
+    op = OpSummary(OpRef("t", "t.py", None), "t.py", ("float32", "float16"), None, ())
+
+    def failing(work, jobs, *, wanted, **options):
+        while jobs:
+            if wanted(job := jobs.popleft()):
+                failure = Failure(Finding(Kind.MISMATCH, "wrong"), job.dtype)
+                yield job, DtypeResult(job.dtype, failures=[failure])
+
+    for fails_fast, dtypes in ((True, ["float32"]), (False, ["float32", "float16"])):
+        check = CheckRun([op], CheckSettings(), fails_fast=fails_fast)
+        check.run(run_jobs=failing)
+        assert [failure.dtype for failure in check.results[0].failures] == dtypes
 
 
 def test_a_save_abandons_a_round_and_loses_none_of_its_ops(tmp_path):

@@ -256,7 +256,9 @@ class WatchSession:
         assert self._settings is not None
         labels = self._waiting()
         labels.sort(key=lambda label: (label not in self._failing, label not in first))
-        check = CheckRun([self._ops[label] for label in labels], self._settings)
+        # One failure is enough to work on, and the search after its fix finds the next.
+        settings = replace(self._settings, goes_on=False)
+        check = CheckRun([self._ops[label] for label in labels], settings, fails_fast=True)
         announced = set()
 
         def run_jobs(*arguments: Any, on_progress: Callable[..., None], **options: Any) -> Any:
