@@ -24,6 +24,8 @@ SLOW = (
     "tests/measure/costs/test_resources.py",
     "tests/plugin/",
     "tests/reports/test_browser.py",
+    "tests/repro/test_inside.py",
+    "tests/repro/test_real_calls.py",
     "tests/test_examples.py",
     "tests/test_faults.py",
     "tests/test_liger.py",

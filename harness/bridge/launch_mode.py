@@ -47,6 +47,8 @@ class LaunchMode:
         self.defaults_to_gpu = False
         self.tuner = Tuner(tuning)
         self.watcher: LaunchWatcher | None = None
+        # Given a launch, its engine, its code and its options, this returns the options to use.
+        self.inspector: Callable[..., Any] | None = None
         self.problem: KernelFault | Unsupported | None = None
         self.notes: list[str] = []
         self.gaps: list[str] = []  # what ran, and was not checked

@@ -15,6 +15,7 @@ from kernelgauge.check.failures.log import FindingLog
 from kernelgauge.check.phases import guarantees, workloads
 from kernelgauge.check.phases.beyond import look_beyond
 from kernelgauge.check.phases.exploration import Exploration, explore, find_fallback
+from kernelgauge.check.phases.real_cases import judge_real_cases
 from kernelgauge.check.phases.replay import earlier_cases, replay_earlier
 from kernelgauge.check.phases.sanitize import run_sanitizer
 from kernelgauge.check.phases.settlement import require_tolerances_apply, settle
@@ -116,6 +117,8 @@ class Search:
         with platform.host(op):
             require_ranges_fit(op, runner.ref, runner.dtype, platform, runner.settings.memory_cap)
             guarantees.check_declared(runner, log, coverage, early=True)
+            if log.may_continue:
+                judge_real_cases(runner, log)
             if log.may_continue:
                 self._keep(replay=replay_earlier(runner, log, coverage, earlier))
             exploration = Exploration()

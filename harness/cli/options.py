@@ -74,7 +74,7 @@ _DEFINITIONS: Final[dict[str, Any]] = {
         min=0,
         max=1 << 20,
         metavar="GIB",
-        help="The most memory for judging the values at a workload. Larger ones are sliced.",
+        help="The most memory for judging a workload or a dump. Larger ones are sliced.",
     ),
     "sanitize": _option(bool, "--sanitize", help="Also run a few cases under compute-sanitizer."),
     "strict": _option(bool, "--strict", help="Make each warning a finding."),

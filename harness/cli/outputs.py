@@ -10,6 +10,7 @@ from typing import Final
 from kernelgauge.cli.common import require_writable
 from kernelgauge.model.errors import UsageError
 from kernelgauge.reports.store.files import is_stream
+from kernelgauge.repro.inside.request import TILES_MARK
 
 _SAMPLE_BYTES: Final = 1 << 16
 
@@ -40,6 +41,7 @@ PICTURE: Final = Output(
 SCRIPT: Final = Output(
     "an exported script", rb'\A"""Reproduces a failure that kernelgauge found\.', is_python=True
 )
+TILES: Final = Output("saved tiles", rb"\APK.*" + TILES_MARK + rb"\Z")
 _REPORT: Final = {
     "index.html": Output("kernelgauge's report", rb"\A\s*<!doctype html>.*<title>kernelgauge: "),
     "report.md": Output("kernelgauge's report", rb"\A\s*### \S+ kernelgauge: "),

@@ -3,204 +3,276 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.text import Text
+from typer.core import TyperCommand
 
-from kernelgauge.cli import errormap, outputs
+from kernelgauge.cli import outputs
 from kernelgauge.cli.common import console
 from kernelgauge.cli.options import Options, takes
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import SourceLine
-from kernelgauge.model.op import dtype_name, format_params
 from kernelgauge.model.status import Status
+from kernelgauge.repro.inside.request import Look, parse_line, parse_program
 
 if TYPE_CHECKING:
-    from kernelgauge.model.status import Failure
+    from kernelgauge.model.op import OpRef
     from kernelgauge.repro.bundle import Bundle
-    from kernelgauge.repro.replay import Replay
+    from kernelgauge.repro.replay import Replay, ReplayJob
 
 _PICTURES = (".png", ".svg", ".pdf")
-_PICTURE_CELLS = (512, 1024)
+_WITH_A_LINE = ("--print", "--at")
 
 
-def _recorded_failure(bundle: Bundle) -> Failure:
-    from kernelgauge.judge.diagnosis import explain
-    from kernelgauge.model.status import Failure
-    from kernelgauge.trial.failures import circumstances
+class _ReproCommand(TyperCommand):
+    """Typer has no option whose value may be left out, as the line of `--print` may."""
 
-    case, seen = bundle.sample.case, bundle.seen
-    configs = {
-        kernel: config
-        for kernel, config in bundle.configs.items()
-        if kernel not in bundle.any_config
-    }
-    return Failure(
-        bundle.finding,
-        dtype_name(case.dtype),
-        format_params(case.params),
-        (
-            *(bundle.call.section["context"] if bundle.call else ()),
-            *circumstances(bundle.sample, configs),
-            *bundle.borrowed,
-        ),
-        tuple(explain.worst_elements(seen)) if seen else (),
-        explain.error_map(seen) if seen else (),
-    )
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = []
+        for argument, following in zip(args, [*args[1:], "--"], strict=False):
+            is_bare = argument in _WITH_A_LINE and following.startswith("--")
+            filled.append(f"{argument}=" if is_bare else argument)
+        return super().parse_args(ctx, filled)
 
 
-def _show(failure: Failure) -> None:
-    from kernelgauge.check.wording import failure_lines
-
-    for line in failure_lines(failure):
-        console.print(f"  {line}")
-    if sum(map(len, failure.error_map)) > 1:
-        for index, row in enumerate(errormap.text_rows(failure.error_map)):
-            console.print(Text(f"    {'' if index else 'map':<8} ") + row)
-        console.print(f"{'':<12} {errormap.LEGEND}", style="dim")
+COMMAND_CLASS = _ReproCommand
 
 
-def _origin(bundle: Bundle) -> str:
-    about = bundle.environment
-    place = about.get("card") or f"a CPU that emulated an {about.get('gpu', '').upper()}"
-    versions = ", ".join(f"{name} {about.get(name)}" for name in ("torch", "triton"))
-    return f"Op {bundle.op} failed on {place} ({versions}):"
+def _settings_of(texts: list[str]) -> dict[str, str]:
+    settings = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (equals and name.isidentifier()):
+            raise UsageError(f"--set must be NAME=VALUE, such as eps=1e-5, not {text}")
+        settings[name] = value
+    return settings
 
 
-def _imports_of(bundle: Bundle) -> list[str]:
-    from kernelgauge.repro.calls.loading import code_named_by
+def _op_named(target: str, recorded: str | None) -> OpRef:
+    """With no `::op`, that is the op of the `recorded` name, or the only one."""
+    from kernelgauge.workers import targets
 
-    return code_named_by(bundle) if bundle.call else [bundle.relative_file]
+    refs = targets.discover([target])
+    named = [ref for ref in refs if ref.name == recorded] or refs
+    if len(named) > 1 and named[0].name != recorded:
+        names = ", ".join(ref.name for ref in refs)
+        lack = f"no op named {recorded}" if recorded else "several ops"
+        raise UsageError(f"{target} has {lack}; it has {names}. Name one as {target}::op")
+    return named[0]
+
+
+def _ref_for(bundle: Bundle, path: Path, target: str | None) -> OpRef | None:
+    """None for a real call that names its own code."""
+    from kernelgauge.repro.calls.loading import imports_of
+    from kernelgauge.repro.replay import find_source
+    from kernelgauge.workers.targets import BUNDLED
+
+    if target:
+        console.print(f"\nImporting {target.partition('::')[0]}")
+        return _op_named(target, bundle.op)
+    if not bundle.is_of_an_op:
+        console.print(f"\nImporting {', '.join(imports_of(bundle))}")
+        return None
+    source = str(find_source(bundle, path))
+    console.print(f"\nImporting {source}")
+    place = bundle.module if bundle.module.startswith(f"{BUNDLED}.") else source
+    return _op_named(f"{place}::{bundle.op}", bundle.op)
+
+
+def _export(bundle: Bundle, ref: OpRef | None, script: Path) -> None:
+    from kernelgauge.reports.store.files import write_atomically
+    from kernelgauge.repro.script import to_script
+    from kernelgauge.workers import modules
+
+    if ref is None:
+        raise UsageError("--export needs a declared op: name it with --target FILE::op")
+    op = modules.load(ref)
+    if script.resolve() == op.file.resolve():
+        raise UsageError(f"--export would overwrite {script}, which declares the op")
+    write_atomically(script, to_script(op, bundle))
+    console.print(f"Script: {script}" + (". It holds your real data" if bundle.call else ""))
+
+
+def _replayed(jobs: list[ReplayJob], bundle: Bundle | None, timeout: float) -> list[Replay]:
+    from kernelgauge.cli.repro_output import recorded_failure, show_verdict
+    from kernelgauge.repro.replay import replay
+
+    results: list[Replay] = []
+    for job in jobs:
+        result = replay(job, timeout)
+        if any(earlier.failures for earlier in results) and result.status is Status.PASSED:
+            console.print("The GPU does not show it.")
+        else:
+            where = "on the GPU" if job.platform.is_hardware else "on this CPU"
+            show_verdict(result, bundle and recorded_failure(bundle), where)
+        results.append(result)
+    return results
+
+
+def _on_its_devices(jobs: list[ReplayJob]) -> list[ReplayJob]:
+    from kernelgauge.workers import modules
+
+    devices = jobs[0].ref and modules.load(jobs[0].ref).devices
+    jobs = [job for job in jobs if not devices or job.platform.device.type in devices]
+    if not jobs:
+        console.print(f"It could not be checked: the op runs on {' or '.join(devices or ())} only")
+        raise typer.Exit(ExitCode.UNCHECKED)
+    return jobs
+
+
+def _jobs_for_dump(
+    path: Path, target: str, given: Options, settings: dict[str, str], timeout: float
+) -> list[ReplayJob]:
+    import torch
+
+    from kernelgauge.repro.dump_replay import DumpOptions
+    from kernelgauge.repro.replay import ReplayJob
+    from kernelgauge.trial.platform import Platform
+    from kernelgauge.workers import devices, modules
+
+    if (device := devices.resolve_device(given.get("device"))) == "cpu":
+        devices.hide_cards()
+    if "gpu" in given:
+        modules.import_as_on(given["gpu"].lower())
+    console.print(f"Importing {target.partition('::')[0]}")
+    ref = _op_named(target, None)
+    gpu = given.get("gpu", modules.load(ref).default_gpu).lower()
+    options = DumpOptions(settings, given.get("memory_cap"), timeout)
+    return [ReplayJob(path, ref, Platform(torch.device(device), gpu), dump=options)]
+
+
+def _outputs_of_dump(
+    result: Replay, ref: OpRef | None, picture: Path | None, script: Path | None
+) -> None:
+    """A dump has an error map and a script only once it has failed, as its bundle has."""
+    from kernelgauge.repro.bundle import read_bundle
+
+    if not (picture or script):
+        return
+    if not result.failures or not result.failures[0].bundle:
+        console.print("There is no stored failure, so --map and --export write nothing.")
+        return
+    bundle = read_bundle(Path(result.failures[0].bundle))
+    if picture and not bundle.seen:
+        console.print(f"A finding of kind {bundle.finding.kind} has no wrong values to draw.")
+    elif picture:
+        _draw(bundle, picture)
+    if script:
+        _export(bundle, ref, script)
 
 
 def _draw(bundle: Bundle, file: Path) -> None:
-    from kernelgauge.judge.diagnosis.explain import error_map
-    from kernelgauge.reports.store.files import write_atomically
+    from kernelgauge.cli.repro_output import draw
 
-    if (seen := bundle.seen) is None:
+    if bundle.seen is None:
         raise UsageError(f"--map: a finding of kind {bundle.finding.kind} has no wrong values")
-    title = f"{bundle.op}: {seen.name} {list(seen.ratio.shape)}"
-    grid = error_map(seen, _PICTURE_CELLS)
-    write_atomically(file, errormap.picture(grid, seen.ratio.shape, title, file.suffix))
-    console.print(f"Error map: {file}")
+    draw(bundle.op, bundle.seen.name, bundle.seen.ratio, file)
 
 
-def _show_verdict(result: Replay, recorded: Failure, where: str) -> None:
-    if result.failures:
-        first = result.failures[0]
-        same = (first.finding.message, first.worst) == (recorded.finding.message, recorded.worst)
-        ending = ", in the same way." if same else ":"
-        console.print(f"It still fails {where}{ending}", style="bold red")
-        for failure in result.failures[1:] if same else result.failures:
-            _show(failure)
-        for verdict, labels in result.nearby.items():
-            if labels:
-                console.print(f"  nearby, it {verdict} with: {'; '.join(labels)}")
-    elif result.unchecked:
-        console.print(f"It could not be checked {where}: {result.unchecked}", style="bold yellow")
-    elif result.known:
-        console.print(f"Only a known fault shows {where}:", style="bold yellow")
-    else:
-        console.print(f"It passes now {where}.", style="bold green")
-    for sentence in result.remarks:
-        console.print(sentence)
-    for failure in result.known:
-        console.print(f"  known {failure.finding.kind}: {failure.known}")
+def _option(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help)
 
 
-@takes("device", "timeout")
+@takes("device", "gpu", "timeout", "memory_cap")
 def command(
-    path: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file that `check` wrote.")],
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="BUNDLE|DUMP", help="A bundle, or a file of an op's inputs."),
+    ],
     given: Options,
     target: Annotated[
-        str | None,
-        typer.Option(metavar="FILE[::op]", help="Where the op is declared now, if it has moved."),
+        str | None, _option("--target", "FILE[::op]", "The op: for a dump, or if it has moved.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, _option("--set", "NAME=VALUE", "An input that the dump lacks.")
     ] = None,
     show: Annotated[
         bool, typer.Option("--show", help="Only show what is stored. Nothing is imported.")
     ] = False,
-    picture: Annotated[
-        Path | None, typer.Option("--map", metavar="FILE.png", help="Draw the stored error map.")
-    ] = None,
+    picture: Annotated[Path | None, _option("--map", "FILE.png", "Draw the error map.")] = None,
     script: Annotated[
-        Path | None,
-        typer.Option("--export", metavar="FILE.py", help="Write a script that holds the case."),
+        Path | None, _option("--export", "FILE.py", "Write a script that holds the case.")
     ] = None,
-    line: Annotated[
+    printed: Annotated[
         str | None,
-        typer.Option("--print", metavar="FILE:LINE", help="Print the floats that a line computes."),
+        _option("--print", "[FILE:LINE]", "Print the failing program's variables at a line."),
+    ] = None,
+    tiles: Annotated[
+        Path | None, _option("--tiles", "FILE.npz", "Save the arrays that --print sums up.")
     ] = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Open a debugger on the case.")] = False,
+    stop: Annotated[
+        str | None, _option("--at", "[FILE:LINE]", "Open the debugger at a line of the kernel.")
+    ] = None,
+    program: Annotated[
+        str | None, _option("--program", "X[,Y,Z]", "Look at this program, not the failing one.")
+    ] = None,
+    visit: Annotated[
+        int | None, _option("--visit", "N", "Look at the Nth time that the line runs.")
+    ] = None,
 ) -> None:
-    """Replay a failing case against today's code. Exits 1 if it still fails."""
-    from kernelgauge.repro.bundle_header import read_manifest
+    """Replay a failing case, or judge a dump of inputs, with today's code. Exits 1 if it fails."""
+    from kernelgauge.repro.bundle_header import FileKind, kind_of, read_manifest
 
     if picture and picture.suffix not in _PICTURES:
         raise UsageError(f"--map: the file's name must end in {', '.join(_PICTURES)}")
-    file, _, number = (line or "").rpartition(":")
-    if line is not None and not (file and number.isdecimal()):
-        raise UsageError(f"--print must be FILE:LINE, such as kernel.py:24, not {line}")
-    outputs.require_outputs((picture, outputs.PICTURE), (script, outputs.SCRIPT))
-    read_manifest(path)  # refuse a wrong file before the slow imports
+    line = parse_line(printed or "", "--print")
+    look = Look(line, parse_program(program) if program else None, visit, tiles)
+    prints = printed is not None or bool(tiles or ((program or visit) and not (pdb or stop)))
+    stops = stop is not None or (pdb and bool(prints or program or visit))
+    at = Look(parse_line(stop or "", "--at") or line, look.program, visit)
+    outputs.require_outputs(
+        (picture, outputs.PICTURE), (script, outputs.SCRIPT), (tiles, outputs.TILES)
+    )
+    # A wrong file is refused before the slow imports.
+    is_dump, inputs = kind_of(path) is not FileKind.BUNDLE, _settings_of(settings or [])
+    if not is_dump:
+        read_manifest(path)
+        if inputs or given.keys() & {"gpu", "memory_cap"}:
+            raise UsageError("--set, --gpu and --memory-cap are for a dump, and this is a bundle")
+    elif not (target or show):
+        raise UsageError(f"{path} is a dump of inputs, so name their op: --target FILE::op")
+    if prints or stops:  # Only the emulator shows a kernel's variables.
+        given = {"device": "cpu", **given}
 
     from kernelgauge.check.settings import CheckSettings
-    from kernelgauge.reports.store.files import write_atomically
+    from kernelgauge.cli.repro_output import show_dump, show_recorded
     from kernelgauge.repro import replay
     from kernelgauge.repro.bundle import read_bundle
-    from kernelgauge.repro.script import to_script
-    from kernelgauge.workers import modules, targets
+    from kernelgauge.repro.calls.loading import imports_of
+    from kernelgauge.repro.debugging import debug
+    from kernelgauge.workers import modules
     from kernelgauge.workers.devices import hide_cards
 
-    bundle = read_bundle(path)
-    platforms = replay.platforms_for(bundle, given.get("device"))
-    if not platforms[-1].is_hardware:
-        hide_cards()
-    recorded = _recorded_failure(bundle)
-    console.print(_origin(bundle), style="bold")
-    _show(recorded)
-    if picture:
-        _draw(bundle, picture)
-    if show:
-        console.print(f"\nA replay would import {', '.join(_imports_of(bundle))}")
-        return
-
-    modules.import_as_on(bundle.environment["gpu"])
-    ref = None
-    if bundle.call and bundle.call.section["form"] != "op" and not target:
-        console.print(f"\nImporting {', '.join(_imports_of(bundle))}")
-        if script:
-            raise UsageError("--export needs a declared op: name it with --target FILE::op")
+    timeout = given.get("timeout", CheckSettings.timeout)
+    bundle = None if is_dump else read_bundle(path)
+    if bundle is None:
+        show_dump(path)
+        if show or not target:
+            return
+        jobs = _jobs_for_dump(path, target, given, inputs, timeout)
     else:
-        place, _, name = (target or "").partition("::")
-        source = place or str(replay.find_source(bundle, path))
-        console.print(f"\nImporting {source}")
-        bundled = not place and bundle.module.startswith(f"{targets.BUNDLED}.")
-        [ref, *_] = targets.discover(
-            [f"{bundle.module if bundled else source}::{name or bundle.op}"]
-        )
-        op = modules.load(ref)
+        platforms = replay.platforms_for(bundle, given.get("device"))
+        if not platforms[-1].is_hardware:
+            hide_cards()
+        show_recorded(bundle, with_map=not (prints or stops))
+        if picture:
+            _draw(bundle, picture)
+        if show:
+            console.print(f"\nA replay would import {', '.join(imports_of(bundle))}")
+            return
+        modules.import_as_on(bundle.environment["gpu"])
+        ref = _ref_for(bundle, path, target)
         if script:
-            if script.resolve() == op.file.resolve():
-                raise UsageError(f"--export would overwrite {script}, which declares the op")
-            write_atomically(script, to_script(op, bundle))
-            console.print(f"Script: {script}")
-        platforms = [each for each in platforms if not op.devices or each.device.type in op.devices]
-        if not platforms:
-            devices = " or ".join(op.devices or ())
-            console.print(f"It could not be checked: the op runs on {devices} only")
-            raise typer.Exit(ExitCode.UNCHECKED)
+            _export(bundle, ref, script)
+        jobs = [replay.ReplayJob(path, ref, platform) for platform in platforms]
 
-    codes: list[ExitCode] = []
-    for platform in platforms:
-        job = replay.ReplayJob(path, ref, platform, SourceLine(file, int(number)) if line else None)
-        result = replay.replay(job, given.get("timeout", CheckSettings.timeout))
-        if ExitCode.FAILED in codes and result.status is Status.PASSED:
-            console.print("The GPU does not show it.")
-        else:
-            _show_verdict(result, recorded, "on the GPU" if platform.is_hardware else "on this CPU")
-        codes.append(result.status.exit_code)
-    if pdb and ref:
-        replay.debug(path, ref, platforms[-1])
-    raise typer.Exit(ExitCode.worst(codes))
+    jobs = _on_its_devices(jobs)
+    first = jobs[0]._replace(look=look if prints else None, nearby=not stops)
+    results = _replayed([first, *jobs[1:]], bundle, timeout)
+    if is_dump:
+        _outputs_of_dump(results[0], first.ref, picture, script)
+    if stops or pdb:
+        debug(jobs[0]._replace(look=at) if stops else jobs[-1])
+    raise typer.Exit(ExitCode.worst(result.status.exit_code for result in results))

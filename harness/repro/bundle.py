@@ -47,6 +47,7 @@ from kernelgauge.trial.records import Trial
 from kernelgauge.workers.sources import as_at_home
 
 _ENVIRONMENT: Final = ("device", "card", "gpu", "python", "torch", "triton", "kernelgauge")
+_CALL_KEYS: Final = ("form", "context", "objects")  # These are read before any replay.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,16 @@ class Bundle:
     def device(self) -> str:
         """The device on which the failure was found. A dry run is always on the CPU."""
         return self.environment["device"] if self.sample.steps else "cpu"
+
+    @property
+    def is_of_an_op(self) -> bool:
+        """Whether a declaration has its code. Other real calls name theirs themselves."""
+        return self.call is None or self.call.section["form"] == "op"
+
+    def dtype_in(self, op: Op) -> torch.dtype:
+        """The dtype whose search runs it, if it is among the op's `cases`."""
+        own = self.sample.case.dtype
+        return own if own in op.dtypes else op.dtypes[0]
 
 
 def _environment(platform: Platform) -> dict[str, str]:
@@ -229,7 +240,8 @@ def _decode(
         seen = replace(seen, cause=cause, needs_exact_run=exactly, needs_judge=judged)
     call = None
     if "call" in manifest:
-        call = StoredCall(dict(manifest["call"]), manifest["steps"][0], decode)
+        section = {key: manifest["call"][key] for key in _CALL_KEYS} | manifest["call"]
+        call = StoredCall(section, manifest["steps"][0], decode)
     return Bundle(
         call=call,
         op=str(manifest["op"]),

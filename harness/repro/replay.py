@@ -1,30 +1,31 @@
-"""Run a bundle against today's code."""
+"""Run a bundle or a dump against today's code."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final, NamedTuple
 
+import numpy as np
 import torch
 
-from kernelgauge.generate.build import build_sample
-from kernelgauge.generate.copies import private_copy
-from kernelgauge.generate.sizes import around
 from kernelgauge.judge.evidence import Planted
 from kernelgauge.judge.judgement import Effort
 from kernelgauge.judge.numerics import distance
-from kernelgauge.model.case import PLAIN, Case, Sample
+from kernelgauge.model.case import Case, Sample
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.findings import SANITIZER, Kind, SourceLine
-from kernelgauge.model.op import Op, OpRef, dtype_name
-from kernelgauge.model.options import Size, holds
+from kernelgauge.model.findings import SANITIZER, Kind
+from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.repro.bundle import Bundle, read_bundle, sample_for
-from kernelgauge.repro.calls.judging import hosting, judge_call
+from kernelgauge.repro.calls.judging import CallVerdict, judge_call
 from kernelgauge.repro.calls.loading import stored_call
-from kernelgauge.repro.codec import has_opaque, revive_params
-from kernelgauge.repro.line_values import values_at
+from kernelgauge.repro.codec import revive_params
+from kernelgauge.repro.dump_replay import DumpOptions, judge_dump
+from kernelgauge.repro.inside.failing import FailingProgram, NothingToShow, failing_program
+from kernelgauge.repro.inside.request import Look
+from kernelgauge.repro.inside.runs import Inspection
+from kernelgauge.repro.inside.table import save_tiles, table_of
+from kernelgauge.repro.nearby import nearby_verdicts
 from kernelgauge.repro.places import find_file
 from kernelgauge.trial.failures import failure_of
 from kernelgauge.trial.guarantees import run_sample
@@ -38,7 +39,6 @@ from kernelgauge.workers import isolation, pool
 from kernelgauge.workers.devices import require_device_name, resolve_device
 from kernelgauge.workers.modules import load
 
-_NEARBY_S: Final = 20.0
 _SAME_SHARE: Final = 0.1  # Two wrong values are the same within this share of the GPU's error.
 
 
@@ -46,8 +46,9 @@ class ReplayJob(NamedTuple):
     path: Path
     ref: OpRef | None  # A real call needs none, if its bundle names its code.
     platform: Platform
-    line: SourceLine | None = None  # whose values to print
+    look: Look | None = None  # what to print of the failing program
     nearby: bool = True  # also try the cases that differ in one thing
+    dump: DumpOptions | None = None  # set if the file is a dump of inputs, and no bundle
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Replay:
     unchecked: str | None = None
     remarks: Sequence[str] = ()
     nearby: Mapping[str, Sequence[str]] = field(default_factory=dict)  # "passes" and "fails"
+    ratios: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the wrong outputs
+    inside: Sequence[str] = ()  # the lines of `--print`
 
     @property
     def status(self) -> Status:
@@ -103,12 +106,11 @@ def _run(
     sample: Sample,
     bundle: Bundle,
     platform: Platform,
-    effort: Effort = Effort.DIAGNOSED,
     caught: Planted | None = None,
 ) -> Trial:
     expects_launch = bundle.finding.kind is Kind.FALLBACK
     return run_sample(
-        op, sample, platform, effort=effort, caught=caught, expects_launch=expects_launch
+        op, sample, platform, effort=Effort.DIAGNOSED, caught=caught, expects_launch=expects_launch
     )
 
 
@@ -137,60 +139,6 @@ def out_of_reach(bundle: Bundle, platform: Platform) -> list[str]:
     return []
 
 
-def _neighbours(op: Op, case: Case, blocks: frozenset[int]) -> Iterator[tuple[str, Case]]:
-    """Cases that differ in one thing."""
-    plain = Case(case.params, case.dtype)
-    for label, field_name in (
-        ("a plain upstream gradient", "upstream"),
-        ("nothing frozen", "frozen"),
-        ("a gradient for every result", "unused"),
-        ("a warm autotuner", "first_call"),
-        ("no call before", "second_call"),
-        ("no earlier call with the same autotune key", "tuned_by"),
-        ("the first autotune config", "config"),
-    ):
-        yield label, replace(case, **{field_name: getattr(plain, field_name)})
-    for label, change in (("contiguous inputs", "layout"), ("normal values", "values")):
-        specs = tuple(replace(spec, **{change: getattr(PLAIN, change)}) for spec in case.specs)
-        yield label, replace(case, specs=specs)
-    for name, spec in op.params.items():
-        now = case.params[name]
-        if isinstance(spec, Size):
-            marks = [1 << now.bit_length(), *(-(-now // block) * block for block in blocks)]
-            others = sorted({*around(spec, [now]), *(n for n in marks if n in around(spec, [n]))})
-        else:
-            others = list(spec[:4]) if isinstance(spec, tuple) else []
-        for value in others:
-            yield f"{name}={value!r}", replace(case, params={**case.params, name: value})
-    for dtype in op.dtypes:
-        yield dtype_name(dtype), replace(case, dtype=dtype)
-
-
-def _nearby(op: Op, bundle: Bundle, case: Case, platform: Platform) -> dict[str, list[str]]:
-    verdicts: dict[str, list[str]] = {"passes": [], "fails": []}
-    if has_opaque(dict(case.params)) or set(case.params) != set(op.params):
-        return verdicts
-    if case.guarantee and case.second_call:  # Buffers that the largest call grew are still large.
-        return verdicts
-    deadline = time.monotonic() + _NEARBY_S
-    for label, other in _neighbours(op, case, bundle.blocks):
-        if repr(other) == repr(case) or not holds(op.where, other.params):
-            continue
-        if (time.monotonic() > deadline or isolation.losses_to_avoid()) and not isolation.pending():
-            break
-        try:
-            trial = _run(
-                op, build_sample(op, other, platform.device), bundle, platform, Effort.SURE
-            )
-        except UsageError:
-            continue
-        if triage(op, trial).new:
-            verdicts["fails"].append(label)
-        elif not (trial.findings or trial.unchecked or trial.outputs.is_empty):
-            verdicts["passes"].append(label)
-    return verdicts
-
-
 def _compared_with_the_gpu(bundle: Bundle, trial: Trial) -> str:
     """Whether the emulator shows what a GPU did, and so can be used to study it."""
     seen = bundle.seen
@@ -204,54 +152,111 @@ def _compared_with_the_gpu(bundle: Bundle, trial: Trial) -> str:
     return "The emulator does not give the wrong values that the GPU gave."
 
 
-def _replay_call(job: ReplayJob, bundle: Bundle, from_a_gpu: bool) -> Replay:
-    call = stored_call(bundle, job.path, load(job.ref) if job.ref else None)
-    platform = job.platform.emulating(host_apart=False, exact_dot=from_a_gpu)
-    verdict = judge_call(call, platform, output=bundle.finding.subject)
-    trial, remarks = verdict.trial, []
-    if job.line and not trial.kernel.crashed:
-        with hosting(call, platform):
-            remarks = values_at(call.op, trial.sample, platform, job.line)
-    if bundle.seen and from_a_gpu:
-        remarks.append(_compared_with_the_gpu(bundle, trial))
-    sentences = [] if verdict.failure else [*verdict.unchecked, *out_of_reach(bundle, platform)]
+@dataclass(frozen=True)
+class Rerun:
+    """A stored case that has been run, as far as a look inside needs it."""
+
+    op: Op
+    trial: Trial
+    platform: Platform
+    result: Replay
+
+    def failing_program(self, look: Look) -> FailingProgram:
+        """Raises NothingToShow."""
+        trial = self.trial
+        if trial.kernel.crashed:
+            raise NothingToShow("the kernel takes its process down")
+        finding = next(iter(triage(self.op, trial).new or trial.findings), None)
+        seen = trial.outputs.mismatches.get(finding) if finding else None
+        with self.platform.host(self.op):
+            inspection = Inspection(self.op, trial.sample, self.platform)
+            return failing_program(inspection, look, finding, seen)
+
+
+def _outcome_of(verdict: CallVerdict, unchecked: Sequence[str], remarks: Sequence[str]) -> Replay:
+    trial = verdict.trial
     return Replay(
         [verdict.failure] if verdict.failure else [],
         [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
-        "; ".join(sentences) or None,
+        None if verdict.failure else "; ".join(unchecked) or None,
         remarks,
     )
 
 
-def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
-    path, ref, platform, line, nearby = job
-    bundle = read_bundle(path, platform.device)
-    from_a_gpu = (bundle.device, platform.device.type) == ("cuda", "cpu")
-    if bundle.call:
-        return _replay_call(job, bundle, from_a_gpu)
-    assert ref is not None
-    op = load(ref)
-    platform = platform.emulating(mirrors=platform.is_hardware)
+def _rerun_call(job: ReplayJob, bundle: Bundle, platform: Platform) -> Rerun:
+    call = stored_call(bundle, job.path, load(job.ref) if job.ref else None)
+    platform = platform.emulating(host_apart=False)
+    verdict = judge_call(call, platform, output=bundle.finding.subject)
+    unchecked = [*verdict.unchecked, *out_of_reach(bundle, platform)]
+    return Rerun(call.op, verdict.trial, platform, _outcome_of(verdict, unchecked, ()))
+
+
+def _rerun_case(job: ReplayJob, bundle: Bundle, platform: Platform) -> Rerun:
+    assert job.ref is not None
+    op, platform = load(job.ref), platform.emulating(mirrors=platform.is_hardware)
     with platform.host(op):
-        trial = rerun(op, bundle, platform.emulating(exact_dot=from_a_gpu))
+        trial = rerun(op, bundle, platform)
         verdict = triage(op, trial)
-        remarks = []
-        if line and not trial.kernel.crashed:
-            remarks = values_at(op, trial.sample, platform, line)
-        if bundle.seen and from_a_gpu:
-            remarks.append(_compared_with_the_gpu(bundle, trial))
         sentences = [] if verdict.new else left_open_by(op, bundle, trial, platform)
-        unchecked = "; ".join(sentences) or None
-        result = Replay(
-            [failure_of(trial, finding) for finding in verdict.new],
-            [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
-            unchecked,
-            remarks,
-        )
-        if not (nearby and verdict.new and bundle.sample.steps) or trial.kernel.crashed:
-            return result
-        emit(result)  # Send the verdict now, since a nearby case may crash this process.
-        return replace(result, nearby=_nearby(op, bundle, trial.sample.case, platform))
+    result = Replay(
+        [failure_of(trial, finding) for finding in verdict.new],
+        [failure_of(trial, finding, rule.reason) for rule, finding in verdict.known.items()],
+        "; ".join(sentences) or None,
+    )
+    return Rerun(op, trial, platform, result)
+
+
+def rerun_bundle(job: ReplayJob, bundle: Bundle) -> Rerun:
+    from_a_gpu = (bundle.device, job.platform.device.type) == ("cuda", "cpu")
+    platform = job.platform.emulating(exact_dot=from_a_gpu)
+    done = (_rerun_call if bundle.call else _rerun_case)(job, bundle, platform)
+    if bundle.seen and from_a_gpu:
+        remarks = [_compared_with_the_gpu(bundle, done.trial)]
+        return replace(done, result=replace(done.result, remarks=remarks))
+    return done
+
+
+def rerun_dump(job: ReplayJob) -> Rerun:
+    assert job.ref is not None
+    assert job.dump is not None
+    platform = job.platform.emulating(host_apart=False)
+    judged = judge_dump(job.path, load(job.ref), platform, job.dump)
+    op = judged.call.op
+    if judged.verdict is None:
+        blank = Trial(Sample(Case({}, judged.call.dtype), []))
+        return Rerun(op, blank, platform, Replay(unchecked="; ".join(judged.unchecked)))
+    result = _outcome_of(judged.verdict, judged.unchecked, judged.remarks)
+    return Rerun(op, judged.verdict.trial, platform, result)
+
+
+def _with_inside(done: Rerun, look: Look, *, has_real_data: bool) -> Replay:
+    try:
+        program = done.failing_program(look)
+    except NothingToShow as reason:
+        return replace(done.result, inside=[f"--print has nothing to show: {reason}"])
+    lines = table_of(program)
+    if look.tiles:
+        warning = ". They hold your real data" if has_real_data else ""
+        lines.append(save_tiles(program, look.tiles) + warning)
+    return replace(done.result, inside=lines)
+
+
+def _replay(job: ReplayJob, emit: pool.Emit) -> Replay:
+    bundle = None if job.dump else read_bundle(job.path, job.platform.device)
+    done = rerun_bundle(job, bundle) if bundle else rerun_dump(job)
+    wrong = done.trial.outputs.mismatches.values()
+    ratios = {seen.name: seen.ratio.float().cpu().numpy() for seen in wrong}
+    done = replace(done, result=replace(done.result, ratios=ratios))
+    if job.look:  # Nearby cases would push the table off the screen.
+        return _with_inside(done, job.look, has_real_data=not bundle or bool(bundle.call))
+    result, trial = done.result, done.trial
+    has_neighbours = bundle and not bundle.call and bundle.sample.steps
+    if not (job.nearby and result.failures and bundle and has_neighbours) or trial.kernel.crashed:
+        return result
+    emit(result)  # Send the verdict now, since a nearby case may crash this process.
+    platform = done.platform.emulating(exact_dot=False)
+    with platform.host(done.op):
+        return replace(result, nearby=nearby_verdicts(done.op, bundle, trial.sample.case, platform))
 
 
 def replay(job: ReplayJob, timeout: float) -> Replay:
@@ -276,27 +281,3 @@ def replay(job: ReplayJob, timeout: float) -> Replay:
     if outcome.key is None:
         return Replay(unchecked=f"outside the kernel: {outcome.reason}")
     return Replay([Failure(outcome.finding, "")])
-
-
-def debug(path: Path, ref: OpRef, platform: Platform) -> None:
-    """Open pdb where the kernel raised, or else with the case's tensors in hand."""
-    import pdb
-
-    op, bundle = load(ref), read_bundle(path, platform.device)
-    with platform.host(op):
-        trial = rerun(op, bundle, platform)
-        if (
-            trial.kernel.error is not None
-            and trial.findings
-            and trial.findings[0].kind is Kind.EXCEPTION
-        ):
-            pdb.post_mortem(trial.kernel.error.__traceback__)
-            return
-        names: dict[str, object] = {"torch": torch, "kernel": op.kernel, "reference": op.reference}
-        if trial.sample.steps:
-            names["inputs"] = private_copy(trial.sample.steps[0])
-            names["upstream"] = {name: grad for (_, name), grad in trial.sample.upstream.items()}
-        if seen := next(iter(trial.outputs.mismatches.values()), bundle.seen):
-            names |= {"actual": seen.actual, "expected": seen.expected, "allowed": seen.allowed}
-        print(f"In scope: {', '.join(names)}. Try: debug kernel(**inputs)")
-        pdb.run("pass", names)

@@ -111,8 +111,8 @@ def test_the_values_of_a_line_are_printed(failing, in_tmp):
     bundle = failing("zero_row_divides")
     line = read_bundle(in_tmp / bundle).finding.source.line
     code, output = cli("repro", bundle, "--print", f"my_zero_row_divides.py:{line}")
-    assert (code, "nan" in output.partition("the result of arithmetic")[2]) == (1, True)
-    assert "computes 0 floats" in cli("repro", bundle, "--print", "other.py:1")[1]
+    assert (code, "nan" in output.partition("Program (")[2].lower()) == (1, True)
+    assert "computes nothing" in cli("repro", bundle, "--print", "other.py:1")[1]
     assert cli("repro", bundle, "--print", "24")[0] == 2
 
 

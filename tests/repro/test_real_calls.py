@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from checking import cli, forget, load, write_ops
+from checking import cli, forget, load, search, write_ops
+from locations import INPUTS
 
 import kernelgauge as kg
 from kernelgauge.repro.bundle import read_bundle
@@ -68,7 +69,7 @@ def fill(out, n, DTYPE: tl.constexpr):
 ERROR_IN_KERNEL = tl.constexpr(ERROR)
 
 @kg.op(kernel=scaled, reference=lambda x, factor: x * factor, params={"n": kg.size(1, 4)},
-       dtypes=["float32"], cases=[], known=[kg.known("odd", when=lambda n: n == 99)])
+       dtypes=["float32"], cases=[])
 def scale(make, n):
     return {"x": make.tensor(n), "factor": 2.0}
 """
@@ -103,7 +104,8 @@ def test_a_pair_gets_its_positional_arguments_whatever_their_names(library):
 
 
 def test_a_declared_ops_call_is_not_excused_by_a_rule_that_needs_params(library):
-    call = call_of_op(load(library.__file__), (torch.randn(50),), {"factor": 3.0})
+    op = replace(load(library.__file__), known=(kg.known("odd", when=lambda n: n == 3),))
+    call = call_of_op(op, (torch.randn(50),), {"factor": 3.0})
     fails_until_mended(library, bundle_of(call))
 
 
@@ -137,6 +139,30 @@ def test_the_command_of_a_failed_assertion_works_when_pasted(library, in_tmp):
         kg.assert_matches(*library.closing_on(3.0), {"x": torch.randn(5)})
     command = next(line for line in str(caught.value).splitlines() if "kernelgauge repro" in line)
     fails_until_mended(library, *shlex.split(command.partition("kernelgauge repro")[2]))
+
+
+@pytest.mark.parametrize("form", [pytest.param("op", marks=pytest.mark.long), "pair", "launch"])
+def test_a_bundle_is_kept_as_a_test_and_its_data_is_not_copied(form, library):
+    file, arguments = Path(library.__file__), ((torch.randn(50), 3.0), {})
+    calls = {
+        "op": call_of_op(load(file), *arguments),
+        "pair": call_of_pair(library.plain, lambda x, by: x, *arguments),
+        "launch": call_of_launch(library.fill, (1,), (torch.zeros(5), 5, library.tl.float32), {}),
+    }
+    kept = Path(bundle_of(calls[form])).rename("kept.kgb")
+    file.write_text(file.read_text().replace("cases=[]", "cases=['kept.kgb']"))
+    forget(file)
+    [failure] = search(load(file), probes=False).failures
+    assert (failure.bundle, failure.worst) == (str(kept.absolute()), ())
+    assert list(Path().rglob("*.kgb")) == [kept]
+    mend(file)
+    assert search(load(file), examples=8, probes=False).status == "passed"
+
+
+def test_the_sample_of_version_2_replays_with_its_own_code():
+    code, output = cli("repro", INPUTS / "formats/version-2.kgb")
+    assert (code, "It still fails on this CPU" in output) == (1, True), output
+    assert "x.grad" in output.partition("Importing")[0]
 
 
 def test_git_ignores_the_bundle_and_nothing_else(library, in_tmp):

@@ -109,6 +109,8 @@ class EmulatedSession(Session):
         resolve, options = memory.AddressResolver(self._resolved(pointers)), self._options()
         try:
             code = compiled.code
+            if self.inspector:
+                options = self.inspector(launch, engine, code, options)
             with failures_as_unsupported():
                 stats = engine.run(code, grid, args, resolve, options)
             launch = replace(

@@ -72,6 +72,8 @@ class ExactSession(EmulatedSession):
             multiprocessors=self.gpu.multiprocessors,
             writes=writes,
         )
+        if self.inspector:
+            options = self.inspector(launch, compiled.engine, compiled.code, options)
         with failures_as_unsupported():
             hooks.sites |= compiled.engine.run_exactly(
                 compiled.code, grid, args, resolve, options, hooks.casts

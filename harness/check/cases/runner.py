@@ -315,8 +315,7 @@ class CaseRunner:
         for entry in op.cases:
             if isinstance(entry, Path):
                 bundle = read_bundle(entry, device)
-                own = bundle.sample.case.dtype
-                if bundle.sample.steps and dtype == (own if own in op.dtypes else op.dtypes[0]):
+                if bundle.sample.steps and not bundle.call and dtype == bundle.dtype_in(op):
                     yield sample_for(op, bundle, device)
                 continue
             params = dict(entry)

@@ -63,7 +63,7 @@ def _review(op: Op, failure: Failure, content: bytes, platform: Platform) -> Rev
     with scratch_folder() as folder:
         (folder / "bundle").write_bytes(content)
         bundle = read_bundle(folder / "bundle", platform.device)
-    if not bundle.sample.steps:
+    if bundle.call or not bundle.sample.steps:
         return Review.CANNOT_TELL
     if watched(op, [sample_for(op, bundle, platform.device)], platform).met_native_code:
         return Review.RUNS_NATIVE_CODE

@@ -51,6 +51,7 @@ class Engine(ABC, Generic[CodeT]):
 
     offers_exact_run = False  # it has `run_exactly`
     offers_dry_run = False  # it has `survey` and `reach`
+    offers_observer = False  # it shows a program's values to `LaunchOptions.observer`
 
     @abstractmethod
     def run(

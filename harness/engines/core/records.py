@@ -6,6 +6,7 @@ from typing import Final
 
 import numpy as np
 
+from kernelgauge.engines.core.observer import ProgramObserver
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 
@@ -72,6 +73,7 @@ class LaunchOptions:
     shuffle: int | None = None  # a seed for another order of programs and of their atomics
     writes: list[Touched] | None = None  # each is filled, if it is a list
     reads: list[Touched] | None = None
+    observer: ProgramObserver | None = None  # for an engine that `offers_observer`
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class TtirEngine(Engine[Kernel]):
 
     offers_exact_run = True
     offers_dry_run = True
+    offers_observer = True
 
     def run(
         self,

@@ -15,6 +15,7 @@ from kernelgauge.engines.ttir import atomics, audits, control, intrinsics, trans
 from kernelgauge.engines.ttir.dtypes import FLOATS, dtype_of
 from kernelgauge.engines.ttir.flow import ANY_MEMORY, ATOMICS, WRITES, Flow, lines_of
 from kernelgauge.engines.ttir.ir import Module, Type
+from kernelgauge.engines.ttir.observed import ObservingPlanner
 from kernelgauge.engines.ttir.ops.tensor_cores import TensorCores
 from kernelgauge.engines.ttir.planner import EffectBuilder, Plan, Planner
 from kernelgauge.engines.ttir.threads.pairs import Pairs
@@ -95,6 +96,10 @@ class Kernel:
                 self.flow, EFFECTS, splits_int32=small, audits_of=audits.audits_of
             ).plan()
         return self._plans[small]
+
+    def observed_plan(self) -> Plan:
+        """A slower plan, which serves `LaunchOptions.observer`."""
+        return ObservingPlanner(self.flow, EFFECTS).plan()
 
     def check_grid(self, grid: Sequence[int]) -> Grid:
         """The grid in three dimensions. Raises KernelFault if the card would refuse it."""

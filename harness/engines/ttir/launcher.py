@@ -50,7 +50,7 @@ def launch(
         with np.errstate(all="ignore"):
             np.setbufsize(_BUFFER_ELEMENTS)  # which `errstate` puts back
             arguments = kernel.bind(args, machine.memory, shared=options.audits and programs > 1)
-            plan = kernel.plan(machine.memory)
+            plan = kernel.observed_plan() if options.observer else kernel.plan(machine.memory)
 
             def start(ids: np.ndarray) -> Waiting:
                 ids = ids if order is None else order[ids]

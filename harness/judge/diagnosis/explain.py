@@ -12,7 +12,7 @@ from kernelgauge.judge.comparison import Comparison
 from kernelgauge.judge.numerics import distance, ulp
 from kernelgauge.model.findings import Cause
 
-MAP_SHAPE: Final = (32, 64)
+_MAP_SHAPE: Final = (32, 64)
 _MOSTLY: Final = 0.6  # some elements of a wrong result are always right by luck
 _FEW: Final = 3  # So few wrong elements may lie side by side by chance.
 ErrorMap = tuple[tuple[float | None, ...], ...]
@@ -172,10 +172,10 @@ def worst_elements(comparison: Comparison, count: int = 4) -> list[str]:
     return ["  ".join(map(str.rjust, row, widths)) for row in rows]
 
 
-def error_map(comparison: Comparison, shape: tuple[int, int] = MAP_SHAPE) -> ErrorMap:
+def error_map(comparison: Comparison) -> ErrorMap:
     """The largest error / allowance in each cell of a small grid. None stands for not finite."""
     ratio = comparison.ratio.cpu()
     grid = ratio.reshape(1, -1, ratio.shape[-1] if ratio.dim() else 1)
-    cells = (min(shape[0], grid.shape[1]), min(shape[1], grid.shape[2]))
+    cells = (min(_MAP_SHAPE[0], grid.shape[1]), min(_MAP_SHAPE[1], grid.shape[2]))
     pooled = torch.nn.functional.adaptive_max_pool2d(grid, cells)[0].tolist()
     return tuple(tuple(float(f"{v:.3g}") if v < math.inf else None for v in row) for row in pooled)

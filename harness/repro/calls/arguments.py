@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import torch
 
+from kernelgauge.bridge.memory import span_of
 from kernelgauge.generate.copies import dress_like, map_tensors, private_copy, raw_bytes, tensors
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.tree import leaves, map_leaves
@@ -48,9 +49,7 @@ def _spans(given: Any) -> dict[torch.UntypedStorage, tuple[int, int]]:
     """The bytes of each storage that its views reach, from the first to past the last."""
     spans: dict[torch.UntypedStorage, tuple[int, int]] = {}
     for tensor in filter(_is_a_plain_view, tensors(given).values()):
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        start = int(tensor.storage_offset()) * tensor.itemsize
-        end = start + (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.itemsize
+        start, end = span_of(tensor)
         first, last = spans.get(tensor.untyped_storage(), (start, end))
         spans[tensor.untyped_storage()] = min(first, start), max(last, end)
     return spans

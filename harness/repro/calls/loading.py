@@ -1,5 +1,6 @@
 """Make a real call again from its bundle, with today's code."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,17 @@ from kernelgauge.repro.calls.real_call import (
 )
 from kernelgauge.repro.calls.revival import NotStored, ObjectDecoder
 from kernelgauge.repro.calls.saving import FLAG_OPTIONS, PLAIN_OPTIONS
-from kernelgauge.repro.calls.signatures import fitted_inputs
+from kernelgauge.repro.calls.signatures import UnfitInputs, fitted_inputs
 from kernelgauge.workers.modules import as_on_a_gpu
 
 
-def code_named_by(bundle: Bundle) -> list[str]:
+def imports_of(bundle: Bundle) -> list[str]:
     """The files and installed modules that a replay would import. This imports nothing."""
-    assert bundle.call is not None
-    places = [entry for entry in bundle.call.section["objects"] if "module" in entry]
-    found = [each["module" if each["is_installed"] else "relative_file"] for each in places]
-    if bundle.call.section["form"] == CallForm.OP:
-        found.insert(0, bundle.relative_file)
-    return list(dict.fromkeys(map(str, found)))
+    found = [bundle.relative_file] if bundle.is_of_an_op else []
+    for entry in bundle.call.section["objects"] if bundle.call else ():
+        if "module" in entry:
+            found.append(str(entry["module" if entry["is_installed"] else "relative_file"]))
+    return list(dict.fromkeys(found))
 
 
 def stored_call(bundle: Bundle, path: Path, op: Op | None) -> RealCall:
@@ -55,6 +55,20 @@ def stored_call(bundle: Bundle, path: Path, op: Op | None) -> RealCall:
             copies_objects=bool(section["copies_objects"]),
             context=tuple(map(str, section["context"])),
         )
+
+
+def kept_call(bundle: Bundle, path: Path, op: Op) -> RealCall:
+    """A call among the op's `cases`. Launches, modules and other arguments keep their own code."""
+    assert bundle.call is not None
+    section = bundle.call.section
+    if section["form"] == CallForm.OP:
+        return stored_call(bundle, path, op)
+    with damage_refused(path):
+        has_weights = "instance" in section["objects"][section["kernel"]["object"]]
+    if section["form"] == CallForm.PAIR and not has_weights:
+        with contextlib.suppress(UnfitInputs):
+            return stored_call(bundle, path, op)
+    return stored_call(bundle, path, None)
 
 
 def _declared(bundle: Bundle, decode: ObjectDecoder, inputs: dict[str, Any]) -> Op:

@@ -72,9 +72,11 @@ class RealCall:
 
     @property
     def dtype(self) -> torch.dtype:
-        """The narrowest float among the inputs."""
+        """The narrowest float among the inputs, or that of autocast."""
         given = tensors(self.inputs).values()
         floats = [each.dtype for each in given if each.dtype in WIDER and not each.is_complex()]
+        if self.autocast:
+            floats.append(self.autocast)
         return min(floats, key=lambda found: found.itemsize, default=torch.float32)
 
     def without_gradients(self) -> "RealCall":

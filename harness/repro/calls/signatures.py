@@ -2,8 +2,9 @@
 
 import contextlib
 import difflib
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -15,19 +16,26 @@ from kernelgauge.repro.calls.arguments import parameters_of, positional_names
 from kernelgauge.trial.obligations import listed
 from kernelgauge.workers.modules import as_on_a_gpu
 
+_EXAMPLES: Final = 16  # enough for the choices of most params to come up
 
-def example_inputs(op: Op, dtype: torch.dtype) -> dict[str, Any]:
-    """What the builder makes for its smallest case, or nothing if it cannot run here."""
+
+class UnfitInputs(UsageError):
+    """The inputs are not those that the op takes."""
+
+
+def example_inputs(op: Op) -> list[dict[str, Any]]:
+    """What the builder makes for the first cases of a search, as far as it can run here."""
+    examples = []
     with contextlib.suppress(Unsupported, UsageError), as_on_a_gpu():
-        case = next(iter(Schedule(op, dtype if dtype in op.dtypes else op.dtypes[0], 0)))
-        return build_sample(op, case, torch.device("cpu")).steps[0]
-    return {}
+        for case in itertools.islice(Schedule(op, op.dtypes[0], 0), _EXAMPLES):
+            examples.append(build_sample(op, case, torch.device("cpu")).steps[0])
+    return examples
 
 
 def input_names(op: Op) -> list[str]:
     """The op's inputs in the order of its arguments."""
     names = positional_names(op.kernel) or positional_names(op.reference)
-    return names or list(example_inputs(op, op.dtypes[0]))
+    return names or list(next(iter(example_inputs(op)), {}))
 
 
 def _missing_and_extra(op: Op, given: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -48,7 +56,7 @@ def _missing_and_extra(op: Op, given: Sequence[str]) -> tuple[list[str], list[st
     return list(missing), list(extra)
 
 
-def fits(op: Op, names: Sequence[str]) -> bool:
+def _fits(op: Op, names: Sequence[str]) -> bool:
     return _missing_and_extra(op, names) == ([], [])
 
 
@@ -56,7 +64,7 @@ def fitted_inputs(
     op: Op, inputs: Mapping[str, Any], source: str, positional: Sequence[str] = ()
 ) -> dict[str, Any]:
     """The inputs by the op's names. Those that were passed by position may have had others."""
-    if positional and not fits(op, list(inputs)):
+    if positional and not _fits(op, list(inputs)):
         renamed = dict(zip(positional, input_names(op), strict=False))
         inputs = {renamed.get(name, name): value for name, value in inputs.items()}
     missing, extra = _missing_and_extra(op, list(inputs))
@@ -73,5 +81,5 @@ def fitted_inputs(
     )
     for name in extra:
         if close := difflib.get_close_matches(name, missing, 1):
-            raise UsageError(f"{message}. Is {name} meant for {close[0]}?")
-    raise UsageError(message)
+            raise UnfitInputs(f"{message}. Perhaps {name} is meant for {close[0]}")
+    raise UnfitInputs(message)

@@ -1,0 +1,1 @@
+"""See inside the failing program of a launch: `repro --print` and `--pdb`."""
