@@ -16,13 +16,13 @@ from kernelgauge.bridge.modes.snapshots import unobserved
 from kernelgauge.bridge.modes.watched import WatchedOnGpu
 from kernelgauge.bridge.torch.dispatch.tracing import untraced
 from kernelgauge.generate.copies import tensors
-from kernelgauge.model.errors import KernelFault, Unsupported
+from kernelgauge.model.errors import KernelFault, Unsupported, UsageError
 from kernelgauge.model.tree import RESULT, is_under
 from kernelgauge.repro.calls.arguments import copied
 from kernelgauge.trace import judging
-from kernelgauge.trace.aside import is_aside, random_state, run_aside
+from kernelgauge.trace.aside import is_aside, random_state, random_state_restored, run_aside
 from kernelgauge.trace.callers import Callers, callers_here
-from kernelgauge.trace.journal import Journal, WrongCall, rank
+from kernelgauge.trace.journal import Journal, WrongCall, context_of, rank
 from kernelgauge.trace.judging import MadeCall
 from kernelgauge.trace.plan import TracedOp, TracePlan
 from kernelgauge.trace.run_mode import RunWatcher
@@ -40,6 +40,7 @@ class CallTracer(RunWatcher):
     def __init__(self, plan: TracePlan, journal: Journal) -> None:
         self._plan, self._journal = plan, journal
         self._subjects: dict[str, CallSubject] = {}
+        self._is_loading = False
         self._judging = threading.RLock()  # Launch modes are shared by all threads.
 
     @untraced
@@ -48,16 +49,18 @@ class CallTracer(RunWatcher):
         if is_aside():
             return function(*args, **kwargs)
         with self._judging:
-            number = self._journal.next_call(op.name) if self.is_in_the_run() else 0
+            is_real = self.is_in_the_run() and not self._is_loading
+            number = self._journal.next_call(op.name) if is_real else 0
         if not (number and self._plan.picks.includes(op.name, number)):
             return function(*args, **kwargs)
         counted, made, live = _Counted(op.name, number, callers_here()[0]), None, {}
         with self._journal.unchecked_on_error(op.name, number):
             _require_plain_tensors([args, kwargs])
-            subject = self._subject(op, function)
+            subject, has_gradients = self._subject(op, function), torch.is_grad_enabled()
             with unobserved():
-                made = MadeCall(subject.copy_of(args, kwargs, number))
-            live = subject.named(made.call, args, kwargs)
+                call, live = subject.copy_of(args, kwargs)
+                call = call if has_gradients else call.without_gradients()
+            made = MadeCall(replace(call, context=(context_of(number),)))
         if made is None:
             return function(*args, **kwargs)
         state, nodes = random_state(), {id(x): x.grad_fn for x in tensors(live).values()}
@@ -66,6 +69,13 @@ class CallTracer(RunWatcher):
                 result = function(*args, **kwargs)
         except (KernelFault, Unsupported):  # The judge meets the same in its repeat.
             self._forward(counted, made, {})
+            raise
+        except Exception as error:
+            # A checkpoint ends its recomputation by raising.
+            if type(error).__module__ != "torch.utils.checkpoint":
+                kind = type(error).__name__
+                sentence = f"call {number} of {op.name} raised {kind}, and so gave nothing to judge"
+                self._journal.note(op.name, kind, sentence)
             raise
         with self._journal.unchecked_on_error(op.name, number):
             made = replace(made, picks=picks, is_random=random_state() != state)
@@ -77,11 +87,17 @@ class CallTracer(RunWatcher):
         return result
 
     def _subject(self, op: TracedOp, function: Any) -> CallSubject:
-        if op.name not in self._subjects:
-            with self._judging:
-                self._subjects[op.name] = run_aside(
-                    lambda: CallSubject.load(op, function, self._journal)
-                )
+        """It is loaded in the run's own thread, which may hold the lock of a module it needs."""
+        with self._judging:
+            if op.name not in self._subjects:
+                self._is_loading = True
+                try:
+                    with random_state_restored():
+                        self._subjects[op.name] = CallSubject.load(op, function)
+                except UsageError as error:  # No call could be judged, so the run need not go on.
+                    self._journal.stop(UsageError(str(error)))
+                finally:
+                    self._is_loading = False
         return self._subjects[op.name]
 
     def _forward(self, counted: _Counted, made: MadeCall, real: dict[str, Any]) -> MadeCall:

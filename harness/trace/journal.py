@@ -1,8 +1,8 @@
 """What each of the command's processes writes down as it goes, since it may be killed."""
 
 import contextlib
+import mmap
 import os
-import struct
 import sys
 import time
 from collections import Counter
@@ -16,8 +16,8 @@ from kernelgauge.model.errors import Unsupported, UsageError, describe
 from kernelgauge.model.status import Failure
 from kernelgauge.workers.command.records import keep
 
-_COUNTS: Final = struct.Struct("qq")  # of one op: its calls, and those of them that were judged
-_STOP_FILE: Final = "stop"
+_COUNTS_BYTES: Final = 1 << 20  # two counts for each op. The file is sparse.
+_STOP_FILE: Final = "stop"  # Its one byte is set when the run is to end.
 _MOST_REMARKS: Final = 3  # of each sort for one op. Later ones mostly repeat them.
 _WAIT_FOR_RANKS_S: Final = 5.0
 
@@ -49,10 +49,11 @@ class Remark:
 class OpCounts:
     op: str
     file: str
-    offset: int
+    at: int  # the index of its calls. That of the judged ones follows.
 
     def read(self) -> tuple[int, int]:
-        return _COUNTS.unpack_from(Path(self.file).read_bytes(), self.offset)
+        counts = memoryview(Path(self.file).read_bytes()).cast("q")
+        return counts[self.at], counts[self.at + 1]
 
 
 @dataclass(frozen=True)
@@ -70,58 +71,68 @@ def rank() -> int | None:
     return int(text) if text.isdecimal() else None
 
 
+def context_of(call: int) -> str:
+    return f"call {call} of a traced run"
+
+
 def bundle_prefix() -> str:
     return "" if rank() is None else f"rank{rank()}-"
 
 
+def _mapped(file: Path, size: int) -> mmap.mmap:
+    """A launch may take less time than a few system calls, so these files are mapped."""
+    try:
+        with file.open("a+b") as stream:
+            stream.truncate(size)
+            return mmap.mmap(stream.fileno(), size)
+    except FileNotFoundError:  # A process may outlive the command.
+        return mmap.mmap(-1, size)
+
+
 def is_stopped(folder: Path) -> bool:
-    return (folder / _STOP_FILE).exists()
+    return bool(_mapped(folder / _STOP_FILE, 1)[0])
 
 
 class Journal:
     """Its memory and its files grow with the number of ops, and not with that of calls."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._stop_file = folder, str(folder / _STOP_FILE)
+        self._folder, self._stop = folder, _mapped(folder / _STOP_FILE, 1)
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
 
     def _begin(self) -> None:
-        self._counts: dict[str, list[int]] = {}  # calls, judged, and the offset in the file
-        self._descriptor: int | None = None
+        self._places: dict[str, int] = {}  # see `OpCounts.at`
+        self._counts = memoryview(b"").cast("q")
         self._said: set[tuple[str, str]] = set()
         self._remarks: Counter[tuple[str, bool]] = Counter()
 
     def watching(self, op: str) -> None:
         keep(self._folder, Watching(op))
 
+    def _place_of(self, op: str) -> int:
+        if op not in self._places:
+            file = self._folder / f"{os.getpid()}.counts"
+            if not self._places:
+                self._counts = memoryview(_mapped(file, _COUNTS_BYTES)).cast("q")
+            self._places[op] = 2 * len(self._places)
+            keep(self._folder, OpCounts(op, str(file), self._places[op]))
+        return self._places[op]
+
     def calls_of(self, op: str) -> int:
-        return self._counts[op][0] if op in self._counts else 0
+        at = self._place_of(op)
+        return self._counts[at]
 
     def next_call(self, op: str) -> int:
         """Count a call, and return its number. It ends a process whose run has been stopped."""
         self.end_if_stopped()
-        if op not in self._counts:
-            self._counts[op] = [0, 0, len(self._counts) * _COUNTS.size]
-            self._write(op)
-            keep(self._folder, OpCounts(op, str(self._file()), self._counts[op][2]))
-        self._counts[op][0] += 1
-        self._write(op)
-        return self._counts[op][0]
+        at = self._place_of(op)
+        self._counts[at] += 1
+        return self._counts[at]
 
     def judged(self, op: str) -> None:
-        self._counts[op][1] += 1
-        self._write(op)
-
-    def _file(self) -> Path:
-        return self._folder / f"{os.getpid()}.counts"
-
-    def _write(self, op: str) -> None:
-        calls, judged, offset = self._counts[op]
-        with contextlib.suppress(FileNotFoundError):  # A process may outlive the command.
-            if self._descriptor is None:
-                self._descriptor = os.open(self._file(), os.O_WRONLY | os.O_CREAT, 0o600)
-            os.pwrite(self._descriptor, _COUNTS.pack(calls, judged), offset)
+        at = self._place_of(op)
+        self._counts[at + 1] += 1
 
     def unchecked(self, op: str, call: int | None, reason: str) -> None:
         subject = op if call is None else f"call {call} of {op}"
@@ -138,7 +149,7 @@ class Journal:
             keep(self._folder, remark)
 
     def end_if_stopped(self) -> None:
-        if os.access(self._stop_file, os.F_OK):
+        if self._stop[0]:
             _end_process()
 
     def stop(self, reason: WrongCall | Exception) -> NoReturn:
@@ -147,7 +158,7 @@ class Journal:
         with contextlib.suppress(FileNotFoundError):
             if isinstance(reason, WrongCall) and reason.rank is not None:
                 self._wait_for_other_ranks()
-            Path(self._stop_file).touch()
+        self._stop[0] = 1
         _end_process()
 
     def _wait_for_other_ranks(self) -> None:
@@ -158,14 +169,17 @@ class Journal:
         while len(list(self._folder.glob("*.found"))) < ranks and time.time() < deadline:
             time.sleep(0.05)
 
+    def unchecked_for(self, op: str, call: int, error: Exception) -> None:
+        """An error of ours leaves the call unjudged, and never reaches the user's code."""
+        is_worded = isinstance(error, Unsupported | UsageError)
+        self.unchecked(op, call, str(error) if is_worded else describe(error))
+
     @contextlib.contextmanager
     def unchecked_on_error(self, op: str, call: int) -> Iterator[None]:
-        """An error of ours leaves the call unjudged, and never reaches the user's code."""
         try:
             yield
         except Exception as error:
-            is_worded = isinstance(error, Unsupported | UsageError)
-            self.unchecked(op, call, str(error) if is_worded else describe(error))
+            self.unchecked_for(op, call, error)
 
 
 def _end_process() -> NoReturn:

@@ -10,7 +10,7 @@ import torch
 
 from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall, map_arguments
 from kernelgauge.bridge.launch_mode import LaunchMode
-from kernelgauge.bridge.modes.non_finite import Finiteness, NonFiniteSearch
+from kernelgauge.bridge.modes.non_finite import NonFiniteSearch
 from kernelgauge.bridge.modes.snapshots import LaunchSnapshot, unobserved
 from kernelgauge.bridge.torch.autograd_thread import is_in_backward
 from kernelgauge.model.errors import KernelFault, Unsupported, describe, finding_of
@@ -18,11 +18,17 @@ from kernelgauge.model.gpus import name_of
 from kernelgauge.model.status import Failure
 from kernelgauge.trace.aside import run_aside
 from kernelgauge.trace.callers import ForwardCallers
-from kernelgauge.trace.journal import Journal, WrongCall, bundle_prefix, rank
+from kernelgauge.trace.journal import Journal, WrongCall, bundle_prefix, context_of, rank
 from kernelgauge.trace.plan import TracePlan
 from kernelgauge.trace.run_mode import RunWatcher
 
 _INDUCTORS_MODULES = "torch._inductor.runtime.compile_tasks."
+
+
+def _taken_gaps(mode: LaunchMode) -> list[str]:
+    """The sentences on checks that had to be off, which the mode then forgets."""
+    gaps, mode.gaps, mode.notes = [*mode.gaps, *mode.notes], [], []
+    return gaps
 
 
 class LaunchTracer(RunWatcher):
@@ -44,34 +50,47 @@ class LaunchTracer(RunWatcher):
             with super().around(mode, call, compiled):
                 yield
             return
-        self._callers.note()
-        snapshot, gaps, found = None, len(mode.gaps), []
-        with journal.unchecked_on_error(name, number), unobserved():
-            snapshot = LaunchSnapshot(call, compiled)
-            with self._stopping_at_faults(mode, call, number, snapshot):
-                found.append(self._search.before(mode, snapshot))
-        with self._stopping_at_faults(mode, call, number, snapshot):
+        if not is_in_backward():
+            self._callers.note()
+        snapshot, gaps = None, []
+        try:
+            try:
+                with unobserved():
+                    snapshot = LaunchSnapshot(call, compiled)
+                    gaps.append(self._search.before(mode, snapshot).gap)
+            except KernelFault:
+                raise
+            except Exception as error:
+                journal.unchecked_for(name, number, error)
             yield
-        found += [Finiteness(gap) for gap in mode.gaps[gaps:]]
-        del mode.gaps[gaps:]
-        if snapshot is not None and not is_timing:
-            with journal.unchecked_on_error(name, number), unobserved():
-                with self._stopping_at_faults(mode, call, number, snapshot):
-                    found.append(self._search.after(mode, snapshot))
-                self._conclude(name, number, found)
+            gaps += _taken_gaps(mode)
+            if snapshot is not None and not is_timing:
+                self._conclude(mode, number, snapshot, gaps)
+        except KernelFault as fault:
+            self._stop_at(fault, mode, name, number, snapshot)
 
-    def _conclude(self, name: str, number: int, found: list[Finiteness]) -> None:
-        for gap in (each.gap for each in found if each.gap):
-            raise Unsupported(gap)
-        self._journal.judged(name)
-        for given in (each.given for each in found if each.given):
+    def _conclude(
+        self, mode: LaunchMode, number: int, snapshot: LaunchSnapshot, gaps: list[str]
+    ) -> None:
+        journal, name = self._journal, snapshot.call.name
+        try:
+            with unobserved():
+                last = self._search.after(mode, snapshot)
+        except KernelFault:
+            raise
+        except Exception as error:
+            return journal.unchecked_for(name, number, error)
+        if gap := next(filter(None, [*gaps, last.gap]), None):
+            return journal.unchecked(name, number, gap)
+        journal.judged(name)
+        if last.given:
             site = self._callers.site()
-            where = ", ".join(filter(None, [site.module, *site.stack[-1:]]))
+            where = ", ".join(filter(None, [site.module, *site.stack[:1]]))
             sentence = (
                 f"call {number} of {name} ({where}) is the first to pass on a NaN or an infinity "
-                f"that no watched launch made: it was in {given} before"
+                f"that no watched launch made: it was in {last.given} before"
             )
-            self._journal.note("", "given", sentence)
+            journal.note("", "given", sentence)
 
     def failed(self, kernel: str, problem: KernelFault | Unsupported) -> None:
         """A fault comes here only if it arose before its launch began, or in one not picked."""
@@ -83,29 +102,29 @@ class LaunchTracer(RunWatcher):
             self._stop(kernel, number, Failure(finding_of(problem), ""))
 
     def at_exit(self) -> None:
-        """Report what went round the launches that were watched."""
         if self.mode.native and any(name.startswith(_INDUCTORS_MODULES) for name in sys.modules):
             reason = "on a GPU their launches are not seen. Set TORCH_COMPILE_DISABLE=1"
             self._journal.unchecked("the kernels of torch.compile", None, reason)
-        for gap in self.mode.gaps:
+        for gap in _taken_gaps(self.mode):
             self._journal.unchecked("a part of the run", None, gap)
         if isinstance(fault := self.mode.problem, KernelFault):
             self._journal.unchecked("a part of the run", None, f"the fake GPU raised {fault}")
 
-    @contextlib.contextmanager
-    def _stopping_at_faults(
-        self, mode: LaunchMode, call: KernelCall, number: int, snapshot: LaunchSnapshot | None
-    ) -> Iterator[None]:
-        try:
-            yield
-        except KernelFault as fault:
-            failure = Failure(finding_of(fault), "")
-            if snapshot is not None:
-                failure = run_aside(lambda: self._saved(failure, mode, number, snapshot))
-            if self._journal.calls_of(call.name) < number:
-                self._journal.next_call(call.name)
-            self._journal.judged(call.name)
-            self._stop(call.name, number, failure)
+    def _stop_at(
+        self,
+        fault: KernelFault,
+        mode: LaunchMode,
+        name: str,
+        number: int,
+        snapshot: LaunchSnapshot | None,
+    ) -> NoReturn:
+        failure = Failure(finding_of(fault), "")
+        if snapshot is not None:
+            failure = run_aside(lambda: self._saved(failure, mode, number, snapshot))
+        if self._journal.calls_of(name) < number:
+            self._journal.next_call(name)
+        self._journal.judged(name)
+        self._stop(name, number, failure)
 
     def _stop(self, name: str, number: int, failure: Failure) -> NoReturn:
         site = self._callers.site()
@@ -123,10 +142,11 @@ class LaunchTracer(RunWatcher):
         try:
             if compiled is not None and compiled.code.makes_pointers:
                 raise Unsupported("its addresses hold only in this process")
-            call = map_arguments(snapshot.restorer(), snapshot.call)
+            with unobserved():
+                call = map_arguments(snapshot.restorer(), snapshot.call)
             grid = compiled.grid() if compiled else call.grid
             real = call_of_launch(call.function, grid, call.args, call.kwargs)
-            real = replace(real, context=(f"call {number} of a traced run",))
+            real = replace(real, context=(context_of(number),))
             platform = Platform(torch.device("cpu"), name_of(mode.gpu))
             folder, prefix = self._plan.bundle_folder(), bundle_prefix()
             return save_finding(real, failure.finding, platform, folder, prefix=prefix)

@@ -18,6 +18,7 @@ class TracedOp:
     kernel: Named
     reference: Named | None = None
     declaration: OpRef | None = None
+    is_adapted: bool = False  # The declaration's own `kernel` only passes its inputs on to this.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Final
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
 from kernelgauge.trace.journal import OpCounts, Remark, Watching, WrongCall, is_stopped
-from kernelgauge.trace.plan import TracedOp, TracePlan
+from kernelgauge.trace.plan import CallPicks, TracedOp, TracePlan
 from kernelgauge.trace.startup import start
 from kernelgauge.workers.command import WHERE_IT_RUNS
 from kernelgauge.workers.command.records import kept_in
@@ -158,7 +158,9 @@ def _add_what_was_missed(result: TraceResult, plan: TracePlan, watched: set[str]
             (result.notes if is_spare else result.unchecked).append(_why_never_called(op, watched))
     if is_any_judged or result.unchecked or result.error:
         return
-    if result.calls or plan.ops:
+    if (result.calls or plan.ops) and plan.picks != CallPicks():
         result.unchecked.append("--calls, --every, --only and --skip left no call to judge")
+    elif result.calls:
+        result.unchecked.append("every call raised, so none was judged")
     else:
         result.unchecked.append(f"the command launched no kernel. {WHERE_IT_RUNS}")

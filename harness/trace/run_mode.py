@@ -7,10 +7,11 @@ from typing import Final
 
 import torch
 
-from kernelgauge import bridge
 from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode, LaunchWatcher
 from kernelgauge.bridge.modes.activation import activate
+from kernelgauge.bridge.modes.contexts import users_session
+from kernelgauge.bridge.modes.emulated import Emulation
 from kernelgauge.bridge.modes.watched import WatchedOnGpu
 from kernelgauge.model.gpus import Gpu, find_gpu, most_like
 from kernelgauge.model.options import WAIVABLE
@@ -18,8 +19,6 @@ from kernelgauge.trace.plan import TracePlan
 from kernelgauge.workers.devices import arch_of, resolve_device
 
 _AS_ON_A_GPU: Final = dict.fromkeys(WAIVABLE, "this launch is not judged")
-
-_never_closed = contextlib.ExitStack()
 
 
 @functools.cache
@@ -32,15 +31,19 @@ class RunWatcher(LaunchWatcher):
 
     reads_code = False
 
-    def enter(self, plan: TracePlan) -> None:
-        """Enter the mode for good. This starts no CUDA context, so the process may still fork."""
+    def entered(self, plan: TracePlan) -> contextlib.AbstractContextManager[LaunchMode]:
+        """This starts no CUDA context, so the process may still fork."""
+        self.mode: LaunchMode
         if plan.device != "cpu" and torch.cuda.device_count():
-            _never_closed.enter_context(activate(WatchedOnGpu(_card)))
+            self.mode = WatchedOnGpu(_card)
         else:
             resolve_device("cuda" if plan.device == "cuda" else "cpu")
-            _never_closed.enter_context(bridge.emulate(plan.gpu))
-        self.mode = STACK[-1]
+            self.mode = users_session(plan.gpu, Emulation())
         self.mode.watcher = self
+        return activate(self.mode)
+
+    def at_exit(self) -> None:
+        """Report what went round the calls that were watched."""
 
     def is_in_the_run(self) -> bool:
         """A script may have launch modes of its own, such as those of `kg.assert_matches`."""

@@ -1,6 +1,7 @@
 """What each Python process of a traced command runs before its own code. It imports no torch."""
 
 import atexit
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from kernelgauge.workers.command.hooks import after_torch, stand_in_for
 
 if TYPE_CHECKING:
     from kernelgauge.trace.calls import CallTracer
+    from kernelgauge.trace.run_mode import RunWatcher
 
 _COMPILED = "torch.compile has put it into a graph. Set TORCH_COMPILE_DISABLE=1"
 
@@ -32,26 +34,26 @@ class _CallableStandIn:
         return self._call(*args, **kwargs)
 
 
-class _TracedProcess:
+class TracedProcess:
     def __init__(self, plan: TracePlan, journal: Journal) -> None:
         self._plan, self._journal = plan, journal
         self._calls: CallTracer | None = None
 
-    def enter_mode(self) -> None:
+    def enter_mode(self, stack: contextlib.ExitStack) -> None:
+        watcher: RunWatcher
+        if self._plan.ops:
+            from kernelgauge.trace.calls import CallTracer
+
+            watcher = self._calls = CallTracer(self._plan, self._journal)
+        else:
+            from kernelgauge.trace.launches import LaunchTracer
+
+            watcher = LaunchTracer(self._plan, self._journal)
         try:
-            if self._plan.ops:
-                from kernelgauge.trace.calls import CallTracer
-
-                self._calls = CallTracer(self._plan, self._journal)
-                self._calls.enter(self._plan)
-            else:
-                from kernelgauge.trace.launches import LaunchTracer
-
-                launches = LaunchTracer(self._plan, self._journal)
-                launches.enter(self._plan)
-                atexit.register(launches.at_exit)
+            stack.enter_context(watcher.entered(self._plan))
         except UsageError as error:
             self._journal.stop(error)
+        stack.callback(watcher.at_exit)
 
     def stand_in(self, named: Named, function: Any) -> Any:
         op = next(op for op in self._plan.ops if op.kernel == named)
@@ -90,6 +92,7 @@ class _TracedProcess:
 def start(folder: Path, plan: TracePlan) -> None:
     journal = Journal(folder)
     journal.end_if_stopped()
-    process = _TracedProcess(plan, journal)
-    after_torch(process.enter_mode)
+    process, stack = TracedProcess(plan, journal), contextlib.ExitStack()
+    atexit.register(stack.close)  # It comes after all the script's own handlers.
+    after_torch(lambda: process.enter_mode(stack))
     stand_in_for([op.kernel for op in plan.ops], process.stand_in)

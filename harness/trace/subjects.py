@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from kernelgauge.model.errors import UsageError
 from kernelgauge.model.op import Op
 from kernelgauge.repro.calls.names import without_our_wrappers
 from kernelgauge.repro.calls.real_call import RealCall, call_of_op, call_of_pair
-from kernelgauge.trace.journal import Journal
+from kernelgauge.trace.adapters import Adapter, adapter_of
 from kernelgauge.trace.plan import TracedOp
 from kernelgauge.workers import modules
 from kernelgauge.workers.command.functions import Named
@@ -40,32 +38,31 @@ class CallSubject:
     kernel: Any
     reference: Any = None
     declared: Op | None = None
+    adapter: Adapter | None = None
 
     @classmethod
-    def load(cls, op: TracedOp, kernel: Any, journal: Journal) -> "CallSubject":
-        """A mistake in the names stops the run, since no call could be judged."""
+    def load(cls, op: TracedOp, kernel: Any) -> "CallSubject":
+        """Raises UsageError."""
         path = list(sys.path)
         try:
-            if op.declaration is not None:
-                declared = replace(modules.load(op.declaration), kernel=kernel)
-                return cls(op.name, kernel, declared=declared)
-            assert op.reference is not None
-            return cls(op.name, kernel, without_our_wrappers(_reference(op.reference)))
-        except UsageError as error:
-            journal.stop(UsageError(str(error)))
+            if op.declaration is None:
+                assert op.reference is not None
+                return cls(op.name, kernel, without_our_wrappers(_reference(op.reference)))
+            declared = modules.load(op.declaration)
+            if op.is_adapted:
+                return cls(op.name, kernel, declared=declared, adapter=adapter_of(declared))
+            return cls(op.name, kernel, declared=replace(declared, kernel=kernel))
         finally:  # The run's own imports must find what they would have found.
             sys.path[:] = dict.fromkeys([*path, *sys.path])
 
-    def copy_of(self, args: tuple[Any, ...], kwargs: dict[str, Any], number: int) -> RealCall:
+    def copy_of(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[RealCall, dict[str, Any]]:
+        """Also the run's own arguments, under the names that their copies have."""
+        if self.adapter is not None:
+            args, kwargs = (), self.adapter.inputs_of(args, kwargs, self.kernel)
         if self.declared is not None:
             call = call_of_op(self.declared, args, kwargs)
         else:
             call = call_of_pair(self.kernel, self.reference, args, kwargs, name=self.name)
-        if not torch.is_grad_enabled():
-            call = call.without_gradients()
-        return replace(call.with_own_objects(), context=(f"call {number} of a traced run",))
-
-    @staticmethod
-    def named(call: RealCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The run's own arguments, under the names that their copies have."""
-        return dict(zip(call.inputs, args, strict=False)) | kwargs
+        return call.with_own_objects(), dict(zip(call.inputs, args, strict=False)) | kwargs

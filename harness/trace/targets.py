@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelgauge.model.errors import UsageError
+from kernelgauge.trace.adapters import adapter_of
 from kernelgauge.trace.plan import TracedOp
 from kernelgauge.workers import pool
 from kernelgauge.workers.command.functions import Named, is_apply
@@ -41,8 +42,9 @@ def _find(targets: Sequence[str], _: pool.Emit) -> tuple[list[TracedOp], list[st
 
     ops, unnamed = [], []
     for ref in discover(targets):
-        if named := _name_of(load(ref).kernel):
-            ops.append(TracedOp(ref.label, named, declaration=ref))
+        adapter = adapter_of(op := load(ref))
+        if named := _name_of(adapter.callee if adapter else op.kernel):
+            ops.append(TracedOp(ref.label, named, declaration=ref, is_adapted=bool(adapter)))
         else:
             unnamed.append(ref.label)
     return ops, unnamed

@@ -53,6 +53,18 @@ def exact_session(
     return activate(ExactSession(target, gpu is not None, CPU, tuning, hooks=hooks))
 
 
+def users_session(gpu: str, emulation: Emulation) -> EmulatedSession:
+    """The mode of `kg.emulate`. It keeps no launches, since a user's run may make any number."""
+    # If an op's own code calls this during a trial, its launches keep that trial's configs.
+    outer = STACK[-1].tuner.tuning if STACK else _FIRST_CONFIG
+    cold = outer.for_inner_mode(first_call=True)
+    mode = EmulatedSession(
+        find_gpu(gpu), True, CPU, cold, emulation=emulation, keeps_launches=False
+    )
+    mode.watcher = STACK[-1].watcher if STACK else None
+    return mode
+
+
 @contextlib.contextmanager
 def emulate(
     gpu: str = DEFAULT_GPU, *, exact_dot: bool = False, waive: Mapping[str, str] | None = None
@@ -64,14 +76,7 @@ def emulate(
     had to be off, a waived fault and one that a library swallowed are reported as warnings. Leaving
     restores torch and Triton.
     """
-    emulation = Emulation(exact_dot=exact_dot, waived=waivers(waive or {}))
-    # If an op's own code calls this during a trial, its launches keep that trial's configs.
-    outer = STACK[-1].tuner.tuning if STACK else _FIRST_CONFIG
-    cold = outer.for_inner_mode(first_call=True)
-    mode = EmulatedSession(
-        find_gpu(gpu), True, CPU, cold, emulation=emulation, keeps_launches=False
-    )
-    mode.watcher = STACK[-1].watcher if STACK else None
+    mode = users_session(gpu, Emulation(exact_dot=exact_dot, waived=waivers(waive or {})))
     with activate(mode):
         yield
     caught = mode.problem and mode.problem.__traceback__

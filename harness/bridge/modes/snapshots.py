@@ -15,9 +15,14 @@ _ALIGNMENT: Final = 256  # bytes: a copy is specialised as its original is
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Torch operators in here are seen by no mode of the user's or of ours."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
+    """Torch operators in here are seen by no mode of the user's or of ours, nor by autograd."""
+    was_enabled = torch.is_grad_enabled()
+    torch._C._set_grad_enabled(False)  # `no_grad` takes longer than the rest of a small snapshot.
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            yield
+    finally:
+        torch._C._set_grad_enabled(was_enabled)
 
 
 def _as_bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -45,7 +50,7 @@ class LaunchSnapshot:
 
     def _note(self, name: str, tensor: Any) -> Any:
         if isinstance(tensor, torch.Tensor) and memory.storage_of(tensor) is not None:
-            self.tensors[name] = tensor.detach()
+            self.tensors[name] = tensor
         return tensor
 
     def _name_of(self, name: str, tensor: Any) -> Any:
