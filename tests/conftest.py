@@ -31,6 +31,7 @@ SLOW = (
     "tests/test_liger.py",
     "tests/test_one_verdict.py",
     "tests/test_released.py",
+    "tests/trace/",
     "tests/trial/test_guard_bands.py",
     "tests/trial/test_hardware_faults.py",
     "tests/trial/test_known.py",

@@ -111,6 +111,7 @@ def test_options_that_fit_no_call_are_reported(tmp_path, monkeypatch, options, c
     assert (found, message in output) == (code, True), output
 
 
+@pytest.mark.long
 def test_an_interrupted_run_reports_what_it_has_judged(tmp_path):
     script = "import kernelgauge as kg, time\nwith kg.emulate():\n    from double import *\n"
     script += (

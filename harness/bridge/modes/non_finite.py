@@ -81,6 +81,7 @@ class NonFiniteSearch:
 
     def __init__(self) -> None:
         self._harmless: dict[Hashable, Finiteness] = {}
+        self._keeps_old_values: set[Hashable] = set()
 
     def before(self, mode: LaunchMode, snapshot: LaunchSnapshot) -> Finiteness:
         """Call this before the launch. Raises KernelFault.
@@ -100,12 +101,17 @@ class NonFiniteSearch:
     def after(self, mode: LaunchMode, snapshot: LaunchSnapshot) -> Finiteness:
         """Call this after the launch. Raises KernelFault."""
         new: dict[str, _Counts] = {}
+        unchanged = []
         for name in snapshot.before:
             tensor = snapshot.tensors[name]
             if _has_floats(tensor) and not _is_clear(tensor):
                 if (counts := _Counts.of(tensor, snapshot.changed(name))).total:
                     new[name] = counts
+                else:
+                    unchanged.append(tensor)
         if not new:
+            if unchanged:
+                self._rule_out_rewriting(mode, snapshot, unchanged)
             return Finiteness()
         old = {
             name: _Counts.of(tensor)
@@ -118,6 +124,19 @@ class NonFiniteSearch:
                 del self._harmless[next(iter(self._harmless))]
             self._harmless[key] = _examined(mode, snapshot, new, old)
         return self._harmless[key]
+
+    def _rule_out_rewriting(
+        self, mode: LaunchMode, snapshot: LaunchSnapshot, tensors: list[torch.Tensor]
+    ) -> None:
+        """A GPU reuses memory, so a launch may write its NaN over that of one that was not watched.
+
+        If the values turn out to be left from before, this kernel is not emulated for that again.
+        """
+        code = snapshot.compiled and snapshot.compiled.code
+        if code not in self._keeps_old_values and any(_Counts.of(each).total for each in tensors):
+            with contextlib.suppress(Unsupported):  # No finite element has been lost, at least.
+                _follow(mode, snapshot, 0.0)
+            self._keeps_old_values.add(code)
 
 
 def _examined(
