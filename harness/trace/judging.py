@@ -13,11 +13,11 @@ from kernelgauge.model.findings import Kind
 from kernelgauge.model.options import UPSTREAM
 from kernelgauge.model.status import Failure
 from kernelgauge.model.tree import RESULT, is_under
+from kernelgauge.repro.calls import slices
 from kernelgauge.repro.calls.arguments import copied
 from kernelgauge.repro.calls.judging import hosting, judge_call, platform_for
 from kernelgauge.repro.calls.real_call import CallForm, RealCall
 from kernelgauge.repro.calls.saving import save_failure
-from kernelgauge.trace import slices
 from kernelgauge.trace.aside import random_state, random_state_restored
 from kernelgauge.trace.journal import bundle_prefix
 from kernelgauge.trace.plan import TracePlan
