@@ -5,17 +5,18 @@ the device runs, leaves the key of the host code alone, which saves most of the 
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
 from kernelgauge.bridge.cuda.build.flags import DEFAULT_ARCHITECTURE
 from kernelgauge.bridge.cuda.build.libdevice import renamed_library
 from kernelgauge.bridge.cuda.build.nvcc_steps import nvcc_steps
-from kernelgauge.bridge.cuda.build.preprocessed import Definition, Section, joined, without_bodies
+from kernelgauge.bridge.cuda.build.preprocessed import Definition, joined, without_bodies
 from kernelgauge.bridge.cuda.build.records import Refusal
 from kernelgauge.bridge.cuda.build.toolkit import find_toolkit
 from kernelgauge.bridge.cuda.build.tools import CompileFailure, read_text, run, write_text
@@ -89,14 +90,6 @@ class _CudaBuild:
     def _run(self, command: Sequence[str]) -> str:
         return run(command, self._folder, self._steps.environment)
 
-    def _run_trimmed_or_whole(
-        self, sections: Sequence[Section], trim: Callable[[], str], step: Callable[[str], None]
-    ) -> None:
-        if any(section.file.startswith(self._reader.unit.torch_include) for section in sections):
-            with contextlib.suppress(CompileFailure):
-                return step(trim())
-        step(joined(sections))
-
     def _ptx_and_stubs(self) -> tuple[str, str]:
         sections, unit = self._device_text, self._reader.unit
         files = list(dict.fromkeys(section.file for section in sections))
@@ -107,10 +100,8 @@ class _CudaBuild:
                 raise Refusal(f"the device variable {variable[1]} is shared between source files")
 
         def make(draft: Path) -> None:
-            def trim() -> str:
-                return for_the_device(self._reader.trimmed(sections), unit.torch_include)
-
-            self._run_trimmed_or_whole(sections, trim, compile_text)
+            as_text = functools.partial(for_the_device, torch_include=unit.torch_include)
+            self._reader.compile(sections, compile_text, as_text)
             made = [read_text(self._folder / name) for name in ("unit.ptx", _STUBS)]
             draft.write_text(json.dumps([*made, files]))
 
@@ -145,10 +136,7 @@ class _CudaBuild:
             self._run(self._steps.compile_host_code)
 
         def make(draft: Path) -> None:
-            def trim() -> str:
-                return joined(self._reader.trimmed(sections))
-
-            self._run_trimmed_or_whole(sections, trim, compile_text)
+            self._reader.compile(sections, compile_text)
             draft.write_bytes((self._folder / "unit.o").read_bytes())
 
         pieces = [re.sub(r"\b__T\d+\b", "", stubs)]  # nvcc numbers its temporaries.

@@ -1,14 +1,18 @@
 """Build a whole extension for the emulator, in the cache, where no real build can be harmed."""
 
 import contextlib
+import functools
 import os
+import shutil
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import torch
 
@@ -23,7 +27,8 @@ from kernelgauge.bridge.cuda.build.unit import Reader, Unit
 from kernelgauge.engines.core.native import building, cache_folder, compiler_identity, find_compiler
 from kernelgauge.model.errors import Unsupported
 
-_TORCH = Path(torch.__file__).resolve().parent
+_TORCH: Final = Path(torch.__file__).resolve().parent
+_KEPT_S: Final = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,18 @@ def _installed_folders() -> tuple[Path, ...]:
     return (torchs, torchs / "torch/csrc/api/include", *include_folders(), python)
 
 
+@functools.cache
+def _standard() -> str:
+    """The flag for the version of C++ that this release of torch builds extensions with."""
+    is_cpp20 = "-std=c++20" in (_TORCH / "utils" / "cpp_extension.py").read_text()
+    return "-std=c++20" if is_cpp20 else "-std=c++17"
+
+
 def _units(recipe: Recipe) -> list[Unit]:
     from torch.utils.cpp_extension import COMMON_NVCC_FLAGS
 
+    if not recipe.sources:
+        raise CompileFailure("it has no sources")
     installed = _installed_folders()
     common = [f"-DTORCH_EXTENSION_NAME={recipe.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
     root = os.path.commonpath([source.parent for source in recipe.sources])
@@ -62,7 +76,7 @@ def _units(recipe: Recipe) -> list[Unit]:
         else:
             chosen = [*common, "-fPIC", *flags.for_the_host(others)]
         if not any(flag.startswith(("-std", "--std")) for flag in chosen):
-            chosen.append("-std=c++20" if torch.__version__ >= "2.12" else "-std=c++17")
+            chosen.append(_standard())
         folders = dict.fromkeys([*recipe.include_folders, *named_folders])
         users_folders = tuple(folder for folder in folders if folder not in installed)
         newer = flags.newer_architecture(given) if is_cuda else None
@@ -79,6 +93,16 @@ def _compile(name: str, reader: Reader) -> list[Path]:
     with compiler_slot(), tempfile.TemporaryDirectory(dir=work) as folder:
         print(f"kernelgauge: compiling {unit.name} of {name} for the emulator", file=sys.stderr)
         return (compile_cuda if unit.is_cuda else compile_cpp)(reader, Path(folder))
+
+
+def _forget_old_builds() -> None:
+    """Whatever is still wanted is simply built again."""
+    for kind in ("inline", "libraries", "objects", "units", "work"):
+        for path in cache_folder("cuda", kind).iterdir():
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                if max(status.st_atime, status.st_mtime) < time.time() - _KEPT_S:
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def _jobs() -> int:
@@ -103,6 +127,7 @@ def _objects(recipe: Recipe) -> list[Path]:
 
     if all(unit.is_current for unit in recorded):
         return [Path(file) for unit in recorded for file in objects_of(unit)]
+    _forget_old_builds()
     with building(), ThreadPoolExecutor(_jobs()) as pool:
         return [Path(file) for files in pool.map(objects_of, recorded) for file in files]
 
@@ -111,7 +136,7 @@ def build_extension(recipe: Recipe, runtime: Sequence[Path]) -> Path:
     """Return the library. `runtime` holds the stand-ins for CUDA's libraries."""
     try:
         objects = _objects(recipe)
-        link_flags = flags.for_the_linker(recipe.link_flags)
+        link_flags = flags.for_the_linker(recipe.link_flags, recipe.folder)
         return link(recipe.name, objects, runtime, _TORCH / "lib", link_flags)
     except CompileFailure as failure:
         raise CompileFailure(f"the extension {recipe.name} does not build:\n{failure}") from None

@@ -76,9 +76,19 @@ def for_nvcc(flags: Sequence[str]) -> list[str]:
     return kept
 
 
-def for_the_linker(flags: Sequence[str]) -> list[str]:
+def for_the_linker(flags: Sequence[str], base: Path) -> list[str]:
     """The stand-in runtime takes the place of CUDA's libraries, and torch's are added anyway."""
-    return [flag for flag in flags if not _CUDA_LIBRARY.fullmatch(flag)]
+    kept = []
+    for name, value in _options(flags, ("-L", "-l")):
+        flag = name + (value or "")
+        if _CUDA_LIBRARY.fullmatch(flag):
+            continue
+        if flag.startswith("-L"):
+            flag = f"-L{base / flag.removeprefix('-L')}"
+        elif not flag.startswith("-") and (base / flag).is_file():
+            flag = str(base / flag)
+        kept.append(flag)
+    return kept
 
 
 def newer_architecture(flags: Sequence[str]) -> str | None:

@@ -5,14 +5,13 @@ matter when or how the user imported them. An extension with no CUDA in it is le
 """
 
 import functools
-import importlib.util
 import inspect
 import itertools
 import shlex
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib.abc import Loader, MetaPathFinder
+from importlib.abc import MetaPathFinder
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +21,7 @@ import torch
 
 from kernelgauge.bridge.cuda.build.extension import Recipe, build_extension
 from kernelgauge.bridge.cuda.build.flags import DEFAULT_ARCHITECTURE
+from kernelgauge.bridge.cuda.build.loading import ProjectLoader, UnbuiltModule, opened, refuse
 from kernelgauge.bridge.cuda.build.projects import Projects, is_cuda_extension, recipe_of
 from kernelgauge.bridge.cuda.build.toolkit import find_toolkit
 from kernelgauge.bridge.cuda.build.tools import write_text
@@ -43,21 +43,6 @@ class Runtime(Protocol):
         """Call `load`, which opens an extension's library and returns its module or its path."""
 
 
-def _imported(name: str, library: Path) -> ModuleType:
-    # pybind11 keeps one module for each full name, and two extensions may have the same name.
-    spec = importlib.util.spec_from_file_location(f"kernelgauge_{library.stem}.{name}", library)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.__name__ = name
-    return module
-
-
-def _registered(library: Path) -> str:
-    torch.ops.load_library(library)
-    return str(library)
-
-
 def _words(flags: Sequence[str] | None) -> list[str]:
     """Torch hands the flags of `load` to a shell."""
     return shlex.split(" ".join(flags or ()))
@@ -76,19 +61,6 @@ class _InlineSources(threading.local):
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
-
-
-class _ProjectLoader(Loader):
-    """Builds a module of a `setup.py` once it is imported, and not if it is only looked for."""
-
-    def __init__(self, load: Callable[[], ModuleType]) -> None:
-        self._load = load
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return self._load()
-
-    def exec_module(self, module: ModuleType) -> None:
-        """The module is complete once it is loaded."""
 
 
 def _toolkit_patches(module: Any) -> list[Patch]:
@@ -143,8 +115,13 @@ class BuildHooks(MetaPathFinder):
         is_missing = spec is None or spec.origin is None
         is_compiled = spec is not None and isinstance(spec.loader, ExtensionFileLoader)
         if (is_missing or is_compiled) and name.partition(".")[0] not in sys.stdlib_module_names:
-            if recipe := self._projects.recipe_for(name, list(path or ()), is_missing):
-                return ModuleSpec(name, _ProjectLoader(lambda: self._load(recipe, True)))
+            try:
+                recipe = self._projects.recipe_for(name, list(path or ()), is_missing)
+            except Unsupported as refusal:
+                unbuilt = UnbuiltModule(name, refusal)
+                return ModuleSpec(name, ProjectLoader(lambda: unbuilt))
+            if recipe is not None:
+                return ModuleSpec(name, ProjectLoader(functools.partial(self._load, recipe, True)))
         return None
 
     def _build_patches(self, module: Any) -> list[Patch]:
@@ -208,11 +185,14 @@ class BuildHooks(MetaPathFinder):
         return self._load(recipe, request["is_python_module"])
 
     def _load(self, recipe: Recipe, is_python_module: bool) -> Any:
-        library = build_extension(recipe, self._runtime.libraries())
-        if (library, is_python_module) not in self._loaded:
-            if is_python_module:
-                load: Callable[[], Any] = functools.partial(_imported, recipe.name, library)
-            else:
-                load = functools.partial(_registered, library)
-            self._loaded[library, is_python_module] = self._runtime.load(library, load)
-        return self._loaded[library, is_python_module]
+        try:
+            library = build_extension(recipe, self._runtime.libraries())
+            if (library, is_python_module) not in self._loaded:
+                self._loaded[library, is_python_module] = self._runtime.load(
+                    library, functools.partial(opened, recipe.name, library, is_python_module)
+                )
+            return self._loaded[library, is_python_module]
+        except Unsupported as refusal:
+            if not is_python_module:
+                refuse(refusal)
+            return UnbuiltModule(recipe.name, refusal)

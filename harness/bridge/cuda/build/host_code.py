@@ -1,10 +1,9 @@
 """Compile a C++ source of an extension. It is not optimised: the time goes into its kernels."""
 
-import contextlib
 from pathlib import Path
 
-from kernelgauge.bridge.cuda.build.preprocessed import Section, joined
-from kernelgauge.bridge.cuda.build.tools import CompileFailure, run, write_text
+from kernelgauge.bridge.cuda.build.preprocessed import joined
+from kernelgauge.bridge.cuda.build.tools import run, write_text
 from kernelgauge.bridge.cuda.build.unit import Reader, code_alone
 from kernelgauge.engines.core.native import (
     cache_folder,
@@ -24,14 +23,12 @@ def compile_cpp(reader: Reader, folder: Path) -> list[Path]:
     flags = [flag for flag in flags if not flag.startswith(("-D", "-U"))]
     preprocessed = folder / ("unit.i" if language == "c" else "unit.ii")
 
-    def compile_text(text: list[Section], draft: Path) -> None:
-        write_text(preprocessed, joined(text))
-        run([*compiler, *flags, "-w", "-c", preprocessed, "-o", draft], folder)
-
     def make(draft: Path) -> None:
-        with contextlib.suppress(CompileFailure):
-            return compile_text(reader.trimmed(sections), draft)
-        compile_text(sections, draft)
+        def compile_text(text: str) -> None:
+            write_text(preprocessed, text)
+            run([*compiler, *flags, "-w", "-c", preprocessed, "-o", draft], folder)
+
+        reader.compile(sections, compile_text)
 
     key = digest_of(compiler_identity(*compiler), *flags, code_alone(joined(sections)))
     return [made_once(cache_folder("cuda", "objects") / f"{key}.o", make)]

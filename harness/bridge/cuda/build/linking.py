@@ -29,6 +29,11 @@ long stub{number}() {{
 """
 
 
+def is_of_a_gpu_library(symbol: str) -> bool:
+    """Whether CUDA or torch would define a symbol that is missing."""
+    return bool(_OF_CUDA.match(symbol) or _OF_TORCH.match(symbol))
+
+
 def _symbols(files: Sequence[Path], *options: str) -> list[str]:
     listing = run(["nm", "--no-sort", *options, *files], files[0].parent)
     return re.findall(r"^[\da-f ]{16} [^wv] ([^@\n]+)", listing, re.MULTILINE)

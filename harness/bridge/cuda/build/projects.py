@@ -37,8 +37,8 @@ def recipe_of(extension: Any, folder: Path) -> Recipe:
         for name, value in extension.define_macros
     ]
     macros += [f"-U{name}" for name in extension.undef_macros]
-    link_flags = [str(folder / file) for file in extension.extra_objects]
-    link_flags += [f"-L{folder / path}" for path in extension.library_dirs]
+    link_flags = list(map(str, extension.extra_objects))
+    link_flags += [f"-L{path}" for path in extension.library_dirs]
     link_flags += [f"-Wl,-rpath,{path}" for path in extension.runtime_library_dirs]
     link_flags += [f"-l{library}" for library in extension.libraries]
     return Recipe(

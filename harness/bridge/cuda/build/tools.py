@@ -15,7 +15,9 @@ from kernelgauge.model.errors import NoMemory, Unsupported
 
 _BYTES_PER_COMPILER: Final = 3 * 2**30  # g++ takes about that for all of torch's headers
 _MOST_LINES: Final = 12
-_DIAGNOSTIC: Final = re.compile(r"\b([Ee]rror|fatal)( #[\w-]+)? *:")
+_DIAGNOSTIC: Final = re.compile(
+    r"\b([Ee]rror|fatal)( #[\w-]+)? *:|: (multiple definition|undefined reference|cannot find) "
+)
 _NO_MEMORY: Final = re.compile(r"Killed signal|out of memory|memory exhausted|bad_alloc")
 _BROKEN_TOOL: Final = re.compile(r"No space left|quota exceeded|[Ii]nternal (compiler )?error")
 _LIBRARY_NAME: Final = re.compile(r"(?i)\b(cublas|curand|cusparse|cusolver|cudnn|cufft|nccl|nvrtc)")

@@ -1,18 +1,22 @@
 """One source file of an extension, and what is read from its preprocessed text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from kernelgauge.bridge.cuda.build.preprocessed import Section, sections_of
-from kernelgauge.bridge.cuda.build.tools import read_text, run
+from kernelgauge.bridge.cuda.build.preprocessed import Section, joined, sections_of
+from kernelgauge.bridge.cuda.build.tools import CompileFailure, read_text, run
 from kernelgauge.bridge.cuda.build.trimming import trimmed
 
 # Torch's checks pass their file and line to an exception, whose text in Python shows neither.
 _PLACE_OF_A_CHECK: Final = re.compile(
     r'"[^"\n]*"(,\s*__func__)?,\s*static_cast<uint32_t>\(\s*\d+\s*\)'
+)
+_SLIP: Final = re.compile(
+    r"(?P<file>.*?)[(:]\d+.*error.*: (expected (a )?['\"]|identifier \"(?P<undefined>\w+)\" is"
+    r"|'(?P<undeclared>\w+)' was not declared)"
 )
 _COMPILERS_OWN: Final = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm", "<")
 
@@ -64,11 +68,30 @@ class Reader:
         self.files.update(section.file for section in sections if section.file.startswith("/"))
         return sections
 
-    def users_text(self, sections: Sequence[Section]) -> str:
-        return "".join(section.text for section in sections if self.is_users(section.file))
+    def compile(
+        self,
+        sections: Sequence[Section],
+        step: Callable[[str], None],
+        as_text: Callable[[Sequence[Section]], str] = joined,
+    ) -> None:
+        """Give `step` the trimmed text, and the whole one if trimming may have made it fail."""
+        users = "".join(section.text for section in sections if self.is_users(section.file))
+        if any(section.file.startswith(self.unit.torch_include) for section in sections):
+            try:
+                return step(as_text(trimmed(sections, self.unit.torch_include, users)))
+            except CompileFailure as failure:
+                if self._is_plainly_the_users(failure, sections):
+                    raise
+        step(joined(sections))
 
-    def trimmed(self, sections: Sequence[Section]) -> list[Section]:
-        return trimmed(sections, self.unit.torch_include, self.users_text(sections))
+    def _is_plainly_the_users(self, failure: CompileFailure, sections: Sequence[Section]) -> bool:
+        """Whether the first error is one of syntax, or a name that no installed header knows."""
+        slip = _SLIP.match(str(failure))
+        if slip is None or not self.is_users(slip["file"]):
+            return False
+        name = slip["undefined"] or slip["undeclared"]
+        installed = (section.text for section in sections if not self.is_users(section.file))
+        return name is None or not any(name in text for text in installed)
 
 
 def without_places(text: str) -> str:
