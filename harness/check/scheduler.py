@@ -11,6 +11,7 @@ from kernelgauge.check.jobs.parts import Searches
 from kernelgauge.check.jobs.planning import parts_of, why_skipped
 from kernelgauge.check.results import DtypeResult, OpResult
 from kernelgauge.check.settings import CheckSettings
+from kernelgauge.check.summaries import OpenObligations
 from kernelgauge.model.op import OpRef
 from kernelgauge.workers import pool
 from kernelgauge.workers.catalog import OpSummary
@@ -20,6 +21,9 @@ from kernelgauge.workers.modules import BrokenModule
 def result_of_broken(module: BrokenModule) -> OpResult:
     """Stands for the ops that the module would have declared."""
     name = Path(module.source).name
+    if module.is_unchecked:
+        part = DtypeResult("any", obligations=OpenObligations([module.message]))
+        return OpResult(name, module.label, module.source, [part])
     return OpResult(name, module.label, module.source, import_error=module.message)
 
 

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Final
 
 from kernelgauge.model.declare import DECLARED
-from kernelgauge.model.errors import UsageError, describe
+from kernelgauge.model.errors import Unsupported, UsageError, describe
 from kernelgauge.model.gpus import DEFAULT_GPU
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.workers import isolation
@@ -32,9 +32,10 @@ _shared: dict[Path, set[str]] = defaultdict(set)  # a root's names that another 
 class BrokenModule(UsageError):
     """A file or module cannot be imported. That is an error, but the other targets still run."""
 
-    def __init__(self, source: str, message: str) -> None:
-        super().__init__(source, message)
+    def __init__(self, source: str, message: str, is_unchecked: bool = False) -> None:
+        super().__init__(source, message, is_unchecked)
         self.source, self.message = source, message
+        self.is_unchecked = is_unchecked  # It needs something that the harness lacks.
 
     def __str__(self) -> str:
         return self.message
@@ -80,6 +81,8 @@ def _importing(what: str) -> Iterator[None]:
             raise BrokenModule(what, f"{place}: syntax error: {error.msg}") from None
         except UsageError as error:
             raise BrokenModule(what, f"{what}: {error}") from None
+        except Unsupported as error:
+            raise BrokenModule(what, f"{what}: {error}", is_unchecked=True) from None
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # `sys.exit` and `pytest.skip` raise no Exception

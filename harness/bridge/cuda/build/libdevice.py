@@ -47,5 +47,5 @@ def renamed_library() -> Path:
 
 
 def call_flags() -> list[str]:
-    """The flags for nvcc. That of its device compiler is not documented."""
-    return ["-Xcicc", "-nvvmir-library", "-Xcicc", str(renamed_library())]
+    """The flags for nvcc, which hands them to a shell. They are not documented."""
+    return ["-Xcicc", "-nvvmir-library", "-Xcicc", f'"{renamed_library()}"']
