@@ -153,7 +153,7 @@ def test_every_transcendental_stays_a_call(project):
     (project / "all.cu").write_text(f"__global__ void all(double* p) {{ {' '.join(calls)} }}")
     nvcc = [toolkit.find_toolkit().nvcc, "-arch=sm_80", "--ptx", "all.cu"]
     subprocess.run([*nvcc, *libdevice.call_flags()], check=True)
-    called = set(re.findall(r"__nv_\w+(?=,)", (project / "all.ptx").read_text()))
+    called = set(re.findall(r"\.extern \.func.*?(__nv_\w+)", (project / "all.ptx").read_text()))
     assert called == set(libdevice.KEPT_AS_CALLS) - {"__nv_powi", "__nv_powif"}
 
 
