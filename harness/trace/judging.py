@@ -12,7 +12,7 @@ from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.options import UPSTREAM
 from kernelgauge.model.status import Failure
-from kernelgauge.model.tree import RESULT, is_under
+from kernelgauge.model.tree import GRAD, RESULT, is_under
 from kernelgauge.repro.calls import slices
 from kernelgauge.repro.calls.arguments import copied
 from kernelgauge.repro.calls.judging import hosting, judge_call, platform_for
@@ -32,6 +32,7 @@ class MadeCall:
     """A call with copies of its inputs, and what it did in the run."""
 
     call: RealCall
+    activations: tuple[str, ...] = ()  # the inputs that the run's graph has computed
     picks: Sequence[bridge.Pick] = ()  # the configs that a GPU's autotuners gave it
     is_random: bool = False  # It drew random numbers, which a repeat draws anew.
 
@@ -52,7 +53,7 @@ def _changed(before: dict[str, Any], after: slices.Outputs) -> list[str]:
 def with_writes_declared(call: RealCall, real: slices.Outputs) -> RealCall:
     """A pair has no declaration, so its reference shows which inputs are meant to change.
 
-    The kernel may also overwrite an input with its result, and its upstream gradient with others.
+    The kernel may also overwrite an input with its result.
     """
     if call.form is not CallForm.PAIR:
         return call
@@ -69,14 +70,26 @@ def with_writes_declared(call: RealCall, real: slices.Outputs) -> RealCall:
         for path in _changed(call.inputs, real)
         if path not in mutates and real[path].untyped_storage() in returned
     ]
-    declared = replace(call.declared, mutates=tuple(mutates), clobbers=(*in_place, UPSTREAM))
+    declared = replace(call.declared, mutates=tuple(mutates), clobbers=tuple(in_place))
     return replace(call, declared=declared)
+
+
+def with_upstream(made: MadeCall, upstream: slices.Outputs) -> MadeCall:
+    """A pair's backward pass may put its gradients where upstream ones and activations were."""
+    declared = made.call.declared
+    if made.call.form is CallForm.PAIR:
+        spent = [path for path in made.activations if path not in declared.mutates]
+        declared = replace(declared, clobbers=(*declared.clobbers, *spent, UPSTREAM))
+    return replace(made, call=replace(made.call, declared=declared, upstream=upstream))
 
 
 def _giving(real: slices.Outputs, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """The kernel, with the values that it gave in the run: a repeat may give others."""
 
     def as_in_the_run(**inputs: Any) -> Any:
+        for path, tensor in tensors(inputs).items():
+            if tensor.requires_grad and path + GRAD in real:
+                tensor.register_hook(lambda _, name=path + GRAD: real[name].clone())
         result = kernel(**inputs)
         for path, tensor in outputs_of(result, inputs).items():
             was = real.get(path)
@@ -106,7 +119,9 @@ def judge(made: MadeCall, real: slices.Outputs, plan: TracePlan) -> Failure | No
     unchecked: list[str] = []
     with hosting(made.call, platform):
         for call, outputs in slices.within(made.call, real, cap):
-            calling = _giving(outputs, call.op.kernel) if outputs and not made.is_random else None
+            # The run's gradient of a weight is a sum over all the slices.
+            is_comparable = not made.is_random and (call is made.call or not call.upstream)
+            calling = _giving(outputs, call.op.kernel) if is_comparable else None
             verdict = judge_call(
                 call, platform, every_config=False, second_engine=False, calling=calling
             )

@@ -53,6 +53,9 @@ def stopped_at_step_40(folder, op, *options):
 def test_with_no_reference_the_launch_and_its_line_are_named(tmp_path, device):
     result, bundle = stopped_at_step_40(tmp_path, "_soft_clip", "--device", device)
     assert (result["calls"], result["findings"][0]["kind"]) == (81, "non_finite")
+    stored = json.loads((ROOT / "tests/inputs/formats/trace-v1.json").read_text())
+    assert stored.keys() <= result.keys()
+    assert stored["findings"][0].keys() <= result["findings"][0].keys()
     assert "*.kgb" in (tmp_path / ".kernelgauge/private/.gitignore").read_text()
     code, output = kernelgauge(tmp_path, "repro", bundle, "--device", "cpu")
     assert (code, line_with("tl.exp") in output) == (1, True), output

@@ -73,6 +73,80 @@ def test_backward_is_judged_with_the_real_upstream_gradient(traced, reentrant):
     assert (upstream == 500).all()
 
 
+class Square(torch.autograd.Function):
+    """It keeps its input where the next call will overwrite it."""
+
+    saved = SimpleNamespace(x=None)
+
+    @staticmethod
+    def forward(ctx, x):
+        Square.saved.x = x.detach().clone()
+        return x * x
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return scale(upstream * Square.saved.x)
+
+
+@pytest.mark.parametrize(("calls", "wrong_calls"), [(1, []), (2, [1])])
+def test_the_gradients_of_the_run_are_judged_though_a_repeat_is_right(traced, calls, wrong_calls):
+    def program(kernel):
+        results = [kernel(normal(2, 4).requires_grad_() + 1) for _ in range(calls)]
+        results[0].register_hook(lambda upstream: upstream.clamp(max=1))
+        results[0].mul_(3).exp().sum().backward()
+
+    result = traced(program, lambda x: Square.apply(x.view(-1)).view(x.shape), torch.square)
+    assert [wrong.call for wrong in result.findings] == wrong_calls, said(result)
+    assert result.unchecked == []
+
+
+class Halve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return scale(x, 0.5)
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return scale(upstream, 0.5, out=ctx.saved_tensors[0].detach())
+
+
+@pytest.mark.parametrize(("is_weight", "code"), [(False, 0), (True, 1)])
+def test_a_backward_pass_may_overwrite_an_activation_and_no_weight(traced, is_weight, code):
+    def program(kernel):
+        weight = normal(4).requires_grad_()
+        kernel(weight if is_weight else weight + 1).sum().backward()
+
+    assert traced(program, Halve.apply, lambda x: x / 2).exit_code == code
+
+
+class Overrun(Double):
+    @staticmethod
+    def backward(ctx, upstream):
+        return scale(upstream, out=upstream.new_empty(len(upstream) - 1))
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_fault_that_ends_the_scripts_own_backward_pass_is_a_finding(traced):
+    def program(kernel):
+        with kg.emulate():
+            kernel(normal(4).requires_grad_()).sum().backward()
+
+    [wrong] = traced(program, Overrun.apply, double).findings
+    assert (wrong.failure.finding.kind, wrong.is_backward) == ("out_of_bounds", True)
+
+
+def test_an_input_or_a_result_that_is_returned_again_is_no_alarm(traced):
+    def program(kernel):
+        sum(kernel(normal(4).requires_grad_() + 1)).square().sum().backward()
+
+    def repeating(function):
+        return lambda x: (y := function(x), y.view(4), x)
+
+    result = traced(program, repeating(Double.apply), repeating(double))
+    assert result.exit_code == 0, said(result)
+
+
 def test_a_result_that_gets_no_gradient_does_not_keep_the_others_from_being_judged(traced):
     def program(kernel):
         (500 * kernel([normal(4).requires_grad_()])["a"]).sum().backward()

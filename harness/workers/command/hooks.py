@@ -79,6 +79,18 @@ def after_torch(hook: Callable[[], None]) -> None:
     run_if_due()
 
 
+class _OnOneClass:
+    """Stands in for a class method, such as `apply`. A subclass still gets its own."""
+
+    def __init__(self, owner: type, original: Any, stand_in: Any) -> None:
+        self._owner, self._original, self._stand_in = owner, original, stand_in
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if owner is self._owner or not isinstance(self._original, classmethod):
+            return self._stand_in
+        return self._original.__get__(instance, owner)
+
+
 class _StandIns:
     def __init__(self, names: Sequence[Named], wrap: Wrap) -> None:
         self._names, self._wrap = names, wrap
@@ -100,8 +112,9 @@ class _StandIns:
             return
         self._made.append(stand_in := self._wrap(named, function))
         if isinstance(owner, type):
-            is_method = inspect.isfunction(inspect.getattr_static(owner, last, None))
-            setattr(owner, last, stand_in if is_method else staticmethod(stand_in))
+            if not inspect.isfunction(original := inspect.getattr_static(owner, last, function)):
+                stand_in = _OnOneClass(owner, original, stand_in)
+            setattr(owner, last, stand_in)
             return
         setattr(owner, last, stand_in)
         for other in list(sys.modules.values()):  # These have imported it already.
