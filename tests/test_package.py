@@ -39,7 +39,8 @@ def test_no_two_classes_share_a_name():
 
 def test_the_public_names_resolve():
     assert sorted(kg.__all__) == [
-        *("KernelFault", "Make", "UPSTREAM", "Unsupported", "assert_matches", "baseline"),
+        *("KernelFault", "Make", "UPSTREAM", "Unsupported", "assert_matches"),
+        *("assert_modules_match", "baseline"),
         *("batch_invariant", "emulate", "kernelbench", "known", "op", "rejects", "size", "tol"),
     ]
     assert all(getattr(kg, name) for name in kg.__all__)

@@ -10,7 +10,6 @@ import ast
 import functools
 import inspect
 import linecache
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -81,7 +80,7 @@ def _definition(module: ModuleType, qualified_name: str) -> ast.FunctionDef | No
     """The last `def` of that name. One under an `if` or a `try` is a fallback, and is not taken."""
     names = qualified_name.replace("<locals>.", "").split(".")
     source = _source(module)
-    if not re.search(rf"\bdef {re.escape(names[-1])}\b", source):
+    if f"def {names[-1]}(" not in source:
         return None
     node: Any = _parsed(source)
     for name in names:

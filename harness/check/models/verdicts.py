@@ -93,7 +93,7 @@ class PieceJudge:
         for path, name in piece.argument_names.items():
             if name in theirs.gradients:
                 twin_of(call).argument_gradients[path] = theirs.gradients[name]
-        if ran_the_same_code(ours, theirs):
+        if ran_the_same_code(ours, theirs) or _only_passes_on(probed):
             self.report.same.append(call.path or ROOT)
             return
         real = self.call_of(probed)
@@ -105,7 +105,7 @@ class PieceJudge:
         if verdict.failure is not None:
             self._fail(probed, real, verdict)
             return
-        for sentence in (*verdict.unchecked, *_unjudged(probed)):
+        for sentence in (*_unjudged(probed, verdict), *verdict.unchecked):
             self._leave_open(call, sentence)
         self.report.judged.append(call.path or ROOT)
         if row := _rounding_of(probed, verdict):
@@ -174,6 +174,14 @@ def _has_elements(piece: Piece) -> bool:
     return all(tensor.numel() for tensor in piece.inputs.values())
 
 
+def _only_passes_on(probed: ProbedPiece) -> bool:
+    """Whether both sides compute nothing, as a `Sequential` does."""
+    ours, theirs = probed.ours, probed.theirs
+    if ours.error or ours.kernels or probed.overwritten or not theirs.results:
+        return False
+    return set(_needs_no_judging(probed)) >= {*ours.results, *theirs.results}
+
+
 def _needs_no_judging(probed: ProbedPiece) -> tuple[str, ...]:
     """The results that both sides merely pass on, and the buffers that are not both sides'."""
     piece, ours, theirs = probed.piece, probed.ours, probed.theirs
@@ -182,7 +190,7 @@ def _needs_no_judging(probed: ProbedPiece) -> tuple[str, ...]:
     return (*same, *sorted(buffers[0] ^ buffers[1]))
 
 
-def _unjudged(probed: ProbedPiece) -> list[str]:
+def _unjudged(probed: ProbedPiece, verdict: CallVerdict) -> list[str]:
     """What the judge's pass does not show."""
     piece, ours, theirs = probed.piece, probed.ours, probed.theirs
     sentences = []
@@ -191,6 +199,9 @@ def _unjudged(probed: ProbedPiece) -> list[str]:
             f"the reference launches {listed(shared)} too, so nothing judges that kernel. If a "
             "patch has changed both models, build the reference before the patch is applied"
         )
+    elif theirs.kernels and verdict.unchecked:
+        kernels = listed(sorted(theirs.kernels))
+        sentences.append(f"the reference launches {kernels}, and only PyTorch can run in float64")
     if ours.has_other_leaves and piece.own_weights:
         sentences.append(
             f"the reference has no weight with the values of {listed(piece.own_weights)}, so "
