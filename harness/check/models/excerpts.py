@@ -123,7 +123,7 @@ class ExcerptRun:
             return
         if isinstance(leaf, torch.Tensor):
             for name, given in self.inputs.items():
-                if given is leaf:
+                if given is leaf and not leaf._backward_hooks:
                     self.passed_on[key] = name
             with torch.enable_grad():
                 leaf = (leaf if key in self.excerpt.differentiated else leaf.detach()).clone()

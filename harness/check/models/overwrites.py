@@ -5,8 +5,8 @@ on the model, and no piece can show it. So the whole model runs as it is, and ag
 those modules. Both runs have the same autograd graph, and so add up their gradients alike.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final
 
@@ -17,7 +17,7 @@ from kernelgauge.check.models.failures import error_of, heading
 from kernelgauge.check.models.pairing import relative_distance
 from kernelgauge.check.models.pieces import twin_of
 from kernelgauge.check.models.probing import session_on
-from kernelgauge.check.models.recording import ModuleCall
+from kernelgauge.check.models.recording import ModuleCall, Spelling
 from kernelgauge.check.models.runs import ModelInputs, loaded_model
 from kernelgauge.check.models.state import CALL, call_of
 from kernelgauge.check.models.trees import for_tensors, is_same, rebuilt, tensors_in
@@ -25,7 +25,7 @@ from kernelgauge.check.models.verdicts import PieceJudge, ProbedPiece
 from kernelgauge.generate.copies import private_copy, view_like
 from kernelgauge.model.errors import describe
 from kernelgauge.model.options import UPSTREAM
-from kernelgauge.model.tree import GRAD, RESULT
+from kernelgauge.model.tree import GRAD, RESULT, is_under
 from kernelgauge.repro.calls.judging import judge_call
 from kernelgauge.trial.obligations import listed
 
@@ -48,11 +48,11 @@ class _Boundary(torch.autograd.Function):
         return private_copy(gradient) if is_copied else gradient, None, None
 
 
-def _across(tree: Any, spared: Collection[str], copies: bool, copies_gradient: bool) -> Any:
+def _across(tree: Any, copies: bool, copies_gradient: bool) -> Any:
     made: dict[int, torch.Tensor] = {}
 
-    def cross(path: str, tensor: torch.Tensor) -> torch.Tensor:
-        if path in spared or tensor.layout != torch.strided:
+    def cross(_: str, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided:
             return tensor
         if id(tensor) not in made:
             made[id(tensor)] = _Boundary.apply(tensor, copies, copies_gradient)
@@ -71,19 +71,18 @@ def _call_across(
     **kwargs: Any,
 ) -> Any:
     """What the twin's module changes too is meant to reach the caller, and is left alone."""
-    names = [*call.spelling.positional, *(f"args[{at}]" for at in range(len(args)))]
-    keys = {key: call.spelling.keywords.get(key, key) for key in kwargs}
-    named = dict(zip(names, args, strict=False)) | {keys[key]: kwargs[key] for key in kwargs}
-    if not any(isinstance(value, list | dict) for value in map(named.get, _changed_roots(call))):
-        named = _across(named, twin_of(call).changed, is_isolated, has_isolated_parent)
-    args = tuple(named[name] for name in names[: len(args)])
-    result = function(*args, **{key: named[name] for key, name in keys.items()})
-    return _across(result, (), has_isolated_parent, is_isolated)
-
-
-def _changed_roots(call: ModuleCall) -> list[str]:
-    changed = twin_of(call).changed
-    return [name for name in call.before if any(path.startswith(name) for path in changed)]
+    spelling = Spelling(
+        (*call.spelling.positional, *(f"args[{at}]" for at in range(len(args))))[: len(args)],
+        {key: call.spelling.keywords.get(key, key) for key in kwargs},
+    )
+    named, changed = spelling.named(args, kwargs), twin_of(call).changed
+    alone = {
+        name: value
+        for name, value in named.items()
+        if not any(is_under(path, name) for path in changed)
+    }
+    given, keywords = spelling.spelt(named | _across(alone, is_isolated, has_isolated_parent))
+    return _across(function(*given, **keywords), has_isolated_parent, is_isolated)
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,8 @@ class OverwriteCheck:
                 names = [
                     n for n in names if _is_beyond_repeats(outputs[n], isolated[n], repeats[0][n])
                 ]
-            return f"that changes the model's {listed(names)}" if names else ""
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            return f"that changes {names[0]}{others}" if names else ""
 
         harmless, harmful = 0, len(suspects)
         if not (harm := harm_of(harmful)):
@@ -141,6 +141,9 @@ class OverwriteCheck:
         verdict = judge_call(real, self.judge.platform)
         if verdict.failure is None:
             return AssertionError(line)
+        advice = "the model still needs those values. Have the kernel write to new memory."
+        finding = replace(verdict.failure.finding, message=advice)
+        verdict = replace(verdict, failure=replace(verdict.failure, finding=finding))
         return error_of(self.judge.models, real, verdict, line)
 
     def _outputs(self, isolated: Sequence[ProbedPiece]) -> dict[str, torch.Tensor]:

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from kernelgauge import bridge
-from kernelgauge.bridge.torch.dispatch.mode import PassiveMode
+from kernelgauge.bridge.torch.dispatch.mode import DispatchMode, PassiveMode
 from kernelgauge.check.models.excerpts import Excerpt
 from kernelgauge.check.models.pieces import Piece
 from kernelgauge.check.models.trees import is_same
@@ -39,7 +40,9 @@ class ExcerptFacts:
     error: Exception | None = None
 
 
-class _OperatorLog(PassiveMode):
+class _OperatorLog(DispatchMode):
+    """Compiled code runs as it was written, as a reference does under the oracle."""
+
     def __init__(self, operators: list[Any]) -> None:
         super().__init__()
         self._operators = operators
@@ -49,6 +52,10 @@ class _OperatorLog(PassiveMode):
     ) -> Any:
         self._operators.append(func)
         return func(*args, **(kwargs or {}))
+
+
+class _CompilingOperatorLog(PassiveMode, _OperatorLog):
+    """Compiled code runs as it does for the user."""
 
 
 def _generators(device: torch.device) -> list[torch.Tensor]:
@@ -96,7 +103,8 @@ def facts_of(piece: Piece, excerpt: Excerpt, platform: Platform) -> ExcerptFacts
     call = real_call(piece, function, function, piece.inputs, clobbers=writable)
     upstream = {(1, f"{RESULT}.{key}"): gradient for key, gradient in piece.upstream.items()}
     sample = Sample(Case({}, call.dtype), [call.inputs], upstream=upstream)
-    side = Side(call.op, call.op.kernel, sample, platform.device, _OperatorLog(facts.operators))
+    log = (_OperatorLog if excerpt.is_twin else _CompilingOperatorLog)(facts.operators)
+    side = Side(call.op, call.op.kernel, sample, platform.device, log)
     with session_on(platform) as session:
         try:
             [outputs] = side.run()
@@ -127,7 +135,7 @@ def facts_of(piece: Piece, excerpt: Excerpt, platform: Platform) -> ExcerptFacts
     return facts
 
 
-def session_on(platform: Platform) -> Any:
+def session_on(platform: Platform) -> AbstractContextManager[bridge.Session]:
     return bridge.session(platform.device, platform.gpu, platform.tuning(), platform.emulation)
 
 

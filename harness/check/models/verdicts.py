@@ -96,6 +96,13 @@ class PieceJudge:
         if ran_the_same_code(ours, theirs) or _only_passes_on(probed):
             self.report.same.append(call.path or ROOT)
             return
+        if theirs.kernels:
+            self._leave_open(
+                call,
+                f"the reference launches {listed(sorted(theirs.kernels))}, so it is not plain "
+                "PyTorch. If a patch has reached both models, build the reference before the patch",
+            )
+            return
         real = self.call_of(probed)
         try:
             verdict = judge_call(real, self.platform, does_work=_has_elements(piece))
@@ -105,7 +112,7 @@ class PieceJudge:
         if verdict.failure is not None:
             self._fail(probed, real, verdict)
             return
-        for sentence in (*_unjudged(probed, verdict), *verdict.unchecked):
+        for sentence in (*_unjudged(probed), *verdict.unchecked):
             self._leave_open(call, sentence)
         self.report.judged.append(call.path or ROOT)
         if row := _rounding_of(probed, verdict):
@@ -190,18 +197,10 @@ def _needs_no_judging(probed: ProbedPiece) -> tuple[str, ...]:
     return (*same, *sorted(buffers[0] ^ buffers[1]))
 
 
-def _unjudged(probed: ProbedPiece, verdict: CallVerdict) -> list[str]:
+def _unjudged(probed: ProbedPiece) -> list[str]:
     """What the judge's pass does not show."""
     piece, ours, theirs = probed.piece, probed.ours, probed.theirs
     sentences = []
-    if shared := sorted(ours.kernels & theirs.kernels):
-        sentences.append(
-            f"the reference launches {listed(shared)} too, so nothing judges that kernel. If a "
-            "patch has changed both models, build the reference before the patch is applied"
-        )
-    elif theirs.kernels and verdict.unchecked:
-        kernels = listed(sorted(theirs.kernels))
-        sentences.append(f"the reference launches {kernels}, and only PyTorch can run in float64")
     if ours.has_other_leaves and piece.own_weights:
         sentences.append(
             f"the reference has no weight with the values of {listed(piece.own_weights)}, so "

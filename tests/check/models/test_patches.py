@@ -67,7 +67,7 @@ def test_a_patch_that_the_root_applies_for_its_own_call_is_judged():
 
 def test_a_kernel_that_both_launch_is_no_pass():
     patched, _, ids = stack_of_norms("eps", blocks=1)
-    with pytest.raises(kg.Unsupported, match=r"^1\.0: the reference launches _rms_norm too"):
+    with pytest.raises(kg.Unsupported, match=r"^1\.0: the reference launches _rms_norm, so"):
         kg.assert_modules_match(patched, copy.deepcopy(patched), ids)
 
 
