@@ -71,6 +71,7 @@ class Excerpt:
     is_twin: bool
     differentiated: tuple[str, ...] = ()  # the keys of the results that get a gradient
     dropped: tuple[str, ...] = ()  # the keys of the results that need no judging
+    dtypes: Mapping[str, torch.dtype] = field(default_factory=dict)  # for results to be cast to
 
     def __call__(self, /, **inputs: torch.Tensor) -> Any:
         results = self.run(inputs).results
@@ -108,11 +109,15 @@ class ExcerptRun:
     results: dict[str, Any] = field(default_factory=dict)
     passed_on: dict[str, str] = field(default_factory=dict)  # the input that a result is, if any
     is_over: bool = False
+    _origins: dict[int, tuple[str, torch.Tensor]] = field(default_factory=dict)  # by identity
     _calls: Counter[nn.Module] = field(default_factory=Counter)
 
     def filled(self, _: str, leaf: Any) -> Any:
         if isinstance(leaf, Slot):
-            return leaf(self.inputs)
+            tensor = leaf(self.inputs)
+            if leaf.is_whole:
+                self._origins[id(tensor)] = leaf.name, tensor
+            return tensor
         if isinstance(leaf, torch.Tensor):
             return dress_like(leaf.detach().clone(), leaf)
         return leaf
@@ -122,11 +127,11 @@ class ExcerptRun:
         if leaf is None or key in self.excerpt.dropped:
             return
         if isinstance(leaf, torch.Tensor):
-            for name, given in self.inputs.items():
-                if given is leaf and not leaf._backward_hooks:
-                    self.passed_on[key] = name
+            if id(leaf) in self._origins and not leaf._backward_hooks:
+                self.passed_on[key], _ = self._origins[id(leaf)]
+            leaf = leaf if key in self.excerpt.differentiated else leaf.detach()
             with torch.enable_grad():
-                leaf = (leaf if key in self.excerpt.differentiated else leaf.detach()).clone()
+                leaf = leaf.to(self.excerpt.dtypes.get(key, leaf.dtype)).clone()
         self.results[key] = leaf
 
     def call_child(

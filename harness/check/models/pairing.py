@@ -42,20 +42,23 @@ def _described(leaf: Any) -> str:
     return repr(leaf)[:40] if isinstance(leaf, (Number, *PLAIN_VALUES)) else type(leaf).__name__
 
 
-def _have_one_form(ours: Any, theirs: Any) -> bool:
+def have_one_form(ours: Any, theirs: Any, call: ModuleCall) -> bool:
+    """Under autocast, the width of a float depends on how an operator happens to be written."""
     if isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor):
-        return (ours.shape, ours.dtype, ours.device) == (theirs.shape, theirs.dtype, theirs.device)
+        are_floats = ours.is_floating_point() and theirs.is_floating_point()
+        dtypes_fit = ours.dtype == theirs.dtype or (are_floats and call.autocast is not None)
+        return dtypes_fit and (ours.shape, ours.device) == (theirs.shape, theirs.device)
     if isinstance(ours, nn.Module) and isinstance(theirs, nn.Module):
         return True
     return is_same(ours, theirs)
 
 
-def _misfit(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+def _misfit(ours: Mapping[str, Any], theirs: Mapping[str, Any], call: ModuleCall) -> str:
     """The first leaf whose form differs. One side alone may have a plain value, such as a flag."""
     for path in ours | theirs:
         mine, other = ours.get(path), theirs.get(path)
         if path in ours and path in theirs:
-            fits = _have_one_form(mine, other)
+            fits = have_one_form(mine, other, call)
         else:
             fits = isinstance(mine if path in ours else other, (Number, *PLAIN_VALUES))
         if not fits:
@@ -78,7 +81,7 @@ def _other_arguments(call: ModuleCall, twin: ModuleCall) -> str:
     if (call.has_grad, call.autocast) != (twin.has_grad, twin.autocast):
         return "it is called under another autocast or grad mode"
     ours, theirs = _with_defaults(call, twin), _with_defaults(twin, call)
-    if misfit := _misfit(ours, theirs):
+    if misfit := _misfit(ours, theirs, call):
         return misfit
     for path, leaf in ours.items():
         if isinstance(leaf, torch.Tensor) and not is_same(leaf, theirs[path]):
@@ -150,7 +153,7 @@ class PairingRecorder(CallRecorder):
             return result
         left_out = omitted(call, twin)
         theirs = {path: leaf for path, leaf in twin.returned.items() if path not in left_out}
-        if misfit := _misfit(call.returned, theirs):
+        if misfit := _misfit(call.returned, theirs, call):
             unpair(call, misfit)
             return result
         if call.keeps_results or twin.keeps_results:
@@ -160,8 +163,8 @@ class PairingRecorder(CallRecorder):
         def from_twin(path: str, leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor) or any(leaf is arg for arg in left.values()):
                 return leaf
-            made = private_copy(laid_out_like(leaf, theirs[path]))
-            return made.clone() if made.requires_grad else made
+            made = private_copy(laid_out_like(leaf, theirs[path].detach().to(leaf.dtype)))
+            return made.requires_grad_().clone() if theirs[path].requires_grad else made
 
         return rebuilt(result, from_twin, RESULT, opens_objects=False)
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from kernelgauge.check.models.excerpts import UNCHANGED, ChildCall, Excerpt, key_of_output
-from kernelgauge.check.models.pairing import omitted
+from kernelgauge.check.models.pairing import have_one_form, omitted
 from kernelgauge.check.models.patches import SharedPatch
 from kernelgauge.check.models.recording import ModuleCall
 from kernelgauge.check.models.state import ModelTree, State, changed_state
@@ -93,7 +93,7 @@ class Piece:
         self.weights: set[str] = set()  # the inputs that are parameters
         self.own_weights: list[str] = []  # of the model, trainable, and not found in the twin
         self.twin_tensors: list[str] = []  # the names of all that the twin's side uses
-        self.argument_names = self._add_inputs(twin.given, call.given)
+        self.argument_names = self._add_inputs(call, twin.given, call.given)
         self._labels = self._labelled()
         self._child_names = {child: self._add_results_of(child) for child in self.cut}
         outputs = _outputs_of(call)
@@ -114,7 +114,7 @@ class Piece:
         return labels
 
     def _add_inputs(
-        self, theirs: dict[str, Any], ours: dict[str, Any], label: str = ""
+        self, call: ModuleCall, theirs: dict[str, Any], ours: dict[str, Any], label: str = ""
     ) -> dict[str, str]:
         """The input for each path that has a tensor. One that is passed twice stays one."""
         by_identity: dict[int, str] = {}
@@ -128,16 +128,17 @@ class Piece:
                 name = f"{label}(){suffix}"
             names[path] = by_identity.setdefault(id(leaf), name)
             if names[path] == name:
-                like = ours.get(path)
-                is_alike = isinstance(like, torch.Tensor) and like.dtype == leaf.dtype
-                moved = laid_out_like(like, leaf) if like is not None and is_alike else leaf
-                self.inputs[name] = moved.detach().requires_grad_(leaf.requires_grad)
+                value, like = leaf.detach(), ours.get(path)
+                if isinstance(like, torch.Tensor) and have_one_form(like, leaf, call):
+                    narrower = min(like.dtype, leaf.dtype, key=lambda dtype: dtype.itemsize)
+                    value = laid_out_like(like, value.to(narrower))
+                self.inputs[name] = value.detach().requires_grad_(leaf.requires_grad)
         return names
 
     def _add_results_of(self, child: ModuleCall) -> dict[str, str]:
         twin = twin_of(child)
         given = twin.returned | {path: twin.left[path] for path in twin.changed}
-        return self._add_inputs(given, child.returned | child.left, self._labels[child])
+        return self._add_inputs(child, given, child.returned | child.left, self._labels[child])
 
     def _real_gradients(self, outputs: Collection[str]) -> dict[str, torch.Tensor]:
         """By the keys of the results. One that would show nothing makes way for random values."""
@@ -155,11 +156,12 @@ class Piece:
     def _slots_in(self, tree: Any, names: dict[str, str], path: str, is_twin: bool) -> Any:
         def slot(path: str, tensor: torch.Tensor) -> Any:
             given = self.inputs.get(names.get(path, ""))
-            if given is None or (given.shape, given.dtype) != (tensor.shape, tensor.dtype):
+            if given is None or given.shape != tensor.shape:
                 return tensor.detach()
             is_strided = tensor.layout == torch.strided
             needs_copy = is_strided and tensor.is_contiguous() and not given.is_contiguous()
-            return Slot(names[path], needs_contiguous=is_twin and needs_copy)
+            dtype = None if given.dtype == tensor.dtype else tensor.dtype
+            return Slot(names[path], dtype=dtype, needs_contiguous=is_twin and needs_copy)
 
         return rebuilt(tree, for_tensors(slot), path)
 

@@ -125,7 +125,7 @@ def facts_of(piece: Piece, excerpt: Excerpt, platform: Platform) -> ExcerptFacts
     facts.passed_on = {
         key: name
         for key, name in facts.passed_on.items()
-        if is_same(facts.results[key], call.inputs[name])
+        if is_same(facts.results[key], call.inputs[name].to(facts.results[key].dtype))
     }
     for name, tensor in outputs.inputs.items():
         if not is_same(tensor, call.inputs[name]):

@@ -149,13 +149,12 @@ def is_same(first: Any, second: Any) -> bool:
 
 
 def laid_out_like(layout: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """`values`, with the strides of `layout`. It may be `values` itself."""
+    """`values`, which need no gradient, with the strides of `layout`. It may be no copy."""
     if values.layout != torch.strided or layout.shape != values.shape or overlaps_itself(layout):
         return values
     if (layout.stride(), layout.storage_offset()) == (values.stride(), values.storage_offset()):
         return values
-    moved = private_copy(layout.detach()).copy_(values.detach())
-    return moved.requires_grad_(values.requires_grad)
+    return private_copy(layout.detach()).copy_(values).to(values.dtype)
 
 
 class Snapshots:

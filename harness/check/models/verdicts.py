@@ -9,7 +9,7 @@ import torch
 
 from kernelgauge.check.models.excerpts import OUTPUT, key_of_output
 from kernelgauge.check.models.failures import context_of, error_of, heading
-from kernelgauge.check.models.pairing import relative_distance, unpair
+from kernelgauge.check.models.pairing import have_one_form, relative_distance, unpair
 from kernelgauge.check.models.pieces import ModelPair, Piece, twin_of
 from kernelgauge.check.models.probing import (
     ExcerptFacts,
@@ -20,6 +20,7 @@ from kernelgauge.check.models.probing import (
 )
 from kernelgauge.check.models.recording import ModuleCall
 from kernelgauge.check.models.report import ROOT, ModuleRounding, ModulesReport
+from kernelgauge.generate.copies import tensors
 from kernelgauge.judge.numerics import as_numbers
 from kernelgauge.model.errors import (
     DeclarationError,
@@ -145,6 +146,11 @@ class PieceJudge:
         """The call for the judge. It may overwrite its inputs, but for those that are `spared`."""
         piece, ours, theirs = probed.piece, probed.ours, probed.theirs
         dropped = _needs_no_judging(probed)
+        dtypes = {
+            key: result.dtype
+            for key, result in tensors(ours.results).items()
+            if have_one_form(result, theirs.results.get(key), piece.call)
+        }
         inputs = dict(piece.inputs)
         for name, tensor in piece.inputs.items():
             arrivals = [name in facts.gradients for facts in (ours, theirs)]
@@ -163,17 +169,16 @@ class PieceJudge:
         call = real_call(
             piece,
             replace(piece.model, dropped=dropped),
-            replace(piece.twin, dropped=dropped),
+            replace(piece.twin, dropped=dropped, dtypes=dtypes),
             inputs,
             clobbers=[name for name in (*writable, UPSTREAM) if name not in spared],
             tolerance=self.tolerances[max(patterns, key=len)] if patterns else None,
         )
-        upstream = {f"{RESULT}.{key}": gradient for key, gradient in piece.upstream.items()}
-        if OUTPUT in piece.upstream:
-            upstream[RESULT] = piece.upstream[OUTPUT]
         kept = [key for key in theirs.results if key not in dropped]
-        names = [RESULT] if kept == [OUTPUT] else [f"{RESULT}.{key}" for key in kept]
-        upstream = {name: upstream[name] for name in names if name in upstream}
+        upstream = {}
+        for key in filter(piece.upstream.__contains__, kept):
+            name = RESULT if kept == [OUTPUT] else f"{RESULT}.{key}"
+            upstream[name] = piece.upstream[key].to(dtypes.get(key, theirs.results[key].dtype))
         return replace(call, upstream=upstream, context=context_of(self.models, piece))
 
 

@@ -115,7 +115,7 @@ def test_a_trainable_weight_that_the_twin_lacks_is_no_pass():
     layer = patched[0]
     layer.weight.data *= 2
     layer.forward = lambda x: functional.linear(x, layer.weight / 2, layer.bias)
-    with pytest.raises(kg.Unsupported, match="^0: the reference has no weight with the values of"):
+    with pytest.raises(kg.Unsupported, match=r"^0: the reference has no weight with the values of"):
         kg.assert_modules_match(patched, plain, rows())
     layer.weight.requires_grad_(False)
     kg.assert_modules_match(patched, plain, rows())
@@ -226,7 +226,7 @@ def test_an_activation_in_place_may_be_replaced_by_one_that_is_not(fault):
 def test_dropout_with_other_random_numbers_is_no_pass_and_no_alarm():
     patched, plain = twins(lambda: nn.Sequential(nn.Dropout(), nn.SiLU()))
     patched[0].forward = lambda x: x * (torch.rand(x.shape) < 0.5) * 2
-    with pytest.raises(kg.Unsupported, match="^0: it draws other random numbers"):
+    with pytest.raises(kg.Unsupported, match=r"^0: it draws other random numbers"):
         kg.assert_modules_match(patched, plain, rows())
 
 
@@ -243,6 +243,17 @@ def test_autocast_applies_to_each_module(device):
         assert report.rounding[0].error > 1e-3
         assert failure(patched, plain, rows().to(device)).startswith("1.act: ")
         assert torch.is_autocast_enabled(device)
+
+
+@pytest.mark.parametrize("fault", ["", "forward"])
+def test_under_autocast_a_module_may_give_a_narrower_float(fault):
+    patched, plain = twins(lambda: nn.Sequential(nn.SiLU(), nn.Linear(8, 8)))
+    patched[0].forward = lambda x: fused_silu(x, fault).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        if fault:
+            assert failure(patched, plain, rows().requires_grad_()).startswith("0: ")
+        else:
+            assert kg.assert_modules_match(patched, plain, rows().requires_grad_()).judged == ["0"]
 
 
 def test_the_twin_may_be_in_float32():
