@@ -73,7 +73,7 @@ class Excerpt:
     dropped: tuple[str, ...] = ()  # the keys of the results that need no judging
     dtypes: Mapping[str, torch.dtype] = field(default_factory=dict)  # for results to be cast to
 
-    def __call__(self, /, **inputs: torch.Tensor) -> Any:
+    def call(self, /, **inputs: torch.Tensor) -> Any:
         results = self.run(inputs).results
         return results[OUTPUT] if list(results) == [OUTPUT] else results
 
@@ -114,7 +114,7 @@ class ExcerptRun:
 
     def filled(self, _: str, leaf: Any) -> Any:
         if isinstance(leaf, Slot):
-            tensor = leaf(self.inputs)
+            tensor = leaf.take(self.inputs)
             if leaf.is_whole:
                 self._origins[id(tensor)] = leaf.name, tensor
             return tensor

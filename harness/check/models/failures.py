@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -92,12 +91,6 @@ def _ready_to_be_stored(models: ModelPair) -> Iterator[None]:
 
 def error_of(models: ModelPair, call: RealCall, verdict: CallVerdict, first_line: str) -> Exception:
     """The models cannot run after this, until they are loaded or restored."""
-    patches = [replace(patch) for patch in models.patches]  # These lack the cached originals.
-    kernel, reference = (
-        replace(excerpt, patches=patches)  # type: ignore[type-var]
-        for excerpt in (call.declared.kernel, call.declared.reference)
-    )
-    call = replace(call, declared=replace(call.declared, kernel=kernel, reference=reference))
     with _ready_to_be_stored(models):
         failure = save_failure(call, verdict)
     error = AssertionError("\n".join([first_line, *failure_lines(failure)]))

@@ -38,33 +38,33 @@ class SharedPatch:
     def __str__(self) -> str:
         return f"{self.module.__name__}.{self.qualified_name}"
 
-    @property
-    def _name(self) -> str:
-        return self.qualified_name.rpartition(".")[2]
-
     def put(self, function: Any) -> None:
-        setattr(self.owner or self.module, self._name, function)
+        setattr(self.owner or self.module, self.qualified_name.rpartition(".")[2], function)
 
-    @functools.cached_property
+    @property
     def original(self) -> Any:
-        """Runs the function's `def` again, and no other statement of its file."""
-        module = self.module
-        definition = _definition(module, self.qualified_name)
-        if definition is None:
-            raise Unsupported(f"{module.__file__} no longer defines {self.qualified_name}")
-        # A method that calls `super()` looks for `__class__` in the scope around it.
-        tree = ast.parse(f"def _define(__class__): return {self._name}")
-        tree.body[0].body.insert(0, definition)  # type: ignore[attr-defined]
-        flags = __future__.annotations.compiler_flag
-        made: dict[str, Any] = {}
-        try:
-            exec(compile(tree, str(module.__file__), "exec", flags), vars(module), made)
-            return made["_define"](self.owner)
-        except Exception as error:
-            raise Unsupported(
-                f"{self} is patched for the reference too, and its source does not give the "
-                f"original back: {describe(error)}. Patch the model's instances instead"
-            ) from error
+        return _defined_again(self.module, self.qualified_name, self.owner, _source(self.module))
+
+
+@functools.lru_cache(maxsize=64)
+def _defined_again(module: ModuleType, qualified_name: str, owner: type | None, source: str) -> Any:
+    """Runs the function's `def` again, and no other statement of its file."""
+    definition = _definition(source, qualified_name)
+    if definition is None:
+        raise Unsupported(f"{module.__file__} no longer defines {qualified_name}")
+    # A method that calls `super()` looks for `__class__` in the scope around it.
+    tree: Any = ast.parse(f"def _define(__class__): return {definition.name}")
+    tree.body[0].body.insert(0, definition)
+    flags = __future__.annotations.compiler_flag
+    made: dict[str, Any] = {}
+    try:
+        exec(compile(tree, str(module.__file__), "exec", flags), vars(module), made)
+        return made["_define"](owner)
+    except Exception as error:
+        raise Unsupported(
+            f"{module.__name__}.{qualified_name} is patched for the reference too, and its source "
+            f"does not give the original back: {describe(error)}. Patch the model's instances"
+        ) from error
 
 
 def _source(module: ModuleType) -> str:
@@ -76,10 +76,9 @@ def _parsed(source: str) -> ast.Module:
     return ast.parse(source)
 
 
-def _definition(module: ModuleType, qualified_name: str) -> ast.FunctionDef | None:
+def _definition(source: str, qualified_name: str) -> ast.FunctionDef | None:
     """The last `def` of that name. One under an `if` or a `try` is a fallback, and is not taken."""
     names = qualified_name.replace("<locals>.", "").split(".")
-    source = _source(module)
     if f"def {names[-1]}(" not in source:
         return None
     node: Any = _parsed(source)
@@ -124,7 +123,7 @@ def _patch_at(module: ModuleType, owner: type | None, name: str) -> SharedPatch 
             return False
         return function.__code__.co_qualname == qualified
 
-    if is_original(value) or (definition := _definition(module, qualified)) is None:
+    if is_original(value) or (definition := _definition(_source(module), qualified)) is None:
         return None
     # A decorator may have made anything of the function, such as a kernel or a custom operator.
     is_decorated = bool(definition.decorator_list)

@@ -22,9 +22,15 @@ from kernelgauge.trial.calls.returned import attributes_of
 _CLOSED_PACKAGES: Final = sys.stdlib_module_names | {"torch", "triton", "numpy"}
 
 
+class TreeLeaf:
+    """The base of records that stand in a tree, and are not to be opened."""
+
+
 def _parts(node: Any, opens_objects: bool) -> dict[Any, Any] | None:
     """The children by key, or None for a leaf."""
-    if node is None or callable(node) or isinstance(node, torch.Tensor | torch.Size | ModuleType):
+    if node is None or callable(node):
+        return None
+    if isinstance(node, torch.Tensor | torch.Size | ModuleType | TreeLeaf):
         return None
     if isinstance(node, dict):
         # A `ModelOutput` is a dataclass too, and leaves the fields that are None out of its keys.

@@ -168,8 +168,8 @@ class PieceJudge:
         patterns = [pattern for pattern in self.tolerances if fnmatchcase(path, pattern)]
         call = real_call(
             piece,
-            replace(piece.model, dropped=dropped),
-            replace(piece.twin, dropped=dropped, dtypes=dtypes),
+            replace(piece.model, dropped=dropped).call,
+            replace(piece.twin, dropped=dropped, dtypes=dtypes).call,
             inputs,
             clobbers=[name for name in (*writable, UPSTREAM) if name not in spared],
             tolerance=self.tolerances[max(patterns, key=len)] if patterns else None,

@@ -12,13 +12,13 @@ import torch
 from torch import nn
 
 from kernelgauge.check.models.state import ModelTree, joined, tensors_of
-from kernelgauge.check.models.trees import is_same
+from kernelgauge.check.models.trees import TreeLeaf, is_same
 from kernelgauge.generate.copies import dress_like, private_copy
 from kernelgauge.model.tree import is_under
 
 
 @dataclass(frozen=True)
-class Slot:
+class Slot(TreeLeaf):
     """Stands for an input, or for a part of one, in a module's state or arguments."""
 
     name: str
@@ -28,7 +28,7 @@ class Slot:
     dtype: torch.dtype | None = None
     needs_contiguous: bool = False
 
-    def __call__(self, inputs: Mapping[str, Any]) -> torch.Tensor:
+    def take(self, inputs: Mapping[str, Any]) -> torch.Tensor:
         tensor = inputs[self.name]
         if self.is_transposed:
             tensor = tensor.mT
@@ -79,7 +79,7 @@ class WeightLinks:
 
     def _fitted(self, slot: Slot, tensor: torch.Tensor) -> Slot | None:
         """The slot as the twin is to be given it, if it holds the values of the twin's `tensor`."""
-        part, tensor = slot(self.ours).detach(), tensor.detach()
+        part, tensor = slot.take(self.ours).detach(), tensor.detach()
         if part.shape != tensor.shape:
             return None
         if part.dtype != tensor.dtype and part.is_floating_point() and tensor.is_floating_point():
@@ -137,7 +137,7 @@ class WeightLinks:
                     yield from self._places_in(Slot(other, is_transposed=True), tensor)
 
     def _places_in(self, slot: Slot, tensor: torch.Tensor) -> Iterator[Slot]:
-        source = slot(self.ours)
+        source = slot.take(self.ours)
         if source.numel() == tensor.numel():
             yield slot if source.shape == tensor.shape else replace(slot, shape=tuple(tensor.shape))
         if source.dim() != tensor.dim():
