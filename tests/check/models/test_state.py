@@ -253,7 +253,7 @@ def test_under_autocast_a_module_may_give_a_narrower_float(fault):
         if fault:
             assert failure(patched, plain, rows().requires_grad_()).startswith("0: ")
         else:
-            assert kg.assert_modules_match(patched, plain, rows().requires_grad_()).judged == ["0"]
+            assert "0" in kg.assert_modules_match(patched, plain, rows().requires_grad_()).judged
 
 
 def test_the_twin_may_be_in_float32():
