@@ -32,6 +32,7 @@ def _is_installed(root: Path) -> bool:
     return root in (Path(entry).resolve() for entry in sys.path) and any(root.glob("*.dist-info"))
 
 
+@cache
 def is_installed(file: str) -> bool:
     """Whether a file came with Python or with a package, and is not the user's own."""
     return any(map(_is_installed, Path(file).resolve().parents))

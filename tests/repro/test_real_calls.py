@@ -38,6 +38,15 @@ def closing_on(factor):
         return scaled(x, factor)
     return kernel, lambda x: plain(x, factor)
 
+def with_inner_kernel():
+    @triton.jit
+    def shift(x, y):
+        tl.store(y + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)) + ERROR_IN_KERNEL)
+    def kernel(x):
+        shift[(1,)](x, y := torch.empty_like(x))
+        return y
+    return kernel, lambda x: x.clone()
+
 class Doubling(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -134,9 +143,11 @@ def test_a_launch_with_no_reference_replays(library):
     fails_until_mended(library, bundle_of(call))
 
 
-def test_the_command_of_a_failed_assertion_works_when_pasted(library, in_tmp):
+@pytest.mark.parametrize("has_a_kernel", [False, True])
+def test_the_command_of_a_failed_assertion_works_when_pasted(has_a_kernel, library):
+    pair = library.with_inner_kernel() if has_a_kernel else library.closing_on(3.0)
     with pytest.raises(AssertionError, match="holds your real inputs") as caught:
-        kg.assert_matches(*library.closing_on(3.0), {"x": torch.randn(5)})
+        kg.assert_matches(*pair, {"x": torch.randn(4)})
     command = next(line for line in str(caught.value).splitlines() if "kernelgauge repro" in line)
     fails_until_mended(library, *shlex.split(command.partition("kernelgauge repro")[2]))
 
@@ -174,6 +185,13 @@ def test_git_ignores_the_bundle_and_nothing_else(library, in_tmp):
         assert Path(save_failure(call, verdict, folder).bundle).exists()
     status = subprocess.check_output(["git", "status", "--short", "-uall"], text=True)
     assert status.split() == ["??", ".gitignore", "??", "real_library.py"]
+
+
+def test_a_closure_on_a_fixture_takes_none_of_pytests_state_along(request):
+    call = call_of_pair(lambda x: x + len(request.node.name), torch.neg, (torch.randn(5),), {})
+    failure = save_failure(call, judge_call(call))
+    assert "the bundle cannot hold <" in failure.circumstances[-1]
+    assert b"_pytest.config" not in Path(failure.bundle).read_bytes()
 
 
 def test_a_batch_leaves_the_rest_of_its_data_set_behind(library):

@@ -9,6 +9,7 @@ from kernelgauge.model.errors import UsageError
 from kernelgauge.model.guarantees import BatchInvariant, Guarantee
 from kernelgauge.model.op import Op
 from kernelgauge.model.options import Tolerance, known, rejects
+from kernelgauge.model.places import is_harness
 from kernelgauge.repro.bundle import Bundle
 from kernelgauge.repro.bundle_header import damage_refused
 from kernelgauge.repro.calls.real_call import (
@@ -28,8 +29,9 @@ def imports_of(bundle: Bundle) -> list[str]:
     """The files and installed modules that a replay would import. This imports nothing."""
     found = [bundle.relative_file] if bundle.is_of_an_op else []
     for entry in bundle.call.section["objects"] if bundle.call else ():
-        if "module" in entry:
-            found.append(str(entry["module" if entry["is_installed"] else "relative_file"]))
+        place = entry.get("jit", entry)
+        if "module" in place and not is_harness(str(place["module"])):
+            found.append(str(place["module" if place["is_installed"] else "relative_file"]))
     return list(dict.fromkeys(found))
 
 

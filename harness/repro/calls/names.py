@@ -58,7 +58,7 @@ def _layers(value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
 
 
 def _likely_names(value: Any) -> Iterator[tuple[str, str]]:
-    for _, layer in _layers(value):
+    for _, layer in _layers(getattr(value, "_init_fn", value)):  # That is a custom op's function.
         module = getattr(layer, "__module__", None)
         for name in (getattr(layer, "__qualname__", None), getattr(layer, "__name__", None)):
             if isinstance(name, str):

@@ -1,6 +1,6 @@
 """Functions, modules and other objects as JSON. Code is stored by name, and never as code.
 
-An object that the plain codec cannot hold gets an entry in a table. docs/repro.md lists the kinds.
+An object that the plain codec cannot hold gets an entry in a table.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import functools
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -18,6 +19,8 @@ from typing import Any, Final
 
 import numpy as np
 import torch
+from torch._library.custom_ops import OPDEFS
+from triton import JITFunction
 
 from kernelgauge.model.places import Owner, owner_of
 from kernelgauge.repro.calls import names
@@ -37,9 +40,20 @@ CONTAINERS: Final[Mapping[str, type]] = {
     "dict": dict,
     "ordered_dict": collections.OrderedDict,
 }
-PLAIN_CLASSES: Final = (SimpleNamespace, argparse.Namespace)
+_PLAIN_CLASSES: Final = (SimpleNamespace, argparse.Namespace)
 _DEFINED_IN_PYTHON: Final = 1 << 9  # the flag Py_TPFLAGS_HEAPTYPE
+JIT_OPTIONS: Final = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _MOST_OBJECTS: Final = 20_000
+_DEEPEST: Final = 40  # objects inside objects
+# An object of these leads to all of a process's state, such as its environment.
+_NEVER_OPENED: Final = (
+    "_pytest",
+    "pluggy",
+    "hypothesis",
+    "triton.runtime",
+    "torch._",
+    "torch.dist",
+)
 
 
 def codes_named(code: CodeType, qualname: str) -> list[CodeType]:
@@ -79,6 +93,7 @@ class ObjectEncoder(Encoder):
         self.script_names: set[str] = set()  # the globals of `__main__` that the entries use
         self._index_of: dict[int, int] = {}
         self._alive: list[Any] = []  # An id is unique only while its object lives.
+        self._depth = 0
         self._codes = functools.cache(compiled)
 
     def other(self, value: Any) -> Any:
@@ -87,7 +102,10 @@ class ObjectEncoder(Encoder):
             index = self._index_of[id(value)] = len(self.objects)
             self._alive.append(value)
             self.objects.append({})
-            entry = self._entry(value) if index < _MOST_OBJECTS else None
+            self._depth += 1
+            is_in_reach = index < _MOST_OBJECTS and self._depth < _DEEPEST
+            entry = self._entry(value) if is_in_reach else None
+            self._depth -= 1
             if entry is None:
                 entry = {"lost": label_of(value)}
                 self.lost.append(entry["lost"])
@@ -112,21 +130,32 @@ class ObjectEncoder(Encoder):
         if kind is functools.partial:
             return {"partial": self([value.func, value.args, value.keywords])}
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            return self._named(names.GlobalName(torch, ("ops", *str(value).split("."))))
+            return self._operator(str(value).split("."))
         if isinstance(value, ModuleType) and names.can_be_imported(value):
             return self._named(names.GlobalName(value, ()))
         if callable(value) and (name := names.own_name(value)):
             return self._named(name)
-        if not callable(value) or isinstance(value, torch.nn.Module):
+        if not callable(value) or isinstance(value, torch.nn.Module) or is_dataclass(value):
             if entry := self._instance(value):
                 return entry
         if name := names.assigned_name(value):
             return self._named(name)
         if isinstance(value, FunctionType):
             return self._function(value)
+        if type(value) is JITFunction and (inner := self._function(value.fn)):
+            options = {name: getattr(value, name) for name in JIT_OPTIONS}
+            return {"jit": inner, "options": self(options)}
         if isinstance(owner := _extension_of(value), ModuleType):
             return {"attribute": value.__name__, "of": self(owner)}
         return self._instance(value) if callable(value) else None
+
+    def _operator(self, path: list[str]) -> Entry | None:
+        """An operator of `torch.ops` is there only once its definition has been imported."""
+        namespace = path[0]
+        source = OPDEFS.get(f"{namespace}::{path[1]}") or sys.modules.get(namespace)
+        if source is None and namespace != "aten":
+            return None
+        return {"operator": path, "defined_by": self(source)}
 
     def _array(self, value: Any) -> Entry | None:
         with contextlib.suppress(TypeError):  # Torch has no such dtype.
@@ -136,17 +165,22 @@ class ObjectEncoder(Encoder):
 
     def _method(self, value: MethodType) -> Entry:
         owner, name = value.__self__, value.__name__
-        if isinstance(owner, type) and getattr(owner, name, None) == value:
+        if (
+            isinstance(owner, type)
+            and names.without_our_wrappers(getattr(owner, name, None)) == value
+        ):
             return {"attribute": name, "of": self(owner)}
         return {"method": self(value.__func__), "of": self(owner)}
 
     def _place(self, module: ModuleType) -> Entry:
-        file = names.file_of(module)
+        file, is_ours = names.file_of(module), module.__name__.startswith("kernelgauge.")
+        if file is None or is_ours or is_installed(file):
+            return {"module": module.__name__, "is_installed": True}
         return {
             "module": module.__name__,
-            "file": file and str(Path(file).absolute()),
-            "relative_file": file and os.path.relpath(file),
-            "is_installed": file is None or is_installed(file),
+            "file": str(Path(file).absolute()),
+            "relative_file": os.path.relpath(file),
+            "is_installed": False,
         }
 
     def _named(self, name: names.GlobalName) -> Entry:
@@ -168,7 +202,7 @@ class ObjectEncoder(Encoder):
         if starts.count(_start_of(code)) != 1 or vars(module) is not function.__globals__:
             return None
         if module.__name__ == "__main__":
-            self.script_names.update(global_names(code))
+            self.script_names.update(_global_names(code))
         return {
             "function": code.co_qualname,
             "index": starts.index(_start_of(code)),
@@ -187,7 +221,7 @@ class ObjectEncoder(Encoder):
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return {"named_tuple": self(kind), "items": self(list(value))}
         is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-        if is_pythons and kind not in PLAIN_CLASSES:
+        if kind.__module__.startswith(_NEVER_OPENED) or (is_pythons and kind not in _PLAIN_CLASSES):
             return None
         simple = (object, SimpleNamespace, dict, collections.OrderedDict)
         if not all(base.__flags__ & _DEFINED_IN_PYTHON or base in simple for base in kind.__mro__):
@@ -220,11 +254,11 @@ def _extension_of(function: Any) -> ModuleType | None:
     return None
 
 
-def global_names(code: CodeType) -> set[str]:
+def _global_names(code: CodeType) -> set[str]:
     """The globals that a function and the functions inside it read."""
     loads = ("LOAD_GLOBAL", "LOAD_NAME")
     found = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            found |= global_names(constant)
+            found |= _global_names(constant)
     return found

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -26,6 +26,8 @@ from kernelgauge.repro.calls.arguments import (
     with_copied_objects,
 )
 from kernelgauge.workers.command.functions import is_apply
+
+_INNER: Final = ("fn", "func", "_init_fn")  # of an autotuner, a partial and a custom op
 
 Arguments = Sequence[Any]
 Keywords = Mapping[str, Any]
@@ -124,7 +126,7 @@ def name_of(function: Any) -> str:
         return function.__self__.__name__
     if isinstance(name := getattr(function, "__name__", None), str):
         return name
-    inner = getattr(function, "fn", None) or getattr(function, "func", None)
+    inner = next(filter(None, (getattr(function, at, None) for at in _INNER)), None)
     return name_of(inner) if callable(inner) else type(function).__name__
 
 

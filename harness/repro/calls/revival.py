@@ -10,6 +10,7 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NoReturn
 
 import torch
+import triton
 
 from kernelgauge.model.errors import Unsupported, UsageError
 from kernelgauge.model.places import is_harness
@@ -26,8 +27,10 @@ _FROM_PYTHON: Final = (
     *("math.", "operator.", "_operator.", "types.SimpleNamespace", "argparse.Namespace"),
     *(f"builtins.{name}" for name in ("abs", "bool", "float", "int", "len", "max", "min", "sum")),
 )
-_FROM_TORCH: Final = ("torch.nn.", "torch.functional.", "torch.autograd.function.", "torch._C.")
-_FROM_TORCH_TOO: Final = ("torch._tensor.", "torch.special.", "torch.linalg.", "torch._ops.")
+_FROM_TORCH: Final = (
+    *("torch.nn.", "torch.functional.", "torch.autograd.function.", "torch._C.", "torch._tensor."),
+    *("torch.special.", "torch.linalg.", "torch._ops.", "torch._library.custom_ops.CustomOpDef"),
+)
 
 
 class NotStored:
@@ -55,13 +58,13 @@ def _require_harmless(value: Any) -> None:
         return
     if not isinstance(getattr(value, "__module__", None), str):
         value = getattr(value, "__objclass__", type(value))
-    name = f"{value.__module__}.{getattr(value, '__name__', '')}"
+    name = f"{value.__module__}.{getattr(value, '__name__', type(value).__name__)}"
     package = name.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None)
     is_refused = is_internal(name)
     if package == "torch":
         is_operator = value.__module__ == "torch" and not isinstance(value, FunctionType)
-        is_refused = not (is_operator or name.startswith(_FROM_TORCH + _FROM_TORCH_TOO))
+        is_refused = not (is_operator or name.startswith(_FROM_TORCH))
     elif package in sys.stdlib_module_names and (file is None or is_installed(file)):
         is_refused = not name.startswith(_FROM_PYTHON)
     if is_refused:
@@ -111,6 +114,11 @@ class ObjectDecoder:
                 return array[()] if is_scalar else array
             case {"named": path}:
                 return self._at(self._module(entry), path)
+            case {"operator": path, "defined_by": source}:
+                is_lost = isinstance(defined := self(source), NotStored)
+                return defined if is_lost else self._at(torch.ops, path)
+            case {"jit": function, "options": options}:
+                return triton.jit(self._function(index, function), **self(options))
             case {"attribute": name, "of": owner}:
                 return self._at(self(owner), [name])
             case {"method": function, "of": owner}:
@@ -136,14 +144,14 @@ class ObjectDecoder:
         return found
 
     def _module(self, entry: Entry) -> ModuleType:
-        name, file = entry["module"], entry["file"]
+        name = entry["module"]
         if name == "__main__":
             return self._script_module(entry)
         if name.partition(".")[0] in sys.stdlib_module_names and entry["is_installed"]:
             if name not in sys.modules:  # Some of Python's own modules act when they are imported.
                 raise UsageError(f"the bundle names {name}, which a replay does not import")
             return importlib.import_module(name)
-        if file is None or entry["is_installed"] or name.startswith("kernelgauge."):
+        if entry["is_installed"]:
             return modules.import_module(name)
         return modules.import_file(self._file(entry))
 

@@ -3,7 +3,7 @@
 import ast
 import symtable
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
@@ -115,17 +115,20 @@ class Script:
         binding = [statement for statement in self._statements if name in statement.binds]
         return not binding or any(statement.is_computed for statement in binding)
 
-    def needs(self, names: Collection[str], given: Any) -> tuple[set[ast.stmt], set[str]]:
+    def needs(
+        self, names: Collection[str], given: Callable[[str], bool]
+    ) -> tuple[set[ast.stmt], set[str]]:
         """The statements that `names` need, and the globals that those read.
 
         `given(name)` says whether a value is at hand, so that no statement must compute it.
         """
         every_read = set().union(*(statement.reads for statement in self._statements))
         kept, waiting, seen = set(), list(names), set()
+        uses_operators = "torch.ops." in ast.unparse(self._tree)
         for statement in self._statements:
-            # An import that nothing reads may be there to register operators.
+            # An import may be there to register operators, above all if nothing reads its name.
             is_import = isinstance(statement.node, ast.Import | ast.ImportFrom)
-            registers = is_import and statement.binds.isdisjoint(every_read)
+            registers = is_import and (uses_operators or statement.binds.isdisjoint(every_read))
             if (statement.is_setup or registers) and not statement.in_a_loop:
                 kept.add(statement.node)
                 waiting += statement.reads

@@ -1,8 +1,8 @@
 """Find the program that fails, and record it on its way through a line."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from kernelgauge.repro.inside.visits import (
     Visit,
     visits_of,
 )
+
+_NO_OBSERVER: Final = "the engine that runs {} does not show a kernel's variables; Triton's does"
 
 
 class NothingToShow(Exception):
@@ -66,15 +68,9 @@ def is_finite(value: Computed) -> bool:
     return bool(np.isfinite(defined).all())
 
 
-def _short(line: SourceLine) -> str:
-    return f"{os.path.relpath(line.file)}:{line.line}"
-
-
 def _located(line: SourceLine, run: InspectedRun, index: SourceIndex) -> SourceStatement:
     """The statement of a launched kernel that the user's FILE:LINE means."""
     lines = {each for launch in run.launches for each in launch.lines}
-    if not run.launches:
-        raise NothingToShow("the call launches no kernel that the emulator runs")
     tail, resolved = Path(line.file).parts, Path(line.file).resolve()
     files = {
         each.file
@@ -86,7 +82,7 @@ def _located(line: SourceLine, run: InspectedRun, index: SourceIndex) -> SourceS
         if any(map(statement.holds, lines)):
             return statement
     near = sorted(lines, key=lambda each: (each.file not in files, abs(each.line - line.line)))
-    hint = f" The nearest line that does is {_short(near[0])}." if near else ""
+    hint = f" The nearest line that does is {near[0]}." if near else ""
     raise NothingToShow(f"{line} computes nothing in the kernels that the call launches.{hint}")
 
 
@@ -98,6 +94,19 @@ def _culprit(run: InspectedRun, worst: _WorstElement | None) -> tuple[ProgramAt,
     address = worst.address_in(run) if worst else None
     writer = None if address is None else run.writer_of(address)
     return (writer, f"stored the worst element, {worst}") if writer else None
+
+
+def _line_of(
+    finding: Finding | None, run: InspectedRun, culprit: tuple[ProgramAt, str] | None
+) -> SourceLine:
+    """The finding's line if it is a kernel's, and else the last store of the suspect launch."""
+    source = finding and finding.source
+    if source and any(source in launch.lines for launch in run.launches):
+        return source
+    launch = run.launches[culprit[0].launch if culprit else -1]
+    if stores := [store.source for store in launch.stores if store.source]:
+        return stores[-1]
+    raise NothingToShow("no line of a kernel is suspect, so name one as FILE:LINE")
 
 
 def _holding(statement: SourceStatement, run: InspectedRun) -> list[int]:
@@ -155,11 +164,14 @@ def failing_program(
     """Raises NothingToShow. `seen` is the output that the finding is about."""
     if inspection.platform.is_hardware or not inspection.sample.steps:
         raise NothingToShow("it takes the emulator, and a bundle that has tensors")
-    if (line := look.line or (finding and finding.source)) is None:
-        raise NothingToShow("there is no finding with a line, so name one as FILE:LINE")
     worst = _WorstElement.of(seen, (finding and finding.step) or 1) if seen else None
     run, index = inspection.run(None), SourceIndex()
-    statement, culprit = _located(line, run, index), _culprit(run, worst)
+    if not run.launches:
+        raise NothingToShow("the call launches no kernel that the emulator runs")
+    if not any(launch.can_be_observed for launch in run.launches):
+        raise NothingToShow(_NO_OBSERVER.format(run.launches[0].launch.kernel))
+    culprit = _culprit(run, worst)
+    statement = _located(look.line or _line_of(finding, run, culprit), run, index)
     launches = _holding(statement, run)
     is_lost = (worst and not worst.is_finite) or (finding and finding.kind is Kind.NON_FINITE)
     if is_lost and not (culprit and culprit[0].launch in launches):
@@ -168,10 +180,7 @@ def failing_program(
     launch = run.launches[program.launch]
     name = f"Program {launch.program(program.place)} of {launch.launch.kernel}"
     if not launch.can_be_observed:
-        raise NothingToShow(
-            f"the engine that runs {launch.launch.kernel} does not show a kernel's variables. "
-            "Only Triton's does"
-        )
+        raise NothingToShow(_NO_OBSERVER.format(launch.launch.kernel))
 
     observed, constants = inspection.run(program), _constants_of(launch)
     visits = visits_of(observed.values, index, constants)
@@ -183,7 +192,7 @@ def failing_program(
     own = [at for at, visit in enumerate(visits) if visit.statement == statement]
     cut = " in the part of its run that could be kept" if observed.is_cut_short else ""
     if not own:
-        raise NothingToShow(f"{name.lower()} never runs {_short(statement.start)}{cut}")
+        raise NothingToShow(f"{name} never runs {statement.start}{cut}")
     shown, why = _visit_to_show(visits, own, worst.address_in(observed) if worst else None)
     if is_stopped:
         shown, why = own[-1], "the last before the fault"

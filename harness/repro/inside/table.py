@@ -2,7 +2,6 @@
 
 import io
 import linecache
-import os
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -144,7 +143,7 @@ def heading_of(program: FailingProgram) -> list[str]:
     start = program.statement.start
     numbers = range(start.line, program.statement.last_line + 1)[:_MOST_SOURCE_LINES]
     text = " ".join(linecache.getline(start.file, number).strip() for number in numbers)
-    lines = [program.heading, f"{os.path.relpath(start.file)}:{start.line}: {text}", program.remark]
+    lines = [program.heading, f"{start}: {text}", program.remark]
     return list(filter(None, lines))
 
 

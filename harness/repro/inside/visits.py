@@ -25,6 +25,7 @@ class SourceStatement:
     reads: tuple[str, ...] = ()
     locals: frozenset[str] = frozenset()  # of its function
     is_branch: bool = False
+    is_pairwise: bool = False  # as `a, b = x + 1, y + 1` is
 
     def holds(self, line: SourceLine) -> bool:
         return line.file == self.start.file and self.start.line <= line.line <= self.last_line
@@ -68,6 +69,7 @@ def _statement(file: str, node: ast.stmt, function: ast.FunctionDef) -> SourceSt
         (*updated, *_names_in(header, ast.Load)),
         frozenset([*parameters, *_names_in([function], ast.Store)]),
         isinstance(node, ast.If),
+        isinstance(getattr(node, "value", None), ast.Tuple),
     )
 
 
@@ -121,6 +123,8 @@ def _assigned(statement: SourceStatement, results: list[Computed]) -> dict[str, 
         return {}
     if len(targets) == 1:
         return {targets[0]: used[-1]}
+    if statement.is_pairwise and len(used) == len(targets):
+        return dict(zip(targets, used, strict=True))
     named = {_variable_of(value, statement): value for value in used}
     last = results[-len(targets) :]
     has_several_results = len({(each.operation, each.name) for each in last}) == 1
