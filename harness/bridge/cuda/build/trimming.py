@@ -14,14 +14,20 @@ from typing import Final
 from kernelgauge.bridge.cuda.build.preprocessed import Definition, Section, joined, without_bodies
 
 _WORD: Final = re.compile(r"[A-Za-z_]\w*")
-# No code reaches these headers of torch's C++ front end without one of these words.
-_FRONT_END_HEADERS: Final = re.compile(
-    "torch/csrc/api/include/torch/(nn|optim|data[./]|serialize|python|nested|fft|special)"
-)
-_FRONT_END_USE: Final = re.compile(
+_LAYERS_USE: Final = (
     r"\b(nn|optim|serialize|python|nested|fft|special|datasets)\b"
     r"|\btorch\s*::\s*(data|save|load|pickle_\w+)\b"
 )
+# The headers of some parts of torch, each with the words without which no code reaches that part.
+_OPTIONAL_PARTS: Final = {
+    r"csrc/api/include/torch/(nn|optim|data[./]|serialize|python|nested|fft|special)": _LAYERS_USE,
+    r"csrc/api/include/torch/jit\.h|csrc/jit/(api|ir|python|frontend/tracer)"
+    r"|csrc/jit/runtime/(?!jit_exception)": rf"{_LAYERS_USE}|\bjit\b",
+    r"csrc/api/include/torch/autograd\.h|csrc/autograd/custom_function"
+    r"|csrc/dynamo/": rf"{_LAYERS_USE}|\b(jit|autograd|dynamo)\b",
+    r"/pybind11/|csrc/(?!Export)[A-Z]\w+\.h|csrc/autograd/python_|csrc/utils/(object_ptr|pybind"
+    r"|python_(?!stub)|tensor_|torch_dispatch_mode)": rf"{_LAYERS_USE}|\b(py\b|pybind11|Py|THP)",
+}
 # The standard library calls these methods of whatever it is given.
 _STANDARD_METHODS: Final = frozenset({"size", "data", "min", "max"})
 
@@ -73,9 +79,10 @@ def trimmed(sections: Sequence[Section], torch_include: str, users_text: str) ->
     for section in sections:
         if section.file.startswith(torch_include):
             texts[section.file] += section.text
-    unused = set()
-    if not _FRONT_END_USE.search(users_text):
-        unused = set(filter(_FRONT_END_HEADERS.search, texts))
+    unused: set[str] = set()
+    for headers, use in _OPTIONAL_PARTS.items():
+        if not re.search(use, users_text):
+            unused.update(filter(re.compile(headers).search, texts))
     operators = {file: text for file, text in texts.items() if "/ATen/ops/" in file}
     torch_text = "".join(texts[file] for file in texts.keys() - operators.keys() - unused)
     torch_text = _TENSOR_METHOD.sub("", torch_text)
