@@ -16,6 +16,7 @@ import resource
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -160,6 +161,7 @@ def build_library(
     }
 
     def link(draft: Path) -> None:
+        print(f"kernelgauge: building its library {name}, which is then kept", file=sys.stderr)
         for source, path in objects.items():
             made_once(path, functools.partial(_run_compiler, name, [*command, "-c", str(source)]))
         _run_compiler(name, [*command, "-shared", *map(str, objects.values()), *link_flags], draft)

@@ -24,7 +24,8 @@ from kernelgauge.bridge.cuda.build.flags import DEFAULT_ARCHITECTURE
 from kernelgauge.bridge.cuda.build.loading import ProjectLoader, UnbuiltModule, opened, refuse
 from kernelgauge.bridge.cuda.build.projects import Projects, is_cuda_extension, recipe_of
 from kernelgauge.bridge.cuda.build.toolkit import find_toolkit
-from kernelgauge.bridge.cuda.build.tools import write_text
+from kernelgauge.bridge.cuda.build.tools import CompileFailure, write_text
+from kernelgauge.bridge.launch_mode import STACK
 from kernelgauge.bridge.torch.fake_cuda.patching import Patch, Patches, restated
 from kernelgauge.engines.core.native import cache_folder, digest_of, made_once
 from kernelgauge.model.errors import Unsupported
@@ -192,6 +193,10 @@ class BuildHooks(MetaPathFinder):
                     library, functools.partial(opened, recipe.name, library, is_python_module)
                 )
             return self._loaded[library, is_python_module]
+        except CompileFailure:
+            if STACK:  # The user's code may catch the error, and fall back to torch.
+                STACK[-1].gaps.append(f"the extension {recipe.name} does not build")
+            raise
         except Unsupported as refusal:
             if not is_python_module:
                 refuse(refusal)

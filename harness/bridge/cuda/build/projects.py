@@ -12,13 +12,15 @@ import runpy
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from kernelgauge.bridge.cuda.build.extension import Recipe
 from kernelgauge.bridge.cuda.build.tools import read_text
 from kernelgauge.bridge.torch.fake_cuda.patching import Patches
 from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.places import users_line
+
+_COMPUTED_NAME: Final = re.compile(r"""CUDAExtension\((?!\s*(name\s*=\s*)?f?["'])""")
 
 
 def is_cuda_extension(extension: Any) -> bool:
@@ -112,22 +114,21 @@ class Projects:
     def recipe_for(self, name: str, package_path: Sequence[str], is_missing: bool) -> Recipe | None:
         """Look above the module's package, the importing file, the current folder and `sys.path`.
 
-        A script is run only if it spells the module's name, or if the module is nowhere to be
-        found and a file of the script's own project asks for it.
+        A script is run only if its text may give an extension that name.
         """
         if name in self.built:
             return self.built[name]
         importer = users_line(skips_generated=True)
         importers_folder = [str(Path(importer.file).parent)] if importer else []
-        own_scripts = _scripts_above(importers_folder) if is_missing else []
         word = rf"\b{re.escape(name.rpartition('.')[2])}\b"
         for script in _scripts_above([*package_path, *importers_folder, ".", *sys.path]):
             text = read_text(script)
-            if "CUDAExtension" in text and (script in own_scripts or re.search(word, text)):
+            names_it = re.search(rf"CUDAExtension\([^,]*{word}", text)
+            if names_it or (_COMPUTED_NAME.search(text) and re.search(word, text)):
                 recipes = self._recipes(script)
                 if not isinstance(recipes, Unsupported):
                     if name in recipes:
                         return recipes[name]
-                elif is_missing and re.search(rf"CUDAExtension\([^,]*{word}", text):
+                elif is_missing and names_it:
                     raise recipes
         return None

@@ -12,7 +12,7 @@ from kernelgauge.bridge.cuda.build.trimming import trimmed
 
 # Torch's checks pass their file and line to an exception, whose text in Python shows neither.
 _PLACE_OF_A_CHECK: Final = re.compile(
-    r'"[^"\n]*"(,\s*__func__)?,\s*static_cast<uint32_t>\(\s*\d+\s*\)'
+    r'(__func__,\s*"[^"\n]*"|"[^"\n]*",\s*__func__),\s*static_cast<uint32_t>\(\s*\d+\s*\)'
 )
 _SLIP: Final = re.compile(
     r"(?P<file>.*?)[(:]\d+.*error.*: (expected (a )?['\"]|identifier \"(?P<undefined>\w+)\" is"
