@@ -8,11 +8,11 @@ from kernelgauge.engines.core.addresses import Address
 from kernelgauge.engines.core.bounds import describe_miss
 from kernelgauge.engines.core.footprint import Runs, footprint
 from kernelgauge.engines.core.memory import NOWHERE
+from kernelgauge.engines.core.traffic import is_huge
 from kernelgauge.engines.ttir.accesses import TileAccess, pointee_dtype
 from kernelgauge.engines.ttir.dry.machine import (
     UNKNOWN,
     UNKNOWN_PRODUCT,
-    is_huge,
     machine_of,
 )
 from kernelgauge.engines.ttir.flow import ACCESSES, WRITES, Flow, mask_of, steering

@@ -5,9 +5,9 @@ from typing import Any, Final
 import numpy as np
 
 from kernelgauge.engines.core.addresses import Address
+from kernelgauge.engines.core.sampling import ends, strata
 from kernelgauge.engines.ttir.control import CountedLoop, WhileLoop
 from kernelgauge.engines.ttir.dry.machine import UNKNOWN, SurveyMachine, machine_of
-from kernelgauge.engines.ttir.dry.sampling import ends, strata
 from kernelgauge.engines.ttir.dtypes import FLOATS
 from kernelgauge.engines.ttir.flow import ACCESSES, steering
 from kernelgauge.engines.ttir.ir import Operation, Value

@@ -12,8 +12,9 @@ from typing import Any, Final, cast
 
 import numpy as np
 
-from kernelgauge.engines.core.memory import Memory, Region
+from kernelgauge.engines.core.memory import Memory
 from kernelgauge.engines.core.records import Grid
+from kernelgauge.engines.core.traffic import is_huge
 from kernelgauge.engines.ttir.dry.flops import count_flops, operand_bits
 from kernelgauge.engines.ttir.dry.ledger import TrafficLedger
 from kernelgauge.engines.ttir.flow import ACCESSES
@@ -29,7 +30,6 @@ UNKNOWN: Final = 1
 UNKNOWN_PRODUCT: Final = 2  # unknown and multiplied in int32, so it may have wrapped
 WRAPPED: Final = 3  # WRAPPED + i means that the i-th op in `SurveyMachine.wraps` overflowed
 BY_ZERO: Final = 1 << 32  # BY_ZERO + i means that the i-th in `SurveyMachine.divisions` met a zero
-INT32_MAX: Final = 2**31 - 1
 
 _WIDE: Final = {
     "arith.addi": np.add,
@@ -50,11 +50,6 @@ def _is_modular(op: Operation) -> bool:
     if op.name == "arith.cmpi":
         return op.attributes["predicate"] >= FIRST_UNSIGNED_PREDICATE
     return op.name in _MODULAR and op.operands[0].type.element not in ("i1", "ptr")
-
-
-def is_huge(region: Region, size: int | None = None) -> bool:
-    """Whether some element lies beyond the reach of an int32 offset."""
-    return region.high - region.low > (INT32_MAX + 1) * (size or region.pointer.itemsize)
 
 
 class SurveyMachine(Machine):

@@ -10,11 +10,11 @@ import numpy as np
 
 from kernelgauge.engines.core.memory import Memory
 from kernelgauge.engines.core.records import Argument, Pointer, Reach, Resolver, Survey
+from kernelgauge.engines.core.sampling import GridSample
+from kernelgauge.engines.core.traffic import INT32_MAX, traffic
 from kernelgauge.engines.ttir.dry.accesses import CountedAccess
-from kernelgauge.engines.ttir.dry.ledger import traffic
 from kernelgauge.engines.ttir.dry.loops import BoundedWhile, SampledLoop
-from kernelgauge.engines.ttir.dry.machine import INT32_MAX, SurveyMachine
-from kernelgauge.engines.ttir.dry.sampling import GridSample
+from kernelgauge.engines.ttir.dry.machine import SurveyMachine
 from kernelgauge.engines.ttir.flow import ACCESSES, steering
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.kernel import EFFECTS, Kernel
