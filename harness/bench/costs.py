@@ -54,7 +54,7 @@ def count_costs(op: Op, cell: Cell, emit: Emit) -> None:
     for sentence in traffic.unchecked:
         emit(cell.note(UNCHECKED, sentence, "costs"))
     if not traffic.launched:
-        message = "a repeated call launches no Triton kernel: a fallback, or a cached output"
+        message = "a repeated call launches no kernel: a fallback, or a cached output"
         emit(cell.note(INFO, message, "no_launch"))
     if traffic.guessed:
         message = "the wrapper reads values, so the costs are estimates made with stand-ins"
@@ -90,6 +90,8 @@ def compile_for(op: Op, cell: Cell, arch: str, emit: Emit) -> None:
     fit = fit_target(plan, arch, on_compile)
     _publish(cell, fit.figures, emit)
     note_findings(op, cell, fit.findings, emit, arch=arch)
+    for remark in fit.remarks:
+        emit(cell.note(INFO, remark, "compiled"))
     if fit.unchecked:
         emit(cell.note(UNCHECKED, fit.unchecked, arch))
     elif not fit.problems:

@@ -13,8 +13,10 @@ from typing import Any
 
 import torch
 
+from kernelgauge.bridge.targets import TargetKernel
 from kernelgauge.engines.core.engine import Code, Engine
 from kernelgauge.engines.core.records import Argument, Grid
+from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.gpus import Gpu
 
 PointerMaker = Callable[[str, Any], Argument]
@@ -93,6 +95,14 @@ class KernelCall(ABC):
     @abstractmethod
     def compile(self, gpu: Gpu) -> CompiledLaunch:
         """Bind the call and make the code for its engine. Raises what it would raise on `gpu`."""
+
+    def for_target(self, gpu: Gpu) -> TargetKernel:
+        """Bind the call for the compiler that makes the card's machine code."""
+        raise Unsupported(f"the front end of {self.name} has no compiler for {gpu.arch}")
+
+    def compile_time_arguments(self) -> dict[str, str] | None:
+        """The text of each, by name. None means that nothing is compiled at a launch."""
+        return None
 
     @abstractmethod
     def do_host_work(self, gpu: Gpu) -> None:

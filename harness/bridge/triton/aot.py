@@ -19,28 +19,24 @@ from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager, triton_key
 from triton.runtime.jit import create_function_from_signature
 
-from kernelgauge.bridge.triton.aot_binary import Resources, read_resources
+from kernelgauge.bridge.targets import Build, CodeProfile, Resources, TargetKernel
+from kernelgauge.bridge.triton.aot_binary import read_resources
 from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
 from kernelgauge.bridge.triton.binding import backend_of, target_of
 from kernelgauge.bridge.triton.child import in_child
 from kernelgauge.bridge.triton.description import describe
+from kernelgauge.bridge.triton.machine_code import read_profile
 from kernelgauge.bridge.triton.ttir_cache import digest
+from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.gpus import TENSOR_MEMORY_COLUMNS, THREADS_PER_BLOCK, Gpu
 
 _CACHE_FILE = "kernelgauge.json"
-_READERS = ("aot_binary.py", "ir_text.py", "machine_code.py")  # An edit to one empties the cache.
-
-
-@dataclass(frozen=True)
-class Build:
-    resources: Resources | None  # None if it does not compile
-    problem: str = ""  # why it cannot run on the target, as a clause; empty if it can
+# An edit to one of these empties the cache.
+_READERS = ("aot_binary.py", "ir_text.py", "machine_code.py", "../targets.py")
 
 
 @dataclass(frozen=True, eq=False)
-class BoundKernel:
-    """A kernel bound for one target. It holds no tensor."""
-
+class BoundKernel(TargetKernel):
     target: Gpu
     source: Any
     options: Any
@@ -49,6 +45,25 @@ class BoundKernel:
     def key(self) -> str:
         """Equal for two launches exactly when Triton would compile once for both."""
         return f"{self.source.hash()}-{self.options.hash()}"
+
+    @property
+    def blocks_per_program(self) -> int:
+        return int(self.options.num_ctas)
+
+    def build(self) -> Build:
+        answer = read_compiled(self, read_resources)
+        if "error" in answer:
+            return Build(None, f"does not compile: {answer['error']}")
+        return _check_fit(Resources(**answer), self.target)
+
+    def profile(self) -> CodeProfile:
+        answer = read_compiled(self, read_profile)
+        if "error" in answer:
+            raise Unsupported(f"its machine code could not be read: {answer['error']}")
+        profile = CodeProfile(**answer)
+        if profile.looped_accesses and not any(line for line, _ in profile.inside_loops):
+            raise Unsupported("a loop has no source lines, as with TRITON_DISABLE_LINE_INFO")
+        return profile
 
 
 @functools.cache
@@ -79,7 +94,7 @@ def _compiler(target: Gpu) -> str:
     """
     library = triton.__version__, Path(libtriton.__file__).stat().st_size
     environment = sorted(libtriton.get_cache_invalidating_env_vars().items())
-    readers = digest(*(Path(__file__).with_name(name).read_bytes() for name in _READERS))
+    readers = digest(*((Path(__file__).parent / name).read_bytes() for name in _READERS))
     return f"{library}{backend_of(target).hash()}{environment}{readers}"
 
 
@@ -99,13 +114,6 @@ def read_compiled(kernel: BoundKernel, read: Callable[[Any], Any]) -> dict[str, 
     if cache and "error" not in answer:
         cache.put(json.dumps(answer), _CACHE_FILE, binary=False)
     return answer
-
-
-def build(kernel: BoundKernel) -> Build:
-    answer = read_compiled(kernel, read_resources)
-    if "error" in answer:
-        return Build(None, f"does not compile: {answer['error']}")
-    return _check_fit(Resources(**answer), kernel.target)
 
 
 def _check_fit(resources: Resources, target: Gpu) -> Build:

@@ -2,21 +2,13 @@
 
 import re
 import subprocess
-from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 from triton import knobs
 
+from kernelgauge.bridge.targets import MATRIX_INSTRUCTIONS, Resources, main_width
 from kernelgauge.bridge.triton.ir_text import float64_lines
 
-# Matrix instructions, fastest first, with the level that `compare` ranks them by.
-_MATRIX_INSTRUCTIONS = (
-    ("tcgen05.mma", 2),
-    ("wgmma.mma_async", 2),
-    ("mma.sync", 1),
-    ("v_mfma", 1),
-)
 _WIDEST_BITS = 128  # of a thread's access; a bulk copy (TMA) counts as that
 
 _PTX_ACCESS = re.compile(r"\b(ld|st)(?:\.\w+)*?\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s")
@@ -26,21 +18,6 @@ _GCN_ACCESS = re.compile(
     r"^\s*(?:global|buffer|flat)_(load|store)_[su]?(byte|short|dword)(?:x(\d))?", re.MULTILINE
 )
 _GCN_BITS = {"byte": 8, "short": 16, "dword": 32}
-
-
-@dataclass(frozen=True)
-class Resources:
-    registers: int  # a thread
-    spills: int  # bytes a thread
-    shared_memory: int  # bytes a block
-    tensor_memory: int  # columns
-    threads: int  # a block
-    tensor_cores: int  # 0 for none, 1 for a warp's instructions, 2 for the asynchronous ones
-    matrix_instruction: str
-    load_bits: int  # the width that carries most of the bytes; 0 with no such access
-    store_bits: int
-    float64: int  # IR operations on doubles
-    float64_line: str  # where the first of them is
 
 
 def read_resources(compiled: Any) -> Resources:
@@ -54,7 +31,7 @@ def read_resources(compiled: Any) -> Resources:
         registers = _number(r"\.vgpr_count:\s*(\d+)", text)
         spills = _number(r"\.private_segment_fixed_size:\s*(\d+)", text)
         loads, stores = gcn_accesses(text)
-    instruction, level = next((m for m in _MATRIX_INSTRUCTIONS if m[0] in text), ("", 0))
+    instruction, level = next((m for m in MATRIX_INSTRUCTIONS if m[0] in text), ("", 0))
     doubles = float64_lines(asm["ttir"])
     return Resources(
         registers=registers,
@@ -108,13 +85,3 @@ def gcn_accesses(assembly: str) -> tuple[list[int], list[int]]:
     for kind, unit, count in _GCN_ACCESS.findall(assembly):
         bits[kind].append(_GCN_BITS[unit] * int(count or 1))
     return bits["load"], bits["store"]
-
-
-def main_width(accesses: list[int]) -> int:
-    """The widest width that, with those above it, carries more than half of the bits."""
-    carried = 0
-    for width, count in sorted(Counter(accesses).items(), reverse=True):
-        carried += width * count
-        if 2 * carried > sum(accesses):
-            return width
-    return 0

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 import torch
+from triton.language import constexpr
 from triton.runtime.jit import JITFunction, compute_cache_key
 
 from kernelgauge.bridge.front_end import (
@@ -15,7 +16,7 @@ from kernelgauge.bridge.front_end import (
     PointerMaker,
     UncompiledLaunch,
 )
-from kernelgauge.bridge.triton import allocator, binding, fit
+from kernelgauge.bridge.triton import allocator, aot, binding, fit
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.stand_in import CompiledStandIn
 from kernelgauge.engines.core.records import Argument, Grid
@@ -38,6 +39,17 @@ class TritonCall(KernelCall):
 
     def compile(self, gpu: Gpu) -> CompiledLaunch:
         return _Compiled(self, gpu)
+
+    def for_target(self, gpu: Gpu) -> aot.BoundKernel:
+        return aot.specialize(self.function, self.args, self.kwargs, gpu)
+
+    def compile_time_arguments(self) -> dict[str, str]:
+        named = dict(zip(self.function.arg_names, self.args, strict=False)) | self.kwargs
+        names = (param.name for param in self.function.params if param.is_constexpr)
+        constants = {name: named[name] for name in names if name in named}
+        # A caller can also make any argument a constexpr.
+        constants |= {name: arg.value for name, arg in named.items() if isinstance(arg, constexpr)}
+        return {name: repr(value) for name, value in constants.items()}
 
     def do_host_work(self, gpu: Gpu) -> None:
         binding.do_host_work(self, gpu)

@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from triton import knobs
 
+from kernelgauge.bridge.targets import CodeProfile
 from kernelgauge.bridge.triton.aot_binary import cubin_of
 from kernelgauge.bridge.triton.ir_text import pipeline_depths
 from kernelgauge.model.places import is_users_file
@@ -59,16 +60,6 @@ class MachineInstruction:
     line: int  # the latest line of the user's before it, since Triton's library is inlined
     loop: int | None  # tells one outermost loop from another
     is_access: bool
-
-
-@dataclass(frozen=True)
-class CodeProfile:
-    threads: int  # of a program
-    # Each of these lists holds pairs of a source line and a figure.
-    outside_loops: list[tuple[int, float]]  # instructions
-    inside_loops: list[tuple[int, float]]  # instructions in one trip
-    pipelines: list[tuple[int, int]]  # the depth of each load in a loop
-    looped_accesses: int  # This changes when a compiler unrolls a loop differently.
 
 
 def _disassemble(cubin: str) -> str:

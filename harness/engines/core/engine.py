@@ -53,6 +53,11 @@ class Engine(ABC, Generic[CodeT]):
     offers_dry_run = False  # it has `survey` and `reach`
     offers_observer = False  # it shows a program's values to `LaunchOptions.observer`
 
+    @property
+    def block_sizes(self) -> tuple[int, ...]:
+        """The sizes of the launch that neither its code nor its grid nor its arguments have."""
+        return ()
+
     @abstractmethod
     def run(
         self,

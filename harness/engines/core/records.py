@@ -119,6 +119,7 @@ class Survey:
     # By source line, over all programs: how often it ran, and the bytes that it loaded.
     executions: Mapping[SourceLine, float] = field(default_factory=dict)
     loaded: Mapping[SourceLine, float] = field(default_factory=dict)
+    instructions: float | None = None  # of all threads, if the code is close to machine code
 
 
 @dataclass(frozen=True)

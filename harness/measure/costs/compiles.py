@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from triton.language import constexpr
-
 from kernelgauge import bridge
 from kernelgauge.generate.copies import tensors
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
@@ -56,16 +54,6 @@ def _neighbours(plan: DryRunPlan, most: int) -> Iterator[tuple[str, DryRunPlan]]
         yield from ((param, neighbour) for neighbour in itertools.islice(allowed, most))
 
 
-def _constants(launch: bridge.DryLaunch) -> dict[str, str]:
-    named = dict(zip(launch.call.function.arg_names, launch.call.args, strict=False))
-    named |= launch.call.kwargs
-    names = (param.name for param in launch.call.function.params if param.is_constexpr)
-    constants = {name: named[name] for name in names if name in named}
-    # A caller can also make any argument a constexpr.
-    constants |= {name: arg.value for name, arg in named.items() if isinstance(arg, constexpr)}
-    return {name: repr(value) for name, value in constants.items()}
-
-
 def _is_flag_or_block(value: str) -> bool:
     """Flags and powers of two take few values, however many sizes a job has."""
     return value in ("True", "False", "None") or (value.isdecimal() and int(value).bit_count() <= 1)
@@ -88,9 +76,10 @@ def count_compiles(plan: DryRunPlan) -> list[Figure]:
     swept = ""
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
-        if launch.specialization not in variants[phase, launch.name]:
+        constants = launch.call.compile_time_arguments()
+        if constants is not None and launch.specialization not in variants[phase, launch.name]:
             variants[phase, launch.name].add(launch.specialization)
-            for constant, value in _constants(launch).items():
+            for constant, value in constants.items():
                 values[phase, launch.name, constant].setdefault(value, swept)
 
     tracer = Tracer(plan, on_launch)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelgauge.bridge.triton.machine_code import CodeProfile
+from kernelgauge.bridge.targets import CodeProfile
 from kernelgauge.engines.core.records import Survey
 from kernelgauge.measure.costs.floor import LeastWork
 from kernelgauge.measure.costs.plan import Figure
@@ -43,6 +43,8 @@ class ProfiledLaunch:
     @cached_property
     def instructions(self) -> float:
         """The instructions of all threads. A line that the survey lacks runs once a program."""
+        if self.survey.instructions is not None:
+            return self.survey.instructions
         programs, profile = self.survey.programs, self.profile
         runs = _by_number(self.survey.executions)
         total = sum(count * runs.get(line, programs) for line, count in profile.inside_loops)

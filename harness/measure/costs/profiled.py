@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kernelgauge import bridge
-from kernelgauge.bridge.triton import aot
-from kernelgauge.bridge.triton.machine_code import CodeProfile, read_profile
+from kernelgauge.bridge.targets import CodeProfile, TargetKernel
 from kernelgauge.measure.costs.execution import ProfiledLaunch, execution_figures
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
 from kernelgauge.measure.costs.resources import MOST_CONFIGS, MOST_VARIANTS
@@ -33,9 +32,7 @@ class _Profiler:
         def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
             self.configs = max(self.configs, len(launch.configs))
             if 0 not in launch.grid and pick < max(len(launch.configs), 1):
-                bound = aot.specialize(
-                    launch.call.function, launch.call.args, launch.call.kwargs, gpu
-                )
+                bound = launch.call.for_target(gpu)
                 surveyed[phase, launch.name].append((bound, self._survey(launch)))
 
         Tracer(replace(self._plan, pick=pick), on_launch).trace(warm=True)
@@ -45,13 +42,13 @@ class _Profiler:
             self._on_compile(name)
             if profiles := _profiles([bound for bound, _ in launches]):
                 found[phase, name] = [
-                    ProfiledLaunch(survey, profile, gpu, bound.options.num_ctas)
+                    ProfiledLaunch(survey, profile, gpu, bound.blocks_per_program)
                     for (bound, survey), profile in zip(launches, profiles, strict=True)
                 ]
         return found
 
 
-def _profiles(kernels: list[aot.BoundKernel]) -> list[CodeProfile]:
+def _profiles(kernels: list[TargetKernel]) -> list[CodeProfile]:
     """A profile for each launch, or none if any launch does not fit the card.
 
     The first variant's profile stands for the variants beyond `MOST_VARIANTS`.
@@ -59,14 +56,9 @@ def _profiles(kernels: list[aot.BoundKernel]) -> list[CodeProfile]:
     variants = {kernel.key: kernel for kernel in kernels}
     by_key = {}
     for key, kernel in list(variants.items())[:MOST_VARIANTS]:
-        if aot.build(kernel).problem:
+        if kernel.build().problem:
             return []
-        answer = aot.read_compiled(kernel, read_profile)
-        if "error" in answer:
-            raise Unsupported(f"its machine code could not be read: {answer['error']}")
-        profile = by_key[key] = CodeProfile(**answer)
-        if profile.looped_accesses and not any(line for line, _ in profile.inside_loops):
-            raise Unsupported("a loop has no source lines, as with TRITON_DISABLE_LINE_INFO")
+        by_key[key] = kernel.profile()
     return [by_key.get(kernel.key, by_key[kernels[0].key]) for kernel in kernels]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from kernelgauge import bridge
-from kernelgauge.bridge.triton import aot, child
-from kernelgauge.bridge.triton.aot_binary import Resources
+from kernelgauge.bridge.targets import Build, Resources, TargetKernel
+from kernelgauge.bridge.triton import child
 from kernelgauge.measure.costs.plan import DryRunPlan, Figure
 from kernelgauge.measure.costs.trace import Tracer
 from kernelgauge.model.errors import KernelFault, Unsupported
@@ -26,7 +26,7 @@ _REGISTER_SLACK = 8
 class _Launch:
     phase: str
     name: str
-    kernel: aot.BoundKernel
+    kernel: TargetKernel
     config: str | None
     configs: int
 
@@ -36,6 +36,7 @@ class TargetFit:
     figures: list[Figure] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # a sentence, by kernel
     unchecked: str | None = None
+    remarks: list[str] = field(default_factory=list)  # what the figures leave out
 
     @property
     def findings(self) -> list[Finding]:
@@ -47,7 +48,7 @@ def _launches(plan: DryRunPlan) -> tuple[list[_Launch], bool]:
     found, target = [], GPUS[plan.gpu]
 
     def on_launch(phase: str, launch: bridge.DryLaunch) -> None:
-        kernel = aot.specialize(launch.call.function, launch.call.args, launch.call.kwargs, target)
+        kernel = launch.call.for_target(target)
         found.append(_Launch(phase, launch.name, kernel, launch.config, len(launch.configs)))
 
     tracer = Tracer(plan, on_launch)
@@ -77,7 +78,7 @@ def measure_resources(
     launches, guessed = _launches(plan)
     by_pick = [launches]
 
-    def all_that_fit(position: int) -> list[tuple[_Launch, aot.Build]]:
+    def all_that_fit(position: int) -> list[tuple[_Launch, Build]]:
         """The builds of that launch's configs that fit, or the first build if none does."""
         default, tried = launches[position], []
         for pick in range(max(default.configs, 1)):
@@ -88,7 +89,7 @@ def measure_resources(
             same_kernel = [other for other in by_pick[pick] if other.name == default.name]
             for launch in same_kernel[ordinal : ordinal + 1]:
                 on_compile(launch.name)
-                tried.append((launch, aot.build(launch.kernel)))
+                tried.append((launch, launch.kernel.build()))
             fitting = [(launch, build) for launch, build in tried if not build.problem]
             if len(fitting) == MOST_CONFIGS:
                 break
@@ -104,6 +105,8 @@ def measure_resources(
         for position in list(positions.values())[:MOST_VARIANTS]:
             built += all_that_fit(position)
         for launch, build in built:
+            if build.remark:
+                fit.remarks.append(build.remark)
             if build.problem:
                 problem = f"on {arch}, {name} {build.problem}"
                 if launch.configs > 1:

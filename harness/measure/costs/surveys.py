@@ -28,7 +28,8 @@ class Surveyor:
 
     def __call__(self, launch: bridge.DryLaunch) -> Survey:
         first_seen: dict[int, int] = {}
-        key = (launch.kernel, launch.grid, *(_cache_key(arg, first_seen) for arg in launch.args))
+        arguments = (_cache_key(arg, first_seen) for arg in launch.args)
+        key = (launch.kernel, launch.grid, launch.engine.block_sizes, *arguments)
         if key not in self._known:
             try:
                 found = launch.engine.survey(

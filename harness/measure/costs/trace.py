@@ -39,7 +39,7 @@ class TorchOp:
 
 @dataclass
 class Pass:
-    """What happened in one pass, apart from its Triton launches."""
+    """What happened in one pass, apart from its launches."""
 
     torch_ops: list[TorchOp] = field(default_factory=list)
     syncs: list[tuple[str, str]] = field(default_factory=list)  # what, and at which line

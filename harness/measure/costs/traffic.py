@@ -126,7 +126,7 @@ class CallTraffic:
     faults: list[KernelFault]
     unchecked: list[str]
     guessed: bool  # the wrapper asked for values, and was given made-up ones
-    launched: bool  # whether the call launched any Triton kernel
+    launched: bool  # whether the call launched any kernel of its own
 
 
 def measure_traffic(plan: DryRunPlan) -> CallTraffic:

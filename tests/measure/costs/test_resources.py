@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from scaling import by_metric, plan_for, scale
 
+from kernelgauge.bridge import targets
 from kernelgauge.bridge.triton import aot_binary, child
 from kernelgauge.measure.costs.resources import measure_resources
 from kernelgauge.model.errors import Unsupported
@@ -115,6 +116,6 @@ def test_the_main_width_is_the_one_that_carries_most_bytes():
         @%p1 st.global.v2.b32 [ %rd4 + 0 ], { %r1, %r2 };
     """
     assert aot_binary.ptx_accesses(ptx) == ([128, 16, 64], [64])
-    assert aot_binary.main_width([128, 32]) == 128
-    assert aot_binary.main_width([128, *[16] * 8]) == 16
-    assert aot_binary.main_width([]) == 0
+    assert targets.main_width([128, 32]) == 128
+    assert targets.main_width([128, *[16] * 8]) == 16
+    assert targets.main_width([]) == 0

@@ -44,16 +44,23 @@ class BareLaunch:
 
     def covers(self, other: "BareLaunch") -> bool:
         """Whether it runs the same kernel as `other`, with no size smaller."""
-        return self.kernel is other.kernel and all(
-            own >= theirs for own, theirs in zip(self.sizes, other.sizes, strict=True)
-        )
+        if self.kernel is not other.kernel or len(self.sizes) != len(other.sizes):
+            return False
+        return all(own >= theirs for own, theirs in zip(self.sizes, other.sizes, strict=True))
+
+
+def _sizes_in(data: bytes) -> list[int]:
+    """The types in a parameter are not known, so each 4 bytes count as one unsigned size."""
+    return [int.from_bytes(data[at : at + 4], "little") for at in range(0, len(data), 4)]
 
 
 def _bare(launch: bridge.DryLaunch) -> BareLaunch:
-    sizes = list(launch.grid)
+    sizes = [*launch.grid, *launch.engine.block_sizes]
     for arg in launch.args:
         if isinstance(arg, Pointer):
             sizes.append(arg.buffer.nbytes)
+        elif isinstance(arg, bytes):
+            sizes += _sizes_in(arg)
         else:
             sizes.append(abs(arg) if isinstance(arg, int) else 0)
     configs = len(launch.configs)
