@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from kernelgauge.bridge.cuda.build.flags import DEFAULT_ARCHITECTURE
+from kernelgauge.bridge.cuda.build.flags import DEFAULT_ARCHITECTURE, register_limit
 from kernelgauge.bridge.cuda.build.libdevice import renamed_library
 from kernelgauge.bridge.cuda.build.nvcc_steps import nvcc_steps
 from kernelgauge.bridge.cuda.build.preprocessed import Definition, joined, without_bodies
@@ -44,6 +44,8 @@ _MAY_NEED_HOPPER: Final = re.compile(
 _EXTERN_VARIABLE: Final = re.compile(
     r"extern declaration of the entity (.*) is treated as a static"
 )
+# nvcc tells ptxas of `--maxrregcount`, which holds for the kernels that have no launch bounds.
+_UNBOUNDED_KERNEL: Final = re.compile(r"(\.entry [^(]+\([^)]*\)\s*)\{")
 _FILE_OF_PTX: Final = re.compile(r'^(\s*\.file\s+\d+\s+)"(.*)"', re.MULTILINE)
 
 # nvcc would put the fatbin into the host code. Here the host code only names it.
@@ -148,6 +150,8 @@ class _CudaBuild:
 
     def objects(self) -> list[Path]:
         ptx, stubs = self._ptx_and_stubs()
+        if limit := register_limit(self._reader.unit.flags):
+            ptx = _UNBOUNDED_KERNEL.sub(rf"\1.maxnreg {limit}\n{{", ptx)
         return [self._host_object(stubs), self._ptx_object(ptx)]
 
     def device_code_compiles(self) -> bool:

@@ -73,7 +73,15 @@ def for_nvcc(flags: Sequence[str]) -> list[str]:
         elif value is not None and name in host_options:
             host_flags = for_the_host(re.split(r"(?<!\\)[,\s]+", value.strip("'\" ")))
             kept += [f"-Xcompiler={flag}" for flag in host_flags]
+        elif value is not None and (limit := register_limit([value])):
+            kept.append(f"-maxrregcount={limit}")
     return kept
+
+
+def register_limit(flags: Sequence[str]) -> int | None:
+    """The last that nvcc's flags set, for nvcc or for ptxas."""
+    limits = re.findall(r"-maxrregcount[= ,](\d+)", " ".join(flags))
+    return int(limits[-1]) if limits else None
 
 
 def for_the_linker(flags: Sequence[str], base: Path) -> list[str]:
