@@ -17,6 +17,7 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any, Final
 
+from kernelgauge.model.native_sources import SourceRedirect
 from kernelgauge.model.op import OpRef
 from kernelgauge.model.places import is_harness
 from kernelgauge.workers.git import Repository, git
@@ -70,9 +71,21 @@ def worktree_at(repository: Repository, commit: str) -> Iterator[Path]:
         yield folder
 
 
-class _Redirect(MetaPathFinder):
+class _Redirect(MetaPathFinder, SourceRedirect):
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
+
+    def source_for(self, path: Path) -> Path:
+        """A worktree has no submodules, so their headers come from the user's tree."""
+        checkout, real = self._checkout, path.resolve()
+        root, folder = checkout.repository.root, checkout.folder.resolve()
+        base = next((base for base in (folder, root) if real.is_relative_to(base)), None)
+        if base is None:
+            return path
+        there, today = checkout.folder / real.relative_to(base), root / real.relative_to(base)
+        if there.is_file() or (there.is_dir() and any(there.iterdir())):
+            return there
+        return today if today.is_dir() or (checkout.borrows and today.exists()) else there
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

@@ -5,11 +5,13 @@ import hashlib
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from kernelgauge.model.native_sources import BUILD_EVENT
 from kernelgauge.tools.changed.ownership import Ownership
 from kernelgauge.workers.file_uses import CACHES, STARTS_A_PROCESS, is_for_the_project, on_each_test
 
@@ -18,6 +20,7 @@ class FileUse(StrEnum):
     READ = "read"
     LIST = "list"
     TEST = "test"
+    COMPILE = "compile"  # into a CUDA extension
     START = "start"  # of another process, which is only counted
 
 
@@ -26,6 +29,10 @@ class FileAccess:
     path: Path  # from the root of the repository
     use: FileUse
     found: str  # a digest of the content, the names in the folder, or what sort of entry it is
+
+
+def compiled_files(accesses: Iterable[FileAccess]) -> set[Path]:
+    return {access.path for access in accesses if access.use is FileUse.COMPILE}
 
 
 class AccessRecorder:
@@ -37,6 +44,7 @@ class AccessRecorder:
         self._seen: dict[tuple[Path, FileUse], FileAccess] = {}
         self._state = threading.local()
         self.processes = 0  # that the project has started, whose accesses are not seen
+        self.builds: set[str] = set()  # the settings of each source file of an extension
         sys.addaudithook(self._on_event)
         on_each_test(functools.partial(self._note, use=FileUse.TEST))
 
@@ -54,6 +62,17 @@ class AccessRecorder:
             self._note(arguments[0] or os.curdir, FileUse.LIST)
         elif event in STARTS_A_PROCESS:
             self._note(None, FileUse.START)
+        elif event == BUILD_EVENT:
+            self._note_build(*arguments)
+
+    def _note_build(self, settings: str, files: list[str]) -> None:
+        self.builds.add(settings)
+        self._state.busy = True
+        try:
+            for file in files:
+                self._keep(Path(file), FileUse.COMPILE)
+        finally:
+            self._state.busy = False
 
     def _note(self, name: Any, use: FileUse) -> None:
         if getattr(self._state, "busy", False):
@@ -89,7 +108,7 @@ def _found_at(path: Path, use: FileUse) -> str:
         return "/".join(sorted({entry.name for entry in path.iterdir()} - CACHES))
     if not path.is_file():
         return "nothing"
-    if use is not FileUse.READ:
+    if use not in (FileUse.READ, FileUse.COMPILE):
         return "file"
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

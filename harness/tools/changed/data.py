@@ -4,7 +4,8 @@ from collections.abc import Collection, Set
 from pathlib import Path
 from typing import Final
 
-from kernelgauge.tools.changed.accesses import FileAccess, FileUse
+from kernelgauge.model.native_sources import NATIVE_SOURCES
+from kernelgauge.tools.changed.accesses import FileAccess, FileUse, compiled_files
 from kernelgauge.workers.file_uses import is_data
 
 _READERS: Final = {
@@ -30,6 +31,13 @@ def named(paths: Collection[Path], words: Set[str]) -> Path | None:
     return None
 
 
+def unbuilt_source(accesses: Collection[FileAccess], words: Set[str]) -> str | None:
+    """A C++ file that an op's code names and no case has built, so that its headers are unknown."""
+    built = {path.name for path in compiled_files(accesses)}
+    names = (word for word in words if Path(word).suffix in NATIVE_SOURCES)
+    return min((name for name in names if name not in built), default=None)
+
+
 def near_accesses(
     paths: Collection[Path], accesses: Collection[FileAccess], words: Set[str]
 ) -> Path | None:
@@ -41,6 +49,8 @@ def near_accesses(
     for access in accesses:
         if access.use is FileUse.LIST:
             tops.add(access.path.parts[:1])
+        elif access.use is FileUse.COMPILE:
+            continue
         elif access.found != "folder" and access.path.suffix != ".py":
             tops.add(access.path.parent.parts[:1])
     anywhere = not tops and not words.isdisjoint(_READERS)

@@ -30,6 +30,7 @@ from kernelgauge.tools.changed.references import closure_of, references
 
 _MOST_OBJECTS: Final = 300_000
 _PLACES: Final = ("file", "line", "module")  # the fields of an op that say where it is declared
+_CUDA_FRONT_END: Final = "kernelgauge.bridge.cuda."  # Extensions' functions hold its state.
 _OF_THE_IMPORT: Final = {
     *("__name__", "__module__", "__file__", "__path__", "__cached__", "__spec__", "__loader__"),
     *("__package__", "__builtins__", "__doc__", "__firstlineno__", "_abc_impl"),
@@ -104,6 +105,8 @@ class Fingerprints:
             return
         if type(value) in (tuple, list):
             yield from value
+            return
+        if str(type(value).__module__).startswith(_CUDA_FRONT_END):
             return
         match value:
             case Op():

@@ -39,6 +39,7 @@ class Observed:
     digest: str  # of the code that ran, all that this code names, and the results
     accesses: frozenset[FileAccess]
     used_dynamo: bool
+    launched: bool  # If not, its kernel may be native code that was built from anything.
 
 
 def _observe(job: ObservationJob, files: AccessRecorder, ref: OpRef, emit: pool.Emit) -> Observed:
@@ -49,16 +50,18 @@ def _observe(job: ObservationJob, files: AccessRecorder, ref: OpRef, emit: pool.
     owner = Ownership(job.checkout)
     op, calls, results = modules.load(ref), CallRecorder(owner), []
     processes = files.processes
+    launched = False
     with calls.recording():
-        for result in rehearse(op, job.device, modules.import_gpu()):
+        for result, launches in rehearse(op, job.device, modules.import_gpu()):
             results.append(result)
+            launched |= launches > 0
             emit(None)
     if files.processes > processes:
         raise InDoubt("it starts another process")
     accesses = files.accesses
     with modules.as_on_a_gpu():
-        digest = Fingerprints(owner).of([op, calls.reached(), results])
-    return Observed(digest, accesses, _DYNAMO in sys.modules)
+        digest = Fingerprints(owner).of([op, calls.reached(), results, sorted(files.builds)])
+    return Observed(digest, accesses, _DYNAMO in sys.modules, launched)
 
 
 def observe(job: ObservationJob, emit: pool.Emit) -> dict[str, Observed | Lost]:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 
+from kernelgauge.engines.core.native import cache_folder
 from kernelgauge.model.places import is_harness
 from kernelgauge.workers.checkout import Checkout
 
@@ -22,6 +23,8 @@ class Ownership:
         if not file or file.startswith("<frozen") or is_harness(module):
             return False
         path = Path(file)
+        if path.suffix == ".so" and path.is_relative_to(cache_folder("cuda")):
+            return False  # An extension counts by the files that it is built from.
         installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
         if installed or path.is_relative_to(sysconfig.get_path("stdlib")):
             return self.checkout.repository.origin_of(file, module) is not None

@@ -74,8 +74,8 @@ def _outcome(run: Callable[..., Any], op: Op, sample: Sample, platform: Platform
         return type(error).__name__
 
 
-def rehearse(op: Op, device: str, gpu: str) -> Iterator[Any]:
-    """What the reference and the kernel give for each case, forward and backward."""
+def rehearse(op: Op, device: str, gpu: str) -> Iterator[tuple[Any, int]]:
+    """For each case: what both sides give, forward and backward, and the kernel's launches."""
     if op.devices is not None and device not in op.devices:
         raise InDoubt(f"it cannot be tried on {device}")
     if has_another_maker(op.gpus, than=gpu):
@@ -93,6 +93,6 @@ def rehearse(op: Op, device: str, gpu: str) -> Iterator[Any]:
             with torch.autograd.set_multithreading_enabled(False):
                 sides = (_of_reference, _of_kernel)
                 outcomes = [_outcome(run, op, sample, platform) for run in sides]
-            yield outcomes
+            yield outcomes, 0 if isinstance(outcomes[1], str) else len(outcomes[1][1])
         except Exception as error:
             raise InDoubt(f"a case could not be tried: {describe(error)}") from error

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Final
 
 import kernelgauge
+from kernelgauge.model.native_sources import NATIVE_SOURCES
 from kernelgauge.model.op import OpRef
 from kernelgauge.model.places import is_harness
 from kernelgauge.reports.store.waivers import FOLDER as WAIVERS
 from kernelgauge.tools.changed import data, evidence
-from kernelgauge.tools.changed.accesses import FileUse
+from kernelgauge.tools.changed.accesses import FileUse, compiled_files
 from kernelgauge.tools.changed.snapshot import Snapshot, SnapshotJob, take_snapshot
 from kernelgauge.workers import pool
 from kernelgauge.workers.checkout import Checkout, worktree_at
@@ -47,10 +48,19 @@ def _harness_files(repository: Repository) -> Iterator[Path | None]:
                 yield repository.origin_of(file)
 
 
+def _is_native(path: Path) -> bool:
+    return path.suffix in NATIVE_SOURCES
+
+
+def _is_unknown_data(path: Path) -> bool:
+    """The builds of extensions will show who uses a C++ file."""
+    return is_data(path) and not _is_native(path)
+
+
 def _reaching_all(repository: Repository, changed: Sequence[Path]) -> Path | None:
     harness = set(_harness_files(repository))
     for path in (*changed, *(file for file in repository.untracked if file.name in _SETTINGS)):
-        if path.name in _SETTINGS or path in harness or is_data(path):
+        if path.name in _SETTINGS or path in harness or _is_unknown_data(path):
             return path
     return None
 
@@ -67,8 +77,13 @@ def _snapshots(refs: Sequence[OpRef], checkout: Checkout) -> tuple[Snapshot, Sna
     return sides[True], sides[False]
 
 
-def _not_imported(repository: Repository, changed: Sequence[Path], today: Snapshot) -> list[Path]:
-    """The changed and the new files that ops could use only by reading them."""
+def _not_imported(
+    repository: Repository, changed: Sequence[Path], today: Snapshot
+) -> tuple[list[Path], list[Path]]:
+    """The changed and the new files that ops could use only by reading them.
+
+    The second list has the C++ among them that must be shown to be an extension's.
+    """
     loaded = set()
     for file in map(Path.resolve, today.files):
         if origin := repository.origin_of(file):
@@ -77,9 +92,10 @@ def _not_imported(repository: Repository, changed: Sequence[Path], today: Snapsh
             loaded.add(file.relative_to(repository.root))
     paths = [*changed, *repository.untracked, *repository.untracked_in_submodules]
     paths = [path for path in paths if path not in loaded and CACHES.isdisjoint(path.parts)]
-    if path := data.beside_code(paths, loaded):
+    if path := data.beside_code([path for path in paths if not _is_native(path)], loaded):
         raise _ReachesAll(f"the code may read {path}, which changed")
-    return paths
+    sources = filter(_is_native, paths)
+    return paths, [path for path in sources if path in changed or data.beside_code([path], loaded)]
 
 
 def _doubt(
@@ -102,6 +118,9 @@ def _doubt(
         is_untracked = (repository.root / path).is_file() and path not in repository.tracked
         if path in changed or is_untracked:
             return f"it reads {path}, which may have changed"
+    if source := next(filter(_is_native, changed), None):
+        if not today.launched or data.unbuilt_source(today.accesses, words):
+            return f"it may run code that is built from {source}, which changed"
     if near := data.near_accesses(files, today.accesses, words):
         return _MAY_READ.format(near)
     if base.digest != today.digest:
@@ -114,7 +133,7 @@ def _compare(
 ) -> Selection:
     repository = checkout.repository
     base, today = _snapshots(refs, checkout)
-    files = _not_imported(repository, changed, today)
+    files, sources = _not_imported(repository, changed, today)
     doubts, alike = base.doubts | today.doubts, []
     for ref in refs:
         if ref.label in doubts or base.prints[ref.label] != today.prints[ref.label]:
@@ -123,9 +142,15 @@ def _compare(
             doubts[ref.label] = _MAY_READ.format(path)
         else:
             alike.append(ref)
+    compiled = base.compiled | today.compiled
     for label, sides in evidence.gather(alike, checkout, device).items():
+        for side in sides.values():
+            if not isinstance(side, Lost):
+                compiled |= compiled_files(side.accesses)
         if why := _doubt(sides, repository, changed, files, today.words[label]):
             doubts[label] = why
+    if alike and (unknown := [path for path in sources if path not in compiled]):
+        raise _ReachesAll(f"{unknown[0]} changed, and no CUDA extension is seen to use it")
     by_reason: dict[str, list[str]] = {}
     for label, why in sorted(doubts.items()):
         by_reason.setdefault(why.replace(str(checkout.folder), "."), []).append(label)

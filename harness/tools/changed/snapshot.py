@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgauge.model.errors import UsageError, describe
 from kernelgauge.model.op import Op, OpRef
+from kernelgauge.tools.changed.accesses import AccessRecorder, compiled_files
 from kernelgauge.tools.changed.ownership import Ownership
 from kernelgauge.workers import pool
 from kernelgauge.workers.checkout import Checkout
@@ -28,6 +29,7 @@ class Snapshot:
     words: dict[str, set[str]] = field(default_factory=dict)  # in the code that an op reaches
     effects: str = ""
     files: Sequence[Path] = ()  # the project's modules that were loaded
+    compiled: set[Path] = field(default_factory=set)  # into the extensions that those load
 
 
 def _loaded(job: SnapshotJob, snapshot: Snapshot) -> Mapping[str, Op]:
@@ -48,7 +50,7 @@ def take_snapshot(job: SnapshotJob, emit: pool.Emit) -> Snapshot:
     from kernelgauge.tools.changed.fingerprint import Fingerprints, InDoubt
 
     snapshot, owner = Snapshot(), Ownership(job.checkout)
-    prints = Fingerprints(owner)
+    prints, files = Fingerprints(owner), AccessRecorder(owner)
     with job.checkout.entered() if job.is_base else contextlib.nullcontext():
         environment, ops = dict(os.environ), _loaded(job, snapshot)
         with as_on_a_gpu():  # a function's own imports are made too
@@ -62,4 +64,5 @@ def take_snapshot(job: SnapshotJob, emit: pool.Emit) -> Snapshot:
                     snapshot.doubts[label] = why
             snapshot.effects = import_effects(owner, ops.values(), environment)
     snapshot.files = list(loaded_modules(owner))
+    snapshot.compiled = compiled_files(files.accesses)
     return snapshot

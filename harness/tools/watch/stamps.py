@@ -7,13 +7,11 @@ import zlib
 from pathlib import Path
 from typing import Final
 
+from kernelgauge.model.native_sources import NATIVE_SOURCES
 from kernelgauge.workers.file_uses import CACHES
 
 ABSENT: Final = "absent"
 FOLDER: Final = "folder"
-NATIVE_SOURCES: Final = frozenset(
-    {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hip", ".inc", ".inl"}
-)
 # Hidden files; editors' backups, swap files and probes; logs, core dumps, bundles and bytecode.
 _NO_INPUT: Final = re.compile(
     r"\..*|.*~|#.*#|4913|sed\w{6}|.*___jb_\w+___|core(\.\d+)?"

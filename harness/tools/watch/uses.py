@@ -8,11 +8,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Final
 
+from kernelgauge.model.native_sources import NATIVE_SOURCES
 from kernelgauge.tools.watch import processes
 from kernelgauge.tools.watch.recording import LoggedUse
 from kernelgauge.tools.watch.stamps import (
     ABSENT,
-    NATIVE_SOURCES,
     is_installed,
     listing_of,
     stamp_of,

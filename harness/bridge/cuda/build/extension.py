@@ -20,12 +20,13 @@ from kernelgauge.bridge.cuda.build import flags
 from kernelgauge.bridge.cuda.build.device_code import compile_cuda
 from kernelgauge.bridge.cuda.build.host_code import compile_cpp
 from kernelgauge.bridge.cuda.build.linking import link
-from kernelgauge.bridge.cuda.build.records import RecordedUnit
+from kernelgauge.bridge.cuda.build.records import RecordedUnit, UnitRecord, content_stamp
 from kernelgauge.bridge.cuda.build.toolkit import find_toolkit, include_folders
 from kernelgauge.bridge.cuda.build.tools import CompileFailure, compiler_slot, compilers_at_once
 from kernelgauge.bridge.cuda.build.unit import Reader, Unit
 from kernelgauge.engines.core.native import building, cache_folder, compiler_identity, find_compiler
 from kernelgauge.model.errors import Unsupported
+from kernelgauge.model.native_sources import BUILD_EVENT, redirected
 
 _TORCH: Final = Path(torch.__file__).resolve().parent
 _KEPT_S: Final = 30 * 24 * 3600
@@ -65,9 +66,10 @@ def _units(recipe: Recipe) -> list[Unit]:
         raise CompileFailure("it has no sources")
     installed = _installed_folders()
     common = [f"-DTORCH_EXTENSION_NAME={recipe.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
-    root = os.path.commonpath([source.parent for source in recipe.sources])
+    sources = list(map(redirected, recipe.sources))
+    root = os.path.commonpath([source.parent for source in sources])
     units = []
-    for source in recipe.sources:
+    for source in sources:
         is_cuda = source.suffix in (".cu", ".cuh")
         given = recipe.nvcc_flags if is_cuda else recipe.cpp_flags
         named_folders, others = flags.split_include_folders(given, recipe.folder)
@@ -78,7 +80,7 @@ def _units(recipe: Recipe) -> list[Unit]:
         if not any(flag.startswith(("-std", "--std")) for flag in chosen):
             chosen.append(_standard())
         folders = dict.fromkeys([*recipe.include_folders, *named_folders])
-        users_folders = tuple(folder for folder in folders if folder not in installed)
+        users_folders = tuple(redirected(folder) for folder in folders if folder not in installed)
         newer = flags.newer_architecture(given) if is_cuda else None
         name = source.name if recipe.is_inline else str(source.relative_to(root))
         units.append(
@@ -111,6 +113,11 @@ def _jobs() -> int:
     return compilers_at_once()
 
 
+def _announce(unit: Unit, record: UnitRecord) -> None:
+    settings = [unit.name, *unit.flags, *map(str, unit.include_folders), content_stamp(unit.source)]
+    sys.audit(BUILD_EVENT, " ".join(settings), list(record.users_files))
+
+
 def _objects(recipe: Recipe) -> list[Path]:
     toolchain = find_toolkit().identity + compiler_identity(*find_compiler())
     # The CUDA sources take longest, and are the likeliest to have an error.
@@ -119,6 +126,7 @@ def _objects(recipe: Recipe) -> list[Path]:
 
     def objects_of(unit: RecordedUnit) -> list[str]:
         record = unit.record(lambda reader: _compile(recipe.name, reader))
+        _announce(unit.unit, record)
         if record.compile_error is not None:
             raise CompileFailure(record.compile_error)
         if record.refusal is not None:
