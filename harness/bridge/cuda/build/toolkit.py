@@ -16,15 +16,6 @@ from kernelgauge.model.errors import Unsupported
 
 _OLDEST_VERSION: Final = (12, 0)  # the first that knows C++20, as torch's headers need
 _SYSTEM_INCLUDE: Final = Path("/usr/include")
-_LIBRARY_HEADERS: Final = (
-    "cublas_v2.h",
-    "cublasLt.h",
-    "curand.h",
-    "curand_kernel.h",
-    "cusolver_common.h",
-    "cusolverDn.h",
-    "cusparse.h",
-)
 # A build of torch for the CPU has all of torch's CUDA headers but this one.
 _TORCHS_CONFIGURATION: Final = "c10/cuda/impl/cuda_cmake_macros.h"
 
@@ -96,9 +87,9 @@ def find_toolkit() -> Toolkit:
 
 
 def _stand_in_headers() -> Path:
-    declarations = Path(__file__).with_name("cuda_libraries.h").read_text()
-    files = dict.fromkeys(_LIBRARY_HEADERS, '#include "cuda_libraries.h"\n')
-    files |= {"cuda_libraries.h": declarations, _TORCHS_CONFIGURATION: ""}
+    """They are copied to the cache, so that every install of the package shares its builds."""
+    headers = sorted(Path(__file__).with_name("headers").glob("*.h"))
+    files = {header.name: header.read_text() for header in headers} | {_TORCHS_CONFIGURATION: ""}
 
     def write(folder: Path) -> None:
         for name, text in files.items():
