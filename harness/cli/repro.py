@@ -105,7 +105,7 @@ def _replayed(jobs: list[ReplayJob], bundle: Bundle | None, timeout: float) -> l
             console.print("The GPU does not show it.")
         else:
             where = "on the GPU" if job.platform.is_hardware else "on this CPU"
-            show_verdict(result, bundle and recorded_failure(bundle), where)
+            show_verdict(result, recorded_failure(bundle) if bundle else None, where)
         results.append(result)
     return results
 

@@ -18,7 +18,7 @@ from kernelgauge.model.op import Op, OpRef
 from kernelgauge.model.status import Failure, Status
 from kernelgauge.repro.bundle import Bundle, read_bundle, sample_for
 from kernelgauge.repro.calls.judging import CallVerdict, judge_call
-from kernelgauge.repro.calls.loading import stored_call
+from kernelgauge.repro.calls.loading import lost_kernels, stored_call
 from kernelgauge.repro.codec import revive_params
 from kernelgauge.repro.dump_replay import DumpOptions, judge_dump
 from kernelgauge.repro.inside.failing import FailingProgram, NothingToShow, failing_program
@@ -188,6 +188,8 @@ def _rerun_call(job: ReplayJob, bundle: Bundle, platform: Platform) -> Rerun:
     platform = platform.emulating(host_apart=False)
     verdict = judge_call(call, platform, output=bundle.finding.subject)
     unchecked = [*verdict.unchecked, *out_of_reach(bundle, platform)]
+    if not job.ref:
+        unchecked += lost_kernels(bundle, verdict.trial)
     return Rerun(call.op, verdict.trial, platform, _outcome_of(verdict, unchecked, ()))
 
 
@@ -280,4 +282,6 @@ def replay(job: ReplayJob, timeout: float) -> Replay:
         return Replay(unchecked=f"out of memory: {outcome.message}")
     if outcome.key is None:
         return Replay(unchecked=f"outside the kernel: {outcome.reason}")
+    if job.dump and outcome.kind is Kind.HANG:  # At a real size, the kernel may only be slow.
+        return Replay(unchecked=f"{outcome.message}. Raise --timeout, or lower --memory-cap")
     return Replay([Failure(outcome.finding, "")])

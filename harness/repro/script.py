@@ -19,6 +19,7 @@ from kernelgauge.model.op import Op, dtype_name, format_params
 from kernelgauge.model.options import WAIVABLE
 from kernelgauge.model.tree import GRAD, RESULT, is_under
 from kernelgauge.repro.bundle import Bundle
+from kernelgauge.repro.calls.signatures import fitted_inputs
 from kernelgauge.repro.codec import Encoder, has_opaque, named_dtype
 
 _MOST_SPELLED_OUT: Final = 64  # elements; a larger tensor is written as compressed bytes
@@ -103,6 +104,10 @@ def to_script(op: Op, bundle: Bundle) -> str:
         raise UsageError(
             "a script cannot hold these inputs: one is a module, dataclass or function"
         )
+    if bundle.call:
+        fitted_inputs(op, sample.steps[0], "the bundle")
+        if bundle.call.section.get("autocast"):
+            raise UsageError("only `kernelgauge repro` can replay a call under autocast")
     encode, last = Encoder(), finding.step or len(sample.steps)
     upstream = [
         {name: grad for (at, name), grad in sample.upstream.items() if at == step}

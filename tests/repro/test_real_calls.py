@@ -194,6 +194,15 @@ def test_a_closure_on_a_fixture_takes_none_of_pytests_state_along(request):
     assert b"_pytest.config" not in Path(failure.bundle).read_bytes()
 
 
+def test_a_replay_that_lacks_a_patched_in_kernel_does_not_pass(library):
+    kernel, reference = library.with_inner_kernel()
+    library.scaled = lambda x, factor: kernel(x)
+    bundle = bundle_of(call_of_pair(library.closing_on(1.0)[0], reference, (torch.randn(4),), {}))
+    mend(library.__file__)
+    code, output = cli("repro", bundle)
+    assert (code, "its replay launches no kernel" in output) == (3, True), output
+
+
 def test_a_batch_leaves_the_rest_of_its_data_set_behind(library):
     data = torch.randn(1000, 33)
     call = call_of_pair(library.scaled, library.plain, (data[7:9], 2.0), {})

@@ -8,7 +8,8 @@ from kernelgauge.check.failures.log import FindingLog
 from kernelgauge.repro.bundle import read_bundle
 from kernelgauge.repro.bundle_header import read_manifest
 from kernelgauge.repro.calls.judging import judge_call
-from kernelgauge.repro.calls.loading import kept_call
+from kernelgauge.repro.calls.loading import kept_call, lost_kernels
+from kernelgauge.repro.calls.real_call import CallForm
 
 
 def judge_real_cases(runner: CaseRunner, log: FindingLog) -> None:
@@ -28,7 +29,8 @@ def judge_real_cases(runner: CaseRunner, log: FindingLog) -> None:
             kept = str(path.absolute())
             log.failures.append(replace(failure, worst=(), bundle=kept, has_real_data=True))
             return
+        lost = [] if call.form is CallForm.OP else lost_kernels(bundle, verdict.trial)
         # A GPU has no exact run, so what it cannot show is left to the emulator beside it.
         if verdict.has_gaps or not runner.settings.is_beside_the_emulator:
-            for sentence in verdict.unchecked:
+            for sentence in [*verdict.unchecked, *lost]:
                 runner.ledger.add_gap(f"the case {path.name}: {sentence}")

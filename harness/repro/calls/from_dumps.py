@@ -44,7 +44,8 @@ def parse_value(text: str) -> Any:
 def _by_name(op: Op, content: Any, source: str) -> dict[str, Any]:
     """A dump may be a dict, the arguments in order, one tensor, or `args` and `kwargs`."""
     names = input_names(op)
-    args, kwargs = (), {}
+    args: Any = ()
+    kwargs: Any = {}
     if isinstance(content, Mapping):
         kwargs = content
         if content and {"args", "kwargs"} - set(names) >= content.keys():

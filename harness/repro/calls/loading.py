@@ -22,6 +22,8 @@ from kernelgauge.repro.calls.real_call import (
 from kernelgauge.repro.calls.revival import NotStored, ObjectDecoder
 from kernelgauge.repro.calls.saving import FLAG_OPTIONS, PLAIN_OPTIONS
 from kernelgauge.repro.calls.signatures import UnfitInputs, fitted_inputs
+from kernelgauge.trial.obligations import listed
+from kernelgauge.trial.records import Trial
 from kernelgauge.workers.modules import as_on_a_gpu
 
 
@@ -57,6 +59,17 @@ def stored_call(bundle: Bundle, path: Path, op: Op | None) -> RealCall:
             copies_objects=bool(section["copies_objects"]),
             context=tuple(map(str, section["context"])),
         )
+
+
+def lost_kernels(bundle: Bundle, trial: Trial) -> list[str]:
+    """A program may have patched its kernels in, and a replay without them proves nothing."""
+    kernels = bundle.call.section.get("kernels") if bundle.call else None
+    if not kernels or trial.kernel.launches:
+        return []
+    return [
+        f"the real call launched {listed(list(map(str, kernels)))}, and its replay launches no "
+        "kernel. If the program had patched that in, declare an op, and name it with --target"
+    ]
 
 
 def kept_call(bundle: Bundle, path: Path, op: Op) -> RealCall:

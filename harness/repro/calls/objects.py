@@ -69,7 +69,7 @@ def compiled(file: str | Path) -> CodeType:
     return compile(Path(file).read_bytes(), str(file), "exec", dont_inherit=True)
 
 
-def _start_of(code: CodeType) -> tuple[int, list[tuple[int | None, int | None]]]:
+def _start_of(code: CodeType) -> tuple[int, list[tuple[int, int | None]]]:
     """Tells two lambdas on one line apart."""
     if code.co_name != "<lambda>":  # pytest rewrites the bodies of functions, but never a lambda's.
         return code.co_firstlineno, []
@@ -116,9 +116,9 @@ class ObjectEncoder(Encoder):
 
     def _entry(self, value: Any) -> Entry | None:
         kind = type(value)
-        for name, container in CONTAINERS.items():
+        for key, container in CONTAINERS.items():
             if kind is container:
-                return {"container": name, "arguments": self(_arguments_of(value))}
+                return {"container": key, "arguments": self(_arguments_of(value))}
         if kind is torch.Generator and value.device.type == "cpu":
             return {"generator": self(value.get_state())}
         if isinstance(value, np.ndarray | np.generic):

@@ -66,13 +66,13 @@ def _saved(
     call: RealCall, trial: Trial, failure: Failure, platform: Platform, folder: Path, prefix: str
 ) -> Failure:
     failure, encode = replace(failure, has_real_data=True), ObjectEncoder()
-    # The advice on approximations is part of the failure's message, and not of the trial's.
-    finding = next(iter(trial.outputs.mismatches), failure.finding)
-    if (finding.kind, finding.subject) != (failure.finding.kind, failure.finding.subject):
-        finding = failure.finding
+    # The failure's message may have advice added, and the trial keeps its values under its own.
+    own = (each for each in trial.findings if failure.finding.message.startswith(each.message))
+    finding = next(own, failure.finding)
     try:
         manifest = manifest_of(call.op, trial, finding, platform, encode)
-        manifest["call"] = _section_of(call, encode)
+        kernels = sorted({launch.kernel for launch in trial.kernel.launches})
+        manifest["call"] = _section_of(call, encode) | {"kernels": kernels}
         _keep_out_of_git(folder)
         path = write_manifest(manifest, encode, folder, _MARK + prefix)
     except Exception as error:  # The failure matters more than its bundle.

@@ -134,8 +134,8 @@ def _variable_rows(visit: Visit, exact: Visit | None) -> tuple[list[tuple[str, .
     names = [name for name in order if name in variables]
     rows = []
     for name in names[:_MOST_VARIABLES]:
-        wide = exact.variables.get(name) if exact else None
-        rows.append(_row(name, variables[name].line, variables[name].value, wide and wide.value))
+        wide = exact.variables[name].value if exact and name in exact.variables else None
+        rows.append(_row(name, variables[name].line, variables[name].value, wide))
     return rows, names[_MOST_VARIABLES:]
 
 

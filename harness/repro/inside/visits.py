@@ -89,7 +89,7 @@ class SourceIndex:
             tree = ast.parse("".join(linecache.getlines(file)))
         except (SyntaxError, ValueError):
             return {}
-        found = {}
+        found: dict[int, SourceStatement] = {}
         for function in ast.walk(tree):  # Inner functions come later, and so win.
             if isinstance(function, ast.FunctionDef):
                 for node in ast.walk(function):
