@@ -2,9 +2,13 @@
 
 import contextlib
 import contextvars
+import functools
+import os
+import queue
 import random
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,32 +44,44 @@ def random_state_restored() -> Iterator[None]:
 
 
 class _AsideThread(threading.Thread):
-    """Torch keeps its modes by thread, so a new one has none of the run's.
+    """Torch keeps its modes by thread, so this one has none of the run's.
 
     Among them are autocast, `no_grad`, dispatch modes, Dynamo, and the hooks for saved tensors by
-    which a checkpoint would take our graph for a part of its own.
+    which a checkpoint would take our graph for a part of its own. One thread does all the work,
+    since libraries keep memory for each thread that has used them.
     """
 
-    def __init__(self, work: Callable[[], Any]) -> None:
+    def __init__(self) -> None:
         super().__init__(name="kernelgauge trace", daemon=True)
-        self._work, self._context = work, contextvars.copy_context()  # It has Triton's allocator.
-        self._card = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-        self.result: Any = None
-        self.error: BaseException | None = None
+        self.jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
 
     def run(self) -> None:
-        try:
-            self.result = self._context.run(self._run_work)
-        except BaseException as error:
-            self.error = error
+        while True:
+            _fulfil(*self.jobs.get())
 
-    def _run_work(self) -> Any:
-        if self._card is not None:
-            torch.cuda.set_device(self._card)
-            torch.cuda.synchronize()  # The run may have used any stream.
-        # Autograd's own thread for the GPU may be the one that is waiting for us.
-        with random_state_restored(), torch.autograd.set_multithreading_enabled(False):
-            return self._work()
+
+def _fulfil(work: Callable[[], T], future: Future[T]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+@functools.cache
+def _thread_of(process: int) -> _AsideThread:
+    """A fork inherits no thread, and so gets its own."""
+    thread = _AsideThread()
+    thread.start()
+    return thread
+
+
+def _apart_from_the_run(work: Callable[[], T], card: int | None) -> T:
+    if card is not None:
+        torch.cuda.set_device(card)
+        torch.cuda.synchronize()  # The run may have used any stream.
+    # Autograd's own thread for the GPU may be the one that is waiting for us.
+    with random_state_restored(), torch.autograd.set_multithreading_enabled(False):
+        return work()
 
 
 def is_aside() -> bool:
@@ -74,13 +90,11 @@ def is_aside() -> bool:
 
 def run_aside(work: Callable[[], T]) -> T:
     """Return or raise what `work` does."""
-    thread = _AsideThread(work)
-    thread.start()
+    card = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    context, future = contextvars.copy_context(), Future[T]()  # The context has Triton's allocator.
+    _thread_of(os.getpid()).jobs.put((lambda: context.run(_apart_from_the_run, work, card), future))
     try:
-        thread.join()
+        return future.result()
     except KeyboardInterrupt:  # The run's handlers must not meet our launch modes.
-        thread.join()
+        future.exception()
         raise
-    if thread.error is not None:
-        raise thread.error
-    return thread.result

@@ -96,6 +96,8 @@ def test_masks_padding_and_what_it_was_given_are_no_alarm(formula, values, in_pl
 
 def test_an_engine_that_cannot_follow_values_passes_nothing_that_it_cannot_tell(monkeypatch):
     monkeypatch.setattr(TtirEngine, "follow_non_finite", Engine.follow_non_finite)
+    assert "tl.exp(2 * x)" in launch("tanh", [[1, 60]])[0]
+    monkeypatch.setattr(TtirEngine, "run_exactly", Engine.run_exactly)
     assert "The line is not known" in launch("tanh", [[1, 60]])[0]
     for formula, values in [("mask", [[1, 2]]), ("tanh", [[NAN, 60]])]:
         line, gaps = launch(formula, values)

@@ -10,18 +10,23 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+import numpy as np
 import torch
 
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
 from kernelgauge.bridge.launch_mode import LaunchMode, LaunchWatcher
 from kernelgauge.bridge.modes.snapshots import LaunchSnapshot, unobserved
+from kernelgauge.engines.core.bit_casts import BitCasts
 from kernelgauge.engines.core.engine import failures_as_unsupported
+from kernelgauge.engines.core.origins import origin_of_non_finite, with_shadow
 from kernelgauge.engines.core.records import Argument, Buffer, LaunchOptions
+from kernelgauge.engines.core.sites import Rounder
 from kernelgauge.model.errors import KernelFault, Unsupported
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import Kind, SourceLine
 
 _REMEMBERED: Final = 1024  # launches that were found to be harmless
+_MOST_EXACT_ELEMENTS: Final = 1 << 22  # of one tensor, since an exact run is never cut short
 _PACKED: Final = (getattr(torch, "float4_e2m1fn_x2", None),)  # These have only finite values.
 
 
@@ -162,39 +167,65 @@ def _examined(
         ) from None
     if given or not new[name].is_beyond_a_mask:
         return Finiteness(f"it stores values that are not finite, of unknown origin: {reason}")
-    message = (
-        f"{snapshot.call.name} was given no NaN and no inf, and afterwards {outcome}. The line "
-        f"is not known: {reason}"
-    )
-    raise KernelFault(Kind.NON_FINITE, message, argument=name)
+    message = f"{snapshot.call.name} was given no NaN and no inf, and afterwards {outcome}"
+    if source := _origin_in_exact_run(mode, snapshot, name):
+        raise KernelFault(Kind.NON_FINITE, f"{message}. It starts here", source, argument=name)
+    raise KernelFault(Kind.NON_FINITE, f"{message}. The line is not known: {reason}", argument=name)
 
 
 def _private_buffer(storage: torch.UntypedStorage) -> Buffer:
-    return Buffer(storage.data_ptr(), storage.nbytes(), memory.bytes_of(storage).copy(), False)
+    data = memory.bytes_of(storage).copy()
+    return with_shadow(Buffer(storage.data_ptr(), storage.nbytes(), data, fresh=False))
 
 
-def _follow(mode: LaunchMode, snapshot: LaunchSnapshot, share: float) -> bool:
-    """`share` says how far into its tensor the first suspect element lies."""
-    if (compiled := snapshot.compiled) is None:
-        raise Unsupported("the emulator cannot read its code")
-    with failures_as_unsupported():
-        restored = snapshot.restorer()
+class _Repeat:
+    """The launch once more, on copies in host memory. Raises Unsupported."""
+
+    def __init__(self, mode: LaunchMode, snapshot: LaunchSnapshot) -> None:
+        if (compiled := snapshot.compiled) is None:
+            raise Unsupported("the emulator cannot read its code")
+        self.engine, self.restored = compiled.engine, snapshot.restorer()
+        buffers: dict[torch.UntypedStorage, Buffer] = {}
 
         def pointer(name: str, tensor: Any) -> Argument:
             if name not in snapshot.tensors:
                 return int(tensor.data_ptr())
-            copy = restored(tensor)
-            buffer = replace(memory.buffer_of(copy.untyped_storage()), fresh=False)
-            return memory.view_of(name, copy, buffer)
+            copy = self.restored(tensor)
+            if (storage := copy.untyped_storage()) not in buffers:
+                buffers[storage] = with_shadow(replace(memory.buffer_of(storage), fresh=False))
+            return memory.view_of(name, copy, buffers[storage])
 
-        grid, resolve = compiled.grid(), memory.AddressResolver(_private_buffer)
         options = LaunchOptions(
             audits=False,
             waived=frozenset({*mode.waived, Kind.DEVICE_ASSERT}),
             multiprocessors=mode.gpu.multiprocessors,
         )
-        args, near = compiled.arguments(pointer), share * math.prod(grid)
-        return compiled.engine.follow_non_finite(compiled.code, grid, args, resolve, options, near)
+        self.grid, resolve = compiled.grid(), memory.AddressResolver(_private_buffer)
+        self.launch = (compiled.code, self.grid, compiled.arguments(pointer), resolve, options)
+
+
+def _follow(mode: LaunchMode, snapshot: LaunchSnapshot, share: float) -> bool:
+    """`share` says how far into its tensor the first suspect element lies."""
+    with failures_as_unsupported():
+        repeat = _Repeat(mode, snapshot)
+        return repeat.engine.follow_non_finite(*repeat.launch, share * math.prod(repeat.grid))
+
+
+def _origin_in_exact_run(
+    mode: LaunchMode, snapshot: LaunchSnapshot, name: str
+) -> SourceLine | None:
+    def run(rounder: Rounder) -> int:
+        repeat = _Repeat(mode, snapshot)
+        with np.errstate(all="ignore"):
+            repeat.engine.run_exactly(*repeat.launch, BitCasts(rounder))
+        return _Counts.of(repeat.restored(snapshot.tensors[name])).total
+
+    if max(tensor.numel() for tensor in snapshot.tensors.values()) > _MOST_EXACT_ELEMENTS:
+        return None
+    try:
+        return origin_of_non_finite(run)
+    except Exception:  # The search for a line must never lose the finding.
+        return None
 
 
 class NonFiniteWatcher(LaunchWatcher):
