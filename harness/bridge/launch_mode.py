@@ -52,6 +52,7 @@ class LaunchMode:
         self.problem: KernelFault | Unsupported | None = None
         self.notes: list[str] = []
         self.gaps: list[str] = []  # what ran, and was not checked
+        self.failed_builds: list[str] = []  # why, for each extension that could not be loaded
         self.waived: Mapping[Kind, str] = {}  # with the reason for each
         self.waived_faults: dict[str, KernelFault] = {}  # by their text, so each is kept once
 
@@ -90,6 +91,11 @@ class LaunchMode:
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
+
+    def note_failed_build(self, reason: str) -> None:
+        """The user's code may catch the error and fall back to torch, which must earn no pass."""
+        self.failed_builds.append(reason)
+        self.gaps.append(reason)
 
     def report(self, fault: KernelFault) -> None:
         """Raise a fault that the work could survive, or record it if its kind is waived."""

@@ -56,7 +56,7 @@ def import_gpu() -> str:
     return os.environ.get(_GPU_VARIABLE, DEFAULT_GPU)
 
 
-def as_on_a_gpu() -> contextlib.AbstractContextManager[object]:
+def as_on_a_gpu() -> contextlib.AbstractContextManager[Any]:
     """The setting in which to import a user's module: kernel libraries query the GPU then."""
     import torch
 
@@ -73,7 +73,7 @@ def _importing(what: str) -> Iterator[None]:
     redirect_imports()
     if lost := isolation.loss_at(key):
         raise BrokenModule(what, f"importing {what} did not end: {lost.message}")
-    with as_on_a_gpu(), isolation.guard(key, STARTUP_S):
+    with as_on_a_gpu() as mode, isolation.guard(key, STARTUP_S):
         try:
             yield
         except SyntaxError as error:
@@ -87,6 +87,9 @@ def _importing(what: str) -> Iterator[None]:
             raise
         except BaseException as error:  # `sys.exit` and `pytest.skip` raise no Exception
             raise BrokenModule(what, f"importing {what} raised {describe(error)}") from None
+        if mode is not None and mode.failed_builds:
+            message = f"{what} goes on without an extension: {mode.failed_builds[0]}"
+            raise BrokenModule(what, message, is_unchecked=True)
 
 
 def _index(root: Path) -> None:

@@ -21,7 +21,7 @@ import torch
 
 from kernelgauge.bridge.cuda.build.extension import Recipe, build_extension
 from kernelgauge.bridge.cuda.build.flags import DEFAULT_ARCHITECTURE
-from kernelgauge.bridge.cuda.build.loading import ProjectLoader, UnbuiltModule, opened, refuse
+from kernelgauge.bridge.cuda.build.loading import ProjectLoader, UnbuiltModule, opened
 from kernelgauge.bridge.cuda.build.projects import Projects, is_cuda_extension, recipe_of
 from kernelgauge.bridge.cuda.build.toolkit import find_toolkit
 from kernelgauge.bridge.cuda.build.tools import CompileFailure, write_text
@@ -193,11 +193,9 @@ class BuildHooks(MetaPathFinder):
                     library, functools.partial(opened, recipe.name, library, is_python_module)
                 )
             return self._loaded[library, is_python_module]
-        except CompileFailure:
-            if STACK:  # The user's code may catch the error, and fall back to torch.
-                STACK[-1].gaps.append(f"the extension {recipe.name} does not build")
+        except (CompileFailure, Unsupported) as error:
+            if is_python_module and isinstance(error, Unsupported):
+                return UnbuiltModule(recipe.name, error)
+            if STACK:
+                STACK[-1].note_failed_build(str(error))
             raise
-        except Unsupported as refusal:
-            if not is_python_module:
-                refuse(refusal)
-            return UnbuiltModule(recipe.name, refusal)

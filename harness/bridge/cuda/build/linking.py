@@ -74,8 +74,8 @@ def link(
 
     def make(draft: Path) -> None:
         (draft.parent / "stubs.cpp").write_text(_stubs(objects, runtime, torch_folder))
-        command = [*find_compiler(), "-shared", "-fPIC", "stubs.cpp", *inputs, *flags]
-        run([*command, "-o", draft], draft.parent)
+        command = [*find_compiler(), "-shared", "-fPIC", "stubs.cpp"]
+        run([*command, *inputs, *flags, "-o", draft], draft.parent)
 
     key = digest_of(*map(str, inputs), *flags, *map(content_stamp, _files_named_by(flags)))
     return made_once(cache_folder("cuda", "libraries") / f"{name}-{key}.so", make)

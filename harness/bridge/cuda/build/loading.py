@@ -40,14 +40,6 @@ def opened(name: str, library: Path, is_python_module: bool) -> ModuleType | str
         raise
 
 
-def refuse(refusal: Unsupported) -> NoReturn:
-    """The op is unchecked even if its code catches the error, and falls back to torch."""
-    fresh = type(refusal)(refusal.message, refusal.source)
-    if STACK:
-        STACK[-1].fail(fresh)
-    raise fresh
-
-
 class UnbuiltModule(ModuleType):
     """Its importer goes on, so only the ops that call one of its functions are unchecked."""
 
@@ -60,7 +52,10 @@ class UnbuiltModule(ModuleType):
             raise AttributeError(name)
 
         def call(*args: Any, **kwargs: Any) -> NoReturn:
-            refuse(self._refusal)
+            refusal = Unsupported(self._refusal.message)
+            if STACK:  # The op is unchecked even if it catches the error, and falls back to torch.
+                STACK[-1].fail(refusal)
+            raise refusal
 
         return call
 

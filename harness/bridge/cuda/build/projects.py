@@ -58,7 +58,7 @@ def recipe_of(extension: Any, folder: Path) -> Recipe:
 @contextlib.contextmanager
 def _as_if_run_by_hand(script: Path, setup: Any) -> Iterator[None]:
     import setuptools
-    from setuptools import distutils  # type: ignore[attr-defined]
+    from setuptools import distutils
 
     replaced = [(setuptools, "setup", setup), (distutils.core, "setup", setup)]
     replaced += [(sys, "argv", [script.name, "build_ext"])]
