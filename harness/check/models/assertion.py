@@ -11,7 +11,7 @@ from torch import nn
 
 from kernelgauge.check.models.failures import heading, reason_for_unpaired
 from kernelgauge.check.models.overwrites import OverwriteCheck
-from kernelgauge.check.models.pairing import omitted
+from kernelgauge.check.models.pairing import omitted, unpair
 from kernelgauge.check.models.patches import replaced_without_source, shared_patches
 from kernelgauge.check.models.pieces import ModelPair, twin_of
 from kernelgauge.check.models.recording import ModuleCall
@@ -141,6 +141,8 @@ def _device_of(model: nn.Module, reference: nn.Module, inputs: ModelInputs) -> t
 
 def _judge_all(judge: PieceJudge, recording: ModelRecording) -> None:
     for call in (*recording.root.descendants(), recording.root):
+        if call.counterpart and call.after is None and recording.error is None:
+            unpair(call, "it raises, and its parent catches that")
         if call.counterpart is None:
             continue
         judge.judge(call)

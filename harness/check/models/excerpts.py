@@ -12,7 +12,7 @@ from typing import Any, Final
 import torch
 from torch import nn
 
-from kernelgauge.check.models.patches import SharedPatch
+from kernelgauge.check.models.patches import DecoratedFunction, SharedPatch
 from kernelgauge.check.models.recording import Spelling
 from kernelgauge.check.models.state import (
     CALL,
@@ -118,6 +118,8 @@ class ExcerptRun:
             if leaf.is_whole:
                 self._origins[id(tensor)] = leaf.name, tensor
             return tensor
+        if isinstance(leaf, DecoratedFunction):
+            return leaf.made_again()
         if isinstance(leaf, torch.Tensor):
             return dress_like(leaf.detach().clone(), leaf)
         return leaf

@@ -4,14 +4,17 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from numbers import Number
+from types import MethodType
 from typing import Any
 
 from torch import nn
 
+from kernelgauge.check.models.excerpts import Excerpt
+from kernelgauge.check.models.patches import by_its_function
 from kernelgauge.check.models.pieces import ModelPair, Piece, twin_of
 from kernelgauge.check.models.recording import ModuleCall
 from kernelgauge.check.models.report import ROOT
-from kernelgauge.check.models.state import CALL, WEIGHTS, install
+from kernelgauge.check.models.state import CALL, WEIGHTS, State, changed_state, install
 from kernelgauge.check.wording import failure_lines
 from kernelgauge.repro.calls.judging import CallVerdict
 from kernelgauge.repro.calls.real_call import RealCall
@@ -67,6 +70,10 @@ def context_of(models: ModelPair, piece: Piece) -> tuple[str, ...]:
     return tuple(lines)
 
 
+def _storable(state: State) -> State:
+    return changed_state(state, by_its_function) | {"_modules": state["_modules"]}
+
+
 @contextlib.contextmanager
 def _ready_to_be_stored(models: ModelPair) -> Iterator[None]:
     """The bundle takes the modules with no weights, since the piece has those that it uses.
@@ -76,7 +83,7 @@ def _ready_to_be_stored(models: ModelPair) -> Iterator[None]:
     displaced: list[tuple[Any, str, Any]] = []
     for tree in (models.model, models.twin):
         for module, state in tree.states.items():
-            install(module, state | {name: {} for name in WEIGHTS} | {CALL: None})
+            install(module, _storable(state | {name: {} for name in WEIGHTS} | {CALL: None}))
             kind: type[nn.Module] = type(module)
             home = sys.modules.get(kind.__module__)
             if (held := getattr(home, kind.__qualname__, kind)) is not kind:
@@ -91,6 +98,10 @@ def _ready_to_be_stored(models: ModelPair) -> Iterator[None]:
 
 def error_of(models: ModelPair, call: RealCall, verdict: CallVerdict, first_line: str) -> Exception:
     """The models cannot run after this, until they are loaded or restored."""
+    for side in (call.declared.kernel, call.declared.reference):
+        assert isinstance(side, MethodType) and isinstance(side.__self__, Excerpt)
+        for _, state in side.__self__.states:
+            state.update(_storable(state))
     with _ready_to_be_stored(models):
         failure = save_failure(call, verdict)
     error = AssertionError("\n".join([first_line, *failure_lines(failure)]))

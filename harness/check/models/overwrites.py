@@ -1,8 +1,9 @@
 """Find a module that overwrites a tensor which the rest of the model still needs.
 
-Many kernels reuse an input or an upstream gradient to save memory. Whether that does harm depends
-on the model, and no piece can show it. So the whole model runs as it is, and again with copies for
-those modules. Both runs have the same autograd graph, and so add up their gradients alike.
+Many kernels reuse an input, an upstream gradient or a buffer of their own to save memory. Whether
+that does harm depends on the model, and no piece can show it. So the whole model runs as it is, and
+again with each patched module *isolated*: all that it takes, gives and saves is a copy. Both runs
+have the same autograd graph, and so add up their gradients alike.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +23,7 @@ from kernelgauge.check.models.runs import ModelInputs, loaded_model
 from kernelgauge.check.models.state import CALL, call_of
 from kernelgauge.check.models.trees import for_tensors, is_same, rebuilt, tensors_in
 from kernelgauge.check.models.verdicts import PieceJudge, ProbedPiece
-from kernelgauge.generate.copies import private_copy, view_like
+from kernelgauge.generate.copies import first_difference, private_copy, view_like
 from kernelgauge.model.errors import describe
 from kernelgauge.model.options import UPSTREAM
 from kernelgauge.model.tree import GRAD, RESULT, is_under
@@ -82,7 +83,13 @@ def _call_across(
         if not any(is_under(path, name) for path in changed)
     }
     given, keywords = spelling.spelt(named | _across(alone, is_isolated, has_isolated_parent))
-    return _across(function(*given, **keywords), has_isolated_parent, is_isolated)
+
+    def saved(tensor: torch.Tensor) -> torch.Tensor:
+        return private_copy(tensor.detach()) if is_isolated else tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(saved, lambda tensor: tensor):
+        result = function(*given, **keywords)
+    return _across(result, is_isolated or has_isolated_parent, is_isolated)
 
 
 @dataclass(frozen=True)
@@ -93,18 +100,19 @@ class OverwriteCheck:
 
     def run(self) -> None:
         """Raises the AssertionError for the first module that does harm."""
-        suspects = self.judge.overwriters
+        # Harm shows once neither of the two modules is isolated, and the later one is named.
+        suspects = sorted(self.judge.passed, key=lambda probed: bool(probed.overwritten))
         if not suspects:
             return
         try:
             isolated = self._outputs(suspects)
         except Exception as error:
-            sentence = (
-                f"overwrites a tensor, and with a copy of it the model raised {describe(error)}"
+            self.judge.gaps.append(
+                "a module may overwrite a tensor that another needs: the run of the whole model "
+                f"that looks for that raised {describe(error)}"
             )
-            self.judge.gaps.append(f"{heading(suspects[0].piece.call)} {sentence}")
             return
-        repeats: list[dict[str, torch.Tensor]] = []
+        repeat: dict[str, torch.Tensor] = {}
 
         def harm_of(count: int) -> str:
             """What changes if the first `count` suspects work on the model's own memory."""
@@ -113,10 +121,13 @@ class OverwriteCheck:
             except Exception as error:
                 return f"the model raises {describe(error)}"
             names = [name for name in isolated if not is_same(outputs.get(name), isolated[name])]
-            if names and self.judge.platform.is_hardware:
-                repeats[:] = repeats or [self._outputs(suspects)]
+            if names and not repeat:
+                repeat.update(self._outputs(suspects))
+            if names and (self.judge.platform.is_hardware or first_difference(repeat, isolated)):
                 names = [
-                    n for n in names if _is_beyond_repeats(outputs[n], isolated[n], repeats[0][n])
+                    name
+                    for name in names
+                    if _is_beyond_repeats(outputs.get(name), isolated[name], repeat[name])
                 ]
             others = f" and {len(names) - 1} more" if len(names) > 1 else ""
             return f"that changes {names[0]}{others}" if names else ""
@@ -133,9 +144,14 @@ class OverwriteCheck:
         raise self._error(suspects[harmful - 1], harm)
 
     def _error(self, probed: ProbedPiece, harm: str) -> Exception:
-        names = [
-            "its upstream gradient" if n == UPSTREAM else n for n in sorted(probed.overwritten)
-        ]
+        if not probed.overwritten:
+            return AssertionError(
+                f"{heading(probed.piece.call)} is right on its own, but what it returns or saves "
+                f"for backward is overwritten later, and {harm}. Look for a buffer that two calls "
+                "share. There is no bundle, since one call does not show this."
+            )
+        names = [name.replace(UPSTREAM, "its upstream gradient") for name in probed.overwritten]
+        names.sort()
         line = f"{heading(probed.piece.call)} overwrites {listed(names)}, and {harm}"
         real = self.judge.call_of(probed, spared=probed.overwritten)
         verdict = judge_call(real, self.judge.platform)
@@ -150,7 +166,7 @@ class OverwriteCheck:
         """The results, the arguments and the gradients, after a run of the whole model."""
         models, platform = self.judge.models, self.judge.platform
         calls: dict[nn.Module, ModuleCall] = {}
-        for probed in self.judge.overwriters:
+        for probed in self.judge.passed:
             calls |= {call.module: call for call in (probed.piece.call, *probed.piece.cut)}
         own = {probed.piece.call.module for probed in isolated}
         children = {call.module for probed in isolated for call in probed.piece.cut}
@@ -187,8 +203,10 @@ class OverwriteCheck:
         return outputs | tensors_in({"args": args, **kwargs})
 
 
-def _is_beyond_repeats(plain: torch.Tensor, isolated: torch.Tensor, repeat: torch.Tensor) -> bool:
-    if not isolated.is_floating_point():
+def _is_beyond_repeats(
+    plain: torch.Tensor | None, isolated: torch.Tensor, repeat: torch.Tensor
+) -> bool:
+    if plain is None or plain.shape != isolated.shape or not isolated.is_floating_point():
         return True
     noise = max(relative_distance(repeat, isolated), torch.finfo(isolated.dtype).eps)
     return relative_distance(plain, isolated) > _OVER_REPEATS * noise

@@ -20,6 +20,7 @@ import torch
 from torch import nn
 
 from kernelgauge.check.models.state import ModelTree
+from kernelgauge.check.models.trees import TreeLeaf
 from kernelgauge.model.errors import Unsupported, describe
 from kernelgauge.model.places import is_harness
 
@@ -44,6 +45,36 @@ class SharedPatch:
     @property
     def original(self) -> Any:
         return _defined_again(self.module, self.qualified_name, self.owner, _source(self.module))
+
+
+@dataclass(frozen=True)
+class DecoratedFunction(TreeLeaf):
+    """Stands in a bundle for a module that a decorator made of a function, as `kernels` does.
+
+    The class of such a module has no name by which a replay could find it.
+    """
+
+    module: ModuleType
+    name: str
+
+    def made_again(self) -> Any:
+        made = _defined_again(self.module, self.name, None, _source(self.module))
+        if not isinstance(made, nn.Module):
+            raise Unsupported(f"{self.module.__name__}.{self.name} is no longer a module")
+        return made
+
+
+def by_its_function(_: str, leaf: Any) -> Any:
+    """A `DecoratedFunction` for a module that is one, and any other leaf as it is."""
+    is_nameless = isinstance(leaf, nn.Module) and "<locals>" in type(leaf).__qualname__
+    if not is_nameless or "forward" in vars(leaf) or leaf.state_dict():
+        return leaf
+    for function in _wrapped(type(leaf).forward):
+        module = sys.modules.get(function.__globals__.get("__name__", ""))
+        definition = module and _definition(_source(module), function.__code__.co_qualname)
+        if module and definition and definition.decorator_list and "." not in function.__qualname__:
+            return DecoratedFunction(module, definition.name)
+    return leaf
 
 
 @functools.lru_cache(maxsize=64)

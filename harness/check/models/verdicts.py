@@ -77,7 +77,7 @@ class PieceJudge:
     tolerances: Mapping[str, Any]  # by patterns of paths
     report: ModulesReport = field(default_factory=ModulesReport)
     gaps: list[str] = field(default_factory=list)  # a sentence for each thing that was not judged
-    overwriters: list[ProbedPiece] = field(default_factory=list)
+    passed: list[ProbedPiece] = field(default_factory=list)  # those that differ from the twin's
 
     def judge(self, call: ModuleCall) -> None:
         """Raises the AssertionError if the call is wrong. Its children must have been judged."""
@@ -118,8 +118,7 @@ class PieceJudge:
         self.report.judged.append(call.path or ROOT)
         if row := _rounding_of(probed, verdict):
             self.report.rounding.append(row)
-        if probed.overwritten:
-            self.overwriters.append(probed)
+        self.passed.append(probed)
 
     def _probed(self, call: ModuleCall, is_whole: bool) -> ProbedPiece:
         piece = Piece(self.models, call, is_whole=is_whole)

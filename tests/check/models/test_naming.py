@@ -185,6 +185,29 @@ def test_overwriting_is_wrong_only_where_the_model_still_needs_the_tensor(place,
     assert message.startswith("1.act: FusedSilu overwrites") and "kernelgauge repro" in message
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_buffer_that_two_calls_share_is_found(is_shared):
+    workspace = torch.empty(4, 8)
+
+    class SavingSlope(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            slope = workspace.data if is_shared else torch.empty_like(x)
+            ctx.save_for_backward(slope.copy_(x.sigmoid() * (1 + x * (1 - x.sigmoid()))))
+            return x * x.sigmoid()
+
+        @staticmethod
+        def backward(ctx, upstream):
+            return upstream * ctx.saved_tensors[0]
+
+    patched, plain = blocks("", "", "")
+    patched[1].act.forward = patched[2].act.forward = SavingSlope.apply
+    if is_shared:
+        assert failure(patched, plain, rows()).startswith("1.act: FusedSilu is right on its own")
+    else:
+        kg.assert_modules_match(patched, plain, rows())
+
+
 def test_a_kernel_gets_the_layout_that_the_model_gives_it():
     class ColumnMajor(nn.Module):
         def forward(self, x):

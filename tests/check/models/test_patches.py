@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from unittest import mock
 
 import pytest
+from checking import cli
+from locations import INPUTS
 from small_models import KernelNorm, blocks, failure, fused_silu, rows, stack_of_norms, twins
 from torch import nn
 from torch.nn import functional
@@ -126,7 +128,13 @@ def python(*args):
     return subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True)
 
 
-@pytest.mark.slow
+def test_a_stored_bundle_still_replays():
+    """Its model has the GELU of tanh in its first block, and its twin the exact one."""
+    code, output = cli("repro", INPUTS / "formats" / "module.kgb")
+    assert code == 1 and "It still fails" in output, output
+
+
+@pytest.mark.long
 def test_a_bundle_replays_until_the_patch_is_fixed(in_tmp):
     script = in_tmp / "train.py"
     script.write_text(SCRIPT)
