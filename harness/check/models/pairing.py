@@ -155,6 +155,7 @@ class PairingRecorder(CallRecorder):
         theirs = {path: leaf for path, leaf in twin.returned.items() if path not in left_out}
         if misfit := _misfit(call.returned, theirs, call):
             unpair(call, misfit)
+            call.near_miss = twin
             return result
         if call.keeps_results or twin.keeps_results:
             unpair(call, "it leaves a result in an attribute")

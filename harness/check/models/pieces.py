@@ -105,6 +105,20 @@ class Piece:
         path = self.call.path
         return name[len(path) + 1 :] if path and name != path and is_under(name, path) else name
 
+    def only_patched_child(self) -> ModuleCall | None:
+        """The child whose results have another form, if nothing else in the piece was patched."""
+        model, twin = self._models.model, self._models.twin
+
+        def is_patched(call: ModuleCall) -> bool:
+            is_same_class = type(call.module) is type(twin.at.get(call.path))
+            return not is_same_class or "forward" in model.states[call.module]
+
+        child = next((inner for inner in self.uncut if inner.near_miss), None)
+        if child is None or self._models.patches:
+            return None
+        others = {self.call, *self.uncut} - {child, *child.descendants()}
+        return None if any(map(is_patched, others)) else child
+
     def _labelled(self) -> dict[ModuleCall, str]:
         counts, labels = Counter[str](), {}
         for child in self.cut:

@@ -97,6 +97,8 @@ class ModuleCall:
     upstream: dict[str, torch.Tensor] = field(default_factory=dict)  # by the paths of `after`
     argument_gradients: dict[str, torch.Tensor] = field(default_factory=dict)
     counterpart: "ModuleCall | None" = None
+    # The twin's call that took the same arguments, and gave results of another form.
+    near_miss: "ModuleCall | None" = None
     unpaired_since: str = ""  # a clause, if the other model has a module at this path
 
     @cached_property

@@ -79,9 +79,9 @@ class PieceJudge:
     gaps: list[str] = field(default_factory=list)  # a sentence for each thing that was not judged
     passed: list[ProbedPiece] = field(default_factory=list)  # those that differ from the twin's
 
-    def judge(self, call: ModuleCall) -> None:
+    def judge(self, call: ModuleCall, *, is_whole: bool = False) -> None:
         """Raises the AssertionError if the call is wrong. Its children must have been judged."""
-        probed = self._probed(call, is_whole=False)
+        probed = self._probed(call, is_whole)
         if probed.obstacle and probed.piece.cut:
             probed = self._probed(call, is_whole=True)
         if probed.obstacle:
@@ -136,6 +136,9 @@ class PieceJudge:
             advice = "Call `eval()` on both models, or set its dropout to 0"
             self._leave_open(call, f"it draws other random numbers than the reference. {advice}")
             return
+        if (child := probed.piece.only_patched_child()) and child.near_miss:
+            child.counterpart, child.near_miss.counterpart = child.near_miss, child
+            self.judge(child, is_whole=True)
         has_raised_later = probed.ours.has_returned and probed.ours.error is not None
         is_backward = finding.kind is Kind.GRADIENT or finding.subject.endswith(GRAD)
         where = " in the backward pass" if is_backward or has_raised_later else ""

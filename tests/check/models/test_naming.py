@@ -218,6 +218,15 @@ def test_a_kernel_gets_the_layout_that_the_model_gives_it():
     assert failure(patched, plain, rows(4, 32)).startswith("1: ")
 
 
+@pytest.mark.parametrize(
+    ("kind", "change"), [("dtype", torch.Tensor.double), ("shape", lambda y: y[:1])]
+)
+def test_a_result_of_another_form_is_wrong_if_the_parent_was_not_patched_for_it(kind, change):
+    patched, plain = blocks("")
+    patched[0].act.forward = lambda x: change(fused_silu(x))
+    assert failure(patched, plain, rows()).startswith(f"0.act: FusedSilu is wrong\n{kind}: ")
+
+
 def test_a_module_that_raises_is_named():
     patched, plain = blocks("", "")
     patched[1].act.forward = lambda x: x.view(7, -1)
