@@ -55,7 +55,7 @@ def have_one_form(ours: Any, theirs: Any, call: ModuleCall) -> bool:
 
 def _misfit(ours: Mapping[str, Any], theirs: Mapping[str, Any], call: ModuleCall) -> str:
     """The first leaf whose form differs. One side alone may have a plain value, such as a flag."""
-    for path in ours | theirs:
+    for path in {**ours, **theirs}:
         mine, other = ours.get(path), theirs.get(path)
         if path in ours and path in theirs:
             fits = have_one_form(mine, other, call)

@@ -122,9 +122,9 @@ def _definition(source: str, qualified_name: str) -> ast.FunctionDef | None:
         return None
     # A library may define a function in Python, and then import a faster one in its place.
     for later in ast.walk(_parsed(source)):
-        is_bound = isinstance(later, ast.alias) and (later.asname or later.name) == qualified_name
-        if is_bound and later.lineno > node.lineno:
-            return None
+        if isinstance(later, ast.alias) and later.lineno > node.lineno:
+            if (later.asname or later.name) == qualified_name:
+                return None
     return node
 
 
@@ -210,7 +210,8 @@ def shared_patches(twin: ModelTree) -> list[SharedPatch]:
             libraries = [
                 item for item in named if isinstance(item, ModuleType) and item is not torch
             ]
-            for place in (*classes, home, *libraries):
+            places: list[type | ModuleType] = [*classes, home, *libraries]
+            for place in places:
                 for used in names:
                     visit(place, used, classes)
 

@@ -235,9 +235,9 @@ class Piece:
 
             def held(leaf: str, tensor: torch.Tensor, module: nn.Module = module) -> Any:
                 found = self._weight(tree.name_of(module, leaf), tensor, is_twin)
-                is_plain = isinstance(found, Slot) and found == Slot(found.name)
-                if is_plain and found.name not in self.weights:
-                    buffers.append((module, leaf, found.name))
+                if isinstance(found, Slot) and found.name not in self.weights:
+                    if found.is_whole and found.dtype is None:
+                        buffers.append((module, leaf, found.name))
                 return found
 
             states.append((module, changed_state(state, for_tensors(held))))

@@ -10,6 +10,7 @@ import torch
 
 from kernelgauge import bridge
 from kernelgauge.bridge.torch.dispatch.mode import DispatchMode, PassiveMode
+from kernelgauge.bridge.torch.dispatch.operators import has_python_body, is_custom
 from kernelgauge.check.models.excerpts import Excerpt
 from kernelgauge.check.models.pieces import Piece
 from kernelgauge.check.models.trees import is_same
@@ -38,6 +39,13 @@ class ExcerptFacts:
     has_other_leaves: bool = False  # Its results depend on a trainable tensor that is no input.
     has_returned: bool = False
     error: Exception | None = None
+
+    @property
+    def native_operators(self) -> set[str]:
+        """The operators of libraries that are not written in Python."""
+        called = [func for func in self.operators if isinstance(func, torch._ops.OpOverload)]
+        custom = filter(is_custom, called)
+        return {str(func) for func in custom if not has_python_body(func, ("CUDA", "CPU"))}
 
 
 class _OperatorLog(DispatchMode):

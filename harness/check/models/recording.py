@@ -185,7 +185,7 @@ class CallRecorder:
             return
         for used in [module, *self.tree.compiled_with.get(module, ())]:
             self._uses += 1
-            state = vars(used) | {CALL: self.tree.states[used].get(CALL)}
+            state: State = {**vars(used), CALL: self.tree.states[used].get(CALL)}
             state |= {name: dict(dict.items(state[name])) for name in WEIGHTS}
             call.states[used] = self._uses, changed_state(state, for_tensors(self._snapshots.take))
 

@@ -34,8 +34,8 @@ def _parts(node: Any, opens_objects: bool) -> dict[Any, Any] | None:
         return None
     if isinstance(node, dict):
         # A `ModelOutput` is a dataclass too, and leaves the fields that are None out of its keys.
-        fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
-        return {field.name: getattr(node, field.name, None) for field in fields} | dict(node)
+        fields = getattr(type(node), "__dataclass_fields__", {})
+        return {name: getattr(node, name, None) for name in fields} | dict(node)
     if isinstance(node, list | tuple | deque):
         return dict(enumerate(node))
     if not (opens_objects or dataclasses.is_dataclass(node)):

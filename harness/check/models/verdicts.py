@@ -94,15 +94,16 @@ class PieceJudge:
         for path, name in piece.argument_names.items():
             if name in theirs.gradients:
                 twin_of(call).argument_gradients[path] = theirs.gradients[name]
-        if ran_the_same_code(ours, theirs) or _only_passes_on(probed):
-            self.report.same.append(call.path or ROOT)
-            return
-        if theirs.kernels:
+        is_same_code = ran_the_same_code(ours, theirs)
+        if kernels := theirs.kernels or (is_same_code and theirs.native_operators):
             self._leave_open(
                 call,
-                f"the reference launches {listed(sorted(theirs.kernels))}, so it is not plain "
+                f"the reference launches {listed(sorted(kernels))}, so it is not plain "
                 "PyTorch. If a patch has reached both models, build the reference before the patch",
             )
+            return
+        if is_same_code or _only_passes_on(probed):
+            self.report.same.append(call.path or ROOT)
             return
         real = self.call_of(probed)
         try:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from unittest import mock
 
 import pytest
+import torch
 from checking import cli
 from locations import INPUTS
 from small_models import KernelNorm, blocks, failure, fused_silu, rows, stack_of_norms, twins
@@ -71,6 +72,19 @@ def test_a_kernel_that_both_launch_is_no_pass():
     patched, _, ids = stack_of_norms("eps", blocks=1)
     with pytest.raises(kg.Unsupported, match=r"^1\.0: the reference launches _rms_norm, so"):
         kg.assert_modules_match(patched, copy.deepcopy(patched), ids)
+
+
+def test_a_native_operator_that_both_call_is_no_pass():
+    library = torch.library.Library("patched_in_both", "DEF")
+    library.define("double(Tensor x) -> Tensor")
+    library.impl("double", lambda x: x * 3, "CPU")
+    patched, plain = twins(lambda: nn.Sequential(nn.Identity()))
+    patched[0].forward = plain[0].forward = torch.ops.patched_in_both.double
+    with (
+        mock.patch.object(torch.library, "_impls", set()),  # as for a library in C++
+        pytest.raises(kg.Unsupported, match=r"^0: the reference launches patched_in_both"),
+    ):
+        kg.assert_modules_match(patched, plain, rows())
 
 
 def test_a_patched_class_with_no_source_is_no_pass():
