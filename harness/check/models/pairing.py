@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from kernelgauge import bridge
-from kernelgauge.check.models.recording import CallRecorder, ModuleCall
+from kernelgauge.check.models.recording import ModuleCall, ModuleRecorder
 from kernelgauge.check.models.state import ModelTree
 from kernelgauge.check.models.trees import is_same, laid_out_like, leaves_in, rebuilt
 from kernelgauge.generate.copies import private_copy
@@ -114,7 +114,7 @@ def unpair(call: ModuleCall, reason: str) -> None:
     call.counterpart, call.unpaired_since = None, reason
 
 
-class PairingRecorder(CallRecorder):
+class PairingRecorder(ModuleRecorder):
     """Records the model. Each paired call hands the twin's result on, so no error piles up."""
 
     def __init__(

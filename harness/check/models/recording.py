@@ -150,7 +150,7 @@ class _WatchedWeights(dict[str, Any]):
         return super().items()
 
 
-class CallRecorder:
+class ModuleRecorder:
     """Records the twin. `pairing` has the subclass that records the model."""
 
     def __init__(self, tree: ModelTree, session: bridge.Session) -> None:

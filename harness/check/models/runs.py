@@ -10,7 +10,7 @@ import torch
 from kernelgauge.check.models.pairing import PairingRecorder, omitted, settle_pairs
 from kernelgauge.check.models.pieces import ModelPair
 from kernelgauge.check.models.probing import session_on
-from kernelgauge.check.models.recording import CallRecorder, ModuleCall
+from kernelgauge.check.models.recording import ModuleCall, ModuleRecorder
 from kernelgauge.check.models.state import ModelTree, host_generators_seeded, install
 from kernelgauge.check.models.trees import for_tensors, rebuilt, tensors_in
 from kernelgauge.generate.build import seeded
@@ -119,7 +119,7 @@ def record(models: ModelPair, inputs: ModelInputs, platform: Platform) -> ModelR
     weights = _loaded_twin(models)
     args, kwargs, leaves = inputs.copied()
     with session_on(platform) as session, _blamed_on_the_twin(models), inputs.as_called(platform):
-        twin = CallRecorder(models.twin, session)
+        twin = ModuleRecorder(models.twin, session)
         results = tensors_in(twin.run(args, kwargs), RESULT)
     assert twin.root is not None
     states = {module: dict(vars(module)) for module in models.twin.paths}
