@@ -163,11 +163,16 @@ def test_results_and_gradients_are_judged_beyond_the_ranges(changes, exit_code, 
 
 
 @pytest.mark.parametrize(
-    ("last", "exit_code", "words"), [(2000, 1, "the slice [3:4]"), (0, 3, "in the 4 slices")]
+    ("shape", "last", "exit_code", "words"),
+    [
+        ((64, 64), 2000, 1, "the slice [48:64]"),
+        ((2, 32, 64), 2000, 1, "the slice [:, 16:32]"),
+        ((4, 1024), 0, 3, "in the 4 slices"),
+    ],
 )
-def test_slices_of_a_large_dump_can_fail_but_not_pass(last, exit_code, words, op):
-    x = torch.ones(4, 1024)
-    x[-1, -1] = last
-    torch.save(INPUTS | {"x": x, "weight": torch.ones(1024)}, "dump.pt")
+def test_slices_of_a_large_dump_can_fail_but_not_pass(shape, last, exit_code, words, op):
+    x = torch.ones(shape)
+    x.view(-1)[-1] = last
+    torch.save(INPUTS | {"x": x, "weight": torch.ones(shape[-1])}, "dump.pt")
     code, output = cli("repro", "dump.pt", "--target", "dumped_ops.py", "--memory-cap", 0.00025)
     assert (code, words in output) == (exit_code, True), output

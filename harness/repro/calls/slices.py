@@ -1,7 +1,7 @@
 """Cut a call that is too large to judge at once into slices of its rows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
@@ -32,10 +32,11 @@ class _Rows:
     def has_them(self, tensor: torch.Tensor) -> bool:
         return tensor.dim() > self.axis and tensor.shape[self.axis] == self.total
 
-    def of(self, tree: Any) -> Any:
-        def cut(_: str, tensor: torch.Tensor) -> torch.Tensor:
-            is_weight = isinstance(tensor, torch.nn.Parameter)
-            if is_weight or not self.has_them(tensor):
+    def of(self, tree: Any, only: Collection[str] | None = None) -> Any:
+        """`only` has the paths of the tensors to cut."""
+
+        def cut(path: str, tensor: torch.Tensor) -> torch.Tensor:
+            if not self.has_them(tensor) or (only is not None and path not in only):
                 return tensor
             return dress_like(tensor.detach().narrow(self.axis, self.first, self.count), tensor)
 
@@ -56,6 +57,49 @@ def _are_alike(whole: torch.Tensor, part: torch.Tensor) -> bool:
     share = max(torch.finfo(whole.dtype).eps / 8, _LEAST_DIFFERENCE)
     whole, part = (each.double().nan_to_num(0, 0, 0) for each in (whole, part))
     return bool((whole - part).norm() <= share * whole.norm())
+
+
+def _choices(call: RealCall, rows: _Rows) -> list[tuple[str, ...]]:
+    """Which inputs may hold the rows. A weight can have their number by chance, if it is square."""
+    fitting = {
+        path: tensor.dim()
+        for path, tensor in tensors(call.inputs).items()
+        if rows.has_them(tensor) and not isinstance(tensor, torch.nn.Parameter)
+    }
+    highest = [path for path, rank in fitting.items() if rank == max(fitting.values())]
+    return list(dict.fromkeys(map(tuple, (fitting, highest, highest[:1]))))
+
+
+def _sliced(call: RealCall, rows: _Rows, whole: Outputs, too_large: str) -> RealCall:
+    """The first slice for which the reference gives those rows of its `whole` results."""
+    wanted, reasons = rows.of(dict(whole)), []
+    for paths in _choices(call, rows):
+        part = replace(
+            call,
+            inputs=copied(rows.of(call.inputs, paths)),
+            upstream=rows.of(dict(call.upstream)),
+            context=(*call.context, f"the slice {rows} of that call"),
+        )
+        try:
+            own = _reference_outputs(part)
+        except Exception as error:
+            reasons.append(f"a slice raised {describe(error)}")
+            continue
+        if all(name in own and _are_alike(wanted[name], own[name]) for name in wanted):
+            return part
+        reasons.append("its rows depend on each other")
+    raise Unsupported(f"{too_large}, and {reasons[0]}")
+
+
+def _cut_further(call: RealCall, real: Outputs, cap: Cap) -> Iterator[tuple[RealCall, Outputs]]:
+    """A single row that is still too large is cut along the next axis, where that can be done."""
+    parts = within(call, real, cap)
+    try:
+        first = next(parts)
+    except Unsupported:
+        first = call, real
+    yield first
+    yield from parts
 
 
 def within(call: RealCall, real: Outputs, cap: Cap) -> Iterator[tuple[RealCall, Outputs]]:
@@ -80,16 +124,8 @@ def within(call: RealCall, real: Outputs, cap: Cap) -> Iterator[tuple[RealCall, 
     step = max(shape[axis] // count, 1)
     for first in range(0, shape[axis], step):
         rows = _Rows(axis, shape[axis], first, min(step, shape[axis] - first))
-        part = replace(
-            call,
-            inputs=copied(rows.of(call.inputs)),
-            upstream=rows.of(dict(call.upstream)),
-            context=(*call.context, f"the slice {rows} of that call"),
-        )
-        try:
-            own, wanted = _reference_outputs(part), rows.of(dict(whole))
-        except Exception as error:
-            raise Unsupported(f"{too_large}, and a slice raised {describe(error)}") from None
-        if not all(name in own and _are_alike(wanted[name], own[name]) for name in wanted):
-            raise Unsupported(f"{too_large}, and its rows depend on each other")
-        yield part, rows.of(dict(real))
+        part, its_outputs = _sliced(call, rows, whole, too_large), rows.of(dict(real))
+        if count > shape[axis]:
+            yield from _cut_further(part, its_outputs, cap)
+        else:
+            yield part, its_outputs
