@@ -72,7 +72,7 @@ def _ref_for(bundle: Bundle, path: Path, target: str | None) -> OpRef | None:
         console.print(f"\nImporting {target.partition('::')[0]}")
         return _op_named(target, bundle.op)
     if not bundle.is_of_an_op:
-        console.print(f"\nImporting {', '.join(imports_of(bundle))}")
+        console.print(f"\nImporting {', '.join(imports_of(bundle)) or 'nothing'}")
         return None
     source = str(find_source(bundle, path))
     console.print(f"\nImporting {source}")
@@ -260,7 +260,7 @@ def command(
         if picture:
             _draw(bundle, picture)
         if show:
-            console.print(f"\nA replay would import {', '.join(imports_of(bundle))}")
+            console.print(f"\nA replay would import {', '.join(imports_of(bundle)) or 'nothing'}")
             return
         modules.import_as_on(bundle.environment["gpu"])
         ref = _ref_for(bundle, path, target)

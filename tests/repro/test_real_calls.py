@@ -258,11 +258,20 @@ args = parser.parse_args()
 ERROR = 0.5
 pathlib.Path("runs").open("a").write("run ")
 
+class Layer(torch.nn.Linear):
+    pass
+
+def train():
+    pathlib.Path("runs").open("a").write("train ")
+    return Layer(4, 4).requires_grad_(False)
+
+layer = train()
+
 def scaled(x):
-    return x * (args.factor + ERROR)
+    return layer(x) * (args.factor + ERROR)
 
 for step in range(2):
-    kg.assert_matches(scaled, lambda x: x * args.factor, {"x": torch.randn(4)})
+    kg.assert_matches(scaled, lambda x: layer(x) * args.factor, {"x": torch.randn(4)})
 """
 
 
@@ -274,4 +283,4 @@ def test_a_scripts_functions_are_replayed_without_running_the_script(in_tmp):
     assert cli("repro", bundle)[0] == 1
     mend("train.py")
     assert cli("repro", bundle)[0] == 0
-    assert Path("runs").read_text() == "run "
+    assert Path("runs").read_text() == "run train "

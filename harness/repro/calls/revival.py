@@ -54,7 +54,7 @@ class NotStored:
 
 
 def _require_harmless(value: Any) -> None:
-    if isinstance(value, ModuleType):
+    if isinstance(value, type) and issubclass(value, Exception):
         return
     if not isinstance(getattr(value, "__module__", None), str):
         value = getattr(value, "__objclass__", type(value))
@@ -168,14 +168,19 @@ class ObjectDecoder:
         if self._script is None:
             file, script = self._file(entry), self._stored["script"]
             values = {name: self(node) for name, node in script["globals"].items()}
+            later = script.get("modules", {})  # Their classes may be the script's own.
+            values |= dict.fromkeys(later)
             self._script = modules.import_part_of(
                 file, lambda namespace: Script(file).run(script["names"], values, namespace)
             )
+            vars(self._script).update({name: self(node) for name, node in later.items()})
         return self._script
 
     def _instance(self, index: int, entry: Entry) -> Any:
         """No code of the class runs: the object is allocated, and given its attributes."""
         kind = self(entry["instance"])
+        if index in self._made:  # It is a global of the script that has just given its class.
+            return self._made[index]
         bases = (collections.OrderedDict, dict, object)
         base: Any = next(base for base in bases if issubclass(kind, base))
         is_namespace = kind.__module__ == "types"

@@ -132,15 +132,20 @@ def _is_data(value: Any) -> bool:
 
 def _script_of(encode: ObjectEncoder) -> dict[str, Any]:
     """What a replay needs of `__main__`: names, and the globals that only a run gives a value."""
-    main, stored = sys.modules["__main__"], {}
+    main, data, modules = sys.modules["__main__"], {}, {}
     if encode.script_names and (file := names.file_of(main)):
         script, namespace = Script(Path(file)), vars(main)
 
         def is_at_hand(name: str) -> bool:
-            return name in namespace and not name.startswith("__") and _is_data(namespace[name])
+            if name not in namespace or name.startswith("__"):
+                return False
+            return isinstance(namespace[name], torch.nn.Module) or _is_data(namespace[name])
 
-        _, read = script.needs(encode.script_names, is_at_hand)
-        for name in sorted(read):
-            if script.is_computed(name) and is_at_hand(name):
-                stored[name] = encode(namespace[name])
-    return {"names": sorted(encode.script_names), "globals": stored}
+        wanted: set[str] = set()
+        while wanted != encode.script_names:  # A stored module may bring further classes.
+            wanted = set(encode.script_names)
+            for name in sorted(script.needs(wanted, is_at_hand)[1]):
+                if script.is_computed(name) and is_at_hand(name):
+                    stored = modules if isinstance(namespace[name], torch.nn.Module) else data
+                    stored[name] = encode(namespace[name])
+    return {"names": sorted(encode.script_names), "globals": data, "modules": modules}

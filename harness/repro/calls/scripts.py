@@ -13,7 +13,7 @@ _SIMPLE: Final = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.Aug
 _BLOCKS: Final = ("body", "handlers", "orelse", "finalbody")
 # A statement that begins so sets up the process, and is always run.
 _SETUP: Final = (
-    *("sys.path", "os.environ", "torch.backends.", "torch.set_", "triton.set_allocator"),
+    *("sys.path", "torch.backends.", "torch.set_", "triton.set_allocator"),
     *("torch.library.", "torch.ops.load_library", "from __future__"),
 )
 
@@ -76,7 +76,12 @@ def _statements(block: list[Any], around: frozenset[str], in_a_loop: bool) -> It
             head = "\n".join(map(ast.unparse, getattr(node, "decorator_list", None) or [node]))
             is_setup = head.startswith(_SETUP) or head.endswith("import *")
             reads = around | _reads_of(table)
-            yield _Statement(node, frozenset(binds | _changed_by(node)), reads, is_setup, in_a_loop)
+            # A variable that is set from anything but a literal may hold a secret.
+            if head.startswith("os.environ"):
+                is_setup = reads == {"os"}
+            else:
+                binds |= _changed_by(node)
+            yield _Statement(node, frozenset(binds), reads, is_setup, in_a_loop)
             continue
         condition = getattr(node, "test", None) or getattr(node, "type", None)
         inner = around | _reads_of(_table_of(condition)) if condition else around
