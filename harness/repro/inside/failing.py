@@ -11,11 +11,11 @@ from kernelgauge.engines.core.observer import Computed
 from kernelgauge.judge.comparison import Comparison
 from kernelgauge.model.findings import Finding, Kind, SourceLine
 from kernelgauge.repro.inside.request import Look
-from kernelgauge.repro.inside.runs import InspectedRun, Inspection, ProgramAt, SeenLaunch
+from kernelgauge.repro.inside.runs import InspectedLaunch, InspectedRun, Inspection, ProgramAt
 from kernelgauge.repro.inside.visits import (
+    KernelVariable,
     SourceIndex,
     SourceStatement,
-    Variable,
     Visit,
     visits_of,
 )
@@ -133,9 +133,9 @@ def _picked(
     return ProgramAt(program.launch, place), reason if place == program.place else ""
 
 
-def _constants_of(seen: SeenLaunch) -> dict[str, Variable]:
+def _constants_of(seen: InspectedLaunch) -> dict[str, KernelVariable]:
     return {
-        name: Variable(Computed((), "", np.array(value), name), 0)
+        name: KernelVariable(Computed((), "", np.array(value), name), 0)
         for name, value in seen.launch.constants.items()
         if isinstance(value, int | float) and abs(value) < 1 << 63
     }

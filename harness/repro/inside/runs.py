@@ -35,7 +35,7 @@ class ProgramAt:
 
 
 @dataclass(frozen=True)
-class SeenLaunch:
+class InspectedLaunch:
     launch: bridge.Launch
     lines: frozenset[SourceLine]
     can_be_observed: bool
@@ -57,7 +57,7 @@ class InspectedRun:
     """It is the inspector of a launch mode while it runs."""
 
     observed: ProgramAt | None
-    launches: list[SeenLaunch] = field(default_factory=list)
+    launches: list[InspectedLaunch] = field(default_factory=list)
     values: list[Computed] = field(default_factory=list)  # of the observed program
     is_cut_short: bool = False  # That program computed more values than can be kept.
     steps: dict[int, Outputs] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class InspectedRun:
         if self.observed and self.observed.launch == len(self.launches):
             options = replace(options, observer=ProgramObserver(self.observed.place, self._keep))
         lines = code.lines | getattr(code, "call_lines", frozenset())
-        self.launches.append(SeenLaunch(launch, lines, engine.offers_observer, stores))
+        self.launches.append(InspectedLaunch(launch, lines, engine.offers_observer, stores))
         return replace(options, writes=stores)
 
     def _keep(self, value: Computed) -> None:

@@ -32,7 +32,7 @@ class SourceStatement:
 
 
 @dataclass(frozen=True)
-class Variable:
+class KernelVariable:
     value: Computed
     line: int  # where it got that value
 
@@ -43,7 +43,7 @@ class Visit:
 
     statement: SourceStatement
     results: tuple[Computed, ...]
-    variables: Mapping[str, Variable]  # when it has ended, oldest first
+    variables: Mapping[str, KernelVariable]  # when it has ended, oldest first
 
 
 def _names_in(nodes: Iterable[ast.AST], context: type) -> tuple[str, ...]:
@@ -137,11 +137,13 @@ def _assigned(statement: SourceStatement, results: list[Computed]) -> dict[str, 
 class _OpenStatement:
     statement: SourceStatement
     results: list[Computed] = field(default_factory=list)
-    inner_scope: dict[str, Variable] = field(default_factory=dict)  # of a function that it calls
+    inner_scope: dict[str, KernelVariable] = field(
+        default_factory=dict
+    )  # of a function that it calls
 
 
 def visits_of(
-    values: Iterable[Computed], index: SourceIndex, constants: Mapping[str, Variable]
+    values: Iterable[Computed], index: SourceIndex, constants: Mapping[str, KernelVariable]
 ) -> list[Visit]:
     """The visits in the order in which they end, so that of a call follows those in its body."""
     visits: list[Visit] = []
@@ -156,7 +158,7 @@ def visits_of(
             if value is not None:
                 is_carried = old and not value.operation and name not in ended.statement.targets
                 line = old.line if old and is_carried else ended.statement.start.line
-                scope[name] = Variable(replace(value, name=name), line)
+                scope[name] = KernelVariable(replace(value, name=name), line)
         # A helper has no values for its parameters, so its callers' variables are shown with it.
         visible = dict(kernel_scope)
         for caller in stack:
