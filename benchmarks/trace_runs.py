@@ -40,7 +40,7 @@ def growth(output: dict) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="|".join(RUNS))
-    parser.add_argument("--every", default="50", help="for `judged`: judge every N-th call")
+    parser.add_argument("--every", default="100", help="for `judged`: judge every N-th call")
     options, missed, alone = parser.parse_args(), False, {}
     with tempfile.TemporaryDirectory() as folder:
         for name in options.runs or RUNS:
