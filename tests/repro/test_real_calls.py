@@ -152,7 +152,9 @@ def test_the_command_of_a_failed_assertion_works_when_pasted(has_a_kernel, libra
     fails_until_mended(library, *shlex.split(command.partition("kernelgauge repro")[2]))
 
 
-@pytest.mark.parametrize("form", [pytest.param("op", marks=pytest.mark.long), "pair", "launch"])
+@pytest.mark.parametrize(
+    "form", ["pair", *(pytest.param(form, marks=pytest.mark.long) for form in ("op", "launch"))]
+)
 def test_a_bundle_is_kept_as_a_test_and_its_data_is_not_copied(form, library):
     file, arguments = Path(library.__file__), ((torch.randn(50), 3.0), {})
     calls = {

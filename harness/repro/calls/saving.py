@@ -132,7 +132,9 @@ def _is_data(value: Any) -> bool:
 
 def _script_of(encode: ObjectEncoder) -> dict[str, Any]:
     """What a replay needs of `__main__`: names, and the globals that only a run gives a value."""
-    main, data, modules = sys.modules["__main__"], {}, {}
+    main = sys.modules["__main__"]
+    data: dict[str, Any] = {}
+    modules: dict[str, Any] = {}
     if encode.script_names and (file := names.file_of(main)):
         script, namespace = Script(Path(file)), vars(main)
 
