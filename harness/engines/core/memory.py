@@ -160,6 +160,10 @@ class Memory:
             )
         if found is None:
             return self.regions[NOWHERE]
+        return self.add_resolved(found)
+
+    def add_resolved(self, found: Buffer | Pointer) -> Region:
+        """The region of what a resolver found. It is added only once."""
         if isinstance(found, Buffer):
             found = Pointer("(bytes behind a pointer table)", found, 0, (found.nbytes,), (1,), 1)
         key = (found.buffer.address, found.offset, found.shape, found.strides, found.itemsize)

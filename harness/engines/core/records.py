@@ -44,7 +44,7 @@ class Pointer:
     dtype: str = ""  # torch's name for it, for code whose pointers have no types
 
 
-Argument = Pointer | int | float | bool | None
+Argument = Pointer | int | float | bool | bytes | None
 Grid = tuple[int, int, int]
 Resolver = Callable[[int], Buffer | Pointer | None]
 """Finds the allocation that holds an address which a kernel made from an integer."""

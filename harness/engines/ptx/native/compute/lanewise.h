@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "../exact/bits.h"
-#include "../registers.h"
+#include "../lanes.h"
 
 namespace ptx {
 
@@ -51,16 +51,6 @@ Handler lanewise(Compute) {
 template <class T>
 std::string suffix_of() {
   return (std::is_signed_v<T> ? ".s" : ".u") + std::to_string(8 * sizeof(T));
-}
-
-// The lanes for which `holds` is true.
-template <class Predicate>
-inline Lanes lanes_where(Predicate holds) {
-  Lanes found = 0;
-  for (int lane = 0; lane < kWarpSize; ++lane) {
-    found |= Lanes{holds(lane)} << lane;
-  }
-  return found;
 }
 
 }  // namespace ptx

@@ -1,0 +1,1 @@
+"""Turns a kernel's statements into the instructions that the native machine runs."""

@@ -1,0 +1,70 @@
+"""The names and lines that a user knows, for those that the compiler wrote."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final
+
+from kernelgauge.engines.ptx.library import demangle
+from kernelgauge.engines.ptx.syntax import DebugLocation
+from kernelgauge.model.findings import SourceLine
+
+_LONGEST_TEMPLATE: Final = 60  # characters of template arguments that a name keeps
+_FRAMEWORK_HEADER: Final = re.compile(r"/torch/include/|/include/(cutlass|cute)/")
+_SYSTEM_HEADER: Final = re.compile(r"^/usr/(include|lib)/|/include/(c\+\+|cccl|cub|thrust|crt)/")
+
+
+def _without_last_group(text: str, opening: str, closing: str) -> str:
+    """The text up to the bracket that its last character closes."""
+    depth = 0
+    for at in reversed(range(len(text) if text.endswith(closing) else 0)):
+        depth += {closing: 1, opening: -1}.get(text[at], 0)
+        if depth == 0:
+            return text[:at]
+    return text
+
+
+def kernel_name(mangled: str) -> str:
+    """As in `scale<float, 4>`: with no result, no parameters and no long template arguments."""
+    declared = demangle(mangled).replace("(anonymous namespace)::", "").removeprefix("void ")
+    name = _without_last_group(declared, "(", ")")
+    template = _without_last_group(name, "<", ">")
+    return name if len(name) - len(template) <= _LONGEST_TEMPLATE else f"{template}<...>"
+
+
+def variable_name(mangled: str) -> str:
+    """A variable's own name, without its function or its namespace."""
+    return demangle(mangled.partition("#")[0]).rpartition("::")[2]
+
+
+@functools.cache
+def _distance_from_user(file: str) -> int:
+    """0 for the user's own code, 1 for torch and CUTLASS, and 2 for the toolkit and the system."""
+    if _FRAMEWORK_HEADER.search(file):
+        return 1
+    in_toolkit = any(
+        folder.name == "include" and (folder / "cuda_runtime_api.h").exists()
+        for folder in Path(file).parents
+    )
+    return 2 if in_toolkit or _SYSTEM_HEADER.search(file) else 0
+
+
+def frames_of(location: DebugLocation | None, files: Mapping[int, str]) -> list[SourceLine]:
+    """A statement's line, and then those of the calls that it was inlined at."""
+    frames = []
+    while location is not None:
+        if location.line > 0 and location.file in files:
+            frames.append(SourceLine(os.path.normpath(files[location.file]), location.line))
+        location = location.inlined_at
+    return frames
+
+
+def is_users_line(line: SourceLine) -> bool:
+    return _distance_from_user(line.file) == 0
+
+
+def line_to_blame(frames: list[SourceLine]) -> SourceLine | None:
+    """The innermost of the lines that are nearest to the user's own code."""
+    return min(frames, key=lambda line: _distance_from_user(line.file), default=None)
