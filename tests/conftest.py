@@ -10,6 +10,8 @@ collect_ignore = ["faults", "inputs", "released"]
 SLOW = (
     "tests/bench/test_bench.py",
     "tests/bench/test_regressions.py",
+    "tests/bridge/cuda/test_builds.py",
+    "tests/bridge/cuda/test_failed_builds.py",
     "tests/bridge/test_plugin.py",
     "tests/card/",
     "tests/check/test_extension.py",
@@ -67,3 +69,15 @@ def in_tmp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
+
+
+@pytest.fixture
+def nvcc():
+    """Skip the test on a machine with no nvcc or no C++ compiler."""
+    from kernelgauge.bridge.cuda.build.toolkit import find_toolkit
+    from kernelgauge.model.errors import Unsupported
+
+    try:
+        return find_toolkit().nvcc
+    except Unsupported as error:
+        pytest.skip(str(error))

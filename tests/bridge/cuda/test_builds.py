@@ -75,11 +75,7 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, cache):
-    try:
-        toolkit.find_toolkit()
-    except Unsupported as error:
-        pytest.skip(str(error))
+def project(tmp_path, monkeypatch, cache, nvcc):
     folder = tmp_path / "a project"
     (folder / "include").mkdir(parents=True)
     monkeypatch.chdir(folder)
@@ -140,7 +136,7 @@ def test_an_edit_is_never_missed_and_one_to_a_kernel_keeps_the_host_code(project
     assert (f'"{copy}/kernel.cu"' in ptx_in(library), objects) == (True, 1)
 
 
-def test_every_transcendental_stays_a_call(project):
+def test_every_transcendental_stays_a_call(project, nvcc):
     calls = []
     for name in libdevice.KEPT_AS_CALLS:
         function = name.removeprefix("__nv_").replace("fast_", "__")
@@ -151,8 +147,7 @@ def test_every_transcendental_stays_a_call(project):
             arguments = f"*{x}, ({x})[1]" if re.search("pow|atan2", name) else f"*{x}"
             calls.append(f"*{x} = {function}({arguments});")
     (project / "all.cu").write_text(f"__global__ void all(double* p) {{ {' '.join(calls)} }}")
-    nvcc = [toolkit.find_toolkit().nvcc, "-arch=sm_80", "--ptx", "all.cu"]
-    subprocess.run([*nvcc, *libdevice.call_flags()], check=True)
+    subprocess.run([nvcc, "-arch=sm_80", "--ptx", "all.cu", *libdevice.call_flags()], check=True)
     called = set(re.findall(r"\.extern \.func.*?(__nv_\w+)", (project / "all.ptx").read_text()))
     assert called == set(libdevice.KEPT_AS_CALLS) - {"__nv_powi", "__nv_powif"}
 
