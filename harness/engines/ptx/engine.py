@@ -4,8 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelgauge.engines.core.engine import Engine
-from kernelgauge.engines.core.records import Argument, Grid, LaunchOptions, LaunchStats, Resolver
-from kernelgauge.engines.ptx import launcher
+from kernelgauge.engines.core.records import (
+    Argument,
+    Grid,
+    LaunchOptions,
+    LaunchStats,
+    Reach,
+    Resolver,
+    Survey,
+)
+from kernelgauge.engines.ptx import dry, launcher
 from kernelgauge.engines.ptx.kernel import PtxKernel
 from kernelgauge.engines.ptx.shapes import LaunchShape
 
@@ -22,6 +30,12 @@ class PtxEngine(Engine[PtxKernel]):
     dynamic_shared_bytes: int = 0
     cooperative: bool = False
 
+    offers_dry_run = True
+
+    @property
+    def block_sizes(self) -> tuple[int, ...]:
+        return (*self.block, self.dynamic_shared_bytes)
+
     def shape(self, grid: Grid) -> LaunchShape:
         return LaunchShape(grid, self.block, self.dynamic_shared_bytes, self.cooperative)
 
@@ -34,3 +48,13 @@ class PtxEngine(Engine[PtxKernel]):
         options: LaunchOptions,
     ) -> LaunchStats:
         return launcher.launch(code, self.shape(grid), args, resolve, options).stats
+
+    def survey(
+        self, code: PtxKernel, grid: Grid, args: Sequence[Argument], resolve: Resolver
+    ) -> Survey:
+        return dry.survey(code, self.shape(grid), args, resolve)
+
+    def reach(
+        self, code: PtxKernel, grid: Grid, args: Sequence[Argument], resolve: Resolver
+    ) -> Reach:
+        return dry.reach(code, self.shape(grid), args, resolve)

@@ -54,7 +54,7 @@ class _Element(NamedTuple):
     offset: int | None = None
 
 
-def _access_size(step: DecodedStep) -> int:
+def access_size(step: DecodedStep) -> int:
     if step.handler == "machine.start_copy" and step.statement is not None:
         return getattr(step.statement.operands[2], "value", 4)
     values = step.sources[2:] if step.handler == "machine.store" else step.results
@@ -156,7 +156,7 @@ class FaultWording:
         if fault.problem == Problem.OUT_OF_BOUNDS:
             return f"{access}, {element.miss}"
         if fault.problem == Problem.MISALIGNED:
-            return f"{access}, at an address that is not a multiple of {_access_size(step)} bytes"
+            return f"{access}, at an address that is not a multiple of {access_size(step)} bytes"
         if fault.problem == Problem.UNWRITTEN_MEMORY:
             return f"{access}, which nobody wrote"
         other = self._steps[fault.other.instruction]

@@ -23,12 +23,13 @@ class PtxKernel:
     """It fits `Code`."""
 
     def __init__(
-        self, function: PtxFunction, module: ParsedModule, variables: ModuleVariables
+        self, function: PtxFunction, module: ParsedModule, variables: ModuleVariables, text: str
     ) -> None:
+        self.module_text = text
         self.function = function
         self.variables = variables
         self.parameter_sizes = tuple(parameter.size for parameter in function.parameters)
-        self._module = module
+        self.module = module
 
     @cached_property
     def name(self) -> str:
@@ -38,7 +39,7 @@ class PtxKernel:
     def program(self) -> PtxProgram:
         with failures_as_unsupported():
             try:
-                return program_of(self.function, self._module, self.variables)
+                return program_of(self.function, self.module, self.variables)
             except PtxSyntaxError as error:
                 raise Unsupported(f"the PTX of {self.name} could not be read: {error}") from None
 
@@ -110,6 +111,7 @@ class PtxModule:
             raise Unsupported(f"the PTX could not be read: {error}") from None
         if self._parsed.address_size != 64:
             raise Unsupported("the PTX is not for 64-bit addresses")
+        self._text = text
         self.target = self._parsed.target
         self._variables = ModuleVariables(self._parsed)
         self._kernels: dict[str, PtxKernel] = {}
@@ -124,7 +126,9 @@ class PtxModule:
             function = self._parsed.functions.get(mangled_name)
             if function is None or not function.is_kernel or function.parse_body is None:
                 raise Unsupported(f"the PTX has no kernel {kernel_name(mangled_name)}")
-            self._kernels[mangled_name] = PtxKernel(function, self._parsed, self._variables)
+            self._kernels[mangled_name] = PtxKernel(
+                function, self._parsed, self._variables, self._text
+            )
         return self._kernels[mangled_name]
 
     def variable(self, name: str) -> np.ndarray:

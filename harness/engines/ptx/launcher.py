@@ -1,7 +1,8 @@
 """Runs one launch on the native machine."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,8 +37,27 @@ def launch(
 ) -> PtxLaunch:
     """Run every block. Raises KernelFault or Unsupported, with memory left half written."""
     shape.check(kernel, options.multiprocessors)
-    library, program = native_machine(), kernel.program
     tensors = LaunchTensors(kernel, args, resolve, exact)
+    with machine_for(kernel, shape, tensors, options, exact) as (machine, reached):
+        outcome = LaunchOutcome()
+        while not native_machine().ptx_advance(machine, outcome):
+            pass  # Python handles its signals here.
+        waived = _conclude(outcome, FaultWording(kernel, shape, tensors), tensors, options)
+    checks_races = options.audits and exact is None
+    stats = _stats_of(kernel, reached, waived, checks_races, outcome.has_race_gap)
+    return PtxLaunch(stats, outcome.thread_instructions, reached != 0)
+
+
+@contextlib.contextmanager
+def machine_for(
+    kernel: PtxKernel,
+    shape: LaunchShape,
+    tensors: LaunchTensors,
+    options: LaunchOptions,
+    exact: ExactHooks | None = None,
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The address of a native launch that has not begun, and a mark for each step that runs."""
+    library, program = native_machine(), kernel.program
     reached = np.zeros(len(program.steps), np.uint8)
     # The setup has only the addresses of these arrays.
     arrays = {
@@ -58,15 +78,10 @@ def launch(
         raise NoMemory(f"there is too little memory to emulate {kernel.name}")
     try:
         tensors.attach(machine)
-        outcome = LaunchOutcome()
-        while not library.ptx_advance(machine, outcome):
-            pass  # Python handles its signals here.
-        waived = _conclude(outcome, FaultWording(kernel, shape, tensors), tensors, options)
+        yield machine, reached
     finally:
         library.ptx_destroy(machine)
         tensors.memory.release()
-    stats = _stats_of(kernel, reached, waived, bool(setup.checks_races), outcome.has_race_gap)
-    return PtxLaunch(stats, outcome.thread_instructions, reached != 0)
 
 
 def _array_layouts(kernel: PtxKernel, shape: LaunchShape) -> np.ndarray:

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
@@ -26,12 +27,29 @@ def _without_last_group(text: str, opening: str, closing: str) -> str:
     return text
 
 
+def _leading_names(mangled: str) -> str:
+    """The C++ library does not demangle a name of over 1,024 characters, as CUTLASS's are."""
+    names, rest = [], mangled.removeprefix("_Z").lstrip("NL")
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        names.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(name for name in names if not name.startswith("_GLOBAL__N"))
+
+
 def kernel_name(mangled: str) -> str:
-    """As in `scale<float, 4>`: with no result, no parameters and no long template arguments."""
+    """As in `scale<float, 4>`: with no result and no parameters.
+
+    Long template arguments give way to a checksum, which still tells the instances apart.
+    """
+    if mangled.startswith("_Z") and demangle(mangled) == mangled:
+        return f"{_leading_names(mangled)}<...{zlib.crc32(mangled.encode()):08x}>"
     declared = demangle(mangled).replace("(anonymous namespace)::", "").removeprefix("void ")
     name = _without_last_group(declared, "(", ")")
     template = _without_last_group(name, "<", ">")
-    return name if len(name) - len(template) <= _LONGEST_TEMPLATE else f"{template}<...>"
+    if len(name) - len(template) <= _LONGEST_TEMPLATE:
+        return name
+    return f"{template}<...{zlib.crc32(name.encode()):08x}>"
 
 
 def variable_name(mangled: str) -> str:

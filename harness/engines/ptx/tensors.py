@@ -38,7 +38,7 @@ class ExactHooks(Protocol):
         """A float64 for each element of the pointer's whole buffer, and an element's size."""
 
 
-def _bytes_of(argument: Argument, size: int) -> bytes:
+def bytes_of_argument(argument: Argument, size: int) -> bytes:
     if isinstance(argument, bytes):
         return argument
     if isinstance(argument, float):
@@ -82,12 +82,12 @@ class LaunchTensors:
         for at, argument in enumerate(args):
             region = self.memory.add(argument).index if isinstance(argument, Pointer) else NOWHERE
             if at < len(sizes):
-                data = _bytes_of(argument, sizes[at])
+                data = bytes_of_argument(argument, sizes[at])
                 if len(data) != sizes[at]:
                     raise ValueError(f"parameter {at} of {kernel.name} has {sizes[at]} bytes")
                 self.parameters[offsets[at] : offsets[at] + sizes[at]] = np.frombuffer(data, "u1")
                 self.parameter_regions[offsets[at] // 8] |= region
-        self._parameter_region = self.memory.add(pointer_to_bytes("parameters", self.parameters))
+        self.parameter_region = self.memory.add(pointer_to_bytes("parameters", self.parameters))
 
     def add_grid_workspace(self) -> int:
         workspace = pointer_to_bytes("the grid's barrier", aligned_bytes(_GRID_WORKSPACE_BYTES))
@@ -125,7 +125,7 @@ class LaunchTensors:
         return layout
 
     def _shadows_of(self, region: Region, exact: ExactHooks) -> tuple[np.ndarray, int] | None:
-        if region is self._parameter_region:
+        if region is self.parameter_region:
             given = exact.parameter_shadows
             shadows = None if given is None else (np.resize(given, self.parameters.size // 2), 2)
         else:
@@ -169,7 +169,7 @@ class LaunchTensors:
     def touched(self, runs: np.ndarray, *, writes: bool) -> list[Touched]:
         """The machine's log, as one record for each instruction, storage and length."""
         runs = runs[(runs["mode"] & AccessMode.WRITES != 0) == writes]
-        runs = runs[runs["storage"] != self._numbers[self._parameter_region.storage]]
+        runs = runs[runs["storage"] != self._numbers[self.parameter_region.storage]]
         keys = np.stack([runs["instruction"], runs["storage"], runs["length"]])
         order = np.lexsort(keys[::-1])
         changes = np.flatnonzero(np.diff(keys[:, order]).any(0)) + 1
