@@ -25,7 +25,7 @@ class CarriedValue:
 
 
 @dataclass(frozen=True)
-class LoopFacts:
+class LoopTraits:
     carried: list[CarriedValue]
     comparisons: dict[DecodedStep, bool]  # whether each is binding
     is_rough: bool
@@ -85,7 +85,7 @@ class LoopStudy:
                     words |= _words(step.results)
         return found
 
-    def facts_of(self, loop: NaturalLoop) -> LoopFacts:
+    def facts_of(self, loop: NaturalLoop) -> LoopTraits:
         graph, inputs = self._graph, self._roles.inputs
         steps = [step for step in graph.steps_in(loop.blocks) if step in self._run]
         flow, live = RegisterFlow(steps), self._live_at_header(loop)
@@ -110,4 +110,4 @@ class LoopStudy:
                 if leaves or not deciding.isdisjoint(between):
                     deciding |= flow.upstream(guard_of(graph.blocks[fork][-1]), inputs)
         comparisons = {step: step in deciding for step in steps if is_comparison(step)}
-        return LoopFacts(carried, comparisons, is_rough=not bent.isdisjoint(deciding))
+        return LoopTraits(carried, comparisons, is_rough=not bent.isdisjoint(deciding))
