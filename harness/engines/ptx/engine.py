@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelgauge.engines.core.bit_casts import BitCasts
 from kernelgauge.engines.core.engine import Engine
 from kernelgauge.engines.core.records import (
     Argument,
@@ -13,7 +14,8 @@ from kernelgauge.engines.core.records import (
     Resolver,
     Survey,
 )
-from kernelgauge.engines.ptx import dry, launcher
+from kernelgauge.engines.core.sites import RoundingSite
+from kernelgauge.engines.ptx import dry, exact, launcher
 from kernelgauge.engines.ptx.kernel import PtxKernel
 from kernelgauge.engines.ptx.shapes import LaunchShape
 
@@ -30,6 +32,7 @@ class PtxEngine(Engine[PtxKernel]):
     dynamic_shared_bytes: int = 0
     cooperative: bool = False
 
+    offers_exact_run = True
     offers_dry_run = True
 
     @property
@@ -48,6 +51,17 @@ class PtxEngine(Engine[PtxKernel]):
         options: LaunchOptions,
     ) -> LaunchStats:
         return launcher.launch(code, self.shape(grid), args, resolve, options).stats
+
+    def run_exactly(
+        self,
+        code: PtxKernel,
+        grid: Grid,
+        args: Sequence[Argument],
+        resolve: Resolver,
+        options: LaunchOptions,
+        casts: BitCasts,
+    ) -> frozenset[RoundingSite]:
+        return exact.run_exactly(code, self.shape(grid), args, resolve, options, casts)
 
     def survey(
         self, code: PtxKernel, grid: Grid, args: Sequence[Argument], resolve: Resolver

@@ -39,12 +39,15 @@ def native_machine() -> ctypes.CDLL:
         flags.append("-fstack-reuse=none")
     library = ctypes.CDLL(str(build_library("kernelgauge_ptx", sources, flags, headers=headers)))
     region = [c_uint32, c_uint32, POINTER(StorageLayout), c_uint64, c_uint64]
+    shadowed: list[type] = [c_void_p, c_void_p, c_uint64, c_uint32]
     signatures: dict[str, tuple[type | None, list[type]]] = {
         "ptx_handler_names": (c_char_p, []),
         "ptx_create": (c_void_p, [POINTER(LaunchSetup)]),
         "ptx_add_region": (c_bool, [c_void_p, *region]),
         "ptx_advance": (c_bool, [c_void_p, POINTER(LaunchOutcome)]),
         "ptx_destroy": (None, [c_void_p]),
+        "ptx_mirrors": (c_bool, shadowed),
+        "ptx_settle": (None, [c_void_p, *shadowed]),
         "ptx_demangle": (c_size_t, [c_char_p, c_char_p, c_size_t]),
     }
     for name, (result, arguments) in signatures.items():

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 
+#include "exact/buffers.h"
 #include "machine.h"
 
 namespace ptx {
@@ -95,6 +96,16 @@ EXPORTED bool ptx_advance(ptx::Launch* launch, ptx::Outcome* outcome) {
 
 EXPORTED void ptx_destroy(ptx::Launch* launch) {
   delete launch;
+}
+
+EXPORTED bool ptx_mirrors(ptx::u8* data, const double* shadows, ptx::u64 count,
+                          ptx::Format format) {
+  return ptx::mirrors(data, shadows, count, format);
+}
+
+EXPORTED void ptx_settle(ptx::ExactRun* run, ptx::u8* data, double* shadows, ptx::u64 count,
+                         ptx::Format format) {
+  ptx::settle(*run, data, shadows, count, format);
 }
 
 // Returns the length of the readable name, or 0 if the name is not mangled or does not fit.

@@ -5,42 +5,11 @@
 
 #include "accesses.h"
 #include "compute/formats.h"
+#include "exact/memory.h"
+#include "updates.h"
 
 namespace ptx {
 namespace {
-
-// `decode/atomics.py` has the same orders.
-enum Update : u32 {
-  kAdd,
-  kMin,
-  kMax,
-  kAnd,
-  kOr,
-  kXor,
-  kIncrement,
-  kDecrement,
-  kExchange,
-  kCompareAndSwap,
-  kArrive,
-  kArriveAndDrop,
-};
-enum Operand : u32 { kInteger, kFloat32, kFloat64, kHalf, kBfloat };
-
-Update update_of(u32 mode) {
-  return static_cast<Update>(mode >> kOperationShift & 0xff);
-}
-
-Operand operand_of(u32 mode) {
-  return static_cast<Operand>(mode >> (kOperationShift + 8));
-}
-
-template <class T>
-T combine_floats(Update update, T old, T operand) {
-  if (update == kAdd) {
-    return old + operand;
-  }
-  return update == kMin ? std::fmin(old, operand) : std::fmax(old, operand);
-}
 
 u64 updated_floats(u32 mode, u64 old, u64 operand, Space space) {
   const Update update = update_of(mode);
@@ -128,7 +97,10 @@ class LaneUpdate {
     std::memcpy(&old, area_.data + offset_, bytes);
     const u64 operand = source(2);
     const u64 replacement = update == kCompareAndSwap ? source(3) : 0;
-    const u64 value = updated(instruction_.mode, old, operand, replacement, area_.space);
+    u64 value = updated(instruction_.mode, old, operand, replacement, area_.space);
+    if (warp_.shadows != nullptr) {
+      value = update_shadows(warp_, instruction_, target_, lane_, old, value);
+    }
     const Mark old_mark = mark_in_element();
     const bool changes = std::memcmp(&old, &value, bytes) != 0;
     const Conflict conflict = race.atomic(lane_, offset_, changes ? 1 : 0);
@@ -141,11 +113,6 @@ class LaneUpdate {
     if (instruction_.result_count == 1) {
       const bool is_racy = conflict.bytes != 0 && area_.marks != nullptr;
       give_result(old, is_racy ? mark_in_element() : old_mark);
-    }
-    for (u32 byte = 0; area_.shadows != nullptr && changes && byte < bytes; ++byte) {
-      if (double* shadow = shadow_at(area_, offset_ + byte)) {
-        *shadow = kNoShadow;
-      }
     }
   }
 
@@ -225,9 +192,6 @@ void update_atomically(Warp& warp, const Instruction& instruction, Lanes lanes) 
       }
     }
     log_touched(warp, target, event);
-  }
-  if (warp.shadows != nullptr) {
-    clear_shadows(warp, instruction, lanes);
   }
 }
 

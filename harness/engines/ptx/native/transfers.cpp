@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "accesses.h"
+#include "exact/memory.h"
 
 namespace ptx {
 namespace {
@@ -82,15 +83,14 @@ void load_shadows(Warp& warp, const Target& target, const Pieces& pieces) {
   }
 }
 
-void store_shadows(Warp& warp, const Target& target, const Pieces& pieces) {
+void store_shadows(Warp& warp, const Instruction& instruction, const Target& target,
+                   const Pieces& pieces) {
   for (u32 piece = 0; piece < pieces.count; ++piece) {
     for (u32 half = 0; 2 * half < pieces.size; ++half) {
-      const double* shadows = warp.shadows[pieces.word[piece]].halves[half];
       const u32 byte = piece * pieces.size + top_byte(pieces.size, half);
       for (int lane : LanesOf(target.lanes)) {
-        if (double* shadow = shadow_at(*target.area, target.offsets[lane] + byte)) {
-          *shadow = shadows[lane];
-        }
+        store_shadow(warp, instruction, *target.area, target.offsets[lane] + byte,
+                     pieces.word[piece], half, lane);
       }
     }
   }
@@ -179,7 +179,7 @@ void store(Warp& warp, const Instruction& instruction, Lanes lanes) {
       release(warp, lane, location_of(target, lane), false);
     }
     if (warp.shadows != nullptr) {
-      store_shadows(warp, target, pieces);
+      store_shadows(warp, instruction, target, pieces);
     }
   }
 }

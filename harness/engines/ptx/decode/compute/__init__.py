@@ -8,6 +8,7 @@ from kernelgauge.engines.ptx.decode.compute import (  # noqa: F401 (they fill th
     integers,
     matrices,
     packed_integers,
+    wmma,
 )
 from kernelgauge.engines.ptx.decode.compute.forms import DECODERS
 from kernelgauge.engines.ptx.decode.compute.libdevice import decode_library_call

@@ -92,11 +92,6 @@ struct Origin {
   const Word& word;
   const WordShadows& shadows;
   int half;
-
-  // Whether the half is the top of a float32 in that lane, as opposed to a float of its own.
-  bool has_low_bits(int lane) const {
-    return half == 1 && !is_shadow(shadows.halves[0][lane]) && (word.lanes[lane] & 0xffff) != 0;
-  }
 };
 
 // A float32 whose low bits are added to or cut off is being rounded in software. That is a site,
@@ -149,13 +144,17 @@ void follow_half(ExactRun& run, const Instruction& instruction, Rehearsal& rehea
       lost &= ~moved;
     }
   }
-  if ((lost & lanes_where([&](int lane) { return origin.has_low_bits(lane); })) != 0) {
+  // One lane with low bits shows that these are float32, though another's may happen to be zero.
+  const Lanes packed = lanes_with_shadows(origin.shadows.halves[0]);
+  const Lanes with_low_bits =
+      lanes_where([&](int lane) { return origin.word.lanes[lane] & 0xffff; });
+  if (origin.half == 1 && (lost & with_low_bits & ~packed) != 0) {
     run.has_lost_bits = 1;
     return;
   }
   for (int lane : LanesOf(lost)) {
     lose_shadow(run, line_of(run, instruction), origin.word.lanes[lane], origin.half,
-                shadows[lane]);
+                {origin.shadows.halves[0][lane], origin.shadows.halves[1][lane]});
   }
 }
 
@@ -248,16 +247,15 @@ int order_of_shadows(u64 bits, int halves, const ValueShadows& a, const ValueSha
   return 0;
 }
 
-void lose_shadow(ExactRun& run, u32 line, u32 word, int half, double shadow) {
-  const double size = std::fabs(shadow);
-  // A shadow that 16 bits hold tells nothing that its float's bits did not, wherever those are now.
-  if (std::isnan(shadow) || size == widen(Format::kBfloat, narrow(Format::kBfloat, size)) ||
-      size == widen(Format::kHalf, narrow(Format::kHalf, size))) {
-    return;
-  }
-  run.has_lost_bits = 1;
-  const bool is_top_of_float32 = half == 1 && is_float32(word, shadow);
-  if (!is_top_of_float32 && run.narrow_loss == 0) {
+void lose_shadow(ExactRun& run, u32 line, u32 word, int half, std::array<double, 2> shadows) {
+  const double size = std::fabs(shadows[half]);
+  const auto is_held_by = [&](Format format) {
+    return size == widen(format, narrow(format, size));
+  };
+  if (half == 1 && !is_shadow(shadows[0]) && ((word & 0xffff) != 0 || is_float32(word, size))) {
+    run.has_lost_bits = 1;
+  } else if (!std::isnan(size) && !is_held_by(Format::kBfloat) && !is_held_by(Format::kHalf) &&
+             run.narrow_loss == 0) {
     run.narrow_loss = 1 + line;
   }
 }

@@ -24,7 +24,8 @@ ValueShadows shadows_in_lane(const Registers& registers, u32 word, int bytes, in
 // round a compare-and-swap would otherwise miss an addend too small to change the bits.
 int order_of_shadows(u64 bits, int halves, const ValueShadows& a, const ValueShadows& b);
 
-// Notes that a half of `word` goes on as bits, and that its shadow does not.
-void lose_shadow(ExactRun& run, u32 line, u32 word, int half, double shadow);
+// Notes that a half of `word` goes on as bits, and that its shadow does not. The shadows of both
+// halves are given.
+void lose_shadow(ExactRun& run, u32 line, u32 word, int half, std::array<double, 2> shadows);
 
 }  // namespace ptx

@@ -18,7 +18,7 @@ struct Site {
   Format format;
 };
 
-// What the run does at one site. This and `ExactRun` must agree with `exact/state.py`.
+// What the run does at one site. This and `ExactRun` must agree with `exact/native_run.py`.
 struct SiteRounding {
   enum Method : u32 { kNotAsked, kLeave, kScale, kToBits, kToFormat, kCallBack };
 
