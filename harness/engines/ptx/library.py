@@ -6,7 +6,7 @@ from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_vo
 from pathlib import Path
 from typing import Final
 
-from kernelgauge.engines.core.native import build_library, compiler_identity, find_compiler
+from kernelgauge.engines.core.native import build_library
 from kernelgauge.engines.ptx.records import LaunchOutcome, LaunchSetup, StorageLayout
 
 _FLAGS: Final = (
@@ -34,9 +34,6 @@ def native_machine() -> ctypes.CDLL:
     folder = Path(__file__).parent / "native"
     sources, headers = sorted(folder.rglob("*.cpp")), sorted(folder.rglob("*.h"))
     flags = [*_FLAGS, *_vector_flags()]
-    if "clang" not in compiler_identity(*find_compiler()):
-        # g++ 12 gives two local arrays one place on the stack, and then mixes up their values.
-        flags.append("-fstack-reuse=none")
     library = ctypes.CDLL(str(build_library("kernelgauge_ptx", sources, flags, headers=headers)))
     region = [c_uint32, c_uint32, POINTER(StorageLayout), c_uint64, c_uint64]
     shadowed: list[type] = [c_void_p, c_void_p, c_uint64, c_uint32]

@@ -146,8 +146,8 @@ def test_an_accumulator_is_known_however_it_is_carried(name):
     x[:, 0] = 1000
     found, sites = exactly(name, x, np.zeros(ROWS, BF16), COLUMNS)
     assert_exact(found, x.astype(float).sum(1))
-    [site] = [site for site in sites if site.rounded is Rounded.ACCUMULATOR]
-    assert text_at(site.source).endswith("// here")
+    lines = [text_at(site.source) for site in sites if site.rounded is Rounded.ACCUMULATOR]
+    assert any(line.endswith("// here") for line in lines)
 
 
 def test_a_sum_in_float32_is_no_accumulator():

@@ -17,6 +17,7 @@ DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64
 BYTES = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 DIRECTIONS = ["rn", "rz", "rm", "rp"]
 COUNT = 256
+PI = "3.14159265358979323846264338"
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -200,7 +201,8 @@ def test_conversions_round_in_each_direction(direction):
 
 
 @pytest.mark.parametrize(
-    ("direction", "function"), [("rn", np.rint), ("rz", np.trunc), ("rm", np.floor), ("rp", np.ceil)]
+    ("direction", "function"),
+    [("rn", np.rint), ("rz", np.trunc), ("rm", np.floor), ("rp", np.ceil)],
 )
 def test_conversions_to_whole_numbers(direction, function):
     a = floats("f32", 0) * 100
@@ -274,8 +276,8 @@ LIBDEVICE = {
     "lgamma": special.gammaln,
     "tgamma": special.gamma,
     "rcbrt": lambda x: 1 / np.cbrt(x),
-    "sinpi": lambda x: np.sin(np.pi * x),
-    "cospi": lambda x: np.cos(np.pi * x),
+    "sinpi": lambda x: np.sin(np.longdouble(PI) * x).astype(float),
+    "cospi": lambda x: np.cos(np.longdouble(PI) * x).astype(float),
 }
 
 

@@ -130,6 +130,8 @@ class _SumGraph:
             if step.handler == "machine.store":
                 for place in self._accessed_by(step):
                     terms[place] += self._made_by(step, step.sources[2:])
+            elif step.handler == "machine.atomic":  # A compare-and-swap gives what one has stored.
+                terms[step] += self._made_by(step, step.sources[3:])
             elif step.handler in ACCESSES:
                 terms[step] += self._accessed_by(step)
             elif operation == "fma" and self.multiplies(step):

@@ -16,7 +16,7 @@ inline Lanes lane_bit(int lane) {
 inline Lanes nonzero_lanes(const Word& word) {
   Lanes zeros = 0;
 #if defined(__SSE2__)
-  const auto* quads = reinterpret_cast<const __m128i*>(word.lanes);
+  const __m128i* quads = reinterpret_cast<const __m128i*>(word.lanes);
   const __m128i zero = _mm_setzero_si128();
   for (int half = 0; half < 2; ++half, quads += 4) {
     const __m128i low = _mm_packs_epi32(quads[0], quads[1]);
