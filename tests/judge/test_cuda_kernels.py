@@ -53,7 +53,9 @@ def product(flags):
         return {"a": make.tensor(16 * m, 16 * k), "b": make.tensor(16, 16 * k)}
 
     sizes = {"m": kg.size(1, 3), "k": kg.size(1, 12)}
-    return declare(kernel, lambda a, b: a @ b.T, build, params=sizes, tol=kg.tol(precision="tf32"))
+    return declare(
+        kernel, lambda a, b: a @ b.T, build, params=sizes, tolerance=kg.tol(precision="tf32")
+    )
 
 
 RIGHT = {
