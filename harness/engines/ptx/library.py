@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Final
@@ -29,10 +30,18 @@ def _vector_flags() -> list[str]:
     return []
 
 
+def _included_by_units(folder: Path) -> list[Path]:
+    """The sources that are compiled as parts of a larger unit."""
+    text = "".join(unit.read_text() for unit in sorted(folder.glob("units/*.cpp")))
+    return [folder / name for name in re.findall(r'#include "\.\./(.+)"', text)]
+
+
 @functools.cache
 def native_machine() -> ctypes.CDLL:
     folder = Path(__file__).parent / "native"
-    sources, headers = sorted(folder.rglob("*.cpp")), sorted(folder.rglob("*.h"))
+    included = _included_by_units(folder)
+    sources = [source for source in sorted(folder.rglob("*.cpp")) if source not in included]
+    headers = [*sorted(folder.rglob("*.h")), *included]
     flags = [*_FLAGS, *_vector_flags()]
     library = ctypes.CDLL(str(build_library("kernelgauge_ptx", sources, flags, headers=headers)))
     region = [c_uint32, c_uint32, POINTER(StorageLayout), c_uint64, c_uint64]

@@ -11,6 +11,7 @@ from kernelgauge.engines.ptx.records import OPERATION_SHIFT, AccessMode, Instruc
 ACCESSES: Final = ("machine.load", "machine.load_rows", "machine.store", "machine.atomic")
 # A plain look at a location before one of these is only a guess, or a short cut.
 _GUARDED_UPDATES: Final = [UPDATES.index(name) for name in ("min", "max", "and", "or", "cas")]
+_LONGEST_CHAIN: Final = 8
 
 Inputs = Callable[[DecodedStep], Iterable[Slot]]
 
@@ -51,11 +52,23 @@ class RegisterFlow:
         return self.upstream(Slot(step.guard, 1) for step in guarded)
 
 
-def _place_of(step: DecodedStep) -> tuple[int, int]:
-    return step.sources[0].word, step.immediate
+def _place_of(step: DecodedStep, flow: RegisterFlow, constants: dict[int, int]) -> tuple[int, int]:
+    """An address as a word and an offset, seen through copies and additions of constants."""
+    word, offset = step.sources[0].word, step.immediate
+    for _ in range(_LONGEST_CHAIN):
+        writers = flow.writers.get(word, ())
+        if len(writers) != 1 or writers[0].handler not in ("machine.move", "add.u32", "add.u64"):
+            break
+        base, *rest = writers[0].sources
+        if rest and rest[0].word not in constants:
+            break
+        if writers[0].handler != "machine.move":
+            offset += constants[rest[0].word]
+        word = base.word
+    return word, offset % (1 << 32)
 
 
-def mark_signals(flow: RegisterFlow, deciding: set[DecodedStep]) -> None:
+def mark_signals(flow: RegisterFlow, deciding: set[DecodedStep], constants: dict[int, int]) -> None:
     """Mark the reads by which threads may watch each other. Those are no race with an atomic."""
     updates = [step for step in flow.steps if step.handler == "machine.atomic"]
     kinds = {step: step.mode >> OPERATION_SHIFT & 0xFF for step in updates}
@@ -66,7 +79,9 @@ def mark_signals(flow: RegisterFlow, deciding: set[DecodedStep]) -> None:
             step.mode |= AccessMode.OBSERVES
     swaps = [step for step in updates if kinds[step] == UPDATES.index("cas")]
     guesses = flow.upstream((step.sources[2] for step in swaps), _values_moved)
-    guarded_places = {_place_of(step) for step in updates if kinds[step] in _GUARDED_UPDATES}
+    guarded_places = {
+        _place_of(step, flow, constants) for step in updates if kinds[step] in _GUARDED_UPDATES
+    }
     has_fences = any(step.handler == "machine.fence" for step in flow.steps)
     for step in flow.steps:
         if step.handler != "machine.load" or step.statement is None:
@@ -75,7 +90,9 @@ def mark_signals(flow: RegisterFlow, deciding: set[DecodedStep]) -> None:
         may_poll = step.mode & AccessMode.VOLATILE or skips_cache
         if step in deciding and may_poll:
             step.mode |= AccessMode.ATOMIC | AccessMode.OBSERVES
-        elif step in guesses or (step in deciding and _place_of(step) in guarded_places):
+        elif step in guesses or (
+            step in deciding and _place_of(step, flow, constants) in guarded_places
+        ):
             step.mode |= AccessMode.FLAG
 
 

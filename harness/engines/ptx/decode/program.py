@@ -99,7 +99,7 @@ def program_of(
     draft = decode_kernel(function, module, variables)
     flow = RegisterFlow([*draft.prologue, *draft.steps])
     deciding = flow.deciding_steps()
-    mark_signals(flow, deciding)
+    mark_signals(flow, deciding, dict(draft.constants))
     written = follow_origins(draft, flow)
     *offsets, _ = parameter_offsets(function.parameters)
     stored_through = offsets if written is None else written

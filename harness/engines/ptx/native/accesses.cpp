@@ -24,6 +24,10 @@ bool holds_unwritten_pattern(const Area& area, u64 offset) {
   return true;
 }
 
+bool is_being_copied(const Area& area, u64 offset) {
+  return area.marks != nullptr && kind_of(area.marks[offset / 4]) == kBeingCopied;
+}
+
 Lanes lanes_with_marks(const Target& target) {
   const Mark* marks = target.area->marks;
   Word found = {};
@@ -161,7 +165,7 @@ Lanes check_read(Warp& warp, const Instruction& instruction, const Target& targe
     const u32 racy_bytes = has_lane(racy, lane) ? conflicts[lane].bytes : 0;
     for (u32 byte = 0; byte < target.bytes; ++byte) {
       Mark& mark = marks[lane][byte];
-      if (has_lane(racy_bytes, byte)) {
+      if (has_lane(racy_bytes, byte) && !is_being_copied(area, target.offsets[lane] + byte)) {
         Fault cause = fault_in(kRace, warp, instruction, target, lane, byte);
         cause.other = conflicts[lane].other;
         const bool follows_racy_byte = byte % 2 == 1 && has_lane(racy_bytes, byte - 1);

@@ -9,6 +9,7 @@ namespace {
 // These count instructions once for a warp.
 constexpr u64 kBlockTurn = 1 << 17;
 constexpr u64 kWorkBetweenReturns = 1 << 19;
+constexpr u64 kWorkAfterSuspicion = 1 << 22;
 
 constexpr u64 kMostResidentBytes = u64{2} << 30;
 // A launch that passes one of these limits is left with a gap in its race checks.
@@ -135,6 +136,58 @@ void restart(Launch& launch) {
   launch.pass = Pass();
 }
 
+// Starts another pass if this one has missed reads. After a gap, its writes cannot be undone.
+bool restarts_for_missed_reads(Launch& launch) {
+  if (!std::exchange(launch.hindsight.missed_reads, false) || launch.pass.has_race_gap) {
+    return false;
+  }
+  ++launch.hindsight.restarts;
+  restart(launch);
+  return true;
+}
+
+// Ends a pass. Returns true if it is the last, and false if another has been started.
+bool conclude(Launch& launch) {
+  Hindsight& hindsight = launch.hindsight;
+  if (restarts_for_missed_reads(launch)) {
+    return false;
+  }
+  if (!hindsight.racy_reads.empty() && !hindsight.marks_racy_reads && !launch.pass.has_race_gap) {
+    hindsight.marks_racy_reads = true;
+    restart(launch);
+    return false;
+  }
+  if (launch.pass.suspected.problem != kNoProblem) {
+    throw launch.pass.suspected;
+  }
+  return true;
+}
+
+// Gives the next resident block its turn. Returns whether the pass has gone far enough.
+bool next_turn(Launch& launch) {
+  Pass& pass = launch.pass;
+  if (pass.next_turn == pass.resident.size()) {
+    begin_round(launch);
+  }
+  if (pass.resident.empty()) {
+    return true;
+  }
+  std::unique_ptr<Block>& turn = pass.resident[pass.next_turn++];
+  const u64 logged = turn->log.bytes();
+  take_turn(*turn);
+  pass.history_bytes += turn->log.bytes() - logged;
+  check_limits(pass);
+  const Fault& suspected = pass.suspected;
+  bool has_its_block_ended = false;
+  if (turn->live_warps == 0) {
+    has_its_block_ended = suspected.in_array != 0 && suspected.actor.block == turn->place;
+    pass.spare.push_back(std::move(turn));
+    pass.blocks_changed = true;
+  }
+  return suspected.problem != kNoProblem &&
+         (has_its_block_ended || pass.work - pass.suspected_at > kWorkAfterSuspicion);
+}
+
 }  // namespace
 
 Launch::Launch(const Setup& setup, const Operation* table)
@@ -159,7 +212,14 @@ Launch::Launch(const Setup& setup, const Operation* table)
 
 void Launch::report(const Fault& found) {
   if (!has_lane(static_cast<u32>(waived), found.problem)) {
-    throw found;
+    if (found.problem != kUnwrittenMemory || checks_races == 0 || hindsight.marks_racy_reads) {
+      throw found;
+    }
+    if (pass.suspected.problem == kNoProblem) {
+      pass.suspected = found;
+      pass.suspected_at = pass.work;
+    }
+    return;
   }
   const auto is_alike = [&](const Fault& kept) {
     return kept.problem == found.problem && kept.actor.instruction == found.actor.instruction;
@@ -174,30 +234,21 @@ bool Launch::advance() {
     throw Fault{.problem = kTooLarge};
   }
   for (const u64 first = pass.work; pass.work - first < kWorkBetweenReturns;) {
-    if (pass.next_turn == pass.resident.size()) {
-      begin_round(*this);
-    }
-    if (pass.resident.empty()) {
-      // After a gap, the writes that followed it cannot be undone.
-      if (hindsight.racy_reads.empty() || hindsight.marks_racy_reads || pass.has_race_gap) {
-        return true;
+    bool is_over = true;
+    try {
+      is_over = next_turn(*this);
+    } catch (const Fault& later) {
+      // A later fault may only follow from the suspected one.
+      if (pass.suspected.problem == kNoProblem || later.problem == kPythonRaised) {
+        throw;
       }
-      hindsight.marks_racy_reads = true;
-      restart(*this);
+    }
+    if (is_over) {
+      return conclude(*this);
+    }
+    if (restarts_for_missed_reads(*this)) {
       return false;
     }
-    std::unique_ptr<Block>& turn = pass.resident[pass.next_turn++];
-    take_turn(*turn);
-    if (turn->live_warps == 0) {
-      pass.spare.push_back(std::move(turn));
-      pass.blocks_changed = true;
-    }
-    if (std::exchange(hindsight.missed_reads, false) && !pass.has_race_gap) {
-      ++hindsight.restarts;
-      restart(*this);
-      return false;
-    }
-    check_limits(pass);
   }
   return false;
 }

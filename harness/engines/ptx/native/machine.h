@@ -167,6 +167,10 @@ struct Pass {
   OrderGraph graph;
   std::unordered_map<u64, Knowledge> released;
   Watchdog watchdog;
+  // The first use of unwritten memory. The pass goes on a little, to see whether a write comes too
+  // late, since a race is then the better explanation.
+  Fault suspected;
+  u64 suspected_at = 0;
   std::vector<Fault> waived;
   std::vector<TouchedRun> touched;
   std::vector<Print> prints;

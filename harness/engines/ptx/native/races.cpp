@@ -1,27 +1,15 @@
 #include "races.h"
 
-#include <algorithm>
-
-#include "machine.h"
+#include "access_lists.h"
 
 namespace ptx {
 namespace {
-
-// A list is a link if its top bit is set. If not, it is one access, which has from the top the
-// number of its event, a bit that says that it stored the value that was there, and its lane.
-constexpr AccessList kIsLink = 1u << 31;
-constexpr int kEventShift = 6;
-constexpr AccessList kUnchanging = 1 << 5;
 
 // A launch that passes one of these limits is left with a gap in its race checks.
 constexpr size_t kMostEvents = size_t{1} << 24;
 constexpr size_t kMostLinks = size_t{1} << 26;
 constexpr size_t kMostRacyReads = size_t{1} << 22;
 constexpr int kRestartsBeforeRecordingAll = 4;
-
-int lane_of(AccessList access) {
-  return static_cast<int>(access % kWarpSize);
-}
 
 // A bit for each of `count` bytes, from the byte `first`.
 u32 byte_bits(u64 first, u32 count) {
@@ -52,116 +40,6 @@ RaceCheck::RaceCheck(Warp& warp, Area& area, const Event& event, u32 bytes)
         launch.hindsight.recorded_arrays[area.index] = true;
       }
     }
-  }
-}
-
-inline Page& RaceCheck::page_at(u64 offset) {
-  if (offset >> kPageShift != page_number_) {
-    page_number_ = offset >> kPageShift;
-    auto& pages = area_.history.pages;
-    if (pages.empty()) {
-      pages.resize(area_.size / kPageBytes + 1);
-    }
-    if (pages[page_number_] == nullptr) {
-      pages[page_number_] = std::make_unique<Page>();
-    }
-    page_ = pages[page_number_].get();
-    prepare(*page_, page_number_ << kPageShift);
-  }
-  return *page_;
-}
-
-void RaceCheck::prepare(Page& page, u64 offset) {
-  if (page.used_at <= horizon_) {
-    for (auto& lists : page.cells) {
-      lists.clear();
-    }
-    page.cell_shift = std::countr_zero(bytes_);
-  }
-  page.used_at = event_.time;
-  if (area_.space == Space::kGlobal && (event_.mode & kWrites) != 0 && page.original.empty()) {
-    const u8* data = area_.data + offset;
-    page.original.assign(data, data + std::min(kPageBytes, area_.size - offset));
-    warp_.launch.pass.history_bytes += page.original.size();
-  }
-  const int finer = page.cell_shift - std::countr_zero(bytes_);
-  if (finer <= 0) {
-    return;
-  }
-  page.cell_shift -= finer;
-  for (auto& lists : page.cells) {
-    std::vector<AccessList> split(lists.size() << finer);
-    std::vector<AccessList> accesses;
-    for (size_t cell = 0; cell < split.size(); ++cell) {
-      accesses.clear();
-      walk(lists[cell >> finer], [&](AccessList access) {
-        accesses.push_back(access);
-        return true;
-      });
-      std::for_each(accesses.rbegin(), accesses.rend(),
-                    [&](auto each) { push(split[cell], each); });
-    }
-    if (area_.space == Space::kGlobal) {
-      warp_.launch.pass.history_bytes += split.size() * sizeof(AccessList);
-    }
-    lists = std::move(split);
-  }
-}
-
-inline AccessList* RaceCheck::cells(Page& page, ListKind kind, u64 offset) {
-  std::vector<AccessList>& lists = page.cells[kind];
-  if (lists.empty()) {
-    lists.resize(kPageBytes >> page.cell_shift);
-    if (area_.space == Space::kGlobal) {
-      warp_.launch.pass.history_bytes += lists.size() * sizeof(AccessList);
-    }
-  }
-  return &lists[offset % kPageBytes >> page.cell_shift];
-}
-
-inline AccessList RaceCheck::access_of(int lane) {
-  if (event_number_ == 0) {
-    event_number_ = static_cast<u32>(log_.events.size());
-    log_.events.push_back(event_);
-  }
-  return event_number_ << kEventShift | lane;
-}
-
-inline void RaceCheck::push(AccessList& list, AccessList access) {
-  if (list == 0) {
-    list = access;
-  } else if (const u32 link = log_.free_links; link != 0) {
-    log_.free_links = log_.links[link].rest;
-    log_.links[link] = {access, list};
-    list = kIsLink | link;
-  } else {
-    log_.links.push_back({access, list});
-    list = kIsLink | static_cast<u32>(log_.links.size() - 1);
-  }
-}
-
-inline void RaceCheck::release_links(AccessList& list) {
-  while ((list & kIsLink) != 0) {
-    const u32 link = list & ~kIsLink;
-    list = std::exchange(log_.links[link].rest, log_.free_links);
-    log_.free_links = link;
-  }
-  list = 0;
-}
-
-// Visits the accesses from the newest on, until `visit` returns false.
-template <class Visit>
-inline void RaceCheck::walk(AccessList list, Visit visit) {
-  while ((list & kIsLink) != 0) {
-    const AccessLog::Link link = log_.links[list & ~kIsLink];
-    ++warp_.launch.pass.list_steps;
-    if (!visit(link.access)) {
-      return;
-    }
-    list = link.rest;
-  }
-  if (list != 0) {
-    visit(list);
   }
 }
 
@@ -218,6 +96,25 @@ inline AccessList RaceCheck::racing_write(int lane, AccessList writes) {
   return racing;
 }
 
+// A store to a lock or a flag comes before whatever a thread does after it has seen that store.
+AccessList RaceCheck::unless_observed(int lane, AccessList write, u64 cell) {
+  const Event& written = log_.events[write >> kEventShift];
+  if ((written.mode & (kVolatile | kFlag)) == 0 || page_->cells[kAtomics].empty()) {
+    return write;
+  }
+  walk(*cells(*page_, kAtomics, cell), [&](AccessList atomic) {
+    const Event& event = log_.events[atomic >> kEventShift];
+    if (event.time < written.time) {
+      return false;
+    }
+    if ((event.mode & kObserves) != 0 && is_ordered(warp_, lane, event, lane_of(atomic))) {
+      write = 0;
+    }
+    return write != 0;
+  });
+  return write;
+}
+
 // A thread that has seen the result of an atomic has seen all earlier ones on that cell.
 AccessList RaceCheck::racing_atomic(int lane, AccessList atomics, u64 cell, bool changes) {
   AccessList racing = 0;
@@ -270,6 +167,7 @@ inline Conflict RaceCheck::check_read(int lane, u64 offset) {
     AccessList racing = 0;
     if (!page.cells[kPlainWrites].empty()) {
       racing = unseen_write(lane, *cells(page, kPlainWrites, cell));
+      racing = racing != 0 ? unless_observed(lane, racing, cell) : 0;
     }
     if (racing == 0 && !page.cells[kAtomics].empty()) {
       racing = racing_atomic(lane, *cells(page, kAtomics, cell), cell, false);
@@ -341,6 +239,7 @@ Conflict RaceCheck::write(int lane, u64 offset, u32 changed) {
     const bool changes = (changed & byte_bits(at, size)) != 0;
     AccessList& writes = *cells(page, kPlainWrites, cell);
     AccessList racing = changes ? racing_write(lane, writes) : 0;
+    racing = racing != 0 ? unless_observed(lane, racing, cell) : 0;
     if (!page.cells[kAtomics].empty()) {
       AccessList& atomics = *cells(page, kAtomics, cell);
       racing = racing != 0 ? racing : racing_atomic(lane, atomics, cell, changes);
@@ -419,16 +318,6 @@ void RaceCheck::finish_copy(int lane, u64 offset, bool is_first) {
     }
     push(writes[cell], access_of(lane) | (is_first ? 0 : kUnchanging));
   }
-}
-
-void undo_writes(Area& area) {
-  AreaHistory& history = area.history;
-  for (size_t number = 0; number < history.pages.size(); ++number) {
-    if (const Page* page = history.pages[number].get()) {
-      std::copy(page->original.begin(), page->original.end(), area.data + number * kPageBytes);
-    }
-  }
-  history = {.pages = {}, .records_reads = history.records_reads};
 }
 
 }  // namespace ptx

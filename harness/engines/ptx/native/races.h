@@ -20,7 +20,7 @@ struct Area;
 constexpr int kPageShift = 12;
 constexpr u64 kPageBytes = u64{1} << kPageShift;
 
-// A list of accesses: 0 if it is empty, one access, or the number of a link. See `races.cpp`.
+// A list of accesses: 0 if it is empty, one access, or the number of a link. See `access_lists.h`.
 using AccessList = u32;
 
 enum ListKind { kPlainWrites, kPlainReads, kAtomics, kListKinds };
@@ -50,6 +50,10 @@ struct AccessLog {
     events.resize(1);
     links.resize(1);
     free_links = 0;
+  }
+
+  u64 bytes() const {
+    return events.capacity() * sizeof(Event) + links.capacity() * sizeof(Link);
   }
 
   std::vector<Event> events = {Event{}};
@@ -99,6 +103,7 @@ class RaceCheck {
   Actor actor_of(AccessList access) const;
   AccessList unseen_write(int lane, AccessList writes);
   AccessList racing_write(int lane, AccessList writes);
+  AccessList unless_observed(int lane, AccessList write, u64 cell);
   AccessList racing_atomic(int lane, AccessList atomics, u64 cell, bool changes);
   void blame_reads(int lane, AccessList reads, u64 cell);
   void blame_read(int lane, AccessList read, u64 cell);
