@@ -62,6 +62,7 @@ TWINS(two_shared_writers) {
   __shared__ int last, unused;
   last = broken ? threadIdx.x / n : x[3];  // here
   *(volatile int*)&unused = threadIdx.x;
+  __syncthreads();
   y[threadIdx.x] = last;
 }
 
