@@ -23,6 +23,7 @@ from kernelgauge.trace.callers import callers_here
 from kernelgauge.trace.gradients import Gradients, GradientWatch, edges_of
 from kernelgauge.trace.journal import Journal, WrongCall, context_of, rank
 from kernelgauge.trace.judging import MadeCall
+from kernelgauge.trace.kept_state import kept_state_restored
 from kernelgauge.trace.plan import TracedOp, TracePlan
 from kernelgauge.trace.run_mode import RunWatcher
 from kernelgauge.trace.subjects import CallSubject
@@ -57,7 +58,8 @@ class _PickedCall:
         journal, op, number = self._tracer.journal, self._op, self._number
         subject = f"{op}, in the backward pass," if is_backward else op
         with journal.unchecked_on_error(subject, number), self._tracer.lock:
-            failure = run_aside(work)
+            with kept_state_restored(self.made.call.declared.kernel):
+                failure = run_aside(work)
             if not is_backward:
                 journal.judged(op)
             if failure is not None:

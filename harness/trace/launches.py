@@ -18,6 +18,7 @@ from kernelgauge.model.gpus import name_of
 from kernelgauge.model.status import Failure
 from kernelgauge.trace.aside import run_aside
 from kernelgauge.trace.callers import ForwardCallers
+from kernelgauge.trace.cuda_libraries import loaded_cuda_libraries
 from kernelgauge.trace.journal import Journal, WrongCall, bundle_prefix, context_of, rank
 from kernelgauge.trace.plan import TracePlan
 from kernelgauge.trace.run_mode import RunWatcher
@@ -105,6 +106,9 @@ class LaunchTracer(RunWatcher):
         if self.mode.native and any(name.startswith(_INDUCTORS_MODULES) for name in sys.modules):
             reason = "on a GPU their launches are not seen. Set TORCH_COMPILE_DISABLE=1"
             self._journal.unchecked("the kernels of torch.compile", None, reason)
+        for library in loaded_cuda_libraries() if self.mode.native else ():
+            reason = "on a GPU their launches are not seen. Name its ops with --kernel"
+            self._journal.unchecked(f"the CUDA kernels of {library.name}", None, reason)
         for gap in _taken_gaps(self.mode):
             self._journal.unchecked("a part of the run", None, gap)
         if isinstance(fault := self.mode.problem, KernelFault):
