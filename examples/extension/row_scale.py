@@ -1,9 +1,8 @@
-"""A C++ extension, with its CUDA twin wherever there is a GPU.
+"""A CUDA extension, which is checked with a GPU or without. With no nvcc, its C++ twin is.
 
-The first import builds it, which takes a C++ compiler and ninja, and nvcc for the twin.
+The first import builds it, which takes a C++ compiler.
 """
 
-import shutil
 from pathlib import Path
 
 import torch
@@ -11,8 +10,8 @@ from torch.utils import cpp_extension
 
 import kernelgauge as kg
 
-# With no GPU, kernelgauge tells this file that there is one, so `torch.cuda` cannot be asked.
-WITH_CUDA = torch.backends.cuda.is_built() and shutil.which("nvidia-smi") is not None
+# With no GPU, kernelgauge tells this file that there is one, and finds nvcc for it.
+WITH_CUDA = torch.cuda.is_available() and cpp_extension.CUDA_HOME is not None
 SUFFIXES = [".cpp", ".cu"] if WITH_CUDA else [".cpp"]
 
 cpp_extension.load(
@@ -33,7 +32,6 @@ def reference(x, eps):
     kernel=lambda x, eps: torch.ops.example.row_scale(x, eps),
     reference=reference,
     params={"rows": kg.size(0, 64), "cols": kg.size(1, 1024)},
-    workloads=[{"rows": 1024, "cols": 1024, "dtype": "float32"}],
 )
 def row_scale(make, rows, cols):
     return {"x": make.tensor(rows, cols), "eps": 1e-6}

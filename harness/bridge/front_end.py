@@ -54,6 +54,15 @@ class CompiledLaunch(BoundLaunch):
         """The arguments that are compiled in, by name."""
         return {}
 
+    @property
+    def cuda_arch(self) -> int | None:
+        """For CUDA C++, the value of `__CUDA_ARCH__` with which its code was compiled."""
+        return None
+
+    def written_arguments(self) -> frozenset[int]:
+        """The positions among `arguments` of the tensors that the launch may write."""
+        return self.code.writes
+
     def integers(self) -> dict[str, int]:
         """The integers among the arguments, by name."""
         return {}

@@ -18,6 +18,7 @@ SAME_WIDTH_INTEGER = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.in
 _TRACKED_INTEGERS = (torch.int32, torch.int64, torch.uint32, torch.uint64)
 
 _marked: WeakSet[torch.UntypedStorage] = WeakSet()  # filled with UNWRITTEN when they were made
+_padded: WeakSet[torch.UntypedStorage] = WeakSet()  # they lie between guard bands
 _exposed: WeakSet[torch.UntypedStorage] = WeakSet()  # their address may be in a pointer table
 
 
@@ -81,6 +82,14 @@ def mark_unwritten(tensor: torch.Tensor) -> None:
     _marked.add(storage)
 
 
+def mark_padded(storage: torch.UntypedStorage) -> None:
+    _padded.add(storage)
+
+
+def is_padded(storage: torch.UntypedStorage) -> bool:
+    return storage in _padded
+
+
 def unwritten(tensor: torch.Tensor) -> torch.Tensor | None:
     """A mask of the elements that nobody wrote, or None if there are none or it cannot be told."""
     if tensor.layout != torch.strided or tensor.is_meta:
@@ -117,6 +126,11 @@ def expose(tensor: torch.Tensor) -> None:
     storage = storage_of(tensor)
     if storage is not None and tensor.is_cpu:
         _exposed.add(storage)
+
+
+def exposed_storage_at(address: int) -> torch.UntypedStorage | None:
+    holders = (each for each in _exposed if 0 <= address - each.data_ptr() < each.nbytes())
+    return next(holders, None)
 
 
 class AddressResolver:

@@ -52,6 +52,9 @@ class Coverage:
         for launch in trial.kernel.launches:
             if launch.engine is bridge.EngineKind.EMULATOR and self.cases.mode == "native":
                 self.cases = replace(self.cases, mode=launch.engine.value)
+            if launch.cuda_arch is not None:
+                archs = self.cases.cuda_archs | {launch.cuda_arch}
+                self.cases = replace(self.cases, cuda_archs=archs)
 
     def add_code(self, trial: Trial) -> None:
         self.add_engine(trial)

@@ -134,6 +134,10 @@ class OpResult:
         return next((mode for mode in ("hardware", "emulated") if mode in modes), "native")
 
     @property
+    def cuda_archs(self) -> list[int]:
+        return sorted({arch for part in self.parts for arch in part.searched.cuda_archs})
+
+    @property
     def failures(self) -> list[Failure]:
         return [failure for part in self.parts for failure in part.failures]
 
@@ -256,6 +260,7 @@ def to_json(results: Sequence[OpResult]) -> dict[str, Any]:
                 for name, holds in result.guarantees.items()
             },
             "mode": result.mode,
+            "cuda_archs": result.cuda_archs,
             "cases": result.cases,
             "emulated_cases": result.emulated_cases,
             "replayed": sum(part.replay.count for part in result.parts),

@@ -25,6 +25,7 @@ class CaseSummary:
 
     count: int = 0
     mode: str = "native"  # It is "emulated" once a launch was emulated, and "hardware" on a GPU.
+    cuda_archs: frozenset[int] = frozenset()  # each `__CUDA_ARCH__` of emulated CUDA C++
     also_emulated: int = 0  # the emulator's cases, if `count` has those of a GPU
     margin: float = 0.0  # the largest error / allowance among the results that passed
     outputs: Mapping[str, OutputCoverage] = field(default_factory=dict)

@@ -78,6 +78,8 @@ def headline(result: OpResult) -> str:
     text = f"{counted(count, 'case')} {_WHERE[result.mode]}"
     if emulated := result.cases - count + result.emulated_cases:
         text += f" and {emulated} emulated"
+    if result.cuda_archs:
+        text += f" with __CUDA_ARCH__ {' and '.join(map(str, result.cuda_archs))}"
     text += f" ({dtypes})"
     if dry_runs := sum(part.workloads.dry_runs for part in result.parts):
         text += f", {counted(dry_runs, 'dry run')}"

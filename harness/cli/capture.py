@@ -33,8 +33,8 @@ def _list_launchers(launches: Sequence[SeenLaunch]) -> None:
         for caller in reversed(launch.callers):
             kernels[caller][launch.kernel] = None
     if not kernels:
-        raise UsageError(f"no function of the command launched a Triton kernel. {WHERE_IT_RUNS}")
-    console.print("\nThese functions launched Triton kernels, each before those that it calls:")
+        raise UsageError(f"no function of the command launched a kernel. {WHERE_IT_RUNS}")
+    console.print("\nThese functions launched kernels, each before those that it calls:")
     width = max(map(len, kernels))
     for caller, names in kernels.items():
         console.print(f"  {caller:<{width}}  {', '.join(names)}")

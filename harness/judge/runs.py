@@ -41,6 +41,7 @@ class LaunchStores:
     kernel: str
     grid: tuple[int, ...]
     stores: Sequence[Touched]
+    unit: str = "program"  # what its language calls one point of the grid
 
 
 @dataclass(frozen=True)

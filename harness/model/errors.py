@@ -19,6 +19,9 @@ _NO_DEVICE_MEMORY = re.compile(
     # These two libraries give a vaguer status if there is no room for their handle.
     r"|_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR),? when calling `(cublas|cusolverDn)Create"
 )
+_NO_CUDA_LIBRARY = re.compile(
+    r"\blib(cuda|cudart|c10_cuda|torch_cuda)\.so[.\d]*: cannot open shared"
+)
 
 
 class UsageError(Exception):
@@ -96,7 +99,22 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 def leaves_unchecked(error: BaseException) -> bool:
     """Whether the error is the machine's or the harness's, and says nothing of the kernel."""
-    return isinstance(error, Unsupported) or is_out_of_memory(error)
+    return isinstance(error, Unsupported) or is_out_of_memory(error) or needs_real_cuda(error)
+
+
+def needs_real_cuda(error: BaseException) -> bool:
+    """Whether a binary for real GPUs could not be loaded, since the machine lacks CUDA."""
+    texts = f"{error} {error.__cause__}" if isinstance(error, ImportError | OSError) else ""
+    return _NO_CUDA_LIBRARY.search(texts) is not None
+
+
+def why_unchecked(error: BaseException) -> str:
+    """The sentence for an error for which `leaves_unchecked` holds."""
+    if isinstance(error, Unsupported):
+        return str(error)
+    if needs_real_cuda(error):
+        return f"it loads a binary for real GPUs, and the emulator needs sources: {describe(error)}"
+    return f"out of memory: {describe(error)}"
 
 
 def _is_from_a_gpu(error: BaseException) -> bool:

@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--kg-emulate",
         action="store_true",
-        help="run code written for CUDA on the CPU, and its Triton kernels in the emulator",
+        help="run code written for CUDA on the CPU, and its kernels in the emulator",
     )
     group.addoption(
         "--kg-gpu",
@@ -77,7 +77,7 @@ class _Emulation:
         self._observed: dict[str, object] = {}
 
     def pytest_report_header(self) -> str:
-        return f"kernelgauge: impersonating {self.gpu}; Triton kernels run in the emulator"
+        return f"kernelgauge: impersonating {self.gpu}; kernels run in the emulator"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -117,7 +117,7 @@ class _Emulation:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("kernelgauge")
-        terminalreporter.line(f"Triton launches emulated as on {self.gpu}: {self.launches}")
+        terminalreporter.line(f"Launches emulated as on {self.gpu}: {self.launches}")
         for remark, tests in self.remarks.items():
             others = f" and {len(tests) - 1} more" if len(tests) > 1 else ""
             terminalreporter.line(f"{remark} ({tests[0]}{others})")

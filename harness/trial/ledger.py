@@ -36,6 +36,7 @@ class Ledger:
     survived: set[Known] = field(default_factory=set)  # these applied to a case that ran to its end
     engines: set[bridge.EngineKind | None] = field(default_factory=set)  # of all launches
     allows_dry_run: bool = False  # some launch does
+    lacks_dry_run: bool = False  # some launch was emulated by an engine that has none
     products: int = 0  # the most matrix products that the reference has made in one step
     search_is_complete: bool = False
     guarantees: set[Guarantee] = field(default_factory=set)  # those that were put to the test
@@ -50,7 +51,10 @@ class Ledger:
 
     def add_launches(self, trial: Trial) -> None:
         self.engines.update(launch.engine for launch in trial.kernel.launches)
-        self.allows_dry_run |= any(launch.allows_dry_run for launch in trial.kernel.launches)
+        for launch in trial.kernel.launches:
+            self.allows_dry_run |= launch.allows_dry_run
+            if launch.engine is bridge.EngineKind.EMULATOR and not launch.allows_dry_run:
+                self.lacks_dry_run = True
 
     def add_case(self, trial: Trial) -> None:
         self.add_launches(trial)

@@ -32,7 +32,7 @@ class Claim:
     search: bool = False  # the declared ranges were searched
     guarantees: Sequence[Guarantee] = ()
     workloads: Sequence[Case] = ()  # the values are right at these
-    dry_runs: Sequence[Case] = ()  # the addresses and grids of Triton launches are, at these
+    dry_runs: Sequence[Case] = ()  # the addresses and grids of its launches are, at these
     # A kernel that does nothing would fail some case. A replay or a slice need not show that, since
     # it is one case of an op that is searched elsewhere.
     does_work: bool = True
@@ -59,7 +59,9 @@ def left_open(claim: Claim, ledger: Ledger, beside: Ledger | None = None) -> lis
         if label not in ledger.blunt_workloads:
             sentences += _workload(label, ledger)
     for label in map(label_of, claim.dry_runs):
-        if ledger.allows_dry_run and label not in ledger.dry_runs:
+        if ledger.lacks_dry_run:
+            sentences.append(f"the workload {label} had no dry run: its kernels' engine has none")
+        elif ledger.allows_dry_run and label not in ledger.dry_runs:
             sentences.append(f"the workload {label} had no dry run")
     return list(dict.fromkeys(sentences))
 

@@ -12,7 +12,13 @@ from types import ModuleType
 from typing import Any, Final
 
 from kernelgauge.model.declare import DECLARED
-from kernelgauge.model.errors import Unsupported, UsageError, describe
+from kernelgauge.model.errors import (
+    Unsupported,
+    UsageError,
+    describe,
+    needs_real_cuda,
+    why_unchecked,
+)
 from kernelgauge.model.gpus import DEFAULT_GPU
 from kernelgauge.model.op import Op, OpRef
 from kernelgauge.workers import isolation
@@ -81,11 +87,12 @@ def _importing(what: str) -> Iterator[None]:
             raise BrokenModule(what, f"{place}: syntax error: {error.msg}") from None
         except UsageError as error:
             raise BrokenModule(what, f"{what}: {error}") from None
-        except Unsupported as error:
-            raise BrokenModule(what, f"{what}: {error}", is_unchecked=True) from None
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # `sys.exit` and `pytest.skip` raise no Exception
+            if isinstance(error, Unsupported) or needs_real_cuda(error):
+                message = f"{what}: {why_unchecked(error)}"
+                raise BrokenModule(what, message, is_unchecked=True) from None
             raise BrokenModule(what, f"importing {what} raised {describe(error)}") from None
         if mode is not None and mode.failed_builds:
             message = f"{what} goes on without an extension: {mode.failed_builds[0]}"

@@ -37,7 +37,7 @@ def test_an_unmodified_suite(pytester, pytestconfig, workers):
     result.stdout.fnmatch_lines(
         [
             "*KernelFault: *host_kernels.py:11: *x_ptr*",
-            "Triton launches emulated as on a100: 3",
+            "Launches emulated as on a100: 3",
             "A test passed after catching this: *test_swallowed)",
         ]
     )

@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from kernelgauge.bridge.cuda.build.hooks import BuildHooks
+from kernelgauge.bridge.cuda.on_demand import RuntimeOnDemand
+from kernelgauge.bridge.cuda.prebuilt import prebuilt_patches
 from kernelgauge.bridge.launch_mode import STACK, LaunchMode
 from kernelgauge.bridge.torch.autograd_thread import engine_patches
 from kernelgauge.bridge.torch.dispatch.tracing import dynamo_is_loaded
@@ -91,12 +94,14 @@ class _PatchGroups:
                 *cuda_api.cuda_patches(),
                 *autocast.autocast_patches(),
                 *collective_patches(),
+                *prebuilt_patches(),
             ]
         )
         self.nvidia = Patches(cuda_api.version_patches(amd=False))
         self.amd = Patches(cuda_api.version_patches(amd=True))
         self.cuda_kernels = CudaKernels()
         self.cuda_only_ops = CudaOnlyOps()
+        self.cuda_builds = BuildHooks(RuntimeOnDemand())
         self.separate_graphs = _SeparateGraphCache()
         self.dynamo: tuple[Patches, Patches] | None = None
         sys.meta_path.insert(0, _DynamoWatch())
@@ -115,6 +120,7 @@ class _PatchGroups:
             self.amd: fakes_cuda and amd,
             self.cuda_kernels: fakes_cuda,
             self.cuda_only_ops: fakes_cuda,
+            self.cuda_builds: fakes_cuda,
             self.separate_graphs: fakes_cuda,
             autocast.RULES: fakes_cuda,
         }

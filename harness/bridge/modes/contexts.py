@@ -71,10 +71,10 @@ def emulate(
 ) -> Iterator[None]:
     """Run code written for CUDA on the CPU, as if on `gpu`, such as "h100" or "a100".
 
-    Triton launches run in the emulator with all checks on, and a fault raises, unless `waive` gives
-    a reason for its kind. With `exact_dot`, every `tl.dot` has that card's own bits. A check that
-    had to be off, a waived fault and one that a library swallowed are reported as warnings. Leaving
-    restores torch and Triton.
+    Triton kernels, and those of CUDA extensions that are built in here, run in the emulator with
+    all checks on. A fault raises, unless `waive` gives a reason for its kind. With `exact_dot`,
+    every `tl.dot` has that card's own bits. A check that had to be off, a waived fault and one that
+    a library swallowed are reported as warnings. Leaving restores torch and Triton.
     """
     mode = users_session(gpu, Emulation(exact_dot=exact_dot, waived=waivers(waive or {})))
     with activate(mode):

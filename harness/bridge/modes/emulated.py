@@ -95,6 +95,7 @@ class EmulatedSession(Session):
         launch = replace(
             self._describe(call, grid, compiled.constants()),
             engine=EngineKind.EMULATOR,
+            cuda_arch=compiled.cuda_arch,
             allows_exact_run=engine.offers_exact_run,
             allows_dry_run=engine.offers_dry_run,
         )

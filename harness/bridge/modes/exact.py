@@ -60,6 +60,7 @@ class ExactSession(EmulatedSession):
     def _run(self, call: KernelCall, compiled: CompiledLaunch) -> None:
         hooks, grid = self._hooks, compiled.grid()
         launch = self._describe(call, grid, compiled.constants())
+        launch = replace(launch, cuda_arch=compiled.cuda_arch)
         args = compiled.arguments(PointerArguments(self._buffer))
         writes: list[Touched] | None = None
         if hooks.writes is not None:

@@ -25,6 +25,7 @@ class Launch:
     trial: bool = False  # one of a cold autotuner's timing runs
     candidates: tuple[str, ...] = ()  # the labels of the configs that were left after pruning
     engine: EngineKind | None = None
+    cuda_arch: int | None = None  # for emulated CUDA C++, the value of `__CUDA_ARCH__`
     is_direct: bool = False  # through a `CompiledKernel` that a library has kept
     bounds_checked: bool = False  # each access was held to its tensor
     races_checked: bool = False

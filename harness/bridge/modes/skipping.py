@@ -50,7 +50,7 @@ class Skipping(LaunchMode):
             raise TooManyLaunches
         compiled = call.compile(self.gpu)
         args: list[Any] = compiled.arguments(lambda _, tensor: tensor)
-        for at in compiled.code.writes:
+        for at in compiled.written_arguments():
             if isinstance(args[at], torch.Tensor):
                 if (storage := memory.storage_of(args[at])) is not None:
                     self.unwritten.add(storage)

@@ -44,7 +44,8 @@ class LaunchSnapshot:
             written = list(self.tensors)
         else:
             names: list[Any] = compiled.arguments(self._name_of)
-            writes = range(len(names)) if compiled.code.makes_pointers else compiled.code.writes
+            has_table = compiled.code.makes_pointers
+            writes = range(len(names)) if has_table else compiled.written_arguments()
             written = [names[at] for at in sorted(writes) if names[at] in self.tensors]
         self.before = {name: self.tensors[name].clone() for name in written}
 

@@ -14,13 +14,14 @@ from typing import Final
 
 import torch
 
+from kernelgauge.bridge.memory import mark_padded
 from kernelgauge.model.errors import KernelFault
 from kernelgauge.model.findings import Kind, SourceLine
 
 MADE: Final = "a tensor made by"  # this begins the name of a tensor that the wrapper allocated
 _ALIGNMENT: Final = 512  # of CUDA's allocator, and a multiple of the CPU's
 # A band holds a whole unmasked block beside a small tensor, and some rows beside a large one.
-_LEAST_BYTES: Final = 8 << 10
+LEAST_BAND_BYTES: Final = 8 << 10
 _MOST_BYTES: Final = 256 << 10
 _MOST_HELD: Final = 64 << 20  # bytes of dead tensors to hold before checking and freeing them
 _PATTERNS: Final = 31  # neighbours differ, so that a copy from one band to another shows
@@ -113,7 +114,7 @@ class GuardBands:
         with torch._C._DisableTorchDispatch():
             if self._bytes > _MOST_HELD:
                 self._release()
-            width = min(_LEAST_BYTES + size - size % _ALIGNMENT, _MOST_BYTES)
+            width = min(LEAST_BAND_BYTES + size - size % _ALIGNMENT, _MOST_BYTES)
             band, inner = width // dtype.itemsize, size // dtype.itemsize
             whole = torch.empty(
                 2 * band + inner, dtype=_WORDS[dtype.itemsize], device=tensor.device
@@ -122,6 +123,7 @@ class GuardBands:
             pattern = _pattern(dtype, self._fill_of(number), number % _PATTERNS)
             bands = whole.as_strided((2, band), (band + inner, 1)).fill_(pattern)
             storage = whole.untyped_storage()[width : width + size].copy_(old)
+        mark_padded(storage)
         self.names.append(name)
         self._banded.append(Banded(name, source, bands, pattern, weakref.ref(storage)))
         self._bytes += whole.nbytes

@@ -19,6 +19,7 @@ _SNAPSHOT_EVERY_S: Final = 1.0
 class CheckTask(Enum):
     SEARCH = "search for a failing case"
     SCOUT = "learn on a GPU whether the op can be emulated"
+    SCOUT_EXTENSION = "learn in the emulator whether the op's native code is CUDA C++ that it runs"
     REVIEW = "replay the emulator's failures on a GPU"
 
 
@@ -32,6 +33,7 @@ class CheckJob:
     cards: int = 0  # the real GPUs that its worker sees
     # The failures to review, each with its bundle's bytes, since the GPU may be on another machine.
     failures: tuple[tuple[Failure, bytes], ...] = ()
+    emulates_extension: bool = False  # The emulator has run the native code too.
 
     def empty_result(self) -> DtypeResult:
         return DtypeResult(self.dtype, gpu=self.settings.gpu if self.is_further_gpu else "")
@@ -47,7 +49,7 @@ class Heartbeat:
 
 
 def work(job: CheckJob, emit: pool.Emit) -> DtypeResult | list[Review] | bool:
-    from kernelgauge.check.jobs import on_a_gpu
+    from kernelgauge.check.jobs import extensions, on_a_gpu
 
     import_as_on(job.settings.gpu)
     match job.task:
@@ -56,9 +58,14 @@ def work(job: CheckJob, emit: pool.Emit) -> DtypeResult | list[Review] | bool:
         case CheckTask.SCOUT:
             dtype = parse_dtype(job.dtype)
             return on_a_gpu.runs_native_code(load(job.ref), job.ref, dtype, job.settings)
+        case CheckTask.SCOUT_EXTENSION:
+            return extensions.is_emulated(job.ref, parse_dtype(job.dtype), job.settings)
         case CheckTask.REVIEW:
-            op = load(job.ref)
-            return [on_a_gpu.review(op, *each, job.settings) for each in job.failures]
+            op, settings = load(job.ref), job.settings
+            return [
+                on_a_gpu.review(op, *each, settings, job.emulates_extension)
+                for each in job.failures
+            ]
 
 
 def _search(job: CheckJob, emit: pool.Emit) -> DtypeResult:

@@ -160,6 +160,7 @@ def _searched(card: CaseSummary, emulated: CaseSummary) -> CaseSummary:
     exact = {name: coverage for name, coverage in emulated.outputs.items() if coverage.exact}
     return replace(
         card,
+        cuda_archs=emulated.cuda_archs,
         also_emulated=emulated.count,
         margin=max(card.margin, emulated.margin),
         outputs={**emulated.outputs, **card.outputs, **exact},

@@ -25,7 +25,7 @@ from kernelgauge.trial.workloads.ranges import require_ranges_fit
 from kernelgauge.workers import device_lock
 from kernelgauge.workers.scratch import scratch_folder
 
-_SCOUTED_CASES: Final = 6  # a small one, a ragged one, the largest, and some drawn ones
+SCOUTED_CASES: Final = 6  # a small one, a ragged one, the largest, and some drawn ones
 _IN_THE_VALUES: Final = (Kind.MISMATCH, Kind.GRADIENT, Kind.PROPERTY, Kind.INPUT_MODIFIED)
 
 
@@ -36,7 +36,7 @@ def runs_native_code(op: Op, ref: OpRef, dtype: torch.dtype, settings: CheckSett
     def samples() -> Iterator[Sample]:
         with contextlib.suppress(UsageError, Unsupported):
             require_ranges_fit(op, ref, dtype, platform, settings.memory_cap)
-            for case in itertools.islice(Schedule(op, dtype, settings.seed), _SCOUTED_CASES):
+            for case in itertools.islice(Schedule(op, dtype, settings.seed), SCOUTED_CASES):
                 yield build_sample(op, case, platform.device)
 
     def ask() -> bool:
@@ -52,21 +52,30 @@ def runs_native_code(op: Op, ref: OpRef, dtype: torch.dtype, settings: CheckSett
         return ask()
 
 
-def review(op: Op, failure: Failure, content: bytes, settings: CheckSettings) -> Review:
+def review(
+    op: Op,
+    failure: Failure,
+    content: bytes,
+    settings: CheckSettings,
+    emulates_extension: bool = False,
+) -> Review:
     """Run the very tensors on which the emulator failed. `content` is that of their bundle."""
     platform = Platform(torch.device("cuda"), settings.gpu)
     with device_lock.shared(platform.device):
-        return _review(op, failure, content, platform)
+        return _review(op, failure, content, platform, emulates_extension)
 
 
-def _review(op: Op, failure: Failure, content: bytes, platform: Platform) -> Review:
+def _review(
+    op: Op, failure: Failure, content: bytes, platform: Platform, emulates_extension: bool
+) -> Review:
     with scratch_folder() as folder:
         (folder / "bundle").write_bytes(content)
         bundle = read_bundle(folder / "bundle", platform.device)
     if bundle.call or not bundle.sample.steps:
         return Review.CANNOT_TELL
-    if watched(op, [sample_for(op, bundle, platform.device)], platform).met_native_code:
-        return Review.RUNS_NATIVE_CODE
+    if not emulates_extension:
+        if watched(op, [sample_for(op, bundle, platform.device)], platform).met_native_code:
+            return Review.RUNS_NATIVE_CODE
     if not _would_show_on_a_gpu(bundle):
         return Review.CANNOT_SHOW
     trial = rerun(op, bundle, platform)

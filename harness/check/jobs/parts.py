@@ -12,7 +12,9 @@ from kernelgauge.model.findings import EngineKind, Kind
 from kernelgauge.model.status import Failure
 from kernelgauge.workers.isolation import Lost
 
-_NATIVE_CODE: Final = "it runs device code that is neither Triton's nor torch's"
+_NATIVE_CODE: Final = (
+    "it runs device code that is neither Triton's nor torch's, and that the emulator cannot run"
+)
 
 
 def _with_bundles(failures: Iterable[Failure]) -> Iterator[tuple[Failure, bytes]]:
@@ -76,7 +78,8 @@ class BothEngines(Searches):
     """A search on a GPU, one in the emulator as that GPU, and those as the op's further GPUs.
 
     1. A scout on the GPU looks for native code, which must not be given host addresses.
-    2. With none, all the searches run side by side.
+    2. With none, or if a second scout finds it to be CUDA C++ that the emulator can build and run,
+       all the searches run side by side.
     3. The GPU reviews each failure of the emulator's that its own search has not found.
     4. If the op turns out not to suit the emulator, the GPU searches alone, and the emulator
        mirrors its Triton launches.
@@ -87,6 +90,7 @@ class BothEngines(Searches):
         self._card, self._emulated, self._further = card, emulated, further
         self._reviews: dict[Failure, Review] | None = None  # None until they are known
         self._not_emulated = ""  # why, as a clause
+        self._emulates_extension = False
         self._warnings: list[Failure] = []
 
     def first_jobs(self) -> list[CheckJob]:
@@ -94,7 +98,11 @@ class BothEngines(Searches):
 
     def jobs_after(self, job: CheckJob, outcome: Any) -> list[CheckJob]:
         if job.task is CheckTask.SCOUT:
-            return self._on_the_gpu_alone(_NATIVE_CODE) if outcome is True else self.searches
+            scout = replace(self._emulated, task=CheckTask.SCOUT_EXTENSION)
+            return [scout] if outcome is True else self.searches
+        if job.task is CheckTask.SCOUT_EXTENSION:
+            self._emulates_extension = outcome is True
+            return self.searches if outcome is True else self._on_the_gpu_alone(_NATIVE_CODE)
         if job.task is CheckTask.REVIEW:
             reviews = [] if isinstance(outcome, Lost) else outcome
             return self._after_review(dict(zip(dict(job.failures), reviews, strict=False)))
@@ -108,7 +116,8 @@ class BothEngines(Searches):
         if emulated.obligations.gaps and not (emulated.cases or emulated.failures):
             return self._on_the_gpu_alone(emulated.obligations.gaps[0])
         if failures := tuple(_with_bundles(merging.needing_review(card, emulated))):
-            return [replace(self._card, task=CheckTask.REVIEW, failures=failures)]
+            review = replace(self._card, task=CheckTask.REVIEW, failures=failures)
+            return [replace(review, emulates_extension=self._emulates_extension)]
         return self._after_review({})
 
     def _after_review(self, reviews: dict[Failure, Review]) -> list[CheckJob]:

@@ -241,9 +241,9 @@ class Diagnosis:
             tuple(map(int, np.unravel_index(at, launch.grid, order="F")))
             for at in (programs[0], programs[-1])
         )
-        who = f"program {first}"
+        who = f"{launch.unit} {first}"
         if len(programs) > 1:
-            who = f"{len(programs)} programs, {first} to {last},"
+            who = f"{len(programs)} {launch.unit}s, {first} to {last},"
         which = "They were" if count == len(wanted) else f"{count:,} of them were"
         place = f"{launch.kernel} (launch {index + 1} of {len(launches)})"
         return source, f"{which} stored at {source} by {who} of {place}."

@@ -13,8 +13,9 @@ import torch
 
 from kernelgauge.bridge.memory import elements_of
 from kernelgauge.bridge.torch.dispatch.mode import DispatchMode
-from kernelgauge.bridge.torch.dispatch.operators import Operator, flat, operator
+from kernelgauge.bridge.torch.dispatch.operators import Operator, flat, is_custom, operator
 from kernelgauge.bridge.torch.dispatch.value_checks import check_values
+from kernelgauge.bridge.torch.fake_cuda.places import place_of, put
 from kernelgauge.engines.core.bit_casts import BitCasts
 from kernelgauge.engines.core.sites import SIGNIFICANT_BITS
 from kernelgauge.judge.oracle.shadows import WIDER, Shadow, Shadows, has_shadow
@@ -258,6 +259,9 @@ class Oracle(DispatchMode):
         if op.name in ("_softmax", "_log_softmax"):
             wide_args[2] = False  # `half_to_float` refuses float64
         wide_kwargs = {k: self._widened(op, args, value, targets) for k, value in kwargs.items()}
+        if is_custom(func):  # Which of its kernels runs depends on where its tensors seem to be.
+            for tensor, wide in zip(flat(args), flat(wide_args), strict=True):
+                put(wide, place_of(tensor))
         if written:
             result = _attempt(func, wide_args, wide_kwargs, written)
             for tensor in filter(has_shadow, written):

@@ -102,21 +102,39 @@ def _callers(frame: FrameType | None) -> tuple[str, ...]:
     return tuple(found)
 
 
-def watch_launches(jit: Any, folder: Path | None) -> None:
-    """Count launches, and with a `folder` record who makes them. `jit` is Triton's module."""
-    subscript, seen = jit.KernelInterface.__getitem__, set[SeenLaunch]()
+class LaunchLog:
+    """Counts launches, and with a `folder` records who makes them."""
 
-    def watched(kernel: Any, grid: Any) -> Any:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._seen: set[SeenLaunch] = set()
+
+    def _add(self, kernel: str) -> None:
         _launches[threading.get_ident()] += 1
-        inner = kernel
-        while hasattr(inner, "fn"):  # through autotuners and heuristics
-            inner = inner.fn
-        if (
-            folder
-            and (launch := SeenLaunch(inner.__name__, _callers(sys._getframe(1)))) not in seen
-        ):
-            seen.add(launch)
-            keep(folder, launch)
-        return subscript(kernel, grid)
+        if self._folder is not None:
+            launch = SeenLaunch(kernel, _callers(sys._getframe(1)))
+            if launch not in self._seen:
+                self._seen.add(launch)
+                keep(self._folder, launch)
 
-    jit.KernelInterface.__getitem__ = watched
+    def watch_triton(self, jit: Any) -> None:
+        subscript = jit.KernelInterface.__getitem__
+
+        def watched(kernel: Any, grid: Any) -> Any:
+            inner = kernel
+            while hasattr(inner, "fn"):  # through autotuners and heuristics
+                inner = inner.fn
+            self._add(getattr(inner, "__name__", ""))
+            return subscript(kernel, grid)
+
+        jit.KernelInterface.__getitem__ = watched
+
+    def watch_cuda(self, launch: Any) -> None:
+        """`launch` is the module of the front end for CUDA C++, which only the emulator uses."""
+        compile_call = launch.CudaCall.compile
+
+        def watched(call: Any, gpu: Any) -> Any:
+            self._add(call.name)
+            return compile_call(call, gpu)
+
+        launch.CudaCall.compile = watched

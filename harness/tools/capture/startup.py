@@ -2,12 +2,11 @@
 
 import atexit
 import contextlib
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from kernelgauge.model.options import WAIVABLE
-from kernelgauge.tools.capture.recorder import Recorder, watch_launches
+from kernelgauge.tools.capture.recorder import LaunchLog, Recorder
 from kernelgauge.tools.capture.sources import SourceLog
 from kernelgauge.workers.command.functions import Named
 from kernelgauge.workers.command.hooks import after_import, stand_in_for
@@ -24,6 +23,8 @@ def start(folder: Path, aliases: Sequence[Named], gpu: str | None) -> None:
         _never_closed.enter_context(bridge.emulate(gpu, waive=waived))
     sources = SourceLog(folder)
     atexit.register(sources.update)
-    watch = functools.partial(watch_launches, folder=None if aliases else folder)
-    after_import({"triton.runtime.jit": watch})
+    log = LaunchLog(None if aliases else folder)
+    after_import(
+        {"triton.runtime.jit": log.watch_triton, "kernelgauge.bridge.cuda.launch": log.watch_cuda}
+    )
     stand_in_for(aliases, lambda _, function: Recorder(function, folder, sources))

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kernelgauge.bridge.cuda.prebuilt import is_built_for_the_emulator
 from kernelgauge.generate.make import Make
 from kernelgauge.model.declare import op
 from kernelgauge.model.errors import DeclarationError
@@ -17,8 +18,10 @@ from kernelgauge.workers.modules import import_file
 
 
 def _has_native_code(module: ModuleType) -> bool:
+    """Whether it has built an extension whose launches nobody sees."""
     modules = (value for value in vars(module).values() if isinstance(value, ModuleType))
-    built = any(str(getattr(imported, "__file__", "")).endswith(".so") for imported in modules)
+    files = (Path(str(getattr(imported, "__file__", ""))) for imported in modules)
+    built = any(file.suffix == ".so" and not is_built_for_the_emulator(file) for file in files)
     return built and "cpp_extension" in Path(str(module.__file__)).read_text(errors="replace")
 
 

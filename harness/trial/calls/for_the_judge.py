@@ -81,5 +81,10 @@ def _exact_run(
         launch_sites=hooks.sites,
         took_address=hooks.took_address,
         addressed=hooks.addressed,
-        stores=[LaunchStores(launch.kernel, launch.grid, stores) for launch, stores in writes],
+        stores=[
+            LaunchStores(
+                launch.kernel, launch.grid, stores, "block" if launch.cuda_arch else "program"
+            )
+            for launch, stores in writes
+        ],
     )

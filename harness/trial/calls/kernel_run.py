@@ -12,13 +12,13 @@ from kernelgauge.model.case import Sample
 from kernelgauge.model.errors import (
     KernelFault,
     NoMemory,
-    Unsupported,
     UsageError,
     describe,
     finding_of,
     is_out_of_memory,
     leaves_unchecked,
     raised_at,
+    why_unchecked,
 )
 from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.model.op import Op
@@ -53,8 +53,7 @@ def finding_of_error(error: BaseException) -> Finding:
 def unchecked_for(trial: Trial, error: BaseException) -> Trial:
     """Mark `trial` as unchecked, after an error for which `leaves_unchecked` holds."""
     is_memory = isinstance(error, NoMemory) or is_out_of_memory(error)
-    reason = str(error) if isinstance(error, Unsupported) else f"out of memory: {describe(error)}"
-    return replace(trial, unchecked=reason, out_of_memory=is_memory)
+    return replace(trial, unchecked=why_unchecked(error), out_of_memory=is_memory)
 
 
 class KernelRun:

@@ -1,4 +1,4 @@
-"""Under `must_launch`, a result that does not depend on the Triton kernels that were launched.
+"""Under `must_launch`, a result that does not depend on the kernels that were launched.
 
 The call is repeated with launches that do nothing. The same bits alone prove little, since a ReLU
 in place leaves positive values as they are. So one of two things must hold as well: nothing looks
@@ -132,10 +132,10 @@ def check(record: CallRecord) -> Iterator[Finding]:
     if not skipped.is_same:
         return
     if skipped.is_unread:
-        yield Finding(Kind.FALLBACK, f"nothing uses what its Triton kernels write, {_MESSAGE}")
+        yield Finding(Kind.FALLBACK, f"nothing uses what its kernels write, {_MESSAGE}")
         return
     memory = record.search_memory
     if memory.launches_change_nothing is None:
         memory.launches_change_nothing = _launches_change_nothing(op, sample.case.dtype, platform)
     if memory.launches_change_nothing:
-        yield Finding(Kind.FALLBACK, f"its Triton kernels change no case's result, {_MESSAGE}")
+        yield Finding(Kind.FALLBACK, f"its kernels change no case's result, {_MESSAGE}")

@@ -11,7 +11,7 @@ from kernelgauge.model.findings import Finding, Kind
 from kernelgauge.trial.guarantees.probe import Probe, Unjudged
 from kernelgauge.trial.records import Trial
 
-BREACH: Final = "With its programs in another order"
+BREACH: Final = "With its programs or blocks in another order"
 _REPEATS: Final = 8  # where no emulator can shuffle the programs
 _aten: Final = torch.ops.aten
 _ADDS_BY_INDEX: Final = (_aten.index_add, _aten.index_add_)

@@ -10,7 +10,8 @@ from kernelgauge.bridge.launch_mode import CUDA, current
 from kernelgauge.bridge.torch.fake_cuda.runtime import current_runtime
 from kernelgauge.bridge.torch.fake_cuda.timeline import Clock, Timeline
 
-_handles = itertools.count()
+# CUDA takes the handles 1 and 2 for its legacy and its per-thread default stream.
+_handles = itertools.chain([0], itertools.count(3))
 
 
 def host_waits(what: str, until: Clock | None = None, *, everything: bool = False) -> None:
