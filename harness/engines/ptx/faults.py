@@ -104,8 +104,7 @@ class FaultWording:
         if fault.use:
             user = self._steps[fault.used_at].source
             where = f" at {user}" if user and user != step.source else ""
-            what += f", and {'the value' if problem in _IN_MEMORY else 'that'} reaches"
-            what += f" {_USES[fault.use]}{where}"
+            what += f", and the value reaches {_USES[fault.use]}{where}"
         block = coordinates(fault.actor.block, self._shape.grid)
         thread = coordinates(fault.actor.thread, self._shape.block)
         message = f"thread {thread} of block {block} of {self._kernel.name} {what}"
@@ -173,6 +172,9 @@ class FaultWording:
         match fault.problem:
             case Problem.UNSET_REGISTER:
                 return "uses a variable that it has not set"
+            case Problem.ABSENT_LANE if fault.other.thread == fault.actor.thread:
+                meeting = _MEETINGS.get(step.handler, self._mnemonic(step))
+                return f"runs {meeting} with a mask that leaves out its own lane"
             case Problem.ABSENT_LANE:
                 return f"shuffles from lane {fault.other.thread % 32}, which takes no part"
             case Problem.ZERO_DIVISOR:

@@ -68,6 +68,12 @@ __global__ void partial_warp(float* out, bool guards) {
   if (threadIdx.x == 0) out[0] = value;
 }
 
+__global__ void outside_the_mask(float* out, int stored) {
+  float value = __shfl_xor_sync(0xffff, 1.0f * threadIdx.x, 1);  // here
+  __syncthreads();
+  if (threadIdx.x < stored) out[threadIdx.x] = value;
+}
+
 __global__ void divide(const int* x, int* out, bool guards) {
   int quotient = 100 / x[threadIdx.x];  // here
   asm volatile("" : "+r"(quotient));
@@ -161,6 +167,12 @@ def test_a_shuffle_from_an_absent_lane(module):
     assert out[0] == 20
     with faults(Kind.UNINITIALIZED, r"shuffles from lane \d+, which takes no part"):
         launch(module, "partial_warp", 1, 20, out, False)
+
+
+def test_a_shuffle_by_a_lane_outside_its_mask(module):
+    launch(module, "outside_the_mask", 1, 32, zeros(32), 16)
+    with faults(Kind.UNINITIALIZED, "a mask that leaves out its own lane"):
+        launch(module, "outside_the_mask", 1, 32, zeros(32), 17)
 
 
 def test_an_integer_divided_by_zero(module):

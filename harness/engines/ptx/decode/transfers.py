@@ -156,7 +156,8 @@ def _load(statement: Statement, out: Emitter) -> None:
         else:
             out.emit("machine.move", [result], [Slot(held.word, result.bits)])
     else:
-        if mode & AccessMode.ATOMIC:
+        may_poll = mode & AccessMode.VOLATILE and space_of(statement) in ("global", None)
+        if may_poll or mode & AccessMode.ATOMIC:
             mode |= AccessMode.OBSERVES
         out.access("machine.load", results, out.location(address, space_of(statement)), [], mode)
 

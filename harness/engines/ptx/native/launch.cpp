@@ -12,11 +12,6 @@ constexpr u64 kWorkBetweenReturns = 1 << 19;
 constexpr u64 kWorkAfterSuspicion = 1 << 22;
 
 constexpr u64 kMostResidentBytes = u64{2} << 30;
-// A launch that passes one of these limits is left with a gap in its race checks.
-constexpr u64 kMostHistoryBytes = u64{2} << 30;
-constexpr u64 kMostOrderNodes = 1 << 23;
-constexpr u64 kFreeSearchSteps = 1 << 26;
-constexpr u64 kSearchStepsPerInstruction = 256;
 
 u64 bytes_of_block(const Launch& launch) {
   u64 bytes = sizeof(Block) +
@@ -122,13 +117,6 @@ void begin_round(Launch& launch) {
   }
 }
 
-void check_limits(Pass& pass) {
-  const u64 steps = pass.list_steps + pass.graph.steps;
-  pass.has_race_gap |= pass.history_bytes > kMostHistoryBytes ||
-                       pass.graph.size() > kMostOrderNodes ||
-                       steps > kFreeSearchSteps + kSearchStepsPerInstruction * pass.work;
-}
-
 void restart(Launch& launch) {
   for (const auto& area : launch.memory.storages) {
     undo_writes(*area);
@@ -176,7 +164,7 @@ bool next_turn(Launch& launch) {
   const u64 logged = turn->log.bytes();
   take_turn(*turn);
   pass.history_bytes += turn->log.bytes() - logged;
-  check_limits(pass);
+  pass.has_race_gap |= is_past_race_limits(pass, pass.log);
   const Fault& suspected = pass.suspected;
   bool has_its_block_ended = false;
   if (turn->live_warps == 0) {

@@ -8,6 +8,10 @@ namespace {
 // A launch that passes one of these limits is left with a gap in its race checks.
 constexpr size_t kMostEvents = size_t{1} << 24;
 constexpr size_t kMostLinks = size_t{1} << 26;
+constexpr u64 kMostHistoryBytes = u64{2} << 30;
+constexpr u64 kMostOrderNodes = 1 << 23;
+constexpr u64 kFreeSearchSteps = 1 << 26;
+constexpr u64 kSearchStepsPerInstruction = 256;
 constexpr size_t kMostRacyReads = size_t{1} << 22;
 constexpr int kRestartsBeforeRecordingAll = 4;
 
@@ -18,6 +22,13 @@ u32 byte_bits(u64 first, u32 count) {
 
 }  // namespace
 
+bool is_past_race_limits(const Pass& pass, const AccessLog& log) {
+  const u64 steps = pass.list_steps + pass.graph.steps;
+  return log.events.size() >= kMostEvents || log.links.size() >= kMostLinks ||
+         pass.history_bytes > kMostHistoryBytes || pass.graph.size() > kMostOrderNodes ||
+         steps > kFreeSearchSteps + kSearchStepsPerInstruction * pass.work;
+}
+
 RaceCheck::RaceCheck(Warp& warp, Area& area, const Event& event, u32 bytes)
     : warp_(warp),
       area_(area),
@@ -26,9 +37,7 @@ RaceCheck::RaceCheck(Warp& warp, Area& area, const Event& event, u32 bytes)
       bytes_(bytes),
       horizon_(area.space == Space::kShared ? warp.block.barrier_time : 0) {
   Launch& launch = warp.launch;
-  if (log_.events.size() >= kMostEvents || log_.links.size() >= kMostLinks) {
-    launch.pass.has_race_gap = true;
-  }
+  launch.pass.has_race_gap |= is_past_race_limits(launch.pass, log_);
   is_on_ = launch.checks_races != 0 && area.space != Space::kLocal && !launch.pass.has_race_gap;
   AreaHistory& history = area.history;
   if (is_on_ && (event.mode & kWrites) != 0) {

@@ -16,6 +16,7 @@
 namespace ptx {
 
 struct Area;
+struct Pass;
 
 constexpr int kPageShift = 12;
 constexpr u64 kPageBytes = u64{1} << kPageShift;
@@ -121,6 +122,9 @@ class RaceCheck {
   Page* page_ = nullptr;
   u64 page_number_ = ~u64{0};
 };
+
+// Whether the race check has taken all the memory or time that it may.
+bool is_past_race_limits(const Pass& pass, const AccessLog& log);
 
 // Gives global memory back the bytes that it had before the launch, and forgets its accesses.
 void undo_writes(Area& area);

@@ -85,11 +85,26 @@ void run_under_marked_guard(Warp& warp, const Instruction& instruction, const Op
   }
 }
 
-Lanes members_of(const Warp& warp, const Instruction& instruction, int lane) {
+Lanes mask_of(const Warp& warp, const Instruction& instruction, int lane) {
   if ((instruction.flags & kWholeWarp) != 0) {
     return kAllLanes;
   }
-  return warp.words[instruction.source(instruction.source_count - 1)].lanes[lane] | lane_bit(lane);
+  return warp.words[instruction.source(instruction.source_count - 1)].lanes[lane];
+}
+
+// A lane that is not in its own mask meets nobody.
+Lanes members_of(const Warp& warp, const Instruction& instruction, int lane) {
+  const Lanes mask = mask_of(warp, instruction, lane);
+  return has_lane(mask, lane) ? mask : lane_bit(lane);
+}
+
+// What such a lane gets is unspecified.
+void mark_outsider(Warp& warp, const Instruction& instruction, int lane) {
+  Fault cause = fault_of(kAbsentLane, warp, instruction, lane);
+  cause.other = cause.actor;
+  for (int place = 0; place < instruction.result_count; ++place) {
+    set_mark(warp, instruction.result(place), lane, explain(warp, cause));
+  }
 }
 
 void hold(Warp& warp, const Meeting& meeting) {
@@ -113,8 +128,10 @@ void hold(Warp& warp, const Meeting& meeting) {
 void hold_ready_meetings(Warp& warp) {
   const Instruction* code = warp.launch.instructions;
   for (Lanes rest = warp.waiting; rest != 0 && warp.barrier == kNoBarrier;) {
-    const Instruction& first = code[warp.pcs[first_lane(rest)]];
-    const Lanes members = members_of(warp, first, first_lane(rest));
+    const int leader = first_lane(rest);
+    const Instruction& first = code[warp.pcs[leader]];
+    const Lanes members = members_of(warp, first, leader);
+    const bool is_outsider = members != mask_of(warp, first, leader);
     Meeting meeting{0, {}};
     for (int lane : LanesOf(warp.waiting & members)) {
       const Instruction& own = code[warp.pcs[lane]];
@@ -132,6 +149,9 @@ void hold_ready_meetings(Warp& warp) {
         ++warp.pcs[lane];
       }
       hold(warp, meeting);
+      if (is_outsider) {
+        mark_outsider(warp, first, leader);
+      }
     }
   }
 }

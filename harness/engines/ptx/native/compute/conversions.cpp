@@ -116,7 +116,7 @@ void convert_from_integer(Registers& registers, const Instruction& instruction, 
 
 // A conversion between integers is a truncation to the narrower type, or an extension from it.
 template <class T>
-void add_for_integer(HandlerTable& table) {
+void add_conversions_of_integer(HandlerTable& table) {
   const std::string type = suffix_of<T>();
   table["float.to" + type] = for_both_runs(convert_to_integer<T>);
   table["float.from" + type] = for_both_runs(convert_from_integer<T>);
@@ -143,14 +143,14 @@ void add_conversion_handlers(HandlerTable& table) {
   table["float.round"] = for_both_runs(convert_float<true>);
   add_for_16_bits<half_to_float, float_to_half>(table, "f16");
   add_for_16_bits<bfloat_to_float, float_to_bfloat>(table, "bf16");
-  add_for_integer<u8>(table);
-  add_for_integer<s8>(table);
-  add_for_integer<u16>(table);
-  add_for_integer<s16>(table);
-  add_for_integer<u32>(table);
-  add_for_integer<s32>(table);
-  add_for_integer<u64>(table);
-  add_for_integer<s64>(table);
+  add_conversions_of_integer<u8>(table);
+  add_conversions_of_integer<s8>(table);
+  add_conversions_of_integer<u16>(table);
+  add_conversions_of_integer<s16>(table);
+  add_conversions_of_integer<u32>(table);
+  add_conversions_of_integer<s32>(table);
+  add_conversions_of_integer<u64>(table);
+  add_conversions_of_integer<s64>(table);
 }
 
 }  // namespace ptx

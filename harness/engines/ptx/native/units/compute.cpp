@@ -1,0 +1,13 @@
+// These sources are compiled together, since most of the time for each would go into its headers.
+#include "../compute/bit_fields.cpp"
+#include "../compute/comparisons.cpp"
+#include "../compute/conversions.cpp"
+#include "../compute/float_arithmetic.cpp"
+#include "../compute/floats.cpp"
+#include "../compute/formats.cpp"
+#include "../compute/fragments.cpp"
+#include "../compute/functions.cpp"
+#include "../compute/integers.cpp"
+#include "../compute/matrix_products.cpp"
+#include "../compute/packed_integers.cpp"
+#include "../compute/table.cpp"
