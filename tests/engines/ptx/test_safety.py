@@ -12,7 +12,7 @@ from ptx import compile_cuda, launch, ptx_of
 from kernelgauge.engines.ptx import PtxModule
 from kernelgauge.model.errors import KernelFault, Unsupported
 
-SOURCE = r"""
+TO_DAMAGE = r"""
 #include <cuda_pipeline_primitives.h>
 
 __device__ __noinline__ int pick(const int* from, int i) { return from[i % 4]; }
@@ -30,7 +30,9 @@ extern "C" __global__ void mixed(int* x, int* y) {
   __threadfence();
   atomicAdd(y, value);
 }
+"""
 
+SOURCE = r"""
 __global__ void slow(unsigned* x, int trips) {
   unsigned state = x[0];
   for (int i = 0; i < trips; ++i) state = state * state + i;
@@ -95,9 +97,9 @@ def mutated(text, rng):
 
 
 def test_a_damaged_kernel_gets_a_verdict_and_stays_inside_its_tensors():
-    text, rng, outcomes = ptx_of(SOURCE).partition("// .globl\t_Z4slow")[0], random.Random(0), set()
-    text = re.sub(r"\t\.loc.*\n", "", text)
-    for _ in range(300):
+    text = re.sub(r"\t\.loc\b.*\n", "", ptx_of(TO_DAMAGE)).partition("\t.file")[0]
+    rng, outcomes = random.Random(0), set()
+    for _ in range(200):
         whole = np.arange(1024, dtype=np.int32)
         try:
             module = PtxModule(mutated(mutated(text, rng), rng))

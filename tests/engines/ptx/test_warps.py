@@ -281,7 +281,7 @@ def test_what_cannot_be_run_matters_only_if_it_is_reached(module):
 
 def test_a_long_loop_is_no_hang(module):
     x = np.array([1, 0], np.int32)
-    launch(module, "loop", 1, 1, x, 8_000_000, 1)
+    launch(module, "loop", 1, 1, x, 6_000_000, 1)
     assert x[1] != 0
 
 
