@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from kernelgauge.bridge.cuda.build.libdevice import KEPT_AS_CALLS
 from kernelgauge.bridge.cuda.build.toolkit import find_toolkit
 from kernelgauge.bridge.cuda.build.tools import CompileFailure, read_text, run, write_text
+from kernelgauge.bridge.libdevice import KEPT_AS_CALLS
 from kernelgauge.engines.core.native import cache_folder, digest_of, find_compiler, made_once
 from kernelgauge.model.errors import Unsupported
 

@@ -15,14 +15,13 @@ from typing import Any
 
 import triton
 from triton._C import libtriton
-from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager, triton_key
 from triton.runtime.jit import create_function_from_signature
 
 from kernelgauge.bridge.targets import Build, CodeProfile, Resources, TargetKernel
 from kernelgauge.bridge.triton.aot_binary import read_resources
 from kernelgauge.bridge.triton.binary_cache import COMPLETE_KEY
-from kernelgauge.bridge.triton.binding import backend_of, target_of
+from kernelgauge.bridge.triton.binding import backend_of, source_of, target_of
 from kernelgauge.bridge.triton.child import in_child
 from kernelgauge.bridge.triton.description import describe
 from kernelgauge.bridge.triton.machine_code import read_profile
@@ -83,7 +82,7 @@ def specialize(
         options, signature, constants, attrs = function._pack_args(
             backend_of(target), kwargs, bound, kinds, rest
         )
-    return BoundKernel(target, ASTSource(function, signature, constants, attrs), options)
+    return BoundKernel(target, source_of(function, signature, constants, attrs), options)
 
 
 @functools.cache

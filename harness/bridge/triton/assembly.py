@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any, Final, NoReturn
 
 from triton._C.libtriton import amd, ir, nvidia
-from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager
 
 from kernelgauge.bridge.front_end import KernelCall
 from kernelgauge.bridge.triton import aot
 from kernelgauge.bridge.triton.annotations import without_hints_on
-from kernelgauge.bridge.triton.binding import backend_of
+from kernelgauge.bridge.triton.binding import backend_of, source_of
 from kernelgauge.bridge.triton.child import in_child
 from kernelgauge.bridge.triton.ttir_cache import digest, toolchain
 from kernelgauge.model.errors import KernelFault
@@ -23,7 +22,7 @@ from kernelgauge.model.findings import Kind, SourceLine
 from kernelgauge.model.gpus import Gpu
 
 _FILE_NAME: Final = "kernelgauge-assembly.json"
-_FORMAT: Final = 2
+_FORMAT: Final = 3
 _REMEMBERED: Final = 256
 _ASSEMBLY_STAGES: Final = ("ptx", "amdgcn")
 # A line of PTX that ends in a semicolon, or one of AMDGCN up to its comment.
@@ -77,7 +76,12 @@ def _run_stages(kernel: aot.BoundKernel, last: Stage, unhinted: int | None) -> d
             texts["assembly"] = str(module)
             if last is Stage.ASSEMBLY:
                 break
-    return {**texts, "shared": metadata["shared"], "tensor_memory": metadata.get("tmem_size") or 0}
+    return {
+        **texts,
+        "shared": metadata["shared"],
+        "tensor_memory": metadata.get("tmem_size") or 0,
+        "scratch": metadata.get("global_scratch_size") or metadata.get("profile_scratch_size") or 0,
+    }
 
 
 def _cached(key: str, kernel: aot.BoundKernel, last: Stage, unhinted: int | None) -> dict[str, Any]:
@@ -113,7 +117,7 @@ class LaunchCompiler:
                 divisible = backend_of(self._gpu).parse_attr("D")
                 others = [known for known in attributes.get((at,), []) if known not in divisible]
                 attributes[at,] = [*divisible, *others]
-        aligned = ASTSource(source.fn, source.signature, source.constants, attributes)
+        aligned = source_of(source.fn, source.signature, source.constants, attributes)
         return aot.BoundKernel(self._gpu, aligned, kernel.options)
 
     def output(

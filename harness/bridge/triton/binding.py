@@ -27,6 +27,8 @@ from kernelgauge.model.gpus import THREADS_PER_BLOCK, Gpu, GridLimits
 _HOOK_TAKES_TARGET = "target" in inspect.signature(JITFunction._call_hook).parameters
 
 Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
+ScalarMaker = Callable[[str, Any], Argument]
+"""Takes Triton's name for a parameter's type, and the value that was passed."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,12 @@ class Specialization:
     arguments: tuple[Any, Any]  # the signature and the constants of Triton's ASTSource
     fits: set[Gpu]  # the cards that all its variants are known to fit
     grid_limits: GridLimits
+    is_gluon: bool
 
     @property
     def kernel(self) -> Kernel:
+        if self.is_gluon:
+            raise Unsupported(f"{self.name} is a Gluon kernel, which has no TTIR")
         return load(self.lowered.text, self.grid_limits)
 
 
@@ -98,8 +103,6 @@ def do_host_work(call: KernelCall, gpu: Gpu) -> None:
 def bind(call: KernelCall, gpu: Gpu) -> tuple[dict[str, Any], Specialization]:
     """The arguments by name, and their kernel. Raises what Triton raises on a GPU."""
     function = call.function
-    if function.is_gluon():
-        raise Unsupported(f"{function.__name__} is a Gluon kernel, which is not emulated")
     for hook in function.pre_run_hooks:
         hook(*call.args, **call.kwargs)
     binders = _binders_of(function, gpu)
@@ -139,13 +142,25 @@ def _specialize(
     target = [backend.target] if _HOOK_TAKES_TARGET else []
     event = [key, signature, *target, 0, constants, options]
     function._call_hook(knobs.runtime.jit_cache_hook, *event, [attributes], call.warmup)
-    source = ASTSource(function, signature, constants)
+    source = source_of(function, signature, constants)
     lowered = lower_cached(source, backend, options, gpu)
     function._call_hook(knobs.runtime.jit_post_compile_hook, *event, [attributes], call.warmup)
     name = function.repr(source).rpartition(".")[2]
     types = tuple(signature.values())
     limits = gpu.grid_limits(options.num_warps)
-    return Specialization(lowered, types, options, name, (signature, constants), fits, limits)
+    arguments = signature, constants
+    return Specialization(
+        lowered, types, options, name, arguments, fits, limits, function.is_gluon()
+    )
+
+
+def source_of(function: Any, signature: Any, constants: Any, attributes: Any = None) -> Any:
+    """The `ASTSource` of the function's own language."""
+    if function.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource  # slow to import
+
+        return GluonASTSource(function, signature, constants, attributes)
+    return ASTSource(function, signature, constants, attributes)
 
 
 def specializations() -> Iterator[tuple[Any, Specialization]]:
@@ -187,18 +202,21 @@ def flatten(
     types: Iterable[Any],
     named: dict[str, Any],
     pointer: PointerMaker,
+    scalar: ScalarMaker = lambda kind, value: value,
 ) -> list[Argument]:
     """One value for each parameter of the TTIR function."""
-    parameters = zip(named.items(), types, strict=True)
-    return [
-        item for (name, value), kind in parameters for item in _expand(name, kind, value, pointer)
-    ]
+    flat: list[Argument] = []
+    for (name, value), kind in zip(named.items(), types, strict=True):
+        flat += _expand(name, kind, value, pointer, scalar)
+    return flat
 
 
-def _expand(name: str, kind: Any, value: Any, pointer: PointerMaker) -> Iterator[Argument]:
+def _expand(
+    name: str, kind: Any, value: Any, pointer: PointerMaker, scalar: ScalarMaker
+) -> Iterator[Argument]:
     if isinstance(kind, tuple):
         for at, (inner, item) in enumerate(zip(kind, value, strict=True)):
-            yield from _expand(f"{name}[{at}]", inner, item, pointer)
+            yield from _expand(f"{name}[{at}]", inner, item, pointer, scalar)
     elif kind.startswith("tensordesc"):
         extent = [*map(int, value.shape), *map(int, value.strides)]
         flags = [value.padding == "nan"]
@@ -208,4 +226,4 @@ def _expand(name: str, kind: Any, value: Any, pointer: PointerMaker) -> Iterator
     elif kind.startswith("*") and hasattr(value, "data_ptr"):
         yield pointer(name, value)
     elif kind != "constexpr":
-        yield value
+        yield scalar(kind, value)

@@ -1,13 +1,13 @@
 """Edit the source of `@triton.jit` functions in this process. Their files are never touched."""
 
 import gc
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
 from triton import knobs
-from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
 from kernelgauge.bridge.triton import binding
@@ -19,6 +19,8 @@ from kernelgauge.model.findings import SourceLine
 from kernelgauge.model.gpus import Gpu
 
 _EFFECTS: Final = {*ACCESSES, "tt.call", "tt.elementwise_inline_asm"}
+_LINE: Final = re.compile(r'"([^"]+)":(\d+):\d+')
+_LOCATIONS: Final = re.compile(r"^#loc.*\n| loc\(#loc\d*\)| loc\(\"[^)]*\)+", re.MULTILINE)
 _COMPARED: Final = 6  # specialisations, beside one for each set of lines
 
 
@@ -45,6 +47,13 @@ def jit_sources(lines: Collection[SourceLine]) -> list[JitSource]:
         if not source.lines.isdisjoint(lines):
             found.append(source)
     return sorted(found, key=lambda source: (source.file, source.first_line))
+
+
+def _lines_of(known: Specialization) -> frozenset[SourceLine]:
+    if known.is_gluon:
+        places = _LINE.findall(known.lowered.text)
+        return frozenset(SourceLine(file, int(line)) for file, line in places)
+    return known.kernel.lines
 
 
 def _live_code(flow: Flow) -> list[object]:
@@ -91,7 +100,7 @@ class SourceEdit:
         self._affected = [
             (function, known)
             for function, known in binding.specializations()
-            if not lines.isdisjoint(known.kernel.lines)
+            if not lines.isdisjoint(_lines_of(known))
         ]
         binding.forget(known for _, known in self._affected)
         for source in sources:
@@ -107,14 +116,17 @@ class SourceEdit:
         with_lines = [
             (function, known)
             for function, known in self._affected
-            if not lines.isdisjoint(known.kernel.lines)
+            if not lines.isdisjoint(_lines_of(known))
         ]
         pool = with_lines or self._affected
         sample: list[tuple[Any, Specialization]] = pool[:: len(pool) // _COMPARED + 1]
-        sample += {known.kernel.lines: (function, known) for function, known in with_lines}.values()
+        sample += {_lines_of(known): (function, known) for function, known in with_lines}.values()
         for function, before in sample:
-            source = ASTSource(function, *before.arguments)
+            source = binding.source_of(function, *before.arguments)
             after = lower_cached(source, binding.backend_of(gpu), before.options, gpu)
-            if _live_code(Flow(ir.parse(after.text))) != _live_code(before.kernel.flow):
+            if before.is_gluon:
+                if _LOCATIONS.sub("", after.text) != _LOCATIONS.sub("", before.lowered.text):
+                    return True
+            elif _live_code(Flow(ir.parse(after.text))) != _live_code(before.kernel.flow):
                 return True
         return False

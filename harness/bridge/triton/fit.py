@@ -112,7 +112,7 @@ def _stage_to_compile(specialization: Specialization, gpu: Gpu) -> Stage | None:
     return Stage.MEMORY if most >= gpu.shared_per_block or columns > TENSOR_MEMORY_COLUMNS else None
 
 
-def _excess(output: dict[str, Any], gpu: Gpu) -> OutOfResources | None:
+def excess(output: dict[str, Any], gpu: Gpu) -> OutOfResources | None:
     if output["shared"] > gpu.shared_per_block:
         return OutOfResources(output["shared"], gpu.shared_per_block, "shared memory")
     if output["tensor_memory"] > TENSOR_MEMORY_COLUMNS:
@@ -131,8 +131,8 @@ def require_fit(specialization: Specialization, compiler: LaunchCompiler, gpu: G
     stage = _stage_to_compile(specialization, gpu)
     if stage is not None:
         aligned = compiler.output(stage, aligned=True)
-        if "error" in aligned or _excess(aligned, gpu):
-            if error := _excess(compiler.require(stage), gpu):
+        if "error" in aligned or excess(aligned, gpu):
+            if error := excess(compiler.require(stage), gpu):
                 raise error
             return
     specialization.fits.add(gpu)

@@ -16,6 +16,7 @@ from kernelgauge.bridge.launch_mode import STACK, current
 from kernelgauge.bridge.torch.dispatch.tracing import untraced
 from kernelgauge.bridge.torch.fake_cuda.patching import Patch, without_overrides
 from kernelgauge.bridge.triton.launch import TritonCall
+from kernelgauge.bridge.triton.ptx_launch import PtxCall
 from kernelgauge.bridge.triton.torch_launches import is_part_of_an_operator
 from kernelgauge.model.errors import UsageError
 
@@ -31,6 +32,11 @@ _real_make_ir = ASTSource.make_ir
 _Suspend = Callable[[], contextlib.AbstractContextManager[None]]
 
 
+def call_type(function: Any) -> type[TritonCall]:
+    """This picks the engine. Gluon has no TTIR, so its kernels run as PTX."""
+    return PtxCall if function.is_gluon() else TritonCall
+
+
 def _routes(suspend: _Suspend) -> list[Patch]:
     """A launch goes straight to Triton if it is torch's own, or if no launch mode is left.
 
@@ -40,7 +46,7 @@ def _routes(suspend: _Suspend) -> list[Patch]:
     @untraced
     def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if STACK and not is_part_of_an_operator(function):
-            return STACK[-1].launch(TritonCall(function, grid, args, kwargs, warmup))
+            return STACK[-1].launch(call_type(function)(function, grid, args, kwargs, warmup))
         with suspend():
             return _real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
 

@@ -19,8 +19,8 @@ from kernelgauge.bridge.front_end import (
 from kernelgauge.bridge.triton import allocator, aot, binding, fit
 from kernelgauge.bridge.triton.assembly import LaunchCompiler
 from kernelgauge.bridge.triton.stand_in import CompiledStandIn
+from kernelgauge.engines.core.engine import Code
 from kernelgauge.engines.core.records import Argument, Grid
-from kernelgauge.engines.ttir import Kernel
 from kernelgauge.engines.ttir.engine import TtirEngine
 from kernelgauge.model.gpus import Gpu
 
@@ -35,10 +35,10 @@ class TritonCall(KernelCall):
         return self.function.__name__
 
     def bind(self, gpu: Gpu) -> UncompiledLaunch:
-        return _Uncompiled(self, gpu)
+        return UncompiledTriton(self, gpu)
 
     def compile(self, gpu: Gpu) -> CompiledLaunch:
-        return _Compiled(self, gpu)
+        return CompiledTriton(self, gpu)
 
     def for_target(self, gpu: Gpu) -> aot.BoundKernel:
         return aot.specialize(self.function, self.args, self.kwargs, gpu)
@@ -67,7 +67,7 @@ class TritonCall(KernelCall):
         return _real_run(self.function, *self.args, grid=grid, warmup=self.warmup, **keywords)
 
 
-class _Bound(BoundLaunch):
+class TritonLaunch(BoundLaunch):
     def __init__(self, call: KernelCall, named: dict[str, Any], types: Iterable[Any]) -> None:
         self._call, self._named, self._types = call, named, tuple(types)
 
@@ -79,10 +79,13 @@ class _Bound(BoundLaunch):
             base = getattr(value, "base", None)  # `triton.reinterpret` wraps a tensor
             return pointer(name, base if isinstance(base, torch.Tensor) else value)
 
-        return binding.flatten(self._types, self._named, unwrapped)
+        return binding.flatten(self._types, self._named, unwrapped, self._scalar)
+
+    def _scalar(self, kind: str, value: Any) -> Argument:
+        return value
 
 
-class _Uncompiled(_Bound, UncompiledLaunch):
+class UncompiledTriton(TritonLaunch, UncompiledLaunch):
     def __init__(self, call: KernelCall, gpu: Gpu) -> None:
         named, self._specialization, self._options = binding.bind_exactly(call, gpu)
         super().__init__(call, named, (kind for kind, _ in self._specialization))
@@ -92,7 +95,7 @@ class _Uncompiled(_Bound, UncompiledLaunch):
         return compute_cache_key({}, self._specialization, self._options)
 
 
-class _Compiled(_Bound, CompiledLaunch):
+class CompiledTriton(TritonLaunch, CompiledLaunch):
     def __init__(self, call: KernelCall, gpu: Gpu) -> None:
         named, self._specialization = binding.bind(call, gpu)
         super().__init__(call, named, self._specialization.types)
@@ -101,7 +104,7 @@ class _Compiled(_Bound, CompiledLaunch):
         self.engine = TtirEngine(gpu, self._compiler)
 
     @property
-    def code(self) -> Kernel:
+    def code(self) -> Code:
         return self._specialization.kernel
 
     def constants(self) -> dict[str, Any]:

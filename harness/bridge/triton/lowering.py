@@ -56,6 +56,8 @@ def lower(source: Any, backend: Any, options: Any, gpu: Gpu) -> Lowered:
         filter_traceback(error)
         raise
     as_written = module.str_nodebug()
+    if source.fn.is_gluon():
+        return Lowered(_generic_form(module, context), True, 0, False)  # Gluon has no TTIR.
     if gpu.is_amd:
         backend.make_ttir(module, {}, options)
         module.set_attr(markers.FOR_AMD, ir.builder(context).get_int32_attr(1))

@@ -13,7 +13,9 @@ from kernelgauge.engines.ptx.syntax import DebugLocation
 from kernelgauge.model.findings import SourceLine
 
 _LONGEST_TEMPLATE: Final = 60  # characters of template arguments that a name keeps
-_FRAMEWORK_HEADER: Final = re.compile(r"/torch/include/|/include/(cutlass|cute)/")
+_FRAMEWORK_HEADER: Final = re.compile(
+    r"/torch/include/|/include/(cutlass|cute)/|/triton/(experimental/gluon/)?language/"
+)
 _SYSTEM_HEADER: Final = re.compile(r"^/usr/(include|lib)/|/include/(c\+\+|cccl|cub|thrust|crt)/")
 
 
@@ -59,7 +61,7 @@ def variable_name(mangled: str) -> str:
 
 @functools.cache
 def _distance_from_user(file: str) -> int:
-    """0 for the user's own code, 1 for torch and CUTLASS, and 2 for the toolkit and the system."""
+    """0 for the user's own code, 1 for torch, Triton and CUTLASS, and 2 for toolkit and system."""
     if _FRAMEWORK_HEADER.search(file):
         return 1
     in_toolkit = any(

@@ -18,6 +18,7 @@ from torch.utils.cpp_extension import load, load_inline  # before the hooks are 
 from kernelgauge.bridge.cuda.build import libdevice, toolkit
 from kernelgauge.bridge.cuda.build.hooks import BuildHooks
 from kernelgauge.bridge.cuda.build.tools import CompileFailure
+from kernelgauge.bridge.libdevice import KEPT_AS_CALLS
 from kernelgauge.engines.core.native import build_library
 from kernelgauge.model.errors import Unsupported
 
@@ -138,7 +139,7 @@ def test_an_edit_is_never_missed_and_one_to_a_kernel_keeps_the_host_code(project
 
 def test_every_transcendental_stays_a_call(project, nvcc):
     calls = []
-    for name in libdevice.KEPT_AS_CALLS:
+    for name in KEPT_AS_CALLS:
         function = name.removeprefix("__nv_").replace("fast_", "__")
         x = "(float*)p" if name.endswith("f") and not name.endswith(("erf", "cdf")) else "p"
         if "sincos" in name:
@@ -149,7 +150,7 @@ def test_every_transcendental_stays_a_call(project, nvcc):
     (project / "all.cu").write_text(f"__global__ void all(double* p) {{ {' '.join(calls)} }}")
     subprocess.run([nvcc, "-arch=sm_80", "--ptx", "all.cu", *libdevice.call_flags()], check=True)
     called = set(re.findall(r"\.extern \.func.*?(__nv_\w+)", (project / "all.ptx").read_text()))
-    assert called == set(libdevice.KEPT_AS_CALLS) - {"__nv_powi", "__nv_powif"}
+    assert called == set(KEPT_AS_CALLS) - {"__nv_powi", "__nv_powif"}
 
 
 def test_two_extensions_of_one_name_do_not_clash_and_the_real_build_is_untouched(project):

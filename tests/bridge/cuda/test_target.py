@@ -4,8 +4,8 @@ import pytest
 from ptx import compile_cuda, kernel_of
 
 from kernelgauge.bridge.cuda import ptxas
-from kernelgauge.bridge.cuda.build.libdevice import KEPT_AS_CALLS
 from kernelgauge.bridge.cuda.target import CudaTargetKernel
+from kernelgauge.bridge.libdevice import KEPT_AS_CALLS
 from kernelgauge.engines.ptx import PtxModule
 from kernelgauge.model.gpus import GPUS
 

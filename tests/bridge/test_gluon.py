@@ -1,0 +1,137 @@
+"""Gluon kernels run as PTX, with the checks and the judge that Triton kernels get."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import triton.language as tl
+from checking import cli, kinds, load, search
+from locations import FAULTS, INPUTS, ROOT
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.runtime.errors import OutOfResources
+
+import kernelgauge as kg
+from kernelgauge import bridge
+from kernelgauge.engines.core.native import find_compiler
+from kernelgauge.model.errors import Unsupported
+
+OPS = INPUTS / "gluon_ops.py"
+LAYOUT = gl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
+SHARED = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
+
+
+@pytest.fixture(autouse=True)
+def compiler():
+    try:
+        find_compiler()
+    except Unsupported as error:
+        pytest.skip(str(error))
+
+
+def text_at(source):
+    return Path(source.file).read_text().splitlines()[source.line - 1].strip()
+
+
+@pytest.mark.parametrize("name", ["fixed_gelu", "fixed_reverse"])
+def test_a_right_kernel_passes(name, in_tmp):
+    result = search(load(f"{OPS}::{name}"), examples=8, workloads=False, probes=False)
+    assert (result.status, result.mode) == ("passed", "emulated")
+    assert not [note for note in result.notes if "no exact run" in note]
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "line"),
+    [
+        ("reads_before_the_copy_ends", "has not been waited for", "x = tile.load(layout)"),
+        ("lacks_a_barrier", "with nothing to order the two", "mirrored = gl.load("),
+    ],
+)
+def test_a_race_is_found_at_its_line(name, words, line, in_tmp):
+    [failure] = search(load(f"{OPS}::{name}"), workloads=False).failures
+    assert failure.finding.kind == "race" and words in failure.finding.message
+    assert text_at(failure.finding.source).startswith(line)
+
+
+def test_a_scaling_by_one_in_ten_thousand_is_found(in_tmp):
+    assert kinds(search(load(f"{OPS}::scaled_wrongly"), workloads=False)) == ["mismatch"]
+
+
+@pytest.mark.long
+def test_the_command_judges_a_workload_too(in_tmp):
+    code, output = cli("check", f"{OPS}::fixed_gelu", f"{OPS}::scaled_wrongly", "--examples", 20)
+    assert code == 1
+    assert "PASSED fixed_gelu" in output and "FAILED scaled_wrongly" in output
+
+
+@gluon.jit
+def _total(x_ptr, out_ptr, scale: tl.bfloat16, shift: tl.float32):
+    total = gl.sum(gl.load(x_ptr + gl.arange(0, 128, LAYOUT)), 0)
+    gl.store(out_ptr, total * scale.to(gl.float32) + shift)
+
+
+def test_scalars_have_their_declared_types_and_lines_are_the_users_own():
+    with kg.emulate():
+        out = torch.empty(1, device="cuda")
+        _total[(1,)](torch.ones(128, device="cuda"), out, 1.5, 2)
+        assert out.item() == 194
+    with bridge.session("cpu") as session:
+        _total[(1,)](torch.ones(128, device="cuda"), out, 1.5, 2)
+    assert {line.file for line in session.launches[0].lines} == {__file__}
+
+
+@gluon.jit
+def _swap(x_ptr, out_ptr):
+    at = gl.arange(0, 128, LAYOUT)
+    x = gl.load(x_ptr + at)
+    gl.store(out_ptr + at, x)
+    gl.device_assert(x >= 0, "x is negative")
+    gl.store(x_ptr + at, gl.load(out_ptr + 127 - at))
+
+
+@pytest.mark.parametrize(("sign", "kind"), [(-1, "device_assert"), (1, "race")])
+def test_an_assertion_is_checked_and_is_no_barrier(sign, kind):
+    with kg.emulate(), pytest.raises(kg.KernelFault) as caught:
+        x = sign * torch.arange(1.0, 129.0, device="cuda")
+        _swap[(1,)](x, torch.zeros_like(x))
+    assert caught.value.kind == kind
+
+
+@gluon.jit
+def _staged(x_ptr, STAGES: gl.constexpr):
+    at = gl.arange(0, 1024, LAYOUT)
+    tiles = gl.allocate_shared_memory(gl.float32, [STAGES, 1024], SHARED)
+    tiles.index(STAGES - 1).store(gl.load(x_ptr + at))
+    gl.store(x_ptr + at, 2 * tiles.index(STAGES - 1).load(LAYOUT))
+
+
+def test_shared_memory_is_held_to_the_card_that_is_faked():
+    with kg.emulate("h100"):
+        x = torch.ones(1024, device="cuda")
+        _staged[(1,)](x, 50)
+        assert (x == 2).all()
+    with kg.emulate("a100"), pytest.raises(OutOfResources):
+        _staged[(1,)](x, 50)
+
+
+@gluon.jit
+def _fenced(x_ptr):
+    hopper.fence_async_shared()
+    gl.store(x_ptr, 1.0)
+
+
+def test_what_needs_hopper_is_refused_by_name():
+    with kg.emulate(), pytest.raises(Unsupported, match=r"_fenced .* ttng\.fence_async_shared"):
+        _fenced[(1,)](torch.ones(1, device="cuda"))
+
+
+@pytest.mark.long
+def test_the_two_engines_agree(in_tmp):
+    faults = [FAULTS / f"{name}.py" for name in ("load_add_store_race", "store_tail_unmasked")]
+    command = [sys.executable, ROOT / "benchmarks/second_opinion.py", "layer_norm", *faults]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "6 of 6 rows agree" in done.stdout
