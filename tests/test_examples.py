@@ -1,4 +1,7 @@
+import runpy
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -26,3 +29,13 @@ def test_tf32_must_be_declared(in_tmp):
 
 def test_top_k_needs_its_select(in_tmp):
     assert kinds(search(replace(load(EXAMPLES / "top_k.py"), select=None))) == ["mismatch"]
+
+
+def test_the_patched_model_goes_from_its_failure_to_the_fix(in_tmp):
+    script = Path(shutil.copy(EXAMPLES / "real_runs/model.py", in_tmp))
+    with pytest.raises(AssertionError, match=r"^1\.0: FusedNorm is wrong"):
+        runpy.run_path(str(script), run_name="__main__")
+    fixed = script.with_name("fixed.py")
+    wrong, right = "1 / (tl.sqrt(mean_square) + eps)", "tl.rsqrt(mean_square + eps)"
+    fixed.write_text(script.read_text().replace(wrong, right))
+    runpy.run_path(str(fixed), run_name="__main__")

@@ -11,7 +11,7 @@ import pytest
 from locations import ROOT
 from projects import edit, elementwise, kernelgauge, write
 
-SCRIPT = ROOT / "tests/inputs/trace/soft_clip.py"
+SCRIPT = ROOT / "examples/real_runs/soft_clip.py"
 PAIR = ["--kernel", "soft_clip:soft_clip", "--reference", "soft_clip:plain_soft_clip"]
 RUN = ["--", sys.executable, "soft_clip.py"]
 DECLARATION = """

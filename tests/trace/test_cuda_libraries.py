@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from locations import INPUTS
+from locations import EXAMPLES
 
 SCRIPT = """
 import ctypes, sys
@@ -23,7 +23,7 @@ def test_a_library_with_device_code_is_unchecked(tmp_path, section, code):
     subprocess.run(
         ["g++", "-shared", "-xc++", "-", "-o", library], input=source.encode(), check=True
     )
-    command = [sys.executable, "-c", SCRIPT, INPUTS / "trace", library]
+    command = [sys.executable, "-c", SCRIPT, EXAMPLES / "real_runs", library]
     done = subprocess.run(
         [sys.executable, "-m", "kernelgauge", "trace", "--", *command],
         cwd=tmp_path,
