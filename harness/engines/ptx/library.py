@@ -44,7 +44,7 @@ def native_machine() -> ctypes.CDLL:
     headers = [*sorted(folder.rglob("*.h")), *included]
     flags = [*_FLAGS, *_vector_flags()]
     library = ctypes.CDLL(str(build_library("kernelgauge_ptx", sources, flags, headers=headers)))
-    region = [c_uint32, c_uint32, POINTER(StorageLayout), c_uint64, c_uint64]
+    region: list[type] = [c_uint32, c_uint32, POINTER(StorageLayout), c_uint64, c_uint64]
     shadowed: list[type] = [c_void_p, c_void_p, c_uint64, c_uint32]
     signatures: dict[str, tuple[type | None, list[type]]] = {
         "ptx_handler_names": (c_char_p, []),

@@ -122,6 +122,22 @@ TWINS(semaphore) {
   if (threadIdx.x == 0) asm volatile("st.release.gpu.b32 [%0], %1;" ::"l"(y), "r"(turn + 1));
 }
 
+TWINS(watched_by_one) {
+  __shared__ int seen;
+  if (blockIdx.x == 1) {
+    if (threadIdx.x == 0) x[5] = -1;
+    if (!broken) __threadfence();
+    if (threadIdx.x == 0) *(volatile int*)y = 1;
+    return;
+  }
+  do {
+    __syncthreads();
+    if (threadIdx.x == 0) seen = *(volatile int*)y;
+    __syncthreads();
+  } while (seen == 0);
+  y[1 + threadIdx.x] = x[threadIdx.x];  // here
+}
+
 TWINS(copied) {
   __shared__ int4 tile[2][64];
   for (int stage = 0; stage < 2; ++stage) {
@@ -255,6 +271,7 @@ TWINS = [
     ("last_block", 5, 0, r"reads arg0\[0\]"),
     ("locked", 3, 0, r"arg1\[1\]"),
     ("semaphore", 4, 0, "arg0"),
+    ("watched_by_one", 2, 0, r"reads arg0\[5\]"),
     ("copied", 1, 0, "cp.async.* has not been waited for"),
     ("copied", 1, 1, "reads the shared tile"),
     ("with_mbarrier", 1, 0, "reads the shared tile"),

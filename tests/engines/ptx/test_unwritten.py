@@ -74,6 +74,10 @@ __global__ void outside_the_mask(float* out, int stored) {
   if (threadIdx.x < stored) out[threadIdx.x] = value;
 }
 
+__global__ void with_padding(float2* out) {
+  *out = make_float2(1, unset());  // here
+}
+
 __global__ void divide(const int* x, int* out, bool guards) {
   int quotient = 100 / x[threadIdx.x];  // here
   asm volatile("" : "+r"(quotient));
@@ -173,6 +177,12 @@ def test_a_shuffle_by_a_lane_outside_its_mask(module):
     launch(module, "outside_the_mask", 1, 32, zeros(32), 16)
     with faults(Kind.UNINITIALIZED, "a mask that leaves out its own lane"):
         launch(module, "outside_the_mask", 1, 32, zeros(32), 17)
+
+
+def test_only_a_workspace_of_bytes_may_hold_padding(module):
+    launch(module, "with_padding", 1, 1, zeros(8, np.uint8))
+    with faults(Kind.UNINITIALIZED, "a variable that it has not set"):
+        launch(module, "with_padding", 1, 1, zeros(2))
 
 
 def test_an_integer_divided_by_zero(module):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.atomics import UPDATES
-from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, Slot
 from kernelgauge.engines.ptx.records import OPERATION_SHIFT, AccessMode, InstructionFlag
 
 ACCESSES: Final = ("machine.load", "machine.load_rows", "machine.store", "machine.atomic")
@@ -43,14 +43,6 @@ class RegisterFlow:
                     pending += words
         return steps
 
-    def deciding_steps(self) -> set[DecodedStep]:
-        """The steps whose results can decide a branch."""
-        branches = [
-            step for step in self.steps if step.handler in ("machine.branch", "machine.exit")
-        ]
-        guarded = [step for step in branches if step.flags & InstructionFlag.GUARDED]
-        return self.upstream(Slot(step.guard, 1) for step in guarded)
-
 
 def _place_of(step: DecodedStep, flow: RegisterFlow, constants: dict[int, int]) -> tuple[int, int]:
     """An address as a word and an offset, seen through copies and additions of constants."""
@@ -65,7 +57,28 @@ def _place_of(step: DecodedStep, flow: RegisterFlow, constants: dict[int, int]) 
         if writers[0].handler != "machine.move":
             offset += constants[rest[0].word]
         word = base.word
+    if word in constants:
+        word, offset = ZERO.word, offset + constants[word]
     return word, offset % (1 << 32)
+
+
+def deciding_steps(flow: RegisterFlow, constants: dict[int, int]) -> set[DecodedStep]:
+    """The steps whose results can decide a branch, directly or through a shared variable."""
+    stored: dict[tuple[int, int], list[Slot]] = defaultdict(list)
+    for step in flow.steps:
+        if step.handler == "machine.store" and step.mode & AccessMode.IN_WINDOW:
+            place = _place_of(step, flow, constants)
+            if place[0] == ZERO.word:
+                stored[place] += step.sources[2:]
+
+    def inputs(step: DecodedStep) -> Iterable[Slot]:
+        if step.handler == "machine.load" and step.mode & AccessMode.IN_WINDOW:
+            return stored.get(_place_of(step, flow, constants), ())
+        return _values_used(step)
+
+    branches = [step for step in flow.steps if step.handler in ("machine.branch", "machine.exit")]
+    guards = [Slot(step.guard, 1) for step in branches if step.flags & InstructionFlag.GUARDED]
+    return flow.upstream(guards, inputs)
 
 
 def mark_signals(flow: RegisterFlow, deciding: set[DecodedStep], constants: dict[int, int]) -> None:

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from kernelgauge.engines.ptx.decode.flow import RegisterFlow, mark_signals
+from kernelgauge.engines.ptx.decode.flow import RegisterFlow, deciding_steps, mark_signals
 from kernelgauge.engines.ptx.decode.functions import decode_kernel
 from kernelgauge.engines.ptx.decode.origins import follow_origins
 from kernelgauge.engines.ptx.decode.scope import parameter_offsets
@@ -98,8 +98,9 @@ def program_of(
 ) -> PtxProgram:
     draft = decode_kernel(function, module, variables)
     flow = RegisterFlow([*draft.prologue, *draft.steps])
-    deciding = flow.deciding_steps()
-    mark_signals(flow, deciding, dict(draft.constants))
+    constants = dict(draft.constants)
+    deciding = deciding_steps(flow, constants)
+    mark_signals(flow, deciding, constants)
     written = follow_origins(draft, flow)
     *offsets, _ = parameter_offsets(function.parameters)
     stored_through = offsets if written is None else written

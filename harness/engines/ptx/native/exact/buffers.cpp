@@ -32,7 +32,7 @@ class Elements {
     const Lanes differing = lanes_where([&](int lane) {
       const double shadow = shadows.lanes[lane];
       const bool are_nan = (shadow != shadow) & (values.lanes[lane] != values.lanes[lane]);
-      return !is_shadow(shadow) | (!are_nan & (bits.lanes[lane] != mirrored.lanes[lane]));
+      return (!is_shadow(shadow)) | ((!are_nan) & (bits.lanes[lane] != mirrored.lanes[lane]));
     });
     return differing & (kAllLanes >> (kWarpSize - count_));
   }
