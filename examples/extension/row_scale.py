@@ -32,6 +32,7 @@ def reference(x, eps):
     kernel=lambda x, eps: torch.ops.example.row_scale(x, eps),
     reference=reference,
     params={"rows": kg.size(0, 64), "cols": kg.size(1, 1024)},
+    workloads=[{"rows": 1024, "cols": 1024, "dtype": "float32"}],
 )
 def row_scale(make, rows, cols):
     return {"x": make.tensor(rows, cols), "eps": 1e-6}

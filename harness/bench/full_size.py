@@ -15,7 +15,7 @@ from kernelgauge.model.op import Op
 from kernelgauge.trial.platform import Platform
 from kernelgauge.workers import device_lock, isolation
 
-NEEDS_A_GPU: Final = "it launches Triton kernels, and there is no GPU"
+NEEDS_A_GPU: Final = "it launches Triton or CUDA kernels, and there is no GPU"
 _OUT_OF_MEMORY: Final = "out of memory"
 _PATIENCE_S: Final = 600.0
 

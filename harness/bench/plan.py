@@ -70,10 +70,11 @@ class Verified:
 
     cell: Cell
     subjects: tuple[str, ...]
-    launched: bool  # the kernel is a Triton one
+    launched: bool  # the kernel is a Triton or a CUDA one
     products: int = 0  # see `Ledger`
     # By subject, on a GPU: the judged calls that its timed call must match.
     approvals: Mapping[str, Approval] = field(default_factory=dict)
+    needs_nvidia: bool = False  # It launches CUDA C++, so it is compiled for no other maker's card.
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from kernelgauge.bench.record import Card, empty_run, timings_of
 from kernelgauge.bench.worker import BenchJob, Finished, Task, measure_card, work
 from kernelgauge.exit_codes import ExitCode
 from kernelgauge.model.errors import UsageError
-from kernelgauge.model.gpus import TARGETS, targets_of
+from kernelgauge.model.gpus import GPUS, TARGETS, targets_of
 from kernelgauge.model.op import OpRef
 from kernelgauge.model.status import Status
 from kernelgauge.reports.store.schema import KERNEL, Cost, LimitRecord, Note, Run
@@ -63,10 +63,10 @@ class _Bench:
         self._step(self._jobs(Task.VERIFY, cells), workers=settings.checkers or settings.jobs)
 
         verdicts = [self._verdicts[cell] for cell in cells if cell in self._verdicts]
-        triton = [verdict.cell for verdict in verdicts if verdict.launched]
-        jobs = self._jobs(Task.COSTS, triton)
+        launching = [verdict for verdict in verdicts if verdict.launched]
+        jobs = self._jobs(Task.COSTS, [verdict.cell for verdict in launching])
         for target in TARGETS:
-            meant = [cell for cell in triton if target in targets_of(cell.gpus, settings.targets)]
+            meant = [verdict.cell for verdict in launching if self._is_for(verdict, target)]
             jobs += [replace(job, target=target) for job in self._jobs(Task.COMPILE, meant)]
         self._step(jobs, workers=settings.jobs)
 
@@ -82,6 +82,16 @@ class _Bench:
             self._measure_card()
         # The ops take turns, so a slow minute hits one process of many series and not all of one.
         self._step(self._jobs(Task.RUN, runnable) * settings.processes, workers=1)
+
+    def _is_for(self, verdict: Verified, target: str) -> bool:
+        """Whether the cell is to be compiled for the target. If it cannot be, a note says so."""
+        if target not in targets_of(verdict.cell.gpus, self.settings.targets):
+            return False
+        if verdict.needs_nvidia and GPUS[TARGETS[target]].is_amd:
+            message = f"not compiled for {target}, as it launches CUDA C++"
+            self.notes.append(verdict.cell.note(INFO, message, "compiled"))
+            return False
+        return True
 
     @property
     def published(self) -> list[Sampled]:

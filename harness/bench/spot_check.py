@@ -50,7 +50,7 @@ class SpotCheck:
 
     @property
     def launched(self) -> bool:
-        """Whether the op launched a Triton kernel."""
+        """Whether the op launched a Triton or a CUDA kernel."""
         return bool(self.ledger.engines)
 
     @property

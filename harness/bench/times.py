@@ -79,7 +79,7 @@ def _for_host(rule: Rule) -> Rule:
 
 
 def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
-    """Time the Python path of a Triton op, on tensors with no data and launches that do nothing."""
+    """Time the Python path of an op, on tensors with no data and launches that do nothing."""
     clock = host_clock()
 
     def measure(inputs: dict[str, Any]) -> dict[str, Measured]:
@@ -107,7 +107,7 @@ def time_host(op: Op, cell: Cell, rule: Rule, emit: Emit) -> None:
 
 
 def time_wall(op: Op, cell: Cell, names: Sequence[str], rule: Rule, emit: Emit) -> None:
-    """Time an op that launches no Triton kernel, and so runs natively on the CPU."""
+    """Time an op that launches no kernel of its own, and so runs natively on the CPU."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # on a shared runner, threads mostly measure their neighbours
     clock = wall_clock()

@@ -71,6 +71,7 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
             if (findings := emulators_findings(op, ledger, cell, platform, cap)) is not None:
                 spot.findings, spot.unchecked = findings, []
 
+    needs_nvidia = spot.ledger.needs_nvidia
     if spot.findings:
         finding = spot.findings[0]
         emit(cell.note(FINDING, f"not timed, as it is wrong: {finding.message}", finding.kind))
@@ -78,15 +79,15 @@ def _verify(op: Op, cell: Cell, settings: BenchSettings, emit: Emit) -> None:
         reason = spot.unchecked[0]
         emit(cell.note(UNCHECKED, f"not timed, as it could not be checked: {reason}", "result"))
     if spot.reasons or not spot.returned:
-        return emit(Verified(cell, (), spot.launched))
+        return emit(Verified(cell, (), spot.launched, needs_nvidia=needs_nvidia))
     if cell.index == 0 and (params := _cut_down(op, cell)) is not None:
         # The builder may refuse these sizes.
         with contextlib.suppress(DeclarationError), device_lock.shared(torch.device(device)):
             for cost in measure_accuracy(op, cell, params, device):
                 emit(cost)
     if device == "cpu" and spot.launched:
-        return emit(Verified(cell, (KERNEL,), launched=True))
-    emit(_with_rivals(op, cell, spot, settings, emit))
+        return emit(Verified(cell, (KERNEL,), launched=True, needs_nvidia=needs_nvidia))
+    emit(replace(_with_rivals(op, cell, spot, settings, emit), needs_nvidia=needs_nvidia))
 
 
 def _with_rivals(

@@ -92,7 +92,7 @@ def _test(cell: Cell, phase: str, subject: str, timer: ReplayTimer) -> Any:
             if problems and subject == "kernel":
                 pytest.fail("\n".join(problems), pytrace=False)
             reasons = [note.message for note in notes if note.kind in (subject, "known")] + problems
-            absent = "without a GPU, only the host time of a Triton op is measured"
+            absent = "without a GPU, only the host time of a Triton or CUDA op is measured"
             pytest.skip(
                 next(iter(reasons), absent if subject != "kernel" else "the op has no such pass")
             )

@@ -37,6 +37,7 @@ class Ledger:
     engines: set[bridge.EngineKind | None] = field(default_factory=set)  # of all launches
     allows_dry_run: bool = False  # some launch does
     lacks_dry_run: bool = False  # some launch was emulated by an engine that has none
+    needs_nvidia: bool = False  # some launch was of CUDA C++
     products: int = 0  # the most matrix products that the reference has made in one step
     search_is_complete: bool = False
     guarantees: set[Guarantee] = field(default_factory=set)  # those that were put to the test
@@ -53,6 +54,7 @@ class Ledger:
         self.engines.update(launch.engine for launch in trial.kernel.launches)
         for launch in trial.kernel.launches:
             self.allows_dry_run |= launch.allows_dry_run
+            self.needs_nvidia |= launch.cuda_arch is not None
             if launch.engine is bridge.EngineKind.EMULATOR and not launch.allows_dry_run:
                 self.lacks_dry_run = True
 

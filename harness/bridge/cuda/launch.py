@@ -1,12 +1,14 @@
 """A launch of CUDA C++, as the launch modes take it."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
 from kernelgauge.bridge.cuda.limits import BlockShape, require_launchable
 from kernelgauge.bridge.cuda.relocations import ADDRESS, Relocation
+from kernelgauge.bridge.cuda.target import CudaTargetKernel
 from kernelgauge.bridge.front_end import (
     CompiledLaunch,
     KernelCall,
@@ -21,9 +23,12 @@ from kernelgauge.engines.core.records import (
     LaunchOptions,
     LaunchStats,
     Pointer,
+    Reach,
     Resolver,
+    Survey,
 )
 from kernelgauge.engines.ptx import PtxEngine, PtxKernel
+from kernelgauge.engines.ptx.dry.truncation import blaming_cut_sizes
 from kernelgauge.model.errors import KernelFault, Unsupported
 from kernelgauge.model.findings import Kind
 from kernelgauge.model.gpus import Gpu
@@ -79,6 +84,10 @@ class CudaCall(KernelCall):
     def compile(self, gpu: Gpu) -> "CudaLaunch":
         return self.bind(gpu)
 
+    def for_target(self, gpu: Gpu) -> CudaTargetKernel:
+        kernel, block = self.bind(gpu).code, self.function.block
+        return CudaTargetKernel(kernel, math.prod(block.threads), block.dynamic_shared_bytes, gpu)
+
     def do_host_work(self, gpu: Gpu) -> None:
         """The extension has done it."""
 
@@ -93,9 +102,13 @@ class CudaLaunch(CompiledLaunch, UncompiledLaunch):
     def __init__(self, call: CudaCall, gpu: Gpu) -> None:
         self._call, self._gpu = call, gpu
         self._configured: ConfiguredKernel = call.function
-        block, off_limits = self._configured.block, self._configured.off_limits
+        block = self._configured.block
         self.engine = _GuardedEngine(
-            block.threads, block.dynamic_shared_bytes, block.is_cooperative, off_limits
+            block.threads,
+            block.dynamic_shared_bytes,
+            block.is_cooperative,
+            configured=self._configured,
+            gpu=gpu,
         )
 
     @property
@@ -152,11 +165,12 @@ class CudaLaunch(CompiledLaunch, UncompiledLaunch):
         return None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _GuardedEngine(PtxEngine):
     """All memory is really the host's, so the engine is kept from that which a GPU cannot reach."""
 
-    off_limits: tuple[OffLimits, ...] = ()
+    configured: ConfiguredKernel
+    gpu: Gpu  # A dry run holds the launch to its limits.
 
     def run(
         self,
@@ -167,10 +181,30 @@ class _GuardedEngine(PtxEngine):
         options: LaunchOptions,
     ) -> LaunchStats:
         def guarded(address: int) -> Buffer | Pointer | None:
-            for memory in self.off_limits:
+            for memory in self.configured.off_limits:
                 if address in memory.addresses and memory.kind not in options.waived:
                     message = f"{code.name} accesses {memory.name}, which {memory.reason}"
                     raise KernelFault(memory.kind, message, argument=memory.name)
             return resolve(address)
 
         return super().run(code, grid, args, guarded, options)
+
+    def _require_launchable(self, code: PtxKernel, grid: Grid, args: Sequence[Argument]) -> None:
+        """Shared memory that grows with a size is a limit of that size, as the grid is."""
+        with blaming_cut_sizes(code, args):
+            try:
+                require_launchable(code, grid, self.configured.block, self.gpu)
+            except KernelFault as fault:
+                raise KernelFault(Kind.GRID_LIMIT, fault.message, fault.source) from None
+
+    def survey(
+        self, code: PtxKernel, grid: Grid, args: Sequence[Argument], resolve: Resolver
+    ) -> Survey:
+        self._require_launchable(code, grid, args)
+        return super().survey(code, grid, args, resolve)
+
+    def reach(
+        self, code: PtxKernel, grid: Grid, args: Sequence[Argument], resolve: Resolver
+    ) -> Reach:
+        self._require_launchable(code, grid, args)
+        return super().reach(code, grid, args, resolve)

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 
 from kernelgauge.bridge import memory
-from kernelgauge.bridge.front_end import KernelCall
+from kernelgauge.bridge.front_end import CompiledLaunch, KernelCall
 from kernelgauge.bridge.launch_mode import CPU, META, STACK, LaunchMode
 from kernelgauge.bridge.modes.activation import activate
 from kernelgauge.bridge.torch.fake_cuda import placement
@@ -45,12 +45,16 @@ class DryLaunch:
 
     @property
     def kernel(self) -> Code:
+        return self.compiled.code
+
+    @property
+    def compiled(self) -> CompiledLaunch:
         """The code is compiled on demand, inside the dry run or after it."""
         call = replace(self.call, warmup=True)
         if STACK and isinstance(STACK[-1], DryRun) and STACK[-1].gpu is self.gpu:
-            return call.compile(self.gpu).code
+            return call.compile(self.gpu)
         with activate(Stubbed(self.gpu, False, META, Tuning())):  # a kernel may ask for its target
-            return call.compile(self.gpu).code
+            return call.compile(self.gpu)
 
 
 class Observer(Protocol):
@@ -192,7 +196,7 @@ class DryRun(LaunchMode):
 
 def _written_addresses(launch: DryLaunch) -> list[int]:
     try:
-        written = [launch.args[at] for at in launch.kernel.writes]
+        written = [launch.args[at] for at in launch.compiled.written_arguments()]
     except Unsupported:
         written = launch.args
     return [arg.buffer.address for arg in written if isinstance(arg, Pointer)]
