@@ -43,6 +43,7 @@ class CodeProfile:
     inside_loops: list[tuple[int, float]]  # instructions in one trip
     pipelines: list[tuple[int, int]]  # the depth of each load in a loop
     looped_accesses: int  # This changes when a compiler unrolls a loop differently.
+    unpipelined_by: str = "num_stages=1"  # what gives a loop a depth of 1
 
 
 class TargetKernel(ABC):

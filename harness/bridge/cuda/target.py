@@ -99,4 +99,5 @@ class CudaTargetKernel(TargetKernel):
     def profile(self) -> CodeProfile:
         """The survey itself counts the instructions."""
         facts = CodeFacts(self.kernel)
-        return CodeProfile(self.threads, [], [], facts.pipelines, len(facts.looped_accesses))
+        accesses = len(facts.looped_accesses)
+        return CodeProfile(self.threads, [], [], facts.pipelines, accesses, "no cp.async")

@@ -162,7 +162,8 @@ def _pipeline_figures(phase: str, gpu: Gpu, kernels: Mapping[str, Configs]) -> l
         largest = [max(launches, key=lambda launch: launch.work) for launches in configs]
         depth = max((launch.pipeline or 0 for launch in largest), default=0)
         if depth and work[name] >= _MAIN_SHARE * sum(work.values()):
-            detail = "no load overlaps the arithmetic, as with num_stages=1" if depth == 1 else ""
+            cause = largest[0].profile.unpipelined_by
+            detail = f"no load overlaps the arithmetic, as with {cause}" if depth == 1 else ""
             figures.append(
                 Figure(
                     phase=phase,

@@ -75,6 +75,15 @@ __global__ void lookup(const float* table, const int* ids, float* out, int width
   out[i64(blockIdx.x) * width + threadIdx.x] = table[at];
 }
 
+__global__ void passes_on(float* out, int cols, bool by_shuffle) {
+  __shared__ int shared;
+  int start = 0;
+  if (threadIdx.x == 0) shared = start = blockIdx.x * cols;  // here
+  __syncthreads();
+  if (by_shuffle) out[__shfl_sync(~0u, start, 0)] = 0;
+  else out[shared] = 1;
+}
+
 __global__ void segments(const float* x, const i64* ends, float* out) {
   float sum = 0;
   for (i64 i = ends[blockIdx.x] + threadIdx.x; i < ends[blockIdx.x + 1]; i += 32) sum += x[i];
@@ -280,6 +289,17 @@ def test_an_int_product_of_loaded_indices_cannot_reach_the_end_of_a_huge_table()
     assert not lookup("long", 1 << 26).unchecked
     with faults(Kind.OVERFLOW, "multiplies loaded data in 32 bits for an offset into table"):
         lookup("int", 1 << 26)
+
+
+def test_an_offset_that_another_thread_has_computed_never_wraps_unseen():
+    def passes_on(rows, by_shuffle):
+        return survey("passes_on", rows, 32, floats("out", rows, 4096), 4096, by_shuffle)
+
+    assert not passes_on(1 << 19, True).unchecked
+    assert not passes_on(1 << 19, False).unchecked
+    with faults(Kind.OVERFLOW, "reaches an address in out"):
+        passes_on(1 << 20, True)
+    assert "through shared or local memory" in passes_on(1 << 20, False).unchecked[0]
 
 
 def test_trips_that_data_decides_are_followed_or_else_marked():

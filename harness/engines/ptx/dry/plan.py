@@ -1,6 +1,6 @@
 """Decides, once for a kernel, which steps a survey runs and how it guesses each branch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Final
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ from kernelgauge.engines.ptx.decode.special import Special
 from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
 from kernelgauge.engines.ptx.dry.graph import ControlGraph
 from kernelgauge.engines.ptx.dry.loops import LoopStudy
-from kernelgauge.engines.ptx.dry.records import STEP_PLAN, StepFlag
+from kernelgauge.engines.ptx.dry.records import STEP_PLAN, StepFlag, WrapRole
 from kernelgauge.engines.ptx.dry.roles import (
     StepRoles,
     guard_of,
@@ -23,6 +23,7 @@ from kernelgauge.engines.ptx.dry.roles import (
     may_be_local,
     place_of,
 )
+from kernelgauge.engines.ptx.records import AccessMode
 
 _BLOCK_INDICES: Final = (*range(Special.BLOCK_INDEX, Special.GRID_SIZE), Special.MULTIPROCESSOR)
 _SAME_FOR_ALL: Final = (
@@ -62,6 +63,7 @@ class KernelPlan:
         self._flag(self.needed, StepFlag.KEEPS_VALUES)
         self._flag((block[-1] for block in self.graph.blocks), StepFlag.ENDS_RUN)
         self._flag((step for step in body if step.handler == "machine.stop"), StepFlag.STOPS)
+        self._flag(self._loads_of_products(body), StepFlag.LOADS_PRODUCT)
         self._plan_loops()
         self._plan_guesses()
 
@@ -75,6 +77,15 @@ class KernelPlan:
             stored = (s for step in self._local_stores for s in (*step.sources, *guard_of(step)))
             steps |= {*self._local_stores, *self._flow.upstream(stored, self._roles.inputs)}
         return steps
+
+    def _loads_of_products(self, body: Sequence[DecodedStep]) -> list[DecodedStep]:
+        """The loads from shared and local memory, if an offset may be passed on through those."""
+        in_arrays = [step for step in body if step.mode & AccessMode.IN_WINDOW]
+        stores = (step for step in in_arrays if step.handler == "machine.store")
+        stored = self._flow.upstream(slot for step in stores for slot in step.sources[2:])
+        if {WrapRole.PRODUCT, WrapRole.LEFT_SHIFT}.isdisjoint(map(self._roles.of, stored)):
+            return []
+        return [step for step in in_arrays if step.handler == "machine.load"]
 
     def _plan_loops(self) -> None:
         graph = self.graph

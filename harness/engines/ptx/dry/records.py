@@ -41,6 +41,7 @@ class StepFlag(IntFlag):
     COMPARES_SIGNED = auto()
     KEEPS_VALUES = auto()
     STOPS = auto()
+    LOADS_PRODUCT = auto()
 
 
 class StepEvent(IntFlag):

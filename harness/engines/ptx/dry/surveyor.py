@@ -73,6 +73,9 @@ def _doubts(kernel: PtxKernel, blocks: SampledBlocks) -> Iterator[tuple[DecodedS
         region, product = blocks.regions[row["region"]], steps[row["product_of_data"] - 1]
         if not is_huge(region):
             continue
+        if product.handler == "machine.load":
+            yield product, f"an offset into {region.name} comes through shared or local memory"
+            continue
         if plan.has_only_narrow_terms(steps[row["instruction"]]):
             message = (
                 f"{kernel.name} multiplies loaded data in 32 bits for an offset into "

@@ -35,8 +35,9 @@ enum StepFlag : u32 {
   kGuessSplits = 4,   // Half of the lanes take it, since both ways access memory.
   kSteersAccess = 8,  // The way taken decides some access.
   kComparesSigned = 16,
-  kKeepsValues = 32,  // An address or a branch may depend on what it loads or stores.
-  kStops = 64,        // It is a trap, or stands for an instruction that the engine cannot run.
+  kKeepsValues = 32,    // An address or a branch may depend on what it loads or stores.
+  kStops = 64,          // It is a trap, or stands for an instruction that the engine cannot run.
+  kLoadsProduct = 128,  // It may load a 32-bit product that the survey has not followed.
 };
 
 // Loops and comparisons are numbered from 1, and 0 means none.

@@ -82,10 +82,13 @@ class Surveyor {
   void compute(const Instruction& instruction, Lanes lanes, Lanes unsure);
   void perform(const Instruction& instruction, Lanes lanes);
   Doubt doubt_of(const Instruction& instruction, int place, int lane) const;
+  Doubt doubt_of_unknown(const Instruction& instruction) const;
   Doubt doubt_of_result(const Instruction& instruction, int lane);
   Doubt read_with_sign(const Instruction& instruction, int place, int lane, bool is_signed);
   bool true_value(u32 word, int lane, s64& value) const;
   bool true_result(const Instruction& instruction, int lane, s64& value, u32& culprit) const;
+  Lanes pass_on_true_values(const Instruction& instruction, const Word& before, Lanes lanes,
+                            s64* values, u32* culprits) const;
   Lanes hashed_sources(const Instruction& instruction) const;
   void set_doubts(const Instruction& instruction, int lane, Doubt doubt);
   void require_no_wrap(Doubt doubt, const Instruction& user, int lane, Use use, u32 region);

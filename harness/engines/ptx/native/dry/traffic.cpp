@@ -164,7 +164,7 @@ void Surveyor::set_loaded(const Instruction& instruction, int lane, const u8* by
     Word* result = warp_->words + instruction.result(place);
     size == 8 ? put<u64>(result, lane, value) : put<u32>(result, lane, static_cast<u32>(value));
   }
-  set_doubts(instruction, lane, bytes != nullptr ? 0 : kUnknown);
+  set_doubts(instruction, lane, bytes != nullptr ? 0 : doubt_of_unknown(instruction));
 }
 
 // A thread's own arrays are followed. Shared memory is not, since warps run apart.
@@ -194,9 +194,11 @@ void Surveyor::access_local(const Instruction& instruction, int lane, u64 addres
   for (u32 byte = 0; byte < bytes; ++byte) {
     const int place = static_cast<int>(2 + byte / size);
     const u64 value = get<u64>(warp_->words + instruction.source(place), lane);
-    const s16 stored = doubt_of(instruction, place, lane) != 0
-                           ? kUnknownByte
-                           : static_cast<s16>(value >> 8 * (byte % size) & 0xff);
+    const WordFacts& facts = facts_[instruction.source(place)];
+    const bool has_wrapped =
+        size == 4 && has_lane(facts.tracked, lane) && !fits_int32(facts.true_values[lane]);
+    const bool is_sure = doubt_of(instruction, place, lane) == 0 && !has_wrapped;
+    const s16 stored = is_sure ? static_cast<s16>(value >> 8 * (byte % size) & 0xff) : kUnknownByte;
     local_changes_ += std::exchange(own[offset + byte], stored) != stored ? 1 : 0;
   }
 }

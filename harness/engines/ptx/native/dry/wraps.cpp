@@ -67,11 +67,16 @@ Doubt Surveyor::read_with_sign(const Instruction& instruction, int place, int la
   return kWrapped | facts.culprits[lane];
 }
 
+Doubt Surveyor::doubt_of_unknown(const Instruction& instruction) const {
+  const bool loads_product = (plan_.steps[instruction.index].flags & kLoadsProduct) != 0;
+  return loads_product ? kProductOfUnknown | instruction.index : kUnknown;
+}
+
 Doubt Surveyor::doubt_of_result(const Instruction& instruction, int lane) {
   const Role role = plan_.steps[instruction.index].role;
   const auto bits = [&](int place) { return warp_->words[instruction.source(place)].lanes[lane]; };
   if (role == Role::kUnknowable) {
-    return kUnknown;
+    return doubt_of_unknown(instruction);
   }
   if (role == Role::kDivisorTest) {
     const Word* divisor = warp_->words + instruction.source(0);
@@ -150,6 +155,24 @@ bool Surveyor::true_result(const Instruction& instruction, int lane, s64& value,
   return true;
 }
 
+// A lane that has got the bits of a value beyond int32 from another lane gets that value too.
+Lanes Surveyor::pass_on_true_values(const Instruction& instruction, const Word& before, Lanes lanes,
+                                    s64* values, u32* culprits) const {
+  const WordFacts& facts = facts_[instruction.source(0)];
+  const Word& after = warp_->words[instruction.result()];
+  Lanes tracked = 0;
+  for (int from : LanesOf(facts.tracked & lanes)) {
+    for (int to : LanesOf(fits_int32(facts.true_values[from]) ? 0 : lanes)) {
+      if (after.lanes[to] == before.lanes[from]) {
+        values[to] = facts.true_values[from];
+        culprits[to] = facts.culprits[from];
+        tracked |= lane_bit(to);
+      }
+    }
+  }
+  return tracked;
+}
+
 Lanes Surveyor::hashed_sources(const Instruction& instruction) const {
   Lanes hashed = 0;
   for (int place = 0; place < instruction.source_count; ++place) {
@@ -211,13 +234,19 @@ void Surveyor::compute(const Instruction& instruction, Lanes lanes, Lanes unsure
     facts_[instruction.source(0)].tracked &= ~lanes;
   }
   Lanes hashed = is_arithmetic(step.role) ? hashed_sources(instruction) & lanes : 0;
-  perform(instruction, lanes);
+  const bool crosses_lanes = launch_.operations[instruction.handler].collective != nullptr;
+  if (crosses_lanes) {
+    const Word before = warp_->words[instruction.source(0)];
+    perform(instruction, lanes);
+    tracked = pass_on_true_values(instruction, before, lanes, values, culprits);
+  } else {
+    perform(instruction, lanes);
+  }
   const u32 word = instruction.result();
   if (step.role == Role::kScrambling) {
     const Word& result = warp_->words[word];
     hashed = lanes & lanes_where([&](int lane) { return result.lanes[lane] >= kLeastHash; });
   }
-  const bool crosses_lanes = launch_.operations[instruction.handler].collective != nullptr;
   if (crosses_lanes && (warp_->marked[word] != 0 || lanes != warp_->live)) {
     gravest = std::max(gravest, kUnknown);  // Lanes that are elsewhere may take part.
     warp_->marked[word] = 0;
