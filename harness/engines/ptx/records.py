@@ -37,6 +37,7 @@ class InstructionFlag(IntFlag):
     NEGATED = auto()
     WHOLE_WARP = auto()
     ONLY_SETS_RESULTS = auto()
+    STARTS_STATEMENT = auto()
 
 
 class AccessMode:

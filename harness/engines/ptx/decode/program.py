@@ -32,6 +32,7 @@ _PURE_HANDLERS: Final = frozenset(
     )
 )
 _ONLY_SETS_RESULTS: Final = int(InstructionFlag.ONLY_SETS_RESULTS)
+_STARTS_STATEMENT: Final = int(InstructionFlag.STARTS_STATEMENT)
 _WHOLE_WARP: Final = int(InstructionFlag.WHOLE_WARP)
 
 
@@ -108,6 +109,8 @@ def program_of(
     steps, handlers = (*draft.steps, *draft.prologue), handler_numbers()
     for index, step in enumerate(steps):
         step.index = index
+        if index == 0 or step.statement is not steps[index - 1].statement:
+            step.flags |= _STARTS_STATEMENT
     return PtxProgram(
         steps=steps,
         instructions=np.array([_record_of(step, handlers) for step in steps], INSTRUCTION),

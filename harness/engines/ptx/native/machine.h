@@ -151,7 +151,8 @@ class Watchdog {
 struct Pass {
   u64 now = 0;
   u64 work = 0;  // Instructions, counted once for a warp.
-  u64 thread_instructions = 0;
+  u64 statements = 0;
+  u64 thread_instructions = 0;  // Statements, counted for each thread.
   u64 trips = 0;
   u64 changes = 0;  // Stores that changed memory, and readings of a clock.
   u64 started = 0;

@@ -11,6 +11,7 @@ enum InstructionFlag : u32 {
   kNegated = 2,    // The instruction runs where its guard is false.
   kWholeWarp = 4,  // All 32 lanes must run it together.
   kOnlySetsResults = 8,
+  kStartsStatement = 16,  // A statement of the PTX may take several instructions.
 };
 
 // The `mode` of an instruction that accesses memory. Its two lowest bits are the logarithm of the

@@ -191,6 +191,7 @@ void run_lanes(Warp& warp, const Lanes active, u32 pc, const u32 others, const u
     const Operation& operation = operations[instruction.handler];
     reached[pc] = 1;
     ++pass.work;
+    pass.statements += (instruction.flags & kStartsStatement) != 0 ? 1 : 0;
     Lanes lanes = active;
     if ((instruction.flags & kGuarded) != 0) {
       const Lanes holding = nonzero_lanes(warp.words[instruction.guard]);
@@ -296,9 +297,9 @@ void run_warp(Warp& warp) {
     const Lanes active = ready & lanes_where([&](int lane) { return warp.pcs[lane] == pc; });
     const Lanes ahead = ready & lanes_where([&](int lane) { return warp.pcs[lane] > pc; });
     warp.lingering &= ~active;
-    const u64 work_before = pass.work;
+    const u64 before = pass.statements;
     run_lanes(warp, active, pc, lowest_pc(warp, ahead), turn_end, eager == 0);
-    pass.thread_instructions += (pass.work - work_before) * std::popcount(active);
+    pass.thread_instructions += (pass.statements - before) * std::popcount(active);
   }
   if (warp.live == 0) {
     leave_barriers(warp);
