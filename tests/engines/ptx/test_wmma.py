@@ -3,7 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from ptx import compile_cuda, launch
+from ptx import compile_cuda, faults, launch
+
+from kernelgauge.model.findings import Kind
 
 TEMPLATE = r"""
 #include <cuda_bf16.h>
@@ -28,6 +30,15 @@ __device__ void product(const uint4* a, const void* b, const Sum* c, Sum* d) {
   if constexpr (K == 128) bmma_sync(sum, left, right, sum, experimental::bmmaBitOpAND);
   else mma_sync(sum, left, right, sum);
   store_matrix_sync(d, sum, 128, kOfSums);
+}
+
+extern "C" __global__ void padded(float* out, int stride) {
+  __shared__ __align__(32) half tile[512];
+  for (int at = threadIdx.x; at < 512; at += 32) tile[at] = 1.0f;
+  __syncthreads();
+  fragment<matrix_a, 16, 16, 16, half, row_major> left;
+  load_matrix_sync(left, tile, stride);  // here
+  out[threadIdx.x] = left.x[0];
 }
 """
 DTYPES = {"half": np.float16, "__nv_bfloat16": ml_dtypes.bfloat16, "tf32": np.float32}
@@ -78,3 +89,11 @@ def test_each_shape_type_and_layout(at):
     d = np.zeros_like(given[2])
     launch(compile_cuda(source()), f"form{at}", 1, 32, *given, d)
     assert (d == stored(a @ b + c, sum_, layouts.split()[2])).all()
+
+
+def test_rows_in_shared_memory_must_be_aligned_to_16_bytes():
+    module, out = compile_cuda(source()), np.zeros(32, np.float32)
+    launch(module, "padded", 1, 32, out, 24)
+    assert out.all()
+    with faults(Kind.MISALIGNED, "16"):
+        launch(module, "padded", 1, 32, out, 20)

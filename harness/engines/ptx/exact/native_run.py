@@ -107,9 +107,7 @@ class NativeExactRun:
         if self._raised is not None:
             return
         try:
-            array = np.frombuffer(
-                (c_double * count).from_address(ctypes.addressof(values.contents))
-            )
+            array = np.ctypeslib.as_array(values, (count,))
             with np.errstate(all="ignore"):
                 array[:] = self._casts.at_site(self._met[number], array.copy())
         except BaseException as error:

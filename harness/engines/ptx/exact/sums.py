@@ -165,7 +165,7 @@ def _on_long_chains(
     up_to: list[float] = []
     for weight, earlier in zip(weights, inputs, strict=True):
         up_to.append(weight + max((up_to[at] for at in earlier), default=0))
-    after: list[float] = len(components) * [0]
+    after = len(components) * [0.0]
     for at in reversed(range(len(components))):
         for other in inputs[at]:
             after[other] = max(after[other], weights[at] + after[at])

@@ -68,7 +68,8 @@ class TileProduct:
             raise form.unsupported()
         if width > 8:
             form.has("rn")
-            return cls(d, a, c, "mma.floats", float_mode(d, a))
+            is_quick = width == 16 and c == d == "f32"
+            return cls(d, a, c, f"mma.f32.{a}" if is_quick else "mma.floats", float_mode(d, a))
         if width == 1:
             form.require(("popc",))
             return cls(d, a, c, f"mma.{form.require(('and', 'xor'))}", 0)

@@ -19,7 +19,8 @@ from kernelgauge.engines.ptx.decode.compute.matrices import (
     take_shape,
     tile_registers,
 )
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, Location, Slot, access_mode
+from kernelgauge.engines.ptx.records import AccessMode
 from kernelgauge.engines.ptx.syntax import PtxOperand, Symbol
 
 _WIDTHS: Final = {**FACTOR_WIDTHS, "f32": 32, "s32": 32}
@@ -109,18 +110,28 @@ class _MatrixInMemory:
 
     def address(self, line: int, place: int) -> tuple[Slot, int]:
         """Of each lane's element, given where lane 0's is."""
-        out, width = self._out, _WIDTHS[self._matrix.element]
         indices = [
             self._with("add.u32", self._line, line),
             self._with("add.u32", self._place, place),
         ]
-        outer, inner = indices if self.has_dense_lines else reversed(indices)
+        return self._address_of(*(indices if self.has_dense_lines else reversed(indices)))
+
+    def _address_of(self, outer: Slot, inner: Slot) -> tuple[Slot, int]:
+        out, width = self._out, _WIDTHS[self._matrix.element]
         index = computed(out, "mad.lo.u32", "u32", outer, self._stride, inner)
         if width < 8:
             index = self._with("div.u32", index, 8 // width)
         size = computed(out, "mul.wide.u32", "u64", index, out.constant(max(width // 8, 1), "u32"))
         address = computed(out, "add.u64", "u64", self._base, size)
         return Slot(address.word, 32 if self.space else 64), self._offset
+
+    def require_aligned_rows(self) -> None:
+        """A card loads 16-bit factors from shared memory by `ldmatrix`, 16 bytes at a time."""
+        out = self._out
+        address, offset = self._address_of(self._line, out.constant(0, "u32"))
+        unused = [out.temporary("b32") for _ in range(4)]
+        mode = access_mode("b32") | AccessMode.READS
+        out.access("machine.load", unused, Location(address, offset, True), [], mode)
 
     def parts(self, line: int, place: int) -> Iterator[tuple[str, int, Slot, int]]:
         """The accesses of one register: each one's type, its first bit there, and its address."""
@@ -144,6 +155,8 @@ def _load(form: Form, out: Emitter) -> None:
     if not matrix.fits(results):
         raise form.unsupported()
     memory, loaded = _MatrixInMemory(form, out, matrix, address, stride), []
+    if memory.space and matrix.name != "c" and _WIDTHS[matrix.element] == 16:
+        memory.require_aligned_rows()
     for line, place in matrix.registers():
         for type_, start, pointer, offset in memory.parts(line, place):
             part = out.load(memory.space, type_, pointer, offset)

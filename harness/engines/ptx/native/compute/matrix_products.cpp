@@ -40,12 +40,15 @@ struct ProductShape {
 };
 
 // A slice is one element of each lane's register, and so four values of k.
-struct Factors {
+template <class Values>
+struct FactorsOf {
   int slices = 0;
   int slices_in_step = 0;
-  Floats a[kMostBands][kMostSlices];
-  Floats b[kMostSlices];
+  Values a[kMostBands][kMostSlices];
+  Values b[kMostSlices];
 };
+
+using Factors = FactorsOf<Floats>;
 
 void read_factor(const Execution& execution, int place, int part, Floats& values) {
   const Format format = float_mode(execution.instruction).source;
@@ -71,29 +74,35 @@ void write_sums(const Execution& execution, std::span<Floats> sums) {
   }
 }
 
-void add_ideally(const Factors& factors, int bands, Floats* sums) {
-  // The four columns that one row of `sums` holds are consecutive here.
-  alignas(64) double columns[kMostSlices][4][2][4];
+template <class Values>
+void add_ideally(const FactorsOf<Values>& factors, int bands, Values* sums) {
+  using Number = std::remove_extent_t<decltype(Values::lanes)>;
+  // Left to itself, the compiler vectorises across rows, which takes more shuffles than products.
+  typedef Number Vector __attribute__((vector_size(32)));
+  constexpr int kInVector = sizeof(Vector) / sizeof(Number);
+  // The even columns come first, as they lie in the registers of a row's sums.
+  Vector columns[8 / kInVector][kMostSlices][4];
   for (int slice = 0; slice < factors.slices; ++slice) {
 #pragma GCC unroll 32
     for (int lane = 0; lane < kWarpSize; ++lane) {
-      columns[slice][lane % 4][lane / 4 % 2][lane / 8] = factors.b[slice].lanes[lane];
+      const int place = lane / 4 % 2 * 4 + lane / 8;
+      columns[place / kInVector][slice][lane % 4][place % kInVector] = factors.b[slice].lanes[lane];
     }
   }
-  for (int band = 0; band < bands; ++band) {
-    for (int row = 0; row < 8; ++row) {
-      double* even = sums[2 * band].lanes + 4 * row;
-      double* odd = sums[2 * band + 1].lanes + 4 * row;
-      using Four = double __attribute__((vector_size(32), may_alias));
-      Four totals[2] = {*reinterpret_cast<Four*>(even), *reinterpret_cast<Four*>(odd)};
+  for (int row = 0; row < 8 * bands; ++row) {
+    const int band = row / 8;
+    const int first = row % 8 * 4;
+    for (int vector = 0; vector < 8 / kInVector; ++vector) {
+      Vector total = {};
       for (int slice = 0; slice < factors.slices; ++slice) {
-        const double* a = factors.a[band][slice].lanes + 4 * row;
-        const Four* b = reinterpret_cast<const Four*>(columns[slice]);
-        totals[0] += (a[0] * b[0] + a[1] * b[2]) + (a[2] * b[4] + a[3] * b[6]);
-        totals[1] += (a[0] * b[1] + a[1] * b[3]) + (a[2] * b[5] + a[3] * b[7]);
+        const Number* a = factors.a[band][slice].lanes + first;
+        const Vector* b = columns[vector][slice];
+        total += (a[0] * b[0] + a[1] * b[1]) + (a[2] * b[2] + a[3] * b[3]);
       }
-      *reinterpret_cast<Four*>(even) = totals[0];
-      *reinterpret_cast<Four*>(odd) = totals[1];
+#pragma GCC unroll 8
+      for (int at = 0; at < kInVector; ++at) {
+        sums[2 * band + (vector * kInVector + at) / 4].lanes[first + at % 4] += total[at];
+      }
     }
   }
 }
@@ -172,6 +181,41 @@ void multiply_floats(Registers& registers, const Instruction& instruction, Lanes
     add_ideally(factors, shape.bands, sums);
   }
   write_sums(execution, used);
+}
+
+// A quicker handler for 16-bit factors and float32 sums. Their products are exact in float32.
+template <float kWiden(u32)>
+void multiply_in_float32(Registers& registers, const Instruction& instruction, Lanes lanes) {
+  struct alignas(64) Singles {
+    float lanes[kWarpSize];
+  };
+  if (registers.sums_as_the_card) {
+    return multiply_floats(registers, instruction, lanes);
+  }
+  const ProductShape shape(instruction);
+  const auto read = [&](int place, Singles* halves) {
+    const Word word = registers.words[instruction.source(place)];
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      halves[0].lanes[lane] = kWiden(word.lanes[lane]);
+      halves[1].lanes[lane] = kWiden(word.lanes[lane] >> 16);
+    }
+  };
+  FactorsOf<Singles> factors;
+  for (int step = 0; step < shape.steps; ++step, factors.slices += 2) {
+    for (int band = 0; band < shape.bands; ++band) {
+      read(shape.a(step, band), factors.a[band] + 2 * step);
+    }
+    read(shape.b(step), factors.b + 2 * step);
+  }
+  Singles sums[2 * kMostBands];
+  for (int index = 0; index < 2 * shape.bands; ++index) {
+    sums[index] = std::bit_cast<Singles>(registers.words[instruction.source(shape.c(index))]);
+  }
+  add_ideally(factors, shape.bands, sums);
+  for (int index = 0; index < 2 * shape.bands; ++index) {
+    fill<float>(registers.words + instruction.result(index), lanes,
+                [&](int lane) { return with_canonical_nan(sums[index].lanes[lane]); });
+  }
 }
 
 // In float16's m8n8k4, lanes 4 * q and on, with those 16 above them, make product q of four.
@@ -262,6 +306,8 @@ void add_matrix_product_handlers(HandlerTable& table) {
   const auto count_of_and = [](u32 a, u32 b, PackedMode) { return std::popcount(a & b); };
   const auto count_of_xor = [](u32 a, u32 b, PackedMode) { return std::popcount(a ^ b); };
   table["mma.floats"] = for_both_runs(multiply_floats);
+  table["mma.f32.f16"] = {multiply_in_float32<half_to_float>, multiply_floats};
+  table["mma.f32.bf16"] = {multiply_in_float32<bfloat_to_float>, multiply_floats};
   table["mma.quads"] = for_both_runs(multiply_in_quads);
   table["mma.8"] = {multiply_integers<PackedProduct<8>>};
   table["mma.4"] = {multiply_integers<PackedProduct<4>>};

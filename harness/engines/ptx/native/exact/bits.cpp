@@ -11,7 +11,7 @@
 namespace ptx {
 namespace {
 
-constexpr int kMostSources = 4;
+constexpr int kMostRehearsedSources = 4;
 constexpr u32 kExponentBit = 0x4000;
 constexpr u32 kLowestBit = 0x0001;
 constexpr u32 kBfloatStep = 0x1'0000;  // These two are in units of a float32's last bit.
@@ -83,12 +83,12 @@ class Rehearsal {
   Handler run_;
   Instruction instruction_;
   int result_words_;
-  Word words_[2 + 2 * kMostSources];
+  Word words_[2 + 2 * kMostRehearsedSources];
   Word result_[2];
 };
 
 // One half of a source that has shadows.
-struct Origin {
+struct SourceHalf {
   const Word& word;
   const WordShadows& shadows;
   int half;
@@ -96,8 +96,9 @@ struct Origin {
 
 // A float32 whose low bits are added to or cut off is being rounded in software. That is a site,
 // which `values` pass. Returns the lanes that keep their shadows.
-Lanes pass_software_rounding(ExactRun& run, const Instruction& instruction, const Origin& origin,
-                             const Word& result, int half, Lanes lanes, Floats& values) {
+Lanes pass_software_rounding(ExactRun& run, const Instruction& instruction,
+                             const SourceHalf& origin, const Word& result, int half, Lanes lanes,
+                             Floats& values) {
   const Lanes packed = lanes_with_shadows(origin.shadows.halves[0]);
   Lanes rounded = 0;
   bool is_bfloat = false;
@@ -125,7 +126,7 @@ Lanes pass_software_rounding(ExactRun& run, const Instruction& instruction, cons
 
 // Moves the shadows of one half of a source into `found`, wherever the result has that half.
 void follow_half(ExactRun& run, const Instruction& instruction, Rehearsal& rehearsal, int place,
-                 int half, const Origin& origin, Lanes lanes, WordShadows* found) {
+                 int half, const SourceHalf& origin, Lanes lanes, WordShadows* found) {
   Lanes by_exponent[4];
   Lanes by_lowest[4];
   Lanes lost = lanes & rehearsal.flip(place, half, kExponentBit, by_exponent);
@@ -195,7 +196,8 @@ void clear_result_shadows(Registers& registers, const Instruction& instruction, 
 }
 
 void follow_floats(Handler run, Registers& registers, const Instruction& instruction, Lanes lanes) {
-  if (instruction.source_count > kMostSources || !has_shadowed_source(registers, instruction)) {
+  if (instruction.source_count > kMostRehearsedSources ||
+      !has_shadowed_source(registers, instruction)) {
     run(registers, instruction, lanes);
     clear_result_shadows(registers, instruction, lanes);
     return;
@@ -208,7 +210,7 @@ void follow_floats(Handler run, Registers& registers, const Instruction& instruc
   for (int place = 0; place < instruction.source_count; ++place) {
     for (int half = 0; half < 2 * words_of(instruction, 1 + place); ++half) {
       const u32 word = instruction.source(place) + half / 2;
-      const Origin origin = {registers.words[word], registers.shadows[word], half % 2};
+      const SourceHalf origin = {registers.words[word], registers.shadows[word], half % 2};
       if (const Lanes shadowed = lanes & lanes_with_shadows(origin.shadows.halves[origin.half])) {
         follow_half(*registers.exact, instruction, rehearsal, place, half, origin, shadowed, found);
       }

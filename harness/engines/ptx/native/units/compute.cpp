@@ -11,3 +11,8 @@
 #include "../compute/matrix_products.cpp"
 #include "../compute/packed_integers.cpp"
 #include "../compute/table.cpp"
+#include "../exact/bits.cpp"
+#include "../exact/buffers.cpp"
+#include "../exact/memory.cpp"
+#include "../exact/reading.cpp"
+#include "../exact/run.cpp"
