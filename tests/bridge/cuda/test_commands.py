@@ -98,6 +98,23 @@ def test_trace(run, tmp_path, is_broken):
         assert (code, [finding["source"] for finding in findings]) == expected, output
 
 
+OVERFLOWS = """
+import torch
+from cuda_extension import extension
+
+extension().scale(torch.full((9,), 1e30, device="cuda"), 1e30)
+"""
+
+
+@pytest.mark.long
+def test_trace_names_the_line_that_overflows(run, tmp_path):
+    write(tmp_path, {"program.py": OVERFLOWS})
+    code, output = run("trace", "--json=out.json", "--", sys.executable, "program.py")
+    [finding] = json.loads((tmp_path / "out.json").read_text())["findings"]
+    line = str(line_with("x[at] * factor", "runtime.cu"))
+    assert (code, finding["kind"], finding["source"]) == (1, "non_finite", line), output
+
+
 @pytest.mark.long
 def test_capture(run, tmp_path):
     write_project(tmp_path, is_broken=False)

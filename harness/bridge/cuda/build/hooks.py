@@ -94,7 +94,7 @@ class BuildHooks(MetaPathFinder):
     def switch(self, on: bool) -> None:
         if on and self not in sys.meta_path:
             sys.meta_path.insert(0, self)
-        elif not on and self in sys.meta_path:
+        elif not on and self in (sys.meta_path or ()):  # It is None while Python shuts down.
             sys.meta_path.remove(self)
         module = sys.modules.get(_CPP_EXTENSION)
         if on and self._patches is None and hasattr(module, "_is_cuda_file"):  # its last lines
