@@ -72,6 +72,18 @@ def in_tmp(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def cxx():
+    """Skip the test on a machine with no C++ compiler, which the PTX engine needs."""
+    from kernelgauge.engines.core.native import find_compiler
+    from kernelgauge.model.errors import Unsupported
+
+    try:
+        return find_compiler()
+    except Unsupported as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
 def nvcc():
     """Skip the test on a machine with no nvcc or no C++ compiler."""
     from kernelgauge.bridge.cuda.build.toolkit import find_toolkit

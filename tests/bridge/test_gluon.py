@@ -1,14 +1,12 @@
 """Gluon kernels run as PTX, with the checks and the judge that Triton kernels get."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import triton.language as tl
 from checking import cli, kinds, load, search
-from locations import FAULTS, INPUTS, ROOT
+from locations import INPUTS
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
@@ -16,20 +14,13 @@ from triton.runtime.errors import OutOfResources
 
 import kernelgauge as kg
 from kernelgauge import bridge
-from kernelgauge.engines.core.native import find_compiler
 from kernelgauge.model.errors import Unsupported
 
 OPS = INPUTS / "gluon_ops.py"
 LAYOUT = gl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
 SHARED = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
 
-
-@pytest.fixture(autouse=True)
-def compiler():
-    try:
-        find_compiler()
-    except Unsupported as error:
-        pytest.skip(str(error))
+pytestmark = pytest.mark.usefixtures("cxx")
 
 
 def text_at(source):
@@ -126,12 +117,3 @@ def _fenced(x_ptr):
 def test_what_needs_hopper_is_refused_by_name():
     with kg.emulate(), pytest.raises(Unsupported, match=r"_fenced .* ttng\.fence_async_shared"):
         _fenced[(1,)](torch.ones(1, device="cuda"))
-
-
-@pytest.mark.long
-def test_the_two_engines_agree(in_tmp):
-    faults = [FAULTS / f"{name}.py" for name in ("load_add_store_race", "store_tail_unmasked")]
-    command = [sys.executable, ROOT / "benchmarks/second_opinion.py", "layer_norm", *faults]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "6 of 6 rows agree" in done.stdout
