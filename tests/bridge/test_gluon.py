@@ -58,6 +58,20 @@ def test_the_command_judges_a_workload_too(in_tmp):
     assert "PASSED fixed_gelu" in output and "FAILED scaled_wrongly" in output
 
 
+@pytest.mark.long
+def test_bench_counts_and_compiles_it(in_tmp):
+    code, output = cli("bench", f"{OPS}::fixed_gelu")
+    assert code == 0, output
+    assert "8 MiB" in output and "sm_90" in output
+
+
+@pytest.mark.long
+def test_its_mutants_are_compiled_anew(in_tmp):
+    code, output = cli("mutate", f"{OPS}::fixed_reverse", "--dtype", "float32", "--mutants", 4)
+    assert code == 0, output
+    assert "4 of 4 mutants killed" in output
+
+
 @gluon.jit
 def _total(x_ptr, out_ptr, scale: tl.bfloat16, shift: tl.float32):
     total = gl.sum(gl.load(x_ptr + gl.arange(0, 128, LAYOUT)), 0)

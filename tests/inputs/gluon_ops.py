@@ -64,7 +64,7 @@ GELU = dict(
 REVERSE = dict(reference=lambda x: torch.cat([x, x.flip(0)]), params={"n": kg.size(1, BLOCK)})
 
 
-@kg.op(kernel=gelu, workloads=[{"n": 1 << 20}], **GELU)
+@kg.op(kernel=gelu, workloads=[{"n": 1 << 20}], gpus=["h100", "a100"], **GELU)
 def fixed_gelu(make, n):
     return vector(make, n)
 

@@ -32,7 +32,7 @@ def read_resources(compiled: Any) -> Resources:
         spills = _number(r"\.private_segment_fixed_size:\s*(\d+)", text)
         loads, stores = gcn_accesses(text)
     instruction, level = next((m for m in MATRIX_INSTRUCTIONS if m[0] in text), ("", 0))
-    doubles = float64_lines(asm["ttir"])
+    doubles = float64_lines(asm.get("ttir") or asm["ttgir"])  # Gluon has no TTIR.
     return Resources(
         registers=registers,
         spills=spills,
