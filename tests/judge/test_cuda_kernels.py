@@ -9,11 +9,18 @@ from ptx import compile_cuda, text_at
 from ptx_launches import launch_on_tensors
 
 import kernelgauge as kg
+from kernelgauge.engines.ptx import PtxEngine
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
 TYPES = {torch.float32: "float", torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 FAST = ("--use_fast_math",)
+
+
+@pytest.fixture(autouse=True)
+def no_dry_runs(monkeypatch):
+    """The search for size limits has no part in these verdicts, and takes a process of its own."""
+    monkeypatch.setattr(PtxEngine, "offers_dry_run", False)
 
 
 def module(*flags):
