@@ -97,6 +97,12 @@ __global__ void skips_zeros(const float* x, float* out, i64 n) {
   }
 }
 
+__global__ void running_mean(const float* x, float* out, i64 n) {
+  float count = 0, mean = 0;
+  for (i64 i = threadIdx.x; i < n; i += blockDim.x) mean += (x[i] - mean) / ++count;
+  if (count > 0) out[threadIdx.x] = mean;
+}
+
 __global__ void ring(const float* x, float* out, i64 trips) {
   float sum = 0;
   int stage = 0, slot = 0;
@@ -317,6 +323,11 @@ def test_a_branch_on_data_is_guessed_the_way_that_accesses_memory():
     found = survey("skips_zeros", 1, 64, floats("x", HUGE), floats("out", HUGE), HUGE)
     assert moved(found)["out"] == (0, 4 * HUGE)
     assert (found.guessed, found.exact, found.unchecked) == (True, False, ())
+
+
+def test_a_float_that_steers_a_branch_does_not_keep_trips_from_being_skipped():
+    found = survey("running_mean", 1, 64, floats("x", HUGE), floats("out", 64), HUGE)
+    assert (moved(found), found.unchecked) == ({"x": (4 * HUGE, 0), "out": (0, 256)}, ())
 
 
 def test_counters_that_go_round_are_not_extrapolated():

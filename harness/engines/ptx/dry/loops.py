@@ -6,6 +6,7 @@ from typing import Final
 
 from kernelgauge.engines.ptx.decode.flow import RegisterFlow
 from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
+from kernelgauge.engines.ptx.dry.flops import arithmetic
 from kernelgauge.engines.ptx.dry.graph import ControlGraph, NaturalLoop, is_guarded
 from kernelgauge.engines.ptx.dry.roles import StepRoles, guard_of, is_comparison
 
@@ -21,6 +22,7 @@ _LINEAR: Final = (
 class CarriedValue:
     slot: Slot
     is_linear: bool
+    is_float: bool  # It is forgotten when trips are skipped.
     writer: DecodedStep
 
 
@@ -96,11 +98,12 @@ class LoopStudy:
         slots = list({slot.word: slot for slot in slots}.values())
         varying = self._downstream(steps, _words(slots))
         bent = {step for step in varying if not _is_linear(step)}
-        carried = [
-            CarriedValue(slot, bent.isdisjoint(flow.upstream([slot], inputs)), writers[slot])
-            for slot in slots
-        ]
-        deciding = flow.upstream(slots, inputs)
+        carried = []
+        for slot in slots:
+            bending = bent & flow.upstream([slot], inputs)
+            is_float = any(map(arithmetic, bending))
+            carried.append(CarriedValue(slot, not bending, is_float, writers[slot]))
+        deciding = flow.upstream((value.slot for value in carried if not value.is_float), inputs)
         forks, count = [fork for fork in self._ways if fork in loop.blocks], -1
         while len(deciding) > count:
             count = len(deciding)

@@ -103,7 +103,8 @@ class KernelPlan:
             self.steps["loop"][indices], self.steps["starts_loop"][start] = number, number
             for value in facts.carried:
                 word, bits = value.slot
-                carried.append((word, bits == 64, value.is_linear, value.writer.index))
+                traits = (bits == 64, value.is_linear, value.is_float)
+                carried.append((word, *traits, value.writer.index))
             for step, is_binding in facts.comparisons.items():
                 comparisons.append((numbers.setdefault(step, len(numbers) + 1), is_binding))
             writers = (value.writer for value in facts.carried)

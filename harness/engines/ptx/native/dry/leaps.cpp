@@ -72,7 +72,7 @@ TripState Surveyor::state_of(const LoopPlan& loop, Lanes lanes) const {
   for (u32 at = 0; at < loop.carried_count; ++at, values += kWarpSize) {
     const CarriedRegister& carried = plan_.carried[loop.first_carried + at];
     const Word* word = warp_->words + carried.word;
-    for (int lane : LanesOf(lanes)) {
+    for (int lane : LanesOf(carried.is_float != 0 ? 0 : lanes)) {
       values[lane] = carried.is_wide != 0 ? get<s64>(word, lane) : get<s32>(word, lane);
       if (const Doubt doubt = facts_[carried.word].doubt(lane); doubt != 0 && doubt < kWrapped) {
         values[lane] = kNotKnown;
@@ -141,6 +141,10 @@ void Surveyor::leap(const LoopPlan& loop, const LoopState& state, s64 windows) {
     Word* word = warp_->words + carried.word;
     WordFacts& facts = facts_[carried.word];
     for (int lane : LanesOf(state.lanes)) {
+      if (carried.is_float != 0) {
+        facts.set_doubt(lane, std::max(facts.doubt(lane), kUnknown));
+        continue;
+      }
       const s64 distance = windows * step_of(state, 2, at * kWarpSize + lane, carried.is_wide != 0);
       if (carried.is_wide != 0) {
         put<s64>(word, lane, get<s64>(word, lane) + distance);

@@ -55,6 +55,7 @@ struct CarriedRegister {
   u32 word;
   u32 is_wide;
   u32 is_linear;  // If not, trips are skipped only while its value repeats.
+  u32 is_float;   // A leap makes it unknown.
   u32 writer;
 };
 
