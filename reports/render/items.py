@@ -14,8 +14,8 @@ from kernelgauge.reports.verdicts.outcome import (
     Limited,
     Onset,
     Outcome,
-    Problem,
     Row,
+    TrackedFinding,
     Verdict,
 )
 from kernelgauge.reports.verdicts.shapes import SHORTEST_LEVEL
@@ -44,7 +44,7 @@ class Item:
     is_new: bool = False
     commands: tuple[str, ...] = ()  # the most useful first
     rows: Sequence[Row] = ()  # the title is about the first
-    problems: Sequence[Problem] = ()
+    problems: Sequence[TrackedFinding] = ()
 
     @property
     def gates(self) -> bool:
@@ -218,7 +218,7 @@ def _limits_item(outcome: Outcome, shrunk: list[Limited]) -> Item:
     )
 
 
-def _findings_item(outcome: Outcome, problems: list[Problem]) -> Item:
+def _findings_item(outcome: Outcome, problems: list[TrackedFinding]) -> Item:
     first, finding = problems[0], problems[0].finding
     kinds = grouped(problems, lambda problem: problem.finding.kind)
     title, *other_titles = (words.first_line(same[0].finding) for same in kinds)
@@ -240,7 +240,7 @@ def _findings_item(outcome: Outcome, problems: list[Problem]) -> Item:
     )
 
 
-def _finding_commands(outcome: Outcome, problem: Problem) -> list[str]:
+def _finding_commands(outcome: Outcome, problem: TrackedFinding) -> list[str]:
     if problem.state == "fixed":
         return []
     if problem.state == "known":

@@ -36,8 +36,8 @@ from kernelgauge.reports.verdicts.outcome import (
     RECENT,
     Checked,
     Outcome,
-    Problem,
     Row,
+    TrackedFinding,
     Verdict,
     version_changes,
 )
@@ -54,7 +54,7 @@ Tracks = dict[Series, tuple[list[Run], list[Any]]]
 @dataclass
 class _Draft:
     rows: list[Row] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[TrackedFinding] = field(default_factory=list)
     checks: list[Checked] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 
 from kernelgauge.reports.store.schema import CheckRecord, FindingRecord, Note, Run
-from kernelgauge.reports.verdicts.outcome import Onset, Problem
+from kernelgauge.reports.verdicts.outcome import Onset, TrackedFinding
 
 # A fixed finding is reported for this many runs.
 FIXED_FOR = 7
@@ -60,7 +60,7 @@ def judge_findings(
     runs: Sequence[Run],
     states: Sequence[Findings | None],
     cleared: Collection[str] = (),
-) -> Iterator[Problem]:
+) -> Iterator[TrackedFinding]:
     """A finding that has a recipe is fixed only if that is among the `cleared` ones."""
     last = states[-1]
     if last is None:
@@ -74,7 +74,7 @@ def judge_findings(
             state = "known"
         else:
             state = "new" if new else "standing"
-        yield Problem(op, hardware, state, finding, onset)
+        yield TrackedFinding(op, hardware, state, finding, onset)
     if any(not finding.known for finding in last.values()):
         return  # one fault can hide another
     for index in reversed(range(max(len(known) - 1 - FIXED_FOR, 0), len(known) - 1)):
@@ -83,7 +83,7 @@ def judge_findings(
             onset = Onset.between(known[index][0], known[index + 1][0])
             for finding in gone:
                 if not finding.recipe or finding.recipe in cleared:
-                    yield Problem(op, hardware, "fixed", finding, onset)
+                    yield TrackedFinding(op, hardware, "fixed", finding, onset)
             return
 
 

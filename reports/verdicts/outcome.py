@@ -85,7 +85,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Problem:
+class TrackedFinding:
     op: str
     hardware: str
     state: str  # "new", "standing", "known" or "fixed"
@@ -117,7 +117,7 @@ class Outcome:
     base: Run | None = None
     times: Sequence[datetime] = ()  # of the runs of a history
     rows: tuple[Row, ...] = ()  # worst first
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[TrackedFinding, ...] = ()
     checks: tuple[Checked, ...] = ()
     limits: tuple[Limited, ...] = ()
     unchecked: tuple[str, ...] = ()  # these make the exit code 3
@@ -135,7 +135,7 @@ class Outcome:
         return [row for row in self.rows if row.stands or (row.lost and not row.accepted)]
 
     @property
-    def failures(self) -> list[Problem]:
+    def failures(self) -> list[TrackedFinding]:
         """The findings that fail the report. In a comparison of two runs, only new ones do."""
         states = ("new",) if self.comparison else ("new", "standing")
         return [problem for problem in self.problems if problem.state in states]

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from kernelgauge.bridge.cuda.build.hooks import Runtime
+from kernelgauge.bridge.cuda.build.hooks import StandInRuntime
 
 T = TypeVar("T")
 
 
 class RuntimeOnDemand:
     @functools.cached_property
-    def _extensions(self) -> Runtime:
+    def _extensions(self) -> StandInRuntime:
         from kernelgauge.bridge.cuda.extensions import Extensions
 
         return Extensions()

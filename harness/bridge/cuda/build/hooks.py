@@ -36,7 +36,7 @@ _CPP_EXTENSION: Final = "torch.utils.cpp_extension"
 _INLINE_SOURCES: Final = ("main.cpp", "cuda.cu")
 
 
-class Runtime(Protocol):
+class StandInRuntime(Protocol):
     def libraries(self) -> Sequence[Path]:
         """Build and load the stand-ins for CUDA's libraries."""
 
@@ -84,7 +84,7 @@ def _architecture_flags(cflags: Any = None) -> list[str]:
 class BuildHooks(MetaPathFinder):
     """Switch this on after the fake GPU, whose version of CUDA it restates."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: StandInRuntime) -> None:
         self._runtime = runtime
         self._patches: Patches | None = None
         self._inline = _InlineSources()

@@ -12,7 +12,7 @@ from kernelgauge.engines.ttir.dtypes import FLOATS
 from kernelgauge.engines.ttir.ir import Operation
 from kernelgauge.engines.ttir.ops.floats import fused_multiply_add
 from kernelgauge.engines.ttir.ops.table import Function, builds, operand_dtype, result_dtype
-from kernelgauge.engines.ttir.ops.tensor_cores import UNITS, Unit
+from kernelgauge.engines.ttir.ops.tensor_cores import UNITS, TensorCore
 from kernelgauge.engines.ttir.values import spread_tile
 
 _TF32, _TF32_X3, _IEEE, _BF16_X3 = range(4)  # of Triton's InputPrecision
@@ -111,7 +111,7 @@ def _fused_chain(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
     return total
 
 
-def _in_three_instructions(unit: Unit) -> Function:
+def _in_three_instructions(unit: TensorCore) -> Function:
     def multiply(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
         a_high, b_high = _nearest_tf32(a), _nearest_tf32(b)
         small = unit.multiply(_to_tf32(a - a_high), b_high, np.zeros_like(total))
@@ -121,7 +121,7 @@ def _in_three_instructions(unit: Unit) -> Function:
     return multiply
 
 
-def _promoted_every(depth: int, unit: Unit) -> Function:
+def _promoted_every(depth: int, unit: TensorCore) -> Function:
     """`max_num_imprecise_acc`: partial sums start from zero, and are added in float32."""
 
     def multiply(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _promoted_every(depth: int, unit: Unit) -> Function:
     return multiply
 
 
-def _on_tensor_cores(op: Operation, units: Mapping[int, Unit]) -> Function | None:
+def _on_tensor_cores(op: Operation, units: Mapping[int, TensorCore]) -> Function | None:
     dtype, precision = operand_dtype(op), op.attributes.get("inputPrecision", _IEEE)
     if dtype == F64 or (dtype == F32 and precision == _IEEE):
         return _fused_chain

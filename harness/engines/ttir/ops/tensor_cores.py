@@ -19,7 +19,7 @@ _NO_EXPONENT: Final = -1 << 12  # of a zero
 
 
 @dataclass(frozen=True)
-class Unit:
+class TensorCore:
     terms: int  # products in one sum
     aligned_bits: int  # that each term keeps below the largest exponent
     sum_bits: int = 24  # that a float32 sum is cut to
@@ -73,13 +73,13 @@ def _exponents(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
 # By compute capability, and by the bytes of an operand. No outputs of Ada's were at hand: it is
 # given the A100's units, and the H100's for fp8.
 UNITS: Final = {
-    80: {2: Unit(8, 24), 4: Unit(4, 24)},
-    89: {1: Unit(32, 13, 14), 2: Unit(8, 24), 4: Unit(4, 24)},
-    90: {1: Unit(32, 13, 14), 2: Unit(16, 25), 4: Unit(8, 25)},
+    80: {2: TensorCore(8, 24), 4: TensorCore(4, 24)},
+    89: {1: TensorCore(32, 13, 14), 2: TensorCore(8, 24), 4: TensorCore(4, 24)},
+    90: {1: TensorCore(32, 13, 14), 2: TensorCore(16, 25), 4: TensorCore(8, 25)},
     # The MI300X, with the widths of Microsoft's MMA-Sim. Its rounding of the accumulator is left
     # out, and so is the order of the products, which depends on the instruction and on `kpack`.
-    94: {size: Unit(16 // size, 24, 31, adds_apart=True) for size in (1, 2, 4)},
-    100: {1: Unit(32, 25, adds_apart=True), 2: Unit(16, 25), 4: Unit(8, 25)},
+    94: {size: TensorCore(16 // size, 24, 31, adds_apart=True) for size in (1, 2, 4)},
+    100: {1: TensorCore(32, 25, adds_apart=True), 2: TensorCore(16, 25), 4: TensorCore(8, 25)},
 }
 _APPROXIMATE: Final = frozenset({94})
 
