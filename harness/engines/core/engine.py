@@ -23,9 +23,15 @@ from kernelgauge.model.findings import SourceLine
 class Code(Hashable, Protocol):
     """One compiled kernel. Launches of the same kernel get the same object."""
 
-    name: str
-    lines: frozenset[SourceLine]
-    writes: frozenset[int]  # the positions of the arguments that it may store through
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def lines(self) -> frozenset[SourceLine]: ...
+
+    @property
+    def writes(self) -> frozenset[int]:
+        """The positions of the arguments that it may store through."""
 
     @property
     def data_lines(self) -> frozenset[SourceLine]:

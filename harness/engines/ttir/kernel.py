@@ -135,6 +135,7 @@ class Kernel:
                 )
         for at, arg in enumerate(args):
             if not isinstance(arg, Pointer):
+                assert not isinstance(arg, bytes)  # Only PTX has parameters of raw bytes.
                 values[at] = _scalar(0 if arg is None else arg, parameters[at].type, memory)
         return values
 
