@@ -13,7 +13,7 @@ import torch
 
 from kernelgauge.bridge import memory
 from kernelgauge.bridge.cuda.labels import Labels, is_labelled, remove_label
-from kernelgauge.bridge.cuda.temporaries import Temporaries
+from kernelgauge.bridge.cuda.temporaries import Temporaries, holders_of
 from kernelgauge.bridge.cuda.views import NamedView, named_tensors
 from kernelgauge.bridge.launch_mode import STACK, cuda_is_faked
 from kernelgauge.bridge.torch.fake_cuda import streams
@@ -47,9 +47,7 @@ class ExtensionCall:
         self.views: list[NamedView] = []  # those that were given, and those that were allocated
         self.freed: list[NamedView] = []
         self.problem: BaseException | None = None  # the first, which `end` raises
-        self.blocking_streams: list[
-            streams.Stream
-        ] = []  # whose work the default one has yet to await
+        self.blocking_streams: list[streams.Stream] = []  # the default one has yet to await these
         self._kept = kept
         self._labels, self._temporaries = Labels(), Temporaries()
         self._holders_at_start: dict[int, int] = {}  # of each tensor that was given
@@ -78,7 +76,7 @@ class ExtensionCall:
             self._resume_outer()
             raise
         for key, view in list(self._kept.items()):
-            if view.tensor._use_count() <= 1:
+            if holders_of(view.tensor) <= 1:
                 del self._kept[key]
             elif self._shows_gpu and on_gpu(view.tensor):
                 self._labels.add(view.tensor, ordinal_of(view.tensor))
@@ -92,7 +90,7 @@ class ExtensionCall:
             problem = Unsupported(f"{self.name} was built for the emulator, and {name} is {what}")
             self.keep(problem)
             raise problem
-        self._holders_at_start[tensor._cdata] = tensor._use_count()
+        self._holders_at_start[tensor._cdata] = holders_of(tensor)
         self.admit(tensor, _is_on_gpu(tensor), name)
 
     def admit(self, tensor: torch.Tensor, is_on_gpu: bool, name: str | None = None) -> None:
@@ -171,9 +169,8 @@ class ExtensionCall:
         self.await_blocking_streams()
         for view in self.views:
             tensor = view.tensor
-            if view.is_on_gpu and tensor._use_count() > self._holders_at_start.get(
-                tensor._cdata, 1
-            ):
+            holders_at_start = self._holders_at_start.get(tensor._cdata, 1)
+            if view.is_on_gpu and holders_of(tensor) > holders_at_start:
                 self._kept[tensor._cdata] = view
         self.views, self.freed = [], []
         self._labels, self._temporaries = Labels(), Temporaries()

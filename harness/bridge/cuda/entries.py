@@ -53,7 +53,7 @@ def _are_on_the_host(tensors: list[torch.Tensor]) -> bool:
 
 
 def _script_classes() -> set[str]:
-    names = map(_class_of, torch._C._jit_get_custom_class_schemas())
+    names = map(_class_of, torch._C._jit_get_custom_class_schemas())  # type: ignore[attr-defined]
     return {name for name in names if name.startswith("__torch__.torch.classes.")}
 
 
@@ -151,7 +151,7 @@ class Entries:
                 call = self._wrapped(method.name, call)
             return call(*args, **kwargs)
 
-        torch._C.ScriptMethod.__call__ = call_any_method  # type: ignore[method-assign]
+        torch._C.ScriptMethod.__call__ = call_any_method  # type: ignore[method-assign, assignment]
 
     def _adopt_kernel(self, name: str, key: str) -> None:
         """Put a kernel in Python over an operator's, as those of `torch.library` are."""

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import torch
 
@@ -59,7 +59,7 @@ def library_path() -> Path:
 def library() -> ctypes.PyDLL:
     """Its own functions are quick, and some of them change tensors, so they keep the GIL."""
     loaded = ctypes.PyDLL(str(library_path()))
-    table = [ctypes.c_void_p, ctypes.c_int64]
+    table: list[Any] = [ctypes.c_void_p, ctypes.c_int64]
     loaded.kernelgauge_put_labels.argtypes = table
     loaded.kernelgauge_remove_labels.argtypes = table
     loaded.kernelgauge_close_pages.argtypes = table

@@ -12,12 +12,17 @@ import torch
 _MOST_FOLLOWED: Final = 64  # the latest ones, since each allocation looks at them all
 
 
+def holders_of(tensor: torch.Tensor) -> int:
+    """How many references C++ counts to the tensor. Python's object is one of them."""
+    return int(tensor._use_count())  # type: ignore[attr-defined]
+
+
 def _is_dead(storage: torch.UntypedStorage, tensors: dict[int, torch.Tensor]) -> bool:
     """Python's object is one holder of each tensor and of the storage. A view holds its base."""
     if torch._C._storage_Use_Count(storage._cdata) > len(tensors) + 1:
         return False
     views = Counter(tensor._base._cdata for tensor in tensors.values() if tensor._base is not None)
-    return all(tensor._use_count() <= 1 + views[key] for key, tensor in tensors.items())
+    return all(holders_of(tensor) <= 1 + views[key] for key, tensor in tensors.items())
 
 
 class Temporaries:
