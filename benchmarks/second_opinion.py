@@ -37,6 +37,7 @@ from kernelgauge.generate.copies import tensors
 from kernelgauge.generate.schedule import Schedule
 from kernelgauge.judge.judgement import Effort
 from kernelgauge.model.case import Case
+from kernelgauge.model.findings import Cause
 from kernelgauge.model.gpus import Gpu
 from kernelgauge.model.op import Op, OpRef, dtype_name
 from kernelgauge.repro.bundle import read_bundle
@@ -49,9 +50,15 @@ from kernelgauge.workers import modules, targets
 
 FAULTS = Path(__file__).parents[1] / "tests/faults"
 GPU = "a100"
+SEARCHED = 60  # cases, to find a planted fault
 PLATFORM = Platform(torch.device("cpu"), GPU)
-# The faults that only one engine can see, by the name of their file.
-BY_NATURE: dict[str, str] = {}
+# What only Triton's own PTX shows, by its nature: the kind of finding, and the reason.
+ONLY_IN_PTX = {
+    "input_used_as_scratch::broken": (
+        "race",
+        "idle warps load the element that is overwritten, and inlined libdevice branches on it",
+    )
+}
 
 
 class TritonsOwnPtx(CompiledPtx):
@@ -85,6 +92,9 @@ class Row:
         found = "".join(f"{self.found[engine]:<15}" for engine in ENGINES)
         counts = f"{self.cases:>6}{self.launches:>9}{share:>10}"
         verdict = "DIFFER" if self.differences else "agree"
+        kind, reason = ONLY_IN_PTX.get(self.op, ("", ""))
+        if self.found["PTX"] == kind:
+            verdict += f", apart from this: {reason}"
         return f"{self.op:<40}{self.dtype:<9}{counts}  {found}{verdict}"
 
 
@@ -118,14 +128,17 @@ def compare(row: Row, run: Run) -> None:
     for engine, (kind, _) in outcomes.items():
         if row.found[engine] == "-":
             row.found[engine] = kind
+    if row.op in ONLY_IN_PTX and outcomes["PTX"][0] == ONLY_IN_PTX[row.op][0]:
+        del outcomes["PTX"]
     if len(set(outcomes.values())) > 1 or any(trial.unchecked for trial in trials.values()):
         row.differences.append(str(trials["IR"].sample.case))
         for engine, trial in trials.items():
             said = trial.findings[0].message if trial.findings else trial.unchecked
             row.differences.append(f"  {engine}: {said or 'no finding'}")
-    # With no exact run, the judge would be blunter, and nothing would show it.
-    elif extra := {*trials["PTX"].notes, *trials["alone"].notes} - {*trials["IR"].notes}:
-        row.differences += sorted(extra)
+    elif not trials["IR"].findings:
+        # A pass with no exact run is a blunter one, and only a note tells of that.
+        notes = {*trials["PTX"].notes, *trials["alone"].notes}
+        row.differences += sorted(notes.difference(trials["IR"].notes))
 
 
 def drawn_cases(op: Op, dtype: torch.dtype, count: int) -> Iterator[Run]:
@@ -143,7 +156,7 @@ def failing_bundle(file: Path, folder: Path) -> Path:
         op = modules.load(*targets.discover([f"{file}::broken"]))
         settings = CheckSettings(
             gpu=GPU,
-            examples=60,
+            examples=SEARCHED,
             goes_on=False,
             workloads=False,
             probes=False,
@@ -164,6 +177,10 @@ def plans_of(ref: OpRef, op: Op, cases: int, folder: Path) -> dict[torch.dtype, 
     bundle = read_bundle(failing_bundle(file, folder))
     dtype = bundle.dtype_in(op)
     runs: list[Run] = [partial(rerun, op, bundle, PLATFORM)]
+    if op.name == "broken" and bundle.finding.cause is Cause.ROUNDING:
+        # Shrinking has moved the case to the judge's threshold, where its random samples decide.
+        with PLATFORM.host(op):
+            runs = [next(run for run in drawn_cases(op, dtype, SEARCHED) if run().findings)]
     if op.name == "fixed":
         runs += drawn_cases(op, dtype, 2)
     return {dtype: runs}
@@ -194,7 +211,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("targets", nargs="*")
-    parser.add_argument("--cases", type=int, default=3, help="for each op and dtype")
+    parser.add_argument("--cases", type=int, default=2, help="for each op and dtype")
     parser.add_argument("--keep", type=Path, help="the ops that agreed there are not run again")
     options = parser.parse_args()
     refs = targets.discover(options.targets)

@@ -89,6 +89,26 @@ def test_scalars_have_their_declared_types_and_lines_are_the_users_own():
 
 
 @gluon.jit
+def _in_order(a, b):
+    """A sum whose last bits depend on which operand is the thread's own."""
+    return (a * 3 + b * 2 + b) / 3
+
+
+@gluon.jit
+def _uneven_total(x_ptr, out_ptr):
+    gl.store(out_ptr, gl.reduce(gl.load(x_ptr + gl.arange(0, 64, LAYOUT)), 0, _in_order))
+
+
+def test_copies_of_a_sum_that_differ_in_their_last_bits_are_no_race():
+    x = torch.rand(8, 64, generator=torch.Generator().manual_seed(0))
+    with kg.emulate():
+        out = torch.empty(1, device="cuda")
+        for row in x.cuda():
+            _uneven_total[(1,)](row, out)
+            torch.testing.assert_close(out[0], row.sum())
+
+
+@gluon.jit
 def _swap(x_ptr, out_ptr):
     at = gl.arange(0, 128, LAYOUT)
     x = gl.load(x_ptr + at)
@@ -103,6 +123,12 @@ def test_an_assertion_is_checked_and_is_no_barrier(sign, kind):
         x = sign * torch.arange(1.0, 129.0, device="cuda")
         _swap[(1,)](x, torch.zeros_like(x))
     assert caught.value.kind == kind
+
+
+def test_a_stray_read_is_found_at_its_line():
+    with kg.emulate(), pytest.raises(kg.KernelFault, match=r"reads x_ptr\[100\]") as caught:
+        _total[(1,)](torch.ones(100, device="cuda"), torch.empty(1, device="cuda"), 1.5, 2)
+    assert text_at(caught.value.source).startswith("total = ")
 
 
 @gluon.jit

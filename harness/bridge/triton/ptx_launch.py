@@ -37,6 +37,8 @@ _NEEDS_HOPPER: Final = re.compile(
 _CARD_SPECIFIC: Final = re.compile(r'"(ttng\.\w+|tt\.elementwise_inline_asm)"')
 _LIBRARY_FUNCTIONS: Final = re.compile(r'"(math\.\w+|tt\.extern_elementwise)"')
 _ASSERTIONS: Final = re.compile(r'"tt\.assert"')
+# With these the kernel's author, and not a layout, says where a thread stores in shared memory.
+_OWN_ADDRESSES: Final = re.compile(r'"ttg\.local_\w*scatter\w*"|st\.shared')
 _NARROW_FLOATS: Final = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _SCRATCH_POINTERS: Final = (0, 0)  # Triton adds two parameters, for global and profile scratch.
 _PREPARED_KERNELS: Final = 128
@@ -84,7 +86,8 @@ class CompiledPtx(_PtxLaunch, CompiledTriton):
         checked, launched = self._with_assertions, None
         if _uses(_ASSERTIONS, self._specialization.lowered.text):
             launched = self._output(self._call.kwargs)["assembly"]
-        return _load(checked["assembly"], checked["shared"], launched)
+        picks_addresses = _uses(_OWN_ADDRESSES, self._specialization.lowered.text) is not None
+        return _load(checked["assembly"], checked["shared"], launched, picks_addresses)
 
     def require_fit(self) -> None:
         output = self._with_assertions
@@ -123,7 +126,7 @@ class CompiledPtx(_PtxLaunch, CompiledTriton):
         return output
 
 
-@lru_cache(4 * _PREPARED_KERNELS)
+@lru_cache(5 * _PREPARED_KERNELS)
 def _uses(operations: re.Pattern[str], text: str) -> str | None:
     """The first of these operations in a kernel's IR."""
     match = operations.search(text)
@@ -142,9 +145,14 @@ def _with_calls(libdevice: str) -> str:
 
 
 @lru_cache(_PREPARED_KERNELS)
-def _load(ptx: str, shared_bytes: int, without_assertions: str | None) -> PtxKernel:
+def _load(
+    ptx: str, shared_bytes: int, without_assertions: str | None, picks_addresses: bool
+) -> PtxKernel:
     if without_assertions is not None:
         ptx = ptx_text.with_barriers_of(without_assertions, ptx)
-    module = PtxModule(ptx_text.with_callers(ptx_text.with_shared_size(ptx, shared_bytes)))
+    if not picks_addresses:
+        ptx = ptx_text.with_replicated_stores(ptx)
+    ptx = ptx_text.with_callers(ptx_text.without_lines_in_assembly(ptx))
+    module = PtxModule(ptx_text.with_shared_size(ptx, shared_bytes))
     [name] = module.kernel_names
     return module.kernel(name)

@@ -9,12 +9,27 @@ _DYNAMIC_SHARED: Final = re.compile(r"\.extern (\.shared .* global_smem)\[\];")
 _FILE: Final = re.compile(r'^\s*\.file\s+(\d+) "(.*)"', re.MULTILINE)
 _LOCATION_WITH_CALLERS: Final = re.compile(r"\.loc\s+(\d+ \d+ \d+)\s*// \S+ (@\[.*)")
 _CALLER: Final = re.compile(r"@\[ (\S+):(\d+):(\d+)")
+_INLINE_ASSEMBLY: Final = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+_LOCATION: Final = re.compile(r"^\s*\.loc\s.*\n", re.MULTILINE)
 _BARRIER: Final = re.compile(r"\s*(bar|barrier)(\.cta)?\.sync")
 
 
 def with_shared_size(ptx: str, size: int) -> str:
     """With the size in the code, a launch can be described before its kernel is compiled."""
     return _DYNAMIC_SHARED.sub(rf"\1[{max(size, 1)}];", ptx)
+
+
+def with_replicated_stores(ptx: str) -> str:
+    """Threads that hold one element of a tensor all store it to shared memory, which is no race.
+
+    After a reduction their copies may differ in the last bits, since each adds in its own order.
+    """
+    return ptx.replace("st.shared", "st.replicated.shared")
+
+
+def without_lines_in_assembly(ptx: str) -> str:
+    """LLVM counts the lines of inline assembly as if they were those of the user's file."""
+    return _INLINE_ASSEMBLY.sub(lambda block: _LOCATION.sub("", block[0]), ptx)
 
 
 def with_callers(ptx: str) -> str:

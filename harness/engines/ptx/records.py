@@ -53,6 +53,7 @@ class AccessMode:
     RELEASES: Final = 1 << 9
     BLOCK_SCOPE: Final = 1 << 10
     FLAG: Final = 1 << 11
+    REPLICATED: Final = 1 << 12
 
 
 class Problem(IntEnum):

@@ -32,6 +32,7 @@ _SPACES: Final = {
 _ORDERS: Final = {
     "weak": 0,
     "volatile": AccessMode.VOLATILE,
+    "replicated": AccessMode.REPLICATED,  # This is no PTX: a front end may add it to a store.
     "relaxed": AccessMode.ATOMIC,
     "acquire": AccessMode.ATOMIC | AccessMode.OBSERVES,
     "release": AccessMode.ATOMIC | AccessMode.RELEASES,

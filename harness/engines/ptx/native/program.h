@@ -29,6 +29,8 @@ enum AccessMode : u32 {
   // A plain access that is meant to meet atomics: the first guess of a compare-and-swap, or a
   // thread's first store after a fence.
   kFlag = 1 << 11,
+  // A store whose threads share an address only if they hold copies of one value.
+  kReplicated = 1 << 12,
 };
 constexpr int kOperationShift = 16;
 

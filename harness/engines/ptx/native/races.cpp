@@ -57,6 +57,9 @@ bool RaceCheck::is_tolerated(const Event& earlier) const {
   constexpr u32 kSignals = kAtomic | kVolatile | kFlag;
   const u32 either = earlier.mode | event_.mode;
   const bool is_same_block = earlier.block == event_.block;
+  if ((event_.mode & kReplicated) != 0 && earlier.instruction == event_.instruction) {
+    return is_same_block;
+  }
   if ((earlier.mode & kSignals) == 0 || (event_.mode & kSignals) == 0) {
     return false;
   }
