@@ -120,7 +120,7 @@ def test_capture(run, tmp_path):
     write_project(tmp_path, is_broken=False)
     code, output = run("capture", "--", sys.executable, "test_it.py")
     assert (code, "library:add_bias" in output) == (0, True), output
-    options = ["library:add_bias", "--reference=library:reference", "--output=ops.py"]
+    options = ["--kernel=library:add_bias", "--reference=library:reference", "--out=ops.py"]
     code, output = run("capture", *options, "--", sys.executable, "test_it.py")
     assert code == 0, output
     assert "make.tensor" in (tmp_path / "ops.py").read_text()
