@@ -35,6 +35,11 @@ def convolution(x, weight, bias, activation):
     return convolved(history, x, weight, bias, activation)
 
 
+def continued(x, weight, bias, initial_states, return_final_states, activation):
+    final_states = torch.cat([initial_states, x], -1)[:, :, x.shape[-1] :]
+    return convolved(initial_states, x, weight, bias, activation), final_states
+
+
 def update(x, conv_state, weight, bias, activation):
     result = convolved(conv_state, x, weight, bias, activation)
     conv_state.copy_(torch.cat([conv_state, x], -1)[:, :, x.shape[-1] :])
@@ -57,7 +62,32 @@ def causal_conv1d(make, batch, channels, length, width, activation):
     return {
         "x": make.tensor(batch, channels, length, grad=True, contiguous=True),
         "weight": make.tensor(channels, width, grad=True),
-        "bias": make.tensor(channels, grad=True),
+        "bias": make.tensor(channels, grad=True, contiguous=True),
+        "activation": activation,
+    }
+
+
+@kg.op(
+    kernel=package.causal_conv1d_fn,
+    reference=continued,
+    params={
+        "batch": kg.size(1, 2),
+        "channels": kg.size(8, 72, multiple_of=8),
+        "length": kg.size(2, 200),
+        "activation": ["silu", None],
+    },
+    dtypes=["bfloat16"],
+)
+def causal_conv1d_channels_last(make, batch, channels, length, activation):
+    def sequence(length):
+        return make.tensor(batch, length, channels, grad=True, contiguous=True).transpose(1, 2)
+
+    return {
+        "x": sequence(length),
+        "weight": make.tensor(channels, 4, grad=True),
+        "bias": make.tensor(channels, grad=True, contiguous=True),
+        "initial_states": sequence(3),
+        "return_final_states": True,
         "activation": activation,
     }
 

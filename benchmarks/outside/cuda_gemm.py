@@ -28,6 +28,10 @@ declare(
     torch.ops.cutlass_sm80.linear,
     lambda x, weight: x @ weight.T,
     matrices,
-    {"m": kg.size(1, 140), "n": kg.size(8, 136, multiple_of=8), "k": kg.size(8, 200, multiple_of=8)},
+    {
+        "m": kg.size(1, 140),
+        "n": kg.size(8, 136, multiple_of=8),
+        "k": kg.size(8, 200, multiple_of=8),
+    },
     dtypes=["float16"],
 )

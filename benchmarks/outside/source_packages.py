@@ -1,7 +1,7 @@
 """Build other projects' CUDA C++ from their source packages, which lie unpacked in one folder.
 
-    pip download --no-deps --no-binary :all: deepspeed==0.20.4 causal-conv1d==1.7.0 ...
-    SOURCE_PACKAGES=FOLDER kernelgauge check benchmarks/outside/cuda_*.py
+pip download --no-deps --no-binary :all: deepspeed==0.20.4 causal-conv1d==1.7.0 ...
+SOURCE_PACKAGES=FOLDER kernelgauge check benchmarks/outside/cuda_*.py
 """
 
 import os

@@ -1,17 +1,9 @@
-// The unchanged kernels of causal-conv1d, for bfloat16 alone: all nine pairs of types would make
-// over 1,200 kernels. A specialisation that comes first turns the package's instantiation off.
+// The unchanged kernels of causal-conv1d, for bfloat16 alone. All types make over 1,200 kernels.
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 
-#include <stdexcept>
-
 #include "causal_conv1d.h"
-
-#define LEAVE_OUT(function, Params, ...)                    \
-  template <>                                               \
-  void function<__VA_ARGS__>(Params&, cudaStream_t) {       \
-    throw std::invalid_argument(#function " is not built"); \
-  }
+#include "leave_out.h"
 
 #define ONLY_BFLOAT16(function, Params)               \
   template <typename Input, typename Weight>          \

@@ -10,9 +10,10 @@ using Half = cutlass::half_t;
 using cutlass::gemm::GemmShape;
 using cutlass::layout::ColumnMajor;
 using cutlass::layout::RowMajor;
-using Gemm = cutlass::gemm::device::Gemm<
-    Half, RowMajor, Half, ColumnMajor, Half, RowMajor, float, cutlass::arch::OpClassTensorOp,
-    cutlass::arch::Sm80, GemmShape<64, 64, 32>, GemmShape<32, 32, 32>, GemmShape<16, 8, 16>>;
+using Gemm =
+    cutlass::gemm::device::Gemm<Half, RowMajor, Half, ColumnMajor, Half, RowMajor, float,
+                                cutlass::arch::OpClassTensorOp, cutlass::arch::Sm80,
+                                GemmShape<64, 64, 32>, GemmShape<32, 32, 32>, GemmShape<16, 8, 16>>;
 
 cutlass::TensorRef<Half, RowMajor> rows_of(const at::Tensor& matrix) {
   return {static_cast<Half*>(matrix.data_ptr()), matrix.size(1)};
@@ -33,6 +34,10 @@ at::Tensor linear(at::Tensor x, at::Tensor weight) {
 
 }  // namespace
 
-TORCH_LIBRARY(cutlass_sm80, library) { library.def("linear(Tensor x, Tensor weight) -> Tensor"); }
+TORCH_LIBRARY(cutlass_sm80, library) {
+  library.def("linear(Tensor x, Tensor weight) -> Tensor");
+}
 
-TORCH_LIBRARY_IMPL(cutlass_sm80, CUDA, library) { library.impl("linear", linear); }
+TORCH_LIBRARY_IMPL(cutlass_sm80, CUDA, library) {
+  library.impl("linear", linear);
+}

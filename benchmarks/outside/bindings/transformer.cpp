@@ -25,7 +25,9 @@ T* data(const at::Tensor& tensor, T) {
   return static_cast<T*>(tensor.data_ptr());
 }
 
-cudaStream_t stream() { return c10::cuda::getCurrentCUDAStream(); }
+cudaStream_t stream() {
+  return c10::cuda::getCurrentCUDAStream();
+}
 
 void bias_gelu(at::Tensor x, at::Tensor bias) {
   with_type_of(x, [&](auto type) {
