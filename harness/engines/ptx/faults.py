@@ -6,7 +6,7 @@ from kernelgauge.engines.core.bounds import describe_miss
 from kernelgauge.engines.core.memory import NOWHERE
 from kernelgauge.engines.ptx.decode.steps import ArrayFacts, DecodedStep
 from kernelgauge.engines.ptx.kernel import PtxKernel
-from kernelgauge.engines.ptx.names import variable_name
+from kernelgauge.engines.ptx.names import is_users_line, variable_name
 from kernelgauge.engines.ptx.records import NOBODY, AccessMode, FaultActor, NativeFault, Problem
 from kernelgauge.engines.ptx.shapes import LaunchShape, coordinates
 from kernelgauge.engines.ptx.tensors import LaunchTensors
@@ -70,6 +70,12 @@ def _verb(step: DecodedStep, *, in_array: bool) -> str:
     return "writes" if step.mode & AccessMode.WRITES else "reads"
 
 
+def _call_in_kernel(step: DecodedStep) -> SourceLine | None:
+    """A library makes all its loads in one helper, whose line does not say which load is meant."""
+    own = [line for line in step.frames if is_users_line(line)]
+    return own[-1] if own and own[-1] != step.source else None
+
+
 class FaultWording:
     def __init__(self, kernel: PtxKernel, shape: LaunchShape, tensors: LaunchTensors) -> None:
         self._kernel, self._shape, self._tensors = kernel, shape, tensors
@@ -108,6 +114,8 @@ class FaultWording:
         block = coordinates(fault.actor.block, self._shape.grid)
         thread = coordinates(fault.actor.thread, self._shape.block)
         message = f"thread {thread} of block {block} of {self._kernel.name} {what}"
+        if call := _call_in_kernel(step):
+            message += f". The kernel calls this code{self._place(call, step.source)}"
         kind = KINDS[problem]
         return KernelFault(kind, message, step.source, block, element.argument, element.offset)
 

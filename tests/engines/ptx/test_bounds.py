@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 import pytest
-from ptx import compile_cuda, faults, kernel_of, launch, pointer_to
+from ptx import compile_cuda, faults, kernel_of, launch, pointer_to, text_at
 
 from kernelgauge.model.errors import KernelFault
-from kernelgauge.model.findings import Kind
+from kernelgauge.model.findings import Kind, SourceLine
 
 SOURCE = r"""
 #define TWINS(name, ...) \
@@ -84,6 +84,15 @@ __global__ void generic(const float* x, float* out, int space, int index) {
   const float* from = space == 0 ? x : space == 1 ? tile : own;
   out[0] = fetch(from, index);
   out[1] = __isGlobal(from) + 2 * __isShared(from) + 4 * __isLocal(from);
+}
+
+__device__ __forceinline__ float inlined(const float* from, int i) {
+  return from[i];  // here
+}
+__global__ void helped(const float* x, float* out, int first, int second, int third) {
+  out[0] = inlined(x, first);
+  out[1] = inlined(x, second);
+  out[2] = fetch(x, third);
 }
 """
 
@@ -238,6 +247,15 @@ def test_a_generic_address_keeps_its_space(module, space):
     assert out.tolist() == [3 * (space + 1), 1 << space]
     with faults(Kind.OUT_OF_BOUNDS, "reads"):
         launch(module, "generic", 1, 1, ramp(4), out, space, 4)
+
+
+@pytest.mark.parametrize("wrong", range(3))
+def test_a_fault_in_a_helper_names_its_call_in_the_kernel(module, wrong):
+    indices = [4 if at == wrong else 0 for at in range(3)]
+    with faults(Kind.OUT_OF_BOUNDS, r"The kernel calls this code at line \d+$") as caught:
+        launch(module, "helped", 1, 1, ramp(4), ramp(3), *indices)
+    call = SourceLine(caught.value.source.file, int(caught.value.message.split()[-1]))
+    assert f"out[{wrong}] = " in text_at(call)
 
 
 def test_the_accesses_are_logged(module):

@@ -73,6 +73,7 @@ class Emitter:
         self.draft = KernelDraft()
         self.carry = self.draft.new_slot(1)
         self.line: SourceLine | None = None
+        self.frames: list[SourceLine] = []
         self.statement: Statement | None = None
         self.guard = (0, 0)  # its word, and its flags
         self._handlers = handler_numbers()
@@ -119,7 +120,7 @@ class Emitter:
         if whole_warp:
             flags |= _WHOLE_WARP
         step = DecodedStep(handler, [*results], [*sources], mode, immediate, flags, guard)
-        step.statement, step.source = self.statement, self.line
+        step.statement, step.source, step.frames = self.statement, self.line, self.frames
         while self._waiting_targets:
             self._waiting_targets.pop().step = step
         self.draft.steps.append(step)

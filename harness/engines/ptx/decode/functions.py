@@ -31,7 +31,6 @@ from kernelgauge.engines.ptx.syntax import (
 )
 from kernelgauge.engines.ptx.variables import ModuleVariables
 from kernelgauge.model.errors import Unsupported
-from kernelgauge.model.findings import SourceLine
 
 _MOST_STEPS: Final = 1 << 19
 _MOST_STEPS_FOR_RECURSION: Final = 1 << 15
@@ -56,7 +55,6 @@ def decode_kernel(
 class _Inliner:
     def __init__(self, out: Emitter) -> None:
         self._out = out
-        self._frames: list[SourceLine] = []  # of the statement that is being decoded
         self._decoders: dict[str, Decoder] = {
             **compute.DECODERS,
             **transfers.DECODERS,
@@ -88,7 +86,7 @@ class _Inliner:
                     frames = [*own, *scope.call_frames]
                     line = line_to_blame(frames)
                     out.draft.call_lines.update(filter(is_users_line, frames[1:]))
-            out.scope, out.line, self._frames = scope, line, frames
+            out.scope, out.line, out.frames = scope, line, frames
             self._decode_statement(statement)
         for target in (*labels.get(len(body.statements), ()), scope.end):
             out.place(target)
@@ -169,7 +167,7 @@ class _Inliner:
 
     def _inline(self, function: PtxFunction, given: list[Binding]) -> None:
         out = self._out
-        caller, frames, statement, line = out.scope, self._frames, out.statement, out.line
+        caller, frames, statement, line = out.scope, out.frames, out.statement, out.line
         depth, size = caller.depth_of(function), len(out.draft.steps)
         if depth == _DEEPEST_RECURSION or (depth > 0 and size > _MOST_STEPS_FOR_RECURSION):
             return _refuse(out, f"{demangle(function.name)} recurses too deeply")
@@ -186,7 +184,7 @@ class _Inliner:
                 copy = scope.bindings[variable.name] = out.temporary(variable.type)
                 out.emit("machine.move", [copy], [Slot(held.word, copy.bits)])
         self.decode(scope)
-        out.scope, self._frames, out.statement, out.line = caller, frames, statement, line
+        out.scope, out.frames, out.statement, out.line = caller, frames, statement, line
         out.guard = (0, 0)
 
 

@@ -1,5 +1,6 @@
 """A kernel while it is being decoded: its steps, its words and its arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
@@ -43,6 +44,7 @@ class DecodedStep:
     index: int = 0
     statement: Statement | None = None
     source: SourceLine | None = None
+    frames: Sequence[SourceLine] = ()  # its own line, and then those of the calls that lead to it
     target: JumpTarget | None = None
     refusal: str = ""  # why the engine cannot run it
     # The places among the sources of its global or generic addresses. An origin follows each.
