@@ -75,9 +75,11 @@ class _UncompiledPtx(_PtxLaunch, UncompiledTriton):
 
 
 class CompiledPtx(_PtxLaunch, CompiledTriton):
-    inlines_libdevice = False  # as Triton does. No exact run can follow that code.
+    inlines_libdevice = False  # Triton itself inlines it, but no exact run can follow that code.
 
     def __init__(self, call: KernelCall, gpu: Gpu) -> None:
+        if gpu.is_amd:
+            raise Unsupported(f"{call.name} is a Gluon kernel, which is emulated only for NVIDIA")
         super().__init__(call, gpu)
         self.engine = _engine(self._specialization.options)
 
@@ -103,8 +105,6 @@ class CompiledPtx(_PtxLaunch, CompiledTriton):
     def _output(self, keywords: dict[str, Any]) -> dict[str, Any]:
         name, text = self._call.name, self._specialization.lowered.text
         options = self._specialization.options
-        if self._gpu.is_amd:
-            raise Unsupported(f"{name} is a Gluon kernel, which is emulated only for NVIDIA's GPUs")
         if feature := "a cluster of blocks" if options.num_ctas > 1 else _uses(_NEEDS_HOPPER, text):
             raise Unsupported(
                 f"{name} is a Gluon kernel that needs Hopper or a later GPU, which is not "
