@@ -10,6 +10,7 @@ from locations import INPUTS
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy, mbarrier
 from triton.runtime.errors import OutOfResources
 
 import kernelgauge as kg
@@ -146,6 +147,33 @@ def test_shared_memory_is_held_to_the_card_that_is_faked():
         assert (x == 2).all()
     with kg.emulate("a100"), pytest.raises(OutOfResources):
         _staged[(1,)](x, 50)
+
+
+_copy = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+
+
+@gluon.jit
+def _tracked(x_ptr, y_ptr, WAITS: gl.constexpr):
+    at = gl.arange(0, 128, LAYOUT)
+    tile = gl.allocate_shared_memory(gl.float32, [128], SHARED)
+    barrier = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(barrier, count=1)
+    _copy(tile, x_ptr + at)
+    async_copy.mbarrier_arrive(barrier)
+    mbarrier.arrive(barrier)
+    if WAITS:
+        mbarrier.wait(barrier, 0)
+    gl.store(y_ptr + at, tile.load(LAYOUT))
+    mbarrier.invalidate(barrier)
+
+
+def test_a_copy_that_an_mbarrier_tracks_is_in_flight_until_that_is_waited_for():
+    with kg.emulate():
+        x, y = torch.arange(128.0, device="cuda"), torch.zeros(128, device="cuda")
+        _tracked[(1,)](x, y, True)
+        assert torch.equal(x, y)
+        with pytest.raises(kg.KernelFault, match="has not been waited for"):
+            _tracked[(1,)](x, y, False)
 
 
 @gluon.jit

@@ -60,7 +60,9 @@ def _test_phase(statement: Statement, out: Emitter) -> None:
     done, address, phase, *_time_limit = statement.operands
     state = out.temporary("b64")
     mode = access_mode("b64") | AccessMode.READS | AccessMode.ATOMIC | AccessMode.OBSERVES
-    out.access("machine.load", [state], out.location(address, space_of(statement)), [], mode)
+    location = out.location(address, space_of(statement))
+    out.access("machine.finish_copies_of_mbarrier", [], location, [], 0)
+    out.access("machine.load", [state], location, [], mode)
     if "parity" in statement.modifiers:
         parity, bit = out.source(phase, "u32"), 0
     else:

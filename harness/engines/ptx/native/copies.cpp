@@ -1,5 +1,6 @@
 // cp.async. The bytes are copied at once, and stay marked until their thread has waited for them.
 #include <algorithm>
+#include <utility>
 
 #include "accesses.h"
 
@@ -153,23 +154,46 @@ void wait_for_groups(Warp& warp, const Instruction& instruction, Lanes lanes) {
   forget_finished(warp);
 }
 
-// Whoever sees the mbarrier's phase end is ordered after the copies that these lanes have started.
+// The copies that these lanes have started stay in flight until a thread tests the mbarrier.
 void hand_copies_to_mbarrier(Warp& warp, const Instruction& instruction, Lanes lanes) {
-  if (warp.launch.checks_races == 0) {
-    return;
-  }
-  const u32 writer = warp.index + kCopyEngine;
-  for (PendingCopy& copy : warp.copies) {
-    finish(warp, copy, copy.lanes & lanes, writer);
-  }
-  forget_finished(warp);
-  Pass& pass = warp.launch.pass;
   Targets targets(warp, instruction, lanes, 8, instruction.mode, 0, instruction.immediate);
-  for (Target target; targets.next(target) && !pass.has_race_gap;) {
-    const Knowledge copies =
-        pass.graph.add(0, {pass.now, warp.block.place, writer, target.lanes}, pass.now);
+  for (Target target; targets.next(target);) {
+    for (PendingCopy& copy : warp.copies) {
+      for (int lane : LanesOf(copy.lanes & target.lanes)) {
+        copy.mbarriers[location_of(target, lane)] |= lane_bit(lane);
+      }
+    }
+  }
+}
+
+// Whoever then sees the mbarrier's phase end is ordered after the copies that it tracks.
+void finish_tracked_copies(Warp& owner, u64 location) {
+  Pass& pass = owner.launch.pass;
+  const u32 writer = owner.index + kCopyEngine;
+  Lanes tracked = 0;
+  for (PendingCopy& copy : owner.copies) {
+    if (const auto found = copy.mbarriers.find(location); found != copy.mbarriers.end()) {
+      tracked |= found->second & copy.lanes;
+      finish(owner, copy, found->second & copy.lanes, writer);
+    }
+  }
+  forget_finished(owner);
+  if (tracked != 0 && !pass.has_race_gap) {
+    const Fact copies = {pass.now, owner.block.place, writer, tracked};
+    release_to_block(owner, location, pass.graph.add(0, copies, pass.now));
+  }
+}
+
+void finish_copies_of_mbarrier(Warp& warp, const Instruction& instruction, Lanes lanes) {
+  Targets targets(warp, instruction, lanes, 8, instruction.mode, 0, instruction.immediate);
+  u64 last = 0;
+  for (Target target; targets.next(target);) {
     for (int lane : LanesOf(target.lanes)) {
-      release_to_block(warp, location_of(target, lane), copies);
+      if (std::exchange(last, location_of(target, lane)) != location_of(target, lane)) {
+        for (Warp& owner : warp.block.warps) {
+          finish_tracked_copies(owner, last);
+        }
+      }
     }
   }
 }
@@ -181,6 +205,7 @@ void add_copies(OperationTable& table) {
   table["machine.commit_group"].effect = commit_group;
   table["machine.wait_for_groups"].effect = wait_for_groups;
   table["machine.hand_copies_to_mbarrier"].effect = hand_copies_to_mbarrier;
+  table["machine.finish_copies_of_mbarrier"].effect = finish_copies_of_mbarrier;
 }
 
 }  // namespace ptx

@@ -25,6 +25,8 @@ struct PendingCopy {
   u32 bytes;
   u32 offsets[kWarpSize];
   u32 groups[kWarpSize];
+  // The mbarriers that track it, each with the lanes whose copies it tracks.
+  std::unordered_map<u64, Lanes> mbarriers = {};
 };
 
 struct Warp : Registers {
