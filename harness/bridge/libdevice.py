@@ -20,6 +20,7 @@ _INTRINSICS: Final = ("exp", "exp10", "log", "log2", "log10", "pow", "sin", "cos
 KEPT_AS_CALLS: Final = (
     *(f"__nv_{name}{suffix}" for name in _FUNCTIONS for suffix in ("", "f")),
     *(f"__nv_fast_{name}f" for name in _INTRINSICS),
+    "__nv_frsqrt_rn",
 )
 
 _SIX_BIT_ALPHABET: Final = string.ascii_letters + string.digits + "._"

@@ -140,7 +140,7 @@ def test_an_edit_is_never_missed_and_one_to_a_kernel_keeps_the_host_code(project
 def test_every_transcendental_stays_a_call(project, nvcc):
     calls = []
     for name in KEPT_AS_CALLS:
-        function = name.removeprefix("__nv_").replace("fast_", "__")
+        function = name.removeprefix("__nv_").replace("fast_", "__").replace("frsqrt", "__frsqrt")
         x = "(float*)p" if name.endswith("f") and not name.endswith(("erf", "cdf")) else "p"
         if "sincos" in name:
             calls.append(f"{function}(*{x}, {x}, {x} + 1);")

@@ -291,6 +291,8 @@ def test_libdevice():
         narrow = x.astype(np.float32)
         wanted = function(narrow.astype(float)).astype(np.float32)
         np.testing.assert_allclose(call(f"{name}f", narrow), wanted, rtol=2e-7, err_msg=name)
+    sizes = np.abs(x).astype(np.float32)
+    assert_same(call("frsqrt_rn", sizes), (sizes.astype(float) ** -0.5).astype(np.float32))
     np.testing.assert_allclose(call("atan2", x, x[::-1]), np.arctan2(x, x[::-1]), rtol=1e-15)
     np.testing.assert_allclose(call("powi", x, np.full(COUNT, 3, np.int32)), x**3, rtol=1e-15)
 

@@ -12,7 +12,7 @@ from kernelgauge.engines.ptx.syntax import FloatLiteral
 _OF_ONE: Final = (
     "exp exp2 exp10 expm1 log log2 log10 log1p sin cos tan sinpi cospi asin acos atan sinh cosh "
     "tanh asinh acosh atanh erf erfc erfcx erfinv erfcinv normcdf normcdfinv lgamma tgamma cbrt "
-    "rcbrt"
+    "rcbrt rsqrt"
 )
 _SOURCE_COUNTS: Final = {**dict.fromkeys(_OF_ONE.split(), 1), "pow": 2, "powi": 2, "atan2": 2}
 _SINE_AND_COSINE: Final = {"sincos": ("sin", "cos"), "sincospi": ("sinpi", "cospi")}
@@ -50,7 +50,9 @@ def decode_library_call(
         return False
     is_fast = name.startswith("__nv_fast_")
     name, type_, bits = name.removeprefix("__nv_").removeprefix("fast_"), "f64", 64
-    if name not in _SOURCE_COUNTS and name.endswith("f"):
+    if name == "frsqrt_rn":
+        name, type_, bits = "rsqrt", "f32", 32
+    elif name not in _SOURCE_COUNTS and name.endswith("f"):
         name, type_, bits = name[:-1], "f32", 32
     widths, mode = [slot.bits for slot in (*results, *arguments)], float_mode(type_)
     if name in _SINE_AND_COSINE and not results and widths == [bits, 64, 64]:
