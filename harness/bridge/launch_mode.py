@@ -85,6 +85,10 @@ class LaunchMode:
     def address_of(self, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
 
+    def scalar_for_host_code(self, value: float) -> float:
+        """What an extension's C++ is given for a float argument."""
+        return value
+
     def waits(self, what: str) -> None:
         """Called before the user's code waits for the GPU."""
 

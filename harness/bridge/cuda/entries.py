@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 
 import torch
 
-from kernelgauge.bridge.launch_mode import cuda_is_faked
+from kernelgauge.bridge.launch_mode import STACK, cuda_is_faked
 from kernelgauge.bridge.torch.dispatch.operators import TORCH_NAMESPACES, flat
 from kernelgauge.bridge.torch.dispatch.tracing import untraced
 from kernelgauge.bridge.torch.fake_cuda.placement import on_gpu
@@ -79,6 +79,15 @@ def _is_native(value: Any) -> bool:
     return isinstance(value, BuiltinFunctionType) or type(value).__name__ == "instancemethod"
 
 
+def _for_host_code(value: Any) -> Any:
+    return STACK[-1].scalar_for_host_code(value) if STACK and isinstance(value, float) else value
+
+
+def _called(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    keywords = {name: _for_host_code(value) for name, value in kwargs.items()}
+    return function(*map(_for_host_code, args), **keywords)
+
+
 class Entries:
     """Sends each call of a library's functions, methods and operators through `run`."""
 
@@ -103,7 +112,7 @@ class Entries:
         @untraced
         def call_extension(*args: Any, **kwargs: Any) -> Any:
             arguments = {f"argument {at}": value for at, value in enumerate(args, 1)}
-            return self._run(name, arguments | kwargs, lambda: function(*args, **kwargs))
+            return self._run(name, arguments | kwargs, lambda: _called(function, *args, **kwargs))
 
         # Dynamo breaks its graph here, as it does at the function itself.
         vars(call_extension)["_torchdynamo_disable"] = True
@@ -170,7 +179,9 @@ class Entries:
                 return for_the_host.call_boxed(keys, *args, **kwargs)
             names = (parameter.name for parameter in kernel.op_handle.schema().arguments)
             arguments = dict(zip(names, args, strict=False)) | kwargs
-            return self._run(name, arguments, lambda: kernel.call_boxed(keys, *args, **kwargs))
+            return self._run(
+                name, arguments, lambda: _called(kernel.call_boxed, keys, *args, **kwargs)
+            )
 
         library = torch.library.Library(namespace, "IMPL")
         with warnings.catch_warnings():

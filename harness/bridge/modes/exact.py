@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Final
 from weakref import WeakSet
 
 import numpy as np
@@ -15,8 +15,10 @@ from kernelgauge.bridge.modes.sessions import Launch
 from kernelgauge.engines.core.bit_casts import BitCasts
 from kernelgauge.engines.core.engine import failures_as_unsupported
 from kernelgauge.engines.core.records import Buffer, LaunchOptions, Touched
-from kernelgauge.engines.core.sites import RoundingSite
+from kernelgauge.engines.core.sites import Rounded, RoundingSite
 from kernelgauge.model.findings import Kind
+
+_SCALAR: Final = RoundingSite(None, "float32", Rounded.KEPT)
 
 
 @dataclass
@@ -47,6 +49,20 @@ class ExactSession(EmulatedSession):
         if (storage := memory.storage_of(tensor)) is not None:
             self._hooks.addressed.add(storage)
         return super().address_of(tensor)
+
+    def scalar_for_host_code(self, value: float) -> float:
+        """C++ on the host has no shadows, and may amplify a float's rounding, as `1 - beta` does.
+
+        So a perturbed run gives it the next float32. Any smaller change might be rounded away.
+        """
+        with np.errstate(all="ignore"):
+            nearest = np.float32(value)
+            if float(nearest) == value or not np.isfinite(nearest):
+                return value
+            moved = self._hooks.casts.at_site(_SCALAR, np.array([value])).item()
+        if moved in (value, float(nearest)):
+            return value
+        return float(np.nextafter(nearest, np.float32(np.copysign(np.inf, moved - float(nearest)))))
 
     def _buffer(self, storage: torch.UntypedStorage) -> Buffer:
         def shadow(dtype: np.dtype) -> np.ndarray:
