@@ -1,6 +1,8 @@
 """Build other projects' CUDA C++ from their source packages, which lie unpacked in one folder.
 
-pip download --no-deps --no-binary :all: deepspeed==0.20.4 causal-conv1d==1.7.0 ...
+They are the source distributions of deepspeed 0.20.4, causal-conv1d 1.7.0, mamba-ssm 2.3.2.post1
+and vllm 0.36.0, and the wheel of nvidia-cutlass 4.2.0.0, unzipped into a folder `cutlass`.
+
 SOURCE_PACKAGES=FOLDER kernelgauge check benchmarks/outside/cuda_*.py
 """
 

@@ -13,6 +13,8 @@ import kernelgauge as kg
 from kernelgauge.check import wording
 from kernelgauge.check.phases import stale
 from kernelgauge.check.results import OpResult, to_json
+from kernelgauge.measure.costs.limits.ladder import Ladder
+from kernelgauge.measure.costs.limits.rung import trace_rung
 from kernelgauge.measure.costs.limits.sizes import find_limits, sizes_of
 from kernelgauge.measure.costs.plan import DryRunPlan
 from kernelgauge.model.errors import DeclarationError
@@ -269,3 +271,17 @@ def test_an_op_with_no_workloads_passes_and_states_its_limit(in_tmp):
     assert "limit      holds up to rows=524,288; beyond that, line" in wording.report(result)
     [limit] = to_json([result])["ops"][0]["limits"]
     assert (limit["size"], limit["start"], limit["holds_up_to"]) == ("rows", 4, LAST)
+
+
+def test_a_host_loop_of_launches_counts_as_work():
+    def relaunched(x):
+        out = torch.empty_like(x)
+        for _ in range(len(x)):
+            _double[1, 1](x, out, 1, 2**30, WIDE=False, AXIS=0)
+        return out
+
+    op = declare(relaunched, rows=1)
+    plan = DryRunPlan(op, op.workloads[0].params, torch.float32, "h100")
+    ladder = Ladder(plan, "rows", trace_rung(plan))
+    ladder.rung(101)
+    assert ladder.work > 20

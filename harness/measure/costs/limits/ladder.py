@@ -18,6 +18,7 @@ _NEIGHBOURS: Final = 256  # how many are tried near a value that `where` or `rej
 # Work is counted in plain dry runs, so that the outcome does not depend on the machine.
 _WORK_OF_A_NEW_KERNEL: Final = 3
 _OPERATORS_PER_WORK: Final = 300
+_REPEATS_PER_WORK: Final = 4  # further launches of one kernel, as a loop on the host makes them
 
 
 def is_allowed(plan: DryRunPlan) -> bool:
@@ -77,9 +78,11 @@ class Ladder:
     def rung(self, value: int) -> Rung:
         if value not in self.rungs:
             self.rungs[value] = rung = trace_rung(self.plan_at(value))
-            new = {launch.kernel for launch in rung.launches} - self._kernels
+            kernels = {launch.kernel for launch in rung.launches}
+            new = kernels - self._kernels
             self._kernels |= new
             self.work += 1 + _WORK_OF_A_NEW_KERNEL * len(new) + rung.operators / _OPERATORS_PER_WORK
+            self.work += (len(rung.launches) - len(kernels)) // _REPEATS_PER_WORK
         return self.rungs[value]
 
     def fault(self, value: int) -> KernelFault | None:
