@@ -3,7 +3,7 @@
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.emitter import Decoder, Emitter, access_mode
-from kernelgauge.engines.ptx.decode.steps import Slot
+from kernelgauge.engines.ptx.decode.steps import WordSlot
 from kernelgauge.engines.ptx.decode.transfers import ordering_of, space_of, type_of
 from kernelgauge.engines.ptx.records import OPERATION_SHIFT, AccessMode
 from kernelgauge.engines.ptx.syntax import TYPE_SIZES, PtxOperand, Statement
@@ -45,9 +45,9 @@ def _fence(statement: Statement, out: Emitter) -> None:
 
 
 def _arrive(
-    results: list[Slot],
+    results: list[WordSlot],
     address: PtxOperand,
-    count: Slot,
+    count: WordSlot,
     mode: int,
     space: str | None,
     out: Emitter,
@@ -66,8 +66,8 @@ def _test_phase(statement: Statement, out: Emitter) -> None:
     if "parity" in statement.modifiers:
         parity, bit = out.source(phase, "u32"), 0
     else:
-        parity, bit = Slot(out.source(phase, "b64").word + 1, 32), 31
-    sources = [Slot(state.word + 1, 32), parity]
+        parity, bit = WordSlot(out.source(phase, "b64").word + 1, 32), 31
+    sources = [WordSlot(state.word + 1, 32), parity]
     out.emit("machine.has_phase_ended", [out.result(done, "pred")], sources, bit)
 
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.emitter import Decoder, Emitter, items_of
-from kernelgauge.engines.ptx.decode.steps import ZERO, Slot
+from kernelgauge.engines.ptx.decode.steps import ZERO, WordSlot
 from kernelgauge.engines.ptx.syntax import PtxOperand, Statement
 from kernelgauge.model.errors import Unsupported
 
@@ -33,7 +33,7 @@ def _synchronising(statement: Statement) -> list[str]:
     return modifiers
 
 
-def _value_and_predicate(operand: PtxOperand, out: Emitter) -> list[Slot]:
+def _value_and_predicate(operand: PtxOperand, out: Emitter) -> list[WordSlot]:
     types = ("b32", "pred")[: len(items_of(operand))]
     return [out.result(item, type_) for item, type_ in zip(items_of(operand), types, strict=True)]
 

@@ -15,7 +15,7 @@ from kernelgauge.engines.ptx.decode.steps import (
     DecodedStep,
     JumpTarget,
     KernelDraft,
-    Slot,
+    WordSlot,
 )
 from kernelgauge.engines.ptx.library import handler_numbers
 from kernelgauge.engines.ptx.records import MOST_OPERANDS, AccessMode, InstructionFlag
@@ -35,7 +35,7 @@ from kernelgauge.engines.ptx.variables import ModuleVariables, literal_bits
 from kernelgauge.model.errors import Unsupported
 from kernelgauge.model.findings import SourceLine
 
-__all__ = ["Decoder", "Emitter", "Slot"]
+__all__ = ["Decoder", "Emitter", "WordSlot"]
 
 _WHOLE_WARP: Final = int(InstructionFlag.WHOLE_WARP)
 _WINDOW_SPACES: Final = ("shared", "local")
@@ -54,7 +54,7 @@ def access_mode(type_: str) -> int:
 class Location(NamedTuple):
     """The address of an access."""
 
-    base: Slot
+    base: WordSlot
     offset: int
     in_window: bool  # whether it is an address of shared or local memory, which has 32 bits
 
@@ -78,9 +78,9 @@ class Emitter:
         self.guard = (0, 0)  # its word, and its flags
         self._handlers = handler_numbers()
         self._waiting_targets: list[JumpTarget] = []
-        self._extensions: list[tuple[Slot, bool]] = []
+        self._extensions: list[tuple[WordSlot, bool]] = []
         self._shared: dict[object, InArray] = {}
-        self._specials: dict[tuple[int, int], Slot] = {}
+        self._specials: dict[tuple[int, int], WordSlot] = {}
 
     def begin(self, statement: Statement) -> None:
         self.statement, self.guard = statement, (0, 0)
@@ -94,7 +94,7 @@ class Emitter:
     def end(self) -> None:
         """Fill the high words of 64-bit registers that the statement gave narrower values."""
         for register, is_signed in self._extensions:
-            low, high = Slot(register.word, 32), Slot(register.word + 1, 32)
+            low, high = WordSlot(register.word, 32), WordSlot(register.word + 1, 32)
             if is_signed:
                 self.emit("machine.sign_of", [high], [low])
             else:
@@ -107,8 +107,8 @@ class Emitter:
     def emit(
         self,
         handler: str,
-        results: Sequence[Slot],
-        sources: Sequence[Slot],
+        results: Sequence[WordSlot],
+        sources: Sequence[WordSlot],
         mode: int = 0,
         immediate: int = 0,
         whole_warp: bool = False,
@@ -129,10 +129,10 @@ class Emitter:
     def jump(self, target: JumpTarget) -> None:
         self.draft.steps[self.emit("machine.branch", [], [])].target = target
 
-    def temporary(self, type_: str) -> Slot:
+    def temporary(self, type_: str) -> WordSlot:
         return self.draft.new_slot(bits_of(type_))
 
-    def constant(self, bits: int, type_: str) -> Slot:
+    def constant(self, bits: int, type_: str) -> WordSlot:
         return self.draft.constant(bits, bits_of(type_))
 
     def binding(self, name: str) -> Binding | None:
@@ -163,7 +163,7 @@ class Emitter:
             self._shared[identity] = InArray(self.draft.new_array(array))
         return self._shared[identity]
 
-    def source(self, operand: PtxOperand, type_: str) -> Slot:
+    def source(self, operand: PtxOperand, type_: str) -> WordSlot:
         bits = bits_of(type_)
         if isinstance(operand, IntegerLiteral | FloatLiteral):
             value = literal_bits(operand, type_)
@@ -179,11 +179,11 @@ class Emitter:
             negation = self.temporary("pred")
             self.emit("machine.negate", [negation], [slot])
             return negation
-        return Slot(slot.word, bits)
+        return WordSlot(slot.word, bits)
 
-    def _value_of(self, symbol: Symbol) -> Slot:
+    def _value_of(self, symbol: Symbol) -> WordSlot:
         binding = self.binding(symbol.name)
-        if isinstance(binding, Slot):
+        if isinstance(binding, WordSlot):
             if self.scope.is_in_parameter_space(symbol.name):
                 raise Unsupported("it takes the address of a function's parameter")
             return binding
@@ -205,7 +205,7 @@ class Emitter:
         self.emit("machine.address", [address], [self.constant(start + symbol.offset, "u64")])
         return address
 
-    def special(self, register: SpecialRegister) -> Slot:
+    def special(self, register: SpecialRegister) -> WordSlot:
         key = (register.which, register.detail)
         if register.varies:
             slot = self.temporary("u64")
@@ -215,24 +215,24 @@ class Emitter:
         else:
             slot = self._specials[key] = self.temporary("u64")
             self.draft.prologue.append(DecodedStep("machine.special", [slot], [], *key))
-        return Slot(slot.word + register.word, 64 - 32 * register.word)
+        return WordSlot(slot.word + register.word, 64 - 32 * register.word)
 
-    def result(self, operand: PtxOperand, type_: str) -> Slot:
+    def result(self, operand: PtxOperand, type_: str) -> WordSlot:
         if not isinstance(operand, Symbol):
             raise Unsupported("")
         if operand.name == "_":
             return self.temporary(type_)
         register, bits = self.binding(operand.name), bits_of(type_)
-        if not isinstance(register, Slot) or register.bits < bits:
+        if not isinstance(register, WordSlot) or register.bits < bits:
             raise Unsupported(f"{operand.name} is not a register of the type {type_}")
         if register.bits == 64 and bits < 64:
             self._extensions.append((register, type_.startswith("s")))
-        return Slot(register.word, bits)
+        return WordSlot(register.word, bits)
 
-    def sources(self, operand: PtxOperand, type_: str) -> list[Slot]:
+    def sources(self, operand: PtxOperand, type_: str) -> list[WordSlot]:
         return [self.source(item, type_) for item in items_of(operand)]
 
-    def results(self, operand: PtxOperand, type_: str) -> list[Slot]:
+    def results(self, operand: PtxOperand, type_: str) -> list[WordSlot]:
         return [self.result(item, type_) for item in items_of(operand)]
 
     def location(self, operand: PtxOperand, space: str | None) -> Location:
@@ -240,13 +240,18 @@ class Emitter:
         if not isinstance(operand, MemoryOperand) or operand.rest:
             raise Unsupported("")
         if operand.base is None:
-            return Location(Slot(ZERO.word, 64), operand.offset, space in _WINDOW_SPACES)
+            return Location(WordSlot(ZERO.word, 64), operand.offset, space in _WINDOW_SPACES)
         in_window = space in _WINDOW_SPACES or isinstance(self.binding(operand.base), InArray)
         base = self.source(Symbol(operand.base), "u32" if in_window else "u64")
         return Location(base, operand.offset, in_window)
 
     def access(
-        self, handler: str, results: list[Slot], location: Location, rest: list[Slot], mode: int
+        self,
+        handler: str,
+        results: list[WordSlot],
+        location: Location,
+        rest: list[WordSlot],
+        mode: int,
     ) -> DecodedStep:
         """Emit a step whose sources are an address, its origin, and the rest."""
         if location.in_window:
@@ -256,16 +261,18 @@ class Emitter:
         step.addresses = () if location.in_window else (0,)
         return step
 
-    def load(self, space: str | None, type_: str, address: Slot, offset: int) -> Slot:
+    def load(self, space: str | None, type_: str, address: WordSlot, offset: int) -> WordSlot:
         value, location = self.temporary(type_), Location(address, offset, space in _WINDOW_SPACES)
         self.access("machine.load", [value], location, [], access_mode(type_) | AccessMode.READS)
         return value
 
-    def store(self, space: str | None, type_: str, address: Slot, offset: int, value: Slot) -> None:
+    def store(
+        self, space: str | None, type_: str, address: WordSlot, offset: int, value: WordSlot
+    ) -> None:
         location = Location(address, offset, space in _WINDOW_SPACES)
         self.access("machine.store", [], location, [value], access_mode(type_) | AccessMode.WRITES)
 
-    def load_rows(self, operand: PtxOperand, space: str | None, rows: int) -> list[Slot]:
+    def load_rows(self, operand: PtxOperand, space: str | None, rows: int) -> list[WordSlot]:
         """For ldmatrix: each lane below `rows` loads 16 bytes."""
         words = [self.temporary("b32") for _ in range(4)]
         location, count = self.location(operand, space), self.constant(rows, "u32")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.atomics import UPDATES
-from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, WordSlot
 from kernelgauge.engines.ptx.records import OPERATION_SHIFT, AccessMode, InstructionFlag
 
 ACCESSES: Final = ("machine.load", "machine.load_rows", "machine.store", "machine.atomic")
@@ -13,10 +13,10 @@ ACCESSES: Final = ("machine.load", "machine.load_rows", "machine.store", "machin
 _GUARDED_UPDATES: Final = [UPDATES.index(name) for name in ("min", "max", "and", "or", "cas")]
 _LONGEST_CHAIN: Final = 8
 
-Inputs = Callable[[DecodedStep], Iterable[Slot]]
+Inputs = Callable[[DecodedStep], Iterable[WordSlot]]
 
 
-def _values_used(step: DecodedStep) -> Iterable[Slot]:
+def _values_used(step: DecodedStep) -> Iterable[WordSlot]:
     """What a result is computed from. A loaded value does not count as made of its address."""
     return () if step.handler in ACCESSES else step.sources
 
@@ -30,7 +30,9 @@ class RegisterFlow:
                 for word in slot.words:
                     self.writers[word].append(step)
 
-    def upstream(self, slots: Iterable[Slot], inputs: Inputs = _values_used) -> set[DecodedStep]:
+    def upstream(
+        self, slots: Iterable[WordSlot], inputs: Inputs = _values_used
+    ) -> set[DecodedStep]:
         """The steps whose results can reach these registers."""
         pending = [word for slot in slots for word in slot.words]
         seen, steps = set(pending), set()
@@ -64,20 +66,20 @@ def _place_of(step: DecodedStep, flow: RegisterFlow, constants: dict[int, int]) 
 
 def deciding_steps(flow: RegisterFlow, constants: dict[int, int]) -> set[DecodedStep]:
     """The steps whose results can decide a branch, directly or through a shared variable."""
-    stored: dict[tuple[int, int], list[Slot]] = defaultdict(list)
+    stored: dict[tuple[int, int], list[WordSlot]] = defaultdict(list)
     for step in flow.steps:
         if step.handler == "machine.store" and step.mode & AccessMode.IN_WINDOW:
             place = _place_of(step, flow, constants)
             if place[0] == ZERO.word:
                 stored[place] += step.sources[2:]
 
-    def inputs(step: DecodedStep) -> Iterable[Slot]:
+    def inputs(step: DecodedStep) -> Iterable[WordSlot]:
         if step.handler == "machine.load" and step.mode & AccessMode.IN_WINDOW:
             return stored.get(_place_of(step, flow, constants), ())
         return _values_used(step)
 
     branches = [step for step in flow.steps if step.handler in ("machine.branch", "machine.exit")]
-    guards = [Slot(step.guard, 1) for step in branches if step.flags & InstructionFlag.GUARDED]
+    guards = [WordSlot(step.guard, 1) for step in branches if step.flags & InstructionFlag.GUARDED]
     return flow.upstream(guards, inputs)
 
 
@@ -109,5 +111,5 @@ def mark_signals(flow: RegisterFlow, deciding: set[DecodedStep], constants: dict
             step.mode |= AccessMode.FLAG
 
 
-def _values_moved(step: DecodedStep) -> Iterable[Slot]:
+def _values_moved(step: DecodedStep) -> Iterable[WordSlot]:
     return step.sources if step.handler in ("machine.move", "machine.pack") else ()

@@ -14,7 +14,7 @@ from kernelgauge.engines.ptx.decode.scope import (
     KernelParameter,
     parameter_offsets,
 )
-from kernelgauge.engines.ptx.decode.steps import JumpTarget, KernelDraft, Slot
+from kernelgauge.engines.ptx.decode.steps import JumpTarget, KernelDraft, WordSlot
 from kernelgauge.engines.ptx.library import demangle
 from kernelgauge.engines.ptx.names import frames_of, is_users_line, line_to_blame
 from kernelgauge.engines.ptx.records import InstructionFlag, Problem
@@ -180,9 +180,11 @@ class _Inliner:
             scope.bindings[variable.name] = binding
         # A function may change a parameter that it has in a register, and its caller's must stay.
         for variable in function.parameters:
-            if variable.space == "reg" and isinstance(held := scope.bindings[variable.name], Slot):
+            if variable.space == "reg" and isinstance(
+                held := scope.bindings[variable.name], WordSlot
+            ):
                 copy = scope.bindings[variable.name] = out.temporary(variable.type)
-                out.emit("machine.move", [copy], [Slot(held.word, copy.bits)])
+                out.emit("machine.move", [copy], [WordSlot(held.word, copy.bits)])
         self.decode(scope)
         out.scope, out.frames, out.statement, out.line = caller, frames, statement, line
         out.guard = (0, 0)
@@ -197,9 +199,9 @@ def _fit(function: PtxFunction, given: Sequence[Binding]) -> bool:
     if len(variables) != len(given):
         return False
     for variable, binding in zip(variables, given, strict=True):
-        if isinstance(binding, Slot) != (variable.count == 1):
+        if isinstance(binding, WordSlot) != (variable.count == 1):
             return False
-        if isinstance(binding, Slot) and max(binding.bits, 32) < 8 * variable.size:
+        if isinstance(binding, WordSlot) and max(binding.bits, 32) < 8 * variable.size:
             return False
     return True
 
@@ -212,8 +214,8 @@ def _bind(operand: PtxOperand, out: Emitter) -> Binding:
 def _call_library(
     name: str, results: list[Binding], arguments: list[Binding], out: Emitter
 ) -> None:
-    outputs = [binding for binding in results if isinstance(binding, Slot)]
-    inputs = [binding for binding in arguments if isinstance(binding, Slot)]
+    outputs = [binding for binding in results if isinstance(binding, WordSlot)]
+    inputs = [binding for binding in arguments if isinstance(binding, WordSlot)]
     if len(outputs) + len(inputs) == len(results) + len(arguments):
         if name == "__assertfail":
             out.emit("machine.fail_assertion", [], [inputs[0]])
@@ -233,7 +235,7 @@ def _refuse(out: Emitter, reason: str) -> None:
     step.refusal = reason
 
 
-def _jump_unless_equal(left: Slot, right: Slot, target: JumpTarget, out: Emitter) -> None:
+def _jump_unless_equal(left: WordSlot, right: WordSlot, target: JumpTarget, out: Emitter) -> None:
     differs, guard = out.temporary("pred"), out.guard
     out.emit("machine.differ", [differs], [left, right])
     out.guard = (differs.word, int(InstructionFlag.GUARDED))

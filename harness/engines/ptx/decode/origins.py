@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.flow import RegisterFlow
-from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, KernelDraft, Slot
+from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, KernelDraft, WordSlot
 from kernelgauge.engines.ptx.records import AccessMode, InstructionFlag
 
 _ROOTS: Final = ("machine.load", "machine.atomic", "machine.address")
@@ -23,7 +23,7 @@ class _Origins:
         self._constants = dict(draft.constants)
         addresses = [step.sources[at] for step in draft.steps for at in step.addresses]
         self.steps = flow.upstream(addresses, self.carried)
-        self._words: dict[int, Slot] = {}
+        self._words: dict[int, WordSlot] = {}
         # A register has an origin only if some root flows into it.
         is_growing = True
         ordered = [step for step in flow.steps if step in self.steps]
@@ -36,10 +36,10 @@ class _Origins:
                             self._words[slot.word] = draft.new_slot(32)
             is_growing = len(self._words) > count
 
-    def of(self, slot: Slot) -> Slot:
+    def of(self, slot: WordSlot) -> WordSlot:
         return self._words.get(slot.word, ZERO) if slot.bits == 64 else ZERO
 
-    def carried(self, step: DecodedStep) -> list[Slot]:
+    def carried(self, step: DecodedStep) -> list[WordSlot]:
         """The sources whose origins make up that of the step's result."""
         if len(step.results) != 1 or step.results[0].bits != 64:
             return []

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernelgauge.engines.ptx.decode.steps import JumpTarget, Slot
+from kernelgauge.engines.ptx.decode.steps import JumpTarget, WordSlot
 from kernelgauge.engines.ptx.syntax import FunctionBody, PtxFunction, Variable
 from kernelgauge.model.findings import SourceLine
 
@@ -17,7 +17,7 @@ class InArray:
     address: int
 
 
-Binding = Slot | KernelParameter | InArray
+Binding = WordSlot | KernelParameter | InArray
 """A call's scalar parameter is held in a register, and an aggregate in local memory."""
 
 

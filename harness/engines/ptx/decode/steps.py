@@ -13,7 +13,7 @@ _MOST_ARRAYS: Final = (1 << 32 - ARRAY_SHIFT) - 2
 MOST_ARRAY_BYTES: Final = 1 << ARRAY_SHIFT - 2  # more than any card has
 
 
-class Slot(NamedTuple):
+class WordSlot(NamedTuple):
     """A register, by its first word. A predicate has 1 bit."""
 
     word: int
@@ -24,7 +24,7 @@ class Slot(NamedTuple):
         return range(self.word, self.word + (self.bits + 31) // 32)
 
 
-ZERO: Final = Slot(0, 32)  # The next word is zero too.
+ZERO: Final = WordSlot(0, 32)  # The next word is zero too.
 
 
 @dataclass(slots=True, eq=False)
@@ -35,8 +35,8 @@ class JumpTarget:
 @dataclass(slots=True, eq=False)
 class DecodedStep:
     handler: str
-    results: list[Slot]
-    sources: list[Slot]
+    results: list[WordSlot]
+    sources: list[WordSlot]
     mode: int = 0
     immediate: int = 0
     flags: int = 0
@@ -74,12 +74,12 @@ class KernelDraft:
     call_lines: set[SourceLine] = field(default_factory=set)
     _constant_words: dict[tuple[int, int, bool], int] = field(default_factory=dict)
 
-    def new_slot(self, bits: int) -> Slot:
-        slot = Slot(self.word_count, bits)
+    def new_slot(self, bits: int) -> WordSlot:
+        slot = WordSlot(self.word_count, bits)
         self.word_count += (bits + 31) // 32
         return slot
 
-    def constant(self, value: int, bits: int, *, is_float: bool = False) -> Slot:
+    def constant(self, value: int, bits: int, *, is_float: bool = False) -> WordSlot:
         value %= 1 << max(bits, 32)
         key = (value, max(bits, 32), is_float)
         if key not in self._constant_words:
@@ -89,7 +89,7 @@ class KernelDraft:
             for at, word in enumerate(slot.words):
                 self.constants.append((word, value >> 32 * at & 0xFFFF_FFFF))
             self._constant_words[key] = slot.word
-        return Slot(self._constant_words[key], bits)
+        return WordSlot(self._constant_words[key], bits)
 
     def new_array(self, array: ArrayFacts) -> int:
         """Its address in its own state space."""

@@ -10,7 +10,7 @@ from kernelgauge.engines.ptx.decode.emitter import (
 )
 from kernelgauge.engines.ptx.decode.scope import KernelParameter
 from kernelgauge.engines.ptx.decode.special import PARAMETERS_ADDRESS
-from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import ZERO, DecodedStep, WordSlot
 from kernelgauge.engines.ptx.records import WINDOW, AccessMode
 from kernelgauge.engines.ptx.syntax import (
     TYPE_SIZES,
@@ -66,18 +66,20 @@ def ordering_of(statement: Statement, *own_modifiers: str) -> int:
     return mode
 
 
-def _halves(slots: list[Slot]) -> list[Slot]:
+def _halves(slots: list[WordSlot]) -> list[WordSlot]:
     """The same registers, with each one of 128 bits as two."""
     parts = []
     for slot in slots:
-        parts += [Slot(slot.word, 64), Slot(slot.word + 2, 64)] if slot.bits == 128 else [slot]
+        parts += (
+            [WordSlot(slot.word, 64), WordSlot(slot.word + 2, 64)] if slot.bits == 128 else [slot]
+        )
     return parts
 
 
-def _in_words(slots: list[Slot], whole: Slot) -> list[tuple[Slot, list[Slot]]]:
+def _in_words(slots: list[WordSlot], whole: WordSlot) -> list[tuple[WordSlot, list[WordSlot]]]:
     """Each word of a register, with the narrow parts that make it up."""
     count = 32 // slots[0].bits
-    words = [Slot(word, min(whole.bits, 32)) for word in whole.words]
+    words = [WordSlot(word, min(whole.bits, 32)) for word in whole.words]
     return [(word, slots[at * count : (at + 1) * count]) for at, word in enumerate(words)]
 
 
@@ -104,7 +106,7 @@ def _move(statement: Statement, out: Emitter) -> None:
         out.emit("machine.move", _halves([out.result(to, type_)]), _halves([value]))
 
 
-def _access_mode(statement: Statement, slots: list[Slot]) -> int:
+def _access_mode(statement: Statement, slots: list[WordSlot]) -> int:
     size = sum(slot.bits for slot in slots) // 8
     if size not in (1, 2, 4, 8, 16, 32) or len(slots) > 8:
         raise Unsupported("")
@@ -112,21 +114,21 @@ def _access_mode(statement: Statement, slots: list[Slot]) -> int:
     return access_mode("b64" if type_ == "b128" else type_) | ordering_of(statement)
 
 
-def _parameter_location(address: PtxOperand, out: Emitter) -> Slot | KernelParameter | None:
+def _parameter_location(address: PtxOperand, out: Emitter) -> WordSlot | KernelParameter | None:
     """What holds a parameter that is not accessed as memory is."""
     if not isinstance(address, MemoryOperand) or address.base is None:
         return None
     binding = out.binding(address.base)
     if isinstance(binding, KernelParameter):
         return KernelParameter(binding.offset + address.offset)
-    if isinstance(binding, Slot) and out.scope.is_in_parameter_space(address.base):
+    if isinstance(binding, WordSlot) and out.scope.is_in_parameter_space(address.base):
         if address.offset != 0:
             raise Unsupported("")
         return binding
     return None
 
 
-def _load_parameter(results: list[Slot], offset: int, mode: int, out: Emitter) -> None:
+def _load_parameter(results: list[WordSlot], offset: int, mode: int, out: Emitter) -> None:
     """Each warp loads the parameter once, for all blocks."""
     if not 0 <= offset <= out.parameter_bytes - sum(slot.bits for slot in results) // 8:
         raise Unsupported("it reads past the kernel's parameters")
@@ -148,14 +150,14 @@ def _load(statement: Statement, out: Emitter) -> None:
     held = _parameter_location(address, out)
     if isinstance(held, KernelParameter):
         _load_parameter(results, held.offset, mode, out)
-    elif isinstance(held, Slot):
+    elif isinstance(held, WordSlot):
         [result] = results
         if result.bits > held.bits:
             raise Unsupported("")
         if result.bits in (8, 16):
             out.emit("machine.extend", [result], [held], mode)
         else:
-            out.emit("machine.move", [result], [Slot(held.word, result.bits)])
+            out.emit("machine.move", [result], [WordSlot(held.word, result.bits)])
     else:
         may_poll = mode & AccessMode.VOLATILE and space_of(statement) in ("global", None)
         if may_poll or mode & AccessMode.ATOMIC:
@@ -168,8 +170,8 @@ def _store(statement: Statement, out: Emitter) -> None:
     sources = _halves(out.sources(values, type_of(statement)))
     mode = _access_mode(statement, sources) | AccessMode.WRITES
     held = _parameter_location(address, out)
-    if isinstance(held, Slot) and len(sources) == 1 and sources[0].bits <= held.bits:
-        out.emit("machine.move", [Slot(held.word, sources[0].bits)], sources)
+    if isinstance(held, WordSlot) and len(sources) == 1 and sources[0].bits <= held.bits:
+        out.emit("machine.move", [WordSlot(held.word, sources[0].bits)], sources)
     elif held is None and space_of(statement) != "const":
         out.access("machine.store", [], out.location(address, space_of(statement)), sources, mode)
     else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.flow import RegisterFlow
-from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import DecodedStep, WordSlot
 from kernelgauge.engines.ptx.dry.flops import arithmetic
 from kernelgauge.engines.ptx.dry.graph import ControlGraph, NaturalLoop, is_guarded
 from kernelgauge.engines.ptx.dry.roles import StepRoles, guard_of, is_comparison
@@ -20,7 +20,7 @@ _LINEAR: Final = (
 
 @dataclass(frozen=True)
 class CarriedValue:
-    slot: Slot
+    slot: WordSlot
     is_linear: bool
     is_float: bool  # It is forgotten when trips are skipped.
     writer: DecodedStep
@@ -33,7 +33,7 @@ class LoopTraits:
     is_rough: bool
 
 
-def _words(slots: Iterable[Slot]) -> set[int]:
+def _words(slots: Iterable[WordSlot]) -> set[int]:
     return {word for slot in slots for word in slot.words}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from kernelgauge.engines.ptx.decode.flow import RegisterFlow
 from kernelgauge.engines.ptx.decode.program import PtxProgram
 from kernelgauge.engines.ptx.decode.special import Special
-from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import DecodedStep, WordSlot
 from kernelgauge.engines.ptx.dry.graph import ControlGraph
 from kernelgauge.engines.ptx.dry.loops import LoopStudy
 from kernelgauge.engines.ptx.dry.records import STEP_PLAN, StepFlag, WrapRole
@@ -70,7 +70,7 @@ class KernelPlan:
     def _flag(self, steps: Iterable[DecodedStep], flag: StepFlag) -> None:
         self.steps["flags"][[step.index for step in steps]] |= int(flag)
 
-    def _upstream(self, slots: Iterable[Slot]) -> set[DecodedStep]:
+    def _upstream(self, slots: Iterable[WordSlot]) -> set[DecodedStep]:
         """A value that is loaded from a thread's own arrays may come from any store to them."""
         steps = self._flow.upstream(slots, self._roles.inputs)
         if any(may_be_local(step) for step in steps):

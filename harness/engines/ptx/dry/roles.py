@@ -5,7 +5,7 @@ from typing import Final
 
 from kernelgauge.engines.ptx.decode.program import PtxProgram
 from kernelgauge.engines.ptx.decode.special import Special
-from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import DecodedStep, WordSlot
 from kernelgauge.engines.ptx.dry.graph import is_guarded
 from kernelgauge.engines.ptx.dry.records import WrapRole
 from kernelgauge.engines.ptx.records import AccessMode, InstructionFlag
@@ -63,11 +63,11 @@ def writes_memory(step: DecodedStep) -> bool:
     return bool(step.mode & AccessMode.WRITES)
 
 
-def guard_of(step: DecodedStep) -> list[Slot]:
-    return [Slot(step.guard, 1)] if is_guarded(step) else []
+def guard_of(step: DecodedStep) -> list[WordSlot]:
+    return [WordSlot(step.guard, 1)] if is_guarded(step) else []
 
 
-def place_of(step: DecodedStep) -> list[Slot]:
+def place_of(step: DecodedStep) -> list[WordSlot]:
     """What decides where an access goes, and whether it is made."""
     is_copy = step.handler == "machine.start_copy"
     return [*(step.sources[2:5] if is_copy else step.sources[:2]), *guard_of(step)]
@@ -91,12 +91,12 @@ class StepRoles:
             for slot in step.sources:
                 self._readers[slot.word].append(step)
 
-    def constant(self, slot: Slot) -> int | None:
+    def constant(self, slot: WordSlot) -> int | None:
         """The low word of a constant, with its sign."""
         bits = self._constants.get(slot.word)
         return None if bits is None else (bits + 2**31) % 2**32 - 2**31
 
-    def inputs(self, step: DecodedStep) -> list[Slot]:
+    def inputs(self, step: DecodedStep) -> list[WordSlot]:
         """The registers that a survey needs in order to run the step."""
         role = self.of(step)
         if role is WrapRole.UNKNOWABLE:

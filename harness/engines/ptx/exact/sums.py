@@ -14,7 +14,7 @@ import numpy as np
 from kernelgauge.engines.ptx.decode.compute.forms import FloatFormat
 from kernelgauge.engines.ptx.decode.flow import ACCESSES
 from kernelgauge.engines.ptx.decode.program import PtxProgram
-from kernelgauge.engines.ptx.decode.steps import DecodedStep, Slot
+from kernelgauge.engines.ptx.decode.steps import DecodedStep, WordSlot
 from kernelgauge.engines.ptx.exact.dataflow import ReachingWriters, cycles_and_singles
 from kernelgauge.engines.ptx.records import ARRAY_SHIFT
 
@@ -46,23 +46,23 @@ class _SumGraph:
         self._array_count = len(program.arrays)
         self._places = self._places_by_step()
 
-    def _made_by(self, step: DecodedStep, slots: Iterable[Slot]) -> list[DecodedStep]:
+    def _made_by(self, step: DecodedStep, slots: Iterable[WordSlot]) -> list[DecodedStep]:
         words = (word for slot in slots if slot.bits > 1 for word in slot.words)
         return [writer for word in words for writer in self._writers.of(step, word)]
 
-    def _is_constant(self, step: DecodedStep, slot: Slot) -> bool:
+    def _is_constant(self, step: DecodedStep, slot: WordSlot) -> bool:
         """Inline assembly moves its constants into registers first."""
         return all(
             writer.handler == "machine.move" and writer.sources[0].word in self._constants
             for writer in self._made_by(step, [slot])
         )
 
-    def _address_parts(self, step: DecodedStep) -> Sequence[Slot]:
+    def _address_parts(self, step: DecodedStep) -> Sequence[WordSlot]:
         if step.handler.startswith("mad."):
             return step.sources[2:]
         return step.sources if step.handler.startswith(_OFFSETTING) else ()
 
-    def _arrays_among(self, slots: Iterable[Slot]) -> set[_Place]:
+    def _arrays_among(self, slots: Iterable[WordSlot]) -> set[_Place]:
         starts = (self._constants.get(slot.word, 0) + (1 << ARRAY_SHIFT - 1) for slot in slots)
         numbers = (start >> ARRAY_SHIFT for start in starts)
         return {("array", number) for number in numbers if 0 < number <= self._array_count}
@@ -89,7 +89,7 @@ class _SumGraph:
         pointed_to = (self._places[writer] for writer in self._made_by(step, address))
         return self._arrays_among(address).union(*pointed_to)
 
-    def _varying(self, step: DecodedStep, slots: Iterable[Slot]) -> list[Slot]:
+    def _varying(self, step: DecodedStep, slots: Iterable[WordSlot]) -> list[WordSlot]:
         return [slot for slot in slots if not self._is_constant(step, slot)]
 
     def multiplies(self, step: DecodedStep) -> bool:

@@ -11,7 +11,7 @@ from kernelgauge.engines.ptx.decode.compute.forms import (
     unsigned,
     width_of,
 )
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, WordSlot
 from kernelgauge.engines.ptx.syntax import IntegerLiteral
 
 _WORD_TYPES: Final = ("b32", "b64", "u32", "u64", "s32", "s64")
@@ -26,7 +26,7 @@ _SELECTORS: Final = {
 }
 
 
-def _with_constant(out: Emitter, handler: str, value: Slot, constant: int) -> Slot:
+def _with_constant(out: Emitter, handler: str, value: WordSlot, constant: int) -> WordSlot:
     return computed(out, handler, "u32", value, out.constant(constant, "u32"))
 
 
@@ -62,7 +62,7 @@ def _shift(form: Form, out: Emitter) -> None:
     form.emit(out, f"{form.opcode}.{_signed_or_not(type_)}", (type_, type_, "u32"))
 
 
-def _limited(form: Form, out: Emitter, *counts: Slot) -> list[Slot]:
+def _limited(form: Form, out: Emitter, *counts: WordSlot) -> list[WordSlot]:
     """Counts of bits, as `.clamp` or `.wrap` makes them."""
     if form.require(("clamp", "wrap")) == "clamp":
         return [_with_constant(out, "min.u32", count, 32) for count in counts]

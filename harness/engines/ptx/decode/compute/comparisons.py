@@ -14,7 +14,7 @@ from kernelgauge.engines.ptx.decode.compute.forms import (
     unsigned,
     width_of,
 )
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, WordSlot
 from kernelgauge.engines.ptx.syntax import PtxOperand
 
 _LESS, _EQUAL, _GREATER, _UNORDERED, _HIGH_PART = 1, 2, 4, 8, 16
@@ -64,7 +64,7 @@ class _Test:
         self._sources = [out.source(a, type_), out.source(b, type_)]
         self._other = out.source(other[0], "pred") if other else None
 
-    def emit(self, results: list[Slot], part: int = 0) -> None:
+    def emit(self, results: list[WordSlot], part: int = 0) -> None:
         """A second result is made of the comparison's opposite."""
         out = self._out
         is_direct = self._other is None and len(results) == 1
@@ -75,7 +75,7 @@ class _Test:
             other = self._other or out.constant(1, "pred")
             out.emit("combine.pred", results, [tested, other], mode=self._table)
 
-    def of_part(self, part: int) -> Slot:
+    def of_part(self, part: int) -> WordSlot:
         self.emit([result := self._out.temporary("pred")], part)
         return result
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum, IntFlag
 from typing import Final
 
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, WordSlot
 from kernelgauge.engines.ptx.syntax import TYPE_SIZES, PtxOperand, Statement
 from kernelgauge.model.errors import Unsupported
 
@@ -86,7 +86,7 @@ class Form:
             raise self.unsupported()
         return self.statement.operands
 
-    def slots(self, out: Emitter, result: str, *sources: str) -> list[Slot]:
+    def slots(self, out: Emitter, result: str, *sources: str) -> list[WordSlot]:
         """The result and then the sources, which have these types."""
         first, *others = self.operands(1 + len(sources))
         read = [out.source(operand, type_) for operand, type_ in zip(others, sources, strict=True)]
@@ -140,8 +140,8 @@ def unsigned(type_: str) -> str:
 
 
 def computed(
-    out: Emitter, handler: str, type_: str, *sources: Slot, mode: int = 0, immediate: int = 0
-) -> Slot:
+    out: Emitter, handler: str, type_: str, *sources: WordSlot, mode: int = 0, immediate: int = 0
+) -> WordSlot:
     """Emit an instruction whose result is a new temporary of that type."""
     result = out.temporary(type_)
     out.emit(handler, [result], list(sources), mode=mode, immediate=immediate)

@@ -8,10 +8,12 @@ from kernelgauge.engines.ptx.decode.compute.forms import (
     unsigned,
     width_of,
 )
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, WordSlot
 
 
-def _emit_sum(form: Form, out: Emitter, name: str, type_: str, result: Slot, *terms: Slot) -> None:
+def _emit_sum(
+    form: Form, out: Emitter, name: str, type_: str, result: WordSlot, *terms: WordSlot
+) -> None:
     """Emit an `add` or a `sub`, with the form's saturation and carries."""
     takes_carry, gives_carry = form.opcode.endswith("c"), form.has("cc")
     if not takes_carry and not gives_carry:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from kernelgauge.engines.ptx.decode.compute.forms import computed, float_mode
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, WordSlot
 from kernelgauge.engines.ptx.syntax import FloatLiteral
 
 _OF_ONE: Final = (
@@ -21,16 +21,18 @@ _BEFORE_EXP2: Final = {"exp": math.log2(math.e), "exp10": math.log2(10)}
 _AFTER_LOG2: Final = {"log": math.log(2), "log10": math.log10(2)}
 
 
-def _in_float32(out: Emitter, name: str, *sources: Slot) -> Slot:
+def _in_float32(out: Emitter, name: str, *sources: WordSlot) -> WordSlot:
     handler = "mul.f32" if name == "mul" else f"float.{name}"
     return computed(out, handler, "f32", *sources, mode=float_mode("f32"))
 
 
-def _constant(out: Emitter, value: float) -> Slot:
+def _constant(out: Emitter, value: float) -> WordSlot:
     return out.source(FloatLiteral(int.from_bytes(struct.pack(">f", value)), 4), "f32")
 
 
-def _last_fast_step(out: Emitter, name: str, arguments: Sequence[Slot]) -> tuple[str, list[Slot]]:
+def _last_fast_step(
+    out: Emitter, name: str, arguments: Sequence[WordSlot]
+) -> tuple[str, list[WordSlot]]:
     """Emit all but the last step of a fast form. `__powf` of a negative number is NaN, for one."""
     x = arguments[0]
     if name in _BEFORE_EXP2:
@@ -43,7 +45,7 @@ def _last_fast_step(out: Emitter, name: str, arguments: Sequence[Slot]) -> tuple
 
 
 def decode_library_call(
-    name: str, results: Sequence[Slot], arguments: Sequence[Slot], out: Emitter
+    name: str, results: Sequence[WordSlot], arguments: Sequence[WordSlot], out: Emitter
 ) -> bool:
     """Returns False for a function that is not known."""
     if not name.startswith("__nv_"):

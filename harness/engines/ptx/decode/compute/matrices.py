@@ -12,7 +12,7 @@ from kernelgauge.engines.ptx.decode.compute.forms import (
     format_of,
     packed_mode,
 )
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Slot
+from kernelgauge.engines.ptx.decode.emitter import Emitter, WordSlot
 
 FACTOR_WIDTHS: Final = {
     **dict.fromkeys(("f16", "bf16"), 16),
@@ -80,10 +80,10 @@ class TileProduct:
     def emit(
         self,
         out: Emitter,
-        d: Sequence[Slot],
-        a: Sequence[Slot],
-        b: Sequence[Slot],
-        c: Sequence[Slot],
+        d: Sequence[WordSlot],
+        a: Sequence[WordSlot],
+        b: Sequence[WordSlot],
+        c: Sequence[WordSlot],
     ) -> None:
         """A has one or two bands of 8 rows, and B one or two steps along k."""
         shape = len(a) // len(b) - 1 | len(b) - 1 << 1

@@ -19,7 +19,7 @@ from kernelgauge.engines.ptx.decode.compute.matrices import (
     take_shape,
     tile_registers,
 )
-from kernelgauge.engines.ptx.decode.emitter import Emitter, Location, Slot, access_mode
+from kernelgauge.engines.ptx.decode.emitter import Emitter, Location, WordSlot, access_mode
 from kernelgauge.engines.ptx.records import AccessMode
 from kernelgauge.engines.ptx.syntax import PtxOperand, Symbol
 
@@ -67,7 +67,7 @@ class _WarpMatrix:
             for at in range(tile_registers(self.element))
         ]
 
-    def fits(self, slots: Sequence[Slot]) -> bool:
+    def fits(self, slots: Sequence[WordSlot]) -> bool:
         repeats = self.element == "f16" and self.name in "ab"
         count = len(self.registers())
         return count > 0 and len(slots) == (_HALF_FACTOR_REGISTERS if repeats else count)
@@ -105,10 +105,10 @@ class _MatrixInMemory:
         self._line = self._with("shr.u32", lane, 2)
         self._place = self._with("mul.lo.u32", self._with("and.u32", lane, 3), matrix.run)
 
-    def _with(self, handler: str, value: Slot, constant: int) -> Slot:
+    def _with(self, handler: str, value: WordSlot, constant: int) -> WordSlot:
         return computed(self._out, handler, "u32", value, self._out.constant(constant, "u32"))
 
-    def address(self, line: int, place: int) -> tuple[Slot, int]:
+    def address(self, line: int, place: int) -> tuple[WordSlot, int]:
         """Of each lane's element, given where lane 0's is."""
         indices = [
             self._with("add.u32", self._line, line),
@@ -116,14 +116,14 @@ class _MatrixInMemory:
         ]
         return self._address_of(*(indices if self.has_dense_lines else reversed(indices)))
 
-    def _address_of(self, outer: Slot, inner: Slot) -> tuple[Slot, int]:
+    def _address_of(self, outer: WordSlot, inner: WordSlot) -> tuple[WordSlot, int]:
         out, width = self._out, _WIDTHS[self._matrix.element]
         index = computed(out, "mad.lo.u32", "u32", outer, self._stride, inner)
         if width < 8:
             index = self._with("div.u32", index, 8 // width)
         size = computed(out, "mul.wide.u32", "u64", index, out.constant(max(width // 8, 1), "u32"))
         address = computed(out, "add.u64", "u64", self._base, size)
-        return Slot(address.word, 32 if self.space else 64), self._offset
+        return WordSlot(address.word, 32 if self.space else 64), self._offset
 
     def require_aligned_rows(self) -> None:
         """A card loads 16-bit factors from shared memory by `ldmatrix`, 16 bytes at a time."""
@@ -133,7 +133,7 @@ class _MatrixInMemory:
         mode = access_mode("b32") | AccessMode.READS
         out.access("machine.load", unused, Location(address, offset, True), [], mode)
 
-    def parts(self, line: int, place: int) -> Iterator[tuple[str, int, Slot, int]]:
+    def parts(self, line: int, place: int) -> Iterator[tuple[str, int, WordSlot, int]]:
         """The accesses of one register: each one's type, its first bit there, and its address."""
         width = _WIDTHS[self._matrix.element]
         if self.has_dense_lines or width >= 32:
@@ -169,9 +169,9 @@ def _load(form: Form, out: Emitter) -> None:
         out.emit("machine.move", [result], [loaded[at % len(loaded)]])
 
 
-def _whole(slot: Slot) -> Slot:
+def _whole(slot: WordSlot) -> WordSlot:
     """A narrow load fills its word."""
-    return Slot(slot.word, 32)
+    return WordSlot(slot.word, 32)
 
 
 def _store(form: Form, out: Emitter) -> None:
@@ -186,10 +186,10 @@ def _store(form: Form, out: Emitter) -> None:
             part = source
             if start:
                 part = computed(out, "shr.u32", type_, source, out.constant(start, "u32"))
-            out.store(memory.space, type_, pointer, offset, Slot(part.word, int(type_[1:])))
+            out.store(memory.space, type_, pointer, offset, WordSlot(part.word, int(type_[1:])))
 
 
-def _split(slots: Sequence[Slot], count: int) -> list[Sequence[Slot]]:
+def _split(slots: Sequence[WordSlot], count: int) -> list[Sequence[WordSlot]]:
     size = len(slots) // count
     return [slots[at * size : (at + 1) * size] for at in range(count)]
 
