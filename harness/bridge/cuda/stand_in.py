@@ -9,6 +9,7 @@ import torch
 
 from kernelgauge.bridge.cuda.build.toolkit import include_folders
 from kernelgauge.engines.core.native import build_library
+from kernelgauge.model.errors import Unsupported
 
 _NATIVE: Final = Path(__file__).parent / "native"
 _TORCH: Final = Path(torch.__file__).parent
@@ -55,10 +56,22 @@ def library_path() -> Path:
     )
 
 
+def _opened(path: Path) -> ctypes.PyDLL:
+    """A new release of torch may declare functions that the stand-in does not define."""
+    try:
+        return ctypes.PyDLL(str(path))
+    except OSError as error:
+        reason = str(error).removeprefix(f"{path}: ")
+        raise Unsupported(
+            f"the emulator's stand-in for CUDA does not load with torch {torch.__version__} "
+            f"({reason}). Upgrade kernelgauge, or use an earlier torch"
+        ) from None
+
+
 @functools.cache
 def library() -> ctypes.PyDLL:
     """Its own functions are quick, and some of them change tensors, so they keep the GIL."""
-    loaded = ctypes.PyDLL(str(library_path()))
+    loaded = _opened(library_path())
     table: list[Any] = [ctypes.c_void_p, ctypes.c_int64]
     loaded.kernelgauge_put_labels.argtypes = table
     loaded.kernelgauge_remove_labels.argtypes = table
@@ -71,6 +84,6 @@ def library() -> ctypes.PyDLL:
 def autograd_library() -> ctypes.PyDLL:
     source = _NATIVE / "autograd_nodes.cpp"
     path = build_library("autograd_nodes", [source], _torch_flags(), link_flags=_link_flags())
-    loaded = ctypes.PyDLL(str(path))
+    loaded = _opened(path)
     loaded.kernelgauge_mend_node.argtypes = [ctypes.py_object, ctypes.c_bool]
     return loaded

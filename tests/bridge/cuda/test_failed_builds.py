@@ -1,7 +1,11 @@
 """What `kernelgauge check` says when an extension cannot be built."""
 
 import pytest
+from checking import declare, kinds, search
 from projects import kernelgauge, write
+
+from kernelgauge.bridge.cuda import stand_in
+from kernelgauge.engines.core.native import build_library
 
 LOAD = "load_inline('scale', '', 'typo', is_python_module={is_module}, no_implicit_headers=True)"
 OPS = """
@@ -40,6 +44,20 @@ def test_with_no_compiler_no_fallback_passes_and_other_ops_do(tmp_path, monkeypa
     code, output = kernelgauge(tmp_path, "check", *files, "--examples=4", "--device=cpu", "-j1")
     assert (code, output.count("install g++")) == (3, 2), output
     assert "2 unchecked, 1 passed" in output
+
+
+@pytest.mark.usefixtures("nvcc")
+def test_a_stand_in_that_does_not_load_is_no_fault_of_the_kernel(tmp_path, monkeypatch):
+    write(tmp_path, {"lacking.cpp": "extern int new_in_torch;\nint* address = &new_in_torch;"})
+    lacking = build_library("lacking", [tmp_path / "lacking.cpp"])
+    monkeypatch.setattr(stand_in, "library_path", lambda: lacking)
+
+    def kernel(x):
+        stand_in.library.__wrapped__()
+        return 2 * x
+
+    result = search(declare(kernel, lambda x: 2 * x), examples=2)
+    assert kinds(result) == [] and "undefined symbol: new_in_torch" in str(result.unchecked)
 
 
 @pytest.mark.long

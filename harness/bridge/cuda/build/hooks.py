@@ -7,6 +7,7 @@ matter when or how the user imported them. An extension with no CUDA in it is le
 import functools
 import inspect
 import itertools
+import logging
 import shlex
 import sys
 import threading
@@ -77,6 +78,11 @@ def _toolkit_patches(module: Any) -> list[Patch]:
     return [(module, "CUDA_HOME", str(toolkit.root)), *restated(torch.version, "cuda", version)]
 
 
+def _is_true_of_the_fake_gpu(record: logging.LogRecord) -> bool:
+    """A torch that was built for CUDA warns of the missing card, in every worker."""
+    return not record.getMessage().startswith("No CUDA runtime is found")
+
+
 def _architecture_flags(cflags: Any = None) -> list[str]:
     return [f"-gencode=arch=compute_{DEFAULT_ARCHITECTURE},code=sm_{DEFAULT_ARCHITECTURE}"]
 
@@ -108,7 +114,12 @@ class BuildHooks(MetaPathFinder):
             execute = spec.loader.exec_module
 
             def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
+                logger = logging.getLogger(_CPP_EXTENSION)
+                logger.addFilter(_is_true_of_the_fake_gpu)
+                try:
+                    execute(module)
+                finally:
+                    logger.removeFilter(_is_true_of_the_fake_gpu)
                 self.switch(self in sys.meta_path)
 
             spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]

@@ -101,8 +101,26 @@ std::ostream& operator<<(std::ostream& output, const CUDAStream& stream) {
   return output << stream.unwrap();
 }
 
-void c10_cuda_check_implementation(int32_t code, const char* file, const char*, uint32_t line,
-                                   bool) {
+const char* get_cuda_check_suffix() noexcept {
+  return "";
+}
+
+}  // namespace c10::cuda
+
+// Only some releases of torch declare the functions below, so they are defined under their mangled
+// names. From 2.14 on, each check of an error has a `CUDAErrorLogCapture` for the driver's log.
+void check_error(int32_t code, const char* file, const char* function, uint32_t line,
+                 bool) asm("_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jb");
+void check_logged_error(int32_t code, const char* file, const char* function, uint32_t line, bool, void* log) asm(
+    "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jbPNS0_19CUDAErrorLogCaptureE");
+void start_log(void* log) asm("_ZN3c104cuda19CUDAErrorLogCaptureC1Ev");
+std::string read_log(void* log) asm(
+    "_ZN3c104cuda19CUDAErrorLogCapture20get_error_log_suffixB5cxx11Ev");
+bool query_stream(const c10::cuda::CUDAStream* stream) asm("_ZNK3c104cuda10CUDAStream5queryEv");
+void wait_for_stream(const c10::cuda::CUDAStream* stream) asm(
+    "_ZNK3c104cuda10CUDAStream11synchronizeEv");
+
+void check_error(int32_t code, const char* file, const char*, uint32_t line, bool) {
   if (code != cudaSuccess) {
     const char* text = cudaGetErrorString(static_cast<cudaError_t>(code));
     cudaGetLastError();
@@ -110,16 +128,16 @@ void c10_cuda_check_implementation(int32_t code, const char* file, const char*, 
   }
 }
 
-const char* get_cuda_check_suffix() noexcept {
-  return "";
+void check_logged_error(int32_t code, const char* file, const char* function, uint32_t line,
+                        bool with_assertions, void*) {
+  check_error(code, file, function, line, with_assertions);
 }
 
-}  // namespace c10::cuda
+void start_log(void*) {}
 
-// These two are inline in some releases of torch, so they are defined under their mangled names.
-bool query_stream(const c10::cuda::CUDAStream* stream) asm("_ZNK3c104cuda10CUDAStream5queryEv");
-void wait_for_stream(const c10::cuda::CUDAStream* stream) asm(
-    "_ZNK3c104cuda10CUDAStream11synchronizeEv");
+std::string read_log(void*) {
+  return "";
+}
 
 bool query_stream(const c10::cuda::CUDAStream* stream) {
   return cudaStreamQuery(stream->stream()) == cudaSuccess;

@@ -86,3 +86,10 @@ const Generator& cuda::detail::getDefaultCUDAGenerator(DeviceIndex) {
 }
 
 }  // namespace at
+
+// Torch declares this virtual method from 2.14 on, so it is defined under its mangled name.
+void refuse_philox_state() asm("_ZN2at17CUDAGeneratorImpl12philox_stateEmRNS_6TensorES2_S2_");
+
+void refuse_philox_state() {
+  kernelgauge_refuse("CUDAGeneratorImpl::philox_state");
+}
