@@ -20,8 +20,11 @@ from kernelgauge.model.errors import Unsupported
 
 T = TypeVar("T")
 
-_NEEDS_TORCH_FOR_CUDA: Final = re.compile(
-    "ATen_cuda library|not linked with support for cuda|Cannot access accelerator|NVIDIA driver"
+# What torch says if it was built for the CPU, if there is no driver, and if the cards are hidden.
+_NEEDS_A_REAL_GPU: Final = re.compile(
+    "ATen_cuda library|not linked with support for cuda|Cannot access accelerator"
+    "|NVIDIA driver|CUDA driver version is insufficient|CUDA driver is a stub"
+    "|No CUDA GPUs are available|no CUDA-capable device"
 )
 
 
@@ -68,8 +71,8 @@ class Extensions:
             if call.problem is None:
                 result = function()
         except RuntimeError as error:
-            if _NEEDS_TORCH_FOR_CUDA.search(str(error)):
-                reason = str(error).partition(". ")[0]
+            if _NEEDS_A_REAL_GPU.search(str(error)):
+                reason = str(error).splitlines()[0].partition(". ")[0]
                 call.keep(
                     Unsupported(f"{name} needs a part of torch that is not emulated: {reason}")
                 )

@@ -174,6 +174,18 @@ def test_a_call_that_the_runtime_lacks_is_refused_by_name(project):
     assert library.last_refused() == b"cublasGemmEx"
 
 
+def test_torchs_allocator_of_pinned_memory_is_refused(project):
+    source = """
+    namespace c10 { enum class DeviceType : char { CPU, CUDA }; }
+    namespace at { void* getHostAllocator(c10::DeviceType); }
+    extern "C" void pin() { at::getHostAllocator(c10::DeviceType::CUDA); }
+    """
+    library = ctypes.CDLL(inline(source))
+    library.pin()
+    library.last_refused.restype = ctypes.c_char_p
+    assert library.last_refused() == b"at::getHostAllocator"
+
+
 def test_a_compile_error_has_the_compilers_words_and_is_found_only_once(project, capfd):
     for _ in range(2):
         with pytest.raises(CompileFailure, match=r'cuda\.cu\(2\): error: identifier "typo"'):

@@ -19,6 +19,8 @@ _OF_CUDA: Final = re.compile(
     r"(__cuda|cuda|cu|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvtx|nvml)[A-Z]"
 )
 _OF_TORCH: Final = re.compile(r"_ZNK?(2at|3c10|5torch4cuda)|aoti_torch_|torch_")
+# Torch has `at::getHostAllocator`, but for CUDA it gives a null pointer, or the real allocator.
+_UNUSABLE: Final = "_ZN2at16getHostAllocatorEN3c1010DeviceTypeE"
 _TORCH_LIBRARIES: Final = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so")
 _STUB: Final = """
 extern "C" __attribute__((visibility("hidden"))) long stub{number}() asm("{symbol}");
@@ -48,7 +50,8 @@ def _stubs(objects: Sequence[Path], runtime: Sequence[Path], torch_folder: Path)
     for number, (symbol, name) in enumerate(dict(zip(needed, names, strict=True)).items()):
         is_function = symbol == name or "(" in name
         torch_lacks_it = _OF_TORCH.match(symbol) and not hasattr(torch_cpu, symbol)
-        if is_function and symbol not in defined and (_OF_CUDA.match(symbol) or torch_lacks_it):
+        is_refused = _OF_CUDA.match(symbol) or torch_lacks_it or symbol == _UNUSABLE
+        if is_function and symbol not in defined and is_refused:
             text += _STUB.format(
                 number=number, symbol=symbol, name=json.dumps(name.partition("(")[0])
             )
