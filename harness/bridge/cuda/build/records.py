@@ -12,6 +12,7 @@ import msgspec
 
 from kernelgauge.bridge.cuda.build.tools import CompileFailure
 from kernelgauge.bridge.cuda.build.unit import Reader, Unit
+from kernelgauge.bridge.libdevice import KEPT_AS_CALLS
 from kernelgauge.engines.core.native import cache_folder, digest_of, locked
 
 _VERSION: Final = "1"  # Raise it when the same unit would be built differently.
@@ -77,7 +78,7 @@ def _changed_since(file: str, moment_ns: int) -> bool:
 class RecordedUnit:
     def __init__(self, unit: Unit, toolchain: str) -> None:
         self.unit = unit
-        key = digest_of(_VERSION, toolchain, repr(unit), content_stamp(unit.source))
+        key = digest_of(_VERSION, toolchain, *KEPT_AS_CALLS, repr(unit), content_stamp(unit.source))
         self._path = cache_folder("cuda", "units") / key
         self._record = _current_record(self._path)
 
