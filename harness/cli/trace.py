@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kernelgauge.trace.journal import WrongCall
     from kernelgauge.trace.run import TraceResult
 
-_WORDS: Final = "kernelgauge.trace.words"
+_WORDS: Final = "the words of the command line"
 _MOST_OPS: Final = 8
 
 

@@ -58,7 +58,7 @@ def damage_refused(path: Path) -> Iterator[None]:
 def read_manifest(path: Path) -> dict[str, Any]:
     """Reads the header alone, so that a refusal is quick however large the file."""
     if not path.is_file():
-        raise UsageError(f"{path} is a folder" if path.is_dir() else f"no such file: {path}")
+        raise UsageError(f"{path} is a folder" if path.is_dir() else f"no such bundle: {path}")
     size = path.stat().st_size
     if size > MOST_BYTES:
         raise UsageError(f"{path} is too large for a bundle: {size >> 20:,} MiB, over 1,024")

@@ -122,7 +122,7 @@ def test_a_baseline_that_is_not_compared_says_so_and_must_keep_the_shapes(run):
     assert {text for _, text in notes(run, "native")} >= {
         "other was not compared: its values differ on purpose",
         "flat was not timed: result has shape [4096]; the kernel's has [64, 64]",
-        "triton was not timed: it launches Triton kernels, and there is no GPU",
+        "triton was not timed: it launches Triton or CUDA kernels, and there is no GPU",
     }
 
 

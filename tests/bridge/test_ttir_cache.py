@@ -198,6 +198,6 @@ def test_resources_are_those_of_the_edited_kernel(configured, monkeypatch):
     registers = []
     for size in (16, 8192):
         kernel, *arguments = configured("size", size)
-        build = aot.build(aot.specialize(kernel, arguments, {}, bridge.find_gpu("h100")))
+        build = aot.specialize(kernel, arguments, {}, bridge.find_gpu("h100")).build()
         registers.append(build.resources.registers)
     assert registers[0] < registers[1]

@@ -23,6 +23,7 @@ CAUSES = {
     "small_elements_unchecked": "logic",
     "two_masks_hide_scores": "logic",
 }
+SCANS = ("chunked_scan_alarm", "scan_weight_grad_lost")  # Their references take long.
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,10 @@ def brief_shrinking(monkeypatch):
     monkeypatch.setattr("kernelgauge.check.failures.shrink._MOST_TRIALS", 4)
 
 
-@pytest.mark.parametrize("name", CAUSES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.long] if name in SCANS else []) for name in CAUSES],
+)
 def test_broken_fails_for_its_cause_and_fixed_passes(name):
     broken, fixed = (load(f"{CASES / name}.py::{op}") for op in ("broken", "fixed"))
     finding = search(broken, broken.dtypes[0], examples=54).failures[0].finding

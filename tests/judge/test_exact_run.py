@@ -211,6 +211,7 @@ def gelu(make, n):
 """
 
 
+@pytest.mark.long
 def test_the_suggested_approximation_passes_at_the_first_try(in_tmp):
     code, output = cli("check", write_ops(in_tmp / "gelu.py", GELU.format(None)), "--examples", 40)
     advice = re.search(r"same formula in the reference, or else declare (kg\.tol\(.*\))", output)
@@ -301,6 +302,7 @@ def test_repro_and_an_exported_script_show_what_only_the_exact_run_sees(in_tmp):
     runpy.run_path("s.py", run_name="__main__")
 
 
+@pytest.mark.long
 def test_compare_shows_a_kernel_that_got_less_accurate_and_still_passes(in_tmp):
     for name, kernel in (("base", "x / 3"), ("new", "x * 0.7 * 1.3 / 0.7 / 1.3 / 3")):
         file = write_ops(in_tmp / "ops.py", OP.format(kernel))

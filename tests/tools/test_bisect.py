@@ -46,6 +46,7 @@ def run(folder, *arguments):
     return code, output
 
 
+@pytest.mark.long
 def test_an_op_and_its_bundle_lead_to_the_commit(tmp_path, commits):
     run(tmp_path, "check", "ops.py")
     [bundle] = (tmp_path / ".kernelgauge/bundles").iterdir()

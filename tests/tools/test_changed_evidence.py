@@ -8,7 +8,7 @@ from kernelgauge.tools.changed import evidence
 from kernelgauge.tools.changed.selection import select
 from kernelgauge.workers.git import Repository
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 DECLARATION = """
 import kernelgauge as kg
