@@ -9,7 +9,7 @@ NATIVE_SOURCES: Final = frozenset(
     {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hip", ".inc", ".inl"}
 )
 
-BUILD_EVENT: Final = "kernelgauge.build"
+BUILD_EVENT: Final = "kernelgauge-build"
 """An audit event for each source file that an extension needs, whether or not it is compiled anew.
 
 Its arguments are a text with the file's settings, and the paths that the compiler reads or tries.
