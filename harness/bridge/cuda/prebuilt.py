@@ -28,7 +28,7 @@ _ELF_HEADER: Final = struct.Struct("<5s35xQ10xH2xH")
 _SECTION: Final = struct.Struct("<24xQQ")  # its offset and its size
 
 
-def _holds_kernels(library: Path) -> bool:
+def holds_kernels(library: Path) -> bool:
     try:
         with library.open("rb") as file:
             magic, table, entry_size, names = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size))
@@ -43,11 +43,11 @@ def _holds_kernels(library: Path) -> bool:
 
 
 def is_built_for_the_emulator(library: Path) -> bool:
-    return _holds_kernels(library) and library.resolve().is_relative_to(cache_folder("cuda"))
+    return holds_kernels(library) and library.resolve().is_relative_to(cache_folder("cuda"))
 
 
 def _is_prebuilt(library: Path) -> bool:
-    is_candidate = is_users_file(str(library)) and _holds_kernels(library)
+    is_candidate = is_users_file(str(library)) and holds_kernels(library)
     return is_candidate and not is_built_for_the_emulator(library)
 
 
