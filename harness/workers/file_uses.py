@@ -16,7 +16,11 @@ _TOOLS: Final = (
     *("importlib.metadata.", "inspect.", "linecache."),
 )
 # These parts of the harness pass on a call of the project's, such as one of `torch.load`.
-_RELAYS: Final = (f"{__name__}.", "kernelgauge.bridge.torch.fake_cuda.")
+_RELAYS: Final = (
+    f"{__name__}.",
+    "kernelgauge.bridge.torch.fake_cuda.",
+    "kernelgauge.bridge.cuda.build.hooks.",
+)
 STARTS_A_PROCESS: Final = frozenset(
     {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.spawn", "os.fork"}
 )
